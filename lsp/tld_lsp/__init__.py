@@ -1,0 +1,1 @@
+"""The language server: turns LSP into daemon requests and back."""

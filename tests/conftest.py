@@ -1,0 +1,33 @@
+import pytest
+
+from harness import Workspace
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def shared_home(tmp_path_factory):
+    """The home of a daemon that stays warm from test to test."""
+    folder = tmp_path_factory.mktemp("shared")
+    yield folder / "home"
+    Workspace.at(folder, folder / "home").tld("stop")
+
+
+@pytest.fixture
+def workspace(tmp_path, shared_home):
+    """An empty folder, served by the shared daemon."""
+    return Workspace.at(tmp_path / "work", shared_home)
+
+
+@pytest.fixture
+def own_workspace(tmp_path):
+    """An empty folder with a home of its own, for tests that harm the daemon or need it cold."""
+    workspace = Workspace.at(tmp_path / "work", tmp_path / "home")
+    yield workspace
+    workspace.tld("stop")

@@ -1,0 +1,122 @@
+"""Drives tld as its users do: real files, the real command, real processes."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+REPOSITORY = Path(__file__).parent.parent
+EXAMPLES = REPOSITORY / "examples"
+DATA = Path(__file__).parent / "data"
+TLD = [sys.executable, "-P", "-m", "tld"]
+IMPORTS = "import tilelang\nimport tilelang.language as T\n"
+
+_numbers = itertools.count(1)
+
+
+def fresh_number():
+    """A constant that makes a kernel new to the shared daemon."""
+    return next(_numbers) + 0.5
+
+
+def scale_kernel(name="scale", factor=None, parameters="n=256", jit="out_idx=[-1]"):
+    """The text of a small kernel that builds for the CPU and for GPUs: y = x * factor."""
+    return f"""
+
+@tilelang.jit({jit})
+def {name}({parameters}):
+    @T.prim_func
+    def main(x: T.Tensor((n,), "float32"), y: T.Tensor((n,), "float32")):
+        with T.Kernel(T.ceildiv(n, 128), threads=128) as block:
+            for i in T.Parallel(128):
+                y[block * 128 + i] = x[block * 128 + i] * {factor or fresh_number()}
+
+    return main
+"""
+
+
+def wait_until(condition, what, seconds=120):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.02)
+    return value
+
+
+def line_of(path, text):
+    """The number of the one line of a file that holds `text`."""
+    lines = Path(path).read_text().split("\n")
+    (number,) = (n for n, line in enumerate(lines, 1) if text in line)
+    return number
+
+
+@dataclass
+class Workspace:
+    root: Path
+    environ: dict
+
+    @classmethod
+    def at(cls, root, home):
+        outside = ("TLD_", "TILELANG_", "TL_", "TVM_", "NVCC_")
+        environ = {k: v for k, v in os.environ.items() if not k.startswith(outside)}
+        environ["TLD_HOME"] = str(home)
+        environ["TILELANG_CACHE_DIR"] = str(Path(home).parent / "stock-cache")
+        root.mkdir(parents=True, exist_ok=True)
+        return cls(root.resolve(), environ)
+
+    @property
+    def home(self):
+        return Path(self.environ["TLD_HOME"])
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).encode())
+        return path
+
+    def edit(self, name, old, new):
+        path = self.root / name
+        text = path.read_text()
+        assert old in text
+        path.write_text(text.replace(old, new, 1))
+
+    def start(self, command, env=None, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        options = {"cwd": self.root, "stdin": subprocess.DEVNULL} | pipes | options
+        return subprocess.Popen(list(map(str, command)), env=self.environ | (env or {}), **options)
+
+    def run(self, command, status=0, env=None, **options):
+        """Run to the end, and check the exit status unless `status` is None."""
+        with self.start(command, env, **options) as process:
+            try:
+                stdout, stderr = process.communicate()
+            finally:
+                process.kill()
+        assert status in (None, process.returncode), f"{process.returncode}\n{stdout}\n{stderr}"
+        return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+    def tld(self, *arguments, **options):
+        done = self.run([*TLD, *arguments], **options)
+        assert "/tld/_" not in done.stderr, f"tld printed a traceback:\n{done.stderr}"
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self.tld(*arguments, "--json", **options).stdout)
+
+    def python(self, code, **options):
+        return self.run([sys.executable, "-c", textwrap.dedent(code)], **options)
+
+    def counters(self):
+        """Once all changes on disk are built."""
+        return self.json("status", "--wait")["counters"]
+
+    def work_since(self, before):
+        """The lowerings and the device compiles since `before` was read."""
+        now = self.counters()
+        return tuple(now[name] - before.get(name, 0) for name in ("lowerings", "device_compiles"))

@@ -1,0 +1,314 @@
+"""Jobs that the daemon hands to workers, and their results.
+
+A worker takes one job, sends its results as they become ready, then `Finished`. Results double as
+the store's records. Only `Elaborate` and `Rehearse` refer to the user's machine; the other jobs
+carry all they need, and can run anywhere with the same toolchain.
+"""
+
+from typing import NamedTuple
+
+from tld._protocol.model import (
+    Calling,
+    Device,
+    Finding,
+    Launch,
+    Signature,
+    Site,
+    Specialization,
+)
+from tld._protocol.wire import message
+
+# Part of every key. Raise it when a job's results change for the same inputs.
+REVISION = 1
+
+# Toolchain servers
+
+
+@message
+class ToolchainInfo(NamedTuple):
+    """A server's first message. Identities hold versions and content hashes, never paths."""
+
+    frontend: str
+    version: str
+    python_identity: str  # all that is imported before user code runs
+    compiler_identity: str
+    device_identity: str
+    host_identity: str
+    witnesses: dict[str, str]  # path: stat signature. The identities hold while none changes.
+    search_path: list[str]
+    include_dirs: list[str]  # covered by `device_identity`
+    packages: dict[str, str]  # package: folder, for `Signature.runtime`
+    tools: dict[str, str]  # for people: what was found, and where
+    problems: dict[str, str]  # tool: why it cannot be used. For `nvrtc`, why the fast path is off.
+
+
+@message
+class Unavailable(NamedTuple):
+    """The toolchain is at fault, not the kernel."""
+
+    message: str
+
+
+@message
+class Started(NamedTuple):
+    pid: int
+
+
+@message
+class Exited(NamedTuple):
+    pid: int
+    status: int  # an exit status, or minus a signal
+
+
+@message
+class Assignment(NamedTuple):
+    """Precedes a job."""
+
+    timeout: float
+    memory_bytes: int
+
+
+@message
+class Log(NamedTuple):
+    message: str
+
+
+@message
+class Finished(NamedTuple):
+    pass
+
+
+# Elaboration
+
+
+class Program(NamedTuple):
+    """A user's file, and the world in which it runs."""
+
+    file: str
+    module: str
+    source: bytes
+    kernel_lines: dict[str, int]  # every kernel in the file: the line of its `def`
+    search_path: list[str]
+    extra_path: list[str]  # the client's additions, searched last
+    overlays: dict[str, bytes]  # unsaved buffers, by path
+    cwd: str
+    environ: dict[str, str]
+    default_target: str
+    device: Device
+
+
+class Task(NamedTuple):
+    kernel: str
+    specialization: Specialization
+
+
+@message
+class Elaborate(NamedTuple):
+    """Answered by `Imported`, then one `Elaborated` for each task, in order."""
+
+    program: Program
+    tasks: list[Task]
+
+
+class Inputs(NamedTuple):
+    """What user code looked at, each with a fingerprint from `fingerprints`."""
+
+    files: dict[str, str] = {}
+    environ: dict[str, str] = {}
+    surroundings: dict[str, str] = {}  # cwd, extra_path, device
+
+
+@message
+class Imported(NamedTuple):
+    inputs: Inputs
+
+
+class Unit(NamedTuple):
+    """A kernel's TIR with its options: the input of lowering."""
+
+    name: str
+    tir: bytes
+    digest: str  # of the TIR without positions
+    script: str  # the TIR, for people
+    target: str
+    out_idx: list[int] = []
+    pass_configs: dict[str, str] = {}  # values in JSON
+    device_flags: list[str] = []
+    device_compiler: str = ""  # the kernel's own choice, if it makes one
+
+
+class Embedding(NamedTuple):
+    """A serialized device module with a hole where the device binary goes."""
+
+    before: bytes
+    after: bytes
+    size_fields: list[int]  # offsets in `before` of the 64-bit sizes that enclose the hole
+
+
+@message
+class Lowered(NamedTuple):
+    """Without a signature, lowering failed and the findings say why."""
+
+    findings: list[Finding] = []
+    signature: Signature | None = None
+    device_source: str = ""
+    device_sites: list[int] = []  # the site of each line of `device_source`
+    host_source: str = ""
+    embedding: Embedding | None = None  # None where device code is linked in, as for the CPU
+    precompiled: bool = False  # the user's own callback has filled the embedding
+    launches: list[Launch] = []
+    script: str = ""
+    extras: dict[str, str] = {}  # what else the frontend needs in a client
+
+
+@message
+class Elaborated(NamedTuple):
+    """Without a unit or an expansion, elaboration failed and the findings say why."""
+
+    inputs: Inputs = Inputs()
+    findings: list[Finding] = []
+    args: dict[str, str] = {}  # reprs
+    canonical: dict[str, str] | None = None  # keyword expressions that give this kernel again
+    unit: Unit | None = None
+    sites: list[Site] = []
+    calling: Calling = Calling(launches=False)
+    expansion: list[Specialization] = []  # what a sweep multiplies out to
+    unfit: bool = False  # the arguments do not fit the signature
+    unservable: str = ""  # why the TIR may rest on pretence
+    lowered: Lowered | None = None  # where only the user's own process could lower it
+    names: dict[str, str] = {}  # compile-time names: their values, for hover
+
+
+# Lowering
+
+
+@message
+class Lower(NamedTuple):
+    """Answered by `Lowered`, then `Facts`."""
+
+    unit: Unit
+
+
+@message
+class Autopsy(NamedTuple):
+    """Find the statement over which lowering crashed or hung. Answered by `Lowered`."""
+
+    unit: Unit
+    death: Finding
+
+
+class StatementFacts(NamedTuple):
+    site: int
+    tir: str
+    lowered: str = ""
+    instructions: list[str] = []  # WGMMA, TMA, a vector width and the like
+    trip_count: str = ""
+
+
+class BufferFacts(NamedTuple):
+    site: int
+    name: str
+    shape: list[str]
+    dtype: str
+    scope: str
+    size_bytes: int | None = None  # of one stage
+    stages: int = 1
+    layout: str = ""
+    thread_map: list[list[int]] = []  # for a fragment: the thread of each element, top left corner
+
+
+@message
+class Facts(NamedTuple):
+    """What an editor shows. Gathered after `Lowered` is out, so no build waits for it."""
+
+    statements: list[StatementFacts] = []
+    buffers: list[BufferFacts] = []
+
+
+@message
+class Trace(NamedTuple):
+    """Answered by a `PassRun` for each pass."""
+
+    unit: Unit
+
+
+@message
+class PassRun(NamedTuple):
+    name: str
+    seconds: float
+    diff: str
+
+
+# Device compile, host compile, link
+
+
+class DeviceInput(NamedTuple):
+    source: str
+    target: str
+    flags: list[str]  # include folders are absolute
+    headers: dict[str, bytes]  # the user's, by absolute path
+    compiler: str  # auto, nvrtc or nvcc
+
+
+class CompilerMessage(NamedTuple):
+    severity: str
+    message: str
+    line: int  # in the device source, 0 if unknown
+    header: str = ""  # the user's header that it is in
+    header_line: int = 0
+
+
+class Usage(NamedTuple):
+    registers: int
+    spill_bytes: int
+    static_shared_bytes: int
+
+
+@message
+class DeviceBinary(NamedTuple):
+    """Without code, the compile failed and the messages say why."""
+
+    compiler: str
+    code: bytes = b""
+    messages: list[CompilerMessage] = []
+    usage: dict[str, Usage] = {}
+
+
+@message
+class HostObject(NamedTuple):
+    code: bytes
+
+
+@message
+class Compile(NamedTuple):
+    """Answered by whichever of `DeviceBinary` and `HostObject` was not given, then `Linked`."""
+
+    device: DeviceInput
+    host_source: str
+    embedding: Embedding | None
+    binary: DeviceBinary | None = None
+    host_object: HostObject | None = None
+
+
+@message
+class Linked(NamedTuple):
+    code: bytes
+
+
+@message
+class EmitPtx(NamedTuple):
+    """Answered by a `DeviceBinary` whose code is PTX."""
+
+    device: DeviceInput
+
+
+class Library(NamedTuple):
+    """A loadable library and its manifest."""
+
+    code: bytes
+    signature: Signature
+    target: str
+    device_source: str
+    compiler: str
+    launches: list[Launch] = []
+    findings: list[Finding] = []  # the device compiler's

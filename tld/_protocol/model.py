@@ -1,0 +1,186 @@
+"""Records that clients, the daemon and workers all use. Lines and columns count from 1."""
+
+from typing import NamedTuple
+
+
+class Position(NamedTuple):
+    """A place in a file. Columns count characters; 0 stands for the line's whole statement."""
+
+    file: str
+    line: int
+    column: int = 0
+    end_line: int = 0
+    end_column: int = 0
+
+
+class Site(NamedTuple):
+    """Where a TIR statement or buffer was written, and the macro calls that led there."""
+
+    file: str
+    line: int
+    calls: list[Position] = []  # innermost first
+
+
+class Remark(NamedTuple):
+    """A second place that helps to explain a finding."""
+
+    message: str
+    site: int = 0
+    position: Position | None = None
+
+
+class Fix(NamedTuple):
+    """A certain correction: replace `old` with `new` on the diagnostic's line."""
+
+    title: str
+    old: str
+    new: str
+
+
+class Finding(NamedTuple):
+    """A diagnostic as a worker reports it.
+
+    Results of lowering are shared by every text with the same TIR, so they name a `site`, a
+    1-based index into `Elaborated.sites`, and not a line. With neither a site nor a position, a
+    finding is about the kernel as a whole.
+    """
+
+    code: str
+    message: str
+    severity: str = "error"
+    site: int = 0
+    position: Position | None = None
+    remarks: list[Remark] = []
+    notes: list[str] = []
+    inferred: bool = False  # the compiler did not name the place itself
+    fix: Fix | None = None
+    exception: str = ""  # `module:name` of what the stock compiler raises here
+
+
+class Related(NamedTuple):
+    file: str
+    line: int
+    message: str
+
+
+class Diagnostic(NamedTuple):
+    """A finding in its place in the current text."""
+
+    file: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    severity: str
+    code: str
+    message: str
+    kernel: str | None = None
+    args: dict[str, str] = {}
+    related: list[Related] = []
+    notes: list[str] = []
+    inferred: bool = False
+    args_from: str = ""
+    args_at: Position | None = None
+    fix: Fix | None = None
+
+
+class Specialization(NamedTuple):
+    """Arguments and build options for a kernel, each a Python expression.
+
+    `options` is a stack of layers that may set `target`, `out_idx`, `pass_configs` and
+    `compile_flags`. A later layer replaces the first two and adds to the last two.
+    """
+
+    args_from: str  # cli, directive, settings, recorded, rehearsal, defaults or guess
+    kwargs: dict[str, str] = {}
+    args: list[str] = []
+    options: list[dict[str, str]] = []
+    origin: Position | None = None  # the directive or the call that gave it
+
+
+class Device(NamedTuple):
+    """What user code is told about the GPU."""
+
+    name: str
+    major: int
+    minor: int
+    sm_count: int
+    shared_per_block: int  # bytes, with the opt-in
+    shared_per_sm: int
+    threads_per_sm: int
+    memory: int
+    l2_cache: int
+
+
+class Context(NamedTuple):
+    """The client's surroundings. They decide a build; the daemon's own never do."""
+
+    python: str
+    cwd: str
+    environ: dict[str, str]
+    search_path: list[str] = []
+    device: Device | None = None  # the GPU that is about to run the kernel
+
+
+class Dimension(NamedTuple):
+    """An extent or stride of a tensor argument that an eager kernel is specialized on."""
+
+    parameter: str
+    axis: int
+    is_stride: bool
+
+
+class Calling(NamedTuple):
+    """How the user's own function is called."""
+
+    launches: bool  # a call runs the kernel, rather than returning it
+    parameters: list[str] = []
+    runtime: list[str] = []  # the parameters that are passed on to the launch
+    runtime_defaults: dict[str, str] = {}
+    constants: list[Dimension] = []
+
+
+class Parameter(NamedTuple):
+    name: str
+    dtype: str
+    shape: list[str] | None  # None for a scalar; an extent is a number or a symbolic expression
+    torch_dtype: str = ""
+
+
+class Signature(NamedTuple):
+    """How to call a library."""
+
+    name: str
+    entry: str
+    device_type: str  # cuda or cpu
+    parameters: list[Parameter]
+    outputs: list[int] = []  # allocated by the library, which takes an anchor tensor in their place
+    host_mapped: bool = False
+    runtime: list[str] = []  # shared objects to load first, as `package/path/in/it`
+
+
+class Launch(NamedTuple):
+    """One device function. Registers and spills are known only after the device compiler."""
+
+    name: str
+    grid: list[str]
+    block: list[str]
+    shared_bytes: int
+    site: int = 0
+    registers: int | None = None
+    spill_bytes: int | None = None
+
+
+class KernelReport(NamedTuple):
+    """One specialization, as far as it was taken."""
+
+    file: str
+    name: str
+    status: str  # built, checked, cached, failed, unspecialized, or building while it is under way
+    args: dict[str, str] = {}
+    args_from: str | None = None
+    target: str | None = None
+    key: str | None = None
+    library: str | None = None
+    seconds: float = 0.0
+    launches: list[Launch] = []

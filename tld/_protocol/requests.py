@@ -1,0 +1,182 @@
+"""What clients ask of the daemon, and its replies.
+
+A connection opens with `Hello` in each direction. Every request is then answered by the reply that
+its docstring names, or by `Refusal`. Requests may overlap, and closing the connection cancels them.
+"""
+
+from typing import NamedTuple
+
+from tld._protocol.jobs import Library, ToolchainInfo
+from tld._protocol.model import Calling, Context, Diagnostic, KernelReport, Specialization
+from tld._protocol.wire import message
+
+
+@message
+class Hello(NamedTuple):
+    protocol: int
+    version: str
+
+
+@message
+class Refusal(NamedTuple):
+    fault: str  # usage or toolchain
+    message: str
+
+
+@message
+class Done(NamedTuple):
+    pass
+
+
+class Selection(NamedTuple):
+    """Kernels as a command line names them."""
+
+    context: Context
+    places: list[str]  # paths and addresses
+    kwargs: dict[str, str] = {}
+    options: dict[str, str] = {}
+
+
+@message
+class Build(NamedTuple):
+    """Answered by `Progress` as specializations finish, then `Report`."""
+
+    selection: Selection
+    link: bool  # False stops after lowering
+    settings: dict[str, str] = {}  # for this request only, with values in JSON
+
+
+@message
+class Progress(NamedTuple):
+    kernel: KernelReport
+
+
+@message
+class Report(NamedTuple):
+    kernels: list[KernelReport]
+    diagnostics: list[Diagnostic]
+
+
+@message
+class Inspect(NamedTuple):
+    """Answered by `Text`."""
+
+    selection: Selection
+    stage: str
+
+
+@message
+class Explain(NamedTuple):
+    """Answered by `Text`."""
+
+    selection: Selection
+
+
+@message
+class Text(NamedTuple):
+    text: str
+    diagnostics: list[Diagnostic] = []
+    note: str = ""
+
+
+@message
+class Resolve(NamedTuple):
+    """Answered by `Resolved`."""
+
+    context: Context
+    address: str
+
+
+@message
+class Resolved(NamedTuple):
+    file: str
+    name: str
+    takes_arguments: bool
+
+
+@message
+class Fetch(NamedTuple):
+    """Answered by `Fetched`. With `follow`, by another each time the result changes."""
+
+    context: Context
+    file: str
+    name: str
+    specialization: Specialization
+    follow: bool = False
+
+
+@message
+class Fetched(NamedTuple):
+    """Without a library, the diagnostics say what went wrong."""
+
+    diagnostics: list[Diagnostic]
+    key: str = ""
+    library: Library | None = None
+    calling: Calling = Calling(launches=False)
+    packages: dict[str, str] = {}
+
+
+@message
+class Serve(NamedTuple):
+    """Keep these paths built until the daemon stops. Answered by `Done`."""
+
+    context: Context
+    paths: list[str]
+
+
+@message
+class Watch(NamedTuple):
+    """Keep these paths built while this connection lasts. Answered by a `Snapshot` per change."""
+
+    context: Context
+    paths: list[str]
+
+
+@message
+class Snapshot(NamedTuple):
+    report: Report
+    generation: int  # grows with each change on disk
+    settled: bool
+
+
+@message
+class GetStatus(NamedTuple):
+    """Answered by `Status`."""
+
+    wait: bool = False
+
+
+@message
+class Status(NamedTuple):
+    pid: int
+    version: str
+    uptime: float
+    counters: dict[str, int]
+    paths: list[str]
+    jobs_running: int
+    jobs_queued: int
+    toolchains: list[str]
+    served: Report
+    fallbacks: dict[str, int] = {}  # why compiles were left to the stock compiler: how many
+
+
+@message
+class Examine(NamedTuple):
+    """Answered by `Examined`."""
+
+    context: Context
+    frontend: str
+
+
+@message
+class Examined(NamedTuple):
+    python: str
+    toolchain: ToolchainInfo
+    target: str
+    gpu: str | None
+    device_compiler: str
+
+
+@message
+class Stop(NamedTuple):
+    """Answered by `Done`. The connection closes once the daemon has cleaned up."""

@@ -1,0 +1,106 @@
+"""Kernel arguments as Python expressions, which is how they travel and are remembered.
+
+Beside builtins, the expressions use `T`, `torch`, and two helpers that workers supply:
+`tensor(shape, dtype, strides)` and `lookup("module:name")`. Values are recognized by their type's
+name, so that describing one imports nothing.
+"""
+
+import enum
+import math
+import sys
+from typing import Any
+
+
+class Undescribable(TypeError):
+    pass
+
+
+def describe(value: Any) -> str:
+    kind = type(value)
+    if value is None or kind in (bool, int, str, bytes, range):
+        return repr(value)
+    if kind is float:
+        return repr(value) if math.isfinite(value) else f'float("{value}")'
+    if isinstance(value, enum.Enum):
+        return f"{_lookup(kind)}({describe(value.value)})"
+    if kind in (tuple, list, set, frozenset, dict):
+        return _container(value)
+    for base in kind.__mro__:
+        if describer := _FOREIGN.get((base.__module__.partition(".")[0], base.__name__)):
+            return describer(value)
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return _construction(value, value._fields)
+    if hasattr(kind, "__dataclass_fields__"):
+        import dataclasses
+
+        return _construction(value, [f.name for f in dataclasses.fields(value) if f.init])
+    if callable(value):
+        return _lookup(value)
+    raise Undescribable(
+        f"a {kind.__qualname__} cannot be sent to the compiler; pass numbers, strings, dtypes, "
+        "tensors, enums, dataclasses, importable functions, or containers of those"
+    )
+
+
+def _container(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{describe(k)}: {describe(v)}" for k, v in value.items()) + "}"
+    items = [describe(item) for item in value]
+    if isinstance(value, list):
+        return f"[{', '.join(items)}]"
+    if isinstance(value, tuple):
+        return f"({', '.join(items)}{',' if len(items) == 1 else ''})"
+    return f"{type(value).__name__}([{', '.join(sorted(items))}])"
+
+
+def _construction(value: Any, fields: Any) -> str:
+    arguments = ", ".join(f"{name}={describe(getattr(value, name))}" for name in fields)
+    return f"{_lookup(type(value))}({arguments})"
+
+
+def _lookup(value: Any) -> str:
+    defined = getattr(value, "orig_func", value)  # a T.macro wraps its function
+    module, name = getattr(defined, "__module__", ""), getattr(defined, "__qualname__", "")
+    found: Any = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if found is not value:
+        raise Undescribable(
+            f"{name or value!r} cannot be sent to the compiler, because it cannot be imported; "
+            "define it at the top level of a module"
+        )
+    return f'lookup("{module}:{name}")'
+
+
+def _tensor(value: Any) -> str:
+    strides = "" if value.is_contiguous() else f", {tuple(value.stride())}"
+    return f"tensor({tuple(value.shape)}, {value.dtype}{strides})"
+
+
+def _buffer(value: Any) -> str:
+    shape, strides = describe(tuple(value.shape)), describe(tuple(value.strides))
+    return f'T.StridedTensor({shape}, {strides}, "{value.dtype}")'
+
+
+def _operator(symbol: str) -> Any:
+    return lambda value: f"({describe(value.a)} {symbol} {describe(value.b)})"
+
+
+_FOREIGN: dict[tuple[str, str], Any] = {
+    ("torch", "dtype"): str,
+    ("torch", "device"): lambda value: f'torch.device("{value.type}")',
+    ("torch", "Size"): lambda value: f"torch.Size({list(value)})",
+    ("torch", "Tensor"): _tensor,
+    ("numpy", "generic"): lambda value: f"{_lookup(type(value))}({describe(value.item())})",
+    ("numpy", "dtype"): lambda value: f'lookup("numpy:dtype")("{value}")',
+    ("tvm_ffi", "dtype"): lambda value: f'T.dtype("{value}")',
+    ("tvm", "Buffer"): _buffer,
+    ("tvm", "Var"): lambda value: f'T.dynamic("{value.name}", "{value.dtype}")',
+    ("tvm", "IntImm"): lambda value: (
+        repr(value.value) if value.dtype == "int32" else f"T.{value.dtype}({value.value})"
+    ),
+    ("tvm", "Add"): _operator("+"),
+    ("tvm", "Sub"): _operator("-"),
+    ("tvm", "Mul"): _operator("*"),
+    ("tvm", "FloorDiv"): _operator("//"),
+}

@@ -1,0 +1,142 @@
+"""Framing and typed encoding.
+
+A frame is a 4-byte big-endian length, then the msgpack array `[id, type name, fields]`. A reply
+carries its request's id. Fields go by name, so a reader ignores those it does not know and fills
+in defaults for those that are absent: stored records stay readable as their types grow.
+"""
+
+import socket
+import types
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar, Union, get_args, get_origin
+
+import msgpack
+
+VERSION = 1
+MAX_FRAME_BYTES = 256 << 20
+HEADER_BYTES = 4
+
+Record = TypeVar("Record")
+_message_types: dict[str, type] = {}
+
+
+class ProtocolError(Exception):
+    """Bytes that are not the record or frame they should be."""
+
+
+def message(cls: type[Record]) -> type[Record]:
+    """Let a record travel as a frame of its own."""
+    _message_types[cls.__name__] = cls
+    return cls
+
+
+def pack(value: object) -> bytes:
+    packed: bytes = msgpack.packb(
+        value, default=_plain, strict_types=True, unicode_errors="surrogateescape"
+    )
+    return packed
+
+
+def unpack(data: bytes, expected: type[Record]) -> Record:
+    record: Record = _decoder(expected)(_parse(data))
+    return record
+
+
+def encode_frame(request_id: int, record: object) -> bytes:
+    body = pack([request_id, type(record).__name__, record])
+    if len(body) > MAX_FRAME_BYTES:
+        raise ProtocolError(f"a message of {len(body)} bytes is over the {MAX_FRAME_BYTES} limit")
+    return len(body).to_bytes(HEADER_BYTES, "big") + body
+
+
+def body_length(header: bytes, limit: int = MAX_FRAME_BYTES) -> int:
+    length = int.from_bytes(header, "big")
+    if length > limit:
+        raise ProtocolError(f"a frame of {length} bytes is over the {limit} limit")
+    return length
+
+
+def decode_frame(body: bytes) -> tuple[int, object]:
+    match _parse(body):
+        case [int(request_id), str(name), fields]:
+            if name not in _message_types:
+                raise ProtocolError(f"unknown message type {name[:80]!r}")
+            return request_id, _decoder(_message_types[name])(fields)
+    raise ProtocolError("a frame must be [id, type, fields]")
+
+
+def send(sock: socket.socket, record: object, request_id: int = 0) -> None:
+    sock.sendall(encode_frame(request_id, record), socket.MSG_NOSIGNAL)
+
+
+def receive(sock: socket.socket) -> object:
+    """Block until the next message arrives. Raises EOFError when the peer has gone."""
+    return decode_frame(_read(sock, body_length(_read(sock, HEADER_BYTES))))[1]
+
+
+def _read(sock: socket.socket, count: int) -> bytes:
+    chunks = []
+    while count:
+        chunk = sock.recv(count, socket.MSG_WAITALL)
+        if not chunk:
+            raise EOFError("the connection closed")
+        chunks.append(chunk)
+        count -= len(chunk)
+    return b"".join(chunks)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, tuple):
+        return value._asdict() if hasattr(value, "_asdict") else list(value)
+    if isinstance(value, str):
+        return str.__str__(value) + ""
+    raise TypeError(f"cannot encode a {type(value).__name__}")
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return msgpack.unpackb(data, unicode_errors="surrogateescape")
+    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        raise ProtocolError(f"not msgpack: {error or type(error).__name__}") from None
+
+
+def _expect(value: Any, kind: type) -> Any:
+    if type(value) is kind:
+        return value
+    if kind is float and type(value) is int:
+        return float(value)
+    raise ProtocolError(f"expected {kind.__name__}, got {type(value).__name__}")
+
+
+@cache
+def _decoder(annotation: Any) -> Callable[[Any], Any]:
+    """Build the function that checks plain data against a type and converts it."""
+    origin, parameters = get_origin(annotation), get_args(annotation)
+    if origin in (Union, types.UnionType):
+        (present,) = (_decoder(each) for each in parameters if each is not types.NoneType)
+        return lambda value: None if value is None else present(value)
+    if origin is list:
+        item = _decoder(parameters[0])
+        return lambda value: [item(each) for each in _expect(value, list)]
+    if origin is dict:
+        item = _decoder(parameters[1])
+        return lambda value: {_expect(k, str): item(v) for k, v in _expect(value, dict).items()}
+    if hasattr(annotation, "_fields"):
+        return _record_decoder(annotation)
+    return lambda value: _expect(value, annotation)
+
+
+def _record_decoder(cls: Any) -> Callable[[Any], Any]:
+    fields = {name: _decoder(kind) for name, kind in cls.__annotations__.items()}
+
+    def decode(value: Any) -> Any:
+        given = _expect(value, dict)
+        try:
+            return cls(
+                **{name: read(given[name]) for name, read in fields.items() if name in given}
+            )
+        except (TypeError, ProtocolError) as error:
+            raise ProtocolError(f"{cls.__name__}: {error}") from None
+
+    return decode
