@@ -1,0 +1,1 @@
+"""All that runs inside a compiler's process. Private to tld."""

@@ -1,0 +1,88 @@
+"""What tld needs from a kernel language. Nothing outside a frontend knows which one it has."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from tld._protocol.jobs import Elaborated, Lowered, Program, Unit
+from tld._protocol.model import Finding
+
+Send = Callable[[object], None]
+
+
+class ToolchainError(Exception):
+    """A compiler or a tool is missing or broken. Never the kernel's fault."""
+
+
+class BadRequest(Exception):
+    """Arguments or options that no kernel could be built with."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@dataclass(frozen=True)
+class Installation:
+    """Where a compiler lives, and what its generated code needs."""
+
+    version: str
+    compiler_files: list[str]  # whose contents decide the result of lowering
+    header_files: list[str]  # the compiler's own device headers, which people do edit
+    preloaded: dict[str, str]  # package: version, for all that is imported before user code
+    packages: dict[str, str]  # package: folder, for the runtime libraries of a client
+    device_includes: list[str]
+    host_includes: list[str]
+    link_libraries: list[str]
+    device_flags: list[str] = field(default_factory=list)
+    nvrtc_prelude: str = ""
+
+
+@dataclass
+class Options:
+    """Build options that were stated from outside the kernel, evaluated and merged."""
+
+    target: object = None
+    out_idx: list[int] | int | None = None
+    pass_configs: dict[Any, Any] = field(default_factory=dict)
+    compile_flags: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Call:
+    """A kernel, and what to elaborate it with."""
+
+    name: str
+    kernel: Any
+    args: list[Any]
+    kwargs: dict[str, Any]
+    options: Options
+    args_from: str
+    program: Program
+
+
+class Frontend(Protocol):
+    def installation(self) -> Installation: ...
+
+    def warm_up(self) -> None:
+        """Pay in the server, once, for whatever is slow the first time."""
+
+    def enter_program(self, program: Program) -> None:
+        """Get this worker ready for user code."""
+
+    def expression_scope(self) -> dict[str, Any]:
+        """The names that argument expressions may use without importing them."""
+
+    def elaborate(self, call: Call) -> Elaborated:
+        """Raises what the user's code raises, or `BadRequest`. The caller fills in `inputs`."""
+
+    def explain(self, error: BaseException, finding: Finding) -> Finding:
+        """Improve on `finding`, which is what the traceback of user code alone says."""
+
+    def lower(self, unit: Unit, send: Send) -> None:
+        """Send `Lowered`, then `Facts`."""
+
+    def autopsy(self, unit: Unit, death: Finding) -> Lowered: ...
+
+    def trace(self, unit: Unit, send: Send) -> None:
+        """Send a `PassRun` for each pass."""

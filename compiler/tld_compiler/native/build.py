@@ -1,0 +1,89 @@
+"""Builds a tvm-ffi library: the host compile runs beside the device compile, then the linker."""
+
+import os
+import struct
+import subprocess
+from pathlib import Path
+
+from tld._protocol import jobs
+from tld_compiler.frontend import Send, ToolchainError
+from tld_compiler.native.device import compile_device
+from tld_compiler.native.tools import NativeTools
+
+# tvm-ffi finds a library's device modules under this symbol. Assembling the bytes is far quicker
+# than compiling them as an array, which is what TVM does.
+_EMBED = """\
+.section .rodata
+.balign 16
+.globl __tvm_ffi__library_bin
+__tvm_ffi__library_bin:
+.incbin "modules.bin"
+.section .note.GNU-stack,"",%progbits
+"""
+# A launcher does integer arithmetic only, and libstdc++'s <cmath> would be most of its compile.
+_PLAIN_MATH_HEADER = "-D_GLIBCXX_INCLUDE_NEXT_C_HEADERS"
+
+
+def link_library(job: jobs.Compile, tools: NativeTools, send: Send) -> None:
+    tools.require("c++")
+    on_cpu = job.embedding is None
+    host = None if job.host_object else _start_host_compile(job.host_source, tools, on_cpu)
+    binary = job.binary
+    if binary is None:
+        binary = compile_device(job.device, tools, lambda text: send(jobs.Log(text)), ptx=False)
+        send(binary)
+    if not binary.code and job.device.source:
+        return
+    if host is not None:
+        _finish(host, "compile a kernel's host code")
+        send(jobs.HostObject(Path("host.o").read_bytes()))
+    elif job.host_object is not None:
+        Path("host.o").write_bytes(job.host_object.code)
+
+    if job.embedding is None:
+        Path("device.o").write_bytes(binary.code)
+        inputs = ["device.o"] if binary.code else []
+        inputs += [flag for flag in job.device.flags if flag == "-fopenmp"]
+    else:
+        Path("modules.bin").write_bytes(_fill(job.embedding, binary.code))
+        Path("modules.s").write_text(_EMBED)
+        inputs = ["modules.s", "-nostdlib"]
+    # Naming the runtime libraries lets a client load them without making their symbols global.
+    libraries = ["-Wl,--no-as-needed", *tools.installed.link_libraries]
+    command = [*tools.cxx, "-shared", "-o", "kernel.so", "host.o", *inputs, *libraries]
+    _finish(_start(command), "link a kernel")
+    send(jobs.Linked(Path("kernel.so").read_bytes()))
+
+
+def emit_ptx(job: jobs.EmitPtx, tools: NativeTools, send: Send) -> None:
+    send(compile_device(job.device, tools, lambda text: send(jobs.Log(text)), ptx=True))
+
+
+def _start_host_compile(source: str, tools: NativeTools, on_cpu: bool) -> subprocess.Popen[str]:
+    Path("host.cc").write_bytes(os.fsencode(source))
+    flags = ["-O2"] if on_cpu else [_PLAIN_MATH_HEADER]
+    includes = [f"-I{folder}" for folder in tools.installed.host_includes]
+    return _start([*tools.cxx, "-fPIC", "-fpermissive", "-w", *flags, *includes, "-c", "host.cc"])
+
+
+def _fill(embedding: jobs.Embedding, code: bytes) -> bytes:
+    before = bytearray(embedding.before)
+    for offset in embedding.size_fields:
+        (size,) = struct.unpack_from("<Q", before, offset)
+        struct.pack_into("<Q", before, offset, size + len(code))
+    return bytes(before) + code + embedding.after
+
+
+def _start(command: list[str]) -> subprocess.Popen[str]:
+    try:
+        return subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+        )
+    except OSError as error:
+        raise ToolchainError(f"{command[0]} does not run: {error}") from None
+
+
+def _finish(process: subprocess.Popen[str], purpose: str) -> None:
+    output, _ = process.communicate()
+    if process.returncode != 0:
+        raise ToolchainError(f"the C++ compiler failed to {purpose}: {output.strip()[-1000:]}")

@@ -1,0 +1,64 @@
+"""Reads errors, warnings and resource usage out of what a device compiler printed."""
+
+import os
+import re
+
+from tld._protocol.jobs import CompilerMessage, DeviceBinary, Usage
+from tld_compiler.native.nvrtc import SOURCE_NAME
+
+HEADER_FOLDER = "headers"
+
+# `file(12): error: ...` from nvcc and NVRTC, `file:12:3: error: ...` from the preprocessor and g++.
+_LOCATED = re.compile(
+    r"^(?P<file>\S.*?)(?:\((?P<line>\d+)\)|:(?P<gcc_line>\d+)(?::\d+)?): "
+    r"(?:catastrophic |fatal )?(?P<severity>error|warning)(?: #[\w-]+)?: (?P<message>.*)$",
+    re.MULTILINE,
+)
+_UNLOCATED = re.compile(
+    r"^(?:nvcc|nvrtc|ptxas|\S*\+\+)\b.*?\b(?:error|fatal)\s*: (.*)$", re.MULTILINE
+)
+_KERNEL_LINE = re.compile(
+    rf"at line (\d+) of \S*{re.escape(SOURCE_NAME)}|{re.escape(SOURCE_NAME)}[:(](\d+)"
+)
+
+
+def read(compiler: str, code: bytes, log: str) -> DeviceBinary:
+    messages = _messages(log)
+    if not code and not any(each.severity == "error" for each in messages):
+        said = _UNLOCATED.findall(log) or [log.strip()[-500:] or "it printed nothing"]
+        messages = [CompilerMessage("error", text.strip(), 0) for text in said]
+    messages.sort(key=lambda each: each.severity != "error")
+    return DeviceBinary(compiler, code, messages, _usage(log))
+
+
+def _messages(log: str) -> list[CompilerMessage]:
+    matches = list(_LOCATED.finditer(log))
+    ends = [match.start() for match in matches[1:]] + [len(log)]
+    found = []
+    for match, end in zip(matches, ends, strict=False):
+        file, line = match["file"], int(match["line"] or match["gcc_line"])
+        message = CompilerMessage(match["severity"], match["message"].strip(), line)
+        if os.path.basename(file) != SOURCE_NAME:
+            # An error inside a header ends with the chain of instantiations that led to it.
+            chain = _KERNEL_LINE.findall(log[match.end() : end])
+            message = message._replace(line=int("".join(chain[-1])) if chain else 0)
+            local = os.path.relpath(file, HEADER_FOLDER)
+            if not local.startswith(".."):
+                message = message._replace(header=f"/{local}", header_line=line)
+        found.append(message)
+    return found
+
+
+def _usage(log: str) -> dict[str, Usage]:
+    def number(pattern: str, text: str) -> int:
+        match = re.search(pattern, text)
+        return int(match[1]) if match else 0
+
+    return {
+        section.partition("'")[0]: Usage(
+            registers=number(r"Used (\d+) registers", section),
+            spill_bytes=number(r"(\d+) bytes spill stores", section),
+            static_shared_bytes=number(r"(\d+) bytes smem", section),
+        )
+        for section in log.split("Compiling entry function '")[1:]
+    }

@@ -1,0 +1,142 @@
+"""Finds the CUDA toolkit, NVRTC and the C++ compiler, and says what is wrong with them."""
+
+import glob
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+from tld_compiler.frontend import Installation, ToolchainError
+from tld_compiler.native.nvrtc import Nvrtc
+
+_INSTALL_HINT = "install the CUDA toolkit, or tld's `cuda` extra"
+
+
+class NativeTools:
+    def __init__(self, installed: Installation, scratch: str) -> None:
+        self.installed = installed
+        self.found: dict[str, str] = {}
+        self.problems: dict[str, str] = {}
+        self.witnesses: list[str] = []
+        self.cxx: list[str] = []
+        self.host_version = ""
+        self.cuda_version = 0
+        self.device_includes = list(installed.device_includes)
+        self.nvcc = ""
+        self.nvcc_version = ""
+        self.nvrtc: Nvrtc | None = None
+        self._find_cxx()
+        if home := self._find_toolkit():
+            self._find_nvcc(home)
+            self._find_nvrtc(home, scratch)
+        else:
+            self.problems["nvcc"] = self.problems["nvrtc"] = self.problems["toolkit"]
+
+    def device_versions(self) -> list[object]:
+        nvrtc = self.nvrtc.build if self.nvrtc else ""
+        return [self.cuda_version, self.nvcc_version, nvrtc, self.host_version]
+
+    def require(self, tool: str) -> None:
+        if tool in self.problems:
+            raise ToolchainError(self.problems[tool])
+
+    def _find_cxx(self) -> None:
+        stated = shlex.split(os.environ.get("CXX", ""))
+        for command in [stated] if stated else [["g++"], ["clang++"], ["c++"]]:
+            if (path := shutil.which(command[0])) and (banner := _version([path, *command[1:]])):
+                self.cxx = [path, *command[1:]]
+                self.host_version = " ".join([banner.splitlines()[0], *command[1:]])
+                self.found["c++"] = f"{self.host_version} at {path}"
+                self.witnesses.append(path)
+                return
+        self.problems["c++"] = (
+            f"CXX names {stated[0]}, which does not run"
+            if stated
+            else "no C++ compiler found; install g++, or set CXX"
+        )
+
+    def _find_toolkit(self) -> str | None:
+        """Headers decide, because `nvcc` on PATH may be a wrapper far from its toolkit."""
+        variable = next((name for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)), None)
+        for home in [os.environ[variable]] if variable else _likely_homes():
+            for include in [
+                f"{home}/include",
+                *glob.glob(f"{glob.escape(home)}/targets/*/include"),
+            ]:
+                header = f"{include}/cuda_runtime_api.h"
+                self.witnesses.append(header)
+                if os.path.isfile(f"{include}/vector_types.h") and os.path.isfile(header):
+                    with open(header, errors="replace") as file:
+                        version = re.search(r"#define\s+CUDART_VERSION\s+(\d+)", file.read())
+                    self.cuda_version = int(version[1]) if version else 0
+                    self.device_includes += filter(os.path.isdir, [include, f"{include}/cccl"])
+                    self.found["toolkit"] = f"CUDA {_dotted(self.cuda_version)} at {home}"
+                    return home
+        self.problems["toolkit"] = (
+            f"{variable} is {os.environ[variable]}, which holds no CUDA headers"
+            if variable
+            else f"no CUDA toolkit found; {_INSTALL_HINT}"
+        )
+        return None
+
+    def _find_nvcc(self, home: str) -> None:
+        for path in filter(None, [f"{home}/bin/nvcc", shutil.which("nvcc")]):
+            self.witnesses.append(path)
+            if version := re.search(r"\bV(\d+\.\d+\.\d+)", _version([path])):
+                self.nvcc, self.nvcc_version = path, version[1]
+                self.found["nvcc"] = f"{version[1]} at {path}"
+                return
+        self.problems["nvcc"] = f"no working nvcc in {home}/bin or on PATH; {_INSTALL_HINT}"
+
+    def _find_nvrtc(self, home: str, scratch: str) -> None:
+        major = self.cuda_version // 1000
+        folders = [f"{home}/lib64", f"{home}/lib", *_pip_folders("lib")]
+        problem = f"no NVRTC {major} to match the headers in {home}; {_INSTALL_HINT}"
+        for path in (f"{folder}/libnvrtc.so.{major}" for folder in folders):
+            self.witnesses.append(path)
+            if not os.path.isfile(path):
+                continue
+            try:
+                self.nvrtc = Nvrtc(path, scratch)
+            except ToolchainError as error:
+                problem = str(error)
+            else:
+                self.found["nvrtc"] = f"{self.nvrtc.build} at {path}"
+                return
+        self.problems["nvrtc"] = problem
+
+
+def _likely_homes() -> list[str]:
+    programs = []
+    if nvcc := shutil.which("nvcc"):
+        programs = [nvcc, os.path.realpath(nvcc)]
+        plan = _output([nvcc, "--dryrun", "--cubin", "-x", "cu", os.devnull])
+        programs += [f"{here}/nvcc" for here in re.findall(r"_HERE_=(.*)", plan)]
+    homes = [os.path.dirname(os.path.dirname(program)) for program in programs]
+    return [*homes, *map(os.path.dirname, _pip_folders("bin")), "/usr/local/cuda"]
+
+
+def _pip_folders(name: str) -> list[str]:
+    return [
+        folder
+        for site in sys.path
+        for folder in sorted(glob.glob(f"{glob.escape(site)}/nvidia/cu*/{name}"))
+    ]
+
+
+def _version(command: list[str]) -> str:
+    return _output([*command, "--version"])
+
+
+def _output(command: list[str]) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return done.stdout + done.stderr
+
+
+def _dotted(version: int) -> str:
+    return f"{version // 1000}.{version % 1000 // 10}"

@@ -1,0 +1,15 @@
+"""The TileLang frontend."""
+
+import os
+
+from tld_compiler.frontend import Frontend
+
+
+def load(scratch: str) -> Frontend:
+    os.environ["TILELANG_CACHE_DIR"] = os.path.join(scratch, "tilelang-cache")
+    import tqdm
+
+    tqdm.tqdm.monitor_interval = 0  # its thread would make forks unsafe
+    from tld_compiler.tilelang_frontend.frontend import TileLangFrontend
+
+    return TileLangFrontend()

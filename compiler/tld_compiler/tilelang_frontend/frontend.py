@@ -1,0 +1,95 @@
+"""TileLang behind the `Frontend` interface."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy
+import tilelang
+import tilelang.language as T
+import torch
+import tvm_ffi
+from tvm.libinfo import find_include_path
+
+from tld._protocol import targets
+from tld._protocol.jobs import Elaborated, Lowered, Program, Unit
+from tld._protocol.model import Finding
+from tld_compiler import pretend
+from tld_compiler.frontend import Call, Installation, Send
+from tld_compiler.tilelang_frontend import (
+    elaborate,
+    lowering,
+    observing,
+    sites,
+    trace,
+    units,
+    warm_kernels,
+)
+from tld_compiler.tilelang_frontend.private import customization, pipeline
+
+
+class TileLangFrontend:
+    def installation(self) -> Installation:
+        root = Path(tilelang.__file__).parent
+        env = tilelang.env
+        templates, cutlass = (
+            os.path.normpath(folder)
+            for folder in (env.TILELANG_TEMPLATE_PATH, env.CUTLASS_INCLUDE_DIR)
+        )
+        libraries = pipeline.native_libraries()
+        python = [
+            path for path in root.rglob("*.py") if "3rdparty" not in path.parts[len(root.parts) :]
+        ]
+        headers = list(Path(templates, "tl_templates").rglob("*.*"))
+        if not Path(cutlass).is_relative_to(root):
+            headers += Path(cutlass).rglob("*.h*")
+        return Installation(
+            version=tilelang.__version__,
+            compiler_files=[*libraries.values(), *sorted(map(str, python))],
+            header_files=sorted(map(str, headers)),
+            preloaded={
+                each.__name__: str(each.__version__) for each in (tilelang, tvm_ffi, torch, numpy)
+            },
+            packages={"tilelang": os.path.dirname(libraries["libtilelang.so"])},
+            device_includes=[templates, cutlass],
+            host_includes=[*find_include_path(), templates],
+            link_libraries=[libraries["libtvm_runtime.so"], tvm_ffi.libinfo.find_libtvm_ffi()],
+            device_flags=["-std=c++20"],
+            nvrtc_prelude="#include <tl_templates/cuda/nvrtc_std.h>\n",
+        )
+
+    def warm_up(self) -> None:
+        pipeline.defer_device_compiles()
+        sites.record_macro_calls()
+        observing.install()
+        pretend.prepare()
+        for kernel in warm_kernels.ALL:
+            unit, _ = units.unit_of(kernel(), targets.DEFAULT, [-1], {}, [])
+            lowering.lower(unit, lambda result: None)
+        # The first native error of a process spends two seconds on reading symbols.
+        with contextlib.suppress(Exception):
+            tilelang.tvm.ir.load_json("")
+        customization.take_baseline()
+
+    def enter_program(self, program: Program) -> None:
+        pretend.switch_on(program.device)
+        elaborate.intercept_compiles()
+
+    def expression_scope(self) -> dict[str, Any]:
+        return {"T": T, "tilelang": tilelang, "torch": torch, "tensor": pretend.tensor}
+
+    def elaborate(self, call: Call) -> Elaborated:
+        return elaborate.elaborate(call)
+
+    def explain(self, error: BaseException, finding: Finding) -> Finding:
+        return observing.explain(error, finding)
+
+    def lower(self, unit: Unit, send: Send) -> None:
+        lowering.lower(unit, send)
+
+    def autopsy(self, unit: Unit, death: Finding) -> Lowered:
+        return lowering.autopsy(unit, death)
+
+    def trace(self, unit: Unit, send: Send) -> None:
+        trace.trace(unit, send)

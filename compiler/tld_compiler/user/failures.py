@@ -1,0 +1,38 @@
+"""Turns an exception from user code into a finding at the user's own line."""
+
+import traceback
+
+from tld._protocol.model import Finding, Position, Remark
+from tld_compiler.user.inputs import Ledger
+
+
+def finding_for(error: BaseException, ledger: Ledger) -> Finding:
+    # Whole lines: TileLang compiles a dedented copy of a function, with other columns.
+    frames = [
+        Position(file, line or 1)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if (file := frame.f_code.co_filename).startswith("/") and not ledger.is_toolchain(file)
+    ]
+    kind = type(error)
+    code, message = "elaboration", f"{kind.__name__}: {error}".removesuffix(": ")
+    if isinstance(error, SyntaxError) and error.filename and error.filename.startswith("/"):
+        code, message = "syntax", f"{kind.__name__}: {error.msg}"
+        frames.append(_syntax_position(error))
+    elif isinstance(error, ImportError):
+        code = "import"
+    elif isinstance(error, MemoryError):
+        code, message = "out-of-memory", "the kernel's Python code ran out of memory"
+    callers = list(dict.fromkeys(reversed(frames[:-1])))
+    return Finding(
+        code,
+        message,
+        position=frames[-1] if frames else None,
+        remarks=[Remark("called from here", position=caller) for caller in callers[:8]],
+        exception=f"{kind.__module__}:{kind.__qualname__}",
+    )
+
+
+def _syntax_position(error: SyntaxError) -> Position:
+    line, column = error.lineno or 1, max(error.offset or 1, 1)
+    end = max((error.end_lineno or line, error.end_offset or 0), (line, column + 1))
+    return Position(str(error.filename), line, column, *end)

@@ -1,0 +1,52 @@
+"""A fork of the toolchain server, which runs one job and exits."""
+
+import os
+import socket
+import traceback
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from tld._protocol import jobs, wire
+from tld_compiler import elaboration, process
+from tld_compiler.frontend import Send, ToolchainError
+from tld_compiler.native import build
+from tld_compiler.toolchain import Toolchain
+
+_HANDLERS: dict[type, Callable[[Any, Toolchain, Send], None]] = {
+    jobs.Elaborate: elaboration.run,
+    jobs.Lower: lambda job, toolchain, send: toolchain.frontend.lower(job.unit, send),
+    jobs.Autopsy: lambda job, toolchain, send: send(toolchain.frontend.autopsy(*job)),
+    jobs.Trace: lambda job, toolchain, send: toolchain.frontend.trace(job.unit, send),
+    jobs.Compile: lambda job, toolchain, send: build.link_library(job, toolchain.native, send),
+    jobs.EmitPtx: lambda job, toolchain, send: build.emit_ptx(job, toolchain.native, send),
+}
+
+
+def main(channel: socket.socket, toolchain: Toolchain, server: int) -> NoReturn:
+    # Always `os._exit`: exit handlers belong to the server, and NVRTC's would delete its files.
+    try:
+        channel.set_inheritable(False)
+        process.isolate(toolchain.scratch, server)
+        wire.send(channel, jobs.Started(os.getpid()))
+        assignment = wire.receive(channel)
+        assert isinstance(assignment, jobs.Assignment)
+        process.limit(assignment.timeout, assignment.memory_bytes)
+        _run(wire.receive(channel), toolchain, lambda result: wire.send(channel, result))
+    except (EOFError, ConnectionError):
+        os._exit(0)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+def _run(job: object, toolchain: Toolchain, send: Send) -> None:
+    try:
+        _HANDLERS[type(job)](job, toolchain, send)
+    except ToolchainError as error:
+        send(jobs.Unavailable(str(error)))
+    except Exception as error:
+        send(jobs.Log(traceback.format_exc()))
+        send(jobs.Unavailable(f"a worker failed with {error!r}; `tld logs` has the details"))
+    else:
+        send(jobs.Finished())
