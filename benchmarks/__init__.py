@@ -1,0 +1,1 @@
+"""tld measured beside its peers. `python -m benchmarks` runs each module that has a `measure`."""

@@ -1,0 +1,110 @@
+"""What every benchmark shares: a fresh home, a peer in the same run, and ratios with a spread."""
+
+import contextlib
+import os
+import random
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+REFERENCE = Path(__file__).parent / "kernels" / "reference.py"
+KERNELS = ("scale_add", "gemm", "attention")
+TARGET = "sm_90a"
+TLD = [sys.executable, "-P", "-m", "tld"]
+
+
+@dataclass
+class Row:
+    """Times in seconds, taken in pairs. One of `times_as_fast` and `at_most` may set a goal."""
+
+    measure: str
+    beside: str
+    ours: list[float]
+    peer: list[float]
+    times_as_fast: float | None = None
+    at_most: float | None = None
+
+    def ratios(self) -> list[float]:
+        pairs = zip(self.ours, self.peer, strict=True)
+        return [ours / peer if self.at_most else peer / ours for ours, peer in pairs]
+
+    def cells(self) -> list[str]:
+        ratios = self.ratios()
+        ratio = statistics.median(ratios)
+        wording = "times as long" if self.at_most else "times as fast"
+        goal = ""
+        if self.at_most or self.times_as_fast:
+            met = ratio <= self.at_most if self.at_most else ratio >= self.times_as_fast
+            goal = f"{self.at_most or self.times_as_fast:g}: {'met' if met else 'missed'}"
+        return [
+            self.measure,
+            _duration(self.ours),
+            self.beside,
+            _duration(self.peer),
+            f"{ratio:.3g} {wording} ({min(ratios):.3g} to {max(ratios):.3g})",
+            goal,
+        ]
+
+
+def _duration(samples: list[float]) -> str:
+    seconds = statistics.median(samples)
+    for unit, scale in (("s", 1), ("ms", 1e3)):
+        if seconds * scale >= 1:
+            return f"{seconds * scale:.3g} {unit}"
+    return f"{seconds * 1e6:.3g} µs"
+
+
+@contextlib.contextmanager
+def fresh_workspace() -> Iterator[Path]:
+    """Enter a folder that holds `reference.py`, with empty caches for tld and for TileLang."""
+    saved = dict(os.environ)
+    with tempfile.TemporaryDirectory(prefix="tld-bench-") as folder:
+        root = Path(folder).resolve() / "work"
+        root.mkdir()
+        shutil.copyfile(REFERENCE, root / "reference.py")
+        os.environ.update(
+            TLD_HOME=f"{folder}/home",
+            TLD_TARGET=TARGET,
+            TILELANG_CACHE_DIR=f"{folder}/stock",
+            TILELANG_DEFAULT_TARGET=f'{{"kind": "cuda", "arch": "{TARGET}"}}',
+            CUDA_CACHE_DISABLE="1",
+        )
+        try:
+            with contextlib.chdir(root):
+                yield root
+        finally:
+            tld("stop")
+            os.environ.clear()
+            os.environ.update(saved)
+
+
+def new_constant() -> float:
+    """An edit that no cache has seen."""
+    return round(random.uniform(1, 2), 6)
+
+
+def run(*command: object) -> str:
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(f"{command} failed:\n{done.stdout}\n{done.stderr}")
+    return done.stdout
+
+
+def tld(*arguments: object) -> str:
+    return run(*TLD, *arguments)
+
+
+def timed(work: Callable[..., object], *arguments: object) -> float:
+    started = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - started
+
+
+def has_gpu() -> bool:
+    return os.path.exists("/dev/nvidiactl")

@@ -1,0 +1,3 @@
+from tld._cli import main
+
+main(prog_name="tld")

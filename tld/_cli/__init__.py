@@ -1,0 +1,69 @@
+"""The `tld` command. Each command's module loads only when it is used, to keep start-up short."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+
+import tld
+from tld._errors import ToolchainFault, UsageError
+from tld._rendering import printable
+
+_MODULES = {
+    "serve": "daemon",
+    "status": "daemon",
+    "stop": "daemon",
+    "logs": "daemon",
+    "build": "build",
+    "check": "build",
+    "inspect": "inspection",
+    "explain": "inspection",
+    "watch": "watch",
+    "run": "run",
+    "bench": "bench",
+    "cache": "cache",
+    "lsp": "editor",
+    "trust": "editor",
+    "doctor": "doctor",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (UsageError, ToolchainFault) as error:
+            click.echo(
+                f"{click.style('error', fg='red', bold=True)}: {printable(str(error))}", err=True
+            )
+            sys.exit(2 if isinstance(error, UsageError) else 3)
+        except KeyboardInterrupt:
+            sys.exit(130)
+        except BrokenPipeError:
+            os._exit(141)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(tld.__version__, prog_name="tld")
+def main() -> None:
+    """A build daemon for TileLang and TVMScript kernels.
+
+    \b
+    Example:
+      tld watch kernels/
+
+    Exit status: 0 fine or warnings only, 1 a kernel has errors, 2 bad usage or settings, 3 the
+    toolchain or the daemon is at fault.
+    """

@@ -1,0 +1,126 @@
+"""`tld build` and `tld check`."""
+
+import json
+import os
+import shutil
+import sys
+from collections import Counter
+from typing import Any
+
+import click
+
+from tld._cli import options, output
+from tld._cli.progress import Spinner
+from tld._client import connection
+from tld._errors import ToolchainFault, UsageError
+from tld._protocol.requests import Build, Progress, Report
+
+_format_option = click.option(
+    "--format",
+    "form",
+    type=click.Choice(output.FORMATS),
+    default="full",
+    help="How to print diagnostics.",
+)
+
+
+@click.command()
+@options.places_argument
+@options.specialization_options
+@click.option(
+    "--output",
+    "folder",
+    metavar="DIR",
+    type=click.Path(file_okay=False),
+    help="Copy the libraries here.",
+)
+@click.option("--executor", metavar="local|ray[://ADDRESS]", help="Where to lower and compile.")
+@_format_option
+@options.json_option
+def build(
+    places: tuple[str, ...],
+    folder: str | None,
+    executor: str | None,
+    form: str,
+    as_json: bool,
+    **chosen: Any,
+) -> None:
+    """Build kernels to loadable libraries.
+
+    \b
+    Example:
+      tld build kernels/gemm.py:matmul --arg M=4096 --arg N=4096 --target sm_90a
+    """
+    settings = {"executor": json.dumps(executor)} if executor else {}
+    report = _run(Build(options.selection(places, **chosen), True, settings), "Building")
+    if folder:
+        _copy_libraries(report, folder)
+    _print(report, form, as_json, list_kernels=True)
+    output.exit_on_errors(report.diagnostics)
+
+
+@click.command()
+@options.places_argument
+@options.specialization_options
+@click.option("--full", is_flag=True, help="Run the device compiler too.")
+@click.option("--strict", is_flag=True, help="Fail on warnings and unspecialized kernels.")
+@_format_option
+@options.json_option
+def check(
+    places: tuple[str, ...], full: bool, strict: bool, form: str, as_json: bool, **chosen: Any
+) -> None:
+    """Lower kernels, and report what is wrong with them.
+
+    \b
+    Example:
+      tld check kernels/ --full --strict
+    """
+    report = _run(Build(options.selection(places, **chosen), full), "Checking")
+    kernels = [
+        kernel._replace(status=kernel.status.replace("built", "checked"), library=None)
+        for kernel in report.kernels
+    ]
+    _print(report._replace(kernels=kernels), form, as_json, list_kernels=False)
+    output.exit_on_errors(report.diagnostics)
+    warned = any(each.severity == "warning" for each in report.diagnostics)
+    if strict and (warned or any(kernel.status == "unspecialized" for kernel in kernels)):
+        sys.exit(1)
+
+
+def _run(request: Build, doing: str) -> Report:
+    with Spinner(doing) as spinner:
+        finished = 0
+
+        def show(reply: object) -> None:
+            nonlocal finished
+            if isinstance(reply, Progress):
+                finished += 1
+                spinner.update(f"{doing}: {finished} done, last {reply.kernel.name}")
+
+        return connection.ask(request, Report, show, private_fallback=True)
+
+
+def _print(report: Report, form: str, as_json: bool, list_kernels: bool) -> None:
+    if as_json:
+        output.print_json(output.report_json(report))
+        return
+    output.print_diagnostics(report.diagnostics, form)
+    for kernel in report.kernels if list_kernels and form == "full" else []:
+        click.echo(output.kernel_line(kernel))
+    click.echo(output.summary(report), err=form != "full")
+
+
+def _copy_libraries(report: Report, folder: str) -> None:
+    built = [kernel for kernel in report.kernels if kernel.status in ("built", "cached")]
+    names = Counter(kernel.name for kernel in built)
+    for kernel in built:
+        if kernel.library is None:
+            raise ToolchainFault(f"the store could not keep `{kernel.name}`; is its disk full?")
+        suffix = f"-{str(kernel.key)[:12]}" if names[kernel.name] > 1 else ""
+        path = os.path.join(folder, f"{kernel.name}{suffix}.so")
+        try:
+            os.makedirs(folder, exist_ok=True)
+            # Replaced and not overwritten, since a running program may have the old one mapped.
+            os.replace(shutil.copyfile(kernel.library, f"{path}.tmp"), path)
+        except OSError as error:
+            raise UsageError(f"cannot write {path}: {error.strerror}") from None

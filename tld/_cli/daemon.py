@@ -1,0 +1,154 @@
+"""`tld serve`, `status`, `stop` and `logs`."""
+
+import contextlib
+import time
+from typing import Any
+
+import click
+
+from tld import _home
+from tld._cli import options, output
+from tld._cli.progress import Spinner
+from tld._client import connection
+from tld._errors import ToolchainFault, UsageError
+from tld._protocol.requests import Done, GetStatus, Serve, Status, Stop
+from tld._rendering import printable
+
+_STOP_SECONDS = 30
+
+
+@click.command()
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path())
+@click.option("--foreground", is_flag=True, help="Stay attached, and log to stderr.")
+def serve(paths: tuple[str, ...], foreground: bool) -> None:
+    """Start the daemon, and keep the kernels under each PATH built.
+
+    With no PATH, that is the current folder.
+
+    \b
+    Example:
+      tld serve kernels/
+    """
+    request = Serve(connection.current_context(), list(paths) or ["."])
+    if not foreground:
+        connection.ask(request, Done)
+        pid = connection.ask(GetStatus(), Status).pid
+        click.echo(f"serving {printable(', '.join(request.paths))} (process {pid})")
+        return
+    if connection.connect_if_running():
+        raise UsageError("a daemon is already running; `tld stop` ends it")
+    from tld._daemon import lifecycle
+    from tld._daemon.handlers import serving
+
+    lifecycle.serve_all(on_start=lambda daemon: serving.serve(daemon, request, None))
+
+
+@click.command()
+@click.option(
+    "--wait", is_flag=True, help="Return once the changes on disk are built and uploaded."
+)
+@options.json_option
+def status(wait: bool, as_json: bool) -> None:
+    """Show what the daemon is doing. This never starts one.
+
+    \b
+    Example:
+      tld status --wait --json
+    """
+    running = connection.connect_if_running()
+    if running is None:
+        if as_json:
+            output.print_json({"running": False, "pid": None, "counters": {}})
+        else:
+            click.echo("the daemon is not running")
+        return
+    with Spinner("Waiting for builds"):
+        reply = running.ask(GetStatus(wait), Status)
+    if as_json:
+        output.print_json(_status_json(reply))
+        return
+    rows = {
+        "daemon": f"tld {reply.version}, process {reply.pid}, up for {reply.uptime:.0f} s",
+        "compilers": ", ".join(reply.toolchains),
+        "serving": ", ".join(reply.paths),
+        "kernels": reply.paths and output.summary(reply.served),
+        "jobs": f"{reply.jobs_running} running, {reply.jobs_queued} waiting",
+        "counters": ", ".join(
+            f"{n} {name.replace('_', ' ')}" for name, n in reply.counters.items()
+        ),
+    }
+    lines = [(name, text) for name, text in rows.items() if text]
+    lines += [("to stock", f"{count} × {reason}") for reason, count in reply.fallbacks.items()]
+    for name, text in lines:
+        click.echo(f"{click.style(f'{name:>9}', bold=True)}  {printable(str(text))}")
+
+
+@click.command()
+def stop() -> None:
+    """Stop the daemon. What it has built stays in the store.
+
+    \b
+    Example:
+      tld stop
+    """
+    running = connection.connect_if_running()
+    if running is None:
+        click.echo("the daemon is not running")
+        return
+    pid = running.ask(GetStatus(), Status).pid
+    with contextlib.suppress(connection.Disconnected):
+        running.ask(Stop(), Done)
+    if not _has_ended(pid):
+        raise ToolchainFault(f"the daemon, process {pid}, has not stopped; see `tld logs`")
+    click.echo("stopped")
+
+
+@click.command()
+@click.option(
+    "-n", "--lines", default=50, show_default=True, type=click.IntRange(1), help="How many lines."
+)
+@click.option("-f", "--follow", is_flag=True, help="Go on printing as the log grows.")
+def logs(lines: int, follow: bool) -> None:
+    """Print the end of the daemon's log.
+
+    \b
+    Example:
+      tld logs -n 200 --follow
+    """
+    path = _home.current().log
+    text = _read(path)
+    click.echo(printable("".join(text.splitlines(keepends=True)[-lines:])), nl=False)
+    while follow:
+        time.sleep(0.25)
+        before, text = text, _read(path)
+        click.echo(printable(text.removeprefix(before)), nl=False)
+
+
+def _status_json(reply: Status) -> dict[str, Any]:
+    return {
+        "running": True,
+        "pid": reply.pid,
+        "version": reply.version,
+        "counters": reply.counters,
+        "paths": reply.paths,
+        "jobs": {"running": reply.jobs_running, "queued": reply.jobs_queued},
+        "fallbacks": reply.fallbacks,
+        **output.report_json(reply.served),
+    }
+
+
+def _has_ended(pid: int) -> bool:
+    deadline = time.monotonic() + _STOP_SECONDS
+    while _read(f"/proc/{pid}/stat").rpartition(") ")[2][:1] not in ("", "Z"):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""

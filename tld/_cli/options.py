@@ -1,0 +1,73 @@
+"""The options that choose a specialization, which several commands share."""
+
+import ast
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from tld._client import connection
+from tld._errors import UsageError
+from tld._protocol import targets
+from tld._protocol.requests import Selection
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+places_argument = click.argument(
+    "places", metavar="[PATH_OR_ADDRESS]...", nargs=-1, type=click.Path()
+)
+address_argument = click.argument("address", type=click.Path())
+
+
+def specialization_options(command: Command) -> Command:
+    """Adds `target`, `arg` and `pass_config`, which `selection` takes."""
+    for option in (
+        click.option(
+            "--pass-config", multiple=True, metavar="KEY=VALUE", help="A pass config. Repeatable."
+        ),
+        click.option(
+            "--arg",
+            multiple=True,
+            metavar="NAME=EXPR",
+            help="A kernel argument, as a Python expression. Repeatable.",
+        ),
+        click.option(
+            "--target", metavar="T", help="sm_90a and the like, c, or TileLang's JSON form."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def selection(
+    places: Sequence[str], target: str | None, arg: Sequence[str], pass_config: Sequence[str]
+) -> Selection:
+    options = {}
+    try:
+        if canonical := targets.canonical(target):
+            options["target"] = repr(canonical)
+    except targets.TargetError as error:
+        raise UsageError(str(error)) from None
+    if pass_config:
+        configs = _pairs(pass_config, "--pass-config KEY=VALUE")
+        options["pass_configs"] = repr({name: _literal(configs[name]) for name in sorted(configs)})
+    kwargs = _pairs(arg, "--arg NAME=EXPR")
+    return Selection(connection.current_context(), list(places) or ["."], kwargs, options)
+
+
+def _pairs(given: Sequence[str], form: str) -> dict[str, str]:
+    pairs = {}
+    for each in given:
+        name, _, value = (part.strip() for part in each.partition("="))
+        if not name or not value:
+            raise UsageError(f"expected {form}, not `{each}`")
+        pairs[name] = value
+    return pairs
+
+
+def _literal(text: str) -> object:
+    try:
+        return ast.literal_eval(text.capitalize() if text.lower() in ("true", "false") else text)
+    except (ValueError, SyntaxError):
+        return text

@@ -1,0 +1,110 @@
+"""Prints reports and diagnostics."""
+
+import json
+import sys
+from collections import Counter
+from typing import Any
+
+import click
+
+from tld import _rendering
+from tld._protocol.model import Diagnostic, KernelReport
+from tld._protocol.requests import Report
+
+FORMATS = ("full", "concise", "github")
+STATUS_COLORS = {
+    "built": "green",
+    "checked": "green",
+    "cached": "cyan",
+    "failed": "red",
+    "unspecialized": "yellow",
+    "building": "magenta",
+}
+_ROLE_COLORS = {"error": "red", "warning": "yellow", "info": "cyan", "frame": "blue"}
+_GITHUB_LEVELS = {"error": "error", "warning": "warning", "info": "notice"}
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def report_json(report: Report) -> dict[str, Any]:
+    fields = ("file", "name", "args", "args_from", "target", "key", "status", "library")
+    return {
+        "kernels": [{name: getattr(kernel, name) for name in fields} for kernel in report.kernels],
+        "diagnostics": [_rendering.as_json(each) for each in report.diagnostics],
+    }
+
+
+def print_diagnostics(diagnostics: list[Diagnostic], form: str = "full", err: bool = False) -> None:
+    for each in diagnostics:
+        click.echo({"full": full, "concise": _concise, "github": _github}[form](each), err=err)
+
+
+def full(diagnostic: Diagnostic) -> str:
+    def paint(text: str, role: str) -> str:
+        return click.style(text, fg=_ROLE_COLORS.get(role), bold=True)
+
+    return _rendering.as_text(diagnostic, paint) + "\n"
+
+
+def kernel_line(kernel: KernelReport) -> str:
+    status = click.style(f"{kernel.status:>13}", fg=STATUS_COLORS[kernel.status], bold=True)
+    arguments = f"({_rendering.arguments(kernel.args)})" if kernel.args else ""
+    details = [
+        kernel.target,
+        kernel.args_from,
+        kernel.status == "built" and f"{kernel.seconds:.2f} s",
+    ]
+    shown = ", ".join(str(each) for each in details if each)
+    name = _rendering.printable(f"{_rendering.short_path(kernel.file)}:{kernel.name}{arguments}")
+    return f"{status} {name} {click.style(shown, dim=True)}".rstrip()
+
+
+def summary(report: Report) -> str:
+    statuses = Counter(kernel.status for kernel in report.kernels)
+    severities = Counter(each.severity for each in report.diagnostics)
+    parts = [f"{statuses[status]} {status}" for status in STATUS_COLORS if statuses[status]]
+    problems = [
+        counted(severities[name], name) for name in ("error", "warning") if severities[name]
+    ]
+    return "; ".join(filter(None, [", ".join(parts), ", ".join(problems)])) or "no kernels found"
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if count < 1024:
+            return f"{count:.3g} {unit}" if count < 1000 else f"{count:.0f} {unit}"
+        count /= 1024
+    return f"{count:.1f} GiB"
+
+
+def exit_on_errors(diagnostics: list[Diagnostic]) -> None:
+    if any(each.severity == "error" for each in diagnostics):
+        sys.exit(1)
+
+
+def _concise(diagnostic: Diagnostic) -> str:
+    message = _rendering.printable(" ".join(diagnostic.message.split()))
+    return f"{_rendering.place(diagnostic)}: {diagnostic.severity}[{diagnostic.code}]: {message}"
+
+
+def _github(diagnostic: Diagnostic) -> str:
+    def escaped(text: object, reserved: str) -> str:
+        return "".join(f"%{ord(c):02X}" if c in reserved else c for c in str(text))
+
+    properties = {
+        "file": _rendering.short_path(diagnostic.file),
+        "line": diagnostic.line,
+        "col": diagnostic.column,
+        "endLine": diagnostic.end_line,
+        "endColumn": diagnostic.end_column,
+        "title": f"tld {diagnostic.code}",
+    }
+    listed = ",".join(name + "=" + escaped(value, "%\r\n:,") for name, value in properties.items())
+    text = _rendering.printable("\n".join([diagnostic.message, *_rendering.footnotes(diagnostic)]))
+    return f"::{_GITHUB_LEVELS[diagnostic.severity]} {listed}::" + escaped(text, "%\r\n")

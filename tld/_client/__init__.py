@@ -1,0 +1,1 @@
+"""The client: reaches the daemon, and loads and calls what it builds."""

@@ -1,0 +1,53 @@
+"""Says which argument of a failed launch does not fit the kernel, and how."""
+
+from typing import Any
+
+from tld._protocol.model import Parameter, Signature
+
+
+def wrong_count(name: str, parameters: list[Parameter], given: int) -> TypeError:
+    names = ", ".join(each.name for each in parameters)
+    plural = "" if len(parameters) == 1 else "s"
+    return TypeError(f"`{name}` takes {len(parameters)} input{plural} ({names}), not {given}")
+
+
+def explain(
+    signature: Signature, parameters: list[Parameter], inputs: tuple[Any, ...]
+) -> Exception | None:
+    import torch
+
+    symbols: dict[str, tuple[int, str]] = {}
+    for parameter, value in zip(parameters, inputs, strict=True):
+        if parameter.shape is None or value is None:
+            continue
+        subject = f"`{signature.name}`: `{parameter.name}` must"
+        if not isinstance(value, torch.Tensor):
+            return TypeError(f"{subject} be a tensor, not {type(value).__name__}")
+        if parameter.torch_dtype and str(value.dtype) != parameter.torch_dtype:
+            return TypeError(f"{subject} have dtype {parameter.torch_dtype}, not {value.dtype}")
+        if value.device.type != signature.device_type and not signature.host_mapped:
+            return ValueError(
+                f"{subject} be on a {signature.device_type} device, not {value.device}"
+            )
+        if problem := _shape_problem(parameter, tuple(value.shape), symbols):
+            return ValueError(f"{subject} have shape {problem}")
+    return None
+
+
+def _shape_problem(
+    parameter: Parameter, shape: tuple[int, ...], symbols: dict[str, tuple[int, str]]
+) -> str | None:
+    extents = parameter.shape or []
+    wanted = f"({', '.join(extents)}{',' * (len(extents) == 1)})"
+    if len(shape) != len(extents):
+        return f"{wanted}, not {shape}"
+    # Types narrower than a byte are packed along the last axis.
+    packed = parameter.dtype.startswith(("float4", "float6", "int4", "uint4"))
+    for extent, actual in list(zip(extents, shape, strict=True))[: -1 if packed else None]:
+        if extent.isdigit() and int(extent) != actual:
+            return f"{wanted}, not {shape}"
+        if extent.isidentifier():
+            known, source = symbols.setdefault(extent, (actual, parameter.name))
+            if known != actual:
+                return f"{wanted} with {extent}={known} as in `{source}`, not {shape}"
+    return None

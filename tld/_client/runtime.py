@@ -1,0 +1,58 @@
+"""Loads a kernel's library into this process, with tvm-ffi and no compiler."""
+
+import ctypes
+import importlib.util
+import itertools
+import os
+import threading
+from typing import Any
+
+from tld._errors import ToolchainFault
+from tld._protocol.jobs import Library
+
+_lock = threading.Lock()
+_runtimes: dict[str, ctypes.CDLL] = {}
+_functions: dict[str, Any] = {}  # by key. Never unloaded: a captured graph may still use one.
+_load_numbers = itertools.count(1)
+
+
+def entry_point(key: str, library: Library, packages: dict[str, str]) -> Any:
+    with _lock:
+        if key not in _functions:
+            # torch first, so that tvm-ffi learns to use its allocator and its current stream.
+            import torch  # noqa: F401
+            import tvm_ffi
+
+            for name in library.signature.runtime:
+                _load_runtime(name, packages)
+            module = _load_from_memory(tvm_ffi, library.code)
+            _functions[key] = (module, module[library.signature.entry])
+        return _functions[key][1]
+
+
+def _load_runtime(name: str, packages: dict[str, str]) -> None:
+    """Symbols stay local: TileLang's stubs of the CUDA libraries must not answer for other code."""
+    if name in _runtimes:
+        return
+    package, _, file = name.partition("/")
+    try:
+        if file == "libtilelang.so" and (z3 := importlib.util.find_spec("z3")) and z3.origin:
+            solver = os.path.join(os.path.dirname(z3.origin), "lib", "libz3.so")
+            if os.path.exists(solver):
+                _runtimes["z3"] = ctypes.CDLL(solver, os.RTLD_LAZY)
+        _runtimes[name] = ctypes.CDLL(os.path.join(packages[package], file), os.RTLD_LAZY)
+    except OSError as error:
+        raise ToolchainFault(f"cannot load the kernel's runtime: {error}") from None
+
+
+def _load_from_memory(tvm_ffi: Any, code: bytes) -> Any:
+    """With no file behind it, nothing that happens to the store can harm a loaded kernel."""
+    descriptor = os.memfd_create("tld-kernel")
+    with open(descriptor, "wb") as file:
+        file.write(code)
+        file.flush()
+        # The loader knows a library by its path and descriptors are reused, so each load spells
+        # the path differently.
+        detour = f"{next(_load_numbers):b}".replace("1", "./").replace("0", "/")
+        load = tvm_ffi.get_global_func("ffi.Module.load_from_file.so")
+        return load(f"/proc/self/fd/{detour}{descriptor}", "so")

@@ -1,0 +1,1 @@
+"""The daemon: watcher, build graph, scheduler and store. It never imports a compiler."""

@@ -1,0 +1,233 @@
+"""The first stage: from a file and arguments to TIR.
+
+A result is stored under the file's contents and the task, along with everything else that the run
+looked at. It is used again only while all of that is unchanged.
+"""
+
+import asyncio
+import os
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tld._daemon import deaths
+from tld._daemon.cache import Cache
+from tld._daemon.executor import Executor, Toolchain
+from tld._daemon.files import Files
+from tld._daemon.scheduler import Flight, Flights, Ticket
+from tld._daemon.scope import Scope
+from tld._daemon.workers import JobDied
+from tld._protocol import fingerprints
+from tld._protocol.jobs import Elaborate, Elaborated, Imported, Inputs, Program, Task
+from tld._source.addresses import module_of
+from tld._source.discovery import SourceFile
+
+Deliver = Callable[[Task, Elaborated], None]
+
+_VARIANTS = 3  # an editor's, a client's and the watcher's may differ
+_TASKS_PER_JOB = 32
+_TRANSIENT = ("timeout", "crash", "out-of-memory")
+
+
+class _Variants(NamedTuple):
+    results: list[Elaborated]
+
+
+@dataclass(frozen=True)
+class _Run:
+    scope: Scope
+    toolchain: Toolchain
+    source: SourceFile
+    program: Program
+
+    def key(self, task: Task) -> str:
+        program = self.program
+        return fingerprints.key_of(
+            self.toolchain.info.python_identity,
+            [program.file, self.source.digest, program.module, program.search_path],
+            program.default_target,
+            task,
+        )
+
+
+class Elaborations:
+    def __init__(
+        self, files: Files, cache: Cache, executor: Executor, counters: Counter[str]
+    ) -> None:
+        self._files = files
+        self._cache = cache
+        self._executor = executor
+        self._counters = counters
+        self._flights = Flights()
+
+    async def program(self, scope: Scope, source: SourceFile, target: str | None = None) -> Program:
+        target = target or await scope.default_target()
+        module, root = module_of(source.path)
+        folders = [root, scope.settings.root, f"{scope.settings.root}/src"]
+        return Program(
+            file=source.path,
+            module=module,
+            source=source.data,
+            kernel_lines={kernel.name: kernel.line for kernel in source.kernels},
+            # An installed package is found where it is, without putting its neighbours first.
+            search_path=[
+                f
+                for f in dict.fromkeys(folders)
+                if not f.endswith("-packages") and os.path.isdir(f)
+            ],
+            extra_path=[*scope.context.search_path, *[root] * root.endswith("-packages")],
+            overlays=dict(scope.overlays),
+            cwd=scope.context.cwd,
+            environ=scope.context.environ,
+            default_target=target,
+            device=await scope.device_for(target),
+        )
+
+    def is_fresh(self, inputs: Inputs, program: Program) -> bool:
+        return (
+            all(
+                fingerprints.of_variable(program.environ.get(name)) == known
+                for name, known in inputs.environ.items()
+            )
+            and all(
+                fingerprints.key_of(getattr(program, name)) == known
+                for name, known in inputs.surroundings.items()
+            )
+            and self._files.changed(inputs.files, program.overlays) is None
+        )
+
+    async def elaborate(
+        self,
+        scope: Scope,
+        toolchain: Toolchain,
+        source: SourceFile,
+        tasks: list[Task],
+        deliver: Deliver,
+        target: str | None = None,
+    ) -> None:
+        """Call `deliver` once for each task, as soon as its result is known."""
+        run = _Run(scope, toolchain, source, await self.program(scope, source, target))
+        misjudged: dict[str, list[Task]] = {}
+
+        def check_device(task: Task, result: Elaborated) -> None:
+            # The target may come from the file itself, after it has been told of another GPU.
+            asked = "device" in result.inputs.surroundings
+            if (
+                asked
+                and result.unit
+                and not target
+                and result.unit.target != run.program.default_target
+            ):
+                misjudged.setdefault(result.unit.target, []).append(task)
+            else:
+                deliver(task, result)
+
+        missing = []
+        for task in tasks:
+            if result := self._stored(run, task):
+                check_device(task, result)
+            else:
+                missing.append(task)
+        if missing:
+            async with asyncio.TaskGroup() as group:
+                for start in range(0, len(missing), _TASKS_PER_JOB):
+                    group.create_task(
+                        self._batch(run, missing[start:][:_TASKS_PER_JOB], check_device)
+                    )
+        for actual, again in misjudged.items():
+            await self.elaborate(scope, toolchain, source, again, deliver, actual)
+
+    def _stored(self, run: _Run, task: Task) -> Elaborated | None:
+        variants = self._cache.get("elaboration", run.key(task), _Variants)
+        fresh = (
+            r
+            for r in (variants.results if variants else [])
+            if self.is_fresh(r.inputs, run.program)
+        )
+        return next(fresh, None)
+
+    async def _batch(self, run: _Run, tasks: list[Task], deliver: Deliver) -> None:
+        pending = dict(enumerate(tasks))
+        wanted = True
+
+        def offer(index: int, result: Elaborated) -> None:
+            """A shared run may have had other surroundings, or begun before a file changed."""
+            if wanted and index in pending and self.is_fresh(result.inputs, run.program):
+                deliver(pending.pop(index), result)
+
+        async def shared(flight: Flight[list[Elaborated]]) -> list[Elaborated]:
+            return await self._run(run, tasks, flight.ticket, offer)
+
+        key = fingerprints.key_of([run.key(task) for task in tasks])
+        try:
+            for index, result in enumerate(
+                await self._flights.join(key, run.scope.urgency, shared)
+            ):
+                offer(index, result)
+        finally:
+            wanted = False
+        if again := list(pending.values()):
+            # This run begins after the request did, so nothing that it reads is older than that.
+            results = await self._run(run, again, Ticket(run.scope.urgency), lambda *_: None)
+            for task, result in zip(again, results, strict=True):
+                deliver(task, result)
+
+    async def _run(
+        self, run: _Run, tasks: list[Task], ticket: Ticket, offer: Callable[[int, Elaborated], None]
+    ) -> list[Elaborated]:
+        results: dict[int, Elaborated] = {}
+
+        def finish(index: int, result: Elaborated) -> None:
+            if index not in results:
+                results[index] = result
+                self._counters["elaborations"] += 1
+                self._store(run, tasks[index], result)
+                offer(index, result)
+
+        while left := [index for index in range(len(tasks)) if index not in results]:
+            await self._attempt(run, {index: tasks[index] for index in left}, ticket, finish)
+        return [results[index] for index in range(len(tasks))]
+
+    async def _attempt(
+        self,
+        run: _Run,
+        tasks: dict[int, Task],
+        ticket: Ticket,
+        finish: Callable[[int, Elaborated], None],
+    ) -> None:
+        """Run one job. If it dies, fail the tasks that killed it and leave the others undone."""
+        inputs: Inputs | None = None
+        undone = list(tasks)
+
+        def receive(result: object) -> None:
+            nonlocal inputs, undone
+            if isinstance(result, Imported):
+                inputs, undone = result.inputs, list(tasks)
+            elif isinstance(result, Elaborated):
+                finish(undone.pop(0), result)
+
+        job = Elaborate(run.program, list(tasks.values()))
+        try:
+            await self._executor.run(run.scope, run.toolchain, job, ticket, receive)
+        except JobDied as death:
+            doing = "running the kernel's Python" if inputs else "importing the file"
+            finding = deaths.finding_for(
+                death, doing, run.scope.settings.timeout, run.toolchain.info
+            )
+            places = [finding.position, *(remark.position for remark in finding.remarks)]
+            lines = [each.line for each in places if each and each.file == run.source.path]
+            inside = {
+                k.name for k in run.source.kernels for n in lines if k.first_line <= n <= k.end_line
+            }
+            guilty = undone[:1] if inputs else [i for i in undone if tasks[i].kernel in inside]
+            for index in guilty or undone:
+                finish(index, Elaborated(inputs or Inputs(), [finding]))
+
+    def _store(self, run: _Run, task: Task, result: Elaborated) -> None:
+        if any(finding.code in _TRANSIENT for finding in result.findings):
+            return
+        key = run.key(task)
+        known = self._cache.get("elaboration", key, _Variants)
+        others = [each for each in (known.results if known else []) if each.inputs != result.inputs]
+        self._cache.put("elaboration", key, _Variants([result, *others][:_VARIANTS]))

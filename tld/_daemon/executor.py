@@ -1,0 +1,62 @@
+"""Runs jobs: waits for a slot, finds a server, and tries again if either is killed from outside."""
+
+import signal
+from dataclasses import dataclass
+
+from tld._daemon import machine
+from tld._daemon.scheduler import Slots, Ticket
+from tld._daemon.scope import Scope
+from tld._daemon.toolchains import Toolchains, spec_for
+from tld._daemon.workers import Deliver, JobDied, ServerLost, ServerSpec
+from tld._errors import ToolchainFault
+from tld._protocol.jobs import Assignment, ToolchainInfo
+
+_ATTEMPTS = 5
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    spec: ServerSpec
+    info: ToolchainInfo
+
+
+class Executor:
+    def __init__(self, toolchains: Toolchains) -> None:
+        self._toolchains = toolchains
+        self._memory_limit = machine.job_memory_limit()
+        self._default_slots = machine.job_slots()
+        self.slots = Slots(self._default_slots)
+
+    async def toolchain(self, scope: Scope, frontend: str) -> Toolchain:
+        spec = spec_for(scope, frontend)
+        return Toolchain(spec, await self._toolchains.info(spec))
+
+    def warm(self, scope: Scope, frontend: str) -> None:
+        """Start the server now, for an edit that is to come."""
+        self._toolchains.server(spec_for(scope, frontend))
+
+    async def run(
+        self, scope: Scope, toolchain: Toolchain, job: object, ticket: Ticket, deliver: Deliver
+    ) -> None:
+        """Raises JobDied or ToolchainFault. After a retry, `deliver` gets every result again."""
+        self.slots.size = scope.settings.jobs or self._default_slots
+        assignment = Assignment(float(scope.settings.timeout), self._memory_limit)
+        try:
+            await self.slots.acquire(ticket)
+            for attempt in range(1, _ATTEMPTS + 1):
+                try:
+                    server = await self._toolchains.current_server(toolchain.spec, toolchain.info)
+                    return await server.run(job, assignment, deliver)
+                except ServerLost:
+                    continue
+                except JobDied as death:
+                    if death.status != -signal.SIGKILL or attempt == _ATTEMPTS:
+                        raise
+            raise ToolchainFault(
+                f"the {toolchain.spec.frontend} server keeps dying; see `tld logs`"
+            )
+        finally:
+            ticket.release()
+
+    async def close(self) -> None:
+        await self._toolchains.close()

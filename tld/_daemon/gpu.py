@@ -1,0 +1,58 @@
+"""The local GPU. A child process asks the driver, so that the daemon never holds it open."""
+
+import asyncio
+import ctypes
+import json
+import os
+import sys
+
+from tld._protocol.model import Context, Device
+
+# CUdevice_attribute numbers, in the order of `Device`'s fields.
+_ATTRIBUTES = (75, 76, 16, 97, 81, 39)
+_L2_CACHE_SIZE = 38
+
+_probes: dict[str | None, asyncio.Task[Device | None]] = {}
+
+
+async def local_device(context: Context) -> Device | None:
+    if not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))):
+        return None
+    visible = context.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible not in _probes:
+        _probes[visible] = asyncio.create_task(_probe(context))
+    return await asyncio.shield(_probes[visible])
+
+
+async def _probe(context: Context) -> Device | None:
+    relevant = {k: v for k, v in context.environ.items() if k.startswith(("CUDA_", "LD_LIBRARY"))}
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("CUDA_")}
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", __name__),
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.DEVNULL,
+        env=inherited | relevant,
+    )
+    output, _ = await process.communicate()
+    return Device(*json.loads(output)) if process.returncode == 0 else None
+
+
+def _ask_driver() -> list[object]:
+    cuda = ctypes.CDLL("libcuda.so.1")
+    device, number, memory = ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t()
+    name = ctypes.create_string_buffer(256)
+    if cuda.cuInit(0) or cuda.cuDeviceGet(ctypes.byref(device), 0):
+        sys.exit(1)
+
+    def attribute(which: int) -> int:
+        cuda.cuDeviceGetAttribute(ctypes.byref(number), which, device)
+        return number.value
+
+    cuda.cuDeviceGetName(name, len(name), device)
+    cuda.cuDeviceTotalMem_v2(ctypes.byref(memory), device)
+    facts = [attribute(which) for which in _ATTRIBUTES]
+    return [name.value.decode(), *facts, memory.value, attribute(_L2_CACHE_SIZE)]
+
+
+if __name__ == "__main__":
+    print(json.dumps(_ask_driver()))

@@ -1,0 +1,52 @@
+"""`tld status`, `tld doctor` and `tld stop`."""
+
+import os
+import time
+
+import tld
+from tld._daemon import gpu, workspaces
+from tld._daemon.peer import Exchange
+from tld._daemon.routes import handles
+from tld._daemon.state import Daemon
+from tld._protocol.requests import Done, Examine, Examined, GetStatus, Status, Stop
+
+
+@handles(GetStatus)
+async def status(daemon: Daemon, request: GetStatus, exchange: Exchange) -> Status:
+    if request.wait:
+        await daemon.workspaces.catch_up()
+        await daemon.background.finish()
+    served = daemon.workspaces.served
+    return Status(
+        pid=os.getpid(),
+        version=tld.__version__,
+        uptime=time.monotonic() - daemon.started,
+        counters=dict(daemon.counters),
+        paths=[":".join(filter(None, place)) for place in served],
+        jobs_running=len(daemon.executor.slots.running),
+        jobs_queued=daemon.executor.slots.queued,
+        toolchains=[f"{each.frontend} {each.version}" for each in daemon.toolchains.running()],
+        served=workspaces.combined(list(served.values())),
+        fallbacks=dict(daemon.fallbacks),
+    )
+
+
+@handles(Examine)
+async def examine(daemon: Daemon, request: Examine, exchange: Exchange) -> Examined:
+    scope = daemon.scopes.at(request.context.cwd, request.context)
+    target = await scope.default_target()
+    toolchain = await daemon.executor.toolchain(scope, request.frontend)
+    device = await gpu.local_device(request.context)
+    return Examined(
+        toolchain.spec.python,
+        toolchain.info._replace(witnesses={}),
+        target,
+        device.name if device else None,
+        scope.settings.device_compiler,
+    )
+
+
+@handles(Stop)
+async def stop(daemon: Daemon, request: Stop, exchange: Exchange) -> Done:
+    daemon.stopping.set()
+    return Done()

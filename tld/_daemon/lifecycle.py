@@ -1,0 +1,137 @@
+"""Starting and stopping: the lock, the socket, the log and scratch files."""
+
+import asyncio
+import contextlib
+import logging
+import logging.handlers
+import os
+import resource
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+from collections.abc import Awaitable, Callable, Iterator
+
+from filelock import FileLock, Timeout
+
+import tld
+from tld import _home
+from tld._daemon.server import Server
+from tld._daemon.state import Daemon
+from tld._errors import ToolchainFault
+
+IDLE_SECONDS = 30 * 60
+_LOG_BYTES = 2 << 20
+
+_log = logging.getLogger(__name__)
+
+
+def serve_all(
+    ready: int | None = None, on_start: Callable[[Daemon], Awaitable[object]] | None = None
+) -> None:
+    """Run the home's daemon. Without `ready`, stay attached and log to stderr as well."""
+    home = _home.current()
+    home.create()
+    try:
+        # One that is on its way out holds the lock a little longer than the socket.
+        lock = FileLock(f"{home.socket}.lock").acquire(timeout=15)
+    except Timeout:
+        raise ToolchainFault(f"another daemon holds {home.socket}.lock") from None
+    with lock, _listening(home.socket) as listener:
+        _start_log(home, attached=ready is None)
+
+        async def serve(server: Server) -> None:
+            if on_start:
+                await on_start(server.daemon)
+            idle = float(os.environ.get("TLD_IDLE_SECONDS") or IDLE_SECONDS)
+            await server.listen(listener, home.socket, idle)
+
+        if ready is not None:
+            _detach_stderr()
+            os.close(ready)
+        _run(home, serve)
+
+
+def serve_one(descriptor: int) -> None:
+    home = _home.current()
+    _start_log(home, attached=False)
+    _run(home, lambda server: server.serve_socket(socket.socket(fileno=descriptor)))
+
+
+def _run(home: _home.Home, serve: Callable[[Server], Awaitable[None]]) -> None:
+    async def main(scratch: str) -> None:
+        daemon = Daemon(home, scratch)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, daemon.stopping.set)
+        _log.info("tld %s started, process %d", tld.__version__, os.getpid())
+        try:
+            await serve(Server(daemon))
+        finally:
+            await daemon.close()
+            _log.info("stopped")
+
+    os.chdir("/")
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+    with _scratch_folder(home) as scratch:
+        asyncio.run(main(scratch))
+
+
+@contextlib.contextmanager
+def _listening(path: str) -> Iterator[socket.socket]:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)  # its daemon is dead, or the lock would be taken
+    with socket.socket(socket.AF_UNIX) as listener:
+        with _home.socket_address(path) as address:
+            listener.bind(address)
+        os.chmod(path, 0o600)
+        listener.listen(1024)
+        yield listener
+
+
+@contextlib.contextmanager
+def _scratch_folder(home: _home.Home) -> Iterator[str]:
+    """A folder that is locked while its daemon lives. Those of dead daemons are swept away."""
+    parent = f"{home.cache}/scratch"
+    try:
+        os.makedirs(parent, mode=0o700, exist_ok=True)
+        with FileLock(f"{parent}/lock"):
+            for entry in os.scandir(parent):
+                if entry.is_dir():
+                    with contextlib.suppress(Timeout), FileLock(f"{entry.path}/lock", timeout=0):
+                        shutil.rmtree(entry.path, ignore_errors=True)
+            folder = tempfile.mkdtemp(dir=parent)
+            lock = FileLock(f"{folder}/lock").acquire()
+    except OSError:
+        folder = tempfile.mkdtemp(prefix="tld-")
+        lock = FileLock(f"{folder}/lock").acquire()
+    with lock:
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _start_log(home: _home.Home, attached: bool) -> None:
+    handlers: list[logging.Handler] = [logging.StreamHandler()] if attached else []
+    with contextlib.suppress(OSError):
+        os.makedirs(os.path.dirname(home.log), mode=0o700, exist_ok=True)
+        handlers.append(
+            logging.handlers.RotatingFileHandler(
+                home.log, maxBytes=_LOG_BYTES, backupCount=1, errors="backslashreplace"
+            )
+        )
+    logging.raiseExceptions = False  # a full disk
+    logging.basicConfig(
+        format="%(asctime)s %(levelname)s %(message)s", handlers=handlers or [logging.NullHandler()]
+    )
+    logging.getLogger("tld").setLevel(logging.INFO)
+    sys.excepthook = lambda *error: _log.critical("the daemon failed", exc_info=error)
+
+
+def _detach_stderr() -> None:
+    """Until now it led to the client that started us, which reports a failure to start."""
+    null = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(null, 2)
+    os.close(null)

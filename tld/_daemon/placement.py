@@ -1,0 +1,109 @@
+"""Puts findings in their places in the current text."""
+
+from collections.abc import Iterable
+
+from tld._daemon.files import Files
+from tld._daemon.outcome import Outcome
+from tld._daemon.scope import Scope
+from tld._protocol.model import Diagnostic, Finding, Position, Related, Site
+from tld._source import directives
+from tld._source.discovery import SourceFile
+from tld._source.text import lines_of, split_comment
+
+
+def of_file(source: SourceFile, scope: Scope, files: Files) -> list[Diagnostic]:
+    """What is wrong before any kernel is run: the syntax, or a directive."""
+    return _Placer(source, scope, files, Position(source.path, 1), []).place(source.findings)
+
+
+def of_kernel(
+    findings: list[Finding], outcome: Outcome, scope: Scope, files: Files
+) -> list[Diagnostic]:
+    source, specialization = outcome.source, outcome.specialization
+    home = Position(source.path, outcome.kernel.line)
+    return [
+        each._replace(
+            kernel=outcome.kernel.name,
+            args=outcome.elaborated.args or specialization.kwargs,
+            args_from=specialization.args_from,
+            args_at=specialization.origin,
+        )
+        for each in _Placer(source, scope, files, home, outcome.elaborated.sites).place(findings)
+    ]
+
+
+def merged(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """One message for a fault that several kernels or specializations share, in order of place."""
+    groups: dict[tuple[str, int, int, str, str], list[Diagnostic]] = {}
+    for each in diagnostics:
+        groups.setdefault((each.file, each.line, each.column, each.code, each.message), []).append(
+            each
+        )
+    return [_first_of(groups[key]) for key in sorted(groups)]
+
+
+def _first_of(group: list[Diagnostic]) -> Diagnostic:
+    first = group[0]
+    others = len({(each.kernel, tuple(each.args.items())) for each in group}) - 1
+    if not others:
+        return first
+    note = f"also in {others} other specialization{'s' * (others > 1)}"
+    return first._replace(notes=[*first.notes, note])
+
+
+class _Placer:
+    def __init__(
+        self, source: SourceFile, scope: Scope, files: Files, home: Position, sites: list[Site]
+    ) -> None:
+        self._source = source
+        self._scope = scope
+        self._files = files
+        self._home = home
+        self._sites = sites
+        self._lines: dict[str, list[str]] = {}
+
+    def place(self, findings: list[Finding]) -> list[Diagnostic]:
+        placed = (self._diagnostic(finding) for finding in findings)
+        return [each for each in placed if each.severity == "error" or not self._is_ignored(each)]
+
+    def _diagnostic(self, finding: Finding) -> Diagnostic:
+        at, calls = self._resolve(finding.site, finding.position)
+        related = [Related(call.file, call.line, "in the macro called here") for call in calls]
+        for remark in finding.remarks:
+            other, _ = self._resolve(remark.site, remark.position)
+            related.append(Related(other.file, other.line, remark.message))
+        if not at.column:
+            code, _ = split_comment(self._line(at.file, at.line))
+            code = code or self._line(at.file, at.line).rstrip()
+            at = Position(
+                at.file, at.line, len(code) - len(code.lstrip()) + 1, at.line, len(code) + 1
+            )
+        return Diagnostic(
+            *at,
+            finding.severity,
+            finding.code,
+            finding.message,
+            related=list(dict.fromkeys(related)),
+            notes=finding.notes,
+            inferred=finding.inferred,
+            fix=finding.fix,
+        )
+
+    def _resolve(self, site: int, position: Position | None) -> tuple[Position, list[Position]]:
+        if position:
+            return position, []
+        if 0 < site <= len(self._sites) and (found := self._sites[site - 1]).line:
+            return Position(found.file, found.line), found.calls
+        return self._home, []
+
+    def _is_ignored(self, diagnostic: Diagnostic) -> bool:
+        _, comment = split_comment(self._line(diagnostic.file, diagnostic.line))
+        return diagnostic.code in {*self._scope.settings.ignore, *directives.ignored_codes(comment)}
+
+    def _line(self, path: str, number: int) -> str:
+        if path not in self._lines:
+            own = path == self._source.path
+            data = self._source.data if own else self._files.read(path, self._scope.overlays)
+            self._lines[path] = lines_of(data or b"")
+        lines = self._lines[path]
+        return lines[number - 1] if 0 < number <= len(lines) else ""

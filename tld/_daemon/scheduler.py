@@ -1,0 +1,144 @@
+"""Decides which jobs run: equal requests share one, and the most urgent go first."""
+
+import asyncio
+import enum
+from collections.abc import Awaitable, Callable
+from typing import Any, Generic, TypeVar
+
+from tld._errors import ToolchainFault
+
+MAX_QUEUED = 20_000
+
+Result = TypeVar("Result")
+
+
+class Urgency(enum.IntEnum):
+    CLIENT = 0  # a program or a person is waiting
+    EDIT = 1  # the kernel that was just changed
+    BACKGROUND = 2
+
+
+class Ticket:
+    """A job's claim to a slot. It grows more urgent when someone more urgent joins the job."""
+
+    def __init__(self, urgency: Urgency) -> None:
+        self.urgency = urgency
+        self.slots: Slots | None = None
+
+    def hasten(self, urgency: Urgency) -> None:
+        if urgency < self.urgency:
+            if self.slots:
+                self.slots.requeue(self, urgency)
+            self.urgency = urgency
+
+    def release(self) -> None:
+        if self.slots:
+            self.slots.release(self)
+
+
+class Slots:
+    """Runs `size` jobs at once. Each urgency may start one more, so none waits behind another."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.running: set[Ticket] = set()
+        self._queues: list[dict[Ticket, asyncio.Future[None]]] = [{} for _ in Urgency]
+
+    @property
+    def queued(self) -> int:
+        return sum(map(len, self._queues))
+
+    async def acquire(self, ticket: Ticket) -> None:
+        """The caller releases the ticket, whether or not this returns."""
+        if self.queued >= MAX_QUEUED:
+            raise ToolchainFault(f"more than {MAX_QUEUED} jobs are waiting; try again later")
+        ticket.slots = self
+        granted = self._queues[ticket.urgency][ticket] = asyncio.get_running_loop().create_future()
+        self._grant()
+        await granted
+
+    def release(self, ticket: Ticket) -> None:
+        ticket.slots = None
+        self._queues[ticket.urgency].pop(ticket, None)
+        self.running.discard(ticket)
+        self._grant()
+
+    def requeue(self, ticket: Ticket, urgency: Urgency) -> None:
+        if ticket in self._queues[ticket.urgency]:
+            self._queues[urgency][ticket] = self._queues[ticket.urgency].pop(ticket)
+            ticket.urgency = urgency
+            self._grant()
+
+    def _grant(self) -> None:
+        for urgency, queue in zip(Urgency, self._queues, strict=True):
+            while queue and self._has_room(urgency):
+                ticket = next(iter(queue))
+                granted = queue.pop(ticket)
+                if not granted.done():
+                    self.running.add(ticket)
+                    granted.set_result(None)
+
+    def _has_room(self, urgency: Urgency) -> bool:
+        if len(self.running) < self.size:
+            return True
+        return urgency != Urgency.BACKGROUND and all(t.urgency != urgency for t in self.running)
+
+
+class Flight(Generic[Result]):
+    def __init__(self, urgency: Urgency) -> None:
+        self.ticket = Ticket(urgency)
+        self.result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self.waiters = 0
+        self.task: asyncio.Task[None] | None = None
+
+    def land(self, result: Result) -> None:
+        """Give the waiters their result. The work may go on, and is then no longer cancelled."""
+        if not self.result.done():
+            self.result.set_result(result)
+
+
+class Flights:
+    """One piece of work for each key, however many ask. It is cancelled when all have left."""
+
+    def __init__(self) -> None:
+        self._flights: dict[str, Flight[Any]] = {}
+
+    async def join(
+        self, key: str, urgency: Urgency, work: Callable[[Flight[Result]], Awaitable[Result]]
+    ) -> Result:
+        flight = self._flights.get(key)
+        if flight is None or flight.result.done():
+            flight = self._flights[key] = Flight(urgency)
+            flight.task = asyncio.create_task(self._fly(key, flight, work))
+        flight.ticket.hasten(urgency)
+        flight.waiters += 1
+        try:
+            result: Result = await asyncio.shield(flight.result)
+        finally:
+            flight.waiters -= 1
+            if not flight.waiters and not flight.result.done() and flight.task:
+                flight.result.cancel()
+                flight.task.cancel()
+                self._forget(key, flight)
+        return result
+
+    async def finished(self, key: str) -> None:
+        """Wait for what the work for `key` does after it has landed."""
+        if (flight := self._flights.get(key)) and flight.task:
+            await asyncio.wait([flight.task])
+
+    async def _fly(
+        self, key: str, flight: Flight[Result], work: Callable[[Flight[Result]], Awaitable[Result]]
+    ) -> None:
+        try:
+            flight.land(await work(flight))
+        except Exception as error:
+            if not flight.result.done():
+                flight.result.set_exception(error)
+        finally:
+            flight.result.cancel()
+            self._forget(key, flight)
+
+    def _forget(self, key: str, flight: Flight[Any]) -> None:
+        if self._flights.get(key) is flight:
+            del self._flights[key]

@@ -1,0 +1,87 @@
+"""On whose behalf a build runs: their surroundings, settings, unsaved buffers and urgency."""
+
+import os
+from dataclasses import dataclass, field
+
+from tld import _settings
+from tld._daemon import gpu
+from tld._daemon.files import Files, Overlays
+from tld._daemon.lru import Lru
+from tld._daemon.scheduler import Urgency
+from tld._errors import UsageError
+from tld._protocol import targets
+from tld._protocol.model import Context, Device
+from tld._settings import Settings
+
+
+@dataclass(frozen=True)
+class Scope:
+    context: Context
+    settings: Settings
+    urgency: Urgency = Urgency.CLIENT
+    overlays: Overlays = field(default_factory=dict)
+    guesses: bool = False  # whether arguments may be guessed, as for an editor
+    may_compile: bool = True
+
+    async def default_target(self) -> str:
+        """The target of a kernel for which nobody states one."""
+        environ = self.context.environ
+        if self.context.device:
+            return targets.of_device(self.context.device)
+        stated = (
+            _target_in(environ, "TLD_TARGET")
+            or self.settings.target
+            or _target_in(environ, "TILELANG_DEFAULT_TARGET")
+        )
+        if stated:
+            return stated
+        local = await gpu.local_device(self.context)
+        return targets.of_device(local) if local else targets.DEFAULT
+
+    async def device_for(self, target: str) -> Device:
+        """A real GPU of the target's architecture if there is one, or else the usual card."""
+        usual = targets.usual_card(target)
+        real = self.context.device or await gpu.local_device(self.context)
+        if real and (
+            target == targets.CPU or (real.major, real.minor) == (usual.major, usual.minor)
+        ):
+            return real
+        stated = {name.replace("-", "_"): value for name, value in self.settings.device.items()}
+        return usual._replace(**stated)  # type: ignore[arg-type]
+
+
+class Scopes:
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._parsed: Lru[tuple[str, bytes], list[Settings | None]] = Lru(64)
+
+    def at(self, path: str, context: Context, urgency: Urgency = Urgency.CLIENT) -> Scope:
+        return Scope(context, self.settings(path, context.cwd), urgency)
+
+    def settings(self, path: str, cwd: str) -> Settings:
+        """Those nearest above `path`, or else above `cwd`, as for an installed package."""
+        folder = path if os.path.isdir(path) else os.path.dirname(path)
+        own = None if "/site-packages/" in path else self._nearest(folder)
+        return own or self._nearest(cwd) or Settings(folder)
+
+    def _nearest(self, folder: str) -> Settings | None:
+        while True:
+            for name in _settings.FILE_NAMES:
+                path = os.path.join(folder, name)
+                data = self._files.read(path, {})
+                if data is not None and (found := self._parse(path, data)):
+                    return found
+            if folder == (folder := os.path.dirname(folder)):
+                return None
+
+    def _parse(self, path: str, data: bytes) -> Settings | None:
+        parsed = self._parsed.get((path, data)) or [_settings.parse(path, data)]
+        self._parsed.put((path, data), parsed)
+        return parsed[0]
+
+
+def _target_in(environ: dict[str, str], variable: str) -> str | None:
+    try:
+        return targets.canonical(environ.get(variable) or None)
+    except targets.TargetError as error:
+        raise UsageError(f"{variable}: {error}") from None

@@ -1,0 +1,122 @@
+"""Accepts connections, and runs each request as a task of its own."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+import struct
+import time
+
+import tld
+from tld._daemon import routes, streams
+from tld._daemon.peer import Exchange, Peer
+from tld._daemon.state import Daemon
+from tld._errors import ToolchainFault, UsageError
+from tld._protocol import fingerprints, wire
+from tld._protocol.requests import Hello, Refusal
+
+MAX_REQUEST_BYTES = 64 << 20
+MAX_OPEN_REQUESTS = 256  # on one connection
+_HELLO_BYTES = 1024
+_HELLO_SECONDS = 30
+
+_log = logging.getLogger(__name__)
+
+
+class Server:
+    def __init__(self, daemon: Daemon) -> None:
+        routes.load()
+        self.daemon = daemon
+        self._open_requests = 0
+        self._last_active = time.monotonic()
+
+    async def listen(self, listener: socket.socket, path: str, idle_seconds: float) -> None:
+        """Returns when told to stop, when idle, or when the socket's file is no longer ours."""
+        inode = os.stat(path).st_ino
+
+        def is_ours() -> bool:
+            return fingerprints.of_path(path).startswith(f"{fingerprints.STAT}{inode}:")
+
+        server = await asyncio.start_unix_server(self._serve, sock=listener, backlog=1024)
+        while is_ours() and not self._is_idle(idle_seconds):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.daemon.stopping.wait(), min(idle_seconds / 4, 30))
+                break
+        if is_ours():
+            os.unlink(path)
+        server.close()
+
+    async def serve_socket(self, connection: socket.socket) -> None:
+        await self._serve(*await asyncio.open_unix_connection(sock=connection))
+
+    def _is_idle(self, seconds: float) -> bool:
+        if self._open_requests or self.daemon.keeps_running:
+            self._last_active = time.monotonic()
+        return time.monotonic() - self._last_active > seconds
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        peer = Peer(writer)
+        requests: set[asyncio.Task[None]] = set()
+        try:
+            await asyncio.wait_for(_greet(reader, peer), _HELLO_SECONDS)
+            self.daemon.toolchains.doubt()
+            while True:
+                request_id, request = await streams.receive(reader, MAX_REQUEST_BYTES)
+                if len(requests) >= MAX_OPEN_REQUESTS:
+                    raise wire.ProtocolError(f"more than {MAX_OPEN_REQUESTS} open requests")
+                task = asyncio.create_task(self._answer(request, Exchange(peer, request_id)))
+                requests.add(task)
+                task.add_done_callback(requests.discard)
+        except wire.ProtocolError as error:
+            _log.warning("closed a connection: %s", error)
+            peer.send(0, Refusal("usage", str(error)))
+        except (EOFError, TimeoutError, asyncio.CancelledError):
+            pass
+        finally:
+            for task in requests:
+                task.cancel()
+            for callback in peer.on_close:
+                callback()
+            # Closing would wait for a client that never reads.
+            writer.transport.abort()
+
+    async def _answer(self, request: object, exchange: Exchange) -> None:
+        self._open_requests += 1
+        try:
+            exchange.send(await routes.handler_for(request)(self.daemon, request, exchange))
+        except Exception as error:
+            exchange.send(_refusal(error))
+        finally:
+            self._open_requests -= 1
+            self._last_active = time.monotonic()
+
+
+async def _greet(reader: asyncio.StreamReader, peer: Peer) -> None:
+    connection = peer.writer.get_extra_info("socket")
+    _, user, _ = struct.unpack(
+        "iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    )
+    if user != os.getuid():
+        raise wire.ProtocolError("this daemon belongs to another user")
+    _, hello = await streams.receive(reader, _HELLO_BYTES)
+    ours = Hello(wire.VERSION, tld.__version__)
+    if not isinstance(hello, Hello):
+        raise wire.ProtocolError("a connection must open with Hello")
+    if hello != ours:
+        raise wire.ProtocolError(
+            f"the daemon is tld {ours.version} with protocol {ours.protocol}, "
+            f"the client is tld {hello.version} with protocol {hello.protocol}"
+        )
+    peer.send(0, ours)
+
+
+def _refusal(error: BaseException) -> Refusal:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, UsageError):
+        return Refusal("usage", str(error))
+    if isinstance(error, ToolchainFault):
+        return Refusal("toolchain", str(error))
+    _log.error("a request failed", exc_info=error)
+    return Refusal("toolchain", f"the daemon failed with {error!r}; `tld logs` has the details")

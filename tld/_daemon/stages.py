@@ -1,0 +1,205 @@
+"""The stages after elaboration: lower, then device compile beside host compile, then link.
+
+Each is keyed by its own inputs alone, so a stage whose output did not change stops the rebuild.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from tld._daemon import deaths, device_findings, headers
+from tld._daemon.cache import Cache
+from tld._daemon.executor import Executor, Toolchain
+from tld._daemon.files import Files
+from tld._daemon.scheduler import Flight, Flights, Ticket
+from tld._daemon.scope import Scope
+from tld._daemon.workers import JobDied
+from tld._errors import ToolchainFault
+from tld._protocol import fingerprints, jobs
+from tld._protocol.jobs import DeviceBinary, Facts, HostObject, Library, Lowered, Unit
+from tld._protocol.model import Finding
+from tld._store.store import LIBRARY
+
+
+class NotBuilt(Exception):
+    """The result is not in the store, and the scope may not compile."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The inputs and keys of the stages after lowering."""
+
+    key: str
+    lower_key: str
+    device_key: str
+    host_key: str
+    device: jobs.DeviceInput
+    includes: headers.Includes
+
+
+def lower_key(toolchain: Toolchain, unit: Unit) -> str:
+    return fingerprints.key_of(
+        toolchain.info.compiler_identity, unit.digest, unit.target, unit.out_idx, unit.pass_configs
+    )
+
+
+class Stages:
+    def __init__(
+        self, files: Files, cache: Cache, executor: Executor, counters: Counter[str]
+    ) -> None:
+        self._files = files
+        self._cache = cache
+        self._executor = executor
+        self._counters = counters
+        self._flights = Flights()
+
+    async def lower(self, scope: Scope, toolchain: Toolchain, unit: Unit) -> tuple[Lowered, bool]:
+        """Also returns whether it was ready."""
+        key = lower_key(toolchain, unit)
+
+        async def work(flight: Flight[Lowered]) -> Lowered:
+            def receive(result: object) -> None:
+                if isinstance(result, Lowered) and not flight.result.done():
+                    self._counters["lowerings"] += 1
+                    self._cache.publish(scope, "lowering", key, result)
+                    flight.land(result)
+                    flight.ticket.release()
+                elif isinstance(result, Facts):
+                    self._cache.publish(scope, "facts", key, result)
+
+            if stored := self._cache.get("lowering", key, Lowered):
+                return stored
+            try:
+                await self._executor.run(scope, toolchain, jobs.Lower(unit), flight.ticket, receive)
+            except JobDied as death:
+                if not flight.result.done():
+                    return await self._autopsy(scope, toolchain, unit, flight.ticket, death)
+            return flight.result.result()
+
+        if stored := await self._cache.find(scope, "lowering", key, Lowered):
+            return stored, True
+        if not scope.may_compile:
+            raise NotBuilt
+        return await self._flights.join(key, scope.urgency, work), False
+
+    async def facts(self, scope: Scope, toolchain: Toolchain, unit: Unit) -> Facts | None:
+        """Those of a unit that has been lowered. They come a little after the lowering does."""
+        key = lower_key(toolchain, unit)
+        await self._flights.finished(key)
+        return await self._cache.find(scope, "facts", key, Facts)
+
+    def plan(self, scope: Scope, toolchain: Toolchain, unit: Unit, lowered: Lowered) -> Plan:
+        info = toolchain.info
+        source = "" if lowered.precompiled else lowered.device_source
+        includes = headers.gather(source, unit.device_flags, info.include_dirs, scope, self._files)
+        compiler = unit.device_compiler or scope.settings.device_compiler
+        lowering = lower_key(toolchain, unit)
+        device = fingerprints.key_of(
+            info.device_identity, source, unit.target, includes.portable, compiler
+        )
+        host = fingerprints.key_of(
+            info.host_identity, lowered.host_source, lowered.embedding is None
+        )
+        return Plan(
+            fingerprints.key_of(lowering, device, host),
+            lowering,
+            device,
+            host,
+            jobs.DeviceInput(source, unit.target, includes.flags, includes.headers, compiler),
+            includes,
+        )
+
+    async def link(
+        self, scope: Scope, toolchain: Toolchain, lowered: Lowered, plan: Plan
+    ) -> tuple[Library | None, list[Finding], bool]:
+        """The library unless the kernel is at fault, the findings, and whether it was ready."""
+
+        async def work(flight: Flight[Any]) -> tuple[Library | None, list[Finding]]:
+            if stored := self._cache.get(LIBRARY, plan.key, Library):
+                return stored, stored.findings
+            try:
+                return await self._compile(scope, toolchain, lowered, plan, flight.ticket)
+            except JobDied as death:
+                doing = "compiling the device code"
+                return None, [
+                    deaths.finding_for(death, doing, scope.settings.timeout, toolchain.info)
+                ]
+
+        library = await self._cache.find(scope, LIBRARY, plan.key, Library)
+        ready = library is not None
+        if library:
+            findings = library.findings
+        elif scope.may_compile:
+            library, findings = await self._flights.join(plan.key, scope.urgency, work)
+        else:
+            raise NotBuilt
+        return library, device_findings.in_headers(findings, plan.includes.headers), ready
+
+    async def collect(self, scope: Scope, toolchain: Toolchain, job: object) -> list[Any]:
+        """Run a job whose results are not kept."""
+        results: list[Any] = []
+        try:
+            await self._executor.run(scope, toolchain, job, Ticket(scope.urgency), results.append)
+        except JobDied as death:
+            if not results:
+                finding = deaths.finding_for(
+                    death, "compiling", scope.settings.timeout, toolchain.info
+                )
+                raise ToolchainFault(finding.message) from None
+        return results
+
+    async def _autopsy(
+        self, scope: Scope, toolchain: Toolchain, unit: Unit, ticket: Ticket, death: JobDied
+    ) -> Lowered:
+        """A crash is not stored: it may have been the machine's doing."""
+        finding = deaths.finding_for(death, "lowering", scope.settings.timeout, toolchain.info)
+        results: list[Any] = [Lowered([finding])]
+        try:
+            job = jobs.Autopsy(unit, finding)
+            await self._executor.run(scope, toolchain, job, ticket, results.append)
+        except JobDied:
+            results.append(Lowered([finding]))
+        self._counters["lowerings"] += 1
+        located: Lowered = results[-1]
+        return located
+
+    async def _compile(
+        self, scope: Scope, toolchain: Toolchain, lowered: Lowered, plan: Plan, ticket: Ticket
+    ) -> tuple[Library | None, list[Finding]]:
+        binary = self._cache.get("device", plan.device_key, DeviceBinary)
+        if not plan.device.source:
+            binary = DeviceBinary("none")
+        code = b""
+
+        def receive(result: object) -> None:
+            nonlocal binary, code
+            if isinstance(result, DeviceBinary):
+                binary = result
+                self._counters["device_compiles"] += 1
+                # A failure may be cured by a system header, which no key covers.
+                if result.code:
+                    self._cache.put("device", plan.device_key, result)
+            elif isinstance(result, HostObject):
+                self._cache.put("host", plan.host_key, result)
+            elif isinstance(result, jobs.Linked):
+                code = result.code
+
+        host = self._cache.get("host", plan.host_key, HostObject)
+        job = jobs.Compile(plan.device, lowered.host_source, lowered.embedding, binary, host)
+        await self._executor.run(scope, toolchain, job, ticket, receive)
+        assert binary is not None and lowered.signature is not None
+        launches = device_findings.with_usage(lowered.launches, binary)
+        findings = device_findings.findings(lowered, binary, launches)
+        if not code:
+            return None, findings
+        library = Library(
+            code,
+            lowered.signature,
+            plan.device.target,
+            lowered.device_source,
+            binary.compiler,
+            launches,
+            findings,
+        )
+        self._cache.publish(scope, LIBRARY, plan.key, library)
+        return library, findings

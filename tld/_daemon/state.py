@@ -1,0 +1,55 @@
+"""The parts of a running daemon, put together."""
+
+import asyncio
+import time
+from collections import Counter
+
+from tld._daemon.background import Background
+from tld._daemon.builder import Builder
+from tld._daemon.cache import Cache
+from tld._daemon.elaborations import Elaborations
+from tld._daemon.executor import Executor
+from tld._daemon.files import Files
+from tld._daemon.history import History
+from tld._daemon.scope import Scopes
+from tld._daemon.specializations import Specializations
+from tld._daemon.stages import Stages
+from tld._daemon.toolchains import Toolchains
+from tld._daemon.workspaces import Workspaces
+from tld._home import Home
+from tld._store.records import Records
+from tld._store.store import Store
+
+COUNTERS = ("elaborations", "lowerings", "device_compiles", "hits", "misses")
+
+
+class Daemon:
+    def __init__(self, home: Home, scratch: str) -> None:
+        self.home = home
+        self.started = time.monotonic()
+        self.stopping = asyncio.Event()
+        self.counters = Counter(dict.fromkeys(COUNTERS, 0))
+        self.fallbacks: Counter[str] = Counter()
+        self.background = Background()
+        self.files = Files()
+        self.records = Records(home.state)
+        self.scopes = Scopes(self.files)
+        self.cache = Cache(Store(home.store), self.background, self.counters)
+        self.toolchains = Toolchains(self.cache, scratch)
+        self.executor = Executor(self.toolchains)
+        self.elaborations = Elaborations(self.files, self.cache, self.executor, self.counters)
+        self.stages = Stages(self.files, self.cache, self.executor, self.counters)
+        self.history = History(self.cache)
+        self.specializations = Specializations(self)
+        self.builder = Builder(self)
+        self.workspaces = Workspaces(self)
+
+    @property
+    def keeps_running(self) -> bool:
+        """Open requests count too, and an editor always has one."""
+        return bool(self.workspaces.served)
+
+    async def close(self) -> None:
+        self.workspaces.close()
+        await self.background.finish(seconds=3)
+        await self.executor.close()

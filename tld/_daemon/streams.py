@@ -1,0 +1,16 @@
+"""Frames over asyncio streams."""
+
+import asyncio
+
+from tld._protocol import wire
+
+
+async def receive(
+    reader: asyncio.StreamReader, limit: int = wire.MAX_FRAME_BYTES
+) -> tuple[int, object]:
+    """Raises EOFError when the peer has gone, in mid-frame or not."""
+    try:
+        length = wire.body_length(await reader.readexactly(wire.HEADER_BYTES), limit)
+        return wire.decode_frame(await reader.readexactly(length))
+    except ConnectionError as error:
+        raise EOFError(str(error)) from None

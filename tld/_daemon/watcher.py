@@ -1,0 +1,92 @@
+"""File-system events, through watchdog. They say only where to look; the files say what changed."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import Callable
+
+from watchdog import events
+from watchdog.observers.api import BaseObserver, ObservedWatch
+from watchdog.observers.inotify import InotifyObserver
+
+Listener = Callable[[str | None], None]  # a path, or None if anything may have changed
+
+POLL_SECONDS = 1.0
+# Reads are left out: the daemon's own would wake it for ever.
+_CHANGES = [
+    *(events.FileCreatedEvent, events.FileModifiedEvent, events.FileClosedEvent),
+    *(events.FileDeletedEvent, events.FileMovedEvent),
+    *(events.DirCreatedEvent, events.DirDeletedEvent, events.DirMovedEvent),
+    events.EventsLostEvent,
+]
+
+_log = logging.getLogger(__name__)
+
+
+class Watcher(events.FileSystemEventHandler):
+    """Watches single folders, so that virtual environments and ignored trees cost nothing."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._loop = asyncio.get_running_loop()
+        self._observer: BaseObserver | None = None
+        self._watches: dict[str, tuple[ObservedWatch, int]] = {}
+        self._poll: asyncio.TimerHandle | None = None
+
+    def watch(self, folders: set[str]) -> bool:
+        """Watch exactly these. Returns whether any is new, and so may have changed unseen."""
+        inodes = {folder: inode for folder in folders if (inode := _inode(folder))}
+        for folder, (watch, inode) in list(self._watches.items()):
+            if inodes.get(folder) != inode and self._observer:
+                del self._watches[folder]
+                with contextlib.suppress(KeyError, OSError):
+                    self._observer.unschedule(watch)
+        added = [] if self._poll else sorted(inodes.keys() - self._watches.keys())
+        try:
+            for folder in added:
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                    watch = self._started().schedule(self, folder, event_filter=_CHANGES)
+                    self._watches[folder] = (watch, inodes[folder])
+        except (OSError, RuntimeError) as error:
+            _log.warning("inotify has run out, so files are polled instead: %s", error)
+            self._tick()
+        return not self._watches.keys().isdisjoint(added)
+
+    def close(self) -> None:
+        if self._poll:
+            self._poll.cancel()
+        if self._observer:
+            self._observer.stop()
+
+    def on_any_event(self, event: events.FileSystemEvent) -> None:
+        """Runs in watchdog's thread."""
+        paths = [os.fsdecode(path) for path in (event.src_path, event.dest_path) if path]
+        sweeping = event.is_directory or isinstance(event, events.EventsLostEvent)
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            if isinstance(event, events.DirDeletedEvent):
+                self._loop.call_soon_threadsafe(self._forget, paths[0])
+            for path in [None] if sweeping else paths:
+                self._loop.call_soon_threadsafe(self._listener, path)
+
+    def _forget(self, folder: str) -> None:
+        """A folder made anew may get the old one's inode number, but never its watch."""
+        if folder in self._watches:
+            self._watches[folder] = (self._watches[folder][0], -1)
+
+    def _started(self) -> BaseObserver:
+        if self._observer is None:
+            self._observer = InotifyObserver(timeout=3600)
+            self._observer.start()
+        return self._observer
+
+    def _tick(self) -> None:
+        self._poll = self._loop.call_later(POLL_SECONDS, self._tick)
+        self._listener(None)
+
+
+def _inode(folder: str) -> int | None:
+    try:
+        return os.stat(folder).st_ino
+    except OSError:
+        return None

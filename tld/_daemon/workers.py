@@ -1,0 +1,272 @@
+"""The daemon's end of a toolchain server and its workers."""
+
+import asyncio
+import contextlib
+import importlib.util
+import logging
+import os
+import shutil
+import signal
+import socket
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tld._daemon import streams
+from tld._errors import ToolchainFault
+from tld._protocol import jobs, wire
+
+Deliver = Callable[[object], None]
+
+_START_SECONDS = 600
+_GRACE_SECONDS = 10  # a worker keeps its own deadline; this is for one that cannot
+_SPARE_WORKERS = 2
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ServerSpec:
+    """All that a toolchain server is started with."""
+
+    frontend: str
+    python: str
+    environ: tuple[tuple[str, str], ...]
+
+
+@dataclass
+class JobDied(Exception):
+    """The worker ended before its job did."""
+
+    status: int  # an exit status, or minus a signal
+    stack: str  # as faulthandler prints it
+    output: str
+
+
+class ServerLost(Exception):
+    pass
+
+
+@dataclass
+class _Worker:
+    pid: int
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+
+
+class ToolchainServer:
+    def __init__(self, spec: ServerSpec, scratch: str) -> None:
+        os.makedirs(scratch, mode=0o700, exist_ok=True)
+        self.spec = spec
+        self.scratch = tempfile.mkdtemp(dir=scratch)
+        self.active_jobs = 0
+        self._closed = False
+        self._retired = False
+        self._exits: dict[int, asyncio.Future[int]] = {}
+        self._spares: list[asyncio.Task[_Worker]] = []
+        self._process: asyncio.subprocess.Process | None = None
+        self._control, self._their_control = socket.socketpair()
+        self.ready: asyncio.Future[jobs.ToolchainInfo] = asyncio.get_running_loop().create_future()
+        self._life = asyncio.create_task(self._live())
+
+    @property
+    def is_usable(self) -> bool:
+        return not self._closed and not self._retired and os.path.isdir(self.scratch)
+
+    async def run(self, job: object, assignment: jobs.Assignment, deliver: Deliver) -> None:
+        """Raises JobDied, ServerLost or ToolchainFault. Cancelling this kills the worker."""
+        self.active_jobs += 1
+        try:
+            await asyncio.shield(self.ready)
+            worker = await self._take_worker()
+            try:
+                await self._converse(worker, job, assignment, deliver)
+            finally:
+                self._dismiss(worker)
+        finally:
+            self.active_jobs -= 1
+            if self._retired and not self.active_jobs:
+                self._life.cancel()
+            elif not self._closed:
+                self._top_up()
+
+    def retire(self) -> None:
+        """Take no more jobs, and leave when those under way are done."""
+        self._retired = True
+        if not self.active_jobs and self.ready.done():
+            self._life.cancel()
+
+    async def close(self) -> None:
+        self._life.cancel()
+        await asyncio.wait([self._life])
+
+    async def _converse(
+        self, worker: _Worker, job: object, assignment: jobs.Assignment, deliver: Deliver
+    ) -> None:
+        worker.writer.write(wire.encode_frame(0, assignment) + wire.encode_frame(0, job))
+        try:
+            while True:
+                async with asyncio.timeout(2 * assignment.timeout + _GRACE_SECONDS):
+                    _, result = await streams.receive(worker.reader)
+                if isinstance(result, jobs.Finished):
+                    return
+                if isinstance(result, jobs.Unavailable):
+                    raise ToolchainFault(result.message)
+                if isinstance(result, jobs.Log):
+                    _log.info("%s", result.message)
+                else:
+                    deliver(result)
+        except TimeoutError:
+            status = -signal.SIGALRM
+        except (EOFError, wire.ProtocolError):
+            try:
+                status = await asyncio.wait_for(asyncio.shield(self._exit_of(worker.pid)), 5)
+            except TimeoutError:
+                status = 1  # user code closed or wrote to the worker's socket
+        if self._closed:
+            raise ServerLost
+        folder = f"{self.scratch}/{worker.pid}"
+        raise JobDied(status, _excerpt(f"{folder}/stack", 0), _excerpt(f"{folder}/output", -4000))
+
+    async def _take_worker(self) -> _Worker:
+        while not self._closed:
+            spare = self._spares.pop(0) if self._spares else asyncio.create_task(self._fork())
+            try:
+                worker = await asyncio.shield(spare)
+            except asyncio.CancelledError:
+                self._spares.insert(0, spare)
+                raise
+            except (EOFError, OSError):
+                await asyncio.wait([self._life], timeout=1)
+                break
+            if not worker.reader.at_eof():
+                return worker
+            self._dismiss(worker)
+        raise ServerLost
+
+    def _top_up(self) -> None:
+        while len(self._spares) < _SPARE_WORKERS:
+            self._spares.append(asyncio.create_task(self._fork()))
+            self._spares[-1].add_done_callback(lambda task: task.cancelled() or task.exception())
+
+    async def _fork(self) -> _Worker:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            socket.send_fds(self._control, [b"!"], [theirs.fileno()])
+        reader, writer = await asyncio.open_unix_connection(sock=ours)
+        try:
+            _, started = await streams.receive(reader)
+        except BaseException:
+            writer.transport.abort()
+            raise
+        assert isinstance(started, jobs.Started)
+        self._exit_of(started.pid)
+        return _Worker(started.pid, reader, writer)
+
+    def _dismiss(self, worker: _Worker) -> None:
+        worker.writer.transport.abort()
+        ended = self._exit_of(worker.pid)
+        if not ended.done():
+            _kill_group(worker.pid)
+
+        def clean_up(_: object) -> None:
+            self._exits.pop(worker.pid, None)
+            shutil.rmtree(f"{self.scratch}/{worker.pid}", ignore_errors=True)
+
+        ended.add_done_callback(clean_up)
+
+    def _exit_of(self, pid: int) -> asyncio.Future[int]:
+        if pid not in self._exits:
+            self._exits[pid] = asyncio.get_running_loop().create_future()
+            if self._closed:
+                self._exits[pid].set_result(-signal.SIGKILL)
+        return self._exits[pid]
+
+    async def _live(self) -> None:
+        failure: Exception = ServerLost()
+        writer = None
+        try:
+            await self._spawn()
+            reader, writer = await asyncio.open_unix_connection(sock=self._control.dup())
+            _, first = await asyncio.wait_for(streams.receive(reader), _START_SECONDS)
+            if isinstance(first, jobs.Unavailable):
+                raise ToolchainFault(first.message)
+            assert isinstance(first, jobs.ToolchainInfo)
+            self.ready.set_result(first)
+            self._top_up()
+            while True:
+                _, exited = await streams.receive(reader)
+                assert isinstance(exited, jobs.Exited)
+                self._exit_of(exited.pid).set_result(exited.status)
+        except ToolchainFault as error:
+            failure = error
+        except (EOFError, TimeoutError):
+            output = _excerpt(f"{self.scratch}/output", -1000).strip()
+            _log.warning("the %s server has ended. %s", self.spec.frontend, output)
+            if output and not self.ready.done():
+                failure = ToolchainFault(f"{self.spec.python} cannot start a compiler: {output}")
+        finally:
+            if writer:
+                writer.transport.abort()
+            await self._wind_up(failure)
+
+    async def _spawn(self) -> None:
+        folders = {name: _folder_of(name) for name in ("msgpack", "tld", "tld_compiler")}
+        descriptor = self._their_control.fileno()
+        try:
+            with self._their_control, open(f"{self.scratch}/output", "wb") as output:
+                self._process = await asyncio.create_subprocess_exec(
+                    *(self.spec.python, "-P", f"{folders['tld_compiler']}/boot.py"),
+                    *(str(descriptor), self.spec.frontend, self.scratch),
+                    *(f"{name}={folder}" for name, folder in folders.items()),
+                    stdin=asyncio.subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    env=dict(self.spec.environ),
+                    pass_fds=[descriptor],
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise ToolchainFault(f"cannot run {self.spec.python}: {error.strerror}") from None
+
+    async def _wind_up(self, failure: Exception) -> None:
+        self._closed = True
+        self._control.close()
+        if not self.ready.done():
+            self.ready.set_exception(failure)
+            self.ready.exception()  # nobody need be waiting
+        for spare in self._spares:
+            if spare.done() and not spare.cancelled() and not spare.exception():
+                spare.result().writer.transport.abort()
+        for pid, ended in list(self._exits.items()):
+            if not ended.done():
+                _kill_group(pid)
+                ended.set_result(-signal.SIGKILL)
+        if self._process:
+            if self._process.returncode is None:
+                _kill_group(self._process.pid)
+            await self._process.wait()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+def _folder_of(package: str) -> str:
+    spec = importlib.util.find_spec(package)
+    if spec is None or spec.origin is None:
+        raise ToolchainFault(f"the package {package} is missing; install tld again")
+    return os.path.dirname(spec.origin)
+
+
+def _kill_group(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def _excerpt(path: str, start: int) -> str:
+    """The start of a file, or with a negative `start` its end."""
+    try:
+        with Path(path).open("rb") as file:
+            file.seek(max(0, os.path.getsize(path) + start) if start else 0)
+            return file.read(1 << 16).decode(errors="replace")
+    except OSError:
+        return ""

@@ -1,0 +1,71 @@
+"""Where tld keeps things: under `TLD_HOME`, or else in the XDG directories."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import tld
+from tld._errors import ToolchainFault
+
+_LONGEST_SOCKET_PATH = 100
+
+
+class Home(NamedTuple):
+    run: str  # sockets and locks
+    cache: str  # the store and scratch files, which may be deleted at any time
+    state: str  # logs, recorded specializations and the trust list
+
+    @property
+    def socket(self) -> str:
+        return f"{self.run}/daemon-{tld.__version__}.sock"
+
+    @property
+    def log(self) -> str:
+        return f"{self.state}/logs/daemon-{tld.__version__}.log"
+
+    @property
+    def store(self) -> str:
+        return f"{self.cache}/store"
+
+    def create(self) -> None:
+        """Make the folders private, since what is in them gets loaded and run."""
+        for folder in self:
+            try:
+                os.makedirs(folder, mode=0o700, exist_ok=True)
+                status = os.stat(folder)
+                if status.st_uid == os.getuid() and status.st_mode & 0o077:
+                    os.chmod(folder, 0o700)
+            except OSError as error:
+                if folder == self.run:
+                    raise ToolchainFault(f"cannot use {folder}: {error.strerror}") from None
+                continue  # a read-only store still serves what it holds
+            # Root's folders are trusted: an image is often filled by root and run by another user.
+            if status.st_uid not in (os.getuid(), 0):
+                raise ToolchainFault(f"{folder} belongs to another user; set TLD_HOME")
+
+
+def current() -> Home:
+    if root := os.environ.get("TLD_HOME"):
+        root = os.path.abspath(os.path.expanduser(root))
+        return Home(f"{root}/run", root, root)
+    import platformdirs
+
+    state = platformdirs.user_state_dir("tld")
+    runtime = os.environ.get("XDG_RUNTIME_DIR")
+    # Hosts may share a home folder, but never a socket.
+    run = f"{runtime}/tld" if runtime else f"{state}/run/{os.uname().nodename}"
+    return Home(run, platformdirs.user_cache_dir("tld"), state)
+
+
+@contextlib.contextmanager
+def socket_address(path: str) -> Iterator[str]:
+    """A name for `path` that fits in a socket address, however deep its folder is."""
+    if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
+        yield path
+        return
+    folder = os.open(os.path.dirname(path), os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/{os.path.basename(path)}"
+    finally:
+        os.close(folder)

@@ -1,0 +1,117 @@
+"""Diagnostics as text and as JSON."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable
+from typing import Any
+
+from tld._protocol.model import Diagnostic
+from tld._source.text import read_lines
+
+Paint = Callable[[str, str], str]  # text, role: a severity, `frame` or `message`
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_ARGUMENT_SOURCES = {
+    "cli": "the command line",
+    "directive": "the directive",
+    "settings": "the settings",
+    "recorded": "a recorded call",
+    "rehearsal": "the call",
+    "defaults": "the defaults",
+    "guess": "a guess",
+}
+
+
+class JsonObject(dict[str, Any]):
+    """A dictionary whose fields can also be read as attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+
+def as_json(diagnostic: Diagnostic) -> JsonObject:
+    plain = ("file", "line", "column", "end_line", "end_column", "severity", "code", "message")
+    return JsonObject(
+        {name: getattr(diagnostic, name) for name in (*plain, "kernel", "args")},
+        related=[JsonObject(each._asdict()) for each in diagnostic.related],
+        notes=diagnostic.notes,
+        inferred=diagnostic.inferred,
+    )
+
+
+def as_text(diagnostic: Diagnostic, paint: Paint = lambda text, role: text) -> str:
+    gutter = " " * len(str(diagnostic.line))
+    message = printable(diagnostic.message).replace("\n", f"\n{gutter}   ")
+    lines = [
+        paint(f"{diagnostic.severity}[{diagnostic.code}]", diagnostic.severity)
+        + paint(f": {message}", "message"),
+        paint(f"{gutter} --> ", "frame") + place(diagnostic),
+        *_excerpt(diagnostic, gutter, paint),
+    ]
+    for note in footnotes(diagnostic):
+        text = printable(note).replace("\n", f"\n{gutter}    ")
+        lines.append(paint(f" {gutter} = ", "frame") + text)
+    return "\n".join(lines)
+
+
+def footnotes(diagnostic: Diagnostic, with_related: bool = True) -> list[str]:
+    notes = [
+        f"{each.message} ({_line_in(each.file, each.line, diagnostic)})"
+        for each in diagnostic.related
+        if with_related
+    ]
+    notes += diagnostic.notes
+    if diagnostic.inferred:
+        notes.append("the compiler names no line; this one is inferred")
+    if diagnostic.args:
+        source = _ARGUMENT_SOURCES.get(diagnostic.args_from, diagnostic.args_from)
+        if at := diagnostic.args_at:
+            source += f" on {_line_in(at.file, at.line, diagnostic)}"
+        notes.append(f"with {arguments(diagnostic.args)}" + (f", from {source}" if source else ""))
+    return notes
+
+
+def arguments(args: dict[str, str]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in args.items())
+
+
+def place(diagnostic: Diagnostic) -> str:
+    return f"{short_path(diagnostic.file)}:{diagnostic.line}:{diagnostic.column}"
+
+
+def short_path(path: str) -> str:
+    try:
+        return printable(path.removeprefix(os.getcwd().rstrip("/") + "/"))
+    except OSError:
+        return printable(path)
+
+
+def printable(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def _line_in(file: str, line: int, diagnostic: Diagnostic) -> str:
+    return f"line {line}" if file == diagnostic.file else f"{short_path(file)}:{line}"
+
+
+def _excerpt(diagnostic: Diagnostic, gutter: str, paint: Paint) -> list[str]:
+    source = read_lines(diagnostic.file)
+    if not 0 < diagnostic.line <= len(source):
+        return []
+    text = source[diagnostic.line - 1].rstrip()
+    end = diagnostic.end_column - 1 if diagnostic.end_line == diagnostic.line else len(text)
+    before, through = _width(text[: diagnostic.column - 1]), _width(text[:end])
+    marker = " " * before + "^" * max(through - before, 1)
+    return [
+        paint(f" {diagnostic.line} | ", "frame") + printable(text).expandtabs(4),
+        paint(f" {gutter} | ", "frame") + paint(marker, diagnostic.severity),
+    ]
+
+
+def _width(text: str) -> int:
+    shown = printable(text).expandtabs(4)
+    return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in shown)

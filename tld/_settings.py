@@ -1,0 +1,189 @@
+"""Settings, from `tld.toml` or the `[tool.tld]` table of `pyproject.toml`."""
+
+import codecs
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tld._errors import UsageError
+from tld._protocol import targets, values
+from tld._protocol.model import Specialization
+
+FILE_NAMES = ("tld.toml", "pyproject.toml")
+FRONTENDS = ("tilelang", "tvm")
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*([kmgt]?)(i?)b?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class StatedKernel:
+    address: str
+    specialization: Specialization
+
+
+@dataclass(frozen=True)
+class Settings:
+    root: str  # relative paths start here
+    file: str | None = None
+    target: str | None = None
+    exclude: tuple[str, ...] = ()
+    device_compiler: str = "auto"
+    jobs: int | None = None
+    timeout: float = 120
+    cache_size: int | None = None
+    rehearse: bool = True
+    ignore: tuple[str, ...] = ()
+    records: str | None = None
+    no_compile: bool = False
+    python: Mapping[str, str] = field(default_factory=dict)
+    device: Mapping[str, int] = field(default_factory=dict)
+    remote_cache: str | None = None
+    remote_read_only: bool = False
+    executor: str = "local"
+    kernel: tuple[StatedKernel, ...] = ()
+
+    def path(self, relative: str) -> str:
+        return os.path.normpath(os.path.join(self.root, os.path.expanduser(relative)))
+
+    def updated(self, table: Mapping[str, Any], origin: str) -> "Settings":
+        """Raises UsageError, which names `origin` and the key at fault."""
+        try:
+            _only(table, _READERS)
+            return replace(self, **{key.replace("-", "_"): _read(key, table[key]) for key in table})
+        except ValueError as error:
+            raise UsageError(f"{origin}: {error}") from None
+
+
+def parse(path: str, data: bytes) -> Settings | None:
+    """None for a `pyproject.toml` that says nothing about tld."""
+    shared = os.path.basename(path) == "pyproject.toml"
+    if shared and b"tld" not in data.replace(b"\0", b""):
+        return None
+    document = parse_toml(path, data)
+    tools = document.get("tool")
+    table = tools.get("tld") if isinstance(tools, dict) else None
+    if table is None and shared:
+        return None
+    if not isinstance(table := document if table is None else table, dict):
+        raise UsageError(f"{path}: `tool.tld` must be a table")
+    return Settings(os.path.dirname(path), path).updated(table, path)
+
+
+def parse_toml(path: str, data: bytes) -> dict[str, Any]:
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def parse_size(value: object) -> int:
+    match = _SIZE.fullmatch(str(value).strip())
+    if not match:
+        raise ValueError(f'must be a size such as "10 GiB", not {value!r}')
+    power = " kmgt".index(match[2].lower() or " ")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
+def stated_kernel(table: Any, args_from: str = "settings") -> StatedKernel:
+    """Read one `[[kernel]]` table. Raises ValueError."""
+    _only(_of(dict, "a table")(table), _KERNEL_KEYS)
+    if not isinstance(table.get("address"), str):
+        raise ValueError("needs an `address`")
+    args = _of(dict, "a table of arguments")(table.get("args", {}))
+    kwargs = {name: _expression(value) for name, value in args.items()}
+    options = {key.replace("-", "_"): table[key] for key in table.keys() - {"address", "args"}}
+    if "target" in options:
+        options["target"] = targets.canonical(options["target"])
+    if isinstance(options.get("pass_configs"), dict):
+        options["pass_configs"] = _undotted(options["pass_configs"])
+    layer = {name: values.describe(value) for name, value in sorted(options.items())}
+    return StatedKernel(table["address"], Specialization(args_from, kwargs, [], [layer]))
+
+
+def _expression(value: Any) -> str:
+    if isinstance(value, list):
+        return "(" + "".join(f"{_expression(item)}, " for item in value) + ")"
+    return value if isinstance(value, str) else values.describe(value)
+
+
+def _undotted(configs: dict[str, Any]) -> dict[str, Any]:
+    """TOML reads an unquoted `tl.enable_fast_math` as a table `tl`."""
+    flat = {}
+    for name, value in configs.items():
+        nested = isinstance(value, dict) and "." not in name
+        flat |= {f"{name}.{key}": item for key, item in value.items()} if nested else {name: value}
+    return flat
+
+
+def _only(table: Mapping[str, Any], known: Any) -> None:
+    for key in table:
+        if key not in known:
+            nearest = difflib.get_close_matches(key.lower(), list(known), n=1, cutoff=0)[0]
+            raise ValueError(f"unknown key `{key}`; did you mean `{nearest}`?")
+
+
+def _read(key: str, value: Any) -> Any:
+    try:
+        return _READERS[key](value)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"`{key}`: {error}") from None
+
+
+def _of(kind: Any, wording: str, accept: Callable[[Any], bool] = lambda value: True) -> Any:
+    def read(value: Any) -> Any:
+        if isinstance(value, kind) and isinstance(value, bool) == (kind is bool) and accept(value):
+            return value
+        raise ValueError(f"must be {wording}, not {value!r}")
+
+    return read
+
+
+def _table(keys: tuple[str, ...], read: Callable[[Any], Any]) -> Any:
+    def read_table(value: Any) -> dict[str, Any]:
+        _only(_of(dict, f"a table with any of {', '.join(keys)}")(value), keys)
+        return {key: read(item) for key, item in value.items()}
+
+    return read_table
+
+
+def _list(read: Callable[[Any], Any]) -> Any:
+    return lambda value: tuple(map(read, _of(list, "a list")(value)))
+
+
+_text = _of(str, "a string")
+_flag = _of(bool, "true or false")
+_count = _of(int, "a whole number above 0", lambda value: value > 0)
+_KERNEL_KEYS = (
+    *("address", "args", "target", "out-idx", "pass-configs", "compile-flags"),
+    *("out_idx", "pass_configs", "compile_flags"),
+)
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "target": targets.canonical,
+    "exclude": _list(_text),
+    "device-compiler": lambda value: _of(
+        str, '"auto", "nvcc" or "nvrtc"', ("auto", "nvcc", "nvrtc").__contains__
+    )(_text(value).lower()),
+    "jobs": _count,
+    "timeout": _of(int | float, "a number of seconds above 0", lambda value: 0 < value < 1e6),
+    "cache-size": parse_size,
+    "rehearse": _flag,
+    "ignore": _list(_text),
+    "records": _text,
+    "no-compile": _flag,
+    "python": _table(FRONTENDS, _text),
+    "device": _table(("sm-count", "shared-per-block", "shared-per-sm"), _count),
+    "remote-cache": _text,
+    "remote-read-only": _flag,
+    "executor": _of(
+        str, '"local", "ray" or "ray://ADDRESS"', lambda v: v.split("://")[0] in ("local", "ray")
+    ),
+    "kernel": _list(stated_kernel),
+}

@@ -1,0 +1,1 @@
+"""Reads kernel files without running them."""

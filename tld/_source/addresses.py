@@ -1,0 +1,63 @@
+"""Addresses, and how a file is imported."""
+
+import importlib.util
+import os
+import re
+import sys
+from typing import NamedTuple
+
+from tld._errors import UsageError
+
+_MODULE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
+
+
+class Place(NamedTuple):
+    path: str  # a file or a folder, with symbolic links resolved
+    name: str | None
+
+
+def resolve(address: str, base: str, search_path: list[str]) -> Place:
+    """Resolve `folder`, `file.py`, `file.py:name`, `package.module` or `package.module:name`."""
+    where, name = address, None
+    if not os.path.exists(os.path.join(base, address)):
+        head, colon, tail = address.rpartition(":")
+        if colon and "/" not in tail:
+            where, name = head, tail or None
+    path = os.path.join(base, os.path.expanduser(where))
+    if where and os.path.exists(path) and not (name and os.path.isdir(path)):
+        return Place(os.path.realpath(path), name)
+    if where.endswith(".py") or not _MODULE.fullmatch(where):
+        raise UsageError(f"no such file or folder: {where}")
+    if found := _find_module(where, search_path):
+        package = os.path.basename(found) == "__init__.py" and not name
+        return Place(os.path.realpath(os.path.dirname(found) if package else found), name)
+    raise UsageError(f"no such file, folder or module: {where}")
+
+
+def module_of(path: str) -> tuple[str, str]:
+    """The name under which a file is imported, and the folder that must be on the path for it."""
+    folder, parts = os.path.dirname(path), [os.path.basename(path).removesuffix(".py")]
+    while os.path.isfile(f"{folder}/__init__.py") and os.path.basename(folder).isidentifier():
+        folder, package = os.path.split(folder)
+        parts.insert(0, package)
+    if parts[-1] == "__init__" and len(parts) > 1:
+        parts.pop()
+    return ".".join(part.replace(".", "_") for part in parts), folder
+
+
+def _find_module(module: str, search_path: list[str]) -> str | None:
+    top = module.partition(".")[0]
+    stem = module.replace(".", "/")
+    for folder in [*search_path, *_editable_roots(top)]:
+        for candidate in (f"{folder}/{stem}/__init__.py", f"{folder}/{stem}.py"):
+            if os.path.isfile(candidate):
+                return candidate
+    return None
+
+
+def _editable_roots(package: str) -> list[str]:
+    """An editable install may be reachable only through its own finder. This imports nothing."""
+    spec = None if package in sys.modules else importlib.util.find_spec(package)
+    if spec is None or not spec.origin:
+        return []
+    return [os.path.dirname(path) for path in spec.submodule_search_locations or [spec.origin]]

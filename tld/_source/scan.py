@@ -1,0 +1,70 @@
+"""Walks a workspace, leaving out virtual environments and hidden, ignored and excluded paths."""
+
+import os
+from collections.abc import Iterator
+
+from pathspec import GitIgnoreSpec
+
+from tld._settings import Settings
+
+_Rules = list[tuple[str, GitIgnoreSpec]]  # each with the folder that its patterns start from
+_NEVER = ("__pycache__", "node_modules", "site-packages")
+
+
+def walk(root: str, settings: Settings) -> Iterator[tuple[str, list[str]]]:
+    """Each folder, with the Python files in it."""
+    excluded = [(settings.root, GitIgnoreSpec.from_lines(settings.exclude))]
+    # A folder that was asked for by name is searched even if it is ignored.
+    inherited = [] if _is_ignored(f"{root}/", _rules_above(root)) else _rules_above(root)
+    pending = [(root, inherited)]
+    while pending:
+        folder, rules = pending.pop()
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError:
+            continue
+        names = {entry.name for entry in entries}
+        if folder != root and not names.isdisjoint(("pyvenv.cfg", "conda-meta")):
+            continue
+        if ".gitignore" in names:
+            rules = rules + _rules_in(folder, ".gitignore")
+        files, folders = [], []
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in _NEVER:
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                if not _is_ignored(f"{entry.path}/", rules + excluded):
+                    folders.append((entry.path, rules))
+            elif entry.name.endswith(".py") and not _is_ignored(entry.path, rules + excluded):
+                files.append(entry.path)
+        yield folder, files
+        pending += reversed(folders)
+
+
+def _rules_above(folder: str) -> _Rules:
+    """Those of the enclosing git checkout, if there is one."""
+    rules: _Rules = []
+    while not os.path.exists(f"{folder}/.git"):
+        if folder == "/":
+            return []
+        folder = os.path.dirname(folder)
+        rules = _rules_in(folder, ".gitignore") + rules
+    return _rules_in(folder, ".git/info/exclude") + rules
+
+
+def _rules_in(folder: str, name: str) -> _Rules:
+    try:
+        with open(f"{folder}/{name}", encoding="utf-8-sig", errors="replace") as file:
+            return [(folder, GitIgnoreSpec.from_lines(file.read().splitlines()))]
+    except (OSError, ValueError):
+        return []
+
+
+def _is_ignored(path: str, rules: _Rules) -> bool:
+    for folder, spec in reversed(rules):
+        prefix = folder.rstrip("/") + "/"
+        if path.startswith(prefix) and path != prefix:
+            verdict = spec.check_file(path[len(prefix) :]).include
+            if verdict is not None:
+                return verdict
+    return False

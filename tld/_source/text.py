@@ -1,0 +1,35 @@
+"""Source text, decoded and split into lines as Python does it."""
+
+import io
+import re
+import tokenize
+
+_LINE_END = re.compile(r"\r\n|\r|\n")
+
+
+def lines_of(data: bytes) -> list[str]:
+    try:
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+        text = data.decode(encoding, errors="replace")
+    except (SyntaxError, LookupError):
+        text = data.decode("utf-8-sig", errors="replace")
+    return _LINE_END.split(text)
+
+
+def read_lines(path: str) -> list[str]:
+    try:
+        with open(path, "rb") as file:
+            return lines_of(file.read())
+    except OSError:
+        return []
+
+
+def split_comment(line: str) -> tuple[str, str]:
+    """The code and the comment of one line."""
+    try:
+        for token in tokenize.generate_tokens(io.StringIO(line).readline):
+            if token.type == tokenize.COMMENT:
+                return line[: token.start[1]].rstrip(), token.string
+    except (tokenize.TokenError, SyntaxError):
+        pass  # the statement goes on over more lines
+    return line.rstrip(), ""

@@ -1,0 +1,1 @@
+"""What tld keeps on disk."""

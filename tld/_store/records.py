@@ -1,0 +1,94 @@
+"""Specializations that programs have asked for or rehearsals have seen, kept by kernel file.
+
+`records/v1/DIGEST.json` holds those of one file. They cannot be rebuilt, so they live apart from
+the store, and a change is merged under a lock with what other daemons have written.
+"""
+
+import contextlib
+import json
+import logging
+import os
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import msgpack
+from filelock import FileLock
+
+from tld._protocol import fingerprints, wire
+from tld._protocol.model import Specialization
+from tld._store import atomic
+
+FORMAT = 1
+MAX_PER_KERNEL = 256
+
+_log = logging.getLogger(__name__)
+
+
+class Remembered(NamedTuple):
+    kernel: str
+    specialization: Specialization
+
+
+class _RecordFile(NamedTuple):
+    format: int
+    file: str
+    calls: list[Remembered]  # oldest first
+
+
+class Records:
+    def __init__(self, state_folder: str) -> None:
+        self._folder = f"{state_folder}/records/v{FORMAT}"
+
+    def of(self, file: str) -> list[Remembered]:
+        found = _read(self._path(file))
+        return found.calls if found else []
+
+    def all(self) -> Iterator[tuple[str, list[Remembered]]]:
+        with contextlib.suppress(FileNotFoundError):
+            for name in sorted(os.listdir(self._folder)):
+                if name.endswith(".json") and (found := _read(f"{self._folder}/{name}")):
+                    yield found.file, found.calls
+
+    def add(self, file: str, call: Remembered) -> bool:
+        return self.update(file, lambda calls: calls if call in calls else [*calls, call])
+
+    def update(self, file: str, change: Callable[[list[Remembered]], list[Remembered]]) -> bool:
+        """Returns whether anything changed. A disk that cannot be written costs only the record."""
+        if change(calls := self.of(file)) == calls:
+            return False
+        try:
+            os.makedirs(self._folder, mode=0o700, exist_ok=True)
+            with FileLock(f"{self._folder}/lock", timeout=10):
+                record = _RecordFile(FORMAT, file, _bounded(change(self.of(file))))
+                plain = msgpack.unpackb(wire.pack(record), unicode_errors="surrogateescape")
+                atomic.write(self._path(file), json.dumps(plain, indent=1).encode(), durable=True)
+        except OSError as error:
+            _log.warning("cannot record the specializations of %s: %s", file, error)
+            return False
+        return True
+
+    def _path(self, file: str) -> str:
+        return f"{self._folder}/{fingerprints.digest(os.fsencode(file))[:32]}.json"
+
+
+def _read(path: str) -> _RecordFile | None:
+    try:
+        with open(path, "rb") as file:
+            return wire.unpack(wire.pack(json.load(file)), _RecordFile)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, wire.ProtocolError) as error:
+        _log.warning("%s is damaged, and is kept as .damaged: %s", path, error)
+        with contextlib.suppress(OSError):
+            os.replace(path, f"{path}.damaged")
+        return None
+
+
+def _bounded(calls: list[Remembered]) -> list[Remembered]:
+    counts: dict[str, int] = {}
+    kept = []
+    for call in reversed(calls):
+        counts[call.kernel] = counts.get(call.kernel, 0) + 1
+        if counts[call.kernel] <= MAX_PER_KERNEL:
+            kept.append(call)
+    return kept[::-1]

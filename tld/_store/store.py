@@ -1,0 +1,98 @@
+"""The content-addressed store: `v1/KIND/KEY`, one checksummed file for each entry.
+
+There is no index to damage. A file's modification time is its last use, and the least recently
+used go first. Folders of other format versions are never touched.
+"""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tld._store import atomic, entries
+
+DEFAULT_LIMIT = 10 << 30
+LIBRARY = "library"
+
+_KIND = re.compile(r"[a-z]+")
+_KEY = re.compile(r"[0-9a-f]{64}")
+
+
+class Entry(NamedTuple):
+    kind: str
+    key: str
+    size: int
+    used: float
+
+
+class Store:
+    def __init__(self, folder: str) -> None:
+        self.folder = f"{folder}/v{entries.FORMAT}"
+
+    def path(self, kind: str, key: str) -> str:
+        if not _KIND.fullmatch(kind) or not _KEY.fullmatch(key):
+            raise ValueError(f"not the name of an entry: {kind!r}, {key!r}")
+        return f"{self.folder}/{kind}/{key}{'.so' if kind == LIBRARY else ''}"
+
+    def read(self, kind: str, key: str) -> bytes | None:
+        """An entry's bytes, unchecked."""
+        try:
+            with open(self.path(kind, key), "rb") as file:
+                return file.read()
+        except OSError:
+            return None
+
+    def write(self, kind: str, key: str, data: bytes) -> None:
+        atomic.write(self.path(kind, key), data)
+
+    def touch(self, kind: str, key: str) -> None:
+        with contextlib.suppress(OSError):
+            os.utime(self.path(kind, key))
+
+    def remove(self, kind: str, key: str) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self.path(kind, key))
+
+    def entries(self) -> Iterator[Entry]:
+        """Every entry. What a killed writer left behind is removed on the way."""
+        for kind in filter(_KIND.fullmatch, _names_in(self.folder)):
+            for name in _names_in(f"{self.folder}/{kind}"):
+                path, key = f"{self.folder}/{kind}/{name}", name.removesuffix(".so")
+                with contextlib.suppress(OSError):
+                    if _KEY.fullmatch(key):
+                        status = os.stat(path)
+                        yield Entry(kind, key, status.st_size, status.st_mtime)
+                    elif atomic.is_abandoned(name):
+                        os.unlink(path)
+
+    def verify(self) -> tuple[int, list[tuple[Entry, str]]]:
+        """Remove damaged entries. Returns how many are sound, and the others with their faults."""
+        sound, damaged = 0, []
+        for entry in self.entries():
+            try:
+                entries.check(entry.kind, entry.key, self.read(entry.kind, entry.key) or b"")
+                sound += 1
+            except entries.Damaged as error:
+                self.remove(entry.kind, entry.key)
+                damaged.append((entry, str(error)))
+        return sound, damaged
+
+    def prune(self, limit: int, down_to: float = 1.0) -> tuple[int, list[Entry]]:
+        """If over `limit`, evict to that share of it. Returns the size left, and what went."""
+        oldest_first = sorted(self.entries(), key=lambda entry: entry.used)
+        size, evicted = sum(entry.size for entry in oldest_first), []
+        for entry in oldest_first if size > limit else []:
+            if size <= limit * down_to:
+                break
+            self.remove(entry.kind, entry.key)
+            size -= entry.size
+            evicted.append(entry)
+        return size, evicted
+
+
+def _names_in(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
