@@ -1,0 +1,100 @@
+"""`tld doctor`."""
+
+import os
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import click
+
+import tld
+from tld import _home
+from tld._cli import options, output
+from tld._cli.progress import Spinner
+from tld._client import connection
+from tld._errors import ToolchainFault
+from tld._protocol.requests import Examine, Examined
+from tld._rendering import printable
+
+_TESTED = {"tilelang": ("0.1.16",), "tvm": ("0.25", "0.27")}
+_COLORS = {"ok": "green", "note": "cyan", "warning": "yellow", "error": "red"}
+
+
+class _Check(NamedTuple):
+    status: str
+    name: str
+    detail: str
+
+
+@click.command()
+@options.json_option
+def doctor(as_json: bool) -> None:
+    """Check the toolchain, and say whether the fast path is on.
+
+    \b
+    Example:
+      tld doctor
+    """
+    with Spinner("Starting the compilers"):
+        checks = list(_checks())
+    if as_json:
+        output.print_json({"checks": [check._asdict() for check in checks]})
+    for status, name, detail in [] if as_json else checks:
+        mark = click.style(f"{status:>7}", fg=_COLORS[status], bold=True)
+        click.echo(f"{mark}  {name:<10} {printable(detail)}")
+    if any(check.status == "error" for check in checks):
+        sys.exit(3)
+
+
+def _checks() -> Iterator[_Check]:
+    yield _Check("ok", "tld", f"{tld.__version__} at {os.path.dirname(tld.__file__)}")
+    try:
+        connection.connect().close()
+        yield _Check("ok", "daemon", _home.current().socket)
+    except ToolchainFault as error:
+        yield _Check("error", "daemon", str(error))
+    store = _home.current().cache
+    writable = os.access(store, os.W_OK)
+    yield _Check("ok" if writable else "warning", "store", store + " is read-only" * (not writable))
+
+    native: Examined | None = None
+    for frontend in _TESTED:
+        try:
+            request = Examine(connection.current_context(), frontend)
+            examined = connection.ask(request, Examined, private_fallback=True)
+        except ToolchainFault as error:
+            yield _Check("error" if frontend == "tilelang" else "note", frontend, str(error))
+        else:
+            yield _compiler_check(examined)
+            native = native or examined
+    if native:
+        yield from _native_checks(native)
+
+
+def _compiler_check(examined: Examined) -> _Check:
+    frontend, version = examined.toolchain.frontend, examined.toolchain.version
+    found = f"{version} in {examined.python}"
+    if f"{version.partition('+')[0]}.".startswith(tuple(f"{v}." for v in _TESTED[frontend])):
+        return _Check("ok", frontend, found)
+    supported = " and ".join(_TESTED[frontend])
+    return _Check("warning", frontend, f"{found} is not supported; tld is tested with {supported}")
+
+
+def _native_checks(examined: Examined) -> Iterator[_Check]:
+    tools, problems = examined.toolchain.tools, examined.toolchain.problems
+    needed = {"c++", "toolkit", examined.device_compiler}
+    if examined.device_compiler == "auto" and "nvrtc" in problems:
+        needed.add("nvcc")
+    for name in ("c++", "toolkit", "nvcc", "nvrtc"):
+        if name in tools:
+            yield _Check("ok", name, tools[name])
+        elif name == "toolkit" or problems[name] != problems.get("toolkit"):
+            yield _Check("error" if name in needed else "warning", name, problems[name])
+    if examined.device_compiler == "nvcc":
+        yield _Check("note", "fast path", 'off: the settings say device-compiler = "nvcc"')
+    elif "nvrtc" in problems:
+        yield _Check("warning", "fast path", f"off: {problems['nvrtc']}")
+    else:
+        yield _Check("ok", "fast path", "on: NVRTC with precompiled headers")
+    gpu = examined.gpu or "no GPU here, which only running kernels needs"
+    yield _Check("ok", "target", f"{examined.target}; {gpu}")

@@ -1,0 +1,120 @@
+"""How `tld watch` shows its kernels: a live table on a terminal, and plain lines elsewhere."""
+
+from typing import Self
+
+import click
+from rich.console import Console, ConsoleOptions, Group, RenderResult
+from rich.live import Live
+from rich.segment import Segment
+from rich.table import Table
+from rich.text import Text
+
+from tld import _rendering
+from tld._cli import output
+from tld._protocol.model import Diagnostic, KernelReport
+from tld._protocol.requests import Snapshot
+
+_MOST_URGENT_FIRST = ("failed", "building", "built", "unspecialized", "checked", "cached")
+_SEVERITIES = ("error", "warning", "info")
+
+
+class PlainLines:
+    """A line for each kernel whose result has changed, and a summary when all is built."""
+
+    def __init__(self) -> None:
+        self._results: set[object] = set()
+        self._diagnostics: list[Diagnostic] = []
+        self._summarized: tuple[int, str] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def show(self, snapshot: Snapshot) -> None:
+        report = snapshot.report
+        done = {_result(each): each for each in report.kernels if each.status != "building"}
+        for result, kernel in done.items():
+            if result not in self._results:
+                click.echo(output.kernel_line(kernel))
+        output.print_diagnostics([d for d in report.diagnostics if d not in self._diagnostics])
+        if not snapshot.settled:
+            self._results |= done.keys()
+            self._diagnostics += [d for d in report.diagnostics if d not in self._diagnostics]
+            return
+        self._results, self._diagnostics = set(done), list(report.diagnostics)
+        summary = (snapshot.generation, output.summary(report))
+        if summary != self._summarized:
+            click.echo(f"watching: {summary[1]}")
+        self._summarized = summary
+
+
+class LiveTable:
+    """The table over the diagnostics, cut to the window so that what matters stays in sight."""
+
+    def __init__(self) -> None:
+        self._snapshot: Snapshot | None = None
+        self._live = Live(self, refresh_per_second=1)
+
+    def __enter__(self) -> Self:
+        self._live.start(refresh=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def show(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._live.refresh()
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        if self._snapshot is None:
+            yield Text("looking for kernels", style="dim")
+            return
+        report, height = self._snapshot.report, console.height - 3
+        diagnostics = sorted(report.diagnostics, key=lambda each: _SEVERITIES.index(each.severity))
+        messages = Group(*(Text.from_ansi(output.full(each) + "\n") for each in diagnostics))
+        below = console.render_lines(messages, options, pad=False)
+        rows = max(height - len(below), height // 3, 3) - 2
+        above = console.render_lines(_table(report.kernels, rows), options, pad=False)
+        for line in [*above, [], *below][:height]:
+            yield from line
+            yield Segment.line()
+        state = "watching" if self._snapshot.settled else "building"
+        yield Text.assemble((state, "bold"), f"  {output.summary(report)}", no_wrap=True)
+
+
+def _result(kernel: KernelReport) -> object:
+    return (kernel.file, kernel.name, str(kernel.args), kernel.key, kernel.status == "failed")
+
+
+def _table(kernels: list[KernelReport], rows: int) -> Table:
+    table = Table(box=None, header_style="bold dim", pad_edge=False, expand=True)
+    table.add_column("kernel", no_wrap=True, max_width=40)
+    table.add_column("arguments", no_wrap=True, ratio=1)
+    table.add_column("state", no_wrap=True)
+    for heading in ("time", "shared", "registers"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    urgent = sorted(range(len(kernels)), key=lambda i: _MOST_URGENT_FIRST.index(kernels[i].status))
+    shown = sorted(urgent if len(kernels) <= rows else urgent[: rows - 1])
+    for index in shown:
+        table.add_row(*_cells(kernels[index]))
+    if len(shown) < len(kernels):
+        table.add_row(Text(f"and {len(kernels) - len(shown)} more", style="dim"))
+    return table
+
+
+def _cells(kernel: KernelReport) -> list[Text]:
+    shared = max((each.shared_bytes for each in kernel.launches), default=0)
+    registers = max((each.registers or 0 for each in kernel.launches), default=0)
+    spills = any(each.spill_bytes for each in kernel.launches)
+    file = _rendering.printable(kernel.file.rpartition("/")[2])
+    return [
+        Text.assemble((f"{file}:", "dim"), (kernel.name, "bold")),
+        Text(_rendering.printable(_rendering.arguments(kernel.args))),
+        Text(kernel.status, style=output.STATUS_COLORS[kernel.status]),
+        Text(f"{kernel.seconds:.2f} s" if kernel.status in ("built", "failed") else ""),
+        Text(output.size(shared) if shared else ""),
+        Text(f"{registers or ''}{', spills' * spills}", style="yellow" if spills else ""),
+    ]
