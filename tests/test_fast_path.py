@@ -1,0 +1,55 @@
+"""NVRTC by default, and nvcc where it is asked for or needed."""
+
+import pytest
+
+from harness import IMPORTS, scale_kernel
+
+
+def compiler_used(workspace, *flags):
+    resources = workspace.tld("inspect", "kernel.py", "--stage", "resources", *flags).stdout
+    assert "registers:" in resources
+    return resources.split()[-1]
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a"])
+def test_nvrtc_builds_each_architecture_and_uses_its_precompiled_header(workspace, target):
+    for _ in range(2):
+        workspace.write("kernel.py", IMPORTS + scale_kernel())
+        assert compiler_used(workspace, "--target", target) == "nvrtc"
+    assert "ignored its precompiled header" not in workspace.tld("logs", "-n", "10000").stdout
+
+
+def test_the_setting_selects_nvcc(workspace):
+    workspace.write("kernel.py", IMPORTS + scale_kernel())
+    workspace.write("tld.toml", 'device-compiler = "nvcc"')
+    assert compiler_used(workspace) == "nvcc"
+    assert "off: the settings say" in workspace.tld("doctor").stdout
+
+
+def test_a_flag_that_nvrtc_lacks_selects_nvcc_and_the_log_says_so(workspace):
+    jit = 'compile_flags=["--expt-relaxed-constexpr"]'
+    workspace.write("kernel.py", IMPORTS + scale_kernel(jit=jit))
+    assert compiler_used(workspace) == "nvcc"
+    assert "NVRTC lacks one of its flags" in workspace.tld("logs").stdout
+
+
+def test_code_that_only_nvrtc_rejects_is_not_blamed(workspace):
+    text = scale_kernel().replace("threads=128", "threads=128, prelude='#include <math.h>'")
+    workspace.write("kernel.py", IMPORTS + text)
+    assert compiler_used(workspace) == "nvcc"
+
+
+def test_doctor_finds_the_fast_path_on(workspace):
+    checks = {each["name"]: each for each in workspace.json("doctor")["checks"]}
+    assert checks["fast path"]["detail"].startswith("on")
+    assert checks["tilelang"]["status"] == "ok"
+
+
+def test_a_missing_toolkit_is_the_toolchains_fault(workspace):
+    workspace.write("kernel.py", IMPORTS + scale_kernel())
+    env = {"CUDA_HOME": "/no/such/toolkit"}
+    said = workspace.tld("build", status=3, env=env).stderr
+    assert said == "error: CUDA_HOME is /no/such/toolkit, which holds no CUDA headers\n"
+    assert "fast path  off: CUDA_HOME is" in workspace.tld("doctor", status=3, env=env).stdout
+    workspace.tld("check", env=env)
+    workspace.tld("build", "--target", "c", env=env)

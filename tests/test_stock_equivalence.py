@@ -1,0 +1,71 @@
+"""What tld shows and builds is what TileLang itself produces."""
+
+import json
+import re
+
+import pytest
+
+from harness import EXAMPLES, IMPORTS, Workspace, fresh_number, scale_kernel
+
+CASES = [
+    ("tiled_copy", "tiled_copy.get_tir(1024, 1024)", "sm_80"),
+    ("tiled_copy", "tiled_copy.get_tir(1024, 1024)", "sm_100a"),
+    ("scale_add", "scale_add.get_tir(alpha=2.0)", "sm_90a"),
+    ("scale_add", "scale_add.get_tir(alpha=2.0)", "c"),
+    ("gemm", "matmul.get_tir(1024, 1024, 1024)", "sm_90a"),
+    ("flash_attention", "flash_attention.get_tir(8, 1024, 64)", "sm_90a"),
+    ("rms_norm", "rms_norm(1024)", "sm_90a"),
+]
+STOCK = """
+import importlib, json, sys
+import tilelang, tvm
+sys.path.insert(0, {examples!r})
+sources = []
+for name, call, arch in {cases!r}:
+    module = importlib.import_module(name)
+    configs = getattr(eval(call.partition("(")[0].partition(".")[0], vars(module)), "pass_configs", None)
+    target = tvm.target.Target("c" if arch == "c" else dict(kind="cuda", arch=arch))
+    with tvm.transform.PassContext(opt_level=3, config=configs), target:
+        sources.append(tilelang.lower(eval(call, vars(module)), target=target).kernel_source)
+json.dump(sources, open("stock.json", "w"))
+"""
+
+
+@pytest.fixture(scope="module")
+def stock_sources(tmp_path_factory, shared_home):
+    workspace = Workspace.at(tmp_path_factory.mktemp("stock"), shared_home)
+    workspace.python(STOCK.format(examples=str(EXAMPLES), cases=CASES))
+    return dict(zip(CASES, json.loads((workspace.root / "stock.json").read_text()), strict=True))
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case[0]}-{case[2]}")
+def test_the_generated_code_is_stocks(workspace, stock_sources, case):
+    name, _, target = case
+    shown = workspace.tld("inspect", EXAMPLES / f"{name}.py", "--stage", "cuda", "--target", target)
+    assert shown.stdout == re.sub(r"(?m)^#line .*\n", "", stock_sources[case])
+
+
+def test_a_registered_callback_is_applied_and_keyed(workspace):
+    factor = fresh_number()
+    callback = (
+        "\n@tilelang.register_cuda_postproc\ndef stamp(code, target):\n    return code + '// one'\n"
+    )
+    workspace.write("plain.py", IMPORTS + scale_kernel(factor=factor))
+    workspace.write("hooked.py", IMPORTS + callback + scale_kernel(factor=factor))
+
+    assert workspace.tld("inspect", "hooked.py").stdout.endswith("// one\n")
+    assert "// one" not in workspace.tld("inspect", "plain.py").stdout
+    before = workspace.json("build", "hooked.py")["kernels"][0]["key"]
+    workspace.edit("hooked.py", "// one", "// two")
+    assert workspace.tld("inspect", "hooked.py").stdout.endswith("// two\n")
+    assert workspace.json("build", "hooked.py")["kernels"][0]["key"] != before
+
+
+def test_a_constant_that_does_not_survive_serialization_is_kept(workspace):
+    text = scale_kernel(factor="T.float64(5e-324)").replace("float32", "float64")
+    workspace.write("kernel.py", IMPORTS + text)
+    workspace.python("""
+        import torch, tld
+        x = torch.full((256,), 2.0**100, dtype=torch.float64)
+        assert torch.equal(tld.load("kernel.py", target="c")()(x), x * 5e-324)
+    """)
