@@ -58,6 +58,11 @@ class Scopes:
     def at(self, path: str, context: Context, urgency: Urgency = Urgency.CLIENT) -> Scope:
         return Scope(context, self.settings(path, context.cwd), urgency)
 
+    def for_program(self, path: str, context: Context) -> Scope:
+        """For a running program, which the `no-compile` setting is about."""
+        settings = self.settings(path, context.cwd)
+        return Scope(context, settings, may_compile=not settings.no_compile)
+
     def settings(self, path: str, cwd: str) -> Settings:
         """Those nearest above `path`, or else above `cwd`, as for an installed package."""
         folder = path if os.path.isdir(path) else os.path.dirname(path)

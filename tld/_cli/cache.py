@@ -1,0 +1,192 @@
+"""`tld cache`. These work on the files themselves, and need no daemon."""
+
+import os
+import time
+from collections import Counter
+from typing import Any
+
+import click
+
+from tld import _home, _settings
+from tld._cli import options, output
+from tld._client import connection
+from tld._daemon.files import Files
+from tld._daemon.scope import Scopes
+from tld._errors import UsageError
+from tld._protocol.jobs import Library
+from tld._protocol.requests import GetStatus, Status
+from tld._rendering import printable
+from tld._store import entries
+from tld._store.store import DEFAULT_LIMIT, LIBRARY, Entry, Store
+
+
+@click.group()
+def cache() -> None:
+    """Look after the store of built kernels, and carry it to other machines.
+
+    \b
+    Example:
+      tld cache stats
+    """
+
+
+@cache.command()
+@options.json_option
+def stats(as_json: bool) -> None:
+    """Show what the store holds, and how the team cache has fared.
+
+    \b
+    Example:
+      tld cache stats --json
+    """
+    store, imported = _stores()
+    held, limit = list(store.entries()), _limit()
+    kinds = {
+        kind: _totals([each for each in held if each.kind == kind])
+        for kind in Counter(each.kind for each in held)
+    }
+    from_archives = _totals(list(imported.entries()))
+    running = connection.connect_if_running()
+    counters = running.ask(GetStatus(), Status).counters if running else {}
+    remote = {name: count for name, count in counters.items() if name.startswith("remote_")}
+    if as_json:
+        about = {"path": store.folder, "limit": limit, **_totals(held)}
+        output.print_json(about | {"kinds": kinds, "imported": from_archives, "counters": remote})
+        return
+    rows = {"store": store.folder, "in all": f"{_shown(_totals(held))} of {output.size(limit)}"}
+    rows |= {kind: _shown(totals) for kind, totals in kinds.items()}
+    if from_archives["entries"]:
+        rows["imported"] = _shown(from_archives)
+    if remote:
+        rows["team cache"] = ", ".join(
+            f"{count} {name.removeprefix('remote_').replace('_', ' ')}"
+            for name, count in remote.items()
+        )
+    for name, text in rows.items():
+        click.echo(f"{click.style(f'{name:>11}', bold=True)}  {printable(text)}")
+
+
+@cache.command()
+@options.json_option
+def ls(as_json: bool) -> None:
+    """List the libraries in the store, the most recently used first.
+
+    \b
+    Example:
+      tld cache ls
+    """
+    store, imported = _stores()
+    libraries: list[dict[str, Any]] = [
+        {
+            "key": entry.key,
+            "name": library.signature.name,
+            "target": library.target,
+            "bytes": entry.size,
+            "used": entry.used,
+            "imported": holder is imported,
+            "library": holder.path(LIBRARY, entry.key),
+        }
+        for holder in (store, imported)
+        for entry in holder.entries()
+        if entry.kind == LIBRARY and (library := _library(holder, entry.key))
+    ]
+    libraries.sort(key=lambda each: -each["used"])
+    if as_json:
+        output.print_json({"libraries": libraries})
+        return
+    for each in libraries:
+        used = time.strftime("%Y-%m-%d %H:%M", time.localtime(each["used"]))
+        click.echo(
+            f"{each['key'][:12]}  {used}  {output.size(each['bytes']):>8}  "
+            + printable(f"{each['target']:<7}  {each['name']}{' (imported)' * each['imported']}")
+        )
+
+
+@cache.command()
+@options.json_option
+def verify(as_json: bool) -> None:
+    """Check every entry against its checksum, and remove the damaged ones.
+
+    They are rebuilt when next needed. Exits with 1 if any was damaged.
+
+    \b
+    Example:
+      tld cache verify
+    """
+    sound, damaged = 0, []
+    for store in _stores():
+        count, faults = store.verify()
+        sound += count
+        damaged += [{"path": store.path(e.kind, e.key), "fault": fault} for e, fault in faults]
+    if as_json:
+        output.print_json({"sound": sound, "damaged": damaged})
+    else:
+        for each in damaged:
+            click.echo(printable(f"removed {each['path']}: {each['fault']}"))
+        click.echo(f"{sound} sound, {len(damaged)} damaged")
+    raise SystemExit(1 if damaged else 0)
+
+
+@cache.command()
+@click.option("--size", metavar="SIZE", help="Such as 500MiB. The default is `cache-size`.")
+@options.json_option
+def prune(size: str | None, as_json: bool) -> None:
+    """Remove the least recently used entries until the store fits its size.
+
+    \b
+    Example:
+      tld cache prune --size 2GiB
+    """
+    try:
+        limit = _limit() if size is None else _settings.parse_size(size)
+    except ValueError as error:
+        raise UsageError(f"--size {error}") from None
+    _report_removal(_stores()[0].prune(limit)[1], as_json)
+
+
+@cache.command()
+@click.option("--imported", is_flag=True, help="Remove what was imported from archives too.")
+@options.json_option
+def clear(imported: bool, as_json: bool) -> None:
+    """Empty the store. Recorded specializations stay.
+
+    \b
+    Example:
+      tld cache clear
+    """
+    stores = _stores()[: 2 if imported else 1]
+    removed = [entry for store in stores for entry in store.prune(-1)[1]]
+    _report_removal(removed, as_json)
+
+
+def _stores() -> tuple[Store, Store]:
+    home = _home.current()
+    return Store(home.store), Store(f"{home.state}/imported")
+
+
+def _limit() -> int:
+    return Scopes(Files()).settings(os.getcwd(), os.getcwd()).cache_size or DEFAULT_LIMIT
+
+
+def _library(store: Store, key: str) -> Library | None:
+    try:
+        return entries.decode(LIBRARY, key, store.read(LIBRARY, key) or b"", Library)
+    except entries.Damaged:
+        return None
+
+
+def _totals(held: list[Entry]) -> dict[str, int]:
+    return {"entries": len(held), "bytes": sum(each.size for each in held)}
+
+
+def _shown(totals: dict[str, int]) -> str:
+    return (
+        f"{output.counted(totals['entries'], 'entry', 'entries')}, {output.size(totals['bytes'])}"
+    )
+
+
+def _report_removal(removed: list[Entry], as_json: bool) -> None:
+    if as_json:
+        output.print_json({"removed": _totals(removed)})
+    else:
+        click.echo(f"removed {_shown(_totals(removed))}")
