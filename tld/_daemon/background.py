@@ -9,23 +9,34 @@ _log = logging.getLogger(__name__)
 
 
 class Background:
-    def __init__(self) -> None:
+    def __init__(self, parent: "Background | None" = None) -> None:
+        """A parent waits for this work as for its own."""
+        self._parent = parent
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        task = asyncio.create_task(work)
+        if self._parent:
+            task = self._parent.start(work)
+        else:
+            task = asyncio.create_task(work)
+            task.add_done_callback(_log_failure)
         self._tasks.add(task)
-        task.add_done_callback(self._ended)
+        task.add_done_callback(self._tasks.discard)
         return task
+
+    async def catch_up(self) -> None:
+        """Wait for the work that has been started so far."""
+        if self._tasks:
+            await asyncio.wait(self._tasks)
 
     async def finish(self, seconds: float | None = None) -> None:
         while self._tasks:
             _, unfinished = await asyncio.wait(self._tasks, timeout=seconds)
             if unfinished:
                 return
-            await asyncio.sleep(0)  # lets `_ended` run
+            await asyncio.sleep(0)  # lets the tasks' callbacks run
 
-    def _ended(self, task: asyncio.Task[Any]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and task.exception():
-            _log.error("background work failed", exc_info=task.exception())
+
+def _log_failure(task: asyncio.Task[Any]) -> None:
+    if not task.cancelled() and task.exception():
+        _log.error("background work failed", exc_info=task.exception())

@@ -1,6 +1,10 @@
-"""The store as the daemon uses it: typed, with hot entries in memory, and within its size."""
+"""The store as the daemon uses it: typed, with hot entries in memory, and within its size.
+
+Results that do not depend on this machine are also looked up in the team's cache, and shared there.
+"""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections import Counter
@@ -9,13 +13,16 @@ from typing import Any, TypeVar
 
 from tld._daemon.background import Background
 from tld._daemon.lru import Lru
+from tld._daemon.scheduler import Urgency
 from tld._daemon.scope import Scope
+from tld._daemon.team_cache import Access, TeamCache, access_for
 from tld._protocol import fingerprints
 from tld._store import entries
 from tld._store.store import DEFAULT_LIMIT, Store
 
 HOT_BYTES = 64 << 20
 _TOUCH_SECONDS = 60
+_LAST_UPLOAD_SECONDS = 10
 
 Record = TypeVar("Record")
 _log = logging.getLogger(__name__)
@@ -38,17 +45,42 @@ class Cache:
         self._size: int | None = None  # unknown until the first write has the store measured
         self._pruning = False
         self._warned = False
+        self._teams: dict[Access, TeamCache] = {}
+        self._uploads = Background(background)
 
     async def find(
         self, scope: Scope, kind: str, key: str, expected: type[Record]
     ) -> Record | None:
         """Look up a result that does not depend on this machine."""
-        return self.get(kind, key, expected)
+        record, team = self.get(kind, key, expected), self._team(scope)
+        if team is None:
+            return record
+        if record is not None:
+            # It may have been built in an editor, or while the team's cache was down or unset.
+            if _is_saved(scope):
+                team.share(kind, key, record, replace=False)
+        elif _is_saved(scope) or scope.urgency != Urgency.EDIT:  # a keystroke waits for no network
+            record = await team.fetch(kind, key, expected)
+            if record is not None:
+                self._limit = scope.settings.cache_size or DEFAULT_LIMIT
+                self.put(kind, key, record)
+        return record
 
     def publish(self, scope: Scope, kind: str, key: str, record: object) -> None:
         """Keep a result that does not depend on this machine."""
         self._limit = scope.settings.cache_size or DEFAULT_LIMIT
         self.put(kind, key, record)
+        if _is_saved(scope) and (team := self._team(scope)):
+            team.share(kind, key, record, replace=True)
+
+    async def uploaded(self) -> None:
+        """Wait for the uploads that have been started, but not for later ones."""
+        await self._uploads.catch_up()
+
+    async def close(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.uploaded(), _LAST_UPLOAD_SECONDS)
+        await asyncio.gather(*(team.close() for team in self._teams.values()))
 
     def get(self, kind: str, key: str, expected: type[Record]) -> Record | None:
         """A hot entry counts only while its file is untouched, so clearing the store clears it."""
@@ -97,6 +129,14 @@ class Cache:
         path = self.store.path(kind, key)
         return None if fingerprints.of_path(path) == fingerprints.ABSENT else path
 
+    def _team(self, scope: Scope) -> TeamCache | None:
+        if (access := access_for(scope)) is None:
+            return None
+        if access not in self._teams:
+            environ = scope.context.environ
+            self._teams[access] = TeamCache(access, environ, self._uploads, self._counters)
+        return self._teams[access]
+
     def _keep_hot(
         self, kind: str, key: str, record: object, size: int, on_disk: str | None
     ) -> None:
@@ -113,3 +153,8 @@ class Cache:
                     break
         finally:
             self._pruning = False
+
+
+def _is_saved(scope: Scope) -> bool:
+    """What comes of unsaved text or guessed arguments stays on this machine."""
+    return not scope.overlays and not scope.guesses

@@ -1,9 +1,14 @@
-"""Runs jobs: waits for a slot, finds a server, and tries again if either is killed from outside."""
+"""Runs jobs: waits for a slot, finds a server, and tries again if either is killed from outside.
+
+With the `executor` setting, the jobs that carry all they need go to a Ray cluster instead.
+"""
 
 import signal
+from collections import Counter
 from dataclasses import dataclass
 
 from tld._daemon import machine
+from tld._daemon.clusters import Clusters
 from tld._daemon.scheduler import Slots, Ticket
 from tld._daemon.scope import Scope
 from tld._daemon.toolchains import Toolchains, spec_for
@@ -21,11 +26,20 @@ class Toolchain:
 
 
 class Executor:
-    def __init__(self, toolchains: Toolchains) -> None:
+    def __init__(self, toolchains: Toolchains, counters: Counter[str] | None = None) -> None:
         self._toolchains = toolchains
+        self._clusters = Clusters(Counter() if counters is None else counters)
         self._memory_limit = machine.job_memory_limit()
         self._default_slots = machine.job_slots()
         self.slots = Slots(self._default_slots)
+
+    @property
+    def running(self) -> int:
+        return sum(len(slots.running) for slots in (self.slots, *self._clusters.slots))
+
+    @property
+    def queued(self) -> int:
+        return sum(slots.queued for slots in (self.slots, *self._clusters.slots))
 
     async def toolchain(self, scope: Scope, frontend: str) -> Toolchain:
         spec = spec_for(scope, frontend)
@@ -42,6 +56,9 @@ class Executor:
         self.slots.size = scope.settings.jobs or self._default_slots
         assignment = Assignment(float(scope.settings.timeout), self._memory_limit)
         try:
+            if cluster := self._clusters.meant_for(scope, toolchain.spec, job):
+                python, info = toolchain.spec.python, toolchain.info
+                return await cluster.run(python, info, job, assignment, ticket, deliver)
             await self.slots.acquire(ticket)
             for attempt in range(1, _ATTEMPTS + 1):
                 try:
@@ -60,3 +77,4 @@ class Executor:
 
     async def close(self) -> None:
         await self._toolchains.close()
+        await self._clusters.close()

@@ -1,0 +1,38 @@
+"""`python -m tld._ray FD`: the helper process that is Ray's driver."""
+
+import contextlib
+from typing import TYPE_CHECKING
+
+from tld import _helping
+from tld._protocol.remote import Dispatch, Failed, Ran
+from tld._ray import session
+
+if TYPE_CHECKING:
+    from tld._ray.pool import Pool
+
+
+class _Driver:
+    def __init__(self, address: str) -> None:
+        self._session = contextlib.ExitStack()
+        self._session.enter_context(session.connected(address))
+        self._pools: dict[tuple[str, ...], Pool] = {}
+
+    async def answer(self, request: Dispatch) -> Ran:
+        from tld._ray.pool import Pool  # it imports Ray, which `session` must be the first to do
+
+        info = request.toolchain
+        key = (info.compiler_identity, info.device_identity, info.host_identity)
+        if key not in self._pools:
+            self._pools[key] = Pool(info, request.python)
+        return await self._pools[key].run(request)
+
+    def close(self) -> None:
+        self._session.close()
+
+
+def _explain(error: Exception) -> Failed:
+    return Failed(" ".join(str(error).split())[-500:] or type(error).__name__)
+
+
+if __name__ == "__main__":
+    _helping.serve(_Driver, _explain)

@@ -1,0 +1,173 @@
+"""The actors for one toolchain: one on each node that has it. Jobs go to the least busy."""
+
+import asyncio
+import contextlib
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+import tld
+from tld._errors import ToolchainFault
+from tld._protocol import wire
+from tld._protocol.jobs import ToolchainInfo
+from tld._protocol.remote import Dispatch, Ran
+from tld._ray.actor import Builder, Refused
+
+_ATTEMPTS = 5  # of a job
+_STARTS = 3  # of an actor
+_LOOK_SECONDS = 2
+_EMPTY_SECONDS = 60  # how long a job waits in a cluster that has no node with a CPU
+_REFUSAL_SECONDS = 60  # when every node is refused, how soon they are looked at again
+
+_Builder = ray.remote(Builder)
+
+
+@dataclass(eq=False)
+class _Node:
+    id: str
+    name: str
+    cores: int
+    actor: Any = None  # once it is warm
+    busy: int = 0
+    refusal: str = ""
+    refused_at: float = 0.0
+    start: asyncio.Task[None] | None = None
+
+
+class Pool:
+    def __init__(self, toolchain: ToolchainInfo, python: str) -> None:
+        self._arguments = (tld.__version__, wire.pack(toolchain), python)
+        self._nodes: dict[str, _Node] = {}
+        self._changed = asyncio.Event()
+        self._looked_at = -float(_LOOK_SECONDS)
+
+    async def run(self, request: Dispatch) -> Ran:
+        packed, warnings = wire.pack(request), []
+        for attempt in range(_ATTEMPTS):
+            try:
+                node = await self._take_core()
+            except ToolchainFault as error:
+                return Ran(fault=str(error), retries=attempt)
+            actor = node.actor
+            try:
+                ran = wire.unpack(await _outcome(actor.run.remote(packed)), Ran)
+            except RayError as error:
+                self._give_up_on(node, actor)
+                if not _refusal_in(error):
+                    warnings.append(f"lost the Ray node {node.name}; its jobs are run again")
+                continue
+            finally:
+                node.busy -= 1
+                self._announce()
+            return ran._replace(
+                fault=ran.fault and f"on the Ray node {node.name}: {ran.fault}",
+                warnings=warnings + self._refusals(),
+                retries=attempt,
+                cores=sum(each.cores for each in self._nodes.values() if not each.refusal),
+            )
+        return Ran(fault=f"Ray lost a job {_ATTEMPTS} times, last on the node {node.name}")
+
+    async def _take_core(self) -> _Node:
+        """Raises ToolchainFault if no node will ever have one."""
+        deadline = time.monotonic() + _EMPTY_SECONDS
+        while True:
+            self._look()
+            nodes = self._nodes.values()
+            if free := [node for node in nodes if node.actor and node.busy < node.cores]:
+                node = min(free, key=lambda each: each.busy / each.cores)
+                node.busy += 1
+                return node
+            if not all(node.refusal for node in nodes):
+                deadline = time.monotonic() + _EMPTY_SECONDS
+            elif nodes:
+                raise ToolchainFault("; ".join(["no node can take the jobs", *self._refusals()]))
+            elif time.monotonic() > deadline:
+                raise ToolchainFault("the Ray cluster has no node with a CPU")
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LOOK_SECONDS):
+                    await self._changed.wait()
+
+    def _look(self) -> None:
+        """Start an actor on each node that is new, and forget those that have gone."""
+        now = time.monotonic()
+        if now - self._looked_at < _LOOK_SECONDS:
+            return
+        self._looked_at = now
+        if all(n.refusal and now - n.refused_at > _REFUSAL_SECONDS for n in self._nodes.values()):
+            self._nodes.clear()
+        known, self._nodes = self._nodes, {}
+        for each in ray.nodes():
+            if each["Alive"] and (cores := int(each["Resources"].get("CPU", 0))):
+                node = known.get(each["NodeID"]) or _Node(each["NodeID"], _name_of(each), cores)
+                self._nodes[node.id] = node
+                node.start = node.start or asyncio.create_task(self._start(node))
+
+    async def _start(self, node: _Node) -> None:
+        for _ in range(_STARTS):
+            # It claims no CPUs: an idle actor would keep them from the cluster's other users.
+            actor = _Builder.options(
+                num_cpus=0,
+                max_concurrency=node.cores + 1,
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False),
+            ).remote(*self._arguments, node.cores)
+            try:
+                await _outcome(actor.warm_up.remote())
+            except RayError as error:
+                ray.kill(actor)
+                refusal = _refusal_in(error)
+                reason = refusal or f"tld does not start there: {_last_line(error)}"
+                if refusal:
+                    break
+                if not any(each["Alive"] and each["NodeID"] == node.id for each in ray.nodes()):
+                    return
+            else:
+                node.actor = actor
+                break
+        if node.actor is None:
+            node.refusal, node.refused_at = reason, time.monotonic()
+        self._announce()
+
+    def _give_up_on(self, node: _Node, actor: Any) -> None:
+        if node.actor is actor:
+            # Unless the node has gone too, the next look gives it a new actor.
+            node.actor = node.start = None
+            ray.kill(actor)
+
+    def _refusals(self) -> list[str]:
+        return [
+            f"the Ray node {node.name} is refused: {node.refusal}"
+            for node in self._nodes.values()
+            if node.refusal
+        ]
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+
+def _last_line(error: BaseException) -> str:
+    """Ray's errors hold a whole traceback."""
+    return str(error).strip().rpartition("\n")[2] or type(error).__name__
+
+
+async def _outcome(reference: Any) -> Any:
+    try:
+        return await asyncio.shield(asyncio.wrap_future(reference.future()))
+    except asyncio.CancelledError:
+        ray.cancel(reference)
+        raise
+
+
+def _refusal_in(error: RayError) -> str:
+    cause = getattr(error, "cause", None)
+    return str(cause) if isinstance(cause, Refused) else ""
+
+
+def _name_of(node: dict[str, Any]) -> str:
+    """Ray names a node by its address unless it is given a name."""
+    name, address = node["NodeName"], node["NodeManagerAddress"]
+    return f"{node['NodeManagerHostname'] if name == address else name} ({address})"
