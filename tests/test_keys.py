@@ -122,7 +122,8 @@ def test_the_key_follows_a_header_found_through_cpath(project):
         pytest.param(
             edit(
                 CONFIGS,
-                '{"tl.disable_warp_specialized": True, tilelang.PassConfigKey.TL_ENABLE_FAST_MATH: True}',
+                '{"tl.disable_warp_specialized": True, '
+                "tilelang.PassConfigKey.TL_ENABLE_FAST_MATH: True}",
             ),
             id="spelling and order of pass configs",
         ),

@@ -158,6 +158,7 @@ def test_tilelang_still_works_in_a_process_that_has_loaded_kernels(workspace):
         import torch, tld
         kernel, x = tld.load("lazy.py", target="c")(), torch.ones(256)
         import tilelang, lazy
-        assert "main_kernel" in tilelang.lower(lazy.scale.get_tir(), target="c").kernel_source
+        with tilelang.tvm.target.Target("c") as target:
+            assert "main_kernel" in tilelang.lower(lazy.scale.get_tir(), target).kernel_source
         assert torch.equal(kernel(x), x * 3)
     """)

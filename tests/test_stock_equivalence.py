@@ -23,7 +23,8 @@ sys.path.insert(0, {examples!r})
 sources = []
 for name, call, arch in {cases!r}:
     module = importlib.import_module(name)
-    configs = getattr(eval(call.partition("(")[0].partition(".")[0], vars(module)), "pass_configs", None)
+    kernel = getattr(module, call.partition("(")[0].removesuffix(".get_tir"))
+    configs = getattr(kernel, "pass_configs", None)
     target = tvm.target.Target("c" if arch == "c" else dict(kind="cuda", arch=arch))
     with tvm.transform.PassContext(opt_level=3, config=configs), target:
         sources.append(tilelang.lower(eval(call, vars(module)), target=target).kernel_source)

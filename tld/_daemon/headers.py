@@ -10,6 +10,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from tld._daemon import machine
 from tld._daemon.files import Files
 from tld._daemon.scope import Scope
 from tld._errors import UsageError
@@ -63,6 +64,8 @@ def gather(
         else:
             found.flags.append(flag)
             found.portable.append(flag)
+            if flag.endswith("=native"):
+                found.portable.append(machine.processor())
     for name in forced:
         found.flags.append(f"--pre-include={search.include(name, cwd) or name}")
         found.portable.append("pre-include")

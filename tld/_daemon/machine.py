@@ -1,9 +1,10 @@
-"""How many jobs this machine, or this container, has room for."""
+"""This machine, or this container: how many jobs it has room for, and its processor."""
 
 import contextlib
 import math
 import os
 import re
+from functools import cache
 from pathlib import Path
 
 _TYPICAL_JOB_BYTES = 768 << 20
@@ -19,6 +20,14 @@ def job_slots() -> int:
 
 def job_memory_limit() -> int:
     return max(2 << 30, min(8 << 30, _memory("MemTotal") // 4))
+
+
+@cache
+def processor() -> str:
+    """What `-march=native` depends on."""
+    described = Path("/proc/cpuinfo").read_text()
+    lines = re.findall(r"(?m)^(?:model name|flags|Features|CPU part)\s*:.*", described)
+    return "\n".join(sorted(set(lines)))
 
 
 def _memory(name: str) -> int:

@@ -36,7 +36,7 @@ class Daemon:
         self.scopes = Scopes(self.files)
         self.cache = Cache(Store(home.store), self.background, self.counters)
         self.toolchains = Toolchains(self.cache, scratch)
-        self.executor = Executor(self.toolchains)
+        self.executor = Executor(self.toolchains, self.counters)
         self.elaborations = Elaborations(self.files, self.cache, self.executor, self.counters)
         self.stages = Stages(self.files, self.cache, self.executor, self.counters)
         self.history = History(self.cache)
@@ -52,4 +52,5 @@ class Daemon:
     async def close(self) -> None:
         self.workspaces.close()
         await self.background.finish(seconds=3)
+        await self.cache.close()
         await self.executor.close()

@@ -4,7 +4,7 @@ import asyncio
 import json
 from dataclasses import replace
 
-from tld._daemon import placement, selection
+from tld._daemon import notices, placement, selection
 from tld._daemon.builder import Observer, Order
 from tld._daemon.outcome import Outcome, Stage
 from tld._daemon.peer import Exchange
@@ -23,9 +23,11 @@ async def build(daemon: Daemon, request: Build, exchange: Exchange) -> Report:
             exchange.send(Progress(outcome.report()))
 
     goal = Stage.LINK if request.link else Stage.LOWER
-    outcomes, diagnostics = await build_selection(
-        daemon, request.selection, goal, observe, request.settings
-    )
+    with notices.sent_to(exchange.send):
+        outcomes, diagnostics = await build_selection(
+            daemon, request.selection, goal, observe, request.settings
+        )
+        await daemon.cache.uploaded()  # in CI, the machine may end with this command
     reports = []
     for outcome in outcomes:
         path = None
