@@ -13,7 +13,9 @@ from tld._cli import options, output
 from tld._cli.progress import Spinner
 from tld._client import connection
 from tld._errors import ToolchainFault, UsageError
-from tld._protocol.requests import Build, Progress, Report
+from tld._protocol.remote import Notice
+from tld._protocol.requests import Build, BuildRecords, Progress, Report
+from tld._rendering import printable
 
 _format_option = click.option(
     "--format",
@@ -47,12 +49,15 @@ def build(
 ) -> None:
     """Build kernels to loadable libraries.
 
+    A path that ends in .toml is a records file, and builds exactly what it lists.
+
     \b
     Example:
+      tld build tld-kernels.toml
       tld build kernels/gemm.py:matmul --arg M=4096 --arg N=4096 --target sm_90a
     """
     settings = {"executor": json.dumps(executor)} if executor else {}
-    report = _run(Build(options.selection(places, **chosen), True, settings), "Building")
+    report = run(Build(options.selection(places, **chosen), True, settings), "Building")
     if folder:
         _copy_libraries(report, folder)
     _print(report, form, as_json, list_kernels=True)
@@ -75,7 +80,7 @@ def check(
     Example:
       tld check kernels/ --full --strict
     """
-    report = _run(Build(options.selection(places, **chosen), full), "Checking")
+    report = run(Build(options.selection(places, **chosen), full), "Checking")
     kernels = [
         kernel._replace(status=kernel.status.replace("built", "checked"), library=None)
         for kernel in report.kernels
@@ -87,7 +92,14 @@ def check(
         sys.exit(1)
 
 
-def _run(request: Build, doing: str) -> Report:
+def run(request: Build, doing: str) -> Report:
+    """Send a build, whose places may include records files, and show its progress."""
+    places, requests = request.selection.places, list[object]()
+    for records in (False, True):
+        if chosen := [each for each in places if each.endswith(".toml") == records]:
+            part = request._replace(selection=request.selection._replace(places=chosen))
+            requests.append(BuildRecords(part) if records else part)
+    warnings: list[str] = []
     with Spinner(doing) as spinner:
         finished = 0
 
@@ -96,8 +108,17 @@ def _run(request: Build, doing: str) -> Report:
             if isinstance(reply, Progress):
                 finished += 1
                 spinner.update(f"{doing}: {finished} done, last {reply.kernel.name}")
+            elif isinstance(reply, Notice):
+                warnings.append(reply.message)
 
-        return connection.ask(request, Report, show, private_fallback=True)
+        reports = [connection.ask(each, Report, show, private_fallback=True) for each in requests]
+    label = click.style("warning", fg="yellow", bold=True)
+    for message in dict.fromkeys(warnings):
+        click.echo(f"{label}: {printable(message)}", err=True)
+    return Report(
+        [each for report in reports for each in report.kernels],
+        [each for report in reports for each in report.diagnostics],
+    )
 
 
 def _print(report: Report, form: str, as_json: bool, list_kernels: bool) -> None:

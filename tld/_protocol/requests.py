@@ -96,13 +96,12 @@ class Resolved(NamedTuple):
 
 @message
 class Fetch(NamedTuple):
-    """Answered by `Fetched`. With `follow`, by another each time the result changes."""
+    """Answered by `Fetched`."""
 
     context: Context
     file: str
     name: str
     specialization: Specialization
-    follow: bool = False
 
 
 @message
@@ -114,6 +113,54 @@ class Fetched(NamedTuple):
     library: Library | None = None
     calling: Calling = Calling(launches=False)
     packages: dict[str, str] = {}
+
+
+@message
+class Follow(NamedTuple):
+    """Send a `Rebuilt` whenever the result of `fetch` stops being `key`.
+
+    The first on a connection is never finished; the others are answered by `Done`.
+    """
+
+    number: int  # the client's name for it
+    fetch: Fetch
+    key: str
+
+
+@message
+class Unfollow(NamedTuple):
+    """Answered by `Done`."""
+
+    number: int
+
+
+@message
+class Rebuilt(NamedTuple):
+    number: int
+    fetched: Fetched
+    revision: str  # the same for all kernels that one edit has broken
+
+
+@message
+class BuildRecords(NamedTuple):
+    """Like `Build`, for a selection whose places are records files."""
+
+    build: Build
+
+
+@message
+class WriteRecords(NamedTuple):
+    """Add what has been recorded to a records file. Answered by `RecordsWritten`."""
+
+    context: Context
+    path: str | None
+
+
+@message
+class RecordsWritten(NamedTuple):
+    path: str
+    added: int
+    total: int
 
 
 @message
