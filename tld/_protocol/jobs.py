@@ -12,6 +12,7 @@ from tld._protocol.model import (
     Device,
     Finding,
     Launch,
+    Remark,
     Signature,
     Site,
     Specialization,
@@ -159,6 +160,7 @@ class Lowered(NamedTuple):
     launches: list[Launch] = []
     script: str = ""
     extras: dict[str, str] = {}  # what else the frontend needs in a client
+    register_users: dict[str, list[Remark]] = {}  # by launch: its largest arrays, should it spill
 
 
 @message
@@ -177,6 +179,7 @@ class Elaborated(NamedTuple):
     unservable: str = ""  # why the TIR may rest on pretence
     lowered: Lowered | None = None  # where only the user's own process could lower it
     names: dict[str, str] = {}  # compile-time names: their values, for hover
+    own_target: str = ""  # the target that the kernel itself names, if it does
 
 
 # Lowering
@@ -203,6 +206,7 @@ class StatementFacts(NamedTuple):
     lowered: str = ""
     instructions: list[str] = []  # WGMMA, TMA, a vector width and the like
     trip_count: str = ""
+    inner: list[int] = []  # the sites of the statements in its body
 
 
 class BufferFacts(NamedTuple):

@@ -55,6 +55,7 @@ class Finding(NamedTuple):
     inferred: bool = False  # the compiler did not name the place itself
     fix: Fix | None = None
     exception: str = ""  # `module:name` of what the stock compiler raises here
+    quote: str = ""  # the line of C at fault, which the site's file may hold in a string
 
 
 class Related(NamedTuple):
@@ -84,20 +85,6 @@ class Diagnostic(NamedTuple):
     fix: Fix | None = None
 
 
-class Specialization(NamedTuple):
-    """Arguments and build options for a kernel, each a Python expression.
-
-    `options` is a stack of layers that may set `target`, `out_idx`, `pass_configs` and
-    `compile_flags`. A later layer replaces the first two and adds to the last two.
-    """
-
-    args_from: str  # cli, directive, settings, recorded, rehearsal, defaults or guess
-    kwargs: dict[str, str] = {}
-    args: list[str] = []
-    options: list[dict[str, str]] = []
-    origin: Position | None = None  # the directive or the call that gave it
-
-
 class Device(NamedTuple):
     """What user code is told about the GPU."""
 
@@ -110,6 +97,23 @@ class Device(NamedTuple):
     threads_per_sm: int
     memory: int
     l2_cache: int
+
+
+class Specialization(NamedTuple):
+    """Arguments and build options for a kernel, each a Python expression.
+
+    `options` is a stack of layers that may set `target`, `out_idx`, `pass_configs` and
+    `compile_flags`. A later layer replaces the first two and adds to the last two.
+    """
+
+    args_from: str  # cli, directive, settings, recorded, rehearsal, defaults or guess
+    kwargs: dict[str, str] = {}
+    args: list[str] = []
+    options: list[dict[str, str]] = []
+    origin: Position | None = None  # the directive or the call that gave it
+    # Where a recorded call ran. These stand in for the default target and the GPU of this machine.
+    default_target: str = ""
+    device: Device | None = None
 
 
 class Context(NamedTuple):
@@ -128,6 +132,7 @@ class Dimension(NamedTuple):
     parameter: str
     axis: int
     is_stride: bool
+    name: str = ""  # of the `T.const`
 
 
 class Calling(NamedTuple):
