@@ -46,7 +46,7 @@ class Toolchain:
             host_identity=fingerprints.key_of(
                 REVISION,
                 installed.version,
-                installed.preloaded["tvm_ffi"],
+                installed.preloaded.get("tvm_ffi"),
                 platform.machine(),
                 platform.libc_ver(),
                 native.host_version,
@@ -74,7 +74,7 @@ def _load_frontend(name: str, scratch: str) -> Frontend:
 
 def _contents(paths: list[str]) -> str:
     combined = hashlib.sha256()
-    for path in paths:
+    for path in filter(os.path.exists, paths):  # an absent one is watched for its arrival
         with open(path, "rb") as file:
             combined.update(hashlib.file_digest(file, "sha256").digest())
     return combined.hexdigest()

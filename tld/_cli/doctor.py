@@ -73,6 +73,9 @@ def _checks() -> Iterator[_Check]:
 
 def _compiler_check(examined: Examined) -> _Check:
     frontend, version = examined.toolchain.frontend, examined.toolchain.version
+    if not version:
+        missing = f"not installed in {examined.python}; install tld's `{frontend}` extra"
+        return _Check("note", frontend, missing)
     found = f"{version} in {examined.python}"
     if f"{version.partition('+')[0]}.".startswith(tuple(f"{v}." for v in _TESTED[frontend])):
         return _Check("ok", frontend, found)
