@@ -8,15 +8,15 @@ from pathlib import Path
 from tld._protocol import jobs
 from tld_compiler.frontend import Send, ToolchainError
 from tld_compiler.native.device import compile_device
+from tld_compiler.native.embedding import BARE
 from tld_compiler.native.tools import NativeTools
 
-# tvm-ffi finds a library's device modules under this symbol. Assembling the bytes is far quicker
-# than compiling them as an array, which is what TVM does.
+# Assembling the bytes is far quicker than compiling them as an array, which is what TVM does.
 _EMBED = """\
 .section .rodata
 .balign 16
-.globl __tvm_ffi__library_bin
-__tvm_ffi__library_bin:
+.globl {symbol}
+{symbol}:
 .incbin "modules.bin"
 .section .note.GNU-stack,"",%progbits
 """
@@ -43,14 +43,20 @@ def link_library(job: jobs.Compile, tools: NativeTools, send: Send) -> None:
     if job.embedding is None:
         Path("device.o").write_bytes(binary.code)
         inputs = ["device.o"] if binary.code else []
+        # A function that nothing defines then fails the load, instead of ending the process later.
+        inputs += ["-Wl,-z,now"]
         inputs += [flag for flag in job.device.flags if flag == "-fopenmp"]
     else:
         Path("modules.bin").write_bytes(_fill(job.embedding, binary.code))
-        Path("modules.s").write_text(_EMBED)
+        # tvm-ffi looks for serialized modules under the second name.
+        symbol = "tld_device_binary" if job.embedding == BARE else "__tvm_ffi__library_bin"
+        Path("modules.s").write_text(_EMBED.format(symbol=symbol))
         inputs = ["modules.s", "-nostdlib"]
     # Naming the runtime libraries lets a client load them without making their symbols global.
     libraries = ["-Wl,--no-as-needed", *tools.installed.link_libraries]
-    command = [*tools.cxx, "-shared", "-o", "kernel.so", "host.o", *inputs, *libraries]
+    # The library's own definitions stand, whichever runtimes its process has loaded.
+    shared = ["-shared", "-Wl,-Bsymbolic-functions"]
+    command = [*tools.cxx, *shared, "-o", "kernel.so", "host.o", *inputs, *libraries]
     _finish(_start(command), "link a kernel")
     send(jobs.Linked(Path("kernel.so").read_bytes()))
 

@@ -9,6 +9,7 @@ import struct
 from tld._protocol.jobs import Embedding
 
 PLACEHOLDER = b"\x7fELF tld: the device binary goes here"
+BARE = Embedding(b"", b"", [])  # the binary alone, for host code that loads it by itself
 _CUDA_MODULE = struct.pack("<Q", 4) + b"cuda"
 
 

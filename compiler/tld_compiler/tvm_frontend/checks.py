@@ -1,0 +1,83 @@
+"""Mistakes that TVM builds in silence, or reports without a place."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tld._protocol.model import Finding, Remark
+from tld_compiler.tvm_frontend import nodes, sites
+
+_GPU_AXES = ("blockIdx", "threadIdx")
+
+
+def out_of_bounds(module: Any) -> Iterator[Finding]:
+    for func in nodes.functions(module).values():
+        for statement, _ in nodes.statements(func.body):
+            for buffer, indices in nodes.accesses(statement):
+                yield from _bad_indices(buffer, indices, sites.site_of(statement))
+
+
+def unbound(module: Any, name: str, callers: tuple[str, ...] = ()) -> Iterator[Finding]:
+    """GPU memory that the host would touch. One finding for each outermost statement."""
+    reported: set[int] = set()
+    for statement, around in nodes.statements(module[name].body):
+        enclosing = [*around, statement]
+        if any(map(_runs_on_gpu, enclosing)):
+            continue
+        for callee in nodes.callees(statement):
+            if callee not in (*callers, name):
+                yield from unbound(module, callee, (*callers, name))
+        outermost = next((each for each in around if nodes.kind(each) == "For"), statement)
+        touched = [each for each, _ in nodes.accesses(statement) if each.scope() != "local"]
+        if touched and id(outermost) not in reported:
+            reported.add(id(outermost))
+            yield Finding(
+                "unbound-gpu-code",
+                f"`{touched[0].name}` is GPU memory, but this statement is outside every thread "
+                "binding, so the host would run it",
+                site=sites.site_of(statement),
+                notes=[
+                    "help: put it under T.thread_binding, or write the whole function with "
+                    "T.sblock and no bindings to get the default schedule"
+                ],
+            )
+
+
+def bound_on_cpu(module: Any, name: str) -> Iterator[Finding]:
+    for statement, _ in nodes.statements(module[name].body):
+        if _runs_on_gpu(statement):
+            message = f"`{name}` binds GPU threads, so it cannot be built for the target c"
+            yield Finding("lowering", message, site=sites.site_of(statement))
+            return
+
+
+def _runs_on_gpu(statement: Any) -> bool:
+    bound = nodes.binding(statement)
+    return bound is not None and bound[0].startswith(_GPU_AXES)
+
+
+def _bad_indices(buffer: Any, indices: list[Any], site: int) -> Iterator[Finding]:
+    for axis, (index, extent) in enumerate(zip(indices, buffer.shape, strict=False)):
+        size = nodes.constant(extent)
+        for value in _constant_ends(index):
+            if value < 0 or (size is not None and value >= size):
+                declared = sites.site_of(buffer)
+                yield Finding(
+                    "out-of-bounds",
+                    f"index {value} is outside axis {axis} of `{buffer.name}`, "
+                    f"whose extent is {nodes.text(extent)}",
+                    site=site,
+                    remarks=[Remark(f"`{buffer.name}` is declared here", declared)]
+                    * bool(declared),
+                )
+                break
+
+
+def _constant_ends(index: Any) -> list[int]:
+    """The first and the last element that a constant index or slice selects."""
+    parts = (index.base, index.stride, index.lanes) if nodes.kind(index) == "Ramp" else (index,)
+    match [nodes.constant(each) for each in parts]:
+        case [int(value)]:
+            return [value]
+        case [int(base), int(stride), int(lanes)]:
+            return [base, base + stride * (lanes - 1)]
+    return []

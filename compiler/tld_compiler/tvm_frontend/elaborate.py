@@ -1,0 +1,152 @@
+"""Gets the TIR of a prim_func, a module's function or a factory, and packs it into a `Unit`."""
+
+import inspect
+import json
+from typing import Any
+
+import tvm
+from tvm import tirx
+
+from tld._protocol import fingerprints, targets
+from tld._protocol.jobs import Elaborated, Unit
+from tld._protocol.model import Calling
+from tld_compiler import binding, build_options
+from tld_compiler.frontend import BadRequest, Call
+from tld_compiler.tvm_frontend import customization, lowering, nodes, sites, transport
+
+# What TVM passes to NVRTC and to nvcc alike.
+_CUDA_FLAGS = ["--use_fast_math", "--ptxas-options=--register-usage-level=10"]
+
+
+class _Compiled(BaseException):
+    """Stops a factory that goes on to compile the kernel that it has built."""
+
+    def __init__(self, made: Any, target: Any) -> None:
+        self.made, self.target = made, target
+
+
+def intercept_compiles() -> None:
+    def stop(mod: Any, target: Any = None, *_: Any, **__: Any) -> None:
+        raise _Compiled(mod, target)
+
+    tirx.build = stop  # `tvm.compile` ends here too
+
+
+def keep_members_reachable() -> None:
+    """Let `Module.name` give the function with its module, which holds the ones that it calls."""
+
+    def member(module: Any, name: str) -> Any:
+        if name.startswith("__") or name not in nodes.functions(module):
+            raise AttributeError(f"the module has no prim_func `{name}`")
+        func = module[name]
+        func.tld_home = (module, name)
+        return func
+
+    tvm.IRModule.__getattr__ = member
+
+
+def elaborate(call: Call) -> Elaborated:
+    made, arguments, compiled_for = _run(call)
+    home, name = _chosen(call, made)
+    options = call.options
+    target = (
+        _canonical_target(options.target)
+        or _canonical_target(compiled_for or home[name].attrs.get("target"))
+        or call.program.default_target
+    )
+    module = _with_callees(home, name)
+    configs = dict(options.pass_configs)
+    build_options.check_pass_configs(configs)
+    flags = build_options.flag_tokens(options.compile_flags)
+    unit = Unit(
+        name=name,
+        tir=transport.pack(module),
+        digest=fingerprints.key_of(name, module.script(show_meta=True)),
+        script=module.script() if len(module.functions) > 1 else module[name].script(),
+        target=target,
+        out_idx=build_options.output_indices(options.out_idx, len(module[name].params)),
+        pass_configs={key: _json(key, configs[key]) for key in sorted(configs)},
+        device_flags=flags if target == targets.CPU else [*_CUDA_FLAGS, *flags],
+    )
+    places, lowered = sites.sites_of(module), None
+    if customization.is_present():
+        # Only this process can lower it, and anything that the file ran may have had a say.
+        lowered = lowering.lowered(unit)
+        code = [lowered.device_source, lowered.host_source, lowered.findings]
+        unit = unit._replace(digest=fingerprints.key_of(unit.digest, code))
+    return Elaborated(
+        args={key: binding.shown(value) for key, value in (arguments or {}).items()},
+        canonical=binding.canonical(arguments or {}),
+        unit=unit,
+        sites=places,
+        calling=Calling(launches=arguments is None),
+        lowered=lowered,
+    )
+
+
+def _run(call: Call) -> tuple[Any, dict[str, Any] | None, Any]:
+    """What the kernel's Python gives, its arguments if it takes any, and a target that it names."""
+    kernel = call.kernel
+    if isinstance(kernel, tirx.PrimFunc):
+        binding.reject_any(call)
+        return kernel, None, None
+    if hasattr(kernel, "constexpr_names"):  # `@T.jit`
+        every = inspect.signature(kernel.func).parameters.values()
+        signature = inspect.Signature([p for p in every if p.name in kernel.constexpr_names])
+        arguments = binding.bind(call, signature, set(), extras_allowed=False)
+        return kernel.specialize(**arguments), arguments, None
+    arguments = binding.bind(call, inspect.signature(kernel), set(), extras_allowed=False)
+    try:
+        return kernel(*call.args, **call.kwargs), arguments, None
+    except _Compiled as compiled:
+        return compiled.made, arguments, compiled.target
+
+
+def _chosen(call: Call, made: Any) -> tuple[Any, str]:
+    """The module that holds the kernel, and its name there."""
+    if isinstance(made, tvm.s_tir.Schedule):
+        made = made.mod
+    if isinstance(made, tirx.PrimFunc):
+        name = str(made.attrs.get("global_symbol") or call.name.rpartition(".")[2])
+        return getattr(made, "tld_home", None) or (tvm.IRModule({name: made}), name)
+    if not isinstance(made, tvm.IRModule):
+        raise TypeError(f"`{call.name}` returned {type(made).__name__}, not a prim_func")
+    functions = nodes.functions(made)
+    called = {name for func in functions.values() for name in _callees(func)}
+    roots = [name for name in functions if name not in called]
+    if "main" not in roots and len(roots) != 1:
+        raise TypeError(
+            f"`{call.name}` returned a module with {len(roots)} kernels; "
+            "return one of them, or name one `main`"
+        )
+    return made, "main" if "main" in roots else roots[0]
+
+
+def _with_callees(home: Any, name: str) -> Any:
+    """Only what the kernel needs, so that an edit to the rest of its module leaves it alone."""
+    functions, needed = nodes.functions(home), [name]
+    for each in needed:
+        needed += [new for new in _callees(functions[each]) if new not in needed]
+    # Callees are private, so that the kernel is the library's one entry.
+    kept = {each: functions[each].without_attr("global_symbol") for each in needed}
+    kept[name] = kept[name].without_attr("target").with_attr("global_symbol", name)
+    return tvm.IRModule({home.get_global_var(each): kept[each] for each in sorted(kept)})
+
+
+def _callees(func: Any) -> list[str]:
+    found = (nodes.callees(statement) for statement, _ in nodes.statements(func.body))
+    return list(dict.fromkeys(name for names in found for name in names))
+
+
+def _canonical_target(target: Any) -> str | None:
+    if isinstance(target, tvm.target.Target):
+        arch = target.attrs.get("arch")
+        target = str(target.kind.name) if arch is None else str(arch)
+    return targets.CPU if target == "llvm" else targets.canonical(target)
+
+
+def _json(name: str, value: Any) -> str:
+    try:
+        return json.dumps(value, sort_keys=True)
+    except TypeError:
+        raise BadRequest("bad-option", f"the pass config `{name}` must be plain data") from None

@@ -1,0 +1,164 @@
+"""Reads and edits TIR in a way that suits every supported version of TVM.
+
+Their visitors differ, and so do the modules that node classes live in. The names of classes and
+fields mostly do not, so this goes by those, through tvm-ffi's reflection.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import tvm_ffi
+from tvm import ir, tirx
+
+_NESTED = ("block", "init", "body", "then_case", "else_case", "seq")
+_OPERANDS = (
+    *("value", "indices", "a", "b", "args", "condition", "true_value", "false_value"),
+    *("base", "min", "extent", "iter_values", "predicate", "vectors", "body"),
+)
+_RENAMED = {"TensorLoad": "BufferLoad"}
+
+
+def kind(node: Any) -> str:
+    name = type(node).__name__
+    return _RENAMED.get(name, name)
+
+
+def assign(node: Any, field: str, value: Any) -> None:
+    """In place, so the node keeps its identity and its position."""
+    fields_of(type(node))[field].setter(node, value)
+
+
+def has_field(node: Any, field: str) -> bool:
+    return isinstance(node, tvm_ffi.Object) and field in fields_of(type(node))
+
+
+def span(file: str, line: int) -> Any:
+    return ir.Span(ir.SourceName(file), line, line, 0, 0)
+
+
+def line_in(file: str, node: Any) -> int | None:
+    """The line of a node's span, if that is in `file`."""
+    found = node.span
+    name = found.source_name if kind(found) == "Span" else None
+    return int(found.line) if name is not None and name.name == file else None
+
+
+def nested_fields(statement: Any) -> list[str]:
+    return [name for name in _NESTED if _values(statement, (name,))]
+
+
+def children(statement: Any) -> list[Any]:
+    return _values(statement, _NESTED)
+
+
+def statements(root: Any, around: tuple[Any, ...] = ()) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+    """Each statement with those that enclose it, outermost first."""
+    yield root, around
+    for child in children(root):
+        yield from statements(child, (*around, root))
+
+
+def expressions(node: Any, through_addresses: bool = True) -> Iterator[Any]:
+    """Those of a statement itself, and not of the statements inside it."""
+    for operand in _values(node, _OPERANDS):
+        if isinstance(operand, tirx.Stmt):
+            continue
+        yield operand
+        if through_addresses or not operator_of(operand).endswith(".address_of"):
+            yield from expressions(operand, through_addresses)
+
+
+def accesses(statement: Any) -> Iterator[tuple[Any, list[Any]]]:
+    """The buffer and the indices of each store and load."""
+    for node in [statement, *expressions(statement, through_addresses=False)]:
+        if kind(node) in ("BufferStore", "BufferLoad"):
+            buffer = node.buffer if has_field(node, "buffer") else node.source
+            if is_buffer(buffer):
+                yield buffer, list(node.indices)
+
+
+def operator_of(node: Any) -> str:
+    """The name of the intrinsic that a call calls."""
+    return str(node.op.name) if kind(node) == "Call" and kind(node.op) == "Op" else ""
+
+
+def callees(statement: Any) -> list[str]:
+    """The functions of its module that a statement calls."""
+    calls = (each for each in expressions(statement) if kind(each) == "Call")
+    return [str(each.op.name_hint) for each in calls if kind(each.op) == "GlobalVar"]
+
+
+def binding(statement: Any) -> tuple[str, Any] | None:
+    """The GPU axis that a statement binds, and its extent."""
+    if kind(statement) == "For" and statement.thread_binding is not None:
+        return str(statement.thread_binding.thread_tag), statement.extent
+    if kind(statement) == "AttrStmt" and statement.attr_key == "thread_extent":
+        return str(statement.node.thread_tag), statement.value
+    return None
+
+
+def allocations(statement: Any) -> list[Any]:
+    if kind(statement) == "AllocBuffer":
+        return [statement.buffer]
+    return list(statement.alloc_buffers) if kind(statement) == "SBlock" else []
+
+
+def is_buffer(node: Any) -> bool:
+    """Since 0.26 a buffer is a variable of a buffer type."""
+    return kind(node) == "Buffer" or (has_field(node, "ty") and kind(node.ty) == "BufferType")
+
+
+def parameters(func: Any) -> list[Any]:
+    """The buffer of each parameter that has one, and otherwise its variable."""
+    buffers = func.buffer_map if has_field(func, "buffer_map") else {}
+    return [buffers.get(each, each) for each in func.params]
+
+
+def dtype_of(node: Any) -> str:
+    if has_field(node, "dtype") or is_buffer(node):
+        return str(node.dtype)
+    return str(node.ty.dtype) if kind(node.ty) == "PrimType" else "handle"
+
+
+def constant(node: Any) -> int | None:
+    return int(node.value) if kind(node) == "IntImm" else None
+
+
+def text(expression: Any) -> str:
+    """Without the declarations of its variables, which the printer puts first."""
+    known = constant(expression)
+    return str(expression.script()).rpartition("\n")[2] if known is None else str(known)
+
+
+def size_in_bytes(buffer: Any) -> int | None:
+    dtype = tvm_ffi.dtype(dtype_of(buffer))
+    bits = dtype.bits * dtype.lanes
+    for extent in map(constant, buffer.shape):
+        if extent is None:
+            return None
+        bits *= extent
+    return int(-(-bits // 8))
+
+
+def functions(module: Any) -> dict[str, Any]:
+    """The prim_funcs of a module, in the order of their names."""
+    named = {str(name.name_hint): func for name, func in module.functions.items()}
+    return {name: named[name] for name in sorted(named) if kind(named[name]) == "PrimFunc"}
+
+
+def _values(node: Any, names: tuple[str, ...]) -> list[Any]:
+    fields, found = fields_of(type(node)), []
+    for name in names:
+        value = fields[name].getter(node) if name in fields else None
+        found += list(value) if isinstance(value, tvm_ffi.Array) else [value]
+    return [each for each in found if isinstance(each, tvm_ffi.Object)]
+
+
+@cache
+def fields_of(cls: type) -> dict[str, Any]:
+    info, fields = getattr(cls, "__tvm_ffi_type_info__", None), {}
+    while info is not None:
+        fields |= {field.name: field for field in info.fields or []}
+        info = info.parent_type_info
+    return fields

@@ -1,0 +1,70 @@
+"""Carries a module from elaboration to lowering, as the JSON graph that `load_json` reads.
+
+`save_json` would write it, but with tvm-ffi 0.1.16 that crashes on every expression.
+"""
+
+import json
+from functools import cache
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm_ffi.serialization import from_json_graph_str
+
+from tld_compiler.tvm_frontend import nodes
+
+
+def pack(module: Any) -> bytes:
+    """Without positions."""
+    graph: list[Any] = []
+    indices: dict[int, tuple[int, Any]] = {}  # by address, with the object that holds it
+
+    def index_of(value: Any) -> int:
+        address = value.__chandle__() if isinstance(value, tvm_ffi.Object) else None
+        if address in indices:
+            return indices[address][0]
+        entry = describe(value)
+        graph.append(entry)
+        if address:
+            indices[address] = (len(graph) - 1, value)
+        return len(graph) - 1
+
+    def describe(value: Any) -> Any:
+        if value is None:
+            return {"type": "None"}
+        if type(value) in (bool, int, float):
+            return {"type": type(value).__name__, "data": value}
+        if isinstance(value, tvm_ffi.Array):
+            return {"type": "ffi.Array", "data": [index_of(each) for each in value]}
+        if isinstance(value, tvm_ffi.Map):
+            pairs = [index_of(each) for pair in value.items() for each in pair]
+            return {"type": "ffi.Map", "data": pairs}
+        if not _is_made_of_fields(type(value)):
+            return json.loads(tvm.ir.save_json(value))["nodes"][-1]
+        data = {}
+        for name, field in nodes.fields_of(type(value)).items():
+            held = None if name == "span" else field.getter(value)
+            data[name] = held if _is_inline(field.metadata["type_schema"]) else index_of(held)
+        return {"type": value.__tvm_ffi_type_info__.type_key, "data": data}
+
+    return json.dumps({"root_index": index_of(module), "nodes": graph}).encode()
+
+
+def unpack(tir: bytes) -> Any:
+    return from_json_graph_str(tir.decode())
+
+
+@cache
+def _is_inline(schema: str) -> bool:
+    return json.loads(schema)["type"] in ("bool", "int", "float", "DataType")
+
+
+@cache
+def _is_made_of_fields(cls: type) -> bool:
+    """Strings, operators, targets and the like have a form of their own."""
+    info = getattr(cls, "__tvm_ffi_type_info__", None)
+    return (
+        info is not None
+        and not info.type_key.startswith("ffi.")
+        and tvm_ffi.core._lookup_type_attr(info.type_index, "__data_to_json__") is None
+    )

@@ -1,0 +1,18 @@
+"""Lowered once in the server, so that no worker pays for what TVM sets up on first use."""
+
+from typing import Any
+
+import tvm
+
+_UNSCHEDULED = """
+@T.prim_func(s_tir=True)
+def main(x: T.Buffer((64,), "float32"), y: T.Buffer((64,), "float32")):
+    for i in range(64):
+        with T.sblock("y"):
+            v = T.axis.spatial(64, i)
+            y[v] = T.exp(x[v])
+"""
+
+
+def unscheduled() -> Any:
+    return tvm.IRModule({"main": tvm.script.from_source(_UNSCHEDULED, s_tir=True)})
