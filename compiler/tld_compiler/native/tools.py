@@ -8,6 +8,8 @@ import shutil
 import subprocess
 import sys
 
+import msgpack
+
 from tld_compiler.frontend import Installation, ToolchainError
 from tld_compiler.native.nvrtc import Nvrtc
 
@@ -119,9 +121,11 @@ def _likely_homes() -> list[str]:
 
 
 def _pip_folders(name: str) -> list[str]:
+    # msgpack is always the daemon's copy, so another interpreter shares the daemon's `cuda` extra.
+    daemon_site = os.path.dirname(os.path.dirname(msgpack.__file__))
     return [
         folder
-        for site in sys.path
+        for site in dict.fromkeys([*sys.path, daemon_site])
         for folder in sorted(glob.glob(f"{glob.escape(site)}/nvidia/cu*/{name}"))
     ]
 
