@@ -12,6 +12,8 @@ from tld._source.text import read_lines
 Paint = Callable[[str, str], str]  # text, role: a severity, `frame` or `message`
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_ITEM = re.compile(r"\w+: \d")  # of a breakdown, as in `acc: 64 KiB`
+_LIST_WIDTH = 90
 _ARGUMENT_SOURCES = {
     "cli": "the command line",
     "directive": "the directive",
@@ -58,11 +60,15 @@ def as_text(diagnostic: Diagnostic, paint: Paint = lambda text, role: text) -> s
 
 
 def footnotes(diagnostic: Diagnostic, with_related: bool = True) -> list[str]:
-    notes = [
-        f"{each.message} ({_line_in(each.file, each.line, diagnostic)})"
-        for each in diagnostic.related
-        if with_related
-    ]
+    notes: list[str] = []
+    in_list = False
+    for each in diagnostic.related if with_related else []:
+        note = f"{each.message} ({_line_in(each.file, each.line, diagnostic)})"
+        is_item = bool(_ITEM.match(note))
+        if is_item and in_list and len(notes[-1] + note) < _LIST_WIDTH:
+            note = f"{notes.pop()}; {note}"
+        notes.append(note)
+        in_list = is_item
     notes += diagnostic.notes
     if diagnostic.inferred:
         notes.append("the compiler names no line; this one is inferred")

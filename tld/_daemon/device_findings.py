@@ -1,10 +1,13 @@
 """What the device compiler said, as findings at the statements that generated the code."""
 
 import os
+import re
 from collections.abc import Iterable
 
 from tld._protocol.jobs import CompilerMessage, DeviceBinary, Lowered
 from tld._protocol.model import Finding, Launch, Position, Remark
+
+_LONGEST_QUOTE = 160
 
 
 def with_usage(launches: list[Launch], binary: DeviceBinary) -> list[Launch]:
@@ -17,7 +20,14 @@ def with_usage(launches: list[Launch], binary: DeviceBinary) -> list[Launch]:
 
 
 def findings(lowered: Lowered, binary: DeviceBinary, launches: list[Launch]) -> list[Finding]:
-    return [_finding(lowered, each) for each in binary.messages if each.severity == "error"]
+    """The first message for each place, since the rest tend to follow from it."""
+    found: dict[object, Finding] = {}
+    for message in binary.messages:
+        finding = _finding(lowered, message)
+        # Warnings about generated code are the generator's business.
+        if message.severity == "error" or message.header or _is_prelude(lowered, message):
+            found.setdefault((finding.site, finding.position, finding.quote), finding)
+    return [*found.values(), *(_spill(lowered, each) for each in launches if each.spill_bytes)]
 
 
 def in_headers(found: list[Finding], headers: Iterable[str]) -> list[Finding]:
@@ -33,12 +43,58 @@ def in_headers(found: list[Finding], headers: Iterable[str]) -> list[Finding]:
 
 
 def _finding(lowered: Lowered, message: CompilerMessage) -> Finding:
-    in_source = 0 < message.line <= len(lowered.device_sites)
-    site = lowered.device_sites[message.line - 1] if in_source else 0
-    finding = Finding(
-        "device-compile", message.message, site=site, exception="builtins:RuntimeError"
-    )
+    site = _site(lowered, message)
+    finding = Finding("device-warning", message.message, "warning", site)
+    if message.severity == "error":
+        finding = Finding(
+            "device-compile", message.message, site=site, exception="builtins:RuntimeError"
+        )
     if message.header:
         position = Position(message.header, message.header_line)
         return finding._replace(site=0, position=position, remarks=[Remark("in this kernel", site)])
-    return finding
+    text = _line(lowered, message)
+    if _is_prelude(lowered, message):
+        return finding._replace(quote=text)
+    if len(text) > _LONGEST_QUOTE:
+        text = text[:_LONGEST_QUOTE] + "..."
+    notes = [f"in the generated code: {text}"] if text else []
+    return finding._replace(
+        site=site or _launch_site(lowered, message), notes=notes, inferred=not site
+    )
+
+
+def _site(lowered: Lowered, message: CompilerMessage) -> int:
+    known = 0 < message.line <= len(lowered.device_sites)
+    return lowered.device_sites[message.line - 1] if known else 0
+
+
+def _line(lowered: Lowered, message: CompilerMessage) -> str:
+    lines = lowered.device_source.split("\n")
+    return lines[message.line - 1].strip() if 0 < message.line <= len(lines) else ""
+
+
+def _is_prelude(lowered: Lowered, message: CompilerMessage) -> bool:
+    """A prelude's lines have the site of their launch, and come before any device function."""
+    above = "\n".join(lowered.device_source.split("\n")[: message.line])
+    site = _site(lowered, message)
+    return bool(site) and any(
+        each.site == site and f" {each.name}(" not in above for each in lowered.launches
+    )
+
+
+def _launch_site(lowered: Lowered, message: CompilerMessage) -> int:
+    named = (each for each in lowered.launches if re.search(rf"\b{each.name}\b", message.message))
+    return next((each.site for each in (*named, *lowered.launches)), 0)
+
+
+def _spill(lowered: Lowered, launch: Launch) -> Finding:
+    name = lowered.signature.name if lowered.signature else launch.name
+    return Finding(
+        "register-spill",
+        f"`{name}` spills {launch.spill_bytes} bytes a thread to local memory, "
+        f"beyond its {launch.registers} registers",
+        "warning",
+        launch.site,
+        remarks=lowered.register_users.get(launch.name, []),
+        notes=["help: use smaller tiles, more threads, or shared memory"],
+    )

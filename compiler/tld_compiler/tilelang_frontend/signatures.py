@@ -10,7 +10,7 @@ from tvm import tirx
 from tld._protocol import targets
 from tld._protocol.jobs import Unit
 from tld._protocol.model import Launch, Parameter, Signature
-from tld_compiler.tilelang_frontend import sites
+from tld_compiler.tilelang_frontend.outline import Outline, shown, size_in_bytes
 
 _PACKED_CALL = re.compile(r'TVMBackendGetFuncFromEnv\(\w+, "([^"]+)"')
 
@@ -49,39 +49,19 @@ def _parameter(variable: Any, buffer: Any) -> Parameter:
     torch_dtype = ""
     with contextlib.suppress(Exception):  # torch has no counterpart for some
         torch_dtype = str(T.dtype(buffer.dtype).as_torch())
-    shape = [_extent(extent) for extent in buffer.shape]
+    shape = [shown(extent) for extent in buffer.shape]
     return Parameter(str(buffer.name), str(buffer.dtype), shape, torch_dtype)
 
 
 def _launch(func: Any) -> Launch:
-    extents = {str(name): _extent(value) for name, value in func.attrs["thread_extent"].items()}
+    extents = {str(name): shown(value) for name, value in func.attrs["thread_extent"].items()}
     dynamic = func.attrs.get("dyn_shared_memory_buf", 0)
     shared = int(dynamic) if isinstance(dynamic, int | tirx.IntImm) else 0
-    first_site = 0
-
-    def visit(node: Any) -> None:
-        nonlocal shared, first_site
-        if isinstance(node, tirx.AllocBuffer) and node.buffer.scope() == "shared":
-            shared += _size_in_bytes(node.buffer)
-        elif isinstance(node, tirx.AttrStmt) and node.attr_key == "thread_extent":
-            first_site = sites.site_of(node) or first_site
-
-    tirx.stmt_functor.post_order_visit(func.body, visit)
+    static = [each for each in Outline(func).allocations if each.scope() == "shared"]
+    shared += sum(size_in_bytes(each) or 0 for each in static)
     return Launch(
         name=str(func.attrs["global_symbol"]),
         grid=[extents.get(f"blockIdx.{axis}", "1") for axis in "xyz"],
         block=[extents.get(f"threadIdx.{axis}", "1") for axis in "xyz"],
         shared_bytes=shared,
-        site=first_site,
     )
-
-
-def _size_in_bytes(buffer: Any) -> int:
-    bits = buffer.dtype.bits * buffer.dtype.lanes
-    for extent in buffer.shape:
-        bits *= int(extent) if isinstance(extent, tirx.IntImm) else 0
-    return int(bits // 8)
-
-
-def _extent(value: Any) -> str:
-    return str(int(value)) if isinstance(value, int | tirx.IntImm) else str(value)

@@ -44,15 +44,23 @@ def sites_of(func: Any) -> list[Site]:
 def number(func: Any) -> None:
     """Replace positions with site numbers, in place."""
     for site, node in enumerate(nodes(func), 1):
-        stamp = ir.set_buffer_span if isinstance(node, tirx.Buffer) else ir.set_stmt_span
-        stamp(node, ir.make_span(SITE_FILE, site))
+        stamp(node, site)
     ir.set_prim_func_span(func, ir.make_span(SITE_FILE, 0))
+
+
+def stamp(node: Any, site: int) -> None:
+    setter = ir.set_buffer_span if isinstance(node, tirx.Buffer) else ir.set_stmt_span
+    setter(node, ir.make_span(SITE_FILE, site))
 
 
 def site_of(node: Any) -> int:
     """The site of a statement or buffer of a numbered function, or 0 if lowering has lost it."""
     span = _span(node)
     return int(span.line) if span is not None and span.source_name.name == SITE_FILE else 0
+
+
+def is_users(file: str) -> bool:
+    return not file.startswith(_TILELANG)
 
 
 def _span(node: Any) -> Any:
@@ -64,5 +72,5 @@ def _site(span: Any) -> Site:
         return Site("", 0)
     chain = [Position(str(span.source_name.name), int(span.line)), *builder.macro_calls(span)]
     # Some of TileLang's own operations are macros, whose insides mean nothing to the user.
-    chain = [place for place in chain if not place.file.startswith(_TILELANG)]
+    chain = [place for place in chain if is_users(place.file)]
     return Site(chain[0].file, chain[0].line, chain[1:]) if chain else Site("", 0)

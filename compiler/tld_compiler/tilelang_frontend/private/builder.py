@@ -1,18 +1,184 @@
-"""Saves a macro's call sites, which TileLang knows only while it elaborates.
+"""Hooks into TileLang's builder, for what it knows only while it elaborates.
 
-A span has no field for them. Its column, which TileLang always sets to 1, carries an index into a
-table here.
+A span has no field for a macro's call sites. Its column, which TileLang always sets to 1,
+carries an index into a table here.
 """
 
-from typing import Any
+import contextlib
+import functools
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
 import tvm
-from tilelang import ir
-from tilelang.language.eager.builder import Builder
+from tilelang import env, ir
+from tilelang.language.eager import builder as eager
+from tilelang.language.eager.builder import Builder, Macro
+from tvm.script.ir_builder.tirx import frame as frames
 
 from tld._protocol.model import Position
 
+_RUN_TIME_FRAMES = (frames.ThenFrame, frames.ElseFrame, frames.ForFrame, frames.WhileFrame)
+
 _call_chains: list[list[Position]] = []
+_observing = True
+
+
+class Observer(Protocol):
+    """Follows the Python of one prim_func as it runs."""
+
+    def bound(self, name: str, value: Any, is_loop_target: bool) -> None: ...
+    def read(self, name: str, value: Any) -> None: ...
+    def stored(self, value: Any) -> None: ...
+    def tested(self, condition: Any) -> None: ...
+    def discarded(self) -> None: ...
+    def returned_nothing(self, macro: str, end: Position, call: Position) -> None: ...
+    def warned(self, message: str) -> None: ...
+    def finished(self, func: Any) -> None: ...
+
+
+class Progress:
+    """Where a builder stands."""
+
+    def __init__(self, builder: Any) -> None:
+        self._builder = builder
+
+    @property
+    def is_draft(self) -> bool:
+        """An eager kernel is first run with symbols for its constants, to find its tensors."""
+        return bool(self._builder.eager_jit == "phase1")
+
+    @property
+    def places(self) -> list[Position]:
+        """The current line, then the macro calls that led to it."""
+        stack = self._builder.get_fileline_stack()
+        return [Position(str(file), line) for file, line, _ in reversed(stack)]
+
+    @property
+    def place(self) -> tuple[str, int]:
+        return self._builder.current_file, self._builder.current_line
+
+    @property
+    def scope(self) -> object:
+        """Stands for the current call of a macro, or the prim_func's own body."""
+        return self._builder.name_inside_frame
+
+    def region(self) -> Any:
+        """The innermost branch or loop that runs on the device, if any."""
+        found = (each for each in reversed(self._builder.frames))
+        return next((each for each in found if isinstance(each, _RUN_TIME_FRAMES)), None)
+
+    def is_open(self, region: Any) -> bool:
+        return region is None or any(each is region for each in self._builder.frames)
+
+    def construct(self, region: Any) -> Any:
+        """The `if` of an open branch. A loop stands for itself."""
+        if not isinstance(region, frames.ThenFrame | frames.ElseFrame):
+            return region
+        stack = self._builder.frames
+        return next(stack[at - 1] for at, each in enumerate(stack) if each is region)
+
+
+def is_branch(region: Any) -> bool:
+    return isinstance(region, frames.ThenFrame | frames.ElseFrame)
+
+
+def observe(make: Callable[[Progress], Observer]) -> None:
+    """Give each builder an observer. What the builder does stays as it was."""
+
+    def observer(builder: Any) -> Observer | None:
+        if not _observing or builder is None:
+            return None
+        if "_tld_observer" not in vars(builder):
+            builder._tld_observer = make(Progress(builder))
+        found: Observer = builder._tld_observer
+        return found
+
+    def hook(method: str, notify: Callable[..., None], ahead: bool = False) -> None:
+        original = getattr(Builder, method)
+
+        @functools.wraps(original)
+        def hooked(self: Any, *args: Any, **kwargs: Any) -> Any:
+            seen = observer(self)
+            if seen and ahead:
+                notify(seen, *args, **kwargs)
+            result = original(self, *args, **kwargs)
+            if seen and not ahead:
+                notify(seen, result, *args, **kwargs)
+            return result
+
+        setattr(Builder, method, hooked)
+
+    def parent_locals(self: Any) -> dict[str, Any]:
+        frame = sys._getframe(2)
+        while frame.f_code.co_filename == __file__ and frame.f_back:
+            frame = frame.f_back
+        return frame.f_locals
+
+    def bound(seen: Observer, value: Any, name: str, *_: Any, loop_target: bool = False) -> None:
+        seen.bound(name, value, loop_target)
+
+    Builder.get_parent_locals = parent_locals
+    hook("bind", bound)
+    hook("aug_assign", lambda seen, value, *_, name="": seen.bound(name, value, False))
+    hook("rval", lambda seen, value, name, _: seen.read(name, value))
+    hook("assign_slice", lambda seen, to, at, value, *_: _store(seen, to, value), ahead=True)
+    hook("aug_assign_slice", lambda seen, op, to, at, value: _store(seen, to, value), ahead=True)
+    hook("ctx_if", lambda seen, condition: seen.tested(condition), ahead=True)
+    hook("eval", lambda seen, *_: seen.discarded(), ahead=True)
+    hook("get", lambda seen, func: seen.finished(func))
+    _observe_macros(lambda: observer(Builder.current()))
+    _observe_warnings(lambda: observer(Builder.current()))
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """For lowering, which runs macros of TileLang's own.
+
+    Without lines of their own, the statements that they make take the site of the operation that
+    they stand for.
+    """
+    global _observing
+    _observing, env.is_span_enable = False, lambda: False
+    try:
+        yield
+    finally:
+        _observing = True
+        del env.is_span_enable
+
+
+def _store(seen: Observer, target: Any, value: Any) -> None:
+    if isinstance(target, tvm.tirx.Buffer):
+        seen.stored(value)
+
+
+def _observe_macros(current: Callable[[], Observer | None]) -> None:
+    call = Macro.__call__
+
+    @functools.wraps(call)
+    def noting_call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = call(self, *args, **kwargs)
+        # A plain Python helper may drop the result, and the builder would not see it do so.
+        caller = sys._getframe(1)
+        in_kernel = "__tb" in caller.f_code.co_freevars
+        if result is None and in_kernel and "__tb.ret(" not in self.source and (seen := current()):
+            code = self.orig_func.__code__
+            last = max(line for _, _, line in code.co_lines() if line)
+            at = Position(caller.f_code.co_filename, caller.f_lineno)
+            seen.returned_nothing(self.name, Position(code.co_filename, last), at)
+        return result
+
+    Macro.__call__ = noting_call
+
+
+def _observe_warnings(current: Callable[[], Observer | None]) -> None:
+    def note(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING and (seen := current()):
+            seen.warned(record.getMessage())
+        return True
+
+    eager.logger.addFilter(note)
 
 
 class _FileInMacro(str):

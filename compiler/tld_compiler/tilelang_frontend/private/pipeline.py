@@ -1,7 +1,7 @@
 """TileLang's lowering, called as `JITKernel` calls it, but short of the device compiler."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tvm
@@ -23,6 +23,16 @@ from tld._protocol import targets
 from tld_compiler.native.embedding import PLACEHOLDER
 
 normalize = normalize_pass_configs
+
+FIRST_STEP = "semantic checks"  # passes written in Python, which have no names
+LAYOUTS = "tl.LayoutInference"
+TILE_OPS = "tl.LowerTileOp"
+VECTORS = "tl.LegalizeVectorizedLoop"
+KEPT = (TILE_OPS, VECTORS)
+ONCE = (FIRST_STEP, "tl.PipelinePlanning", "tl.InjectSoftwarePipeline", LAYOUTS, *KEPT)
+DEVICE_CODE = "code generation"  # follows the last of the passes that prepare for it
+_PYTHON_PASS = "pass_fn"
+_LAST_SHARED_PASS = "tirx.Filter"
 
 
 class Result(NamedTuple):
@@ -53,6 +63,32 @@ def defer_device_compiles() -> None:
     tvm_ffi.register_global_func(
         "tilelang_callback_cuda_compile", lambda *_: bytearray(PLACEHOLDER), override=True
     )
+
+
+def watcher(before: Callable[[str, Any], None], after: Callable[[str, Any], None]) -> Any:
+    """An instrument that reports the name and the module around each outermost pass."""
+
+    @tvm.ir.instrument.pass_instrument
+    class Watcher:
+        def __init__(self) -> None:
+            self.depth = 0
+            self.is_split = False
+
+        def run_before_pass(self, module: Any, info: Any) -> None:
+            self.depth += 1
+            if self.depth == 1:
+                self.step = str(info.name)
+                self.is_split |= self.step == _LAST_SHARED_PASS
+                if self.step == _PYTHON_PASS:
+                    self.step = DEVICE_CODE if self.is_split else FIRST_STEP
+                before(self.step, module)
+
+        def run_after_pass(self, module: Any, info: Any) -> None:
+            self.depth -= 1
+            if self.depth == 0:
+                after(self.step, module)
+
+    return Watcher()
 
 
 def lower(
