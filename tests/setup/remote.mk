@@ -6,6 +6,6 @@ TEST_NEEDS += .tools/servers/installed
 	if command -v redis-server && command -v weed; then mkdir -p $(@D); else \
 		command -v micromamba || { echo "install micromamba, or redis-server and SeaweedFS"; exit 1; }; \
 		rm -rf $(@D); \
-		micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge redis-server seaweedfs; \
+		micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge redis-server seaweedfs=4.18; \
 	fi
 	touch $@
