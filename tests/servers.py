@@ -90,7 +90,7 @@ class Redis(_Server):
         self.start([program("redis-server"), *options, "--save", ""], folder, self._answers)
 
     def names(self):
-        return [name.decode() for name in self.client.keys()]
+        return [name.decode() for name in self.client.scan_iter()]
 
     def read(self, name):
         return self.client.get(name)
