@@ -6,6 +6,7 @@ import os
 import shutil
 import socket
 import subprocess
+from pathlib import Path
 
 import botocore.config
 import botocore.exceptions
@@ -109,7 +110,7 @@ class S3(_Server):
     def __init__(self, folder):
         parts = [f"{part}.port" for part in ("master", "volume", "filer", "s3")]
         ports = dict(zip([*parts, *(f"{p}.grpc" for p in parts)], free_ports(8), strict=True))
-        self.port = ports["s3.port"]
+        self._ports, self.port = ports, ports["s3.port"]
         self.environ = {
             "TLD_REMOTE_CACHE": "s3://team/kernels",
             "AWS_ENDPOINT_URL": f"http://{LOOPBACK}:{self.port}",
@@ -136,11 +137,19 @@ class S3(_Server):
         command = [
             *(program("weed"), "server", "-s3", "-s3.config=users.json", "-dir=."),
             *(f"-ip={LOOPBACK}", f"-ip.bind={LOOPBACK}", "-master.telemetry=false"),
+            *("-master.peers=none", "-master.electionTimeout=1s"),
             *("-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=0"),
             *("-s3.port.iceberg=0", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
             *(f"-{name}={port}" for name, port in ports.items()),
         ]
         self.start(command, folder, self._answers)
+
+    def kill(self):
+        super().kill()
+        for name, port in self._ports.items():
+            Path(f"/tmp/seaweedfs-{name.partition('.')[0]}-grpc-{port}.sock").unlink(
+                missing_ok=True
+            )
 
     def names(self):
         listing = self.client.list_objects_v2(Bucket="team", Prefix="kernels/")
@@ -157,5 +166,5 @@ class S3(_Server):
         with contextlib.suppress(*errors):
             self.client.create_bucket(Bucket="team")
         with contextlib.suppress(*errors):
-            self.write("ready", bytes(4096))
+            self.write("ready", bytes(1 << 18))  # a small one would not need a volume
             return True
