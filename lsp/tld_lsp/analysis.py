@@ -1,0 +1,180 @@
+"""What the daemon has said of one file. Every feature answers from here, so none waits.
+
+A result stays until the same stage of a newer check replaces it, which is why diagnostics do not
+flicker. It keeps the texts that it was found in, so its lines can be followed through later edits.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from tld._protocol import editing
+from tld._protocol.editing import Checking, Code, Extent, Verdict, View
+from tld._protocol.model import Diagnostic, KernelReport
+from tld_lsp.text import Text
+
+TextOf = Callable[[str], Text]  # a file as the check saw it
+
+
+@dataclass(frozen=True)
+class Found:
+    diagnostic: Diagnostic
+    texts: dict[str, Text]  # of the files that it mentions
+    stage: int = 0
+    provisional: bool = False  # from an earlier check, until its stage has run again
+
+    @classmethod
+    def of(cls, diagnostic: Diagnostic, text_of: TextOf, stage: int = 0) -> "Found":
+        files = {place.file for place in (diagnostic, *diagnostic.related)}
+        return cls(diagnostic, {file: text_of(file) for file in files}, stage)
+
+    @property
+    def text(self) -> Text:
+        return self.texts[self.diagnostic.file]
+
+    def is_repeated_by(self, newer: "Found") -> bool:
+        old, new = self.diagnostic, newer.diagnostic
+        same_kind = (old.file, old.code) == (new.file, new.code)
+        return same_kind and self.text.line_in(newer.text, old.line) == new.line
+
+
+@dataclass
+class Shown:
+    """A view with its code, and the texts in which its sites are lines."""
+
+    view: View
+    code: Code
+    extent: Extent
+    texts: dict[str, Text]
+
+    @property
+    def text(self) -> Text:
+        return self.texts[self.view.report.file]
+
+    @cached_property
+    def _sites_by_line(self) -> dict[tuple[str, int], list[int]]:
+        found: dict[tuple[str, int], list[int]] = {}
+        for number, site in enumerate(self.view.sites, 1):
+            for place in (site, *site.calls):
+                found.setdefault((place.file, place.line), []).append(number)
+        return found
+
+    def sites_at(self, path: str, lines: range) -> set[int]:
+        """Those written there, and those that a macro called there has made."""
+        return {site for line in lines for site in self._sites_by_line.get((path, line), [])}
+
+
+@dataclass
+class KernelState:
+    extent: Extent
+    found: list[Found] = field(default_factory=list)
+    reports: list[KernelReport] = field(default_factory=list)
+    through: int = 0
+    shown: Shown | None = None
+    broken: bool = False  # `shown` is the last good view, and a later text failed
+    viewed: bool = False  # the latest check has given a view
+    _last_code: Code | None = None
+
+    @property
+    def report(self) -> KernelReport | None:
+        """Of the specialization that is shown, as far as it has come."""
+        if self.shown is None:
+            return self.reports[0] if self.reports else None
+        shown = self.shown.view.report
+        return next((r for r in self.reports if r.key and r.key == shown.key), shown)
+
+    def accept(self, verdict: Verdict, text_of: TextOf) -> None:
+        fresh = [
+            Found.of(each, text_of, stage)
+            for stage, found in zip(editing.STAGES, verdict.diagnostics, strict=True)
+            for each in found
+        ]
+        older = [old for old in self.found if not any(map(old.is_repeated_by, fresh))]
+        self.found = fresh + [old for old in older if old.stage > verdict.through]
+        if verdict.blocked and verdict.through == editing.DEVICE_COMPILER:
+            # A half-typed name must not make the later stages' warnings blink.
+            self.found += _still_standing(
+                [old for old in older if old.stage > editing.ELABORATION], text_of
+            )
+        self.reports, self.through = verdict.reports, verdict.through
+        if verdict.view:
+            self._accept_view(verdict.view, text_of)
+        elif verdict.blocked and not self.viewed:
+            self.broken = True
+
+    def _accept_view(self, view: View, text_of: TextOf) -> None:
+        self.viewed = True
+        code = self._last_code = view.code or self._last_code
+        self.broken = not (code and code.lowered) and bool(self.shown and self.shown.code.lowered)
+        if code and not self.broken:
+            places = (place for site in view.sites for place in (site, *site.calls))
+            files = {view.report.file, *(place.file for place in places if place.file)}
+            self.shown = Shown(view, code, self.extent, {file: text_of(file) for file in files})
+
+
+class Analysis:
+    def __init__(self) -> None:
+        self.text: Text | None = None  # of the latest check
+        self.outline: Text | None = None  # the latest that parsed, in which the extents are lines
+        self.busy = False
+        self.kernels: dict[str, KernelState] = {}
+        self.own: list[Found] = []  # of no kernel
+        self.faults: list[Found] = []
+
+    def is_about(self, text: Text) -> bool:
+        return self.text is not None and self.text.digest == text.digest
+
+    def found(self) -> Iterator[Found]:
+        yield from self.faults
+        yield from self.own
+        for kernel in self.kernels.values():
+            yield from kernel.found
+
+    def begin(self, checking: Checking, text: Text, text_of: TextOf) -> None:
+        self.text, self.busy = text, True
+        self.own = [Found.of(each, text_of) for each in checking.diagnostics]
+        self.faults = [replace(each, provisional=True) for each in self.faults]
+        if checking.parses:
+            known = self.kernels
+            self.kernels = {k.name: known.get(k.name) or KernelState(k) for k in checking.kernels}
+            self.outline = text
+            for extent in checking.kernels:
+                kernel = self.kernels[extent.name]
+                if extent.name not in checking.done:
+                    kernel.extent, kernel.through, kernel.viewed = extent, 0, False
+                    kernel.found = [replace(each, provisional=True) for each in kernel.found]
+            return
+        for kernel in self.kernels.values():
+            first, last = kernel.extent.first_line, kernel.extent.end_line
+            if not (self.outline and self.outline.is_intact_in(text, first, last)):
+                kernel.found = _still_standing(kernel.found, text_of)
+            kernel.broken = True
+
+    def end(self, faults: list[Diagnostic], text_of: TextOf) -> None:
+        self.busy = False
+        self.faults = [Found.of(each, text_of) for each in faults]
+        for kernel in self.kernels.values():
+            if faults and kernel.through < editing.LOWERING:
+                kernel.found = _still_standing(kernel.found, text_of)
+            kernel.broken |= not kernel.viewed
+            kernel.found = [replace(each, provisional=False) for each in kernel.found]
+
+    def kernel_at(self, text: Text, line: int) -> KernelState | None:
+        """The kernel that holds a line of `text`."""
+        if self.outline is None:
+            return None
+        then = text.nearest_in(self.outline, line)
+        holds = (k for k in self.kernels.values() if k.extent.first_line <= then)
+        return next((k for k in holds if then <= k.extent.end_line), None)
+
+
+def _still_standing(found: list[Found], text_of: TextOf) -> list[Found]:
+    """What is kept of results that cannot be checked again: warnings on untouched lines."""
+    return [
+        replace(each, provisional=False)
+        for each in found
+        if each.diagnostic.severity == "warning"
+        and each.text.is_intact_in(
+            text_of(each.diagnostic.file), each.diagnostic.line, each.diagnostic.end_line
+        )
+    ]

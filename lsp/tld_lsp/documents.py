@@ -1,0 +1,112 @@
+"""The editor's open files, and the translation between its places and the daemon's."""
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from lsprotocol import types
+from pygls.workspace import PositionCodec
+
+from tld import _trust
+from tld._source.discovery import SourceFile, may_hold_kernels, read_source
+from tld_lsp.analysis import Analysis
+from tld_lsp.text import Text
+
+_TEXTS_IN_FLIGHT = 4
+
+
+def path_of(uri: str) -> str | None:
+    """As the editor spells it. None for a buffer that is no local file."""
+    parts = urlsplit(uri)
+    path = unquote(parts.path, errors="surrogateescape")
+    is_local = parts.scheme == "file" and parts.netloc in ("", "localhost")
+    return path if is_local and path.startswith("/") and "\0" not in path else None
+
+
+@dataclass(eq=False)
+class Document:
+    uri: str
+    path: str  # real
+    version: int
+    text: Text
+    analysis: Analysis = field(default_factory=Analysis)
+    chosen: dict[str, str] = field(default_factory=dict)
+    sent: deque[Text] = field(default_factory=lambda: deque(maxlen=_TEXTS_IN_FLIGHT))
+    _parsed: tuple[Text, SourceFile] | None = None
+
+    @property
+    def may_hold_kernels(self) -> bool:
+        return self.path.endswith(".py") and may_hold_kernels(self.text.data)
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether the results are complete, and about the present text."""
+        return self.analysis.is_about(self.text) and not self.analysis.busy
+
+    def sent_text(self, digest: str | None) -> Text | None:
+        return next((each for each in self.sent if each.digest == digest), None)
+
+    def source(self) -> SourceFile:
+        if self._parsed is None or self._parsed[0] is not self.text:
+            self._parsed = (self.text, read_source(self.path, self.text.data))
+        return self._parsed[1]
+
+
+class Documents:
+    def __init__(self) -> None:
+        self.codec = PositionCodec()
+        self.spellings: dict[str, str] = {}  # a workspace folder's real path: the editor's
+        self._by_uri: dict[str, Document] = {}  # the one edited last comes last
+
+    def __iter__(self) -> Iterator[Document]:
+        return iter(list(self._by_uri.values()))
+
+    def get(self, uri: str) -> Document | None:
+        return self._by_uri.get(uri)
+
+    def at(self, path: str) -> list[Document]:
+        """One file may be open under several names."""
+        return [each for each in self if each.path == path]
+
+    def put(self, uri: str, version: int, source: str) -> Document | None:
+        path = path_of(uri)
+        if path is None:
+            return None
+        text = Text(source)
+        document = self._by_uri.pop(uri, None) or Document(uri, os.path.realpath(path), 0, text)
+        document.version, document.text = version, text
+        self._by_uri[uri] = document
+        return document
+
+    def remove(self, uri: str) -> Document | None:
+        return self._by_uri.pop(uri, None)
+
+    def uri_of(self, path: str) -> str:
+        if opened := self.at(path):
+            return opened[-1].uri
+        if folder := _trust.enclosing(path, self.spellings):
+            path = os.path.join(self.spellings[folder], os.path.relpath(path, folder))
+        return Path(path).absolute().as_uri()
+
+    def position(self, text: Text, line: int, column: int | None = None) -> types.Position:
+        """From a line and a column that count from 1. Without a column, the line's end."""
+        line = min(max(line, 1), len(text.lines))
+        before = text.line(line)[: None if column is None else max(column - 1, 0)]
+        return types.Position(line - 1, self.codec.client_num_units(before))
+
+    def lines(self, text: Text, first: int, last: int) -> types.Range:
+        """From the first character that is no indentation."""
+        indent = len(text.line(first)) - len(text.line(first).lstrip())
+        return types.Range(self.position(text, first, indent + 1), self.position(text, last))
+
+    def offset(self, text: Text, position: types.Position) -> int:
+        """How many characters of its line come before a position."""
+        units = 0
+        for index, character in enumerate(line := text.line(position.line + 1)):
+            units += self.codec.client_num_units(character)
+            if units > position.character:
+                return index
+        return len(line)

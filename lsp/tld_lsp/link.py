@@ -1,0 +1,107 @@
+"""The connection to the daemon, which outlives any one daemon."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from tld._client import connection
+from tld._daemon import streams
+from tld._errors import ToolchainFault
+from tld._protocol import wire
+from tld._protocol.editing import Attend, Buffer, Checked, Edit
+from tld._protocol.requests import Done, Refusal
+
+_POLL_SECONDS = 0.5
+_MAX_DEATHS = 3  # in a row, with no check finished in between
+
+
+class Link:
+    """Keeps the daemon's buffers equal to `buffers()`.
+
+    One `Edit` is under way at a time, so keystrokes that come faster than that are merged. A daemon
+    is started only when there is work for it: after `tld stop`, that is at the next edit.
+    """
+
+    def __init__(
+        self,
+        buffers: Callable[[], dict[str, Buffer]],
+        has_work: Callable[[], bool],
+        receive: Callable[[object], None],
+        on_state: Callable[[], None],
+    ) -> None:
+        self._buffers = buffers
+        self._has_work = has_work
+        self._receive = receive
+        self._on_state = on_state
+        self.connected = False
+        self.problem = ""  # why there is no daemon, although one is needed
+        self._changed = asyncio.Event()
+        self._deaths = 0
+        self._was_connected = False
+
+    def touch(self) -> None:
+        self._deaths = 0
+        self._changed.set()
+
+    async def run(self) -> None:
+        while True:
+            if found := await self._connect():
+                self.connected, self._was_connected, self.problem = True, True, ""
+                self._on_state()
+                await self._converse(found)
+                self.connected = False
+                self._deaths += 1
+                if self._deaths >= _MAX_DEATHS and self._has_work():
+                    self.problem = self.problem or "the daemon keeps dying; see `tld logs`"
+                self._on_state()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), _POLL_SECONDS)
+
+    async def _connect(self) -> connection.Connection | None:
+        self._changed.clear()
+        try:
+            if self._has_work() and self._deaths < _MAX_DEATHS:
+                return await asyncio.to_thread(connection.connect)
+            if self._was_connected or self.problem:
+                return await asyncio.to_thread(connection.connect_if_running)
+        except ToolchainFault as error:
+            self.problem, self._deaths = str(error), _MAX_DEATHS
+            self._on_state()
+        return None
+
+    async def _converse(self, found: connection.Connection) -> None:
+        reader, writer = await asyncio.open_unix_connection(sock=found.socket)
+        answered = asyncio.Event()
+        writer.write(wire.encode_frame(0, Attend()))
+        speaking = asyncio.create_task(self._speak(writer, answered))
+        try:
+            while True:
+                _, reply = await streams.receive(reader)
+                if isinstance(reply, Done):
+                    answered.set()
+                elif isinstance(reply, Refusal):
+                    raise wire.ProtocolError(reply.message)
+                else:
+                    self._deaths *= not isinstance(reply, Checked)
+                    self._receive(reply)
+                await asyncio.sleep(0)  # a hover does not wait behind a run of results
+        except wire.ProtocolError as error:
+            self.problem = f"the daemon and the language server disagree: {error}"
+        except EOFError:
+            pass
+        finally:
+            speaking.cancel()
+            writer.transport.abort()
+
+    async def _speak(self, writer: asyncio.StreamWriter, answered: asyncio.Event) -> None:
+        known: dict[str, Buffer] = {}
+        while True:
+            self._changed.clear()
+            now = self._buffers()
+            changed = [buffer for path, buffer in now.items() if known.get(path) != buffer]
+            closed, known = sorted(known.keys() - now.keys()), now
+            if changed or closed:
+                answered.clear()
+                writer.write(wire.encode_frame(1, Edit(changed, closed)))
+                await answered.wait()
+            await self._changed.wait()

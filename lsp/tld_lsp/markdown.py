@@ -1,0 +1,31 @@
+"""Markdown in which users' text stays text."""
+
+import re
+
+from tld._rendering import printable
+
+_MAX_WIDTH = 240
+
+
+def code(text: str) -> str:
+    line = _clipped(" ".join(printable(text).split("\n"))) or " "
+    ticks = _ticks_around(line, 1)
+    padding = " " * (len(ticks) > 1)
+    return f"{ticks}{padding}{line}{padding}{ticks}"
+
+
+def block(text: str, language: str, max_lines: int) -> str:
+    lines = [_clipped(line) for line in printable(text).strip("\n").split("\n")]
+    if len(lines) > max_lines + 1:
+        lines[max_lines:] = [f"... {len(lines) - max_lines} more lines"]
+    body = "\n".join(lines)
+    fence = _ticks_around(body, 3)
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def _ticks_around(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _clipped(line: str) -> str:
+    return line if len(line) <= _MAX_WIDTH else line[:_MAX_WIDTH] + " ..."

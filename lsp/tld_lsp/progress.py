@@ -1,0 +1,46 @@
+"""Work-done progress, for checks that take long enough to be worth a word."""
+
+import asyncio
+import itertools
+from collections.abc import Callable
+
+from lsprotocol import types
+from pygls.exceptions import JsonRpcException
+from pygls.lsp.server import LanguageServer
+
+_DELAY_SECONDS = 0.25
+
+
+class Progress:
+    def __init__(self, server: LanguageServer, describe: Callable[[], tuple[str, int] | None]):
+        """`describe` gives a message and a percentage, or None when there is no work."""
+        self._server = server
+        self._describe = describe
+        self._changed = asyncio.Event()
+
+    def touch(self) -> None:
+        self._changed.set()
+
+    async def run(self) -> None:
+        progress = self._server.work_done_progress
+        for number in itertools.count():
+            await self._changed.wait()
+            await asyncio.sleep(_DELAY_SECONDS)
+            self._changed.clear()
+            if not (last := self._describe()):
+                continue
+            token = f"tld-{number}"
+            try:
+                await progress.create_async(token)
+            except JsonRpcException:
+                return
+            begin = types.WorkDoneProgressBegin("tld", message=last[0], percentage=last[1])
+            progress.begin(token, begin)
+            while now := self._describe():
+                if now != last:
+                    report = types.WorkDoneProgressReport(message=now[0], percentage=now[1])
+                    progress.report(token, report)
+                    last = now
+                await self._changed.wait()
+                self._changed.clear()
+            progress.end(token, types.WorkDoneProgressEnd())

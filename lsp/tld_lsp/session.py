@@ -1,0 +1,284 @@
+"""The server's state, and what happens to it when the editor or the daemon speaks."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import os
+import shlex
+from collections.abc import Coroutine
+from typing import Any
+
+from lsprotocol import types
+from pygls.exceptions import JsonRpcException
+from pygls.lsp.server import LanguageServer
+
+import tld
+from tld._protocol import editing
+from tld._protocol.editing import Buffer, Checked, Checking, Verdict
+from tld._protocol.model import Diagnostic
+from tld._source.discovery import MAX_FILE_BYTES
+from tld_lsp.analysis import Analysis, TextOf
+from tld_lsp.diagnostics import Publisher
+from tld_lsp.documents import Document, Documents, path_of
+from tld_lsp.folders import Folders, table
+from tld_lsp.link import Link
+from tld_lsp.progress import Progress
+from tld_lsp.text import Text
+
+STATUS = "tld/status"
+CODE_CHANGED = "tld/codeChanged"
+
+_TRUST_POLL_SECONDS = 0.5
+_CONFIGURATION_SECONDS = 5
+_REFRESH_SECONDS = 0.05
+_STAGE_NAMES = ("elaborating", "lowering", "compiling", "compiling")
+
+_log = logging.getLogger(__name__)
+
+
+class Session:
+    def __init__(self, server: LanguageServer) -> None:
+        self.server = server
+        self.documents = Documents()
+        self.folders = Folders()
+        self.publisher = Publisher(self.documents, server.text_document_publish_diagnostics)
+        self._link = Link(self._buffers, self._has_work, self._receive, self._on_link)
+        self._progress = Progress(server, self._describe_work)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._folder_uris: dict[str, str] = {}
+        self._configuring = 0
+        self._trusted: set[Document] = set()
+        self._refresh: asyncio.TimerHandle | None = None
+        self._last_status: dict[str, Any] | None = None
+
+    def can(self, *names: str) -> bool:
+        """Whether the editor has the capability at this path."""
+        found: Any = self.server.client_capabilities
+        for name in names:
+            found = getattr(found, name, None)
+        return bool(found)
+
+    def start(self) -> None:
+        self.folders.reread_trust()
+        self.reconfigure()
+        self._spawn(self._link.run())
+        self._spawn(self._follow_trust())
+        if self.can("window", "work_done_progress"):
+            self._spawn(self._progress.run())
+
+    def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        if self._refresh:
+            self._refresh.cancel()
+
+    def change_folders(self, added: list[str], removed: list[str]) -> None:
+        for uri in removed:
+            if (path := path_of(uri)) and (real := os.path.realpath(path)) in self._folder_uris:
+                del self._folder_uris[real], self.folders.stated[real]
+                del self.documents.spellings[real]
+        for uri in added:
+            if path := path_of(uri):
+                real = os.path.realpath(path)
+                self._folder_uris[real], self.documents.spellings[real] = uri, path
+                self.folders.add(real)
+
+    def reconfigure(self) -> None:
+        if self.can("workspace", "configuration") and self._folder_uris:
+            self._configuring += 1
+            self._spawn(self._ask_configuration())
+        self.review()
+
+    def edited(self, document: Document) -> None:
+        self._admit(document)
+        if document.is_checked:
+            self.publisher.publish(confirm=document)
+        self._wake()
+
+    def closed(self, document: Document) -> None:
+        self._trusted.discard(document)
+        self.publisher.publish()
+        self._wake()
+
+    def review(self) -> None:
+        """After a change to the trust, the settings or a choice of specialization."""
+        for document in self.documents:
+            self._admit(document)
+        self._wake()
+
+    def status(self) -> dict[str, Any]:
+        documents = [each for each in self.documents if each.may_hold_kernels]
+        untrusted = {self.folders.folder_of(d.path) for d in documents if d not in self._trusted}
+        faults = [found.diagnostic.message for d in documents for found in d.analysis.faults]
+        problem = self._link.problem or next(iter(faults), "")
+        work = self._describe_work()
+        if work:
+            state, message = "busy", work[0]
+        elif problem:
+            state, message = "error", problem
+        elif untrusted:
+            state, message = "untrusted", f"{min(untrusted)} is not trusted"
+        elif self._link.connected:
+            state, message = "ready", "every open kernel is checked"
+        else:
+            state, message = "idle", "the daemon starts when a kernel needs it"
+        return {"state": state, "message": message, "version": tld.__version__}
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        def ended(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and task.exception():
+                _log.error("a task failed", exc_info=task.exception())
+
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(ended)
+
+    async def _follow_trust(self) -> None:
+        while True:
+            await asyncio.sleep(_TRUST_POLL_SECONDS)
+            if self.folders.reread_trust():
+                self.review()
+
+    async def _ask_configuration(self) -> None:
+        uris = dict(self._folder_uris)
+        items = [types.ConfigurationItem(uri, "tld") for uri in uris.values()]
+        with contextlib.suppress(JsonRpcException, TimeoutError):
+            asking = self.server.workspace_configuration_async(types.ConfigurationParams(items))
+            answers = await asyncio.wait_for(asking, _CONFIGURATION_SECONDS)
+            for folder, answer in zip(uris, answers or [], strict=False):
+                if folder in self.folders.stated:
+                    self.folders.stated[folder] = table(answer)
+        self._configuring -= 1
+        self.review()
+
+    def _admit(self, document: Document) -> None:
+        """Decide whether the daemon gets a file. One that it does not is only read."""
+        if self.folders.reread_trust():
+            self.review()
+        if self.folders.surroundings(document.path) and len(document.text.data) <= MAX_FILE_BYTES:
+            if document not in self._trusted:
+                self._trusted.add(document)
+                document.analysis = Analysis()
+            return
+        self._trusted.discard(document)
+        document.analysis = Analysis()
+        fits = len(document.text.data) <= MAX_FILE_BYTES
+        self._report(document, self._read_only(document) if fits else [])
+
+    def _read_only(self, document: Document) -> list[Diagnostic]:
+        if not document.may_hold_kernels:
+            return []
+        source, folder = document.source(), self.folders.folder_of(document.path)
+        found = [
+            Diagnostic(*at._replace(end_line=at.end_line or at.line), "error", *finding[:2])
+            for finding in source.findings
+            if (at := finding.position)
+        ]
+        if source.kernels:
+            line = source.kernels[0].line
+            message = "kernels are not checked here, since that runs code from an untrusted folder"
+            notes = [self.folders.problem or f"help: tld trust {shlex.quote(folder)}"]
+            place = (document.path, line, 0, line, 0)
+            found.append(Diagnostic(*place, "info", "untrusted", message, notes=notes))
+        return found
+
+    def _report(self, document: Document, found: list[Diagnostic]) -> None:
+        checking = Checking(document.path, document.text.digest, found, [])
+        document.analysis.begin(checking, document.text, lambda _: document.text)
+        document.analysis.end([], lambda _: document.text)
+        self.publisher.publish(confirm=document)
+
+    def _wake(self) -> None:
+        if not self._configuring:
+            self._link.touch()
+        self._announce()
+
+    def _pending(self) -> list[Document]:
+        """Of a file that is open under two names, the daemon has the text edited last."""
+        latest = {each.path: each for each in self.documents if each in self._trusted}
+        return [each for each in latest.values() if each.may_hold_kernels and not each.is_checked]
+
+    def _has_work(self) -> bool:
+        return not self._configuring and bool(self._pending())
+
+    def _buffers(self) -> dict[str, Buffer]:
+        buffers: dict[str, Buffer] = {}
+        for document in self.documents:
+            if document in self._trusted and (found := self.folders.surroundings(document.path)):
+                for each in self.documents.at(document.path):
+                    if each.sent_text(document.text.digest) is None:
+                        each.sent.append(document.text)
+                buffers.pop(document.path, None)
+                buffers[document.path] = Buffer(
+                    document.path, document.text.data, *found, dict(document.chosen)
+                )
+        return buffers
+
+    def _receive(self, result: object) -> None:
+        assert isinstance(result, Checking | Verdict | Checked)
+        digests = result.digests if isinstance(result, Verdict) else {result.path: result.digest}
+        text_of = self._texts(digests)
+        for document in self.documents.at(result.path):
+            analysis, text = document.analysis, document.sent_text(digests[result.path])
+            if document not in self._trusted or text is None:
+                continue
+            confirms = isinstance(result, Checked)
+            if isinstance(result, Checking):
+                analysis.begin(result, text, text_of)
+            elif isinstance(result, Checked):
+                analysis.end(result.faults, text_of)
+            elif kernel := analysis.kernels.get(result.kernel):
+                kernel.accept(result, text_of)
+                confirms = result.through >= editing.LOWERING
+            self.publisher.publish(confirm=document if confirms else None)
+        self._announce(results=True)
+
+    def _texts(self, digests: dict[str, str]) -> TextOf:
+        @functools.cache
+        def text_of(path: str) -> Text:
+            opened = self.documents.at(path)
+            sent = opened[-1].sent_text(digests.get(path)) if opened else None
+            return sent or (opened[-1].text if opened else Text.on_disk(path))
+
+        return text_of
+
+    def _on_link(self) -> None:
+        if self._link.problem:
+            for document in self._pending():
+                place = (document.path, 1, 0, 1, 0)
+                document.analysis.text = document.text
+                document.analysis.end(
+                    [Diagnostic(*place, "error", "toolchain", self._link.problem)], self._texts({})
+                )
+                self.publisher.publish(confirm=document)
+        self._announce()
+
+    def _describe_work(self) -> tuple[str, int] | None:
+        if not (pending := self._pending()):
+            return None
+        reached = [
+            kernel.through if each.analysis.is_about(each.text) else 0
+            for each in pending
+            for kernel in each.analysis.kernels.values()
+        ] or [0]
+        more = f" and {len(pending) - 1} more" * (len(pending) > 1)
+        message = f"{_STAGE_NAMES[min(reached)]} {os.path.basename(pending[-1].path)}{more}"
+        return message, 100 * sum(reached) // (len(editing.STAGES) * len(reached))
+
+    def _announce(self, results: bool = False) -> None:
+        self._progress.touch()
+        if (status := self.status()) != self._last_status:
+            self._last_status = status
+            self.server.protocol.notify(STATUS, status)
+        if results and not self._refresh:
+            self._refresh = asyncio.get_running_loop().call_later(_REFRESH_SECONDS, self._redraw)
+
+    def _redraw(self) -> None:
+        self._refresh = None
+        self.server.protocol.notify(CODE_CHANGED, {})
+        if self.can("workspace", "code_lens", "refresh_support"):
+            self.server.workspace_code_lens_refresh(None)
+        if self.can("workspace", "inlay_hint", "refresh_support"):
+            self.server.workspace_inlay_hint_refresh(None)

@@ -1,0 +1,112 @@
+"""One version of a file's text, and where its lines went in another."""
+
+import ast
+import difflib
+import io
+import re
+import tokenize
+import warnings
+from functools import cached_property
+
+from tld._protocol import fingerprints
+from tld._source.text import read_lines
+
+_LINE_END = re.compile(r"\r\n|\r|\n")  # not `splitlines`, which also splits at a form feed
+_MAX_DIFF_LINES = 2000
+
+
+class Text:
+    """Lines count from 1."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self._moved: tuple[str, dict[int, int]] = ("", {})
+
+    @classmethod
+    def on_disk(cls, path: str) -> "Text":
+        return cls("\n".join(read_lines(path)))
+
+    @cached_property
+    def data(self) -> bytes:
+        """As the editor would save it."""
+        plain = self.source.encode(errors="replace")
+        try:
+            encoding, _ = tokenize.detect_encoding(io.BytesIO(plain).readline)
+            return plain if encoding == "utf-8-sig" else self.source.encode(encoding, "replace")
+        except (SyntaxError, LookupError, UnicodeError):
+            return plain
+
+    @cached_property
+    def digest(self) -> str:
+        return fingerprints.digest(self.data)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return _LINE_END.split(self.source)
+
+    @cached_property
+    def tree(self) -> ast.Module:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return ast.parse(self.data)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return ast.Module([], [])
+
+    @cached_property
+    def _statements(self) -> dict[int, range]:
+        spans = {}
+        pending: list[ast.AST] = [self.tree]
+        while pending:
+            node = pending.pop()
+            blocks = ("body", "orelse", "finalbody", "handlers", "cases")
+            inner = [each for block in blocks for each in getattr(node, block, [])]
+            pending += inner
+            if isinstance(node, ast.stmt):
+                first = min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
+                last = node.end_lineno or first
+                if body := getattr(node, "body", None):
+                    last = max(body[0].lineno - 1, node.lineno)
+                    while last > node.lineno and self.line(last).strip()[:1] in ("", "#", "@"):
+                        last -= 1
+                span = range(first, last + 1)
+                spans.update(dict.fromkeys(span, span))
+        return spans
+
+    def line(self, number: int) -> str:
+        return self.lines[number - 1] if 0 < number <= len(self.lines) else ""
+
+    def statement_at(self, line: int) -> range:
+        """The lines of the statement there, or of its head if it has a body."""
+        return self._statements.get(line, range(line, line + 1))
+
+    def line_in(self, other: "Text", line: int) -> int | None:
+        """Where a line is in `other`, edited or not. None if it is gone."""
+        if other is self or other.digest == self.digest:
+            return line
+        if self._moved[0] != other.digest:
+            self._moved = (other.digest, _match(self.lines, other.lines))
+        return self._moved[1].get(line)
+
+    def nearest_in(self, other: "Text", line: int) -> int:
+        """Like `line_in`, but a line that is gone goes to the one above it."""
+        return next(filter(None, (self.line_in(other, n) for n in range(line, 0, -1))), 1)
+
+    def is_intact_in(self, other: "Text", first: int, last: int) -> bool:
+        start = self.line_in(other, first)
+        own = self.lines[first - 1 : last]
+        return start is not None and own == other.lines[start - 1 :][: len(own)]
+
+
+def _match(old: list[str], new: list[str]) -> dict[int, int]:
+    shorter = min(len(old), len(new))
+    head = next((n for n in range(shorter) if old[n] != new[n]), shorter)
+    tail = next((n for n in range(shorter - head) if old[~n] != new[~n]), shorter - head)
+    moved = {n: n for n in range(1, head + 1)}
+    moved |= {len(old) - n: len(new) - n for n in range(tail)}
+    before = [line.strip() for line in old[head : len(old) - tail]]
+    after = [line.strip() for line in new[head : len(new) - tail]]
+    matcher = difflib.SequenceMatcher(None, before, after, autojunk=len(after) > _MAX_DIFF_LINES)
+    for _, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        pairs = zip(range(old_start, old_end), range(new_start, new_end), strict=False)
+        moved |= {head + was + 1: head + now + 1 for was, now in pairs}
+    return moved

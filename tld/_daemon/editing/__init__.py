@@ -1,0 +1,1 @@
+"""Keeps an editor's open buffers checked."""

@@ -1,0 +1,100 @@
+"""What the language server and the daemon say to each other.
+
+The server keeps one `Attend` open, and sends an `Edit` whenever buffers have changed. Results name
+the texts that they are about by digest, so the server can tell which ones an edit has overtaken.
+"""
+
+from typing import NamedTuple
+
+from tld._protocol.jobs import Facts
+from tld._protocol.model import Context, Diagnostic, KernelReport, Site
+from tld._protocol.wire import message
+
+ELABORATION, LOWERING, DEVICE_COMPILER = STAGES = (1, 2, 3)
+
+
+class Buffer(NamedTuple):
+    """An open file. Only this connection's builds see it."""
+
+    path: str  # real
+    data: bytes
+    context: Context
+    settings: str = "{}"  # the editor's, in JSON, laid over those on disk
+    chosen: dict[str, str] = {}  # kernel: the `label` of the specialization to show
+
+
+@message
+class Edit(NamedTuple):
+    """Answered by `Done`."""
+
+    buffers: list[Buffer]  # the one changed last comes last
+    closed: list[str] = []
+
+
+@message
+class Attend(NamedTuple):
+    """Answered, for each check of a file, by `Checking`, any `Verdict`s, then `Checked`."""
+
+
+class Extent(NamedTuple):
+    name: str
+    line: int  # of the `def`
+    first_line: int
+    end_line: int
+
+
+@message
+class Checking(NamedTuple):
+    path: str
+    digest: str
+    diagnostics: list[Diagnostic]  # those of no kernel
+    kernels: list[Extent]
+    parses: bool = True
+    done: list[str] = []  # where an interrupted check goes on: the kernels that it is through with
+
+
+class Code(NamedTuple):
+    """What a specialization became. It holds no positions, so most edits leave it as it is."""
+
+    tir: str
+    lowered: str = ""  # empty if lowering failed
+    device_source: str = ""
+    device_sites: list[int] = []
+    facts: Facts = Facts()
+
+
+class View(NamedTuple):
+    """The specialization that the editor shows of a kernel."""
+
+    report: KernelReport
+    sites: list[Site]
+    names: dict[str, str]
+    arguments: dict[str, str]  # as a directive would state them
+    code: Code | None  # None: as in this kernel's last view
+
+
+@message
+class Verdict(NamedTuple):
+    """All that is known so far of one kernel."""
+
+    path: str
+    kernel: str
+    digests: dict[str, str]  # of the open buffers that the check saw
+    diagnostics: list[list[Diagnostic]]  # by stage
+    through: int  # the last stage that every specialization is done with
+    blocked: bool  # an error keeps a specialization from the later stages
+    reports: list[KernelReport]
+    view: View | None = None  # None: there is no new one
+
+
+@message
+class Checked(NamedTuple):
+    path: str
+    digest: str
+    faults: list[Diagnostic] = []  # of the toolchain or the settings
+
+
+def label(report: KernelReport) -> str:
+    """Tells a kernel's specializations apart, for people too."""
+    arguments = ", ".join(f"{name}={value}" for name, value in report.args.items())
+    return " for ".join(filter(None, (arguments or "no arguments", report.target)))
