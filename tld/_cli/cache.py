@@ -8,15 +8,15 @@ from typing import Any
 import click
 
 from tld import _home, _settings
-from tld._cli import options, output
+from tld._cli import build, options, output
 from tld._client import connection
 from tld._daemon.files import Files
 from tld._daemon.scope import Scopes
 from tld._errors import UsageError
 from tld._protocol.jobs import Library
-from tld._protocol.requests import GetStatus, Status
-from tld._rendering import printable
-from tld._store import entries
+from tld._protocol.requests import Build, GetStatus, RecordsWritten, Status, WriteRecords
+from tld._rendering import printable, short_path
+from tld._store import archive, entries, origins
 from tld._store.store import DEFAULT_LIMIT, LIBRARY, Entry, Store
 
 
@@ -159,9 +159,85 @@ def clear(imported: bool, as_json: bool) -> None:
     _report_removal(removed, as_json)
 
 
+@cache.command()
+@click.argument("file", required=False, type=click.Path(dir_okay=False))
+@options.json_option
+def record(file: str | None, as_json: bool) -> None:
+    """Write the specializations that programs have asked for to a file that is fit to commit.
+
+    FILE is by default the `records` setting, or else tld-kernels.toml. What it holds is kept.
+
+    \b
+    Example:
+      tld cache record && tld build tld-kernels.toml
+    """
+    request = WriteRecords(connection.current_context(), file)
+    written = connection.ask(request, RecordsWritten, private_fallback=True)
+    if as_json:
+        output.print_json(written._asdict())
+    else:
+        total = output.counted(written.total, "specialization")
+        click.echo(f"{short_path(written.path)} has {total}, {written.added} new")
+
+
+@cache.command()
+@click.argument("file", metavar="ARCHIVE", type=click.Path(dir_okay=False))
+@options.places_argument
+@options.specialization_options
+@options.json_option
+def export(file: str, places: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
+    """Write built kernels to a tar archive, for a machine that cannot or must not compile.
+
+    It takes all that has been built from sources as they now stand. With paths, addresses or
+    records files, it builds those and takes only them. A name that ends in .gz is compressed.
+
+    \b
+    Example:
+      tld cache export kernels.tar.gz tld-kernels.toml
+    """
+    if file.endswith((".py", ".toml")):
+        raise UsageError(f"the archive's name comes first, as in: tld cache export out.tar {file}")
+    keys = None
+    if places or any(chosen.values()):
+        report = build.run(Build(options.selection(places, **chosen), True), "Building")
+        output.print_diagnostics(report.diagnostics, err=True)
+        output.exit_on_errors(report.diagnostics)
+        keys = {kernel.key for kernel in report.kernels if kernel.key}
+    files = Files()
+    exported = archive.export(_stores()[0], file, keys, lambda known: not files.changed(known, {}))
+    for address in exported.outdated:
+        click.echo(f"left out {short_path(address)}: it has changed since it was built", err=True)
+    if not exported.libraries:
+        raise UsageError("there is nothing to export; build first, or name what to build")
+    _report_transfer("exported", exported.libraries, file, as_json)
+
+
+@cache.command("import")
+@click.argument("file", metavar="ARCHIVE", type=click.Path(dir_okay=False))
+@options.json_option
+def import_(file: str, as_json: bool) -> None:
+    """Take in an archive from `tld cache export`. Its kernels are never evicted.
+
+    An archive holds native code: import only those that you trust.
+
+    \b
+    Example:
+      tld cache import kernels.tar.gz
+    """
+    _home.current().create()
+    _report_transfer("imported", archive.import_into(_stores()[1], file), file, as_json)
+
+
+def _report_transfer(done: str, libraries: int, file: str, as_json: bool) -> None:
+    if as_json:
+        output.print_json({"archive": os.path.abspath(file), "libraries": libraries})
+    else:
+        click.echo(f"{done} {output.counted(libraries, 'library', 'libraries')}")
+
+
 def _stores() -> tuple[Store, Store]:
     home = _home.current()
-    return Store(home.store), Store(f"{home.state}/imported")
+    return Store(home.store), origins.imported_store(home)
 
 
 def _limit() -> int:

@@ -1,13 +1,14 @@
 """`tld.load`: a kernel function whose builds come from the daemon."""
 
-import ast
 import os
 import sys
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, cast
 
 from tld._client import connection
+from tld._client.dispatch import EagerCalls, exact_key, is_plain
 from tld._client.kernel import Kernel
+from tld._client.live import Family, LiveKernel, is_capturing
 from tld._errors import CompileError, UsageError
 from tld._protocol import targets, values
 from tld._protocol.model import Calling, Context, Device, Specialization
@@ -54,12 +55,28 @@ class KernelFunction:
     def __init__(self, resolved: Resolved, options: dict[str, str], live: bool) -> None:
         self._resolved = resolved
         self._options = [options] if options else []
-        self._live = live
-        self._calling: Calling | None = None
-        self._kernels: dict[Hashable, Kernel] = {}
+        self._family = Family() if live else None
+        self._forget()
 
     def compile(self, *args: Any, **kwargs: Any) -> Kernel:
         """The kernel for these arguments and the source as it is now. Raises `CompileError`."""
+        return self._fetch(args, kwargs)[0]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Like `@tilelang.jit`, this keeps each kernel that it has fetched."""
+        if self._family and self._family.called_differently and not is_capturing():
+            self._family = Family()
+            self._forget()
+        return self._call(args, kwargs)
+
+    def __repr__(self) -> str:
+        return f"<tld function {self._resolved.file}:{self._resolved.name}>"
+
+    def _forget(self) -> None:
+        self._call = self._call_first if self._resolved.takes_arguments else self._call_bare
+        self._kernels: dict[Hashable, Kernel] = {}
+
+    def _fetch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Kernel, Calling]:
         specialization = Specialization(
             "recorded",
             {name: values.describe(value) for name, value in kwargs.items()},
@@ -70,64 +87,39 @@ class KernelFunction:
         fetched = connection.ask(request, Fetched, private_fallback=True)
         if fetched.library is None:
             raise CompileError(fetched.diagnostics)
-        self._calling = fetched.calling
-        return Kernel(fetched)
+        if self._family:
+            return cast(Kernel, LiveKernel(request, fetched, self._family)), fetched.calling
+        return Kernel(fetched), fetched.calling
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Like `@tilelang.jit`, this keeps each kernel that it has fetched."""
-        if not self._resolved.takes_arguments:
-            if () not in self._kernels:
-                self._kernels[()] = self.compile()
-            return self._kernels[()](*args, **kwargs)
-        kernel = None if self._calling else self.compile(*args, **kwargs)
-        key, inputs = self._split(args, kwargs)
-        kernel = kernel or self._kernels.get(key) or self.compile(*args, **kwargs)
-        self._kernels[key] = kernel
-        return kernel if inputs is None else kernel(*inputs)
+    def _call_bare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not self._kernels:
+            self._kernels[()] = self.compile()
+        return self._kernels[()](*args, **kwargs)
 
-    def __repr__(self) -> str:
-        return f"<tld function {self._resolved.file}:{self._resolved.name}>"
+    def _call_first(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Only a build tells whether the function is a factory."""
+        kernel, calling = self._fetch(args, kwargs)
+        if calling.launches:
+            eager = EagerCalls(self._resolved.name, calling, self._fetch)
+            self._call = eager.call
+            return eager.call(args, kwargs, (kernel, calling))
+        self._call = self._call_factory
+        self._kernels[exact_key((args, tuple(kwargs.items())))] = kernel
+        return kernel
 
-    def _split(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Hashable, list[Any] | None]:
-        """What selects the kernel, and for an eager one, what to launch it with."""
-        calling = self._calling
-        assert calling is not None
-        if not calling.launches:
-            return (_hashable(args), _hashable(tuple(kwargs.items()))), None
-        given = dict(zip(calling.parameters, args, strict=False)) | kwargs
-        if len(given) != len(args) + len(kwargs):
-            raise TypeError(
-                f"`{self._resolved.name}` takes ({', '.join(calling.parameters)}), each once"
-            )
+    def _call_factory(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        given = (*args, *kwargs.values())
+        quick = (given, *kwargs, *map(type, given))
         try:
-            extents = [
-                given[name].stride(axis) if is_stride else given[name].shape[axis]
-                for name, axis, is_stride in calling.constants
-            ]
-        except (AttributeError, IndexError, KeyError):
-            extents = [
-                values.describe(tuple(given.values()))
-            ]  # the compiler will say what is wrong
-        inputs = [
-            given.pop(name) if name in given else self._default(name) for name in calling.runtime
-        ]
-        return (tuple(extents), _hashable(tuple(given.items()))), inputs
-
-    def _default(self, name: str) -> Any:
-        assert self._calling is not None
-        if name not in self._calling.runtime_defaults:
-            raise TypeError(f"`{self._resolved.name}` needs a value for {name}")
-        return ast.literal_eval(self._calling.runtime_defaults[name])
-
-
-def _hashable(value: Any) -> Hashable:
-    """With types, because 1, 1.0 and True are equal and yet give different kernels."""
-    kind = type(value)
-    if kind is tuple:
-        return tuple(map(_hashable, value))
-    return (kind, value) if kind in (int, str, bool) else values.describe(value)
+            return self._kernels[quick]
+        except (KeyError, TypeError):
+            pass
+        key = exact_key((args, tuple(kwargs.items())))
+        if key not in self._kernels:
+            self._kernels[key] = self.compile(*args, **kwargs)
+        if all(map(is_plain, given)):
+            self._kernels[quick] = self._kernels[key]
+        return self._kernels[key]
 
 
 def _raise_compile_error(reply: object) -> None:

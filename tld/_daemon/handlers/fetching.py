@@ -2,16 +2,13 @@
 
 import os
 
-from tld._daemon import placement, selection
-from tld._daemon.builder import Order
-from tld._daemon.outcome import Outcome, Stage
+from tld._daemon import placement, provisioning, selection
+from tld._daemon.following import Following
 from tld._daemon.peer import Exchange
 from tld._daemon.routes import handles
 from tld._daemon.state import Daemon
 from tld._errors import UsageError
-from tld._protocol.model import Specialization
-from tld._protocol.requests import Fetch, Fetched, Resolve, Resolved
-from tld._store.records import Remembered
+from tld._protocol.requests import Done, Fetch, Fetched, Follow, Resolve, Resolved, Unfollow
 
 
 @handles(Resolve)
@@ -21,7 +18,7 @@ async def resolve(daemon: Daemon, request: Resolve, exchange: Exchange) -> Resol
         raise UsageError(f"{request.address} is a folder; name a kernel, as in file.py:name")
     source = daemon.files.source(place.path, {})
     if not selection.parses(source):
-        scope = daemon.scopes.at(source.path, request.context)
+        scope = daemon.scopes.for_program(source.path, request.context)
         return Fetched(placement.of_file(source, scope, daemon.files))
     kernel = selection.kernel_named(source, place.name)
     return Resolved(source.path, kernel.name, kernel.takes_arguments)
@@ -29,25 +26,25 @@ async def resolve(daemon: Daemon, request: Resolve, exchange: Exchange) -> Resol
 
 @handles(Fetch)
 async def fetch(daemon: Daemon, request: Fetch, exchange: Exchange) -> Fetched:
-    scope = daemon.scopes.at(request.file, request.context)
-    source = daemon.files.source(request.file, {})
-    if not selection.parses(source):
-        return Fetched(placement.of_file(source, scope, daemon.files))
-    order = Order(
-        source, [selection.kernel_named(source, request.name)], Stage.LINK, request.specialization
-    )
-    outcome, *_ = await daemon.builder.build(scope, order)
-    daemon.counters["hits" if outcome.status == "cached" else "misses"] += 1
-    if outcome.library is None or outcome.plan is None:
-        return Fetched(outcome.diagnostics)
-    _record(daemon, outcome)
-    calling, packages = outcome.elaborated.calling, outcome.toolchain.info.packages
-    return Fetched(outcome.diagnostics, outcome.plan.key, outcome.library, calling, packages)
+    delivery = await provisioning.deliver(daemon, request)
+    daemon.counters["hits" if delivery.ready else "misses"] += 1
+    return delivery.fetched
 
 
-def _record(daemon: Daemon, outcome: Outcome) -> None:
-    if outcome.elaborated.canonical is not None:
-        options = outcome.specialization.options
-        specialization = Specialization("recorded", outcome.elaborated.canonical, [], options)
-        if daemon.records.add(outcome.source.path, Remembered(outcome.kernel.name, specialization)):
-            daemon.workspaces.notice(outcome.source.path)
+@handles(Follow)
+async def follow(daemon: Daemon, request: Follow, exchange: Exchange) -> Done:
+    state = exchange.peer.state
+    first = Following not in state
+    if first:
+        state[Following] = Following(daemon, exchange.send)
+    state[Following].add(request)
+    if first:
+        await state[Following].run()
+    return Done()
+
+
+@handles(Unfollow)
+async def unfollow(daemon: Daemon, request: Unfollow, exchange: Exchange) -> Done:
+    if following := exchange.peer.state.get(Following):
+        following.remove(request.number)
+    return Done()

@@ -1,0 +1,128 @@
+"""Finds the kernel for a call's arguments. This runs on every launch of an eager kernel."""
+
+import ast
+import enum
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from operator import itemgetter
+from typing import Any
+
+from tld._protocol import values
+from tld._protocol.model import Calling
+
+Built = tuple[Any, Calling]  # a kernel, and how its function is called
+_Pick = Callable[[tuple[Any, ...]], tuple[Any, ...]]
+
+
+def is_plain(value: Any) -> bool:
+    """Whether every equal value of the same type gives the same kernel, now and later."""
+    if type(value) is float:
+        return value != 0 and value == value  # -0.0 equals 0.0, and a NaN nothing
+    kind = type(value)
+    is_dtype = kind.__name__ == "dtype" and kind.__module__ == "torch"
+    return value is None or is_dtype or isinstance(value, int | str | enum.Enum)
+
+
+def exact_key(value: Any) -> Hashable:
+    """With types, because 1, 1.0 and True are equal and yet give different kernels."""
+    kind = type(value)
+    if kind is tuple:
+        return tuple(map(exact_key, value))
+    return (kind, value) if kind is int or is_plain(value) else values.describe(value)
+
+
+@dataclass
+class _Template:
+    """The kernels for one set of compile-time arguments, by the extents of their tensors."""
+
+    extents: list[tuple[int, int, bool]]  # the argument's index, the axis, whether it is a stride
+    kernels: dict[Hashable, Any]
+
+
+@dataclass
+class _Form:
+    """One way to spell a call: so many arguments by position, and these by keyword."""
+
+    names: list[str]
+    fixed_names: list[str]  # the compile-time arguments
+    defaults: tuple[Any, ...]  # of the launch's arguments that are left out
+    compile_time: _Pick
+    inputs: _Pick
+    templates: dict[Hashable, _Template] = field(default_factory=dict)
+
+
+class EagerCalls:
+    def __init__(
+        self, name: str, calling: Calling, fetch: Callable[[tuple[Any, ...], dict[str, Any]], Built]
+    ) -> None:
+        self._name = name
+        self._calling = calling
+        self._fetch = fetch
+        self._forms: dict[Hashable, _Form] = {}
+        self._known: dict[Hashable, tuple[Calling, dict[Hashable, Any]]] = {}  # for all forms
+
+    def call(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], built: Built | None = None
+    ) -> Any:
+        spelling = (len(args), *kwargs) if kwargs else len(args)
+        form = self._forms.get(spelling)
+        if form is None:
+            form = self._forms[spelling] = self._form(len(args), list(kwargs))
+        given = (*args, *kwargs.values(), *form.defaults) if kwargs or form.defaults else args
+        fixed = form.compile_time(given)
+        try:
+            template = form.templates[(fixed, *map(type, fixed))]
+        except (KeyError, TypeError):
+            key = frozenset(zip(form.fixed_names, map(exact_key, fixed), strict=True))
+            if key not in self._known:
+                built = built or self._fetch(args, kwargs)
+                self._known[key] = built[1], {}
+            template = _template(form, *self._known[key])
+            if all(map(is_plain, fixed)):
+                form.templates[(fixed, *map(type, fixed))] = template
+        extents: Hashable
+        try:
+            extents = tuple(
+                [
+                    given[index].stride(axis) if is_stride else given[index].shape[axis]
+                    for index, axis, is_stride in template.extents
+                ]
+            )
+        except (AttributeError, IndexError):
+            extents = values.describe(given)  # the compiler will say what is wrong
+        kernel = template.kernels.get(extents)
+        if kernel is None:
+            kernel = template.kernels[extents] = (built or self._fetch(args, kwargs))[0]
+        return kernel(*form.inputs(given))
+
+    def _form(self, count: int, keywords: list[str]) -> _Form:
+        calling = self._calling
+        names = [*calling.parameters[:count], *keywords]
+        if len(set(names)) != count + len(keywords):
+            raise TypeError(f"`{self._name}` takes ({', '.join(calling.parameters)}), each once")
+        left_out = [name for name in calling.runtime if name not in names]
+        for name in left_out:
+            if name not in calling.runtime_defaults:
+                raise TypeError(f"`{self._name}` needs a value for {name}")
+        defaults = tuple(ast.literal_eval(calling.runtime_defaults[name]) for name in left_out)
+        fixed = [name for name in names if name not in calling.runtime]
+        names += left_out
+        return _Form(names, fixed, defaults, _pick(names, fixed), _pick(names, calling.runtime))
+
+
+def _template(form: _Form, calling: Calling, kernels: dict[Hashable, Any]) -> _Template:
+    """A constant that the call gives by name is a compile-time argument like any other."""
+    extents = [
+        (form.names.index(each.parameter), each.axis, each.is_stride)
+        for each in calling.constants
+        if each.parameter in form.names and each.name not in form.names
+    ]
+    return _Template(extents, kernels)
+
+
+def _pick(names: list[str], wanted: list[str]) -> _Pick:
+    """Always gives a tuple, which `itemgetter` by itself does not."""
+    indices = list(map(names.index, wanted))
+    if len(indices) > 1:
+        return itemgetter(*indices)
+    return itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))

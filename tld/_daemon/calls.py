@@ -1,0 +1,153 @@
+"""Compares calls of a kernel by its signature's text alone, without running any Python."""
+
+import ast
+import math
+import warnings
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from tld._protocol import values
+from tld._protocol.jobs import Elaborated
+from tld._protocol.model import Dimension, Specialization
+from tld._store.origins import Origin
+
+_UNREADABLE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
+
+
+@dataclass(frozen=True)
+class Parameters:
+    positional: list[str] = field(default_factory=list)
+    positional_only: bool = False
+    rest: str | None = None  # the name of `*args`
+    defaults: dict[str, str] = field(default_factory=dict)
+
+    def by_name(self, call: Specialization) -> dict[str, str] | None:
+        """None if the arguments do not fit."""
+        given = dict(zip(self.positional, call.args, strict=False))
+        if extra := call.args[len(self.positional) :]:
+            if not self.rest:
+                return None
+            given[self.rest] = f"({', '.join(extra)}{',' * (len(extra) == 1)})"
+        return None if given.keys() & call.kwargs.keys() else given | call.kwargs
+
+
+def parameters_at(text: bytes, line: int) -> Parameters:
+    """Those of the `def` on this line."""
+    return _signatures(text).get(line, Parameters())
+
+
+def repeatable(call: Specialization, parameters: Parameters, result: Elaborated) -> Specialization:
+    """The call as it is recorded: by keyword, with no defaults, and no data of the launch."""
+    given, calling = parameters.by_name(call), result.calling
+    if given is None or result.canonical is None:
+        return call
+    by_position = parameters.positional_only or len(call.args) > len(parameters.positional)
+    if call.args and by_position:
+        return call
+    constants = {each.name: result.canonical.get(each.name, "") for each in calling.constants}
+    if not all(constants.values()):
+        return call
+    kept = {name: value for name, value in given.items() if name not in calling.runtime}
+    return call._replace(args=[], kwargs=kept | constants)
+
+
+def differences(call: Specialization, parameters: Parameters, origin: Origin) -> list[str]:
+    """Each argument that is not what the origin was built with, in words."""
+    asked, derivation = parameters.by_name(call), origin.derivation
+    if asked is None:
+        return ["the arguments do not fit the signature"]
+    stated = origin.arguments if derivation is None else parameters.by_name(derivation.given) or {}
+    built, required = stated | origin.arguments, set(stated)
+    if derivation:
+        for each in derivation.calling.constants:
+            required.add(each.name)
+            built.setdefault(each.name, "unknown")
+            extent = None if derivation.packed else _extent(asked.get(each.parameter, ""), each)
+            asked = asked if extent is None else {each.name: extent} | asked
+        for name in derivation.calling.runtime:
+            asked.pop(name, None)
+            required.discard(name)
+    # What people write is in the module's scope, and may mean something else to a program.
+    as_called = stated if derivation and derivation.given.args_from == "recorded" else {}
+    found = [
+        f"{name}={value} (built: {built.get(name, 'not given')})"
+        for name, value in asked.items()
+        if value not in (origin.arguments.get(name), as_called.get(name))
+    ]
+    for name in sorted(required - asked.keys()):
+        default = parameters.defaults.get(name)
+        by_hand = None if as_called else stated.get(name)
+        if default is None or (_described(default) != built[name] and default != by_hand):
+            found.append(f"{name}={default or 'not given'} (built: {built[name]})")
+    return found
+
+
+def options_of(call: Specialization) -> dict[str, Any]:
+    """The layers merged. A value that is no literal stands as its text."""
+    merged: dict[str, Any] = {}
+    for layer in call.options:
+        for name, text in layer.items():
+            value, known = literal(text), merged.get(name)
+            if name == "pass_configs" and isinstance(value, dict):
+                value = (known if isinstance(known, dict) else {"": known} if known else {}) | value
+            elif name == "compile_flags" and value is not None:
+                value = [*(known or []), *(value if isinstance(value, list | tuple) else [value])]
+            elif name == "out_idx" and isinstance(value, int | tuple):
+                value = [value] if isinstance(value, int) else list(value)
+            if value is not None and (value or name == "out_idx"):
+                merged[name] = value
+    return merged
+
+
+def literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text.strip())
+    except _UNREADABLE:
+        return text
+
+
+def _described(text: str) -> str | None:
+    try:
+        return values.describe(ast.literal_eval(text))
+    except _UNREADABLE:
+        return None
+
+
+def _extent(tensor: str, dimension: Dimension) -> str | None:
+    """From `tensor(shape, dtype)` or `tensor(shape, dtype, strides)`."""
+    try:
+        match ast.parse(tensor, mode="eval").body:
+            case ast.Call(ast.Name("tensor"), [shape, _, *strides]):
+                extents = ast.literal_eval(shape)
+                if not dimension.is_stride:
+                    return str(extents[dimension.axis])
+                if strides:
+                    return str(ast.literal_eval(strides[0])[dimension.axis])
+                # A contiguous tensor may have any stride along an axis of one element.
+                if extents[dimension.axis] > 1:
+                    return str(math.prod(extents[dimension.axis + 1 :]))
+    except (*_UNREADABLE, IndexError):
+        pass
+    return None
+
+
+@lru_cache(maxsize=16)
+def _signatures(text: bytes) -> dict[int, Parameters]:
+    with warnings.catch_warnings(action="ignore"):
+        nodes = ast.walk(ast.parse(text))
+    return {n.lineno: _parameters(n.args) for n in nodes if isinstance(n, ast.FunctionDef)}
+
+
+def _parameters(arguments: ast.arguments) -> Parameters:
+    positional = [*arguments.posonlyargs, *arguments.args]
+    defaults = [
+        *zip(reversed(positional), reversed(arguments.defaults), strict=False),
+        *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
+    ]
+    return Parameters(
+        [each.arg for each in positional],
+        bool(arguments.posonlyargs),
+        arguments.vararg.arg if arguments.vararg else None,
+        {each.arg: ast.unparse(default) for each, default in defaults if default},
+    )
