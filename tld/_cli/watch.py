@@ -1,5 +1,8 @@
 """`tld watch`."""
 
+import contextlib
+import os
+import shlex
 import sys
 from collections.abc import Iterator
 
@@ -7,22 +10,51 @@ import click
 
 from tld._cli.watch_views import LiveTable, PlainLines
 from tld._client import connection
+from tld._errors import UsageError
 from tld._protocol.requests import Snapshot, Watch
 
 
 @click.command()
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path())
-def watch(paths: tuple[str, ...]) -> None:
+@click.option(
+    "--run",
+    "script",
+    metavar="SCRIPT",
+    help="Run this script now and after each change. Quote it together with any arguments.",
+)
+def watch(paths: tuple[str, ...], script: str | None) -> None:
     """Rebuild kernels as they change, and show how they stand.
 
+    With --run, the script starts with torch and TileLang already imported, and its compiles are
+    served as under `tld run`. A change stops a run that is still going.
+
     \b
-    Example:
+    Examples:
       tld watch kernels/
+      tld watch --run "check.py --size 4096"
     """
     request = Watch(connection.current_context(), list(paths) or ["."])
-    with LiveTable() if sys.stdout.isatty() else PlainLines() as view:
+    with contextlib.ExitStack() as stack:
+        # A script has the terminal, so nothing may be redrawn over its output.
+        is_live = sys.stdout.isatty() and script is None
+        views = [stack.enter_context(LiveTable() if is_live else PlainLines()).show]
+        if script is not None:
+            from tld._cli.reruns import Reruns
+
+            views.append(stack.enter_context(Reruns(_command(script), request.paths)).show)
         for snapshot in _snapshots(request):
-            view.show(snapshot)
+            for show in views:
+                show(snapshot)
+
+
+def _command(script: str) -> list[str]:
+    try:
+        command = [script] if os.path.isfile(script) else shlex.split(script)
+    except ValueError as error:
+        raise UsageError(f"cannot read --run {script}: {error}") from None
+    if not command or not os.path.isfile(command[0]):
+        raise UsageError(f"no such script: {script}")
+    return command
 
 
 def _snapshots(request: Watch) -> Iterator[Snapshot]:

@@ -31,7 +31,7 @@ def unit_of(
 ) -> tuple[Unit, list[Site]]:
     """Takes the options that `tilelang.compile` passes on, with the function's own merged in."""
     with warnings.catch_warnings(action="ignore"):
-        configs = {name: _plain(value) for name, value in pipeline.normalize(pass_configs).items()}
+        configs = {name: plain(value) for name, value in pipeline.normalize(pass_configs).items()}
     flags = _tokens(configs.pop("tl.device_compile_flags", None)) + _tokens(compile_flags)
     _check(configs)
     compiler = configs.pop("tl.cuda_compiler", "")
@@ -104,14 +104,14 @@ def _check(configs: dict[str, Any]) -> None:
         raise BadRequest("bad-option", 'the pass config `tl.cuda_compiler` is "nvcc" or "nvrtc"')
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Values that came through a function's attributes are TVM objects."""
     if isinstance(value, tvm.tirx.IntImm | tvm.tirx.FloatImm | tvm.tirx.StringImm):
         return bool(value.value) if value.dtype == "bool" else value.value
     if hasattr(value, "items"):
-        return {_plain(name): _plain(item) for name, item in value.items()}
+        return {plain(name): plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple | tvm_ffi.Array):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     return str.__str__(value) + "" if isinstance(value, str) else value
 
 

@@ -1,0 +1,88 @@
+"""Where a running program's compiles and elaborations can be caught."""
+
+import contextlib
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tilelang import env
+from tilelang.backend.module import create_backend_context
+from tilelang.cache.kernel_cache import KernelCache
+from tilelang.language.eager import builder
+
+# By name, because the attribute `tilelang.jit` is the decorator.
+_jit: Any = importlib.import_module("tilelang.jit")
+
+
+class Compile(NamedTuple):
+    """One compile, with the target and the execution backend resolved as TileLang resolves them."""
+
+    func: Any
+    out_idx: Any
+    pass_configs: dict[Any, Any] | None
+    compile_flags: Any
+    backend: Any
+    verbose: bool
+    through_cache: Callable[..., Any]  # TileLang's own way. Arguments are added to its key.
+
+    @property
+    def flags(self) -> list[Any]:
+        given = self.compile_flags
+        return [given] if isinstance(given, str) else list(given or [])
+
+
+def route_compiles(handler: Callable[[Compile], Any]) -> None:
+    """Answer `@jit`, `compile` and both kinds of `par_compile` with `handler`."""
+    stock_cached, stock_in_processes = KernelCache.cached, _jit._par_compile_process
+
+    @functools.wraps(stock_cached)
+    def cached(cache: Any, func: Any = None, out_idx: Any = None, *args: Any, **given: Any) -> Any:
+        backend = given.get("backend_context") or create_backend_context(
+            given.get("target") or env.get_default_target(),
+            given.get("target_host"),
+            given.get("execution_backend") or env.get_default_execution_backend(),
+        )
+        return handler(
+            Compile(
+                func,
+                out_idx,
+                given.get("pass_configs"),
+                given.get("compile_flags"),
+                backend,
+                bool(given.get("verbose")),
+                functools.partial(stock_cached, cache, func, out_idx, *args, **given),
+            )
+        )
+
+    @functools.wraps(stock_in_processes)
+    def in_threads(funcs: Any, **given: Any) -> Any:
+        """The daemon's workers are the processes, and they have no imports to wait for."""
+        return _jit.par_compile(funcs, **given, executor="thread")
+
+    KernelCache.cached = cached
+    _jit._par_compile_process = in_threads
+
+
+def observe_elaboration(
+    on_jit_call: Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], None],
+    on_definition: Callable[[Any], None],
+) -> None:
+    """Each gets the new prim_func first. An observer's failure never reaches the program."""
+    stock_get_tir, stock_finish = _jit.JITImpl.get_tir, builder._patch_prim_func_attrs
+
+    @functools.wraps(stock_get_tir)
+    def get_tir(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+        func = stock_get_tir(kernel, *args, **kwargs)
+        with contextlib.suppress(Exception):
+            on_jit_call(func, kernel, args, kwargs)
+        return func
+
+    def finish(*args: Any) -> Any:
+        func = stock_finish(*args)
+        with contextlib.suppress(Exception):
+            on_definition(func)
+        return func
+
+    _jit.JITImpl.get_tir = get_tir
+    builder._patch_prim_func_attrs = finish

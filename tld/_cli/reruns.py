@@ -1,0 +1,115 @@
+"""When `tld watch --run` runs its script again: at once, so that the run and the build overlap."""
+
+import asyncio
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Self
+
+from tld._cli.run import hooked_environment
+from tld._daemon.files import Files
+from tld._daemon.scope import Scopes
+from tld._daemon.watcher import Watcher
+from tld._errors import UsageError
+from tld._protocol import fingerprints
+from tld._protocol.requests import Snapshot
+from tld._source import scan
+
+_SOURCES = (".py", ".h", ".hpp", ".cuh", ".cu", ".inc", ".inl")
+_QUIET_SECONDS = 0.02  # one save is several events
+_EXIT_SECONDS = 3
+# `-c` puts the working directory on the path, where a script has its own folder.
+_BOOT = """\
+import sys
+sys.path[:] = filter(None, sys.path)
+from tld_compiler.dropin.reruns import main
+main(int(sys.argv[1]), sys.argv[2:])
+"""
+
+
+class Reruns:
+    def __init__(self, command: list[str], paths: list[str]) -> None:
+        self._command = command
+        self._paths = [os.path.realpath(each) for each in paths]
+        self._keys: dict[object, str] = {}
+        self._asked = threading.Event()  # since the kernels were last all built
+        self._scopes = Scopes(Files())
+
+    def __enter__(self) -> Self:
+        theirs, ours = os.pipe()
+        self._control = open(ours, "wb", buffering=0)  # noqa: SIM115
+        self._server = subprocess.Popen(
+            [sys.executable, "-c", _BOOT, str(theirs), *self._command],
+            env=hooked_environment(""),
+            pass_fds=[theirs],
+        )
+        os.close(theirs)
+        threading.Thread(target=asyncio.run, args=[self._follow_sources()], daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._control.close()
+        try:
+            self._server.wait(_EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._server.kill()
+
+    def show(self, snapshot: Snapshot) -> None:
+        """A kernel may also change with a data file, or with a module outside the paths."""
+        if not snapshot.settled:
+            return
+        keys: dict[object, str] = {
+            (each.file, each.name, str(each.args), each.target): each.key
+            for each in snapshot.report.kernels
+            if each.key
+        }
+        known = set(self._keys.values())
+        changed = any(name in self._keys and key not in known for name, key in keys.items())
+        if changed and not self._asked.is_set():
+            self._ask()
+        if changed or not self._keys:
+            self._asked.clear()
+        self._keys |= keys
+
+    def _ask(self) -> None:
+        self._asked.set()
+        with contextlib.suppress(OSError, ValueError):  # the server has said why it left
+            self._control.write(b"!")
+
+    async def _follow_sources(self) -> None:
+        stirred = asyncio.Event()
+
+        def notice(path: str | None) -> None:
+            if path is None or path.endswith(_SOURCES):
+                stirred.set()
+
+        watcher, last = Watcher(notice), None
+        while True:
+            stirred.clear()
+            folders = set(self._folders())
+            watcher.watch(folders)
+            sources = {path: fingerprints.of_path(path) for path in self._sources(folders)}
+            if sources != last:
+                self._ask()
+            last = sources
+            await stirred.wait()
+            await asyncio.sleep(_QUIET_SECONDS)
+
+    def _folders(self) -> Iterator[str]:
+        yield os.path.dirname(os.path.realpath(self._command[0]))
+        for path in self._paths:
+            if not os.path.isdir(path):
+                yield os.path.dirname(path)
+                continue
+            with contextlib.suppress(UsageError):  # bad settings, which the daemon reports
+                yield from (folder for folder, _ in scan.walk(path, self._scopes.settings(path, path)))
+
+    def _sources(self, folders: set[str]) -> Iterator[str]:
+        yield self._command[0]
+        for folder in folders:
+            with contextlib.suppress(OSError):
+                names = [name for name in os.listdir(folder) if not name.startswith(".")]
+                yield from (f"{folder}/{name}" for name in names if name.endswith(_SOURCES))

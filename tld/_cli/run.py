@@ -1,0 +1,96 @@
+"""`tld run`."""
+
+import contextlib
+import ctypes
+import os
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+
+import click
+
+from tld._client import connection
+from tld._errors import ToolchainFault, UsageError
+from tld._protocol.dropin import Expect
+from tld._protocol.requests import Done
+from tld._rendering import printable
+from tld_compiler import dropin
+from tld_compiler.dropin import tally
+
+_FROM_KEYS = {signal.SIGINT, signal.SIGQUIT}
+_PASSED_ON = {*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
+_SI_KERNEL = 0x80
+_PR_SET_PDEATHSIG = 1
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("-m", "is_module", is_flag=True, help="Run a module, as `python -m` does.")
+@click.argument("program", metavar="SCRIPT|MODULE", type=click.Path())
+@click.argument("arguments", metavar="[ARG]...", nargs=-1, type=click.UNPROCESSED)
+def run(is_module: bool, program: str, arguments: tuple[str, ...]) -> None:
+    """Run an unchanged TileLang program, with its compiles served by tld.
+
+    Its child processes are served too. The exit status is the program's.
+
+    \b
+    Examples:
+      tld run train.py --steps 10
+      tld run -m pytest -n 8
+      tld run -m torch.distributed.run --nproc-per-node 8 serve.py
+    """
+    if not is_module and program != "-" and not os.path.exists(program):
+        raise UsageError(f"no such script: {program}")
+    command = [sys.executable, *["-m"] * is_module, program, *arguments]
+    descriptor, results = tempfile.mkstemp(prefix="tld-run-")
+    os.close(descriptor)
+    try:
+        status = _supervise(command, hooked_environment(results))
+        click.echo(f"tld: {printable(tally.summary(results))}", err=True)
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(results)
+    _end_as(status)
+
+
+def hooked_environment(results: str) -> dict[str, str]:
+    path = dropin.inherited_path(os.environ.get("PYTHONPATH"))
+    return {**os.environ, "PYTHONPATH": path, tally.VARIABLE: results}
+
+
+def _supervise(command: list[str], environ: dict[str, str]) -> int:
+    awaited = {*_PASSED_ON, signal.SIGCHLD}
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+
+    def prepare_child() -> None:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def wake_the_compiler() -> None:
+        """It then loads while the program does. The program finds out by itself if it cannot."""
+        with contextlib.suppress(ToolchainFault, UsageError, OSError):
+            connection.ask(Expect(connection.current_context()), Done)
+
+    child = subprocess.Popen(command, env=environ, preexec_fn=prepare_child, close_fds=False)
+    threading.Thread(target=wake_the_compiler, daemon=True).start()
+    while (status := child.poll()) is None:
+        # With a limit, because the other thread may have been handed the SIGCHLD.
+        received = signal.sigtimedwait(awaited, 1)
+        if received and received.si_signo in _PASSED_ON:
+            from_terminal = received.si_signo in _FROM_KEYS and received.si_code == _SI_KERNEL
+            if not from_terminal:  # which tells the program by itself
+                child.send_signal(received.si_signo)
+    return status
+
+
+def _end_as(status: int) -> None:
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-status, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {-status})
+        signal.raise_signal(-status)
+    sys.exit(status if status >= 0 else 128 - status)

@@ -1,0 +1,49 @@
+"""Compares a kernel's result with a reference's."""
+
+import math
+from typing import Any, NamedTuple
+
+# By the bytes of an element. That of float32 allows for TF32 matrix products.
+_TOLERANCES = {1: 0.125, 2: 0.02, 4: 0.005, 8: 1e-9}
+
+
+class Mismatch(NamedTuple):
+    tensor: str
+    reference: str
+    message: str
+    share: float = 1.0
+    index: list[int] | None = None  # of the worst element
+    value: str | None = None
+    expected: str | None = None
+
+
+def compare(
+    tensor: str, ours: Any, reference: str, theirs: Any, tolerance: float | None
+) -> Mismatch | None:
+    """An element may be off by `tolerance` times the sum of its own size and the mean size."""
+    import torch
+
+    if not isinstance(theirs, torch.Tensor):
+        message = f"`{tensor}` is a tensor, but {reference} is of type {type(theirs).__name__}"
+        return Mismatch(tensor, reference, message)
+    if ours.shape != theirs.shape:
+        message = f"`{tensor}` has shape {tuple(ours.shape)}, but {reference} has {tuple(theirs.shape)}"
+        return Mismatch(tensor, reference, message)
+    if tolerance is None:
+        tolerance = _TOLERANCES[ours.element_size()] if ours.is_floating_point() else 0
+    got, wanted = ours.double(), theirs.detach().to(ours.device).double()
+    size = wanted.abs().nan_to_num(0, 0, 0)
+    same = (got == wanted) | (got.isnan() & wanted.isnan())
+    error = (got - wanted).abs().nan_to_num(math.inf, math.inf)
+    differs = ~same & (error > tolerance * (size + size.mean()))
+    if not (count := int(differs.sum())):
+        return None
+    worst = torch.unravel_index(torch.where(differs, error, -1).argmax(), ours.shape)
+    index = [int(each) for each in worst]
+    value, expected = (f"{float(each[tuple(index)]):.6g}" for each in (got, wanted))
+    share = count / ours.numel()
+    message = (
+        f"`{tensor}` differs from {reference} in {count} of {ours.numel()} elements "
+        f"({share * 100:.3g}%); the worst is at {index}: {value}, not {expected}"
+    )
+    return Mismatch(tensor, reference, message, share, index, value, expected)

@@ -1,0 +1,104 @@
+"""Times one specialization, and checks it against a reference."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from tld._client.bench import comparison, history, inputs
+from tld._client.bench.comparison import Mismatch
+from tld._client.bench.reference import Reference
+from tld._client.kernel import Kernel
+from tld._errors import UsageError
+from tld._protocol.benching import Contender
+from tld._protocol.model import KernelReport, Signature
+from tld_compiler.tilelang_frontend.private import profiler
+
+QUANTILES = (0.5, 0.1, 0.9)
+
+
+class LaunchFailure(Exception):
+    pass
+
+
+class Measurement(NamedTuple):
+    report: KernelReport
+    device: str
+    values: dict[str, float]  # of scalars and symbolic extents
+    milliseconds: list[float]  # at each of QUANTILES
+    tensor_bytes: int
+    earlier: history.Earlier | None
+    reference_ms: float | None
+    mismatches: list[Mismatch]
+
+
+def measure(
+    contender: Contender,
+    given: Mapping[str, float],
+    reference: Reference | None,
+    tolerance: float | None,
+) -> Measurement:
+    import torch
+
+    report, fetched = contender.report, contender.fetched
+    assert fetched.library is not None
+    signature, kernel = fetched.library.signature, Kernel(fetched)
+    on_gpu = signature.device_type == "cuda"
+    device = torch.cuda.get_device_name() if on_gpu else "CPU"
+    values = inputs.run_time_values(signature, given)
+
+    def time(function: Callable[..., Any], arguments: list[Any]) -> list[float]:
+        backend = "event" if on_gpu else "wall"
+        times = profiler.timer()(lambda: function(*arguments), quantiles=list(QUANTILES), backend=backend)
+        return [float(each) for each in times]
+
+    mismatches, reference_ms = [], None
+    try:
+        arguments = inputs.make(signature, values)
+        results = _listed(kernel(*arguments))
+        if on_gpu:
+            torch.cuda.synchronize()  # so that a fault is not laid at the reference's door
+        if reference:
+            fresh = inputs.make(signature, values)[: reference.takes(len(arguments))]
+            pairs = _pairs(signature, arguments, results, reference, fresh)
+            mismatches = [found for pair in pairs if (found := comparison.compare(*pair, tolerance))]
+            reference_ms = time(reference, fresh)[0]
+        milliseconds = time(kernel, arguments)
+    except UsageError:
+        raise
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise LaunchFailure(f"`{report.name}` fails on made-up inputs: {reason}") from None
+    size = sum(each.nbytes for each in [*arguments, *results] if isinstance(each, torch.Tensor))
+    subject = [report.file, report.name, sorted(report.args.items()), report.target, device, values]
+    earlier = history.exchange(subject, fetched.key, milliseconds[0])
+    return Measurement(report, device, values, milliseconds, size, earlier, reference_ms, mismatches)
+
+
+def _pairs(
+    signature: Signature,
+    arguments: list[Any],
+    results: list[Any],
+    reference: Reference,
+    fresh: list[Any],
+) -> Iterator[tuple[str, Any, str, Any]]:
+    """Each tensor that the kernel has made, by name, with the reference's."""
+    parameters = inputs.parameters_of(signature)
+    passed = [(each.name, i) for i, each in enumerate(parameters) if each.shape is not None]
+    expected = _listed(reference(*fresh))
+    if not expected and not results and len(fresh) == len(arguments):  # both work in place
+        for name, i in passed:
+            yield name, arguments[i], f"`{name}` after `{reference.name}`", fresh[i]
+        return
+    names = [signature.parameters[index].name for index in signature.outputs]
+    ours = list(zip(names, results, strict=True))
+    # Without `out_idx`, a kernel writes to its last tensors.
+    ours = ours or [(name, arguments[i]) for name, i in passed[-len(expected) :]]
+    if len(ours) != len(expected):
+        wanted = ", ".join(name for name, _ in ours)
+        raise UsageError(f"`{reference.name}` returned {len(expected)} values for ({wanted})")
+    for number, ((name, tensor), theirs) in enumerate(zip(ours, expected, strict=True), 1):
+        which = f"result {number}" if len(ours) > 1 else "the result"
+        yield name, tensor, f"{which} of `{reference.name}`", theirs
+
+
+def _listed(result: Any) -> list[Any]:
+    return [] if result is None else list(result) if isinstance(result, list | tuple) else [result]

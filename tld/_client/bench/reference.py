@@ -1,0 +1,47 @@
+"""The PyTorch function that `tld bench --ref` names."""
+
+import functools
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from tld._errors import UsageError
+from tld._source import addresses
+
+
+class Reference:
+    def __init__(self, address: str) -> None:
+        where, _, self.name = address.rpartition(":")
+        if not where or not self.name:
+            raise UsageError(f"--ref takes file.py:function or module:function, not `{address}`")
+        sys.path.insert(0, os.getcwd())
+        if where.endswith(".py") or os.path.isfile(where):
+            where, folder = addresses.module_of(addresses.resolve(where, os.getcwd(), []).path)
+            sys.path.insert(0, folder)
+        try:
+            module = importlib.import_module(where)
+            self._function: Callable[..., Any] = functools.reduce(
+                getattr, self.name.split("."), module  # type: ignore[arg-type]
+            )
+        except (Exception, SystemExit) as error:
+            raise UsageError(f"cannot load {address}: {type(error).__name__}: {error}") from None
+
+    def takes(self, available: int) -> int:
+        """How many of the kernel's inputs, from the first. The rest may be its outputs."""
+        try:
+            parameters = inspect.signature(self._function).parameters.values()
+        except (TypeError, ValueError):
+            return available
+        if any(each.kind is each.VAR_POSITIONAL for each in parameters):
+            return available
+        positional = [each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        return min(available, sum(each.default is each.empty for each in positional) or available)
+
+    def __call__(self, *inputs: Any) -> Any:
+        try:
+            return self._function(*inputs)
+        except Exception as error:
+            raise UsageError(f"`{self.name}` raised {type(error).__name__}: {error}") from None

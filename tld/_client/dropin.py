@@ -1,0 +1,16 @@
+"""`tld.install`."""
+
+import sys
+
+
+def install() -> None:
+    """Send every TileLang compile of this process, from here on, through the daemon.
+
+    It may be called before or after `import tilelang`, and more than once. What tld cannot serve
+    exactly is left to TileLang, as is everything while no daemon can be had.
+    """
+    # A kernel's file may call this, and a worker that imports the file has its own hooks.
+    if "tld_compiler.worker" not in sys.modules:
+        from tld_compiler import dropin
+
+        dropin.install()
