@@ -76,7 +76,9 @@ def bench(
             _print(measurements[-1], reference)
     if as_json:
         listed = [_rendering.as_json(each) for each in diagnostics]
-        output.print_json({"kernels": [_as_json(each, ref) for each in measurements], "diagnostics": listed})
+        output.print_json(
+            {"kernels": [_as_json(each, ref) for each in measurements], "diagnostics": listed}
+        )
     output.exit_on_errors(diagnostics)
     sys.exit(int(any(each.mismatches for each in measurements)))
 
@@ -87,7 +89,10 @@ def _gather(selection: Selection) -> tuple[list[Contender], list[Diagnostic]]:
     def collect(reply: object) -> None:
         if isinstance(reply, Contender):
             _require_fit(reply, gpu)
-            contenders[:] = [*(each for each in contenders if each.report[:7] != reply.report[:7]), reply]
+            contenders[:] = [
+                *(each for each in contenders if each.report[:7] != reply.report[:7]),
+                reply,
+            ]
 
     with Spinner("Compiling"):
         gpu = loader._current_gpu()
@@ -131,7 +136,9 @@ def _check_names(given: dict[str, float], contenders: list[Contender]) -> None:
 
 def _launch_diagnostic(contender: Contender, message: str) -> Diagnostic:
     report, line = contender.report, contender.line
-    return Diagnostic(report.file, line, 1, line, 1, "error", "launch", message, report.name, report.args)
+    return Diagnostic(
+        report.file, line, 1, line, 1, "error", "launch", message, report.name, report.args
+    )
 
 
 def _print(measured: Measurement, reference: Reference | None) -> None:
@@ -144,7 +151,9 @@ def _print(measured: Measurement, reference: Reference | None) -> None:
     ]
     if earlier := measured.earlier:
         change = median / earlier.median_ms - 1
-        lines.append(f"  {change:+.1%} since the last build, which took {_duration(earlier.median_ms)}")
+        lines.append(
+            f"  {change:+.1%} since the last build, which took {_duration(earlier.median_ms)}"
+        )
     if reference and measured.reference_ms:
         verdict = "the results differ" if measured.mismatches else "the results match"
         lines.append(

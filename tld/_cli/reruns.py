@@ -40,7 +40,7 @@ class Reruns:
 
     def __enter__(self) -> Self:
         theirs, ours = os.pipe()
-        self._control = open(ours, "wb", buffering=0)  # noqa: SIM115
+        self._control = open(ours, "wb", buffering=0)
         self._server = subprocess.Popen(
             [sys.executable, "-c", _BOOT, str(theirs), *self._command],
             env=hooked_environment(""),
@@ -105,7 +105,9 @@ class Reruns:
                 yield os.path.dirname(path)
                 continue
             with contextlib.suppress(UsageError):  # bad settings, which the daemon reports
-                yield from (folder for folder, _ in scan.walk(path, self._scopes.settings(path, path)))
+                yield from (
+                    folder for folder, _ in scan.walk(path, self._scopes.settings(path, path))
+                )
 
     def _sources(self, folders: set[str]) -> Iterator[str]:
         yield self._command[0]

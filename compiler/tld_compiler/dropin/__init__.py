@@ -35,7 +35,9 @@ class _AfterImport:
         if name != "tilelang":
             return None
         finders = (each for each in sys.meta_path if each is not self)
-        found = (each.find_spec(name, path, target) for each in finders if hasattr(each, "find_spec"))
+        found = (
+            each.find_spec(name, path, target) for each in finders if hasattr(each, "find_spec")
+        )
         spec = next(filter(None, found), None)
         if spec and spec.loader and spec.origin:
             load = spec.loader.exec_module
@@ -55,4 +57,7 @@ def _attach() -> None:
 
         serving.attach()
     except (ImportError, AttributeError) as error:
-        print(f"tld: this TileLang compiles by itself, since tld cannot attach: {error}", file=sys.stderr)
+        print(
+            f"tld: this TileLang compiles by itself, since tld cannot attach: {error}",
+            file=sys.stderr,
+        )

@@ -78,7 +78,9 @@ def origin_of(request: Compile) -> Origin:
     if maker.expressions is not None:
         with contextlib.suppress(Exception):  # an option that cannot be written costs the record
             layer = _added_options(request, maker.options)
-            specialization = Specialization("recorded", maker.expressions, [], [layer] * bool(layer))
+            specialization = Specialization(
+                "recorded", maker.expressions, [], [layer] * bool(layer)
+            )
     code = maker.code
     return Origin(
         _path(code),

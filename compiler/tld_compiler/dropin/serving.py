@@ -125,7 +125,9 @@ def _ask(question: Provide | AskForStock) -> Provided | Declined | Forbidden:
     return reply
 
 
-def _ask_privately(question: Provide | AskForStock, trouble: str) -> Provided | Declined | Forbidden:
+def _ask_privately(
+    question: Provide | AskForStock, trouble: str
+) -> Provided | Declined | Forbidden:
     """With no shared daemon TileLang compiles, unless `no-compile` leaves only the store."""
     reply: Provided | Declined | Forbidden = Declined(trouble)
     with (

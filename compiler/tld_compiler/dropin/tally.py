@@ -11,7 +11,10 @@ CACHED, BUILT, FAILED, STOCK = "cached", "built", "failed", "left to TileLang"
 def note(result: str, reason: str = "") -> None:
     if path := os.environ.get(VARIABLE):
         line = f"{result}\t{' '.join(reason.split())}\n"
-        with contextlib.suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_APPEND), "wb") as file:
+        with (
+            contextlib.suppress(OSError),
+            open(os.open(path, os.O_WRONLY | os.O_APPEND), "wb") as file,
+        ):
             file.write(line.encode(errors="replace"))
 
 

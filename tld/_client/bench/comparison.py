@@ -27,7 +27,9 @@ def compare(
         message = f"`{tensor}` is a tensor, but {reference} is of type {type(theirs).__name__}"
         return Mismatch(tensor, reference, message)
     if ours.shape != theirs.shape:
-        message = f"`{tensor}` has shape {tuple(ours.shape)}, but {reference} has {tuple(theirs.shape)}"
+        message = (
+            f"`{tensor}` has shape {tuple(ours.shape)}, but {reference} has {tuple(theirs.shape)}"
+        )
         return Mismatch(tensor, reference, message)
     if tolerance is None:
         tolerance = _TOLERANCES[ours.element_size()] if ours.is_floating_point() else 0

@@ -47,7 +47,9 @@ def measure(
 
     def time(function: Callable[..., Any], arguments: list[Any]) -> list[float]:
         backend = "event" if on_gpu else "wall"
-        times = profiler.timer()(lambda: function(*arguments), quantiles=list(QUANTILES), backend=backend)
+        times = profiler.timer()(
+            lambda: function(*arguments), quantiles=list(QUANTILES), backend=backend
+        )
         return [float(each) for each in times]
 
     mismatches, reference_ms = [], None
@@ -59,7 +61,9 @@ def measure(
         if reference:
             fresh = inputs.make(signature, values)[: reference.takes(len(arguments))]
             pairs = _pairs(signature, arguments, results, reference, fresh)
-            mismatches = [found for pair in pairs if (found := comparison.compare(*pair, tolerance))]
+            mismatches = [
+                found for pair in pairs if (found := comparison.compare(*pair, tolerance))
+            ]
             reference_ms = time(reference, fresh)[0]
         milliseconds = time(kernel, arguments)
     except UsageError:
@@ -70,7 +74,9 @@ def measure(
     size = sum(each.nbytes for each in [*arguments, *results] if isinstance(each, torch.Tensor))
     subject = [report.file, report.name, sorted(report.args.items()), report.target, device, values]
     earlier = history.exchange(subject, fetched.key, milliseconds[0])
-    return Measurement(report, device, values, milliseconds, size, earlier, reference_ms, mismatches)
+    return Measurement(
+        report, device, values, milliseconds, size, earlier, reference_ms, mismatches
+    )
 
 
 def _pairs(

@@ -24,7 +24,9 @@ class Reference:
         try:
             module = importlib.import_module(where)
             self._function: Callable[..., Any] = functools.reduce(
-                getattr, self.name.split("."), module  # type: ignore[arg-type]
+                getattr,
+                self.name.split("."),
+                module,  # type: ignore[arg-type]
             )
         except (Exception, SystemExit) as error:
             raise UsageError(f"cannot load {address}: {type(error).__name__}: {error}") from None

@@ -84,7 +84,9 @@ def _verdict(daemon: Daemon, scope: Scope, origin: Origin, reason: str) -> Decli
     if scope.may_compile:
         return _declined(daemon, reason)
     message = f"TileLang would have to compile `{origin.name}` now, and `no-compile` is set"
-    return Forbidden(_placed(daemon, scope, origin, [Finding("no-compile", message, notes=[reason])], []))
+    return Forbidden(
+        _placed(daemon, scope, origin, [Finding("no-compile", message, notes=[reason])], [])
+    )
 
 
 def _declined(daemon: Daemon, reason: str) -> Declined:

@@ -21,7 +21,9 @@ def timer() -> Callable[..., Any]:
         raise ModuleNotFoundError("No module named 'tilelang'", name="tilelang")
     for name in _PACKAGES if borrowed else ():
         sys.modules[name] = types.ModuleType(name)
-        sys.modules[name].__path__ = [f"{spec.submodule_search_locations[0]}/{name.partition('.')[2]}"]
+        sys.modules[name].__path__ = [
+            f"{spec.submodule_search_locations[0]}/{name.partition('.')[2]}"
+        ]
     try:
         do_bench: Callable[..., Any] = importlib.import_module("tilelang.profiler.bench").do_bench
     finally:

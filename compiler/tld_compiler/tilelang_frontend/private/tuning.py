@@ -51,7 +51,9 @@ def _load(self: Any, key: str) -> Any:
     arguments = {name: value for name, value in config.items() if name != "pass_configs"}
     compile_config, _ = self._ensure_jit_functions()
     try:
-        kernel = compile_config(**arguments, **{tuner._PASS_CONFIGS_KEY: config.get("pass_configs")})
+        kernel = compile_config(
+            **arguments, **{tuner._PASS_CONFIGS_KEY: config.get("pass_configs")}
+        )
     except Exception:
         return None  # after an edit, another configuration may still build
     measured = {"latency": choice.get("latency"), "ref_latency": choice.get("ref_latency")}

@@ -1,0 +1,90 @@
+"""`tld watch --run`."""
+
+import contextlib
+import subprocess
+
+import psutil
+import pytest
+
+from harness import IMPORTS, TLD, scale_kernel, wait_until
+
+SCRIPT = """
+import subprocess, sys
+preloaded = "tilelang" in sys.modules
+import torch
+from kernel import scale
+from options import HANGS
+
+print("result", scale()(torch.ones(256, device=sys.argv[1]))[0].item(), preloaded, flush=True)
+if HANGS:
+    print("child", subprocess.Popen(["sleep", "600"]).pid, flush=True)
+    print("read", input(), flush=True)
+    input()
+"""
+
+
+@contextlib.contextmanager
+def watching(workspace, device, env):
+    workspace.write("kernel.py", IMPORTS + scale_kernel(factor=3.25))
+    workspace.write("options.py", "HANGS = 0")
+    workspace.write("check.py", SCRIPT)
+    command = [*TLD, "watch", "--run", f"check.py {device}"]
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with workspace.start(command, env, **pipes) as watcher:
+        try:
+            yield watcher
+        finally:
+            watcher.terminate()
+
+
+def next_line(watcher, *starts):
+    lines = []
+    for line in watcher.stdout:
+        lines.append(line)
+        if line.startswith(starts):
+            return line.strip()
+        assert "exited with status" not in line, "".join(lines)
+    raise AssertionError("".join(lines))
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_each_change_reruns_the_script_and_stops_the_run_before(workspace):
+    with watching(workspace, "cpu", {"TILELANG_DEFAULT_TARGET": "c"}) as watcher:
+        assert next_line(watcher, "result") == "result 3.25 True"
+        assert "1 kernel" in next_line(watcher, "tld: check.py finished")
+
+        workspace.edit("kernel.py", "3.25", "4.25")
+        assert next_line(watcher, "result") == "result 4.25 True"
+
+        workspace.edit("options.py", "0", "1")
+        child = int(next_line(watcher, "child").split()[1])
+        print("typed", file=watcher.stdin, flush=True)
+        assert next_line(watcher, "read") == "read typed"
+
+        workspace.write("check.py", "1 / 0")
+        assert next_line(watcher, "tld: check.py").startswith("tld: check.py was stopped")
+        assert is_gone(child)
+        assert next_line(watcher, "  File").endswith('check.py", line 1, in <module>')
+        assert "exited with status 1" in next_line(watcher, "tld: check.py")
+        (server,) = psutil.Process(watcher.pid).children()
+    wait_until(lambda: is_gone(server.pid), "the warm process has left")
+
+
+def test_a_script_that_is_not_there(workspace):
+    assert (
+        "no such script: absent.py" in workspace.tld("watch", "--run", "absent.py", status=2).stderr
+    )
+
+
+@pytest.mark.gpu
+def test_each_run_has_the_gpu(workspace):
+    with watching(workspace, "cuda", {}) as watcher:
+        assert next_line(watcher, "result") == "result 3.25 True"
+        workspace.edit("kernel.py", "3.25", "4.25")
+        assert next_line(watcher, "result") == "result 4.25 True"
