@@ -139,7 +139,8 @@ def test_no_stale_binary_where_stock_serves_one(workspace):
         def header(value, folder="include"):
             os.makedirs(folder, exist_ok=True)
             text = f"#ifndef VALUE\n#define VALUE {value}\n#endif\n"
-            pathlib.Path(folder, "value.h").write_text(text + "__device__ float value() { return VALUE; }")
+            text += "__device__ float value() { return VALUE; }"
+            pathlib.Path(folder, "value.h").write_text(text)
 
         def expect(value):
             from_header(compile_flags=["-Iinclude"]).export_library("/".join([here, "kernel.so"]))
@@ -191,8 +192,7 @@ def test_what_cannot_be_served_exactly_goes_to_stock_and_status_says_why(workspa
 
         def callback_before_install():
             name = "tl.gemm.infer_layout"
-            original = tvm_ffi.get_global_func(name)
-            tvm_ffi.register_global_func(name, lambda *a: os._exit(9) or original(*a), override=True)
+            tvm_ffi.register_global_func(name, lambda *_: os._exit(9), override=True)
             tld.install()
             check()
 

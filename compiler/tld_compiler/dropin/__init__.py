@@ -15,7 +15,7 @@ _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
 def install() -> None:
     if "tilelang" in sys.modules:
-        _attach()
+        _attach(late=True)
     elif not any(isinstance(each, _AfterImport) for each in sys.meta_path):
         sys.meta_path.insert(0, _AfterImport())
 
@@ -45,17 +45,17 @@ class _AfterImport:
             def load_and_attach(module: ModuleType) -> None:
                 load(module)
                 if module.__name__ == name:  # a loader may be shared
-                    _attach()
+                    _attach(late=False)
 
             spec.loader.exec_module = load_and_attach  # type: ignore[method-assign]
         return spec
 
 
-def _attach() -> None:
+def _attach(late: bool) -> None:
     try:
         from tld_compiler.dropin import serving
 
-        serving.attach()
+        serving.attach(late)
     except (ImportError, AttributeError) as error:
         print(
             f"tld: this TileLang compiles by itself, since tld cannot attach: {error}",

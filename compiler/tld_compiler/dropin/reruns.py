@@ -1,7 +1,7 @@
 """The process behind `tld watch --run`.
 
-It imports torch and TileLang once, but no user code, and never touches the GPU. For each byte on its
-control pipe it stops the last run and forks a new one. It leaves when the pipe closes.
+It imports torch and TileLang once, but no user code, and never touches the GPU. For each byte on
+its control pipe it stops the last run and forks a new one. It leaves when the pipe closes.
 """
 
 import contextlib

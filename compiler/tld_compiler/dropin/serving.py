@@ -18,6 +18,7 @@ from tld._errors import CompileError, ToolchainFault, UsageError
 from tld._protocol import fingerprints, targets
 from tld._protocol.dropin import AskForStock, Declined, Forbidden, Origin, Provide, Provided
 from tld._protocol.model import Context, Diagnostic
+from tld._protocol.remote import Notice
 from tld_compiler.dropin import origins, tally
 from tld_compiler.tilelang_frontend import sites, units
 from tld_compiler.tilelang_frontend.private import customization, pipeline, seams, stock, tuning
@@ -31,14 +32,18 @@ _ANSWERS: Any = (Provided, Declined, Forbidden)
 
 _kernels: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
 _shown: set[tuple[str, int, str]] = set()
+_first_attach = threading.Lock()
 _packing = threading.Lock()
 _outage = (0.0, "")
 
 
-@functools.cache
-def attach() -> None:
+def attach(late: bool) -> None:
+    """`late` means that the program has had time to change TileLang."""
+    if not _first_attach.acquire(blocking=False):
+        return
     customization.take_baseline(stock.COMPILING_MODULES)
-    customization.find_earlier_changes()
+    if late:
+        customization.find_earlier_changes()
     sites.record_macro_calls()
     seams.observe_elaboration(origins.note_jit_call, origins.note_definition)
     seams.route_compiles(_compile)
@@ -115,7 +120,7 @@ def _ask(question: Provide | AskForStock) -> Provided | Declined | Forbidden:
     if time.monotonic() < _outage[0]:
         return Declined(_outage[1])
     try:
-        reply = connection.ask(question, _ANSWERS)
+        reply = connection.ask(question, _ANSWERS, _pass_on)
     except UsageError as error:
         reply = Declined(str(error))
     except (ToolchainFault, OSError) as error:
@@ -189,6 +194,12 @@ def _warn(diagnostics: list[Diagnostic]) -> None:
         if each.severity != "info" and place not in _shown:
             _shown.add(place)
             print(_rendering.as_text(each), file=sys.stderr)
+
+
+def _pass_on(reply: object) -> None:
+    if isinstance(reply, Notice) and (place := ("", 0, reply.message)) not in _shown:
+        _shown.add(place)
+        print(f"tld: {_rendering.printable(reply.message)}", file=sys.stderr)
 
 
 def _forget_threads() -> None:

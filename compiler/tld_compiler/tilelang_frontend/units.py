@@ -1,18 +1,16 @@
 """Packs a prim_func and its options into a `Unit`, the same way whoever elaborated it."""
 
-import difflib
 import json
-import shlex
 import warnings
 from typing import Any
 
-import tilelang
 import tvm
 import tvm_ffi
 
 from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import Unit
 from tld._protocol.model import Site
+from tld_compiler.build_options import check_pass_configs, flag_tokens, output_indices
 from tld_compiler.frontend import BadRequest
 from tld_compiler.tilelang_frontend import sites
 from tld_compiler.tilelang_frontend.private import pipeline
@@ -32,7 +30,7 @@ def unit_of(
     """Takes the options that `tilelang.compile` passes on, with the function's own merged in."""
     with warnings.catch_warnings(action="ignore"):
         configs = {name: plain(value) for name, value in pipeline.normalize(pass_configs).items()}
-    flags = _tokens(configs.pop("tl.device_compile_flags", None)) + _tokens(compile_flags)
+    flags = flag_tokens(configs.pop("tl.device_compile_flags", None)) + flag_tokens(compile_flags)
     _check(configs)
     compiler = configs.pop("tl.cuda_compiler", "")
     if target == targets.CPU:
@@ -51,7 +49,7 @@ def unit_of(
         digest=digest,
         script=func.script(),
         target=target,
-        out_idx=_output_indices(out_idx, len(func.params)),
+        out_idx=output_indices(out_idx, len(func.params)),
         pass_configs={name: json.dumps(configs[name], sort_keys=True) for name in sorted(configs)},
         device_flags=flags,
         device_compiler=compiler,
@@ -87,19 +85,7 @@ def _cuda_flags(configs: dict[str, Any]) -> list[str]:
 
 
 def _check(configs: dict[str, Any]) -> None:
-    known = [str(name) for name in tvm.transform.PassContext.list_configs()]
-    for name, value in configs.items():
-        if name not in known:
-            nearest = difflib.get_close_matches(str(name), known, n=1, cutoff=0)
-            raise BadRequest(
-                "bad-option", f"unknown pass config `{name}`; did you mean `{nearest[0]}`?"
-            )
-        try:
-            tilelang.transform.PassContext(config={name: value})
-        except Exception:
-            raise BadRequest(
-                "bad-option", f"the pass config `{name}` cannot be {value!r}"
-            ) from None
+    check_pass_configs(configs)
     if configs.get("tl.cuda_compiler", "nvcc") not in ("nvcc", "nvrtc"):
         raise BadRequest("bad-option", 'the pass config `tl.cuda_compiler` is "nvcc" or "nvrtc"')
 
@@ -113,23 +99,3 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple | tvm_ffi.Array):
         return [plain(item) for item in value]
     return str.__str__(value) + "" if isinstance(value, str) else value
-
-
-def _tokens(flags: Any) -> list[str]:
-    given = [flags] if isinstance(flags, str) else flags or []
-    try:
-        return [token for flag in given for token in shlex.split(str(flag))]
-    except ValueError as error:
-        raise BadRequest(
-            "bad-option", f"cannot read the compile flags {flags!r}: {error}"
-        ) from None
-
-
-def _output_indices(out_idx: Any, count: int) -> list[int]:
-    given = [] if out_idx is None else [out_idx] if isinstance(out_idx, int) else list(out_idx)
-    indices = [int(index) % count for index in given if -count <= int(index) < count]
-    if len(set(indices)) != len(given):
-        raise BadRequest(
-            "bad-option", f"out_idx={out_idx} does not fit a kernel of {count} parameters"
-        )
-    return indices

@@ -2,26 +2,27 @@
 
 import contextlib
 import functools
-import os
+import gc
+import importlib
 import sys
 import threading
 from types import FrameType, FunctionType, MethodType
 from typing import Any
 
-import tilelang
 import tvm_ffi
 
-# With the number of arguments of TileLang's own, or None where it registers none.
+# With the name of TileLang's own function, where it registers one.
 _CALLBACKS = {
-    "tilelang_callback_cuda_compile": 3,
-    "tilelang_callback_cuda_validate": 1,
+    "tilelang_callback_cuda_compile": "tilelang_callback_cuda_compile",
+    "tilelang_callback_cuda_validate": "tilelang_callback_cuda_validate",
     "tilelang_callback_cuda_postproc": None,
     "tilelang_callback_c_host_postproc": None,
-    "tl.gemm.lower": 6,
-    "tl.gemm.infer_layout": 3,
-    "tl.gemm_sp.lower": 5,
-    "tl.gemm_sp.infer_layout": 3,
+    "tl.gemm.lower": "gemm_lower",
+    "tl.gemm.infer_layout": "gemm_infer_layout",
+    "tl.gemm_sp.lower": "gemm_sp_lower",
+    "tl.gemm_sp.infer_layout": "gemm_sp_infer_layout",
 }
+_CALLBACK_MODULES = ("tilelang.cuda.backend", "tilelang.tileop.gemm", "tilelang.tileop.gemm_sp")
 _LOWERING_PACKAGES = tuple(
     f"tilelang.{name}"
     for name in ("analysis", "backend", "cpu", "cuda", "engine", "layout", "tileop", "transform")
@@ -54,10 +55,17 @@ def take_baseline(more_modules: tuple[str, ...] = ()) -> None:
 
 def find_earlier_changes() -> None:
     """For a baseline taken after user code has run: tell its changes by where they are defined."""
-    for name, count in _CALLBACKS.items():
-        function = _callbacks[name]
-        if function is not None and (count is None or not _is_tilelangs(function, count)):
-            _callbacks[name] = None if count is None else _UNKNOWN
+    namespaces = [vars(importlib.import_module(name)) for name in _CALLBACK_MODULES]
+    own = {
+        each.__name__: each
+        for each in gc.get_referrers(*namespaces)
+        if isinstance(each, FunctionType)
+    }
+    for name, function in _CALLBACKS.items():
+        if function is None:
+            _callbacks[name] = None
+        elif function not in own or not _leads_to(_callbacks[name], own[function]):
+            _callbacks[name] = _UNKNOWN
     for index, (owner, namespace, name, value) in enumerate(_definitions):
         if _package_of(value) not in _TOOLCHAIN:
             _definitions[index] = (owner, namespace, name, _UNKNOWN)
@@ -103,25 +111,35 @@ def _package_of(value: Any) -> str:
         module = value.__globals__.get("__name__")
     else:
         module = (value if isinstance(value, type) else type(value)).__module__
-    return "builtins" if str(module).startswith("namedtuple_") else str(module).partition(".")[0]
+    generated = str(module).startswith(("namedtuple_", "_cython_"))
+    return "builtins" if generated else str(module).partition(".")[0]
 
 
-def _is_tilelangs(function: Any, count: int) -> bool:
-    """A registered function is opaque, so call it and stop it before its first line."""
-    files = []
+def _leads_to(registered: Any, own: FunctionType) -> bool:
+    """A registered function is opaque, so it is called to see where the call arrives.
 
-    def stop(frame: FrameType, event: str, _: Any) -> None:
-        if event == "call":
-            files.append(frame.f_code.co_filename)
+    TileLang's own gets an empty body meanwhile. Any other is stopped before its first line, which
+    is not done to both because a process's first error through tvm-ffi takes two seconds.
+    """
+    empty, arrived = (lambda: None).__code__, []
+
+    def stop_others(frame: FrameType, event: str, _: Any) -> None:
+        if event == "call" and frame.f_code is not empty:
             raise _Probed
 
     def probe() -> None:
         with contextlib.suppress(Exception):
-            sys.setprofile(stop)
-            function(*[None] * count)
+            sys.setprofile(stop_others)
+            registered()
+            sys.setprofile(None)
+            arrived.append(True)
 
-    # In a thread, which leaves a profiler of the program's own alone.
-    thread = threading.Thread(target=probe)
-    thread.start()
-    thread.join()
-    return any(file.startswith(os.path.dirname(tilelang.__file__) + "/") for file in files)
+    body, own.__code__ = own.__code__, empty
+    try:
+        # In a thread, which leaves a profiler of the program's own alone.
+        thread = threading.Thread(target=probe)
+        thread.start()
+        thread.join()
+    finally:
+        own.__code__ = body
+    return bool(arrived)
