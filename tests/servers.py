@@ -6,6 +6,7 @@ import os
 import shutil
 import socket
 import subprocess
+import uuid
 from pathlib import Path
 
 import botocore.config
@@ -105,14 +106,13 @@ class Redis(_Server):
 
 
 class S3(_Server):
-    """SeaweedFS."""
+    """SeaweedFS. It is slow to start, so tests share one and each takes a new prefix."""
 
     def __init__(self, folder):
         parts = [f"{part}.port" for part in ("master", "volume", "filer", "s3")]
         ports = dict(zip([*parts, *(f"{p}.grpc" for p in parts)], free_ports(8), strict=True))
         self._ports, self.port = ports, ports["s3.port"]
         self.environ = {
-            "TLD_REMOTE_CACHE": "s3://team/kernels",
             "AWS_ENDPOINT_URL": f"http://{LOOPBACK}:{self.port}",
             "AWS_ENDPOINT_URL_S3": f"http://{LOOPBACK}:{self.port}",
             "AWS_ACCESS_KEY_ID": "tester",
@@ -144,6 +144,10 @@ class S3(_Server):
         ]
         self.start(command, folder, self._answers)
 
+    def take_new_prefix(self):
+        self._prefix = uuid.uuid4().hex
+        self.environ["TLD_REMOTE_CACHE"] = f"s3://team/{self._prefix}"
+
     def kill(self):
         super().kill()
         for name, port in self._ports.items():
@@ -152,7 +156,7 @@ class S3(_Server):
             )
 
     def names(self):
-        listing = self.client.list_objects_v2(Bucket="team", Prefix="kernels/")
+        listing = self.client.list_objects_v2(Bucket="team", Prefix=f"{self._prefix}/")
         return [each["Key"] for each in listing.get("Contents", [])]
 
     def read(self, name):
@@ -166,5 +170,6 @@ class S3(_Server):
         with contextlib.suppress(*errors):
             self.client.create_bucket(Bucket="team")
         with contextlib.suppress(*errors):
-            self.write("ready", bytes(1 << 18))  # a small one would not need a volume
+            for _ in range(2):  # after its first write, it takes no more for 15 seconds
+                self.write("ready", b"!")
             return True

@@ -13,19 +13,32 @@ from tld._remote import signing, storage
 from tld._store.entries import Damaged
 
 SECRET = "secret-51d0be"
-KINDS = {"redis": servers.Redis, "s3": servers.S3, "folder": servers.Folder}
+KINDS = ("redis", "s3", "folder")
 
 
 def every(*kinds):
     return pytest.mark.parametrize("remote", kinds or KINDS, indirect=True)
 
 
+@pytest.fixture(scope="module")
+def s3_servers():
+    started = []
+    yield started
+    for server in started:
+        server.kill()
+
+
 @pytest.fixture
-def remote(request, tmp_path):
-    (tmp_path / "server").mkdir()
-    server = KINDS[getattr(request, "param", "redis")](tmp_path / "server")
-    yield server
-    server.kill()
+def remote(request, tmp_path_factory, s3_servers):
+    kind, folder = getattr(request, "param", "redis"), tmp_path_factory.mktemp("server")
+    if kind == "s3":
+        if not s3_servers or s3_servers[-1].process.poll() is not None:
+            s3_servers.append(servers.S3(folder))
+        s3_servers[-1].take_new_prefix()
+        yield s3_servers[-1]
+    else:
+        yield (server := servers.Redis(folder) if kind == "redis" else servers.Folder(folder))
+        server.kill()
 
 
 @pytest.fixture(scope="module")
@@ -165,22 +178,6 @@ def test_a_reader_writes_nothing_and_a_writer_shares_what_it_built_before(alice,
     assert Built(bob, env={"TLD_REMOTE_READ_ONLY": "1"}).work == (0, 0)
 
 
-@every("redis", "s3")
-def test_a_server_killed_in_mid_build_fails_nothing(alice, remote):
-    give_kernel(alice, directive='# tld[target="c"]: n=sweep(*range(128, 1152, 128))')
-    alice.write("tld.toml", "jobs = 1")
-    command = [*TLD, "build", "k.py", "--json"]
-    with alice.start(command, env={"TLD_REMOTE_TIMEOUT": "5"}) as build:
-        wait_until(remote.names, "the first upload")
-        remote.kill()
-        assert build.poll() is None
-        stdout, stderr = build.communicate()
-    assert build.returncode == 0
-    assert [kernel["status"] for kernel in json.loads(stdout)["kernels"]] == ["built"] * 8
-    assert 1 <= stderr.count("warning: ") <= 2  # one for reading, one for writing
-    assert servers.PASSWORD not in stderr + alice.tld("logs", "-n", "1000").stdout
-
-
 def test_a_frozen_server_costs_one_time_out_and_is_used_again_when_it_is_back(alice, remote):
     alice.environ["TLD_REMOTE_TIMEOUT"] = "1"
     remote.process.send_signal(signal.SIGSTOP)
@@ -260,3 +257,19 @@ def test_the_daemon_imports_no_client_library(workspace):
         print(sorted({"redis", "fsspec", "s3fs", "botocore", "ray"} & sys.modules.keys()))
     """
     assert workspace.python(code).stdout == "[]\n"
+
+
+@every("redis", "s3")
+def test_a_server_killed_in_mid_build_fails_nothing(alice, remote):
+    give_kernel(alice, directive='# tld[target="c"]: n=sweep(*range(128, 1152, 128))')
+    alice.write("tld.toml", "jobs = 1")
+    command = [*TLD, "build", "k.py", "--json"]
+    with alice.start(command, env={"TLD_REMOTE_TIMEOUT": "5"}) as build:
+        wait_until(remote.names, "the first upload")
+        remote.kill()
+        assert build.poll() is None
+        stdout, stderr = build.communicate()
+    assert build.returncode == 0
+    assert [kernel["status"] for kernel in json.loads(stdout)["kernels"]] == ["built"] * 8
+    assert 1 <= stderr.count("warning: ") <= 2  # one for reading, one for writing
+    assert servers.PASSWORD not in stderr + alice.tld("logs", "-n", "1000").stdout

@@ -1,7 +1,6 @@
 """The actors for one toolchain: one on each node that has it. Jobs go to the least busy."""
 
 import asyncio
-import contextlib
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -42,7 +41,7 @@ class Pool:
     def __init__(self, toolchain: ToolchainInfo, python: str) -> None:
         self._arguments = (tld.__version__, wire.pack(toolchain), python)
         self._nodes: dict[str, _Node] = {}
-        self._changed = asyncio.Event()
+        self._waiters: list[asyncio.Future[None]] = []
         self._looked_at = -float(_LOOK_SECONDS)
 
     async def run(self, request: Dispatch) -> Ran:
@@ -62,7 +61,7 @@ class Pool:
                 continue
             finally:
                 node.busy -= 1
-                self._announce()
+                self._wake(1)
             return ran._replace(
                 fault=ran.fault and f"on the Ray node {node.name}: {ran.fault}",
                 warnings=warnings + self._refusals(),
@@ -87,9 +86,12 @@ class Pool:
                 raise ToolchainFault("; ".join(["no node can take the jobs", *self._refusals()]))
             elif time.monotonic() > deadline:
                 raise ToolchainFault("the Ray cluster has no node with a CPU")
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_SECONDS):
-                    await self._changed.wait()
+            self._waiters.append(woken := asyncio.get_running_loop().create_future())
+            try:
+                await asyncio.wait([woken], timeout=_LOOK_SECONDS)
+            finally:
+                if not woken.done():
+                    self._waiters.remove(woken)
 
     def _look(self) -> None:
         """Start an actor on each node that is new, and forget those that have gone."""
@@ -129,7 +131,7 @@ class Pool:
                 break
         if node.actor is None:
             node.refusal, node.refused_at = reason, time.monotonic()
-        self._announce()
+        self._wake(len(self._waiters))
 
     def _give_up_on(self, node: _Node, actor: Any) -> None:
         if node.actor is actor:
@@ -144,9 +146,10 @@ class Pool:
             if node.refusal
         ]
 
-    def _announce(self) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()
+    def _wake(self, count: int) -> None:
+        for woken in self._waiters[:count]:
+            woken.set_result(None)
+        del self._waiters[:count]
 
 
 def _last_line(error: BaseException) -> str:
