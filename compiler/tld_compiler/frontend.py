@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from tld._protocol.jobs import Elaborated, Lowered, Program, Unit
 from tld._protocol.model import Finding
+from tld_compiler.user.inputs import Ledger
 
 Send = Callable[[object], None]
 
@@ -86,3 +87,17 @@ class Frontend(Protocol):
 
     def trace(self, unit: Unit, send: Send) -> None:
         """Send a `PassRun` for each pass."""
+
+
+@runtime_checkable
+class Resourceful(Protocol):
+    """A frontend that can also find arguments which nobody has stated."""
+
+    def rehearse(self, ledger: Ledger, fatal: list[str], send: Send) -> None:
+        """Do the `Rehearse` job."""
+
+    def replay(self, ledger: Ledger, call: Call, which: tuple[int, int]) -> Elaborated:
+        """Rehearse as far as one call of the kernel, and elaborate that."""
+
+    def guess(self, call: Call, variant: int) -> Elaborated:
+        """Elaborate, with made-up values for the arguments that `call` lacks."""

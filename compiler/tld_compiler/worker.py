@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from tld._protocol import jobs, wire
+from tld._protocol import jobs, rehearsal, wire
 from tld_compiler import elaboration, process
 from tld_compiler.frontend import Send, ToolchainError
 from tld_compiler.native import build
@@ -14,6 +14,7 @@ from tld_compiler.toolchain import Toolchain
 
 _HANDLERS: dict[type, Callable[[Any, Toolchain, Send], None]] = {
     jobs.Elaborate: elaboration.run,
+    rehearsal.Rehearse: elaboration.rehearse,
     jobs.Lower: lambda job, toolchain, send: toolchain.frontend.lower(job.unit, send),
     jobs.Autopsy: lambda job, toolchain, send: send(toolchain.frontend.autopsy(*job)),
     jobs.Trace: lambda job, toolchain, send: toolchain.frontend.trace(job.unit, send),

@@ -18,9 +18,9 @@ from tld._daemon.files import Files
 from tld._daemon.scheduler import Flight, Flights, Ticket
 from tld._daemon.scope import Scope
 from tld._daemon.workers import JobDied
-from tld._protocol import fingerprints
+from tld._protocol import fingerprints, rehearsal
 from tld._protocol.jobs import Elaborate, Elaborated, Imported, Inputs, Program, Task
-from tld._source.addresses import module_of
+from tld._source.addresses import folders_for, module_of
 from tld._source.discovery import SourceFile
 
 Deliver = Callable[[Task, Elaborated], None]
@@ -47,8 +47,16 @@ class _Run:
             self.toolchain.info.python_identity,
             [program.file, self.source.digest, program.module, program.search_path],
             program.default_target,
-            task,
+            [task.kernel, task.specialization._replace(default_target="", device=None)],
         )
+
+
+def _batches(tasks: list[Task]) -> list[list[Task]]:
+    """A replay runs the file anew, so it cannot share an import."""
+    replays = [task for task in tasks if rehearsal.mark(task.specialization, rehearsal.REPLAY)]
+    others = [task for task in tasks if task not in replays]
+    starts = range(0, len(others), _TASKS_PER_JOB)
+    return [*(others[at : at + _TASKS_PER_JOB] for at in starts), *([task] for task in replays)]
 
 
 class Elaborations:
@@ -63,7 +71,9 @@ class Elaborations:
 
     async def program(self, scope: Scope, source: SourceFile, target: str | None = None) -> Program:
         target = target or await scope.default_target()
-        module, root = module_of(source.path)
+        module, root = module_of(source.path, source.outline.depth)
+        installed = "-packages/" in source.path
+        nearby = [root] if installed else folders_for(source.path, source.outline.imports)
         folders = [root, scope.settings.root, f"{scope.settings.root}/src"]
         return Program(
             file=source.path,
@@ -76,7 +86,7 @@ class Elaborations:
                 for f in dict.fromkeys(folders)
                 if not f.endswith("-packages") and os.path.isdir(f)
             ],
-            extra_path=[*scope.context.search_path, *[root] * root.endswith("-packages")],
+            extra_path=[*scope.context.search_path, *nearby],
             overlays=dict(scope.overlays),
             cwd=scope.context.cwd,
             environ=scope.context.environ,
@@ -107,6 +117,24 @@ class Elaborations:
         target: str | None = None,
     ) -> None:
         """Call `deliver` once for each task, as soon as its result is known."""
+        by_machine: dict[object, list[Task]] = {}
+        for task in tasks:
+            call = task.specialization
+            by_machine.setdefault((call.default_target, call.device), []).append(task)
+        async with asyncio.TaskGroup() as group:
+            for part in by_machine.values():
+                there = scope.repeating(part[0].specialization)
+                group.create_task(self._elaborate(there, toolchain, source, part, deliver, target))
+
+    async def _elaborate(
+        self,
+        scope: Scope,
+        toolchain: Toolchain,
+        source: SourceFile,
+        tasks: list[Task],
+        deliver: Deliver,
+        target: str | None,
+    ) -> None:
         run = _Run(scope, toolchain, source, await self.program(scope, source, target))
         misjudged: dict[str, list[Task]] = {}
 
@@ -129,14 +157,11 @@ class Elaborations:
                 check_device(task, result)
             else:
                 missing.append(task)
-        if missing:
-            async with asyncio.TaskGroup() as group:
-                for start in range(0, len(missing), _TASKS_PER_JOB):
-                    group.create_task(
-                        self._batch(run, missing[start:][:_TASKS_PER_JOB], check_device)
-                    )
+        async with asyncio.TaskGroup() as group:
+            for batch in _batches(missing):
+                group.create_task(self._batch(run, batch, check_device))
         for actual, again in misjudged.items():
-            await self.elaborate(scope, toolchain, source, again, deliver, actual)
+            await self._elaborate(scope, toolchain, source, again, deliver, actual)
 
     def _stored(self, run: _Run, task: Task) -> Elaborated | None:
         variants = self._cache.get("elaboration", run.key(task), _Variants)

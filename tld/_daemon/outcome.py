@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from tld._daemon.executor import Toolchain
 from tld._daemon.stages import Plan
+from tld._protocol import rehearsal
 from tld._protocol.jobs import Elaborated, Library, Lowered
 from tld._protocol.model import Diagnostic, KernelReport, Specialization
 from tld._source.discovery import Kernel, SourceFile
@@ -30,15 +31,24 @@ class Outcome:
     library: Library | None = None
     diagnostics: list[Diagnostic] = field(default_factory=list)
     seconds: float = 0.0
+    just_lowered: bool = False  # before it was chosen, to see whether it would lower
+    rehearsal_inputs: dict[str, str] = field(default_factory=dict)
 
     @property
     def has_errors(self) -> bool:
         return any(each.severity == "error" for each in self.diagnostics)
 
     @property
+    def is_doubtful(self) -> bool:
+        """Whether the arguments may be wrong, so that a failure is not the user's."""
+        marks = (rehearsal.GUESS, rehearsal.DOUBTFUL)
+        return any(rehearsal.mark(self.specialization, each) is not None for each in marks)
+
+    @property
     def inputs(self) -> dict[str, str]:
         """Every other file that the result depends on, with its fingerprint."""
-        return self.elaborated.inputs.files | (self.plan.includes.inputs if self.plan else {})
+        headers = self.plan.includes.inputs if self.plan else {}
+        return self.rehearsal_inputs | self.elaborated.inputs.files | headers
 
     def report(self, library_path: str | None = None) -> KernelReport:
         unit, furthest = self.elaborated.unit, self.library or self.lowered

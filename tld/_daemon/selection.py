@@ -35,6 +35,9 @@ async def select(
             found = await places_in(daemon, daemon.scopes.at(place.path, context), place.path)
         for path, name in found:
             names.setdefault(path, []).append(name)
+    for path in [path for path, wanted in names.items() if wanted == [None]]:
+        for place in await _called_by(daemon, context, daemon.files.source(path, {})):
+            names.setdefault(place.path, []).append(place.name)
     selected = {}
     for path, wanted in names.items():
         source = daemon.files.source(path, {})
@@ -43,6 +46,23 @@ async def select(
         ]
         selected[source] = source.kernels if None in wanted else chosen
     return selected
+
+
+async def _called_by(
+    daemon: "Daemon", context: Context, script: SourceFile
+) -> list[addresses.Place]:
+    """A file with no kernels of its own stands for those that it calls."""
+    if script.kernels:
+        return []
+    rehearsals = daemon.specializations.rehearsals
+    found = await rehearsals.of(daemon.scopes.at(script.path, context), script)
+    rehearsals.remember_for_others(script.path, found)
+    called = {addresses.Place(each.file, each.kernel) for each in found.calls}
+    return [
+        place
+        for place in sorted(called)
+        if any(each.name == place.name for each in daemon.files.source(place.path, {}).kernels)
+    ]
 
 
 async def places_in(daemon: "Daemon", scope: Scope, folder: str) -> list[addresses.Place]:

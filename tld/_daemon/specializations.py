@@ -1,14 +1,18 @@
 """Which arguments a kernel is built with."""
 
 import contextlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from tld._daemon.rehearsals import Rehearsal, Rehearsals, is_from
 from tld._daemon.scope import Scope
 from tld._errors import UsageError
-from tld._protocol.model import Finding, Specialization
+from tld._protocol import rehearsal
+from tld._protocol.model import Finding, Remark, Specialization
 from tld._source import addresses
 from tld._source.discovery import Kernel, SourceFile
+from tld._store.records import Remembered
 
 if TYPE_CHECKING:
     from tld._daemon.state import Daemon
@@ -21,22 +25,46 @@ Tier = dict[str, list[Specialization]]  # by kernel name
 class Specializations:
     def __init__(self, daemon: "Daemon") -> None:
         self._daemon = daemon
+        self.rehearsals = Rehearsals(daemon)
 
-    async def tiers(
-        self, scope: Scope, source: SourceFile, kernels: list[Kernel]
-    ) -> AsyncIterator[Tier]:
-        """The best sources first. A later tier is for kernels that no earlier one fits."""
+    async def known(self, scope: Scope, source: SourceFile, kernels: list[Kernel]) -> Tier:
+        """Those that were stated, and those that programs and other files' rehearsals asked for."""
         stated = await self._from_settings(scope, source)
         remembered = self._daemon.records.of(source.path)
-        yield {
+        calls = [each for each in remembered if each.specialization.args_from != "rehearsal"]
+        if scope.settings.rehearse:
+            calls += await self._from_scripts(scope, source, remembered)
+        return {
             kernel.name: [
                 *kernel.directives,
                 *stated.get(kernel.name, []),
-                *(each.specialization for each in remembered if each.kernel == kernel.name),
+                *(each.specialization for each in calls if each.kernel == kernel.name),
             ]
             for kernel in kernels
         }
-        yield {kernel.name: [Specialization("defaults")] for kernel in kernels}
+
+    async def _from_scripts(
+        self, scope: Scope, source: SourceFile, remembered: list[Remembered]
+    ) -> list[Remembered]:
+        found = [each.specialization for each in remembered]
+        origins = (each.origin for each in found if each.args_from == "rehearsal")
+        calls = []
+        for path in dict.fromkeys(origin.file for origin in origins if origin):
+            try:
+                script = self._daemon.files.source(path, {})
+            except UsageError:
+                continue  # it has gone
+            if scope.guesses or not script.outline.digest:  # an editor runs only kernel files
+                calls += [each for each in remembered if is_from(each, path)]
+                continue
+            own = replace(scope, settings=self._daemon.scopes.settings(path, scope.context.cwd))
+            seen = (await self.rehearsals.of(own, script)).calls
+            calls += [
+                Remembered(each.kernel, each.specialization)
+                for each in seen
+                if each.file == source.path and each.specialization
+            ]
+        return calls
 
     async def stated_places(self, scope: Scope) -> list[tuple[addresses.Place, Specialization]]:
         """The kernels that the settings name. Raises UsageError for one that does not exist."""
@@ -76,11 +104,28 @@ class Specializations:
             raise UsageError(f"{scope.settings.file}: `kernel`: {error}") from None
 
 
-def unspecialized(kernel: Kernel, reason: str) -> Finding:
+def rehearsed(found: Rehearsal, source: SourceFile) -> Tier:
+    tier: Tier = {}
+    for each in found.calls:
+        if each.file == source.path and each.specialization:
+            tier.setdefault(each.kernel, []).append(each.specialization)
+    return tier
+
+
+def guess(variant: int) -> Specialization:
+    return Specialization("guess", options=[{rehearsal.GUESS: str(variant)}])
+
+
+def unspecialized(kernel: Kernel, reasons: list[str], stumble: Finding | None) -> Finding:
     example = ", ".join(f"{name}=..." for name in kernel.parameters)
+    remarks = []
+    if stumble and stumble.position:
+        cause = stumble.message.partition("\n")[0]
+        remarks = [Remark(f"rehearsing the file failed here: {cause}", position=stumble.position)]
     return Finding(
         "unspecialized",
         f"`{kernel.name}` is not checked, because tld has no arguments for it",
         severity="info",
-        notes=[reason, f"help: add a directive above it: # tld: {example}"],
+        remarks=remarks,
+        notes=[*reasons, f"help: add a directive above it: # tld: {example}"],
     )

@@ -4,11 +4,13 @@ import importlib.util
 import os
 import re
 import sys
+from pathlib import PurePath
 from typing import NamedTuple
 
 from tld._errors import UsageError
 
 _MODULE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
+_ROOT_MARKS = (".git", "pyproject.toml", "setup.py", "tld.toml")
 
 
 class Place(NamedTuple):
@@ -34,15 +36,40 @@ def resolve(address: str, base: str, search_path: list[str]) -> Place:
     raise UsageError(f"no such file, folder or module: {where}")
 
 
-def module_of(path: str) -> tuple[str, str]:
-    """The name under which a file is imported, and the folder that must be on the path for it."""
+def module_of(path: str, depth: int = 0) -> tuple[str, str]:
+    """The name under which a file is imported, and the folder that must be on the path for it.
+
+    `depth` is the most dots in its relative imports. Those make packages of that many folders,
+    with or without an `__init__.py`.
+    """
     folder, parts = os.path.dirname(path), [os.path.basename(path).removesuffix(".py")]
-    while os.path.isfile(f"{folder}/__init__.py") and os.path.basename(folder).isidentifier():
+    while os.path.basename(folder).isidentifier() and (
+        len(parts) <= depth or os.path.isfile(f"{folder}/__init__.py")
+    ):
         folder, package = os.path.split(folder)
         parts.insert(0, package)
     if parts[-1] == "__init__" and len(parts) > 1:
         parts.pop()
     return ".".join(part.replace(".", "_") for part in parts), folder
+
+
+def folders_for(path: str, imports: list[str]) -> list[str]:
+    """The folders around a file that hold modules which it imports, nearest first.
+
+    They stand in for the many ways of putting them on the path: running the file as a script,
+    `python -m` or pytest from the project's root, or an editable install.
+    """
+    above = [str(each) for each in PurePath(path).parents]
+    is_root = (any(os.path.exists(f"{each}/{mark}") for mark in _ROOT_MARKS) for each in above)
+    inside = next((count for count, found in enumerate(is_root, 1) if found), 1)
+    names = [name for name in imports if name not in sys.stdlib_module_names]
+    nearby = [folder for each in above[:inside] for folder in (each, f"{each}/src")]
+    holding = [
+        folder
+        for folder in nearby
+        if any(os.path.exists(f"{folder}/{name}{end}") for name in names for end in ("", ".py"))
+    ]
+    return holding + [os.path.dirname(each) for each in above if os.path.basename(each) in names]
 
 
 def _find_module(module: str, search_path: list[str]) -> str | None:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from tld._protocol import fingerprints
 from tld._protocol.model import Finding, Position, Specialization
-from tld._source import directives
+from tld._source import directives, outline
+from tld._source.outline import Outline
 from tld._source.text import lines_of
 
 MAX_FILE_BYTES = 8 << 20
@@ -25,6 +26,7 @@ class Kernel:
     parameters: tuple[str, ...]
     directives: tuple[Specialization, ...]
     text_digest: str  # tells which kernel an edit was in
+    needs_arguments: bool = False  # some parameter has no default
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +37,14 @@ class SourceFile:
     frontend: str = "tilelang"
     kernels: list[Kernel] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)  # a syntax error, bad directives
+    outline: Outline = field(default_factory=Outline)
 
 
 def may_hold_kernels(data: bytes) -> bool:
     """A quick look that spares most files the parser."""
-    return b"prim_func" in data or (b"tilelang" in data and b"jit" in data)
+    return b"prim_func" in data or (
+        b"jit" in data and any(word in data for word in (b"tilelang", b"tvm", b".Kernel("))
+    )
 
 
 def read_source(path: str, data: bytes) -> SourceFile:
@@ -55,19 +60,28 @@ def read_source(path: str, data: bytes) -> SourceFile:
     frontend = "tvm" if "tvm" in packages and "tilelang" not in packages else "tilelang"
     lines, findings = lines_of(data), list[Finding]()
     kernels = {}  # by name, since a later definition replaces an earlier one
+    interiors: set[ast.AST] = set()
     for name, node in _functions(tree.body, ""):
         own = _kernel_decorator(node, names)
-        inner = (each for each in ast.walk(node) if isinstance(each, _Function))
-        if own or any(_kernel_decorator(each, names) for each in inner):
+        if inner := [each for each in ast.walk(node) if _makes_kernel(each, names)]:
+            interiors.update(inner)
             first = min(each.lineno for each in [node, *node.decorator_list])
             end = node.end_lineno or node.lineno
             found = tuple(_directives(path, lines, first, node.lineno, findings))
             text = fingerprints.key_of(lines[first - 1 : end], [each[:4] for each in found])
             parameters = tuple(a.arg for a in ast.walk(node.args) if isinstance(a, ast.arg))
+            takes = own != "prim_func"
+            needs = takes and _has_required(node)
             kernels[name] = Kernel(
-                name, node.lineno, first, end, own != "prim_func", parameters, found, text
+                name, node.lineno, first, end, takes, parameters, found, text, needs
             )
-    return SourceFile(path, data, digest, frontend, list(kernels.values()), findings)
+    drawn = outline.of(tree, interiors, set(kernels))
+    return SourceFile(path, data, digest, frontend, list(kernels.values()), findings, drawn)
+
+
+def _has_required(node: _Function) -> bool:
+    given = node.args
+    return len(given.posonlyargs + given.args) > len(given.defaults) or None in given.kw_defaults
 
 
 def _syntax_finding(path: str, error: BaseException) -> Finding:
@@ -92,7 +106,22 @@ def _imported_names(tree: ast.Module) -> dict[str, str]:
         elif isinstance(node, ast.ImportFrom):
             for alias in node.names:
                 names[alias.asname or alias.name] = f"{node.module or ''}.{alias.name}"
+    # `jit = tilelang.jit`, `fast = tilelang.jit(pass_configs=...)` or a `partial` of it
+    for node in tree.body:
+        if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
+            value = node.value
+            if isinstance(value, ast.Call):
+                is_partial = _full_name(value.func, names) == "functools.partial" and value.args
+                value = value.args[0] if is_partial else value.func
+            if (full := _full_name(value, names)).startswith(("tilelang", "tvm")):
+                names[target.id] = full
     return names
+
+
+def _full_name(node: ast.expr, names: dict[str, str]) -> str:
+    if isinstance(node, ast.Attribute):
+        return f"{_full_name(node.value, names)}.{node.attr}"
+    return names.get(node.id, node.id) if isinstance(node, ast.Name) else ""
 
 
 def _functions(body: list[ast.stmt], prefix: str) -> Iterator[tuple[str, _Function]]:
@@ -100,22 +129,53 @@ def _functions(body: list[ast.stmt], prefix: str) -> Iterator[tuple[str, _Functi
         if isinstance(node, _Function):
             yield prefix + node.name, node
         elif isinstance(node, ast.ClassDef):
-            yield from _functions(node.body, f"{prefix}{node.name}.")
+            helpers = _private_helpers(node)
+            own = [each for each in node.body if each not in helpers]
+            yield from _functions(own, f"{prefix}{node.name}.")
         else:
+            for part in [*getattr(node, "handlers", []), *getattr(node, "cases", [])]:
+                yield from _functions(part.body, prefix)
             for block in ("body", "orelse", "finalbody"):
                 yield from _functions(getattr(node, block, []), prefix)
 
 
+def _private_helpers(module: ast.ClassDef) -> list[ast.stmt]:
+    """The private prim_funcs that others of an IRModule call. They are built with their callers."""
+    calls = (each.func for each in ast.walk(module) if isinstance(each, ast.Call))
+    called = {
+        each.attr
+        for each in calls
+        if isinstance(each, ast.Attribute) and ast.unparse(each.value) in (module.name, "cls")
+    }
+    return [
+        each
+        for each in module.body
+        if isinstance(each, _Function)
+        and each.name in called
+        and any("private=True" in ast.unparse(decorator) for decorator in each.decorator_list)
+    ]
+
+
+def _makes_kernel(node: ast.AST, names: dict[str, str]) -> bool:
+    if isinstance(node, ast.Call):  # `T.prim_func(body)`
+        return bool(node.args) and _full_name(node.func, names).endswith(".prim_func")
+    return isinstance(node, _Function) and _kernel_decorator(node, names) is not None
+
+
 def _kernel_decorator(node: _Function, names: dict[str, str]) -> str | None:
     for decorator in node.decorator_list:
-        written = ast.unparse(decorator.func if isinstance(decorator, ast.Call) else decorator)
-        root, dot, rest = written.partition(".")
-        full = names.get(root, root) + dot + rest
-        if full.rpartition(".")[2] == "prim_func":
-            return "prim_func"
-        if full.startswith("tilelang.") and full.endswith(".jit"):
-            return "jit"
+        full = _full_name(decorator.func if isinstance(decorator, ast.Call) else decorator, names)
+        last = full.rpartition(".")[2]
+        if last == "prim_func":
+            return last
+        # A `jit` that came through a module of the user's own is known by what it decorates.
+        if last == "jit" and (full.startswith(("tilelang.", "tvm.")) or _launches(node)):
+            return last
     return None
+
+
+def _launches(node: _Function) -> bool:
+    return any(isinstance(each, ast.Attribute) and each.attr == "Kernel" for each in ast.walk(node))
 
 
 def _directives(

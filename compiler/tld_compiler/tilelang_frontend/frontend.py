@@ -19,14 +19,17 @@ from tld_compiler import pretend
 from tld_compiler.frontend import Call, Installation, Send
 from tld_compiler.tilelang_frontend import (
     elaborate,
+    guessing,
     lowering,
     observing,
+    rehearsing,
     sites,
     trace,
     units,
     warm_kernels,
 )
-from tld_compiler.tilelang_frontend.private import customization, pipeline
+from tld_compiler.tilelang_frontend.private import customization, devices, jit, pipeline
+from tld_compiler.user.inputs import Ledger
 
 
 class TileLangFrontend:
@@ -73,7 +76,9 @@ class TileLangFrontend:
         customization.take_baseline()
 
     def enter_program(self, program: Program) -> None:
-        pretend.switch_on(program.device)
+        pretend.switch_on()
+        devices.answer_from_pretend_gpu()
+        jit.defer_decoration(except_in=program.file)
         elaborate.intercept_compiles()
 
     def expression_scope(self) -> dict[str, Any]:
@@ -81,6 +86,15 @@ class TileLangFrontend:
 
     def elaborate(self, call: Call) -> Elaborated:
         return elaborate.elaborate(call)
+
+    def rehearse(self, ledger: Ledger, fatal: list[str], send: Send) -> None:
+        rehearsing.rehearse(ledger, fatal, send)
+
+    def replay(self, ledger: Ledger, call: Call, which: tuple[int, int]) -> Elaborated:
+        return rehearsing.replay(ledger, call, which)
+
+    def guess(self, call: Call, variant: int) -> Elaborated:
+        return guessing.guess(call, variant)
 
     def explain(self, error: BaseException, finding: Finding) -> Finding:
         return observing.explain(error, finding)

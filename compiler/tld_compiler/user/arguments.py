@@ -6,6 +6,7 @@ import itertools
 import math
 from typing import Any
 
+from tld._protocol import rehearsal
 from tld._protocol.model import Specialization
 from tld_compiler.frontend import BadRequest, Options
 
@@ -20,7 +21,7 @@ class Sweep(tuple[Any, ...]):
 
 def names_in(specialization: Specialization) -> set[str]:
     """The top-level names that the expressions may use."""
-    options = [text for layer in specialization.options for text in layer.values()]
+    options = [text for _, text in _options(specialization)]
     names = set()
     for text in [*specialization.args, *specialization.kwargs.values(), *options]:
         try:
@@ -33,6 +34,11 @@ def names_in(specialization: Specialization) -> set[str]:
         )
         names |= {each.partition(":")[2].partition(".")[0] for each in strings if ":" in each}
     return names
+
+
+def _options(specialization: Specialization) -> list[tuple[str, str]]:
+    items = (item for layer in specialization.options for item in layer.items())
+    return [(name, text) for name, text in items if name not in rehearsal.MARKS]
 
 
 class Evaluator:
@@ -71,11 +77,10 @@ class Evaluator:
 
     def options(self) -> Options:
         merged = Options()
-        for layer in self._specialization.options:
-            for name, text in layer.items():
-                value = self._evaluate(text, f"{name}={text}")
-                if value is not None:
-                    _merge(merged, name, value)
+        for name, text in _options(self._specialization):
+            value = self._evaluate(text, f"{name}={text}")
+            if value is not None:
+                _merge(merged, name, value)
         return merged
 
     def _evaluate(self, text: str, shown: str) -> Any:

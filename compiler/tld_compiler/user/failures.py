@@ -32,6 +32,29 @@ def finding_for(error: BaseException, ledger: Ledger) -> Finding:
     )
 
 
+def on_leading_import(finding: Finding, error: BaseException, ledger: Ledger) -> Finding:
+    """If another module failed while it was imported, move the finding to the first import."""
+    frames = [
+        (Position(file, line or 1), frame.f_code.co_name)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if (file := frame.f_code.co_filename).startswith("/") and not ledger.is_toolchain(file)
+    ]
+    cause, own = finding.position, ledger.program.file
+    importing = any(name == "<module>" and at.file != own for at, name in frames)
+    if not frames or not cause or cause.file == own or not (importing or finding.code == "syntax"):
+        return finding
+    leading = next((at for at, _ in reversed(frames) if at.file == own), frames[0][0])
+    if leading[:2] == cause[:2]:
+        return finding
+    others = [each for each in finding.remarks if each.position != leading]
+    return finding._replace(
+        code="import",
+        position=leading,
+        remarks=[Remark("the import fails here", position=cause), *others],
+        fix=None,
+    )
+
+
 def _syntax_position(error: SyntaxError) -> Position:
     line, column = error.lineno or 1, max(error.offset or 1, 1)
     end = max((error.end_lineno or line, error.end_offset or 0), (line, column + 1))

@@ -8,17 +8,19 @@ reads find them.
 import builtins
 import io
 import os
+import shutil
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from tld_compiler.user.confinement import HARMLESS_DEVICES, WRITE_FLAGS
 from tld_compiler.user.inputs import Ledger
 
-_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+_MAX_COPY_BYTES = 64 << 20
 # These look at source files for tracebacks and imports, which are accounted for elsewhere.
 _MACHINERY = ("importlib", "_frozen_importlib", "linecache", "tokenize", "inspect", "tld_compiler")
 
-_stat, _mkdir = os.stat, os.mkdir
+_open, _stat, _mkdir = open, os.stat, os.mkdir
 
 
 class FileView:
@@ -30,19 +32,22 @@ class FileView:
 
     def install(self) -> None:
         ledger = self._ledger
-        builtins.open = io.open = self._opening(io.open, _mode_writes)  # type: ignore[assignment]
-        os.open = self._opening(os.open, _flags_write)
+        builtins.open = io.open = self._opening(io.open, _mode_flags)  # type: ignore[assignment]
+        os.open = self._opening(os.open, lambda flags, *_, **__: flags)
         os.stat = self._reading(os.stat, ledger.note_existence)
         os.lstat = self._reading(os.lstat, lambda path: None)
         os.listdir = self._reading(os.listdir, ledger.note_listing)
         os.scandir = self._reading(os.scandir, ledger.note_listing)
         os.mkdir = self._make_folder  # type: ignore[assignment]
+        os.remove = os.unlink = self._removing(os.unlink)
+        os.rmdir = self._removing(os.rmdir)
+        os.rename = os.replace = self._renaming(os.replace)
         os.getcwd = self._get_cwd
         os.chdir = self._change_cwd  # type: ignore[assignment]
 
     def for_writing(self, path: str) -> str:
         """Where a write to the absolute `path` really goes."""
-        if path.startswith((f"{self._scratch}/", "/dev/")):
+        if path.startswith(f"{self._scratch}/") or path in HARMLESS_DEVICES:
             return path
         folder = self._mirror
         for part in ["", *path.split("/")[1:-1]]:
@@ -76,16 +81,50 @@ class FileView:
 
         return view
 
-    def _opening(self, real: Any, writes: Callable[..., bool]) -> Any:
+    def _opening(self, real: Any, flags_of: Callable[..., int]) -> Any:
         def view(file: Any, *args: Any, **kwargs: Any) -> Any:
             if _is_path(file) and kwargs.get("dir_fd") is None:
-                if writes(*args, **kwargs):
+                flags = flags_of(*args, **kwargs)
+                if flags & os.O_TRUNC:
                     file = self.for_writing(self.absolute(file))
+                elif flags & WRITE_FLAGS:
+                    file = self._copied(self.absolute(file))
                 else:
                     file = self._for_reading(file, self._ledger.note_contents)
             return real(file, *args, **kwargs)
 
         return view
+
+    def _removing(self, real: Any) -> Any:
+        """What was written here is removed. A real file stays."""
+
+        def view(path: Any, *, dir_fd: int | None = None) -> None:
+            if dir_fd is not None:
+                real(path, dir_fd=dir_fd)
+            elif _exists(written := self.for_writing(absolute := self.absolute(path))):
+                real(written)
+            else:
+                _stat(absolute)
+
+        return view
+
+    def _renaming(self, real: Any) -> Any:
+        def view(src: Any, dst: Any, **folders: Any) -> None:
+            if not folders:
+                src, dst = self._copied(self.absolute(src)), self.for_writing(self.absolute(dst))
+            real(src, dst, **folders)
+
+        return view
+
+    def _copied(self, path: str) -> str:
+        """Where a write goes that starts from the file's real contents."""
+        written = self.for_writing(path)
+        if not _exists(written):
+            self._ledger.note_contents(path)
+            if _exists(path) and not _is_folder(path) and 0 < _stat(path).st_size < _MAX_COPY_BYTES:
+                with _open(path, "rb") as original, _open(written, "wb") as copy:
+                    shutil.copyfileobj(original, copy)
+        return written
 
     def _make_folder(self, path: Any, *args: Any, **kwargs: Any) -> None:
         _mkdir(self.for_writing(self.absolute(path)), *args, **kwargs)
@@ -98,12 +137,10 @@ class FileView:
         self._cwd = self.absolute(path)
 
 
-def _mode_writes(mode: str = "r", *_: Any, **__: Any) -> bool:
-    return not set(mode).isdisjoint("wax+")
-
-
-def _flags_write(flags: int, *_: Any, **__: Any) -> bool:
-    return bool(flags & _WRITE_FLAGS)
+def _mode_flags(mode: str = "r", *_: Any, **__: Any) -> int:
+    if "w" in mode:
+        return os.O_WRONLY | os.O_TRUNC
+    return os.O_RDONLY if set(mode).isdisjoint("ax+") else os.O_RDWR
 
 
 def _is_path(value: object) -> bool:

@@ -13,6 +13,12 @@ from types import CodeType, ModuleType
 from tld._protocol import fingerprints
 from tld_compiler.user.inputs import Ledger, is_installed
 
+Translate = Callable[[bytes, str], CodeType]  # from a module's source and path
+
+
+def _compile(source: bytes, path: str) -> CodeType:
+    return compile(source, path, "exec", dont_inherit=True)
+
 
 def show_as_source(path: str, source: bytes) -> None:
     """TileLang rereads a function's text through linecache, and would otherwise get the disk's."""
@@ -25,8 +31,9 @@ def show_as_source(path: str, source: bytes) -> None:
 class _ExactLoader(SourceFileLoader):
     """Never uses a `.pyc`, which hides an edit of the same size within one second."""
 
-    def __init__(self, name: str, path: str, ledger: Ledger) -> None:
+    def __init__(self, name: str, path: str, ledger: Ledger, translate: Translate) -> None:
         super().__init__(name, path)
+        self._translate = translate
         self._ledger = ledger
 
     def get_code(self, fullname: str) -> CodeType:
@@ -34,7 +41,7 @@ class _ExactLoader(SourceFileLoader):
         if source is None:
             source = self.get_data(self.path)
         self._ledger.note_file(self.path, fingerprints.of_bytes(source))
-        code = compile(source, self.path, "exec", dont_inherit=True)
+        code = self._translate(source, self.path)
         show_as_source(self.path, source)
         return code
 
@@ -51,8 +58,14 @@ class _ProgramLoader(SourceFileLoader):
 class Finder:
     """Stands first on `sys.meta_path`, and lets the others do the finding."""
 
-    def __init__(self, ledger: Ledger, run_program: Callable[[ModuleType], None]) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        run_program: Callable[[ModuleType], None],
+        translate: Translate = _compile,
+    ) -> None:
         self._ledger = ledger
+        self._translate = translate
         self._run_program = run_program
 
     def install(self) -> None:
@@ -85,7 +98,7 @@ class Finder:
             return spec
         unsaved = os.path.realpath(origin) in self._ledger.program.overlays
         if isinstance(spec.loader, SourceFileLoader) and (unsaved or not is_installed(origin)):
-            spec.loader = _ExactLoader(name, origin, self._ledger)
+            spec.loader = _ExactLoader(name, origin, self._ledger, self._translate)
         else:
             self._ledger.note_status(origin)
         return spec

@@ -21,6 +21,7 @@ class Ledger:
     def __init__(self, program: Program, own_folders: list[str]) -> None:
         self.program = program
         self._inputs = Inputs({}, {}, {})
+        self._pretence = ""
         self._ignored = (*_VOLATILE, *(f"{folder}/" for folder in own_folders))
         self._library = sysconfig.get_path("stdlib") + "/"
 
@@ -71,6 +72,15 @@ class Ledger:
     def note_surroundings(self, name: str) -> None:
         """`name` is `cwd`, `extra_path` or `device`: a field of the program."""
         self._inputs.surroundings[name] = fingerprints.key_of(getattr(self.program, name))
+
+    def note_pretence(self, why: str) -> None:
+        """User code has been told something that a real run might not be."""
+        self._pretence = self._pretence or why
+
+    def take_pretence(self) -> str:
+        """The first reason since this was last asked."""
+        why, self._pretence = self._pretence, ""
+        return why
 
     def note_variable(self, name: str) -> None:
         self._inputs.environ[name] = fingerprints.of_variable(self.program.environ.get(name))

@@ -8,16 +8,16 @@ kernels that nobody asked for.
 import __future__
 
 import ast
+import builtins
 import importlib
 import importlib.util
 import sys
 from types import ModuleType
 
 from tld._protocol.jobs import Program
-from tld_compiler.user import statements
 from tld_compiler.user.imports import Finder, show_as_source
 from tld_compiler.user.inputs import Ledger
-from tld_compiler.user.statements import Statement
+from tld_compiler.user.statements import EVERY_NAME, Script, Statement
 
 
 class KernelModule:
@@ -26,10 +26,11 @@ class KernelModule:
         self.program: Program = ledger.program
         tree = ast.parse(self.program.source, self.program.file)
         show_as_source(self.program.file, self.program.source)
-        self._statements = statements.analyse(tree)
-        self._modules = {name for each in self._statements if each.is_import for name in each.binds}
+        self._ledger = ledger
+        self._script = Script(tree, self.program.kernel_lines)
         self._wanted = wanted
         self._failures: list[tuple[Statement, BaseException]] = []
+        self._pretences: list[tuple[Statement, str]] = []
         self._package_failure: BaseException | None = None
         self.namespace: dict[str, object] = {}
         self._finder = Finder(ledger, self._execute)
@@ -44,26 +45,29 @@ class KernelModule:
                 importlib.import_module(name)
         except BaseException as error:
             self._package_failure = error
+        self._ledger.take_pretence()
 
     def failure_behind(self, names: set[str]) -> BaseException | None:
         """The first failure on which any of these top-level names depends."""
-        needed = self._needed(names)
-        causes = (error for each, error in self._failures if self._matters(each, needed))
-        return next(causes, self._package_failure)
+        if self._failures:
+            needed = self._script.needed(names)
+            if needed - self.namespace.keys() - vars(builtins).keys() - names:
+                needed.add(EVERY_NAME)  # a failed `import *` may have been meant to bind it
+            for statement, error in self._failures:
+                if statement.affects(needed):
+                    return error
+        return self._package_failure
 
-    def _needed(self, names: set[str]) -> set[str]:
-        return statements.needed_names(self._statements, names, self._modules | self._kernels())
-
-    def _kernels(self) -> set[str]:
-        return {name.partition(".")[0] for name in self.program.kernel_lines}
-
-    def _matters(self, statement: Statement, needed: set[str]) -> bool:
-        inert = (self._modules | self._kernels()) - statement.binds
-        return statement.affects(needed - inert)
+    def pretence_behind(self, names: set[str]) -> str:
+        """Why any of these top-level names may not have its real value."""
+        needed = self._script.needed(names) | {EVERY_NAME} if self._pretences else set()
+        return next((why for each, why in self._pretences if each.affects(needed)), "")
 
     def _execute(self, module: ModuleType) -> None:
         self.namespace = vars(module)
         flags = 0
+        # What the package did before it came here reaches this file through its relative imports.
+        inherited = self._ledger.take_pretence()
         for statement in self._chosen():
             node = statement.node
             if isinstance(node, ast.ImportFrom) and node.module == "__future__":
@@ -74,25 +78,42 @@ class KernelModule:
                 exec(compile(tree, self.program.file, "exec", flags, True), self.namespace)
             except BaseException as error:
                 self._failures.append((statement, error))
+            why = self._ledger.take_pretence()
+            if statement.is_import:
+                # A module that was loaded before says nothing the second time.
+                inherited = why or inherited
+                why = inherited if self._imports_users_code(statement) else ""
+            if why:
+                self._pretences.append((statement, why))
+
+    def _imports_users_code(self, statement: Statement) -> bool:
+        node = statement.node
+        assert isinstance(node, ast.Import | ast.ImportFrom)
+        names = (
+            [node.module or ""]
+            if isinstance(node, ast.ImportFrom)
+            else [a.name for a in node.names]
+        )
+        files = (getattr(sys.modules.get(name), "__file__", None) for name in names)
+        return bool(getattr(node, "level", 0)) or any(
+            file and not self._ledger.is_toolchain(file) for file in files
+        )
 
     def _chosen(self) -> list[Statement]:
-        needed, kernels = self._needed(self._wanted), self._kernels()
+        needed, kernels = self._script.needed(self._wanted), self._script.kernels
         # Other modules of a package may import any name from this one.
         in_package = "." in self.program.module or self.program.file.endswith("/__init__.py")
-        drivers: set[str] = set()  # names that lead to running a kernel or making tensors
+        drivers = set(kernels)  # names that lead to running a kernel or making tensors
         chosen = []
-        for each in self._statements:
+        for each in self._script.statements:
+            drives = not each.reads.isdisjoint(drivers)
             if each.is_definition:
                 leave_out = bool(each.binds & kernels) and not in_package
-                if each.reads & (drivers | kernels):
-                    drivers |= each.binds
             else:
-                makes_tensors = "torch" in each.reads and bool(each.binds) and not each.is_import
-                leave_out = not in_package and (
-                    makes_tensors or bool(each.reads & (drivers | kernels))
-                )
-                if leave_out and not self._matters(each, needed):
-                    drivers |= each.binds
-            if not leave_out or self._matters(each, needed):
+                drives |= "torch" in each.reads and bool(each.binds) and not each.is_import
+                leave_out = drives and not (in_package and each.binds)
+            if keep := not leave_out or each.affects(needed):
                 chosen.append(each)
+            if drives and (each.is_definition or not keep):
+                drivers |= each.binds
         return chosen

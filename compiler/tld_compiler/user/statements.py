@@ -1,21 +1,23 @@
 """Which of a module's top-level statements a kernel depends on, judged from names alone."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 EVERY_NAME = "*"
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
-_SCOPES = (*_DEFINITIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_SCOPES = (*_DEFINITIONS, ast.Lambda, *_COMPREHENSIONS)
 
 
-@dataclass
+@dataclass(eq=False)
 class Statement:
     node: ast.stmt
     reads: set[str] = field(default_factory=set)  # including inside the functions it defines
     binds: set[str] = field(default_factory=set)
-    alters: set[str] = field(default_factory=set)  # `x[0] = 1`, `x.append(1)`, `fill(x)`
+    alters: set[str] = field(default_factory=set)  # `x[0] = 1`, `x.append(1)`
+    passes: set[str] = field(default_factory=set)  # `fill(x)`, which may alter it
     alters_if_called: set[str] = field(default_factory=set)
 
     @property
@@ -27,57 +29,64 @@ class Statement:
         return isinstance(self.node, ast.Import | ast.ImportFrom)
 
     def affects(self, names: set[str]) -> bool:
-        return EVERY_NAME in self.binds or not names.isdisjoint(self.binds | self.alters)
+        return not (names.isdisjoint(self.binds) and names.isdisjoint(self.alters))
 
 
-def is_main_guard(node: ast.stmt) -> bool:
-    return isinstance(node, ast.If) and ast.unparse(node.test) in (
-        "__name__ == '__main__'",
-        "'__main__' == __name__",
-    )
+class Script:
+    """A module's statements as an import runs them: without its `__main__` block."""
+
+    def __init__(self, tree: ast.Module, kernels: Collection[str]) -> None:
+        guards = [node for node in tree.body if isinstance(node, ast.If) and _is_main_guard(node)]
+        self._main = [each for guard in guards for each in guard.body]
+        self.statements = [
+            _analyse(kept)
+            for node in tree.body
+            for kept in (node.orelse if isinstance(node, ast.If) and node in guards else [node])
+        ]
+        self.kernels = {name.partition(".")[0] for name in kernels}
+        imports = (each for each in self.statements if each.is_import)
+        self._inert = self.kernels | {name for each in imports for name in each.binds}
+        definitions = [each for each in self.statements if each.is_definition]
+        for statement in self.statements:
+            # Calling a function of this module does what its body does.
+            reached = _closure(definitions, _executed_reads(statement), set())
+            for other in definitions:
+                if not other.binds.isdisjoint(reached):
+                    statement.alters |= other.alters_if_called
+            if reached.isdisjoint(self.kernels):
+                statement.alters |= statement.passes
+            statement.alters -= self._inert - statement.binds
+
+    def needed(self, wanted: set[str]) -> set[str]:
+        """`wanted`, and every name on which those depend."""
+        return _closure(self.statements, wanted, self._inert)
+
+    def needs_running(self, wanted: set[str]) -> bool:
+        """Whether these depend on a name that an import leaves unbound, and a run binds."""
+        late = {name for node in self._main for name in _analyse(node).binds}
+        late |= {name for each in self.statements for name in each.alters_if_called}
+        late -= {name for each in self.statements for name in each.binds}
+        return not late.isdisjoint(self.needed(wanted))
 
 
-def analyse(tree: ast.Module) -> list[Statement]:
-    nodes = [
-        kept
-        for node in tree.body
-        for kept in (node.orelse if isinstance(node, ast.If) and is_main_guard(node) else [node])
-    ]
-    statements = [_analyse(node) for node in nodes]
-    # Calling a function of this module does what its body does.
-    for statement in statements:
-        called = _executed_reads(statement.node)
-        reached = _closure(statements, called, definitions_only=True)
-        for other in statements:
-            if other.is_definition and other.binds & reached:
-                statement.alters |= other.alters_if_called
-    return statements
+def _is_main_guard(node: ast.If) -> bool:
+    return ast.unparse(node.test) in ("__name__ == '__main__'", "'__main__' == __name__")
 
 
-def needed_names(statements: list[Statement], wanted: set[str], inert: set[str]) -> set[str]:
-    """`wanted`, and every name on which those depend. Alterations of `inert` names do not count."""
-    return _closure(statements, wanted, definitions_only=False, inert=frozenset(inert))
-
-
-def _closure(
-    statements: list[Statement],
-    start: set[str],
-    definitions_only: bool,
-    inert: frozenset[str] = frozenset(),
-) -> set[str]:
+def _closure(statements: list[Statement], start: set[str], inert: set[str]) -> set[str]:
     names, size = set(start), -1
     while size != len(names):
         size = len(names)
         for each in statements:
-            if definitions_only and not each.is_definition:
-                continue
-            if each.binds & names or (not definitions_only and (each.alters - inert) & names):
+            if each.binds & names or (not each.is_definition and (each.alters - inert) & names):
                 names |= each.reads
     return names
 
 
 def _analyse(node: ast.stmt) -> Statement:
-    statement = Statement(node, reads=_global_reads(node))
+    statement = Statement(node)
+    inside = Statement(node)
+    statement.reads = _global_reads(node, inside)
     for child in _executed(node):
         if isinstance(child, _DEFINITIONS):
             statement.binds.add(child.name)
@@ -85,31 +94,44 @@ def _analyse(node: ast.stmt) -> Statement:
             statement.binds.add(child.asname or child.name.partition(".")[0])
         elif isinstance(child, ast.Name) and not isinstance(child.ctx, ast.Load):
             statement.binds.add(child.id)
-        statement.alters |= _altered(child)
+        _note_alteration(child, statement)
     if statement.is_definition:
-        inside = list(ast.walk(node))
-        declared = {name for each in inside if isinstance(each, ast.Global) for name in each.names}
-        altered = {name for each in inside for name in _altered(each)}
-        statement.alters_if_called = declared | (altered & statement.reads)
+        statement.alters_if_called = (
+            inside.binds | (inside.alters | inside.passes) & statement.reads
+        )
     return statement
 
 
-def _global_reads(node: ast.AST) -> set[str]:
-    """The names that `node` uses, less the local variables of its functions."""
-    if isinstance(node, ast.Name):
-        return {node.id}
-    reads = {name for child in ast.iter_child_nodes(node) for name in _global_reads(child)}
-    if not isinstance(node, _FUNCTIONS):
-        return reads
-    own = [each for statement in node.body for each in _executed(statement)]
-    local = {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
-    local |= {
-        each.id for each in own if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)
-    }
-    local |= {each.name for each in own if isinstance(each, _DEFINITIONS)}
-    local -= {name for each in own if isinstance(each, ast.Global) for name in each.names}
-    outside = [*node.decorator_list, node.args]
-    return (reads - local) | {name for each in outside for name in _global_reads(each)}
+def _global_reads(root: ast.AST, inside: Statement) -> set[str]:
+    """The names that `root` uses, less its local variables. Alterations are noted on `inside`."""
+    reads, local, declared = set[str](), set[str](), set[str]()
+    pending = list(ast.iter_child_nodes(root))
+    outside: list[ast.AST] = []  # evaluated in the enclosing scope
+    if isinstance(root, (*_FUNCTIONS, ast.Lambda)):
+        pending = list(root.body) if isinstance(root.body, list) else [root.body]
+        outside = [root.args, *getattr(root, "decorator_list", [])]
+        local = {each.arg for each in ast.walk(root.args) if isinstance(each, ast.arg)}
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Name):
+            reads.add(node.id)
+            if not isinstance(node.ctx, ast.Load):
+                local.add(node.id)
+        elif isinstance(node, _SCOPES):
+            reads |= _global_reads(node, inside)
+            local.add(getattr(node, "name", ""))
+        elif isinstance(node, ast.Global):
+            declared.update(node.names)
+        elif isinstance(node, ast.alias):
+            local.add(node.asname or node.name.partition(".")[0])
+        elif not isinstance(node, ast.Constant):
+            _note_alteration(node, inside)
+            pending += ast.iter_child_nodes(node)
+    inside.binds |= declared
+    if isinstance(root, _SCOPES) and not isinstance(root, ast.ClassDef):
+        reads -= local - declared
+    names = (each for part in outside for each in ast.walk(part) if isinstance(each, ast.Name))
+    return reads | {each.id for each in names}
 
 
 def _executed(node: ast.AST) -> Iterator[ast.AST]:
@@ -120,20 +142,23 @@ def _executed(node: ast.AST) -> Iterator[ast.AST]:
             yield from _executed(child)
 
 
-def _executed_reads(node: ast.stmt) -> set[str]:
-    parts = node.decorator_list if isinstance(node, _FUNCTIONS) else [node]
-    return {name for part in parts for name in _global_reads(part)}
+def _executed_reads(statement: Statement) -> set[str]:
+    node = statement.node
+    if not isinstance(node, _DEFINITIONS):
+        return statement.reads
+    parts = (each for part in node.decorator_list for each in ast.walk(part))
+    return {each.id for each in parts if isinstance(each, ast.Name)}
 
 
-def _altered(node: ast.AST) -> set[str]:
-    if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
-        return _roots(node)
-    if isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
-        if isinstance(call.func, ast.Name) and call.func.id == "print":
-            return set()
-        receiver = _roots(call.func) if isinstance(call.func, ast.Attribute) else set()
-        return receiver | {each.id for each in call.args if isinstance(each, ast.Name)}
-    return set()
+def _note_alteration(node: ast.AST, statement: Statement) -> None:
+    if isinstance(node, ast.Attribute | ast.Subscript):
+        if not isinstance(node.ctx, ast.Load):
+            statement.alters |= _roots(node)
+    elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
+        if isinstance(call.func, ast.Attribute):
+            statement.alters |= _roots(call.func)
+        if not (isinstance(call.func, ast.Name) and call.func.id == "print"):
+            statement.passes |= {each.id for each in call.args if isinstance(each, ast.Name)}
 
 
 def _roots(node: ast.expr) -> set[str]:

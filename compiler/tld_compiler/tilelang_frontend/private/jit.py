@@ -1,14 +1,22 @@
 """The insides of `@tilelang.jit`, `@tilelang.autotune` and `tilelang.compile`."""
 
 import importlib
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import tilelang
+import tvm
 from tilelang.autotuner.tuner import AutoTuneImpl
-from tilelang.jit import JITImpl, _merge_func_compile_args
+from tilelang.jit import JITImpl, JITKernel, _merge_func_compile_args
+from tilelang.language.eager import JITFunc, prim_func
 
+from tld._protocol import values
 from tld._protocol.model import Dimension
 from tld_compiler.frontend import BadRequest
+
+# By name, because the attribute `tilelang.jit` is the decorator.
+_module: Any = importlib.import_module("tilelang.jit")
 
 
 class CompileOptions(NamedTuple):
@@ -24,6 +32,16 @@ def is_jit(kernel: Any) -> bool:
 
 def without_autotuner(kernel: Any) -> Any:
     return kernel.jit_impl if isinstance(kernel, AutoTuneImpl) else kernel
+
+
+def function_of(kernel: Any) -> Any:
+    """The user's own function behind a jit function or a prim_func. A pass loses a prim_func's."""
+    return getattr(kernel.func if is_jit(kernel) else kernel, "orig_func", None)
+
+
+def defines_jit(function: Any) -> bool:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return code is not None and any("jit" in name for name in code.co_names)
 
 
 def options_of(kernel: Any) -> CompileOptions:
@@ -43,7 +61,11 @@ def constants(
     template = kernel.func.p1_cache[bound.p1_key]
     found = template._parse_phase2_key(**bound.tensor_args, **bound.compile_kwargs)
     return sorted(
-        (name, Dimension(parameter.removesuffix("_handle"), axis, kind == "stride"), int(value))
+        (
+            name,
+            Dimension(parameter.removesuffix("_handle"), axis, kind == "stride", name),
+            int(value),
+        )
         for (parameter, kind, axis, name), value in zip(
             template.matcher.values(), found, strict=True
         )
@@ -72,12 +94,93 @@ def intercept_compiles(handler: Callable[[Any, CompileOptions], Any]) -> None:
         flags = given.get("compile_flags") or []
         flags = [flags] if isinstance(flags, str) else flags
         flags = flags[len(func.attrs.get("tilelang_compile_flags", [])) :]
-        return handler(
-            func, _options(given.get("target"), out_idx, given.get("pass_configs"), flags)
-        )
+        own = func.attrs.get("tilelang_pass_configs", {})
+        configs = {
+            name: value
+            for name, value in (given.get("pass_configs") or {}).items()
+            if name not in own or own[name] != value
+        }
+        return handler(func, _options(given.get("target"), out_idx, configs, flags))
 
-    # By name, because the attribute `tilelang.jit` is the decorator.
-    importlib.import_module("tilelang.jit").cached = cached  # type: ignore[attr-defined]
+    _module.cached = cached
+    _module._par_compile_process = lambda funcs, num_workers, ignore_error, **options: [
+        _module.compile(func, **options) for func in funcs
+    ]
+    JITKernel.__new__ = lambda cls, func, *args, **given: _module.compile(  # type: ignore
+        func, *args, **given
+    )
+
+
+def intercept_lowering(
+    handler: Callable[[Any, CompileOptions], Any], artifact: Callable[[], Any]
+) -> None:
+    """Tell `handler` of every `tilelang.lower`, which then returns `artifact()`."""
+
+    def lower(func: Any, target: Any = None, *_: Any, **__: Any) -> Any:
+        configs = dict(tvm.transform.PassContext.current().config)
+        plain = {str(name): getattr(value, "value", value) for name, value in configs.items()}
+        for each in func.functions.values() if isinstance(func, tvm.IRModule) else [func]:
+            handler(each, _options(target, None, plain, None))
+        return artifact()
+
+    tilelang.lower = lower
+
+
+def intercept_builds(handler: Callable[[Any, Any, Any, Callable[[], Any]], Any]) -> None:
+    """Run each jit function's Python through `handler(kernel, args, kwargs, build)`."""
+    get_tir, compiled = JITImpl.get_tir, dict[str, Any]()
+
+    def watched(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        return handler(kernel, args, kwargs, lambda: get_tir(kernel, *args, **kwargs))
+
+    def call(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        # The original runs the kernel's Python, to learn its style, before it gets to `get_tir`.
+        kwargs.update(kwargs.pop("__tune_params", {}))
+        try:
+            key = f"{id(kernel)} {values.describe([args, kwargs])}"
+        except values.Undescribable:
+            key = f"{len(compiled)}"
+        if key not in compiled:
+            compiled[key] = kernel, kernel.compile(*args, **kwargs)
+        built = compiled[key][1]
+        if kernel.mode == "lazy":
+            return built
+        return built(*kernel.func.parse_args(*args, **kwargs)[1].values())
+
+    JITImpl.get_tir, JITImpl.__call__ = watched, call
+
+
+def defer_decoration(except_in: str) -> None:
+    """Translate other files' jit functions at first use: a library has dozens that go unused."""
+
+    def decorate(function: Any, eager_jit: bool) -> Any:
+        code = getattr(function, "__code__", None)
+        if code is None or code.co_filename == except_in or "<locals>" in code.co_qualname:
+            return prim_func(function, eager_jit=eager_jit)
+        return _DeferredFunc(function)
+
+    _module.prim_func = decorate
+
+
+class _DeferredFunc(JITFunc):  # type: ignore[misc]
+    def __init__(self, function: Any) -> None:
+        self.orig_func = function
+        self._globals = dict(function.__globals__)
+
+    def __getattr__(self, name: str) -> Any:
+        if "_globals" not in vars(self) or name.startswith("__"):
+            return super().__getattr__(name)
+        # Annotations are evaluated now, and must see the values that they would have seen then.
+        live = self.orig_func.__globals__
+        now = dict(live)
+        live.update(self._globals)
+        try:
+            translated = prim_func(self.orig_func, eager_jit=True)
+        finally:
+            live.update(now)
+        del self._globals
+        vars(self).update(vars(translated) | vars(self))
+        return getattr(self, name)
 
 
 def _options(target: Any, out_idx: Any, pass_configs: Any, flags: Any) -> CompileOptions:

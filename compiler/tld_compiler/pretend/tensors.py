@@ -1,0 +1,146 @@
+"""Tensors that say they are on the GPU. `thrift` does their arithmetic.
+
+During elaboration only those that were put on the GPU are pretend, and to look at their data makes
+the result unfit to serve. In a rehearsal every tensor is, so that none costs much.
+"""
+
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils import _device
+
+from tld_compiler.pretend.thrift import Thrift, made_up, tensors_in
+from tld_compiler.user.inputs import ledger
+
+_GPU = torch.device("cuda", 0)
+_TAG = "_on_pretend_gpu"
+_PLACE = {"is_cuda": True, "is_cpu": False, "is_meta": False, "device": _GPU, "get_device": 0}
+_TO_HOST = frozenset({"tolist", "numpy", "__array__"})
+# Those that give away data, be it only through the shape of their result.
+_READS = _TO_HOST | {
+    *("item", "cpu", "__bool__", "__int__", "__float__", "__index__", "__complex__", "__format__"),
+    *("__contains__", "is_nonzero", "equal", "allclose", "data_ptr", "untyped_storage"),
+    *("nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"),
+    *("repeat_interleave", "one_hot", "tensor_split", "__dlpack__"),
+}
+_SIZED = ("zeros", "ones", "empty", "full", "arange", "view", "reshape", "narrow", "expand")
+
+
+class _PretendGpu(TorchFunctionMode):
+    rehearsing = False
+    integers_read = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        if func is torch.device:
+            return _GPU if args and isinstance(args[0], int) else func(*args, **kwargs)
+        name = getattr(func, "__name__", "")
+        if name == "__get__":
+            name = getattr(func.__self__, "__name__", "")
+        inputs = [each for each in tensors_in([args, kwargs]) if self._holds(each)]
+        if name in ("cuda", "pin_memory"):
+            return _tagged(args[0]) if name == "cuda" else args[0]
+        if inputs and (answer := self._answer(name, args, kwargs, inputs)) is not None:
+            return answer
+        args, wanted = _without_gpu(func, name, args, kwargs)
+        if not (inputs or wanted or self.rehearsing):
+            return func(*args, **kwargs)
+        with Thrift():  # type: ignore[no-untyped-call]
+            return _tagged(func(*args, **kwargs))
+
+    def _holds(self, tensor: torch.Tensor) -> bool:
+        return self.rehearsing or hasattr(tensor, _TAG)
+
+    def _answer(self, name: str, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
+        first = inputs[0]
+        if name in _PLACE:
+            return _PLACE[name]
+        if name == "__repr__":
+            return f"tensor(..., size={tuple(first.shape)}, dtype={first.dtype})"
+        if _reads_data(name, args, kwargs, inputs):
+            ledger().note_pretence("it reads the data of a tensor on the GPU, which tld makes up")
+            self.integers_read |= not first.is_floating_point() and first.dtype != torch.bool
+        if name in ("equal", "allclose") and self.rehearsing:
+            return True
+        if name in _TO_HOST or (name == "__format__" and first.dim() == 0):
+            data = made_up(first) if first.is_meta else first.detach()
+            return getattr(data, name)(*args[1:], **kwargs)
+        return None
+
+
+_mode = _PretendGpu()
+
+
+def prepare() -> None:
+    _device._device_constructors()  # type: ignore[no-untyped-call]
+
+
+def install() -> None:
+    _mode.__enter__()  # type: ignore[no-untyped-call]
+    node: Any = torch.autograd.function.BackwardCFunction
+    apply = node.apply
+
+    def apply_on_gpu(self: Any, *args: Any) -> Any:
+        # The mode is off inside `backward()`, which is where backward kernels are called.
+        with _mode:
+            return apply(self, *args)
+
+    node.apply = apply_on_gpu
+
+
+def make_all_pretend() -> None:
+    _mode.rehearsing = True
+
+
+def integers_were_read() -> bool:
+    """Whether a size or a count may have come from made-up data."""
+    return _mode.integers_read
+
+
+def tensor(shape: tuple[int, ...], dtype: Any, strides: tuple[int, ...] | None = None) -> Any:
+    """A tensor of which only the description is known."""
+    with torch._C.DisableTorchFunction():
+        if strides is None:
+            return _tagged(torch.empty(shape, dtype=dtype, device="meta"))
+        return _tagged(torch.empty_strided(shape, strides, dtype=dtype, device="meta"))
+
+
+def _tagged(result: Any) -> Any:
+    for each in tensors_in(result):
+        setattr(each, _TAG, True)
+    return result
+
+
+def _without_gpu(func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, bool]:
+    """Ask for the CPU wherever a call asks for the GPU, and say whether it does."""
+    kwargs.pop("pin_memory", None)
+    if name == "to" and len(args) > 1 and _is_gpu(args[1]):
+        return (args[0], "cpu", *args[2:]), True
+    device = kwargs.get("device")
+    if device is None and func in _device._device_constructors():  # type: ignore[no-untyped-call]
+        device = _device.CURRENT_DEVICE
+    if wanted := _is_gpu(device):
+        kwargs["device"] = "cpu"
+    return args, wanted
+
+
+def _is_gpu(device: Any) -> bool:
+    if isinstance(device, str | torch.device):
+        return str(device).startswith("cuda")
+    return type(device) is int
+
+
+def _reads_data(name: str, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> bool:
+    if name in _READS or (name == "where" and len(args) == 1):
+        return True
+    if name == "to":
+        places = [*args[1:], kwargs.get("device")]
+        return any(isinstance(each, str | torch.device) and str(each) == "cpu" for each in places)
+    # A mask decides a shape, and torch reads a lone integer wherever it stands for a size.
+    if name == "__getitem__":
+        parts = args[1] if isinstance(args[1], tuple) else [args[1]]
+        bounds = [(each.start, each.stop) for each in parts if isinstance(each, slice)]
+        masks = [each for each in tensors_in(parts) if each.dtype == torch.bool]
+        return bool(masks or list(tensors_in(bounds)))
+    return name in _SIZED and any(each.dim() == 0 for each in inputs)

@@ -1,0 +1,133 @@
+"""Runs torch's operators for the pretend GPU, at a cost that does not grow with the tensors.
+
+Small tensors are real ones on the CPU, so that lengths, offsets and masks come out right. Large
+ones are `meta` tensors, with a shape and no data, and so is all that is computed from them. Where
+their data is needed after all, it is made up.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+MAX_FLOATS = 1 << 16
+MAX_INDICES = 1 << 22
+
+_META = torch.device("meta")
+_aten = torch.ops.aten
+
+
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(item)
+
+
+def made_up(tensor: torch.Tensor) -> torch.Tensor:
+    """Ones, in the memory of one: fit for a count, a mask, a divisor and nearly always an index."""
+    return torch.ones((), dtype=tensor.dtype, device="cpu").expand(tensor.shape)
+
+
+class Thrift(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # nothing is compiled here, and skipping means importing it
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        inputs = list(tensors_in([args, kwargs]))
+        if op.is_view or torch.Tag.inplace_view in op.tags:
+            return op(*args, **kwargs)
+        if (created := _large_creation(op, args, kwargs, inputs)) is not None:
+            return created
+        if op is _aten._local_scalar_dense.default and inputs[0].is_meta:
+            return made_up(inputs[0]).item()
+        if not any(each.is_meta or _is_large(each.numel(), each.dtype) for each in inputs):
+            if (result := _large_result(op, args, kwargs, inputs)) is not None:
+                return result
+            # The CPU lacks some dtypes, and made-up indices may be out of range.
+            with contextlib.suppress(Exception):
+                result = op(*args, **kwargs)
+                return result.zero_() if "empty" in op.__name__ else result
+        return _without_data(op, args, kwargs, inputs)
+
+
+def _is_large(count: float, dtype: torch.dtype) -> bool:
+    return count > (MAX_FLOATS if dtype.is_floating_point else MAX_INDICES)
+
+
+def _large_creation(op: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
+    name = op.__name__.partition(".")[0]
+    if name.endswith("_like") and inputs[0].is_meta:
+        layout = {key: kwargs[key] for key in ("dtype", "memory_format") if key in kwargs}
+        return torch.empty_like(inputs[0], **layout)
+    if inputs and not name.startswith("new_"):
+        return None
+    names = [each.name for each in op._schema.arguments]
+    if "size" in names and "stride" not in names:
+        at = names.index("size")
+        if math.prod(args[at]) <= MAX_FLOATS:
+            return None
+        dtype = kwargs.get("dtype") or op(*args[:at], [0], *args[at + 1 :], **kwargs).dtype
+        large = _is_large(math.prod(args[at]), dtype)
+        return torch.empty(args[at], dtype=dtype, device=_META) if large else None
+    if "size" in names:
+        count = math.prod(args[names.index("size")])
+    else:  # arange, randperm, eye and the like
+        count = max((abs(each) for each in args if isinstance(each, int | float)), default=0)
+        count **= 2 if name == "eye" else 1
+    return _on_meta(op, args, kwargs) if count > MAX_INDICES else None
+
+
+def _large_result(op: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
+    """Small inputs make a large result only by broadcasting, or by being repeated."""
+    bound = math.prod(math.prod(shape) for shape in {each.shape for each in inputs})
+    if op is _aten.repeat.default:
+        bound *= math.prod(args[1])
+    if bound > 4 * MAX_INDICES and not op._schema.is_mutable:
+        with contextlib.suppress(Exception):
+            result = _on_meta(op, args, kwargs)
+            if any(_is_large(each.numel(), each.dtype) for each in tensors_in(result)):
+                return result
+    return None
+
+
+def _without_data(op: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
+    if op._schema.is_mutable and len(op._schema.returns) == 1:
+        return kwargs.get("out", args[0])
+    try:
+        return _on_meta(op, args, kwargs)
+    except (RuntimeError, NotImplementedError):
+        # The result's shape depends on the data, as with `nonzero` or a mask.
+        if any(each.numel() > 4 * MAX_INDICES for each in inputs):
+            raise
+    args, kwargs = _mapped(lambda each: made_up(each) if each.is_meta else each, [args, kwargs])
+    return op(*args, **kwargs)
+
+
+def _on_meta(op: Any, args: Any, kwargs: Any) -> Any:
+    args, kwargs = _mapped(_shape_of, [args, kwargs])
+    if any(each.name == "device" and each.kwarg_only for each in op._schema.arguments):
+        kwargs["device"] = _META
+    return op(*args, **kwargs)
+
+
+def _shape_of(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_meta:
+        return tensor
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=_META)
+
+
+def _mapped(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    if isinstance(value, list | tuple):
+        return [_mapped(change, item) for item in value]
+    if isinstance(value, dict):
+        return {name: _mapped(change, item) for name, item in value.items()}
+    return value

@@ -1,0 +1,173 @@
+"""Rewrites a module so that it reports to a `Director` as it runs.
+
+Lines keep their numbers, and TileLang reads a kernel's text and not its code, so it sees no change.
+"""
+
+import ast
+from collections.abc import Collection, Iterator
+from types import CodeType
+from typing import TypeVar
+
+DIRECTOR = "_tld_director"  # a builtin, while a rehearsal lasts
+
+_Node = TypeVar("_Node", bound=ast.AST)
+_CALL = "_tld_call"
+_KERNEL_DECORATORS = ("prim_func", "jit")
+_CANNOT_FAIL = (ast.Global, ast.Nonlocal, ast.Pass, ast.Break, ast.Continue)
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+
+
+def compile_for_rehearsal(source: bytes, path: str, kernels: Collection[str] = ()) -> CodeType:
+    """`kernels` names functions that are known to be kernels, whatever they look like."""
+    tree = ast.parse(source, path)
+    _Rewriter(path, kernels).rewrite(tree)
+    try:
+        return compile(ast.fix_missing_locations(tree), path, "exec", dont_inherit=True)
+    except SyntaxError:  # the added blocks may nest deeper than Python allows
+        return compile(source, path, "exec", dont_inherit=True)
+
+
+class _Rewriter:
+    def __init__(self, path: str, kernels: Collection[str]) -> None:
+        self._path = path
+        self._kernels = kernels
+
+    def rewrite(self, tree: ast.Module) -> None:
+        tree.body = self._block(tree.body, "")
+
+    def _block(self, body: list[ast.stmt], prefix: str | None) -> list[ast.stmt]:
+        """`prefix` is that of the names defined here, or None inside a function."""
+        for node in body:
+            self._descend(node, prefix)
+        return [node if prefix or _is_inert(node) else _tolerant(node) for node in body]
+
+    def _descend(self, node: ast.stmt, prefix: str | None) -> None:
+        if isinstance(node, ast.FunctionDef):
+            self._function(node, prefix)
+        elif isinstance(node, ast.ClassDef):
+            for each in node.body:
+                self._descend(each, None if prefix is None else f"{prefix}{node.name}.")
+        elif not isinstance(node, ast.AsyncFunctionDef):
+            for owner in [node, *getattr(node, "handlers", []), *getattr(node, "cases", [])]:
+                for field in ("body", "orelse", "finalbody"):
+                    if block := getattr(owner, field, None):
+                        setattr(owner, field, self._block(block, prefix))
+            _direct(node)
+
+    def _function(self, node: ast.FunctionDef, prefix: str | None) -> None:
+        decorators = _decorators(node)
+        # Python itself listens for the exceptions of these.
+        special = node.name.startswith("__") and node.name not in ("__init__", "__call__")
+        if special or not decorators.isdisjoint((*_KERNEL_DECORATORS, "macro", "property")):
+            return
+        name = f"{prefix}{node.name}"
+        is_kernel = prefix is not None and (name in self._kernels or _holds_kernel(node))
+        if is_kernel:
+            for each in _own_nodes(node):
+                if isinstance(each, ast.Return) and each.value:
+                    each.value = _filled(f"{_CALL}.returns(...)", each.value)
+        node.body = self._block(node.body, None)
+        if is_kernel:
+            call = f"{DIRECTOR}.kernel({self._path!r}, {name!r}, {_arguments(node, decorators)})"
+            node.body = [_within(f"{call} as {_CALL}", node.body)]
+
+
+def _direct(node: ast.stmt) -> None:
+    """Let the director cut loops short, and tell it where the code expects a failure."""
+    if isinstance(node, ast.For):
+        node.iter = _filled(f"{DIRECTOR}.paced(...)", node.iter)
+    elif isinstance(node, ast.While):
+        node.test = _filled(f"{DIRECTOR}.is_moving() and ...", node.test)
+    elif isinstance(node, ast.Try) and node.handlers:
+        node.body = [_within(f"{DIRECTOR}.guarded()", node.body)]
+    elif isinstance(node, ast.With):
+        managers = " ".join(ast.unparse(each.context_expr) for each in node.items).lower()
+        if "raises" in managers or "suppress(" in managers:
+            node.body = [_within(f"{DIRECTOR}.guarded({'raises' in managers})", node.body)]
+
+
+def _tolerant(node: ast.stmt) -> ast.stmt:
+    deliberate = isinstance(node, ast.Assert | ast.Raise)
+    stub = f"{DIRECTOR}.stub"
+    recovery = [f"{name} = {stub}({name!r})" for name in _bound(node)]
+    recovery += [f"return {stub}()"] * isinstance(node, ast.Return)
+    text = (
+        f"try: pass\nexcept {DIRECTOR}.Failure:\n"
+        f" if not {DIRECTOR}.tolerates({deliberate}): raise\n {'; '.join(recovery)}"
+    )
+    attempt = _at(ast.parse(text).body[0], node)
+    assert isinstance(attempt, ast.Try)
+    attempt.body = [node]
+    return attempt
+
+
+def _bound(node: ast.stmt) -> list[str]:
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        return [node.name]
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        return [a.asname or a.name.partition(".")[0] for a in node.names if a.name != "*"]
+    if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign):
+        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+        names = (each for target in targets for each in ast.walk(target))
+        return [n.id for n in names if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+    return []
+
+
+def _is_inert(node: ast.stmt) -> bool:
+    if isinstance(node, ast.Expr):
+        return isinstance(node.value, ast.Constant)
+    is_future = isinstance(node, ast.ImportFrom) and node.module == "__future__"
+    return is_future or isinstance(node, _CANNOT_FAIL)
+
+
+def _decorators(node: ast.FunctionDef) -> set[str]:
+    called = (each.func if isinstance(each, ast.Call) else each for each in node.decorator_list)
+    return {ast.unparse(each).rpartition(".")[2] for each in called}
+
+
+def _holds_kernel(node: ast.FunctionDef) -> bool:
+    return any(
+        isinstance(each, ast.FunctionDef) and not _decorators(each).isdisjoint(_KERNEL_DECORATORS)
+        for each in ast.walk(node)
+    )
+
+
+def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        yield child
+        if not isinstance(child, _SCOPES):
+            yield from _own_nodes(child)
+
+
+def _arguments(node: ast.FunctionDef, decorators: set[str]) -> str:
+    """The text of a list and a dict with which the function could be called again."""
+    given = node.args
+    listed = [each.arg for each in given.posonlyargs + (given.args if given.vararg else [])]
+    named = [each.arg for each in ([] if given.vararg else given.args) + given.kwonlyargs]
+    if "classmethod" in decorators:
+        del (listed or named)[:1]
+    listed += [f"*{given.vararg.arg}"] if given.vararg else []
+    items = [f"{name!r}: {name}" for name in named]
+    items += [f"**{given.kwarg.arg}"] if given.kwarg else []
+    return f"[{', '.join(listed)}], {{{', '.join(items)}}}"
+
+
+def _within(manager: str, body: list[ast.stmt]) -> ast.stmt:
+    block = _at(ast.parse(f"with {manager}: pass").body[0], body[0])
+    assert isinstance(block, ast.With)
+    block.body = body
+    return block
+
+
+def _filled(template: str, value: ast.expr) -> ast.expr:
+    """The expression `template`, with `value` for the `...` at its end."""
+    filled = _at(ast.parse(template, mode="eval").body, value)
+    assert isinstance(filled, ast.Call | ast.BoolOp)
+    (filled.args if isinstance(filled, ast.Call) else filled.values)[-1] = value
+    return filled
+
+
+def _at(added: _Node, original: ast.AST) -> _Node:
+    for each in ast.walk(added):
+        ast.copy_location(each, original)
+    return added

@@ -1,0 +1,58 @@
+"""Runs a file as a script, then its tests."""
+
+import builtins
+import contextlib
+import importlib
+import random
+import sys
+import time
+from collections.abc import Callable
+from types import ModuleType
+
+from tld_compiler.rehearsal import rewriting, tests
+from tld_compiler.rehearsal.director import Curtain, Director
+from tld_compiler.user.imports import Finder, show_as_source
+from tld_compiler.user.inputs import Ledger
+
+
+def perform(ledger: Ledger, director: Director, after_each: Callable[[], None]) -> None:
+    program = ledger.program
+    code = rewriting.compile_for_rehearsal(program.source, program.file, program.kernel_lines)
+    show_as_source(program.file, program.source)
+    setattr(builtins, rewriting.DIRECTOR, director)
+    Finder(
+        ledger, lambda module: exec(code, vars(module)), rewriting.compile_for_rehearsal
+    ).install()
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    main.__file__ = program.file
+    is_package = program.file.endswith("/__init__.py")
+    main.__package__ = program.module if is_package else program.module.rpartition(".")[0]
+    _disarm(program.source)
+
+    def attempt(case: tests.Case) -> None:
+        director.doubtful = case.doubtful
+        try:
+            case.run()
+        except Curtain:
+            raise
+        except BaseException as error:
+            if not isinstance(error, SystemExit) or error.code:
+                director.on_stumble(error)
+        after_each()
+
+    director.start_clock()
+    with contextlib.suppress(Curtain):
+        attempt(tests.Case(lambda: exec(code, vars(main)), doubtful=False))
+        for case in tests.cases(vars(main)):
+            attempt(case)
+    director.stop_clock()
+
+
+def _disarm(source: bytes) -> None:
+    random.seed(0)
+    time.sleep = lambda _: None
+    # The tests are run afterwards. A runner would import the file anew, with all its plug-ins.
+    for runner, signs in (("pytest", b"pytest testing.main"), ("unittest", b"unittest")):
+        if any(sign in source for sign in signs.split()) and b"main" in source:
+            with contextlib.suppress(ImportError):
+                vars(importlib.import_module(runner))["main"] = lambda *_, **__: 0

@@ -1,0 +1,70 @@
+"""What a name is bound to when the statement that should have bound it has failed."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+_OPERATORS = [
+    "add",
+    "sub",
+    "mul",
+    "matmul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+]
+
+
+class Stub:
+    """Whatever is done with it gives another. It never becomes a kernel's argument."""
+
+    def __init__(self, name: str = "") -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> "Stub":
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return Stub(name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if "bench" in self._name and args:  # what is timed may be the only call of a kernel
+            with contextlib.suppress(Exception):
+                args[0]()
+        return Stub()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(())
+
+    def __format__(self, spec: str) -> str:
+        return "?"
+
+    def __mro_entries__(self, bases: object) -> tuple[()]:
+        return ()
+
+    def _absorb(self, *_: Any) -> "Stub":
+        return self
+
+    __getitem__ = __setitem__ = __enter__ = __neg__ = __abs__ = _absorb
+    __lt__ = __le__ = __gt__ = __ge__ = _absorb
+
+    def __exit__(self, *_: Any) -> None:
+        pass
+
+
+for _name in _OPERATORS:
+    setattr(Stub, f"__{_name}__", Stub._absorb)
+    setattr(Stub, f"__r{_name}__", Stub._absorb)
+
+
+def holds_stub(value: Any) -> bool:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return any(map(holds_stub, value))
+    return isinstance(value, Stub)

@@ -1,0 +1,187 @@
+"""Makes up a kernel's arguments from their names and annotations, and mends them by its asserts."""
+
+import ast
+import dataclasses
+import enum
+import inspect
+import itertools
+import linecache
+import re
+import textwrap
+import traceback
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+import tilelang.language as T
+
+from tld._protocol.jobs import Elaborated
+from tld_compiler.frontend import BadRequest, Call
+from tld_compiler.tilelang_frontend import elaborate
+from tld_compiler.tilelang_frontend.private import jit, sampling
+
+_MAX_TRIES = 150
+# By name, the first that matches: a value for each variant.
+_NUMBERS = [
+    (r"thread", (128, 128)),
+    (r"stage|depth|split|unroll|repeat|iter", (2, 1)),
+    (r"(block|tile|blk|chunk|^b)_?k$", (32, 64)),
+    (r"block|tile|blk|chunk|^b[mn]$", (64, 128)),
+    (r"head_?(dim|size)|^d_?(head|[kvq]k?|h)?$|^dim(_\w+)?$", (128, 64)),
+    (r"group_?size|align", (128, 32)),
+    (r"top_?k|head|^hq?$|mult|layer|warp|vec", (4, 8)),
+    (r"batch|^b[sz]?$|group", (2, 1)),
+    (r"stride|dilation|pad|^k[hw]$", (1, 1)),
+    (r"expert|sms?$|cores", (64, 128)),
+    (r"hidden", (4096, 1024)),
+    (r"", (1024, 256)),
+]
+_OTHER_NUMBERS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096)
+_FLAG = re.compile(r"^(is|has|use|with|enable|do|need|trans|save|round)(_|$|pose)|causal|exists$")
+_FRACTION = re.compile(r"eps|scale$|alpha|beta|^lr$|clamp|scalar|_value$|theta")
+
+
+def guess(call: Call, variant: int) -> Elaborated:
+    kernel = jit.without_autotuner(call.kernel)
+    function = jit.function_of(kernel) if jit.is_jit(kernel) else inspect.unwrap(kernel)
+    tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
+    settled = {*call.kwargs, *sampling.first_config(call.kernel, [], call.kwargs)}
+    settled.update(jit.runtime_parameters(kernel) if jit.is_jit(kernel) else [])
+    signature = kernel.signature if jit.is_jit(kernel) else inspect.signature(kernel)
+    annotations = _required(signature, function) | dict.fromkeys(_constants(tree), int)
+    choices = {
+        name: _choices(name, annotation, variant)
+        for name, annotation in annotations.items()
+        if name not in settled
+    }
+    if not choices:
+        raise BadRequest("bad-argument", "there is nothing to guess")
+    return _search(call, choices, tree, function)
+
+
+def _search(call: Call, choices: dict[str, list[Any]], tree: ast.AST, function: Any) -> Elaborated:
+    """Keep a change that gets the kernel's Python further, and go on from where it then fails."""
+    values = {name: each[0] for name, each in choices.items()}
+    changes: Iterator[dict[str, Any]] = iter([{}])
+    failure: Exception | None = None
+    furthest = [0]
+    for _ in range(_MAX_TRIES):
+        if (change := next(changes, None)) is None:
+            break
+        trial = dataclasses.replace(call, kwargs=call.kwargs | values | change)
+        try:
+            found = elaborate.find(trial)
+        except Exception as error:
+            file = function.__code__.co_filename
+            frames = traceback.walk_tb(error.__traceback__)
+            lines = [line for frame, line in frames if frame.f_code.co_filename == file]
+            if failure is None or lines > furthest:
+                failure, furthest, values = error, lines, values | change
+                changes = _changes(
+                    choices, values, tree, [linecache.getline(file, n) for n in lines]
+                )
+        else:
+            return elaborate.packed(trial, found)
+    assert failure is not None
+    raise failure
+
+
+def _changes(
+    choices: dict[str, list[Any]], values: dict[str, Any], tree: ast.AST, lines: list[str]
+) -> Iterator[dict[str, Any]]:
+    """Other values for the arguments behind some lines: those that the lines name come first."""
+    text = " ".join(lines)
+    literals: list[Any] = [int(each) for each in re.findall(r"\b[1-9]\d{0,5}\b", text)]
+    literals += re.findall(r"""["'](\w+)["']""", text)
+    options = {}
+    for name in _behind(re.findall(r"[^\W\d]\w*", text), tree):
+        if name in choices:
+            named = [each for each in literals if type(each) is type(values[name])]
+            equal = [each for each in values.values() if type(each) is type(values[name]) is int]
+            options[name] = [*named, *choices[name][1:], *equal]
+    for row in itertools.zip_longest(*([{n: v} for v in each] for n, each in options.items())):
+        yield from filter(None, row)
+    for (one, ones), (other, others) in itertools.combinations(options.items(), 2):
+        yield from ({one: a, other: b} for a, b in itertools.product(ones[:3], others[:3]))
+
+
+def _behind(names: list[str], tree: ast.AST) -> list[str]:
+    """`names`, then the names that they were computed from."""
+    assignments = [each for each in ast.walk(tree) if isinstance(each, ast.Assign)]
+    found = list(dict.fromkeys(names))
+    for name in found:
+        for each in assignments:
+            if name in _names(each.targets[0]):
+                found += [source for source in _names(each.value) if source not in found]
+    return found
+
+
+def _names(node: ast.AST) -> list[str]:
+    return list(dict.fromkeys(each.id for each in ast.walk(node) if isinstance(each, ast.Name)))
+
+
+def _constants(tree: ast.AST) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "const":
+            yield from re.findall(r"\w+", str(getattr(next(iter(node.args), None), "value", "")))
+
+
+def _required(signature: inspect.Signature, owner: Any) -> dict[str, Any]:
+    try:
+        hints = typing.get_type_hints(owner)
+    except Exception:
+        hints = {}
+    return {
+        name: hints.get(name, each.annotation)
+        for name, each in signature.parameters.items()
+        if each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    }
+
+
+def _choices(name: str, annotation: Any, variant: int) -> list[Any]:
+    """The likeliest first."""
+    name, origin, parts = name.lower(), typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Literal:
+        return list(parts)
+    if origin in (tuple, list):
+        item = _choices(name, parts[0] if parts else int, variant)[0]
+        return [
+            (item,) * count
+            for count in ([len(parts)] if parts[1:2] not in ((), (...,)) else [2, 1, 3])
+        ]
+    if parts:  # a union
+        present = [each for each in parts if each is not type(None)]
+        return _choices(name, present[0], variant) + [None] * (len(present) < len(parts))
+    if isinstance(annotation, type) and issubclass(annotation, enum.Enum):
+        return list(annotation)
+    if dataclasses.is_dataclass(annotation) or hasattr(annotation, "_fields"):
+        return _instances(annotation, variant)
+    unknown = annotation in (inspect.Parameter.empty, Any)
+    if annotation is bool or (unknown and _FLAG.search(name)):
+        return [False, True]
+    if "dtype" in name or "dtype" in str(annotation).lower() or name.endswith("_type"):
+        return _dtypes(name, annotation, variant)
+    if annotation is float or (unknown and _FRACTION.search(name)):
+        return [1e-6 if "eps" in name else 1.0, 0.5]
+    if annotation is str:
+        return [""]
+    number = next(values for pattern, values in _NUMBERS if re.search(pattern, name))[variant]
+    return [number, *(each for each in _OTHER_NUMBERS if each != number)]
+
+
+def _dtypes(name: str, annotation: Any, variant: int) -> list[Any]:
+    names = [("float16", "bfloat16")[variant], "float32", "bfloat16", "float8_e4m3fn", "int32"]
+    if re.search(r"acc", name):
+        names.insert(0, "float32")
+    elif re.search(r"ind(ex|ices)|idx|pos", name):
+        names.insert(0, "int32")
+    dtypes = [T.dtype(each) for each in dict.fromkeys(names)]
+    if "torch" in str(annotation):
+        return [each.as_torch() for each in dtypes]
+    return list(map(str, dtypes)) if annotation is str else dtypes
+
+
+def _instances(kind: Any, variant: int) -> list[Any]:
+    fields = _required(inspect.signature(kind), kind)
+    first = {name: _choices(name, hint, variant)[0] for name, hint in fields.items()}
+    return [kind(**first)]

@@ -1,0 +1,112 @@
+"""A file without the insides of its kernels: the part that decides how they are called."""
+
+import ast
+import bisect
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tld._protocol import fingerprints
+
+
+class Outline(NamedTuple):
+    digest: str = ""  # blind to comments, to layout, and to edits inside a kernel or a macro
+    anchors: list[int] = []  # the line of each statement that the digest covers
+    drives: bool = False  # whether running the file, or its tests, may call a kernel
+    imports: list[str] = []  # the top-level names of the modules that it imports
+    depth: int = 0  # the most dots in a relative import
+
+
+def of(tree: ast.Module, interiors: set[ast.AST], kernels: set[str]) -> Outline:
+    """`interiors` are the functions that are decorated as kernels."""
+    roots = {name.rpartition(".")[2] for name in kernels}
+    parts: list[str] = []
+    anchors, imports, depth = [], set(), 0
+    pending: list[ast.AST] = [tree]
+    while pending:
+        node = pending.pop()
+        parts.append(type(node).__name__)
+        if isinstance(node, ast.stmt):
+            anchors.append(node.lineno)
+        if isinstance(node, ast.Import):
+            imports.update(alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            depth = max(depth, node.level)
+            imports.update(
+                [node.module.partition(".")[0]] if node.module and not node.level else []
+            )
+        hidden = isinstance(node, ast.FunctionDef) and _is_interior(node, interiors, roots)
+        for name, value in ast.iter_fields(node):
+            items = (
+                [] if hidden and name == "body" else value if isinstance(value, list) else [value]
+            )
+            pending += [each for each in items if isinstance(each, ast.AST)]
+            parts.append(repr([isinstance(each, ast.AST) or (each,) for each in items]))
+    drives = _drives(tree, {name.partition(".")[0] for name in kernels})
+    return Outline(fingerprints.key_of(parts), sorted(anchors), drives, sorted(imports), depth)
+
+
+def moved(line: int, before: list[int], after: list[int]) -> int:
+    """Where a line is now, given the anchors of two texts with one digest."""
+    index = bisect.bisect_right(before, line) - 1
+    return line + after[index] - before[index] if 0 <= index < len(after) else line
+
+
+def _is_interior(node: ast.FunctionDef, interiors: set[ast.AST], kernels: set[str]) -> bool:
+    """A kernel, a macro or a plain factory, unless it calls another kernel."""
+    last = node.body[-1]
+    returned = last.value if isinstance(last, ast.Return) else None
+    made = {
+        each.name for each in node.body if isinstance(each, ast.FunctionDef) and each in interiors
+    }
+    if not (
+        node in interiors
+        or (isinstance(returned, ast.Name) and returned.id in made)
+        or any("macro" in _names(each) for each in node.decorator_list)
+    ):
+        return False
+    called = (each.func for each in ast.walk(node) if isinstance(each, ast.Call))
+    others = kernels - {node.name}
+    return not any(isinstance(each, ast.Name) and each.id in others for each in called)
+
+
+def _drives(tree: ast.Module, kernels: set[str]) -> bool:
+    """In a file without kernels, any call may lead to one of another module."""
+    definitions, executed = {}, []
+    for node in tree.body:
+        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            executed.append(node)
+        elif node.name.lower().startswith("test") or "TestCase" in str(_bases(node)):
+            return True
+        else:
+            definitions[node.name] = node
+    calls = [each for node in executed for each in _run(node) if isinstance(each, ast.Call)]
+    if not kernels or any("__name__" in _names(n.test) for n in executed if isinstance(n, ast.If)):
+        return bool(calls)
+    # Any use counts, as in `for kernel in (one, two): kernel(256)`, but not `alias = kernel`.
+    calling = (node for node in executed if any(isinstance(n, ast.Call) for n in _run(node)))
+    pending = {each.id for node in calling for each in _run(node) if isinstance(each, ast.Name)}
+    while pending and kernels.isdisjoint(pending):
+        pending = {
+            n for name in pending if name in definitions for n in _names(definitions.pop(name))
+        }
+    return bool(pending)
+
+
+def _bases(node: ast.AST) -> list[set[str]]:
+    return [_names(base) for base in getattr(node, "bases", [])]
+
+
+def _run(node: ast.AST) -> Iterator[ast.AST]:
+    """`node` and its descendants, less the functions that it only defines."""
+    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        yield node
+        for child in ast.iter_child_nodes(node):
+            yield from _run(child)
+
+
+def _names(node: ast.AST) -> set[str]:
+    return {
+        each.id if isinstance(each, ast.Name) else each.attr
+        for each in ast.walk(node)
+        if isinstance(each, ast.Name | ast.Attribute)
+    }
