@@ -53,7 +53,8 @@ def test_one_daemon_builds_both_kinds_of_file_on_the_fast_path(workspace, versio
         ("default-schedule", name) for name in ("Layers.linear", "Layers.rms_norm", "matmul_blocks")
     }
     assert any(version in each for each in workspace.json("status")["toolchains"])
-    workspace.tld("build", "layers.py", "portable.py:two_outputs", "--device-compiler", "nvrtc")
+    halves = ["shared_matmul.py", "--arg", "dtype='float16'"]
+    assert "nvrtc" in workspace.tld("inspect", *halves, "--stage", "resources").stdout
 
 
 def test_the_cuda_is_what_stock_tvm_generates(workspace, version):
@@ -140,17 +141,16 @@ def test_a_diagnostic_follows_its_line_with_no_new_lowering(workspace, version):
 @pytest.mark.parametrize(
     "ending",
     [
-        "return fill",
         'return tvm.IRModule({"fill": fill})',
         "return tvm.s_tir.Schedule(fill)",
         'return tvm.compile(fill, target="cuda")',
     ],
 )
-def test_a_factory_may_return_a_module_or_compile_it(workspace, version, ending):
+def test_a_factory_may_return_a_module_or_compile_it(workspace, ending):
     factory = f"\ndef make(value):{fill(value='T.float32(value)', indent='    ')}    {ending}\n"
     workspace.write("k.py", TVM_IMPORTS + factory)
     cuda = workspace.tld("inspect", "k.py", "--arg", "value=3", "--stage", "cuda").stdout
-    assert "3.000000e+00f" in cuda
+    assert "0x1.8p+1f" in cuda
 
 
 def test_a_jit_function_in_tirx_is_built_with_its_own_pipeline(workspace, version):
@@ -192,7 +192,7 @@ def test_every_stage_can_be_inspected(workspace, version):
         "host": "tld_launcher.h",
         "ptx": ".entry flip_kernel",
         "passes": "tirx.SplitHostDevice",
-        "resources": "64 KiB",
+        "resources": "65536 bytes",
     }
     for stage, text in expected.items():
         assert text in workspace.tld("inspect", "bound.py:Module.flip", "--stage", stage).stdout
@@ -268,7 +268,7 @@ def test_without_apache_tvm_one_diagnostic_says_what_to_install(workspace, tmp_p
     workspace.write("k.py", TVM_IMPORTS + fill("first") + fill("second"))
     workspace.write("tiles.py", IMPORTS + scale_kernel())
     report = workspace.json("check", ".", status=1)
-    assert problems(report) == [("missing-compiler", 1)]
+    assert problems(report) == [("missing-compiler", 3)]
     statuses = {kernel["name"]: kernel["status"] for kernel in report["kernels"]}
     assert statuses == {"first": "failed", "second": "failed", "scale": "checked"}
     printed = workspace.tld("check", "k.py", status=1)

@@ -7,6 +7,7 @@ import os
 import threading
 from typing import Any
 
+from tld._client import ffi
 from tld._errors import ToolchainFault
 from tld._protocol.jobs import Library
 
@@ -19,10 +20,7 @@ _load_numbers = itertools.count(1)
 def entry_point(key: str, library: Library, packages: dict[str, str]) -> Any:
     with _lock:
         if key not in _functions:
-            # torch first, so that tvm-ffi learns to use its allocator and its current stream.
-            import torch  # noqa: F401
-            import tvm_ffi
-
+            tvm_ffi = ffi.import_tvm_ffi()
             for name in library.signature.runtime:
                 _load_runtime(name, packages)
             module = _load_from_memory(tvm_ffi, library.code)

@@ -30,7 +30,8 @@ class AbsentFrontend:
         pass
 
     def enter_program(self, program: Program) -> None:
-        pass
+        # Not even from the client's folders, which a worker also searches.
+        sys.modules["tvm"] = None  # type: ignore[assignment]
 
     def expression_scope(self) -> dict[str, Any]:
         return {}

@@ -1,7 +1,7 @@
 """TVM's lowering, in the steps of `tvm.tirx.build`, with C for the host."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import tvm
@@ -60,6 +60,7 @@ def lower(unit: Unit, module: Any, instruments: Sequence[Any] = ()) -> Result:
         passes, finish_host, finish_device = tirx.get_tir_pipeline(name)
         host_ir, devices = split_host_device_mods(passes(tirx.transform.BindTarget(target)(module)))
         host_ir = finish_host()(host_ir)
+        _name_scratch_sizes(host_ir)
         device_ir = next((finish_device()(each) for each in devices.values()), None)
     device_source = "" if device_ir is None else device_code(unit, device_ir)
     return Result(host_ir, device_ir, host_code(unit, host_ir), device_source)
@@ -73,6 +74,24 @@ def device_code(unit: Unit, device_ir: Any) -> str:
 def host_code(unit: Unit, host_ir: Any) -> str:
     with _context(unit):
         return str(codegen_build(host_ir, _target(unit).host).inspect_source())
+
+
+def _name_scratch_sizes(host_ir: Any) -> None:
+    """TVM 0.27 writes broken C for a `min` in the size of an allocation, but not in a variable."""
+    for func in nodes.functions(host_ir).values():
+        for sequence, _ in list(nodes.statements(func.body)):
+            if nodes.kind(sequence) == "SeqStmt":
+                steps = [step for each in sequence.seq for step in (*_size_bindings(each), each)]
+                nodes.assign(sequence, "seq", steps)
+
+
+def _size_bindings(statement: Any) -> Iterator[Any]:
+    for call in list(nodes.expressions(statement)):
+        if nodes.operator_of(call).endswith(".TVMBackendAllocWorkspace"):
+            device_type, device, size, *hints = call.args
+            variable = tirx.Var("scratch_bytes", nodes.dtype_of(size))
+            nodes.assign(call, "args", [device_type, device, variable, *hints])
+            yield tirx.Bind(variable, size)
 
 
 def _target(unit: Unit) -> Any:
