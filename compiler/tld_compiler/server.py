@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from tld._protocol import wire
 from tld._protocol.jobs import Exited, Unavailable
-from tld_compiler import worker
+from tld_compiler import paging, worker
 from tld_compiler.frontend import ToolchainError
 from tld_compiler.toolchain import Toolchain
 
@@ -34,6 +34,7 @@ def serve(descriptor: int, frontend: str, scratch: str) -> NoReturn:
     os.environ.update(_FORK_SAFE)
     os.chdir(scratch)
     gc.disable()
+    paging.keep_freed_memory()
     workers: set[int] = set()
     try:
         try:
