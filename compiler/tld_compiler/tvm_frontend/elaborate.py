@@ -49,11 +49,8 @@ def elaborate(call: Call) -> Elaborated:
     made, arguments, compiled_for = _run(call)
     home, name = _chosen(call, made)
     options = call.options
-    target = (
-        _canonical_target(options.target)
-        or _canonical_target(compiled_for or home[name].attrs.get("target"))
-        or call.program.default_target
-    )
+    own_target = _canonical_target(compiled_for or home[name].attrs.get("target"))
+    target = _canonical_target(options.target) or own_target or call.program.default_target
     module = _with_callees(home, name)
     configs = dict(options.pass_configs)
     build_options.check_pass_configs(configs)
@@ -81,6 +78,7 @@ def elaborate(call: Call) -> Elaborated:
         sites=places,
         calling=Calling(launches=arguments is None),
         lowered=lowered,
+        own_target=own_target or "",
     )
 
 

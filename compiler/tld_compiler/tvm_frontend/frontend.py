@@ -87,7 +87,7 @@ class TvmFrontend:
 
     def enter_program(self, program: Program) -> None:
         if self._pretend:
-            self._pretend.switch_on(program.device)
+            self._pretend.switch_on()
         elaborate.intercept_compiles()
 
     def expression_scope(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from tvm import ir, tirx
 _NESTED = ("block", "init", "body", "then_case", "else_case", "seq")
 _OPERANDS = (
     *("value", "indices", "a", "b", "args", "condition", "true_value", "false_value"),
-    *("base", "min", "extent", "iter_values", "predicate", "vectors", "body"),
+    *("base", "min", "extent", "iter_values", "predicate", "vectors", "body", "data"),
 )
 _RENAMED = {"TensorLoad": "BufferLoad"}
 
