@@ -20,7 +20,7 @@ from tld._home import Home
 from tld._store.records import Records
 from tld._store.store import Store
 
-COUNTERS = ("elaborations", "lowerings", "device_compiles", "hits", "misses")
+COUNTERS = ("elaborations", "rehearsals", "lowerings", "device_compiles", "hits", "misses")
 
 
 class Daemon:

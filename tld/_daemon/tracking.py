@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tld._daemon import placement
+from tld._daemon import placement, precompiling
 from tld._daemon.builder import Order
 from tld._daemon.outcome import Outcome, Stage
 from tld._daemon.scheduler import Urgency
@@ -114,7 +114,9 @@ class TrackedFile:
             self._diagnostics[name] = [d for each in own for d in each.diagnostics]
             self._on_change()
 
-        await self._daemon.builder.build(scope, Order(source, kernels, Stage.LINK), observe)
+        daemon, unhurried = self._daemon, replace(scope, urgency=Urgency.BACKGROUND)
+        for each in await daemon.builder.build(scope, Order(source, kernels, Stage.LINK), observe):
+            daemon.background.start(precompiling.prepare_for_edits(daemon, unhurried, each))
 
     def _fail(self, error: BaseException) -> None:
         while isinstance(error, BaseExceptionGroup):

@@ -5,7 +5,6 @@ import os
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
-from tld import _settings
 from tld._daemon import placement, selection
 from tld._daemon.scheduler import Urgency
 from tld._daemon.scope import Scope
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
     from tld._daemon.state import Daemon
 
 _QUIET_SECONDS = 0.01  # one save is several events
-_SHAPES_THE_TREE = (".gitignore", "pyvenv.cfg", *_settings.FILE_NAMES)
+_SHAPES_THE_TREE = ("/.gitignore", "/pyvenv.cfg", ".toml")  # settings and records files
 
 
 class Workspace:
@@ -132,7 +131,7 @@ class Workspace:
     def _shapes_the_tree(self, path: str) -> bool:
         is_new = path.endswith(".py") and path not in self._names and selection.is_kernel_file(path)
         is_gone = path in self._names and not os.path.exists(path)
-        return is_new or is_gone or os.path.basename(path) in _SHAPES_THE_TREE
+        return is_new or is_gone or path.endswith(_SHAPES_THE_TREE)
 
     def _refresh(self, path: str) -> None:
         tracked = self._tracked.setdefault(path, TrackedFile(self._daemon, path, self._on_progress))

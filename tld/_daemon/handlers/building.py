@@ -2,13 +2,16 @@
 
 import asyncio
 import json
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 
 from tld._daemon import notices, placement, selection
 from tld._daemon.builder import Observer, Order
 from tld._daemon.outcome import Outcome, Stage
 from tld._daemon.peer import Exchange
 from tld._daemon.routes import handles
+from tld._daemon.scope import Scope
 from tld._daemon.state import Daemon
 from tld._errors import UsageError
 from tld._protocol.model import Diagnostic
@@ -16,17 +19,27 @@ from tld._protocol.requests import Build, Progress, Report, Selection
 from tld._store.store import LIBRARY
 
 
+Built = tuple[list[Outcome], list[Diagnostic]]
+
+
 @handles(Build)
 async def build(daemon: Daemon, request: Build, exchange: Exchange) -> Report:
+    goal = Stage.LINK if request.link else Stage.LOWER
+    run = partial(build_selection, daemon, request.selection, goal, settings=request.settings)
+    return await reported(daemon, exchange, run)
+
+
+async def reported(
+    daemon: Daemon, exchange: Exchange, run: Callable[[Observer], Awaitable[Built]]
+) -> Report:
+    """Run a build for a command, with progress on the way."""
+
     def observe(outcome: Outcome) -> None:
         if outcome.status != "building":
             exchange.send(Progress(outcome.report()))
 
-    goal = Stage.LINK if request.link else Stage.LOWER
     with notices.sent_to(exchange.send):
-        outcomes, diagnostics = await build_selection(
-            daemon, request.selection, goal, observe, request.settings
-        )
+        outcomes, diagnostics = await run(observe)
         await daemon.cache.uploaded()  # in CI, the machine may end with this command
     reports = []
     for outcome in outcomes:
@@ -38,20 +51,25 @@ async def build(daemon: Daemon, request: Build, exchange: Exchange) -> Report:
     return Report(reports, diagnostics)
 
 
+def scope_for(daemon: Daemon, path: str, chosen: Selection, settings: dict[str, str]) -> Scope:
+    """With the settings that flags have given, as in `Build.settings`."""
+    scope = daemon.scopes.at(path, chosen.context)
+    overrides = {name: json.loads(value) for name, value in settings.items()}
+    return replace(scope, settings=scope.settings.updated(overrides, "the command line"))
+
+
 async def build_selection(
     daemon: Daemon,
     chosen: Selection,
     goal: Stage,
     observe: Observer = lambda _: None,
     settings: dict[str, str] | None = None,
-) -> tuple[list[Outcome], list[Diagnostic]]:
-    overrides = {name: json.loads(value) for name, value in (settings or {}).items()}
+) -> Built:
     selected = await selection.select(daemon, chosen.context, chosen.places)
     diagnostics, builds = [], []
     async with asyncio.TaskGroup() as group:
         for source, kernels in selected.items():
-            scope = daemon.scopes.at(source.path, chosen.context)
-            scope = replace(scope, settings=scope.settings.updated(overrides, "the command line"))
+            scope = scope_for(daemon, source.path, chosen, settings or {})
             diagnostics += placement.of_file(source, scope, daemon.files)
             if chosen.kwargs and len(kernels) > 1:
                 kernels = [each for each in kernels if each.takes_arguments]
