@@ -37,6 +37,23 @@ def test_times_compares_and_remembers_the_last_build(workspace):
     assert "the worst is at [17]" in printed and "not 100" in printed
 
 
+def test_a_tvmscript_kernel_with_a_reference_in_its_own_file(workspace):
+    source = """
+        from tvm.script import tirx as T
+
+        @T.prim_func(s_tir=True)
+        def double(x: T.Buffer((64,), "float32"), y: T.Buffer((64,), "float32")):
+            for i in range(64):
+                y[i] = x[i] * T.float32(2)
+
+        def reference(x):
+            return x + x
+        """
+    workspace.write("kernel.py", source)
+    report = workspace.json("bench", "kernel.py", "--target", "c", "--ref", "kernel.py:reference")
+    assert report["kernels"][0]["reference"]["mismatches"] == []
+
+
 def test_without_a_gpu_it_says_so(workspace):
     hidden = {"CUDA_VISIBLE_DEVICES": ""}
     done = workspace.tld("bench", EXAMPLES / "scale_add.py", status=3, env=hidden)

@@ -248,6 +248,12 @@ def test_errors_keep_their_type_and_gain_a_place(workspace):
                     T.copy(tile, x)
             return main
 
+        def misspelt():
+            @T.prim_func
+            def main(x: T.Tensor((8,), "float32")):
+                with T.Kernel(1):
+                    T.claer(x)
+
         def failure(factory):
             try:
                 tilelang.compile(factory())
@@ -258,15 +264,17 @@ def test_errors_keep_their_type_and_gain_a_place(workspace):
         tld.install()
         ours, limit = failure(broken), failure(too_large)
         assert type(ours) is type(stock) and str(ours) == str(stock)
-        assert type(limit) is RuntimeError and "main.py:" in limit.__notes__[0]
-        json.dump([ours.diagnostics[0], limit.diagnostics[0]], open("found.json", "w"))
+        assert type(limit) is RuntimeError and "main.py:" in limit.__notes__[0], vars(limit)
+        assert type(early := failure(misspelt)) is AttributeError
+        json.dump([e.diagnostics[0] for e in (ours, limit, early)], open("found.json", "w"))
         """,
     )
     before = workspace.counters()
     workspace.run([sys.executable, "main.py"], env=HOPPER)
-    lowering, limit = json.loads((workspace.root / "found.json").read_text())
+    lowering, limit, early = json.loads((workspace.root / "found.json").read_text())
     assert (lowering["file"], lowering["kernel"]) == (str(script), "broken")
     assert (limit["code"], limit["line"]) == ("shared-memory-limit", line_of(script, "the launch"))
+    assert (early["code"], early["line"]) == ("elaboration", line_of(script, "claer"))
     assert workspace.work_since(before) == (2, 0)
 
 

@@ -8,10 +8,8 @@ from reference import gemm
 
 CONFIGS = [
     {"bm": bm, "bn": bn, "bk": bk}
-    for bm, bn, bk in itertools.product((64, 128), (32, 64, 128, 256), (16, 32, 64, 128))
+    for bm, bn, bk in itertools.product((64, 128, 192, 256), (16, 32, 64, 128), (32, 64))
 ]
-# The largest tiles would not fit three stages in shared memory.
-CONFIGS = [each | {"bk": 96} if each["bk"] == 128 else each for each in CONFIGS]
 
 best = tilelang.autotune(configs=CONFIGS)(gemm)(alpha=float(sys.argv[1]))
 print("best", best.config, best.latency)

@@ -15,7 +15,6 @@ class Origin(NamedTuple):
     line: int
     args: dict[str, str] = {}  # reprs
     specialization: Specialization | None = None  # what gives this kernel again
-    states_target: bool = False
     call: Position | None = None
 
 

@@ -83,13 +83,7 @@ def origin_of(request: Compile) -> Origin:
             )
     code = maker.code
     return Origin(
-        _path(code),
-        code.co_qualname,
-        code.co_firstlineno,
-        maker.shown,
-        specialization,
-        _is_stated(maker.options.target),
-        call,
+        _path(code), code.co_qualname, code.co_firstlineno, maker.shown, specialization, call
     )
 
 
@@ -127,21 +121,18 @@ def _added_options(request: Compile, own: CompileOptions) -> dict[str, str]:
     return {name: values.describe(value) for name, value in added.items() if value is not None}
 
 
-def _is_stated(target: Any) -> bool:
-    try:
-        return units.canonical_target(target) is not None
-    except ValueError:
-        return False
+def is_users(frame: FrameType) -> bool:
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    file = frame.f_code.co_filename
+    standard = file.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages/" not in file
+    return package not in ("tilelang", "tvm", "tvm_ffi", "tld_compiler") and not standard
 
 
 def _users_frames() -> Iterator[FrameType]:
     """Innermost first."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        file = frame.f_code.co_filename
-        standard = file.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages/" not in file
-        if package not in ("tilelang", "tld_compiler") and not standard:
+        if is_users(frame):
             yield frame
         frame = frame.f_back
 

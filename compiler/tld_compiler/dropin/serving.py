@@ -4,22 +4,20 @@ import contextlib
 import functools
 import os
 import site
-import sys
 import threading
 import time
 import weakref
 from typing import Any
 
 import tilelang
+import torch
 
-from tld import _rendering
-from tld._client import connection
+from tld._client import connection, loader
 from tld._errors import CompileError, ToolchainFault, UsageError
 from tld._protocol import fingerprints, targets
 from tld._protocol.dropin import AskForStock, Declined, Forbidden, Origin, Provide, Provided
 from tld._protocol.model import Context, Diagnostic
-from tld._protocol.remote import Notice
-from tld_compiler.dropin import origins, tally
+from tld_compiler.dropin import origins, reporting, tally
 from tld_compiler.tilelang_frontend import sites, units
 from tld_compiler.tilelang_frontend.private import customization, pipeline, seams, stock, tuning
 from tld_compiler.tilelang_frontend.private.seams import Compile
@@ -31,7 +29,6 @@ _INSTALLATION = fingerprints.of_path(tilelang.__file__)
 _ANSWERS: Any = (Provided, Declined, Forbidden)
 
 _kernels: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
-_shown: set[tuple[str, int, str]] = set()
 _first_attach = threading.Lock()
 _packing = threading.Lock()
 _outage = (0.0, "")
@@ -46,6 +43,7 @@ def attach(late: bool) -> None:
         customization.find_earlier_changes()
     sites.record_macro_calls()
     seams.observe_elaboration(origins.note_jit_call, origins.note_definition)
+    seams.observe_failures(reporting.locate)
     seams.route_compiles(_compile)
     tuning.route_sweeps()
     stock.bypass_binary_cache()
@@ -68,7 +66,7 @@ def _compile(request: Compile) -> Any:
             kernel = _kernels[reply.key] = stock.kernel_from(request, reply)
         except (OSError, RuntimeError) as error:
             return _leave(request, origin, f"the library does not load: {error}")
-    _warn(reply.diagnostics)
+    reporting.warn(reply.diagnostics)
     tally.note(tally.CACHED if reply.ready else tally.BUILT)
     return kernel
 
@@ -111,7 +109,9 @@ def _unusual_libraries() -> str:
 
 def _context() -> Context:
     context = connection.current_context()
-    return context._replace(environ=context.environ | stock.toolchain_variables())
+    # Asking would start CUDA, which a program that means to fork may not want yet.
+    gpu = loader._current_gpu() if torch.cuda.is_initialized() else None
+    return context._replace(environ=context.environ | stock.toolchain_variables(), device=gpu)
 
 
 def _ask(question: Provide | AskForStock) -> Provided | Declined | Forbidden:
@@ -120,7 +120,7 @@ def _ask(question: Provide | AskForStock) -> Provided | Declined | Forbidden:
     if time.monotonic() < _outage[0]:
         return Declined(_outage[1])
     try:
-        reply = connection.ask(question, _ANSWERS, _pass_on)
+        reply = connection.ask(question, _ANSWERS, reporting.pass_on)
     except UsageError as error:
         reply = Declined(str(error))
     except (ToolchainFault, OSError) as error:
@@ -150,16 +150,16 @@ def _failure(request: Compile, origin: Origin, diagnostics: list[Diagnostic]) ->
     errors = [each for each in diagnostics if each.severity == "error"]
     if any(each.code.endswith(_FINAL_CODES) for each in errors):
         tally.note(tally.FAILED)
-        raise _with_diagnostics(RuntimeError(errors[0].message), diagnostics)
+        raise reporting.attach(RuntimeError(errors[0].message), diagnostics)
     if any(each.code == "timeout" for each in errors):
-        _warn(errors)  # now, since TileLang may never return
+        reporting.warn(errors)  # now, since TileLang may never return
     try:
         kernel = stock.compile_afresh(request)
     except Exception as error:
         tally.note(tally.FAILED)
-        _with_diagnostics(error, diagnostics)
+        reporting.attach(error, diagnostics)
         raise
-    _warn(diagnostics)
+    reporting.warn(diagnostics)
     reason = f"tld reports {errors[0].code} for a kernel that TileLang builds"
     _ask(AskForStock(_context(), origin, reason))
     tally.note(tally.STOCK, reason)
@@ -178,28 +178,6 @@ def _by_stock(request: Compile, reason: str) -> Any:
     if customization.describe() or not stock.cache_can_key(request):
         return stock.compile_afresh(request)
     return stock.compile_with_cache(request)
-
-
-def _with_diagnostics(error: Exception, diagnostics: list[Diagnostic]) -> Exception:
-    vars(error)["diagnostics"] = [_rendering.as_json(each) for each in diagnostics]
-    for each in diagnostics:
-        error.add_note(f"\n{_rendering.as_text(each)}")
-    return error
-
-
-def _warn(diagnostics: list[Diagnostic]) -> None:
-    """Once for each place, however many specializations share it."""
-    for each in diagnostics:
-        place = (each.file, each.line, each.code)
-        if each.severity != "info" and place not in _shown:
-            _shown.add(place)
-            print(_rendering.as_text(each), file=sys.stderr)
-
-
-def _pass_on(reply: object) -> None:
-    if isinstance(reply, Notice) and (place := ("", 0, reply.message)) not in _shown:
-        _shown.add(place)
-        print(f"tld: {_rendering.printable(reply.message)}", file=sys.stderr)
 
 
 def _forget_threads() -> None:

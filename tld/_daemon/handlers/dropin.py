@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from tld._daemon import placement, provisioning
+from tld._daemon import notices, placement, provisioning
 from tld._daemon.peer import Exchange
 from tld._daemon.routes import handles
 from tld._daemon.scope import Scope
@@ -12,7 +12,6 @@ from tld._errors import ToolchainFault, UsageError
 from tld._protocol.dropin import AskForStock, Declined, Expect, Forbidden, Origin, Provide, Provided
 from tld._protocol.model import Context, Diagnostic, Finding, Position, Site
 from tld._protocol.requests import Done
-from tld._source.discovery import SourceFile
 
 _MAX_REASONS = 64
 _REASON_LENGTH = 300
@@ -30,7 +29,8 @@ async def provide(
     try:
         if request.libraries and scope.may_compile:
             await _require_same_tilelang(daemon, scope, request.libraries)
-        got = await provisioning.provide(daemon, scope, request.unit, await _call(scope, request))
+        with notices.sent_to(exchange.send):
+            got = await provisioning.provide(daemon, scope, request.unit, _call(origin))
     except (ToolchainFault, UsageError) as error:
         return _verdict(daemon, scope, origin, str(error))
     diagnostics = _placed(daemon, scope, origin, got.findings, request.sites)
@@ -68,16 +68,10 @@ async def _require_same_tilelang(daemon: Daemon, scope: Scope, libraries: str) -
         raise ToolchainFault(f"the program has its own TileLang, with libraries in {libraries}")
 
 
-async def _call(scope: Scope, request: Provide) -> provisioning.Call | None:
-    origin, target = request.origin, request.unit.target
-    specialization = origin.specialization
-    if specialization is None or not os.path.isfile(origin.file):
+def _call(origin: Origin) -> provisioning.Call | None:
+    if origin.specialization is None or not os.path.isfile(origin.file):
         return None
-    # So that the watcher builds what the program will ask for, and not its own default.
-    if not origin.states_target and target != await scope.default_target():
-        layer = {"target": repr(target)} | next(iter(specialization.options), {})
-        specialization = specialization._replace(options=[layer])
-    return provisioning.Call(origin.file, origin.name, specialization)
+    return provisioning.Call(origin.file, origin.name, origin.specialization)
 
 
 def _verdict(daemon: Daemon, scope: Scope, origin: Origin, reason: str) -> Declined | Forbidden:
@@ -99,7 +93,8 @@ def _declined(daemon: Daemon, reason: str) -> Declined:
 def _placed(
     daemon: Daemon, scope: Scope, origin: Origin, findings: list[Finding], sites: list[Site]
 ) -> list[Diagnostic]:
-    home, source = Position(origin.file, origin.line), SourceFile("", b"", "")
+    findings = sorted(findings, key=lambda each: each.severity != "error")
+    home = Position(origin.file, origin.line)
     return [
         each._replace(
             kernel=origin.name,
@@ -107,5 +102,5 @@ def _placed(
             args_from="rehearsal" * bool(origin.call),  # which reads as "the call"
             args_at=origin.call,
         )
-        for each in placement._Placer(source, scope, daemon.files, home, sites).place(findings)
+        for each in placement.of_sites(findings, home, sites, scope, daemon.files)
     ]

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from tilelang import env
@@ -86,3 +86,20 @@ def observe_elaboration(
 
     _jit.JITImpl.get_tir = get_tir
     builder._patch_prim_func_attrs = finish
+
+
+def observe_failures(on_failure: Callable[[Exception, str], None]) -> None:
+    """`on_failure` gets each error that leaves a kernel's body, and the kernel's name."""
+    stock_prim_func = builder.Builder.prim_func
+
+    @contextlib.contextmanager
+    def prim_func(self: Any, name: str) -> Iterator[None]:
+        with stock_prim_func(self, name):
+            try:
+                yield
+            except Exception as error:
+                with contextlib.suppress(Exception):
+                    on_failure(error, name)
+                raise
+
+    builder.Builder.prim_func = prim_func
