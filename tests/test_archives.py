@@ -10,8 +10,9 @@ import pytest
 import torch
 
 import tld
-from harness import IMPORTS, Workspace
+from harness import EXAMPLES, IMPORTS, Workspace
 from tld._client import connection
+from tld._errors import ToolchainFault
 from tld._protocol.model import Specialization
 from tld._protocol.requests import Fetch, Fetched
 
@@ -199,6 +200,23 @@ def test_an_unchanged_program_is_served_and_never_compiles(image):
     """)
     assert done.stdout.startswith("True")
     assert "header twist.h has changed" in done.stdout
+
+
+def test_a_tvmscript_kernel_needs_no_tvm(workspace, image, tmp_path):
+    shutil.copy(EXAMPLES / "tvmscript/layers.py", workspace.root)
+    archive = tmp_path / "tvm.tar"
+    workspace.tld("cache", "export", archive, "layers.py:Layers.rms_norm", "--target", "c")
+    shutil.copy(workspace.root / "layers.py", image.root)
+    image.write("tld.toml", 'target = "c"\npython = { tvm = "not-in-the-image/bin/python" }')
+    image.tld("cache", "import", archive)
+
+    x, y = torch.randn(2, 256), torch.empty(2, 256)
+    tld.load("layers:Layers.rms_norm")(x, y)
+    torch.testing.assert_close(y, torch.nn.functional.rms_norm(x, [256], eps=1e-6))
+
+    image.edit("layers.py", "1e-6", "1e-5")
+    with pytest.raises(ToolchainFault, match=r"layers\.py has changed.*no such interpreter"):
+        tld.load("layers:Layers.rms_norm")(x, y)
 
 
 def test_export_takes_all_that_is_current(workspace, tmp_path):

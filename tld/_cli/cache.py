@@ -107,7 +107,8 @@ def ls(as_json: bool) -> None:
 def verify(as_json: bool) -> None:
     """Check every entry against its checksum, and remove the damaged ones.
 
-    They are rebuilt when next needed. Exits with 1 if any was damaged.
+    They are rebuilt when next needed, or come back with another import. The exit status is 1 if
+    any was damaged.
 
     \b
     Example:

@@ -150,9 +150,11 @@ class _Delivering:
                 return _from_origin(nearest, nearest.origin.derivation.calling, {})
         try:
             return await self._from_source(nearest)
-        except (ToolchainFault, ExceptionGroup) as error:
+        except (ToolchainFault, UsageError, ExceptionGroup) as error:
             fault = first_cause(error)
-            if not isinstance(fault, ToolchainFault) or not self._imported:
+            # An interpreter that the settings name, and the image lacks, is a usage error.
+            lacking = ToolchainFault | UsageError if nearest else ToolchainFault
+            if not self._imported or not isinstance(fault, lacking):
                 raise
             if not self._scope.may_compile:
                 return Delivery(Fetched([self._placed(_not_built(self._kernel.name, [nearest]))]))

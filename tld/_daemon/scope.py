@@ -73,6 +73,8 @@ class Scopes:
         settings = self.settings(path, context.cwd)
         if settings.records:
             recorded = self._recorded(settings, settings.path(settings.records), context)
+            if os.path.isfile(path):
+                recorded = [each for each in recorded if each.address.startswith(f"{path}:")]
             settings = replace(settings, kernel=(*settings.kernel, *recorded))
         return Scope(context, settings, urgency)
 

@@ -50,8 +50,8 @@ def merge(path: str, new: list[StatedKernel]) -> int:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
             known = read(path) if os.path.exists(path) else ()
-            text = _text([*known, *new], folder).encode(errors="backslashreplace")
-            added = len(parse(path, text)) - len({repr(each) for each in known})
+            before, text = _text(list(known), folder), _text([*known, *new], folder)
+            added = len(parse(path, text)) - len(parse(path, before))
             if added or not known:
                 atomic.write(os.path.realpath(path), text, durable=True)
             return added
@@ -116,7 +116,7 @@ def _device(label: str, devices: dict[str, Any]) -> Device:
     return wire.unpack(wire.pack(fields), Device)
 
 
-def _text(kernels: list[StatedKernel], folder: str) -> str:
+def _text(kernels: list[StatedKernel], folder: str) -> bytes:
     labels: dict[Device, str] = {}
     for device in sorted({found for each in kernels if (found := each.specialization.device)}):
         namesakes = sum(other.name == device.name for other in labels)
@@ -127,7 +127,7 @@ def _text(kernels: list[StatedKernel], folder: str) -> str:
         for device, label in labels.items()
     ]
     blocks = [f"{_HEADING}format = {FORMAT}", *sorted(entries, key=_natural), *devices]
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join(blocks).encode(errors="backslashreplace") + b"\n"
 
 
 def _entry_lines(kernel: StatedKernel, labels: dict[Device, str], folder: str) -> Iterator[str]:

@@ -6,14 +6,26 @@ from tld._daemon import placement, provisioning, selection
 from tld._daemon.following import Following
 from tld._daemon.peer import Exchange
 from tld._daemon.routes import handles
+from tld._daemon.scope import module_folders
 from tld._daemon.state import Daemon
 from tld._errors import UsageError
+from tld._protocol.model import Context
 from tld._protocol.requests import Done, Fetch, Fetched, Follow, Resolve, Resolved, Unfollow
+from tld._source import addresses
+
+
+async def _place(daemon: Daemon, context: Context, address: str) -> addresses.Place:
+    """First without asking any interpreter, which a serving image may not have."""
+    try:
+        folders = module_folders(daemon.scopes.settings(context.cwd, context.cwd), context)
+        return addresses.resolve(address, context.cwd, folders)
+    except UsageError:
+        return await selection.resolve(daemon, context, address)
 
 
 @handles(Resolve)
 async def resolve(daemon: Daemon, request: Resolve, exchange: Exchange) -> Resolved | Fetched:
-    place = await selection.resolve(daemon, request.context, request.address)
+    place = await _place(daemon, request.context, request.address)
     if os.path.isdir(place.path):
         raise UsageError(f"{request.address} is a folder; name a kernel, as in file.py:name")
     source = daemon.files.source(place.path, {})

@@ -5,7 +5,7 @@ import json
 import os
 from dataclasses import replace
 
-from tld._daemon import placement, recording, selection
+from tld._daemon import notices, placement, recording, selection
 from tld._daemon.builder import Observer, Order
 from tld._daemon.outcome import Outcome, Stage
 from tld._daemon.peer import Exchange
@@ -56,11 +56,13 @@ async def build_records(daemon: Daemon, request: BuildRecords, exchange: Exchang
     chosen = request.build.selection
     paths = [os.path.realpath(os.path.join(chosen.context.cwd, each)) for each in chosen.places]
     entries = [(path, each) for path in paths for each in records_file.read(path)]
-    async with asyncio.TaskGroup() as group:
-        builds = [
-            group.create_task(_build(daemon, request.build, path, entry, observe))
-            for path, entry in entries
-        ]
+    with notices.sent_to(exchange.send):
+        async with asyncio.TaskGroup() as group:
+            builds = [
+                group.create_task(_build(daemon, request.build, path, entry, observe))
+                for path, entry in entries
+            ]
+        await daemon.cache.uploaded()
     reports, diagnostics = [], []
     for outcomes, faults in (each.result() for each in builds):
         diagnostics += faults
@@ -78,7 +80,8 @@ async def _build(
     daemon: Daemon, request: Build, path: str, entry: StatedKernel, observe: Observer
 ) -> tuple[list[Outcome], list[Diagnostic]]:
     chosen, call = request.selection, entry.specialization
-    search_path = await daemon.specializations.search_path(daemon.scopes.at(path, chosen.context))
+    beside = daemon.scopes.for_program(path, chosen.context)
+    search_path = await daemon.specializations.search_path(beside)
     try:
         place = addresses.resolve(entry.address, os.path.dirname(path), search_path)
         source = daemon.files.source(place.path, {})
