@@ -23,6 +23,7 @@ from tld._store.store import DEFAULT_LIMIT, Store
 HOT_BYTES = 64 << 20
 _TOUCH_SECONDS = 60
 _LAST_UPLOAD_SECONDS = 10
+_MAX_LOGINS = 16
 
 Record = TypeVar("Record")
 _log = logging.getLogger(__name__)
@@ -133,6 +134,8 @@ class Cache:
         if (access := access_for(scope)) is None:
             return None
         if access not in self._teams:
+            if len(self._teams) >= _MAX_LOGINS:  # its helper leaves by itself, once it is idle
+                del self._teams[next(iter(self._teams))]
             environ = scope.context.environ
             self._teams[access] = TeamCache(access, environ, self._uploads, self._counters)
         return self._teams[access]

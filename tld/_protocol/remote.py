@@ -7,6 +7,7 @@ any order. The helper ends when the connection does.
 from typing import NamedTuple
 
 from tld._protocol.jobs import Assignment, ToolchainInfo
+from tld._protocol.model import Context
 from tld._protocol.wire import message
 
 
@@ -95,3 +96,15 @@ class Ran(NamedTuple):
     warnings: list[str] = []
     retries: int = 0
     cores: int = 0  # of the nodes that take jobs now
+
+
+@message
+class AskWidth(NamedTuple):
+    """From a program that is about to compile a sweep. Answered by `Width`."""
+
+    context: Context
+
+
+@message
+class Width(NamedTuple):
+    compiles: int  # how many to ask for at once, or 0 if this machine's cores are all there are
