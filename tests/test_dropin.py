@@ -133,7 +133,7 @@ def test_no_stale_binary_where_stock_serves_one(workspace):
         workspace,
         FROM_HEADER
         + textwrap.dedent(r"""
-        import os, pathlib, struct, tld
+        import os, pathlib, shutil, struct, tld
         tld.install()
 
         def header(value, folder="include"):
@@ -158,9 +158,14 @@ def test_no_stale_binary_where_stock_serves_one(workspace):
         os.chdir("elsewhere")
         expect(5678.5)
 
-        # Now TileLang compiles, and both levels of its cache would answer the second time.
-        tilelang.register_cuda_postproc(lambda code, _: "#define VALUE LATE\n" + code)
-        for value in (6789.5, 7891.5):
+        header(8912.5, "on_cpath")
+        shutil.rmtree("include")
+        os.environ["CPATH"] = "on_cpath"
+        expect(8912.5)
+
+        # Now TileLang compiles. Its cache ignores callbacks, and both levels ignore the variable.
+        for head, value in (("6789.5", 6789.5), ("LATE", 7891.5), ("LATE", 9123.5)):
+            tilelang.register_cuda_postproc(lambda code, _: f"#define VALUE {head}\n{code}")
             os.environ["NVCC_APPEND_FLAGS"] = f"-DLATE={value}"
             expect(value)
         """),

@@ -8,6 +8,7 @@ import pytest
 
 from harness import IMPORTS, TLD, scale_kernel, wait_until
 
+FROM_FILE = 'factor = float(open("factor.txt").read())'
 SCRIPT = """
 import subprocess, sys
 preloaded = "tilelang" in sys.modules
@@ -61,6 +62,14 @@ def test_each_change_reruns_the_script_and_stops_the_run_before(workspace):
 
         workspace.edit("kernel.py", "3.25", "4.25")
         assert next_line(watcher, "result") == "result 4.25 True"
+
+        workspace.write("factor.txt", "5.25")
+        workspace.write("kernel.py", IMPORTS + FROM_FILE + scale_kernel(factor="factor"))
+        assert next_line(watcher, "result") == "result 5.25 True"
+        next_line(watcher, "tld: check.py finished")
+        workspace.counters()
+        workspace.write("factor.txt", "6.25")
+        assert next_line(watcher, "result") == "result 6.25 True"
 
         workspace.edit("options.py", "0", "1")
         child = int(next_line(watcher, "child").split()[1])

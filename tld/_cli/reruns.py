@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from typing import Self
 
@@ -20,6 +21,7 @@ from tld._source import scan
 
 _SOURCES = (".py", ".h", ".hpp", ".cuh", ".cu", ".inc", ".inl")
 _QUIET_SECONDS = 0.02  # one save is several events
+_SAME_CHANGE_SECONDS = 0.5  # how much later than us the daemon may tell of a change
 _EXIT_SECONDS = 3
 # `-c` puts the working directory on the path, where a script has its own folder.
 _BOOT = """\
@@ -35,7 +37,8 @@ class Reruns:
         self._command = command
         self._paths = [os.path.realpath(each) for each in paths]
         self._keys: dict[object, str] = {}
-        self._asked = threading.Event()  # since the kernels were last all built
+        self._asked_at = 0.0
+        self._building_since: float | None = None
         self._scopes = Scopes(Files())
 
     def __enter__(self) -> Self:
@@ -59,6 +62,8 @@ class Reruns:
 
     def show(self, snapshot: Snapshot) -> None:
         """A kernel may also change with a data file, or with a module outside the paths."""
+        since = self._building_since or time.monotonic()
+        self._building_since = None if snapshot.settled else since
         if not snapshot.settled:
             return
         keys: dict[object, str] = {
@@ -68,14 +73,12 @@ class Reruns:
         }
         known = set(self._keys.values())
         changed = any(name in self._keys and key not in known for name, key in keys.items())
-        if changed and not self._asked.is_set():
+        if changed and self._asked_at < since - _SAME_CHANGE_SECONDS:
             self._ask()
-        if changed or not self._keys:
-            self._asked.clear()
         self._keys |= keys
 
     def _ask(self) -> None:
-        self._asked.set()
+        self._asked_at = time.monotonic()
         with contextlib.suppress(OSError, ValueError):  # the server has said why it left
             self._control.write(b"!")
 

@@ -6,7 +6,6 @@ import os
 import site
 import threading
 import time
-import weakref
 from typing import Any
 
 import tilelang
@@ -28,7 +27,8 @@ _FINAL_CODES = ("-limit", "crash")
 _INSTALLATION = fingerprints.of_path(tilelang.__file__)
 _ANSWERS: Any = (Provided, Declined, Forbidden)
 
-_kernels: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
+# By key. TileLang too keeps them for ever, and a captured graph relies on that.
+_kernels: dict[str, Any] = {}
 _first_attach = threading.Lock()
 _packing = threading.Lock()
 _outage = (0.0, "")

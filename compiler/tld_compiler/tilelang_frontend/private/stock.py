@@ -36,6 +36,8 @@ _OUTSIDE_THE_KEY = (
     "TILELANG_ENABLE_DATA_RACE_CHECK",
 )
 
+_kept: list[Any] = []  # as TileLang's cache would have, since a captured graph may rely on it
+
 
 def obstacle(request: Compile) -> str | None:
     """Why only TileLang itself can do this compile, going by its options."""
@@ -83,7 +85,10 @@ def compile_with_cache(request: Compile) -> Any:
 
 
 def compile_afresh(request: Compile) -> Any:
-    return _new_kernel(request, request.backend, from_database=False)
+    kernel = _new_kernel(request, request.backend, from_database=False)
+    if env.is_cache_enabled():
+        _kept.append(kernel)
+    return kernel
 
 
 def bypass_binary_cache() -> None:
