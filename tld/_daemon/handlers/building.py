@@ -18,7 +18,6 @@ from tld._protocol.model import Diagnostic
 from tld._protocol.requests import Build, Progress, Report, Selection
 from tld._store.store import LIBRARY
 
-
 Built = tuple[list[Outcome], list[Diagnostic]]
 
 
