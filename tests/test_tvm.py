@@ -4,9 +4,12 @@ import json
 import re
 import shutil
 import sys
+import sysconfig
 import venv
+from pathlib import Path
 
 import pytest
+import tvm_ffi
 
 from harness import DATA, EXAMPLES, IMPORTS, REPOSITORY, fresh_number, line_of, scale_kernel
 
@@ -52,7 +55,7 @@ def test_one_daemon_builds_both_kinds_of_file_on_the_fast_path(workspace, versio
     assert {(each["code"], each["kernel"]) for each in report["diagnostics"]} == {
         ("default-schedule", name) for name in ("Layers.linear", "Layers.rms_norm", "matmul_blocks")
     }
-    assert any(version in each for each in workspace.json("status")["toolchains"])
+    assert f"tvm {version}" in workspace.tld("logs").stdout
     halves = ["shared_matmul.py", "--arg", "dtype='float16'"]
     assert "nvrtc" in workspace.tld("inspect", *halves, "--stage", "resources").stdout
 
@@ -206,6 +209,51 @@ def test_pass_configs_are_tvms_own(workspace, version):
     )
     refused = workspace.tld(*cuda, "--pass-config", "tirx.disable_vectorise=True", status=2)
     assert "did you mean `tirx.disable_vectorize`?" in refused.stderr
+
+
+def test_a_launcher_builds_for_buffers_that_c_has_no_type_for(workspace, version):
+    workspace.write(
+        "k.py",
+        """
+        from tvm.script import tirx as T
+
+        # tld: dtype=sweep("bfloat16", "float32x4", "float8_e4m3fn", "float4_e2m1fn")
+        def copy(dtype):
+            @T.prim_func(s_tir=True)
+            def main(A: T.Buffer((128,), dtype), B: T.Buffer((128,), dtype)):
+                for tx in T.thread_binding(128, thread="threadIdx.x"):
+                    B[tx] = A[tx]
+
+            return main
+        """,
+    )
+    assert [bool(each["library"]) for each in workspace.json("build", "k.py")["kernels"]] == [
+        True
+    ] * 4
+
+
+def test_the_launcher_calls_the_driver_as_cuda_h_declares_it(workspace, version):
+    """With a stand-in for the driver, so that a machine with no GPU checks this much."""
+    (headers, *_) = Path(sysconfig.get_path("purelib")).glob("nvidia/cu*/include")
+    includes = [headers, *tvm_ffi.libinfo.include_paths()]
+    compile_driver = ["g++", "-shared", "-fPIC", "-o", "libcuda.so.1", "-Wl,-soname,libcuda.so.1"]
+    workspace.run([*compile_driver, "printing_driver.cc", *(f"-I{each}" for each in includes)])
+    kernels = workspace.json("build", "bound.py", "portable.py:two_outputs")["kernels"]
+    libraries = [kernel["library"] for kernel in kernels]
+    printed = workspace.run([sys.executable, "launch_on_driver.py", *libraries]).stdout
+    assert printed.splitlines() == [
+        "context of device 1",
+        "allocate 1216 bytes on device 1",
+        "reversed_squares_kernel <<<3, 128, 0>>> in stream 77",
+        "reversed_squares_kernel_1 <<<3, 128, 0>>> in stream 77",
+        "free",
+        "context of device 1",
+        "flip_kernel may use 65536 bytes on device 1",
+        "flip_kernel <<<1, 128, 65536>>> in stream 77",
+        "context of device 1",
+        "two_outputs_kernel <<<1, 1024, 0>>> in stream 77",
+        "cuLaunchKernelEx failed: made to fail",
+    ]
 
 
 def test_thread_bindings_are_refused_for_the_cpu(workspace, version):

@@ -1,6 +1,7 @@
 """TVM's lowering, in the steps of `tvm.tirx.build`, with C for the host."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,8 +12,9 @@ from tvm.tirx.build import codegen_build, split_host_device_mods
 
 from tld._protocol import targets
 from tld._protocol.jobs import Unit
-from tld_compiler.tvm_frontend import nodes
+from tld_compiler.tvm_frontend import nodes, transport
 
+_NARROW_TYPE = re.compile(rb'"dtype": "(u?int[124]|float[46]_e\dm\dfn)(x\d+)?"')
 _TIRX_STATEMENTS = ("ScopeIdDefStmt", "TilePrimitiveCall")
 
 
@@ -63,6 +65,9 @@ def lower(unit: Unit, module: Any, instruments: Sequence[Any] = ()) -> Result:
         _name_scratch_sizes(host_ir)
         device_ir = next((finish_device()(each) for each in devices.values()), None)
     device_source = "" if device_ir is None else device_code(unit, device_ir)
+    if device_ir is not None and _NARROW_TYPE.search(unit.tir):
+        # The host only passes such buffers on, and C has no name for what they hold.
+        host_ir = transport.unpack(_NARROW_TYPE.sub(b'"dtype": "uint8"', transport.pack(host_ir)))
     return Result(host_ir, device_ir, host_code(unit, host_ir), device_source)
 
 

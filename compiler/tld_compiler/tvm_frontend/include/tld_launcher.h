@@ -11,7 +11,7 @@
 #include <initializer_list>
 
 // Absent from a library that launches nothing.
-extern "C" __attribute__((weak)) const char tld_device_binary[];
+extern "C" __attribute__((weak, visibility("hidden"))) const char tld_device_binary[];
 
 #pragma GCC visibility push(hidden)
 namespace tld {
