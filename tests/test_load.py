@@ -155,24 +155,13 @@ def test_importing_tld_loads_nothing_else(workspace):
 def test_tilelang_still_works_in_a_process_that_has_loaded_kernels(workspace):
     workspace.write("lazy.py", IMPORTS + scale_kernel(factor=3))
     workspace.python("""
-        import torch, tld
+        import sys, torch, tld
         kernel, x = tld.load("lazy.py", target="c")(), torch.ones(256)
-        import tilelang, lazy
+        assert "ml_dtypes" not in sys.modules
+        import ml_dtypes, numpy, tilelang, lazy
+        narrow = tilelang.tvm.runtime.tensor(numpy.ones(2, ml_dtypes.bfloat16))
+        assert narrow.dtype == "bfloat16"
         with tilelang.tvm.target.Target("c") as target:
             assert "main_kernel" in tilelang.lower(lazy.scale.get_tir(), target).kernel_source
         assert torch.equal(kernel(x), x * 3)
-    """)
-
-
-def test_tvm_ffi_still_takes_the_dtypes_of_a_package_that_loading_leaves_out(workspace):
-    workspace.python("""
-        import sys
-        from tld._client.ffi import import_tvm_ffi
-        tvm_ffi = import_tvm_ffi()
-        assert "ml_dtypes" not in sys.modules
-        import ml_dtypes, numpy
-        for name in ("bfloat16", "float8_e4m3fn", "int4"):
-            dtype = numpy.dtype(getattr(ml_dtypes, name))
-            assert str(tvm_ffi.Array([dtype])[0]) == name
-            assert tvm_ffi.dtype._NUMPY_DTYPE_TO_STR[dtype] == name
     """)

@@ -1,32 +1,25 @@
 """Imports tvm-ffi without ml_dtypes, whose import would be most of a first fetch.
 
-tvm-ffi wants it only to fill two tables of NumPy dtypes. Here those fill themselves when they are
-first asked about such a dtype, so other users of tvm-ffi in the process lose nothing.
+tvm-ffi wants it only to know the extra NumPy dtypes. Its table of their names, which TVM relies on,
+here fills itself on demand. What is lost is passing such a dtype object straight to a native
+function, which then raises; a program that does so imports ml_dtypes first.
 """
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 
-class _Table(dict[Any, Any]):
-    def __init__(self, known: dict[Any, Any], entry_for: Callable[[str], Any]) -> None:
-        super().__init__(known)
-        self._entry_for = entry_for
-
+class _Names(dict[Any, str]):
     def __contains__(self, key: Any) -> bool:
-        return super().__contains__(key) or self.get(key) is not None
+        return super().__contains__(key) or _is_extra(key)
 
-    def __missing__(self, key: Any) -> Any:
-        if getattr(getattr(key, "type", None), "__module__", None) != "ml_dtypes":
+    def __missing__(self, key: Any) -> str:
+        if not _is_extra(key):
             raise KeyError(key)
-        return self.setdefault(key, self._entry_for(key.name))
+        return str(key.name)
 
     def get(self, key: Any, default: Any = None) -> Any:
-        try:
-            return self[key]
-        except (KeyError, ValueError):
-            return default
+        return self[key] if key in self else default  # noqa: SIM401
 
 
 def import_tvm_ffi() -> Any:
@@ -42,15 +35,9 @@ def import_tvm_ffi() -> Any:
         import tvm_ffi
     finally:
         del sys.modules["ml_dtypes"]
-
-    def layout(name: str) -> dict[str, int]:
-        dtype = tvm_ffi.dtype(name)
-        return {"code": dtype.type_code, "bits": dtype.bits, "lanes": dtype.lanes}
-
-    for owner, table, entry_for in (
-        (tvm_ffi.core, "NUMPY_DTYPE_TO_DL_DATA_TYPE", layout),
-        (tvm_ffi.dtype, "_NUMPY_DTYPE_TO_STR", str),
-    ):
-        if hasattr(owner, table):
-            setattr(owner, table, _Table(getattr(owner, table), entry_for))
+    tvm_ffi.dtype._NUMPY_DTYPE_TO_STR = _Names(tvm_ffi.dtype._NUMPY_DTYPE_TO_STR)
     return tvm_ffi
+
+
+def _is_extra(dtype: Any) -> bool:
+    return getattr(getattr(dtype, "type", None), "__module__", None) == "ml_dtypes"

@@ -122,6 +122,8 @@ def _with_cxx(device: DeviceInput, tools: NativeTools, ptx: bool) -> DeviceBinar
     tools.require("c++")
     includes = [f"-I{folder}" for folder in tools.installed.device_includes]
     flags = ["-std=c++17", "-O2", "-fPIC", "-fpermissive", "-w", "-c", "-x", "c++"]
+    spelled = [flag.replace("--pre-include=", "-include", 1) for flag in device.flags]
+    device = device._replace(flags=spelled)
     # Hidden, or the first library's `main_kernel` could answer for every later one.
     return _run("c++", [*tools.cxx, *flags, "-fvisibility=hidden", *includes], device)
 

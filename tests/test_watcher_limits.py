@@ -1,0 +1,49 @@
+"""Lost events, and running out of inotify watches."""
+
+import asyncio
+import errno
+import threading
+from pathlib import Path
+
+from watchdog.observers import inotify_c
+
+from tld._daemon.watcher import Watcher
+
+
+async def test_an_overflow_of_the_kernels_queue_asks_for_a_rescan(tmp_path, monkeypatch):
+    heard, resume = asyncio.Queue(), threading.Event()
+    read = inotify_c.InotifyFD._read_event_buffer
+
+    def held_up(*arguments, **options):
+        """As on a loaded machine, until the kernel's queue has overflowed."""
+        resume.wait()
+        return read(*arguments, **options)
+
+    monkeypatch.setattr(inotify_c.InotifyFD, "_read_event_buffer", held_up)
+    watcher = Watcher(heard.put_nowait)
+    watcher.watch({str(tmp_path)})
+    try:
+        for number in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())):
+            (tmp_path / f"file{number % 2}").write_text("x")
+        resume.set()
+        while (path := await heard.get()) is not None:
+            assert path.startswith(str(tmp_path))
+    finally:
+        resume.set()
+        watcher.close()
+
+
+async def test_with_no_watches_left_it_polls(tmp_path, monkeypatch, caplog):
+    def exhausted(*_):
+        raise OSError(errno.ENOSPC, "inotify watch limit reached")
+
+    # The limit is the whole machine's, so it is not really used up.
+    monkeypatch.setattr(inotify_c.InotifyFD, "add_callback", exhausted)
+    heard = asyncio.Queue()
+    watcher = Watcher(heard.put_nowait)
+    watcher.watch({str(tmp_path)})
+    try:
+        assert [await heard.get(), await heard.get()] == [None, None]
+        assert "polled instead" in caplog.text
+    finally:
+        watcher.close()
