@@ -87,7 +87,7 @@ def test_inputs_follow_the_signature():
 )
 def test_the_worst_element(ours, theirs, index):
     found = comparison.compare("y", torch.tensor(ours), "theirs", torch.tensor(theirs), None)
-    assert (found and found.index) == index
+    assert (found and found.position) == index
 
 
 @pytest.mark.gpu

@@ -37,7 +37,8 @@ def watch(paths: tuple[str, ...], script: str | None) -> None:
     with contextlib.ExitStack() as stack:
         # A script has the terminal, so nothing may be redrawn over its output.
         is_live = sys.stdout.isatty() and script is None
-        views = [stack.enter_context(LiveTable() if is_live else PlainLines()).show]
+        view = stack.enter_context(LiveTable()) if is_live else stack.enter_context(PlainLines())
+        views = [view.show]
         if script is not None:
             from tld._cli.reruns import Reruns
 

@@ -16,6 +16,7 @@ from tld._errors import CompileError, ToolchainFault, UsageError
 from tld._protocol import fingerprints, targets
 from tld._protocol.dropin import AskForStock, Declined, Forbidden, Origin, Provide, Provided
 from tld._protocol.model import Context, Diagnostic
+from tld._protocol.remote import AskWidth, Width
 from tld_compiler.dropin import origins, reporting, tally
 from tld_compiler.tilelang_frontend import sites, units
 from tld_compiler.tilelang_frontend.private import customization, pipeline, seams, stock, tuning
@@ -46,6 +47,7 @@ def attach(late: bool) -> None:
     seams.observe_failures(reporting.locate)
     seams.route_compiles(_compile)
     tuning.route_sweeps()
+    tuning.widen_sweeps(_sweep_width)
     stock.bypass_binary_cache()
     os.register_at_fork(after_in_child=_forget_threads)
 
@@ -128,6 +130,13 @@ def _ask(question: Provide | AskForStock) -> Provided | Declined | Forbidden:
         if isinstance(reply, Declined):
             _outage = (time.monotonic() + _RETRY_SECONDS, reply.reason)
     return reply
+
+
+def _sweep_width() -> int:
+    try:
+        return connection.ask(AskWidth(connection.current_context()), Width).compiles
+    except (ToolchainFault, UsageError, OSError):
+        return 0
 
 
 def _ask_privately(

@@ -12,7 +12,7 @@ class Mismatch(NamedTuple):
     reference: str
     message: str
     share: float = 1.0
-    index: list[int] | None = None  # of the worst element
+    position: list[int] | None = None  # of the worst element
     value: str | None = None
     expected: str | None = None
 

@@ -5,7 +5,6 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from tld._errors import UsageError
@@ -22,12 +21,8 @@ class Reference:
             where, folder = addresses.module_of(addresses.resolve(where, os.getcwd(), []).path)
             sys.path.insert(0, folder)
         try:
-            module = importlib.import_module(where)
-            self._function: Callable[..., Any] = functools.reduce(
-                getattr,
-                self.name.split("."),
-                module,  # type: ignore[arg-type]
-            )
+            module: Any = importlib.import_module(where)
+            self._function = functools.reduce(getattr, self.name.split("."), module)
         except (Exception, SystemExit) as error:
             raise UsageError(f"cannot load {address}: {type(error).__name__}: {error}") from None
 

@@ -7,6 +7,7 @@ is kept, and the winner is compiled again from the source as it is now.
 import contextlib
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,17 @@ def route_sweeps() -> None:
     tuner.AutoTuner._resolve_grouped_compile_mode = ungrouped
     tuner.AutoTuner._save_result_to_disk = _save
     tuner.AutoTuner._load_result_from_disk = _load
+
+
+def widen_sweeps(width: Callable[[], int]) -> None:
+    """The tuner compiles on at most this machine's cores, which would leave a cluster idle."""
+    stock_count = tuner.AutoTuner._resolve_num_compile_workers
+
+    def count(self: Any) -> int:
+        stated = (env.TILELANG_AUTO_TUNING_CPU_COUNTS, env.TILELANG_AUTO_TUNING_MAX_CPU_COUNT)
+        return max(int(stock_count(self)), 0 if max(map(int, stated)) > 0 else width())
+
+    tuner.AutoTuner._resolve_num_compile_workers = count
 
 
 def _save(self: Any, key: str, result: Any) -> None:
