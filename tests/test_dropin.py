@@ -427,3 +427,29 @@ def test_a_sweep_skips_what_exceeds_the_limits_and_its_winner_is_a_whole_kernel(
     )
     command = ["-m", "torch.distributed.run", "--nproc-per-node", "1", "main.py"]
     assert workspace.tld("run", *command).stderr.endswith("tld: 2 kernels: 1 built, 1 failed\n")
+
+
+def test_ctrl_c_on_a_terminal_arrives_once(workspace):
+    workspace.write(
+        "counts.py",
+        """
+        import signal
+        both = {signal.SIGINT, signal.SIGUSR1}
+        signal.pthread_sigmask(signal.SIG_BLOCK, both)
+        print("ready", flush=True)
+        for _ in range(2):
+            print(signal.Signals(signal.sigwait(both)).name, flush=True)
+        """,
+    )
+    keyboard, terminal = os.openpty()
+    command = ["setsid", "--ctty", *TLD, "run", "counts.py"]
+    with workspace.start(command, stdin=terminal) as running:
+        assert running.stdout.readline() == "ready\n"
+        running.send_signal(signal.SIGSTOP)  # so that a copy could not merge with the original
+        os.write(keyboard, b"\x03")
+        assert running.stdout.readline() == "SIGINT\n"
+        running.send_signal(signal.SIGUSR1)
+        running.send_signal(signal.SIGCONT)
+        assert running.communicate()[0] == "SIGUSR1\n"
+    os.close(keyboard)
+    os.close(terminal)
