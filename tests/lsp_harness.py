@@ -4,6 +4,7 @@ import asyncio
 import time
 from pathlib import Path
 
+import pytest
 import pytest_lsp
 from lsprotocol import types
 from pygls.protocol import default_converter
@@ -194,3 +195,15 @@ class Buffer:
         line = lines[start.line]
         lines[start.line] = line[: start.character] + edit.new_text + line[end.character :]
         self.set("\n".join(lines))
+
+
+@pytest.fixture
+async def editor(workspace):
+    """Not started, so that a test can choose how."""
+    editor = Editor(workspace)
+    yield editor
+    await editor.stop()
+
+
+def codes(diagnostics):
+    return [each.code for each in diagnostics]

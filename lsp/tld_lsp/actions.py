@@ -48,10 +48,7 @@ class _Editor:
             return
         fix = diagnostic.fix
         if fix and written == found.text.line(diagnostic.line) and fix.old in written:
-            # The text may occur twice on the line; the diagnostic's columns say which is meant.
-            start = written.rfind(fix.old, 0, max(diagnostic.column - 1, 0) + len(fix.old))
-            inside = written.find(fix.old, max(diagnostic.column - 1, 0))
-            start = start if inside < 0 else inside
+            start = written.index(fix.old)
             action = self._edit(fix.title, line, start, start + len(fix.old), fix.new, [shown])
             action.is_preferred = True
             yield action

@@ -42,14 +42,12 @@ def _labels(shown: Shown, path: str) -> Iterator[tuple[int, str]]:
         if line and not text.line(text.statement_at(line)[0]).lstrip().startswith(("@", "def ")):
             shape = f"[{', '.join(buffer.shape)}]"
             yield line, " ".join(filter(None, (shape, resources.footprint(buffer))))
-    loops: dict[int, list[str]] = {}
-    for statement in sorted(facts.statements, key=lambda each: -each.site):  # outer loops first
-        if statement.trip_count and statement.site in lines:
-            site = shown.view.sites[statement.site - 1]
-            first = next(n for n in shown.sites_at(path, range(site.line, site.line + 1)))
-            # A macro that is called twice has its loops twice.
-            if site.calls == shown.view.sites[first - 1].calls:
-                loops.setdefault(site.line, []).append(statement.trip_count)
-    for line, counts in loops.items():
+    loops: dict[int, dict[str, list[str]]] = {}  # by line, then by the macro calls that led there
+    for statement in facts.statements:
+        if statement.trip_count and (line := lines.get(statement.site)):
+            calls = str(shown.view.sites[statement.site - 1].calls)
+            loops.setdefault(line, {}).setdefault(calls, []).append(statement.trip_count)
+    for line, expansions in loops.items():
+        counts = next(iter(expansions.values()))
         if text.line(text.statement_at(line)[0]).lstrip().startswith("for "):
             yield line, f"{' × '.join(counts)} iteration{'s' * (counts != ['1'])}"

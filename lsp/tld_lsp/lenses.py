@@ -28,8 +28,9 @@ def _commands(document: Document, kernel: KernelState) -> Iterator[types.Command
     label = editing.label(report)
     title = label if len(label) <= _MAX_LABEL else f"{label[:_MAX_LABEL]}..."
     title += " (guessed)" * (report.args_from == "guess")
-    if len(kernel.reports) > 1:
-        title += f" (1 of {len(kernel.reports)})"
+    labels = commands.specializations(document, kernel.extent.name)
+    if len(labels) > 1 and label in labels:
+        title += f" ({labels.index(label) + 1} of {len(labels)})"
     yield types.Command(title, commands.CHOOSE, arguments=arguments)
     if kernel.shown is None:
         return

@@ -35,7 +35,8 @@ class Spot:
 
     def device_lines(self) -> list[int]:
         """Indices into the lines of the device source."""
-        return [n for n, site in enumerate(self.shown.code.device_sites) if site in self.sites]
+        sites = self.sites.union(*(each.inner for each in self.statements()))
+        return [n for n, site in enumerate(self.shown.code.device_sites) if site in sites]
 
 
 def spot_at(documents: Documents, document: Document, line: int) -> Spot | None:

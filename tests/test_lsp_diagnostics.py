@@ -1,0 +1,222 @@
+"""Diagnostics in the editor: their places, their order in time, and what makes them update."""
+
+import asyncio
+import os
+import signal
+import sys
+
+import pytest
+from lsprotocol import types
+
+from harness import IMPORTS, fresh_number, scale_kernel
+from lsp_harness import Editor, codes, editor, until  # noqa: F401
+
+ERROR = types.DiagnosticSeverity.Error
+# Elaborates and lowers; only the device compiler objects.
+UNKNOWN_CALL = 'T.call_extern("float32", "no_such_function", 1.0)'
+MACRO = f"""{IMPORTS}
+@T.macro
+def double(y, x, i):
+    y[i] = x[i] * 2
+"""
+USES_MACRO = f"""{IMPORTS}from helpers import double
+
+@tilelang.jit(out_idx=[-1])
+def user(n=128):
+    @T.prim_func
+    def main(x: T.Tensor((n,), "float32"), y: T.Tensor((n,), "float32")):
+        with T.Kernel(1, threads=128):
+            for i in T.Parallel(n):
+                double(y, x, i)
+
+    return main
+"""
+
+
+async def test_a_typed_mistake_appears_on_its_line_and_goes_when_mended(editor):
+    await editor.start()
+    buffer = editor.open("scale.py", IMPORTS + scale_kernel(factor="2.0"))
+    assert await buffer.diagnostics() == []
+    buffer.type("* 2.0", "* missing")
+    (found,) = await buffer.diagnostics()
+    assert (found.severity, found.source) == (ERROR, "tld")
+    assert found.range.start.line == buffer.at("missing").line
+    assert "missing" in found.message and "n=256" in found.message
+    assert editor.workspace.json("check", "scale.py")["diagnostics"] == [], "the disk is its own"
+    buffer.type("* missing", "* 2.0")
+    assert await buffer.diagnostics() == []
+    buffer.type("def scale(", "def scale((")
+    assert codes(await buffer.diagnostics()) == ["syntax"]
+    buffer.close()
+    await until(lambda: not buffer.shown, "a closed file's diagnostics are gone")
+
+
+async def test_stages_arrive_in_order_and_do_not_flicker(editor):
+    await editor.start()
+    late = scale_kernel("late", f"{fresh_number()} * {UNKNOWN_CALL}")
+    buffer = editor.open("two.py", IMPORTS + scale_kernel("early", "missing") + late)
+    early, last = await buffer.diagnostics()
+    assert last.range.start.line == buffer.at("no_such_function").line
+    assert len(buffer.history[0].diagnostics) == 1, "elaboration does not wait for the compiler"
+    seen = len(buffer.history)
+    buffer.type(IMPORTS, IMPORTS + "# one\n# two\n")
+    buffer.type("x[block * 128 + i] * missing", "x[block * 128 + i] * absent")
+    moved = await buffer.diagnostics()
+    assert [d.range.start.line - 2 for d in moved] == [d.range.start.line for d in (early, last)]
+    assert "absent" in moved[0].message
+    assert {len(each.diagnostics) for each in buffer.history[seen:]} == {2}
+
+
+async def test_quick_edits_end_in_the_last_text_and_leave_no_jobs(editor):
+    await editor.start(target="c")
+    template = IMPORTS + scale_kernel(factor="FACTOR")
+    buffer = editor.open("quick.py", template.replace("FACTOR", "2.0"))
+    await buffer.diagnostics()
+    for number in range(300):
+        buffer.set(template.replace("FACTOR", f"name_{number}"))
+        await asyncio.sleep(0.1 if number % 60 == 0 else 0)  # a typist's pauses
+    (found,) = await buffer.diagnostics()
+    assert "name_299" in found.message
+    versions = [each.version for each in buffer.history]
+    assert versions == sorted(versions)
+    for each in buffer.history:
+        assert all(f"name_{each.version - 2}" in d.message for d in each.diagnostics)
+    assert editor.workspace.json("status")["jobs"] == {"running": 0, "queued": 0}
+
+
+async def test_the_kernel_under_edit_goes_first(editor):
+    await editor.start(target="c")
+    # A constant that breaks every kernel: the order of their errors is the order of their checks.
+    kernels = [scale_kernel(f"k{n}", f"SIZES[{n}]") for n in range(5)]
+    buffer = editor.open("many.py", IMPORTS + "SIZES = [2.0] * 5\n" + "".join(kernels))
+    assert await buffer.diagnostics() == []
+    buffer.set(buffer.text.replace("[2.0] * 5", "[]").replace("SIZES[4]", "SIZES[44]"))
+    assert len(await buffer.diagnostics()) == 5
+    first = next(each.diagnostics for each in buffer.history if each.diagnostics)
+    assert [d.range.start.line for d in first] == [buffer.at("SIZES[44]").line]
+
+
+async def test_importers_follow_a_module_saved_or_not(editor):
+    await editor.start(target="c")
+    helpers = editor.workspace.write("helpers.py", MACRO)
+    user = editor.open("user.py", USES_MACRO)
+    assert await user.diagnostics() == []
+
+    editor.workspace.edit("helpers.py", "* 2", "* on_disk")
+    (found,) = await until(lambda: editor.shown_in(helpers), "the change on disk is noticed")
+    assert "on_disk" in found.message
+    (echo,) = user.shown
+    assert echo.range.start.line == user.at("double(y, x, i)").line
+    assert echo.related_information[0].location.uri == helpers.as_uri()
+
+    module = editor.open("helpers.py")
+    module.type("on_disk", "unsaved")
+    (found,) = await until(
+        lambda: [d for d in module.shown if "unsaved" in d.message], "the unsaved text is used"
+    )
+    assert found.range.start.line == module.at("unsaved").line
+    assert user.uri in [each.location.uri for each in found.related_information]
+    module.type("unsaved", "3")
+    await until(lambda: not module.shown and not user.shown, "both files are clean")
+    module.close()
+    await until(lambda: user.shown, "the text on disk counts again")
+
+
+async def test_saving_finds_the_work_done(editor):
+    await editor.start()
+    buffer = editor.open("saved.py", IMPORTS + scale_kernel(factor="2.0"))
+    buffer.type("2.0", str(fresh_number()))
+    await buffer.diagnostics()
+    before = editor.workspace.counters()
+    editor.workspace.write("saved.py", buffer.text)
+    editor.workspace.tld("build", "saved.py", "--target", "sm_90a")
+    assert editor.workspace.work_since(before) == (0, 0)
+
+
+@pytest.mark.parametrize(("encoding", "width"), [("utf-8", 6), ("utf-16", 3), ("utf-32", 2)])
+async def test_columns_are_in_the_negotiated_units(editor, encoding, width):
+    await editor.start(encoding=encoding, target="c")
+    assert editor.initialized.capabilities.position_encoding == encoding
+    # Neither a form feed nor U+2028 ends a line.
+    text = IMPORTS + "# \f \u2028\n" + scale_kernel(factor='len("é😀") * n * missing')
+    buffer = editor.open("wide.py", text.replace("\n", "\r\n").encode())
+    (found,) = await buffer.diagnostics()
+    place = buffer.at("missing")
+    assert found.range.end == types.Position(place.line, place.character - 2 + width + 7)
+    buffer.type("missing", "2")
+    await buffer.diagnostics()
+    place = buffer.at("$0n * 2")
+    assert "n = 256" in await buffer.hover(types.Position(place.line, place.character - 2 + width))
+
+
+async def test_paths_through_a_link_keep_the_editors_spelling(editor):
+    root = editor.workspace.root
+    editor.workspace.write("real/helpers.py", MACRO.replace("* 2", "* missing"))
+    editor.workspace.write("real/user.py", USES_MACRO)
+    (root / "a link é").symlink_to(root / "real")
+    await editor.start([root / "a link é"], target="c")
+    assert await editor.open("a link é/user.py").diagnostics()
+    assert editor.shown_in(root / "a link é/helpers.py")
+    assert not [each.uri for each in editor.published if "/real/" in each.uri]
+
+
+async def test_settings_come_from_the_disk_and_the_editor(editor):
+    await editor.start(target="c")
+    buffer = editor.open("set.py", IMPORTS + scale_kernel(factor="missing"))
+    assert await buffer.diagnostics()
+    editor.workspace.write("tld.toml", "taget = 'c'")
+    await until(lambda: codes(buffer.shown) == ["settings"], "the bad settings are reported")
+    assert "did you mean `target`" in buffer.shown[0].message
+    editor.workspace.write("tld.toml", "exclude = ['set.py']")
+    await until(lambda: not buffer.shown, "the file is excluded")
+    editor.client.set_configuration({"jobs": 0}, section="tld")
+    editor.client.workspace_did_change_configuration(types.DidChangeConfigurationParams(None))
+    (found,) = await until(lambda: buffer.shown, "the editor's bad settings are reported")
+    assert "the editor's settings: `jobs`" in found.message
+
+
+async def test_each_folder_has_its_own_interpreter(editor):
+    root = editor.workspace.root
+    lost = root / "second/lost/python"
+    editor.client.set_configuration(
+        {"interpreter": sys.executable}, section="tld", scope_uri=(root / "first").as_uri()
+    )
+    editor.client.set_configuration(
+        {"interpreter": "lost/python"}, section="tld", scope_uri=(root / "second").as_uri()
+    )
+    for folder in ("first", "second"):
+        editor.workspace.write(f"{folder}/k.py", IMPORTS + scale_kernel(factor="2.0"))
+    await editor.start([root / "first"], target="c")
+    first, second = editor.open("first/k.py"), editor.open("second/k.py")
+    assert await first.diagnostics() == []
+    assert codes(second.shown) == ["untrusted"], "the editor vouches only for its folders"
+    added = [types.WorkspaceFolder((root / "second").as_uri(), "second")]
+    editor.client.workspace_did_change_workspace_folders(
+        types.DidChangeWorkspaceFoldersParams(types.WorkspaceFoldersChangeEvent(added, []))
+    )
+    (found,) = await second.diagnostics()
+    assert found.code == "toolchain" and str(lost) in found.message
+    assert first.shown == []
+
+
+async def test_it_reconnects_and_respects_a_stop(own_workspace):
+    editor = await Editor(own_workspace).start(target="c")
+    try:
+        buffer = editor.open("k.py", IMPORTS + scale_kernel(factor="missing"))
+        pid = await until(lambda: own_workspace.json("status")["pid"], "the daemon is up")
+        os.kill(pid, signal.SIGKILL)
+        (found,) = await buffer.diagnostics()
+        assert "missing" in found.message
+        own_workspace.tld("stop")
+
+        async def is_idle():
+            return await editor.settled() == "idle"
+
+        await until(is_idle, "the loss is noticed")
+        assert not own_workspace.json("status")["running"]
+        buffer.type("def scale(", "def scale((")
+        assert codes(await buffer.diagnostics()) == ["syntax"]
+        begun, *_, ended = next(iter(editor.client.progress_reports.values()))
+        assert "k.py" in begun.message and ended.kind == "end"
+    finally:
+        await editor.stop()
