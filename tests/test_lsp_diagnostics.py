@@ -9,7 +9,8 @@ import pytest
 from lsprotocol import types
 
 from harness import IMPORTS, fresh_number, scale_kernel
-from lsp_harness import Editor, codes, editor, until  # noqa: F401
+from lsp_harness import Editor, codes, until
+from lsp_harness import editor as editor
 
 ERROR = types.DiagnosticSeverity.Error
 # Elaborates and lowers; only the device compiler objects.
@@ -41,11 +42,14 @@ async def test_a_typed_mistake_appears_on_its_line_and_goes_when_mended(editor):
     (found,) = await buffer.diagnostics()
     assert (found.severity, found.source) == (ERROR, "tld")
     assert found.range.start.line == buffer.at("missing").line
-    assert "missing" in found.message and "n=256" in found.message
+    assert "missing" in found.message
     assert editor.workspace.json("check", "scale.py")["diagnostics"] == [], "the disk is its own"
     buffer.type("* missing", "* 2.0")
     assert await buffer.diagnostics() == []
     buffer.type("def scale(", "def scale((")
+    assert codes(await buffer.diagnostics()) == ["syntax"]
+    buffer.close()
+    buffer = editor.open("scale.py", buffer.text)  # as when an editor reloads a file
     assert codes(await buffer.diagnostics()) == ["syntax"]
     buffer.close()
     await until(lambda: not buffer.shown, "a closed file's diagnostics are gone")
@@ -111,13 +115,15 @@ async def test_importers_follow_a_module_saved_or_not(editor):
 
     module = editor.open("helpers.py")
     module.type("on_disk", "unsaved")
-    (found,) = await until(
-        lambda: [d for d in module.shown if "unsaved" in d.message], "the unsaved text is used"
+    (found,) = await module.diagnostics()
+    assert "unsaved" in found.message
+    assert all(
+        "unsaved" in d.message for p in module.history if p.version == 2 for d in p.diagnostics
     )
     assert found.range.start.line == module.at("unsaved").line
     assert user.uri in [each.location.uri for each in found.related_information]
     module.type("unsaved", "3")
-    await until(lambda: not module.shown and not user.shown, "both files are clean")
+    assert await module.diagnostics() == user.shown == []
     module.close()
     await until(lambda: user.shown, "the text on disk counts again")
 

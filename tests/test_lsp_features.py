@@ -199,8 +199,8 @@ async def test_a_warning_outlasts_a_typo_and_can_be_ignored(opened):
 
 async def test_a_certain_fix_is_applied(opened):
     good = IMPORTS + scale_kernel(factor="2.0")
-    buffer = await opened("typo.py", good.replace("T.Parallel", "T.Paralel"))
-    (fix,) = [each for each in (await buffer.actions("T.Paralel")).values() if each.is_preferred]
+    buffer = await opened("typo.py", good.replace("T.ceildiv", "T.ceil_div"))
+    (fix,) = [each for each in (await buffer.actions("T.ceil_div")).values() if each.is_preferred]
     buffer.apply(fix)
     assert buffer.text == good
 

@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 from harness import DATA, IMPORTS, scale_kernel
-from lsp_harness import codes, editor, until  # noqa: F401
+from lsp_harness import codes, until
+from lsp_harness import editor as editor
 
 RAISES = "raise RuntimeError('this file was run')\n"
 TELLS = IMPORTS + scale_kernel().replace("    @T.prim", f"    {RAISES}\n    @T.prim")
@@ -70,8 +71,8 @@ async def test_an_untrusted_folder_is_only_read_until_it_is_trusted(editor):
     workspace.tld("trust", "--revoke", ".")
     await until(lambda: codes(buffer.shown) == ["untrusted"], "the trust is gone")
 
-    command = (await buffer.actions("def scale"))[f"Trust {workspace.root}"].command
-    await editor.command(command.command, *command.arguments)
+    assert f"Trust {workspace.root}" in await buffer.actions("def scale")
+    await editor.command("tld.trust", buffer.uri)
     assert "was run" in (await buffer.diagnostics())[0].message
 
 

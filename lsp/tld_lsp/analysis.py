@@ -4,6 +4,7 @@ A result stays until the same stage of a newer check replaces it, which is why d
 flicker. It keeps the texts that it was found in, so its lines can be followed through later edits.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,6 +15,8 @@ from tld._protocol.model import Diagnostic, KernelReport
 from tld_lsp.text import Text
 
 TextOf = Callable[[str], Text]  # a file as the check saw it
+
+_serials = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -114,6 +117,7 @@ class KernelState:
 
 class Analysis:
     def __init__(self) -> None:
+        self.serial = next(_serials)
         self.text: Text | None = None  # of the latest check
         self.outline: Text | None = None  # the latest that parsed, in which the extents are lines
         self.busy = False
@@ -130,19 +134,22 @@ class Analysis:
         for kernel in self.kernels.values():
             yield from kernel.found
 
+    def expect_check(self) -> None:
+        self.busy = True
+        self.own = _provisional(self.own)
+        self.faults = _provisional(self.faults)
+        for kernel in self.kernels.values():
+            kernel.found, kernel.through, kernel.viewed = _provisional(kernel.found), 0, False
+
     def begin(self, checking: Checking, text: Text, text_of: TextOf) -> None:
         self.text, self.busy = text, True
         self.own = [Found.of(each, text_of) for each in checking.diagnostics]
-        self.faults = [replace(each, provisional=True) for each in self.faults]
         if checking.parses:
             known = self.kernels
             self.kernels = {k.name: known.get(k.name) or KernelState(k) for k in checking.kernels}
             self.outline = text
             for extent in checking.kernels:
-                kernel = self.kernels[extent.name]
-                if extent.name not in checking.done:
-                    kernel.extent, kernel.through, kernel.viewed = extent, 0, False
-                    kernel.found = [replace(each, provisional=True) for each in kernel.found]
+                self.kernels[extent.name].extent = extent
             return
         for kernel in self.kernels.values():
             first, last = kernel.extent.first_line, kernel.extent.end_line
@@ -166,6 +173,10 @@ class Analysis:
         then = text.nearest_in(self.outline, line)
         holds = (k for k in self.kernels.values() if k.extent.first_line <= then)
         return next((k for k in holds if then <= k.extent.end_line), None)
+
+
+def _provisional(found: list[Found]) -> list[Found]:
+    return [replace(each, provisional=True) for each in found]
 
 
 def _still_standing(found: list[Found], text_of: TextOf) -> list[Found]:

@@ -26,12 +26,13 @@ class Publisher:
         self._shown: dict[str, tuple[int | None, list[types.Diagnostic]]] = {}  # by URI
 
     def publish(self, confirm: Document | None = None) -> None:
-        """Send what has changed. `confirm` is sent even if only its version has."""
+        """Send what has changed. For `confirm` and for checked files, a new version is a change."""
         gathered = self._gather()
         open_uris = set()
         for document in self._documents:
             open_uris.add(document.uri)
-            self._publish_open(document, gathered.get(document.path, []), document is confirm)
+            confirms = document is confirm or document.is_checked
+            self._publish_open(document, gathered.get(document.path, []), confirms)
         closed = {self._documents.uri_of(path): found for path, found in gathered.items()}
         for uri in (closed.keys() | self._shown.keys()) - open_uris:
             converted = self._convert_all(closed.get(uri, []), None)

@@ -46,6 +46,11 @@ class Document:
         """Whether the results are complete, and about the present text."""
         return self.analysis.is_about(self.text) and not self.analysis.busy
 
+    def note_sent(self, text: Text) -> None:
+        if known := self.sent_text(text.digest):
+            self.sent.remove(known)
+        self.sent.append(known or text)
+
     def sent_text(self, digest: str | None) -> Text | None:
         return next((each for each in self.sent if each.digest == digest), None)
 

@@ -24,6 +24,7 @@ class Folders:
     def __init__(self) -> None:
         self.stated: dict[str, dict[str, Any]] = {}  # by real path: the editor's settings for it
         self.options: dict[str, Any] = {}  # the editor's settings for all
+        self.pushed: dict[str, Any] = {}  # those that it has sent since it started us
         self.vouched = False  # the editor has asked its user
         self.problem = ""  # why the trust list cannot be read
         self._has_had_folders = False
@@ -57,10 +58,10 @@ class Folders:
         vouched = self.vouched and (folder or not self._has_had_folders)
         if vouched or (folder and _trust.enclosing(folder, self._listed)):
             root = self.folder_of(path)
-            options = self.options | self.stated.get(root, {})
+            options = self.options | self.pushed | self.stated.get(root, {})
         elif listed := _trust.enclosing(path, self._listed):
             # An untrusted folder around it may have given the editor its settings.
-            root, options = listed, {} if folder else self.options
+            root, options = listed, {} if folder else self.options | self.pushed
         else:
             return None
         context = self._context._replace(cwd=root)

@@ -2,17 +2,20 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Callable
 
 from tld._client import connection
 from tld._daemon import streams
 from tld._errors import ToolchainFault
 from tld._protocol import wire
-from tld._protocol.editing import Attend, Buffer, Checked, Edit
+from tld._protocol.editing import Attend, Buffer, Edit
 from tld._protocol.requests import Done, Refusal
 
 _POLL_SECONDS = 0.5
-_MAX_DEATHS = 3  # in a row, with no check finished in between
+_MAX_DEATHS = 3  # in a row, without the work getting done
+
+_log = logging.getLogger(__name__)
 
 
 class Link:
@@ -82,8 +85,7 @@ class Link:
                 elif isinstance(reply, Refusal):
                     raise wire.ProtocolError(reply.message)
                 else:
-                    self._deaths *= not isinstance(reply, Checked)
-                    self._receive(reply)
+                    self._deliver(reply)
                 await asyncio.sleep(0)  # a hover does not wait behind a run of results
         except wire.ProtocolError as error:
             self.problem = f"the daemon and the language server disagree: {error}"
@@ -92,6 +94,14 @@ class Link:
         finally:
             speaking.cancel()
             writer.transport.abort()
+
+    def _deliver(self, result: object) -> None:
+        try:
+            self._receive(result)
+        except Exception:
+            _log.exception("cannot take in a %s", type(result).__name__)
+        if not self._has_work():
+            self._deaths = 0
 
     async def _speak(self, writer: asyncio.StreamWriter, answered: asyncio.Event) -> None:
         known: dict[str, Buffer] = {}

@@ -1,5 +1,7 @@
 """The generated code that an editor shows beside the source."""
 
+import contextlib
+import re
 from typing import Any
 
 from tld._protocol import editing
@@ -7,6 +9,9 @@ from tld_lsp.documents import Document, Documents
 from tld_lsp.lookup import Spot, spot_at, spot_in
 
 STAGES = ("tir", "lowered", "cuda")
+
+# What differs between a statement printed alone and within its function.
+_CONTEXTUAL = re.compile(r"(_\d+)+\b|\.data\b")
 
 
 def pane(
@@ -37,16 +42,34 @@ def pane(
 
 def _printed(spot: Spot, script: str, stage: str) -> list[int]:
     """The printer keeps no positions, so a statement is found by its own text."""
-    lines = [line.strip() for line in script.split("\n")]
-    everything = spot.shown.code.facts.statements
+    lines = _comparable(script)
     found: set[int] = set()
     for statement in spot.statements():
         printed = getattr(statement, stage)
-        own = [line.strip() for line in printed.split("\n") if line.strip()]
-        starts = [n for n, line in enumerate(lines) if own and line == own[0]]
-        starts = [n for n in starts if lines[n : n + len(own)] == own] or starts
+        own = [line for line in _comparable(printed) if line]
+        runs = [_run(lines, start, own) for start, line in enumerate(lines) if [line] == own[:1]]
+        best = min(map(_looseness, runs), default=None)
+        runs = [run for run in runs if _looseness(run) == best]
+        everything = spot.shown.code.facts.statements
         twins = [each.site for each in everything if getattr(each, stage) == printed]
-        if len(twins) == len(starts):
-            starts = [starts[sorted(twins).index(statement.site)]]
-        found.update(starts)
+        if len(twins) == len(runs):
+            runs = [runs[twins.index(statement.site)]]
+        found.update(*runs)
     return sorted(found)
+
+
+def _comparable(script: str) -> list[str]:
+    return [line.strip() for line in _CONTEXTUAL.sub("", script).split("\n")]
+
+
+def _run(lines: list[str], start: int, wanted: list[str]) -> list[int]:
+    """Where those of the wanted lines are that follow `start` in their order."""
+    run = [start]
+    for line in wanted[1:]:
+        with contextlib.suppress(ValueError):
+            run.append(lines.index(line, run[-1] + 1))
+    return run
+
+
+def _looseness(run: list[int]) -> tuple[int, int]:
+    return -len(run), run[-1] - run[0]

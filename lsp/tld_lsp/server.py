@@ -86,7 +86,7 @@ def _configuration_changed(params: types.DidChangeConfigurationParams) -> None:
     if pushed is not None and not (
         session.can("workspace", "configuration") and documents.spellings
     ):
-        session.folders.options = table(pushed)
+        session.folders.pushed = table(pushed)
     session.reconfigure()
 
 

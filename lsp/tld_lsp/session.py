@@ -15,7 +15,7 @@ from pygls.lsp.server import LanguageServer
 
 import tld
 from tld._protocol import editing
-from tld._protocol.editing import Buffer, Checked, Checking, Verdict
+from tld._protocol.editing import Buffer, Checked, Checking, Outdated, Verdict
 from tld._protocol.model import Diagnostic
 from tld._source.discovery import MAX_FILE_BYTES
 from tld_lsp.analysis import Analysis, TextOf
@@ -93,7 +93,7 @@ class Session:
     def edited(self, document: Document) -> None:
         self._admit(document)
         if document.is_checked:
-            self.publisher.publish(confirm=document)
+            self.publisher.publish()
         self._wake()
 
     def closed(self, document: Document) -> None:
@@ -105,6 +105,8 @@ class Session:
         """After a change to the trust, the settings or a choice of specialization."""
         for document in self.documents:
             self._admit(document)
+            if document in self._trusted and not self._link.connected:
+                document.analysis.expect_check()
         self._wake()
 
     def status(self) -> dict[str, Any]:
@@ -188,7 +190,7 @@ class Session:
         checking = Checking(document.path, document.text.digest, found, [])
         document.analysis.begin(checking, document.text, lambda _: document.text)
         document.analysis.end([], lambda _: document.text)
-        self.publisher.publish(confirm=document)
+        self.publisher.publish()
 
     def _wake(self) -> None:
         if not self._configuring:
@@ -198,7 +200,9 @@ class Session:
     def _pending(self) -> list[Document]:
         """Of a file that is open under two names, the daemon has the text edited last."""
         latest = {each.path: each for each in self.documents if each in self._trusted}
-        return [each for each in latest.values() if each.may_hold_kernels and not each.is_checked]
+        if not any(each.may_hold_kernels for each in latest.values()):
+            return []
+        return [each for each in latest.values() if not each.is_checked]
 
     def _has_work(self) -> bool:
         return not self._configuring and bool(self._pending())
@@ -208,15 +212,23 @@ class Session:
         for document in self.documents:
             if document in self._trusted and (found := self.folders.surroundings(document.path)):
                 for each in self.documents.at(document.path):
-                    if each.sent_text(document.text.digest) is None:
-                        each.sent.append(document.text)
+                    each.note_sent(document.text)
                 buffers.pop(document.path, None)
                 buffers[document.path] = Buffer(
-                    document.path, document.text.data, *found, dict(document.chosen)
+                    document.path,
+                    document.text.data,
+                    *found,
+                    document.analysis.serial,
+                    dict(document.chosen),
                 )
         return buffers
 
     def _receive(self, result: object) -> None:
+        if isinstance(result, Outdated):
+            for document in self._trusted.intersection(self.documents.at(result.path)):
+                document.analysis.expect_check()
+            self._announce()
+            return
         assert isinstance(result, Checking | Verdict | Checked)
         digests = result.digests if isinstance(result, Verdict) else {result.path: result.digest}
         text_of = self._texts(digests)
@@ -224,7 +236,7 @@ class Session:
             analysis, text = document.analysis, document.sent_text(digests[result.path])
             if document not in self._trusted or text is None:
                 continue
-            confirms = isinstance(result, Checked)
+            confirms = False
             if isinstance(result, Checking):
                 analysis.begin(result, text, text_of)
             elif isinstance(result, Checked):
@@ -245,14 +257,11 @@ class Session:
         return text_of
 
     def _on_link(self) -> None:
-        if self._link.problem:
-            for document in self._pending():
-                place = (document.path, 1, 0, 1, 0)
-                document.analysis.text = document.text
-                document.analysis.end(
-                    [Diagnostic(*place, "error", "toolchain", self._link.problem)], self._texts({})
-                )
-                self.publisher.publish(confirm=document)
+        for document in self._pending() if self._link.problem else []:
+            fault = Diagnostic(document.path, 1, 0, 1, 0, "error", "toolchain", self._link.problem)
+            document.analysis.text = document.text
+            document.analysis.end([fault] * document.may_hold_kernels, self._texts({}))
+        self.publisher.publish()
         self._announce()
 
     def _describe_work(self) -> tuple[str, int] | None:
@@ -269,7 +278,10 @@ class Session:
 
     def _announce(self, results: bool = False) -> None:
         self._progress.touch()
-        if (status := self.status()) != self._last_status:
+        # Typing in a file that no kernel depends on must not make a status item blink.
+        pending = self._pending()
+        is_idle_edit = pending and not any(each.may_hold_kernels for each in pending)
+        if not is_idle_edit and (status := self.status()) != self._last_status:
             self._last_status = status
             self.server.protocol.notify(STATUS, status)
         if results and not self._refresh:

@@ -20,6 +20,7 @@ class Buffer(NamedTuple):
     data: bytes
     context: Context
     settings: str = "{}"  # the editor's, in JSON, laid over those on disk
+    opening: int = 0  # when this changes, the editor has forgotten all that it was told
     chosen: dict[str, str] = {}  # kernel: the `label` of the specialization to show
 
 
@@ -36,6 +37,13 @@ class Attend(NamedTuple):
     """Answered, for each check of a file, by `Checking`, any `Verdict`s, then `Checked`."""
 
 
+@message
+class Outdated(NamedTuple):
+    """Says at once that a new check is to come. One that was only interrupted just goes on."""
+
+    path: str
+
+
 class Extent(NamedTuple):
     name: str
     line: int  # of the `def`
@@ -50,7 +58,6 @@ class Checking(NamedTuple):
     diagnostics: list[Diagnostic]  # those of no kernel
     kernels: list[Extent]
     parses: bool = True
-    done: list[str] = []  # where an interrupted check goes on: the kernels that it is through with
 
 
 class Code(NamedTuple):

@@ -53,7 +53,7 @@ class OpenFile:
         self.folders: set[str] = set()  # where a change on disk may matter
         self.disturbed = False  # whether any file has changed since the check began
         self._basis: object = None
-        self._settings: Settings | UsageError | None = None  # None: nothing here is to be run
+        self._settings: Settings | UsageError | None = None
         self._inputs: dict[str, str] = {}
         self._unfinished = False
         self._task: asyncio.Task[None] | None = None
@@ -61,6 +61,11 @@ class OpenFile:
         self._done: set[str] = set()  # the kernels that this check is through with
         self._edited: set[str] = set()
         self._lowering_seconds = 0.0
+
+    @property
+    def is_run(self) -> bool:
+        """False for a file without kernels, and for one that the settings exclude."""
+        return self._settings is not None
 
     def depends_on(self, path: str) -> bool:
         return path in self._inputs or os.path.dirname(path) in self._inputs
@@ -78,13 +83,10 @@ class OpenFile:
             return False
         self.cancel()
         self._basis, self._settings, self._inputs, self._done = basis, settings, {}, set()
-        self._unfinished = settings is not None
-        if settings is None:
+        self._unfinished = self.is_run
+        if not self.is_run:
             self._memories.clear()
-            digest = fingerprints.digest(self.buffer.data)
-            self._send(Checking(self.buffer.path, digest, [], []))
-            self._send(Checked(self.buffer.path, digest))
-        return self._unfinished
+        return True
 
     def resume(
         self, overlays: Overlays, digests: dict[str, str], lowered: asyncio.Event, leads: bool
@@ -127,6 +129,7 @@ class OpenFile:
         path, faults = self.buffer.path, []
         try:
             if not isinstance(self._settings, Settings):
+                self._memories.clear()
                 self._send(Checking(path, digests[path], [], []))
                 raise UsageError(str(self._settings))
             scope = Scope(self.buffer.context, self._settings, Urgency.EDIT, overlays, guesses=True)
@@ -162,7 +165,6 @@ class OpenFile:
                 placement.of_file(source, scope, self._daemon.files),
                 [Extent(k.name, k.line, k.first_line, k.end_line) for k in source.kernels],
                 selection.parses(source),
-                sorted(self._done),
             )
         )
         left = [kernel for kernel in source.kernels if kernel.name not in self._done]

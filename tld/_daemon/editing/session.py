@@ -13,7 +13,7 @@ from tld import _settings
 from tld._daemon.editing.open_file import OpenFile
 from tld._daemon.watcher import Watcher
 from tld._protocol import fingerprints
-from tld._protocol.editing import Edit
+from tld._protocol.editing import Checked, Checking, Edit, Outdated
 
 if TYPE_CHECKING:
     from tld._daemon.state import Daemon
@@ -36,9 +36,11 @@ class Session:
                 self._files.pop(path).cancel()
                 del self._digests[path]
         for buffer in request.buffers:
-            file = self._files.pop(buffer.path, None) or OpenFile(
-                self._daemon, buffer, self._send, self._on_inputs
-            )
+            file = self._files.pop(buffer.path, None)
+            if file and file.buffer.opening != buffer.opening:
+                file.cancel()
+                file = None
+            file = file or OpenFile(self._daemon, buffer, self._send, self._on_inputs)
             file.buffer = buffer
             self._files[buffer.path] = file
             self._digests[buffer.path] = fingerprints.digest(buffer.data)
@@ -56,10 +58,16 @@ class Session:
     def _look(self) -> None:
         files = list(self._files.values())
         overlays = {path: file.buffer.data for path, file in self._files.items()}
-        if stale := [file for file in files if file.refresh(overlays)]:
+        changed = [file for file in files if file.refresh(overlays)]
+        if stale := [file for file in changed if file.is_run]:
             lowered = asyncio.Event()
+            for file in stale:
+                self._send(Outdated(file.buffer.path))
             for file in files:
                 file.resume(overlays, dict(self._digests), lowered, leads=file is stale[-1])
+        for path in (file.buffer.path for file in changed if not file.is_run):
+            self._send(Checking(path, self._digests[path], [], []))
+            self._send(Checked(path, self._digests[path]))
         self._watch()
 
     def _notice(self, path: str | None) -> None:
