@@ -198,3 +198,24 @@ def test_load_builds_in_a_subprocess_when_no_daemon_can_listen(own_workspace):
     own_workspace.write("tld.toml", "no-compile = true")
     own_workspace.python(program)  # from the store
     assert not own_workspace.json("status")["running"]
+
+
+def test_an_unchanged_program_is_recorded_and_then_kept_from_compiling(project):
+    kernel = scale_kernel(parameters="n", jit='out_idx=[-1], target="sm_90a"')
+    project.write("ops.py", IMPORTS + kernel)
+    done = project.python("""
+        import tld, ops
+        tld.install()
+        ops.scale(128)
+        open("tld.toml", "a").write("no-compile = true")
+        try:
+            ops.scale(384)
+        except tld.CompileError as error:
+            print(error)
+    """)
+    assert "n=384 (built: 128)" in done.stdout
+    kernels = project.json("build", RECORDS)["kernels"]
+    assert [(each["args"], each["status"]) for each in kernels] == [
+        ({"n": "128"}, "cached"),
+        ({"n": "384"}, "built"),
+    ]

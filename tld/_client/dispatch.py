@@ -11,10 +11,11 @@ from tld._protocol import values
 from tld._protocol.model import Calling
 
 Built = tuple[Any, Calling]  # a kernel, and how its function is called
+_Fetch = Callable[[tuple[Any, ...], dict[str, Any]], Built]
 _Pick = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 
 
-def is_plain(value: Any) -> bool:
+def _is_plain(value: Any) -> bool:
     """Whether every equal value of the same type gives the same kernel, now and later."""
     if type(value) is float:
         return value != 0 and value == value  # -0.0 equals 0.0, and a NaN nothing
@@ -23,12 +24,44 @@ def is_plain(value: Any) -> bool:
     return value is None or is_dtype or isinstance(value, int | str | enum.Enum)
 
 
-def exact_key(value: Any) -> Hashable:
+def _exact_key(value: Any) -> Hashable:
     """With types, because 1, 1.0 and True are equal and yet give different kernels."""
     kind = type(value)
     if kind is tuple:
-        return tuple(map(exact_key, value))
-    return (kind, value) if kind is int or is_plain(value) else values.describe(value)
+        return tuple(map(_exact_key, value))
+    return (kind, value) if kind is int or _is_plain(value) else values.describe(value)
+
+
+class FactoryCalls:
+    def __init__(self, fetch: _Fetch) -> None:
+        self._fetch = fetch
+        self._kernels: dict[Hashable, Any] = {}
+        # By the arguments and their types, with the types inside those that are tuples.
+        self._seen: dict[Hashable, tuple[Any, list[tuple[int, list[type]]]]] = {}
+
+    def call(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], built: Built | None = None
+    ) -> Any:
+        given = (*args, *kwargs.values()) if kwargs else args
+        quick = (given, *kwargs, *map(type, given))
+        try:
+            kernel, with_tuples = self._seen[quick]
+            for index, types in with_tuples:
+                if [*map(type, given[index])] != types:
+                    break
+            else:
+                return kernel
+        except (KeyError, TypeError):
+            pass
+        key = _exact_key((args, tuple(kwargs.items())))
+        if key not in self._kernels:
+            self._kernels[key] = (built or self._fetch(args, kwargs))[0]
+        tuples = {index: each for index, each in enumerate(given) if isinstance(each, tuple)}
+        items = [item for index, each in enumerate(given) for item in tuples.get(index, [each])]
+        if all(map(_is_plain, items)):
+            with_tuples = [(index, list(map(type, each))) for index, each in tuples.items()]
+            self._seen[quick] = self._kernels[key], with_tuples
+        return self._kernels[key]
 
 
 @dataclass
@@ -52,9 +85,7 @@ class _Form:
 
 
 class EagerCalls:
-    def __init__(
-        self, name: str, calling: Calling, fetch: Callable[[tuple[Any, ...], dict[str, Any]], Built]
-    ) -> None:
+    def __init__(self, name: str, calling: Calling, fetch: _Fetch) -> None:
         self._name = name
         self._calling = calling
         self._fetch = fetch
@@ -73,12 +104,12 @@ class EagerCalls:
         try:
             template = form.templates[(fixed, *map(type, fixed))]
         except (KeyError, TypeError):
-            key = frozenset(zip(form.fixed_names, map(exact_key, fixed), strict=True))
+            key = frozenset(zip(form.fixed_names, map(_exact_key, fixed), strict=True))
             if key not in self._known:
                 built = built or self._fetch(args, kwargs)
                 self._known[key] = built[1], {}
             template = _template(form, *self._known[key])
-            if all(map(is_plain, fixed)):
+            if all(map(_is_plain, fixed)):
                 form.templates[(fixed, *map(type, fixed))] = template
         extents: Hashable
         try:

@@ -112,6 +112,7 @@ class _Follower:
         self._kernels: weakref.WeakValueDictionary[int, LiveKernel] = weakref.WeakValueDictionary()
         self._numbers = itertools.count(1)
         self._connection: connection.Connection | None = None
+        self._thread: threading.Thread | None = None
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
 
@@ -134,7 +135,7 @@ class _Follower:
         self.switching = threading.RLock()
         self._lock = threading.Lock()
         self._wanted = threading.Event()
-        self._thread: threading.Thread | None = None
+        self._thread = None
         self._hang_up()
 
     def _hang_up(self) -> None:

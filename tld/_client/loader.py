@@ -2,11 +2,10 @@
 
 import os
 import sys
-from collections.abc import Hashable
 from typing import Any, cast
 
 from tld._client import connection
-from tld._client.dispatch import EagerCalls, exact_key, is_plain
+from tld._client.dispatch import EagerCalls, FactoryCalls
 from tld._client.kernel import Kernel
 from tld._client.live import Family, LiveKernel, is_capturing
 from tld._errors import CompileError, UsageError
@@ -74,7 +73,7 @@ class KernelFunction:
 
     def _forget(self) -> None:
         self._call = self._call_first if self._resolved.takes_arguments else self._call_bare
-        self._kernels: dict[Hashable, Kernel] = {}
+        self._bare: Kernel | None = None
 
     def _fetch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Kernel, Calling]:
         specialization = Specialization(
@@ -92,9 +91,9 @@ class KernelFunction:
         return Kernel(fetched), fetched.calling
 
     def _call_bare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not self._kernels:
-            self._kernels[()] = self.compile()
-        return self._kernels[()](*args, **kwargs)
+        if self._bare is None:
+            self._bare = self.compile()
+        return self._bare(*args, **kwargs)
 
     def _call_first(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Only a build tells whether the function is a factory."""
@@ -103,23 +102,9 @@ class KernelFunction:
             eager = EagerCalls(self._resolved.name, calling, self._fetch)
             self._call = eager.call
             return eager.call(args, kwargs, (kernel, calling))
-        self._call = self._call_factory
-        self._kernels[exact_key((args, tuple(kwargs.items())))] = kernel
-        return kernel
-
-    def _call_factory(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        given = (*args, *kwargs.values())
-        quick = (given, *kwargs, *map(type, given))
-        try:
-            return self._kernels[quick]
-        except (KeyError, TypeError):
-            pass
-        key = exact_key((args, tuple(kwargs.items())))
-        if key not in self._kernels:
-            self._kernels[key] = self.compile(*args, **kwargs)
-        if all(map(is_plain, given)):
-            self._kernels[quick] = self._kernels[key]
-        return self._kernels[key]
+        factory = FactoryCalls(self._fetch)
+        self._call = factory.call
+        return factory.call(args, kwargs, (kernel, calling))
 
 
 def _raise_compile_error(reply: object) -> None:

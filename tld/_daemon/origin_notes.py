@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import os
+import re
 from functools import lru_cache
 
 from tld._daemon.cache import Cache
@@ -9,41 +10,51 @@ from tld._daemon.executor import Toolchain
 from tld._daemon.outcome import Outcome
 from tld._daemon.scope import Scope
 from tld._daemon.stages import Plan
-from tld._protocol import fingerprints
+from tld._protocol import fingerprints, rehearsal
 from tld._protocol.jobs import Library, Unit
+from tld._protocol.model import Specialization
 from tld._source.addresses import module_of
 from tld._source.discovery import SourceFile
 from tld._store import origins
 from tld._store.origins import ORIGIN, Derivation, Headers, Origin, Runtime
 
 _DISTRIBUTIONS = {"tvm": "apache-tvm"}
-_PACKED_TYPES = ("float4", "float6", "int4", "uint4", "int2", "uint2", "int1", "uint1")
+_PACKED = re.compile(r"[a-z]+[1-7](?![0-9])")  # narrower than a byte
 
 
 def note(cache: Cache, scope: Scope, outcome: Outcome) -> None:
     elaborated, plan, library = outcome.elaborated, outcome.plan, outcome.library
     if scope.overlays or not (elaborated.unit and plan and library):
         return
-    source = outcome.source
-    given = outcome.specialization._replace(origin=None, default_target="", device=None)
-    kinds = (
-        each.dtype.partition("_")[0].partition("x")[0] for each in library.signature.parameters
+    derivation, inputs = _derivation(scope, outcome, library), elaborated.inputs
+    origin = of_unit(scope, outcome.toolchain, elaborated.unit, plan, library, outcome.source)
+    origin = origin._replace(
+        name=outcome.kernel.name,
+        arguments=elaborated.canonical or {},
+        derivation=derivation,
+        witnesses=origin.witnesses | inputs.files,
     )
-    derivation = Derivation(
-        source.digest,
-        given,
+    keep(cache, origin, derivation and derivation.given, inputs.environ, inputs.surroundings)
+
+
+def _derivation(scope: Scope, outcome: Outcome, library: Library) -> Derivation | None:
+    """None where the specialization does not spell out the arguments."""
+    call, elaborated, path = outcome.specialization, outcome.elaborated, outcome.source.path
+    if any(rehearsal.mark(call, each) is not None for each in (rehearsal.REPLAY, rehearsal.GUESS)):
+        return None
+    options = [layer for layer in call.options if layer.keys().isdisjoint(rehearsal.MARKS)]
+    searched_first = (module_of(path)[1], scope.settings.root)
+    added = scope.context.search_path if "extra_path" in elaborated.inputs.surroundings else []
+    return Derivation(
+        outcome.source.digest,
+        Specialization(call.args_from, call.kwargs, call.args, options),
         elaborated.inputs,
         elaborated.calling,
         elaborated.own_target,
         scope.context.cwd,
-        scope.context.search_path if "extra_path" in elaborated.inputs.surroundings else [],
-        packed=any(kind in _PACKED_TYPES for kind in kinds),
+        [folder for folder in added if folder not in searched_first],
+        packed=any(_PACKED.match(each.dtype) for each in library.signature.parameters),
     )
-    origin = of_unit(scope, outcome.toolchain, elaborated.unit, plan, library, source)._replace(
-        name=outcome.kernel.name, arguments=elaborated.canonical or {}, derivation=derivation
-    )
-    origin.witnesses.update(elaborated.inputs.files)
-    keep(cache, origin, given, elaborated.inputs.environ, elaborated.inputs.surroundings)
 
 
 def version_of(package: str, search_path: list[str]) -> str:

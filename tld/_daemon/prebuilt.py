@@ -139,7 +139,7 @@ class Prebuilt:
         library = _read(self._store, LIBRARY, origin.key, Library)
         if library is None:
             return Match(origin, ["its library is damaged or gone"])
-        reasons, packages, inputs = [], {}, []
+        reasons, packages, inputs = [], {}, list[str]()
         for name, runtime in origin.runtimes.items():
             version = origin_notes.version_of(name, moved.search_path)
             folders = [each for each in moved.places(runtime.folder) if os.path.isdir(each)]

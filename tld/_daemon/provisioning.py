@@ -90,11 +90,13 @@ class _Provision:
             return Provided(findings, match.origin.key, lowered, match.library, ready=True)
         try:
             provided = await self._build()
+            if not provided.library:
+                return provided
         except (NotBuilt, ToolchainFault):
             if self._scope.may_compile:
                 raise
             provided = Provided([self._miss(imported)])
-        if self._named and (provided.library or not self._scope.may_compile):
+        if self._named:
             source, kernel, call = self._named
             target = self._unit.target
             recording.record(self._daemon, self._scope, source.path, kernel.name, call, target)

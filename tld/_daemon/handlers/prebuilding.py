@@ -1,13 +1,13 @@
 """`tld build RECORDS_FILE` and `tld cache record`."""
 
 import asyncio
-import json
 import os
-from dataclasses import replace
+from functools import partial
 
-from tld._daemon import notices, placement, recording, selection
+from tld._daemon import placement, recording, selection
 from tld._daemon.builder import Observer, Order
-from tld._daemon.outcome import Outcome, Stage
+from tld._daemon.handlers.building import Built, reported, scope_for
+from tld._daemon.outcome import Stage
 from tld._daemon.peer import Exchange
 from tld._daemon.routes import handles
 from tld._daemon.state import Daemon
@@ -16,7 +16,6 @@ from tld._protocol.model import Diagnostic
 from tld._protocol.requests import (
     Build,
     BuildRecords,
-    Progress,
     RecordsWritten,
     Report,
     WriteRecords,
@@ -25,7 +24,6 @@ from tld._settings import StatedKernel
 from tld._source import addresses
 from tld._source.text import read_lines
 from tld._store import records_file
-from tld._store.store import LIBRARY
 
 
 @handles(WriteRecords)
@@ -49,36 +47,26 @@ async def write_records(daemon: Daemon, request: WriteRecords, _: Exchange) -> R
 
 @handles(BuildRecords)
 async def build_records(daemon: Daemon, request: BuildRecords, exchange: Exchange) -> Report:
-    def observe(outcome: Outcome) -> None:
-        if outcome.status != "building":
-            exchange.send(Progress(outcome.report()))
+    return await reported(daemon, exchange, partial(_build_files, daemon, request.build))
 
-    chosen = request.build.selection
+
+async def _build_files(daemon: Daemon, request: Build, observe: Observer) -> Built:
+    chosen = request.selection
     paths = [os.path.realpath(os.path.join(chosen.context.cwd, each)) for each in chosen.places]
     entries = [(path, each) for path in paths for each in records_file.read(path)]
-    with notices.sent_to(exchange.send):
-        async with asyncio.TaskGroup() as group:
-            builds = [
-                group.create_task(_build(daemon, request.build, path, entry, observe))
-                for path, entry in entries
-            ]
-        await daemon.cache.uploaded()
-    reports, diagnostics = [], []
-    for outcomes, faults in (each.result() for each in builds):
-        diagnostics += faults
-        for outcome in outcomes:
-            diagnostics += outcome.diagnostics
-            library = None
-            if outcome.library and outcome.plan:
-                daemon.counters["hits" if outcome.status == "cached" else "misses"] += 1
-                library = daemon.cache.path_on_disk(LIBRARY, outcome.plan.key)
-            reports.append(outcome.report(library))
-    return Report(reports, placement.merged(diagnostics))
+    async with asyncio.TaskGroup() as group:
+        builds = [
+            group.create_task(_build(daemon, request, path, entry, observe))
+            for path, entry in entries
+        ]
+    outcomes = [outcome for each in builds for outcome in each.result()[0]]
+    diagnostics = [found for each in builds for found in each.result()[1]]
+    return outcomes, placement.merged(diagnostics)
 
 
 async def _build(
     daemon: Daemon, request: Build, path: str, entry: StatedKernel, observe: Observer
-) -> tuple[list[Outcome], list[Diagnostic]]:
+) -> Built:
     chosen, call = request.selection, entry.specialization
     beside = daemon.scopes.for_program(path, chosen.context)
     search_path = await daemon.specializations.search_path(beside)
@@ -88,14 +76,13 @@ async def _build(
         kernels = [selection.kernel_named(source, place.name)] if selection.parses(source) else []
     except UsageError as error:
         return [], [_gone(path, entry, error)]
-    overrides = {name: json.loads(value) for name, value in request.settings.items()}
-    scope = daemon.scopes.at(source.path, chosen.context)
-    scope = replace(scope, settings=scope.settings.updated(overrides, "the command line"))
+    scope = scope_for(daemon, source.path, chosen, request.settings)
     options = [*call.options, *[chosen.options] * bool(chosen.options)]
     call = call._replace(kwargs=call.kwargs | chosen.kwargs, options=options)
     order = Order(source, kernels, Stage.LINK if request.link else Stage.LOWER, call)
     outcomes = await daemon.builder.build(scope, order, observe)
-    return outcomes, placement.of_file(source, scope, daemon.files)
+    found = [each for outcome in outcomes for each in outcome.diagnostics]
+    return outcomes, placement.of_file(source, scope, daemon.files) + found
 
 
 def _gone(path: str, entry: StatedKernel, error: UsageError) -> Diagnostic:
