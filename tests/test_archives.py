@@ -23,6 +23,7 @@ import os
 from factor import FACTOR
 
 HERE = os.path.dirname(__file__)
+HOPPER = {"kind": "cuda", "arch": "sm_90a"}
 SHIFT = float(os.environ.get("SHIFT", 0))
 
 
@@ -50,7 +51,7 @@ def eager(x, factor: T.float32):
     return y
 
 
-@tilelang.jit(out_idx=[-1], target="sm_90a", compile_flags=[f"-I{HERE}/../include"])
+@tilelang.jit(out_idx=[-1], target=HOPPER, compile_flags=[f"-I{HERE}/../include"])
 def twisted():
     @T.prim_func
     def main(x: T.Tensor((32,), "float32"), y: T.Tensor((32,), "float32")):

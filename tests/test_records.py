@@ -201,7 +201,7 @@ def test_load_builds_in_a_subprocess_when_no_daemon_can_listen(own_workspace):
 
 
 def test_an_unchanged_program_is_recorded_and_then_kept_from_compiling(project):
-    kernel = scale_kernel(parameters="n", jit='out_idx=[-1], target="sm_90a"')
+    kernel = scale_kernel(parameters="n", jit='target={"kind": "cuda", "arch": "sm_90a"}')
     project.write("ops.py", IMPORTS + kernel)
     done = project.python("""
         import tld, ops

@@ -95,7 +95,7 @@ def _gather(selection: Selection) -> tuple[list[Contender], list[Diagnostic]]:
             ]
 
     with Spinner("Compiling"):
-        gpu = loader._current_gpu()
+        gpu = loader.current_gpu()
         request = Gather(selection._replace(context=selection.context._replace(device=gpu)))
         gathered = connection.ask(request, Gathered, collect, private_fallback=True)
     return contenders, gathered.diagnostics

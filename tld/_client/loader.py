@@ -113,10 +113,10 @@ def _raise_compile_error(reply: object) -> None:
 
 
 def _context() -> Context:
-    return connection.current_context()._replace(device=_current_gpu())
+    return connection.current_context()._replace(device=current_gpu())
 
 
-def _current_gpu() -> Device | None:
+def current_gpu() -> Device | None:
     if "torch" not in sys.modules and not os.path.exists("/dev/nvidiactl"):
         return None
     import torch

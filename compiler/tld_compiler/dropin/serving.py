@@ -112,7 +112,7 @@ def _unusual_libraries() -> str:
 def _context() -> Context:
     context = connection.current_context()
     # Asking would start CUDA, which a program that means to fork may not want yet.
-    gpu = loader._current_gpu() if torch.cuda.is_initialized() else None
+    gpu = loader.current_gpu() if torch.cuda.is_initialized() else None
     return context._replace(environ=context.environ | stock.toolchain_variables(), device=gpu)
 
 
