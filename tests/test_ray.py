@@ -10,7 +10,7 @@ import pytest
 
 import ray_cluster
 import servers
-from harness import IMPORTS, TLD, Workspace, scale_kernel, wait_until
+from harness import IMPORTS, TLD, Workspace, fresh_number, scale_kernel, wait_until
 from tld._protocol.jobs import Library
 from tld._store import entries
 
@@ -112,6 +112,29 @@ def test_headers_travel_with_the_job(client, cluster):
         stdout, stderr = build.communicate()
     assert build.returncode == 0, stdout + stderr
     assert "1 built" in stdout
+
+
+def test_an_autotune_sweep_follows_the_setting_and_is_wider_than_this_machine(client):
+    kernel = scale_kernel(factor=f"{fresh_number()} * weight", parameters="weight=1, n=256")
+    tuning = """
+from tilelang.autotuner import AutoTuner
+import threading
+
+together = threading.Barrier(3, timeout=120)
+
+def configured(weight):
+    if threading.current_thread() is not threading.main_thread():
+        together.wait()
+    return scale(weight)
+
+tuner = AutoTuner.from_kernel(configured, [{"weight": each} for each in (1, 2, 3)])
+tuner.set_compile_args(out_idx=[-1]).set_profile_args(backend="wall").run(warmup=1, rep=1)
+"""
+    client.write("main.py", IMPORTS + kernel.replace("@tilelang.jit(out_idx=[-1])", "") + tuning)
+    before = counters(client)
+    one_core = {"TILELANG_AUTO_TUNING_CPU_UTILITIES": "0", "CUDA_VISIBLE_DEVICES": ""}
+    client.tld("run", "main.py", env=one_core | {"TILELANG_DEFAULT_TARGET": "c"})
+    assert (counters(client) - before)["ray_jobs"] == 6
 
 
 def test_a_kernels_fault_reads_as_it_does_locally(workspace, client):

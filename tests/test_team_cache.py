@@ -123,6 +123,7 @@ def test_a_program_runs_a_teammates_kernel_whose_header_is_at_another_path(alice
         each.write("k.py", IMPORTS + kernel.replace("out_idx=[-1]", flags))
     Built(alice)
     before = bob.counters()
+    bob.write("tld.toml", "no-compile = true")  # as in a fleet
     code = "import tld, torch; print(tld.load('k.py')()(torch.ones(256)).sum().item())"
     assert bob.python(code).stdout == "768.0\n"
     assert bob.work_since(before) == (0, 0)
