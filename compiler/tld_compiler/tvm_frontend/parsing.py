@@ -4,9 +4,12 @@ TVM 0.25 keeps no positions, and later versions keep no record of macro calls th
 each node gets a span in `_PLACES`, whose line is an index into the places seen so far.
 """
 
+import inspect
 import itertools
+import linecache
 import os
 import sys
+import traceback
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,6 +86,18 @@ def install() -> None:
             raise
 
     Parser.visit, VarTable.add, Diagnostics.error = visit_and_mark, add_and_mark, error_with_place
+    inspect.stack = _quick_stack
+
+
+def _quick_stack(context: int = 1) -> list[inspect.FrameInfo]:
+    """Each of TVMScript's decorators calls `inspect.stack`, which searches every loaded module for
+    each frame that has no file. That would be most of the time that parsing takes."""
+    frames = []
+    for frame, line in traceback.walk_stack(sys._getframe(1)):
+        file, name = frame.f_code.co_filename, frame.f_code.co_name
+        text = linecache.getline(file, line, frame.f_globals) if context and line else ""
+        frames.append(inspect.FrameInfo(frame, file, line, name, [text] if text else None, 0))
+    return frames
 
 
 def site_of(node: Any) -> Site:
