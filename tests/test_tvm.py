@@ -12,6 +12,7 @@ import pytest
 import tvm_ffi
 
 from harness import DATA, EXAMPLES, IMPORTS, REPOSITORY, fresh_number, line_of, scale_kernel
+from lsp_harness import Editor
 
 SAMPLES = DATA / "tvmscript"
 INTERPRETERS = {"0.25": sys.executable, "0.27": REPOSITORY / ".venv-tvm" / "bin" / "python"}
@@ -256,6 +257,40 @@ def test_the_launcher_calls_the_driver_as_cuda_h_declares_it(workspace, version)
     ]
 
 
+def test_an_undefined_function_is_reported_for_the_cpu_too(workspace, version):
+    report = workspace.json("build", "faults.py:missing_in_a_block", "--target", "c", status=1)
+    assert problems(report) == [
+        ("device-compile", line_of(workspace.root / "faults.py", "nowhere"))
+    ]
+    assert report["diagnostics"][0]["message"] == "`nowhere` is not defined"
+
+
+def test_a_hang_in_lowering_is_traced_to_its_loop(workspace):
+    workspace.write("tld.toml", "timeout = 10")
+    endless = "        for i in T.unroll(1 << 30):\n            A[tx] = A[tx] + 1.0\n"
+    path = workspace.write("k.py", TVM_IMPORTS + fill() + endless)
+    (found,) = workspace.json("check", path, status=1)["diagnostics"]
+    assert found["line"] == line_of(path, "T.unroll")
+
+
+async def test_an_editor_shows_unsaved_mistakes_and_hovers(workspace, version):
+    editor = await Editor(workspace).start()
+    try:
+        buffer = editor.open("bound.py")
+        assert await buffer.diagnostics() == []
+        assert "64 KiB" in await buffer.hover("$0tile = T.alloc")
+        shown = await buffer.hover("Y[i * 128 + tx] $0= tile")
+        assert "16383" in shown and "threadIdx.x" in shown
+        buffer.type("tile[16383 - (i * 128 + tx)]", "tile[16384]")
+        (found,) = await buffer.diagnostics()
+        assert (found.code, found.range.start.line) == (
+            "out-of-bounds",
+            buffer.at("tile[16384]").line,
+        )
+    finally:
+        await editor.stop()
+
+
 def test_thread_bindings_are_refused_for_the_cpu(workspace, version):
     report = workspace.json("check", "vector_add.py", "--target", "c", status=1)
     assert problems(report) == [("lowering", line_of(workspace.root / "vector_add.py", "blockIdx"))]
@@ -286,6 +321,8 @@ def test_kernels_match_numpy_in_a_process_that_runs_tilelang_kernels(workspace, 
         ramp, pairs = two_outputs(torch.arange(5.0), 0.5, 3)
         close(pairs, np.array([[0, 1], [2, 3], [4, 4]]) + 0.5)
         assert ramp.dtype == torch.int64 and ramp.tolist() == [0, 1, 2]
+        extremes = tld.load("portable.py:extremes", target="c", out_idx=0)().tolist()
+        assert repr(extremes) == "[1e-310, -inf, nan]"
         double = tld.load("portable.py:double", target="c", out_idx=1)(8, "float16")
         close(double(torch.arange(8).half()), np.arange(8) * 2)
 

@@ -1,6 +1,7 @@
 """Builds a tvm-ffi library: the host compile runs beside the device compile, then the linker."""
 
 import os
+import re
 import struct
 import subprocess
 from pathlib import Path
@@ -22,6 +23,7 @@ _EMBED = """\
 """
 # A launcher does integer arithmetic only, and libstdc++'s <cmath> would be most of its compile.
 _PLAIN_MATH_HEADER = "-D_GLIBCXX_INCLUDE_NEXT_C_HEADERS"
+_UNDEFINED = re.compile(r"undefined (?:reference to .|symbol: )(\w+)")
 
 
 def link_library(job: jobs.Compile, tools: NativeTools, send: Send) -> None:
@@ -31,11 +33,12 @@ def link_library(job: jobs.Compile, tools: NativeTools, send: Send) -> None:
     binary = job.binary
     if binary is None:
         binary = compile_device(job.device, tools, lambda text: send(jobs.Log(text)), ptx=False)
-        send(binary)
+        if not on_cpu or not binary.code:
+            send(binary)  # for the CPU, the linker has yet to have its say
     if not binary.code and job.device.source:
         return
     if host is not None:
-        _finish(host, "compile a kernel's host code")
+        _check(host, host.communicate()[0], "compile a kernel's host code")
         send(jobs.HostObject(Path("host.o").read_bytes()))
     elif job.host_object is not None:
         Path("host.o").write_bytes(job.host_object.code)
@@ -43,8 +46,7 @@ def link_library(job: jobs.Compile, tools: NativeTools, send: Send) -> None:
     if job.embedding is None:
         Path("device.o").write_bytes(binary.code)
         inputs = ["device.o"] if binary.code else []
-        # A function that nothing defines then fails the load, instead of ending the process later.
-        inputs += ["-Wl,-z,now"]
+        inputs += ["-Wl,-z,defs"]
         inputs += [flag for flag in job.device.flags if flag == "-fopenmp"]
     else:
         Path("modules.bin").write_bytes(_fill(job.embedding, binary.code))
@@ -57,7 +59,14 @@ def link_library(job: jobs.Compile, tools: NativeTools, send: Send) -> None:
     # The library's own definitions stand, whichever runtimes its process has loaded.
     shared = ["-shared", "-Wl,-Bsymbolic-functions"]
     command = [*tools.cxx, *shared, "-o", "kernel.so", "host.o", *inputs, *libraries]
-    _finish(_start(command), "link a kernel")
+    linker = _start(command)
+    output, _ = linker.communicate()
+    if on_cpu and (undefined := _undefined_functions(output, job.device.source)):
+        send(binary._replace(code=b"", messages=undefined))
+        return
+    _check(linker, output, "link a kernel")
+    if on_cpu and job.binary is None:
+        send(binary)
     send(jobs.Linked(Path("kernel.so").read_bytes()))
 
 
@@ -70,6 +79,16 @@ def _start_host_compile(source: str, tools: NativeTools, on_cpu: bool) -> subpro
     flags = ["-O2"] if on_cpu else [_PLAIN_MATH_HEADER]
     includes = [f"-I{folder}" for folder in tools.installed.host_includes]
     return _start([*tools.cxx, "-fPIC", "-fpermissive", "-w", *flags, *includes, "-c", "host.cc"])
+
+
+def _undefined_functions(linker_output: str, source: str) -> list[jobs.CompilerMessage]:
+    """An error at the last call of each that the kernel calls. The first may be a declaration."""
+    lines, found = source.split("\n"), []
+    for name in dict.fromkeys(_UNDEFINED.findall(linker_output)):
+        calls = [n for n, line in enumerate(lines, 1) if re.search(rf"\b{name}\(", line)]
+        if calls:
+            found.append(jobs.CompilerMessage("error", f"`{name}` is not defined", calls[-1]))
+    return found
 
 
 def _fill(embedding: jobs.Embedding, code: bytes) -> bytes:
@@ -89,7 +108,6 @@ def _start(command: list[str]) -> subprocess.Popen[str]:
         raise ToolchainError(f"{command[0]} does not run: {error}") from None
 
 
-def _finish(process: subprocess.Popen[str], purpose: str) -> None:
-    output, _ = process.communicate()
+def _check(process: subprocess.Popen[str], output: str, purpose: str) -> None:
     if process.returncode != 0:
         raise ToolchainError(f"the C++ compiler failed to {purpose}: {output.strip()[-1000:]}")

@@ -59,6 +59,10 @@ def adapted(tvm_source: str, on_cpu: bool) -> str:
     source = source.replace("TVMFFIEnvModLookupFromImports", "TVMBackendGetFuncFromEnv")
     if not on_cpu:
         return _DEVICE_ONLY_POINTEE.sub("void*", source)
+    # TVM prints these constants as C++ streams do. A variable of the same name is left alone.
+    for name, constant in (("inf", "INFINITY"), ("nan", "NAN")):
+        if not re.search(rf"[\w*] {name}f? *[=\[;,)]", source):
+            source = re.sub(rf"\b{name}f?\b(?!\()", constant, source)
     first, _, rest = source.partition("\n")
     return f"typedef _Float16 half; {first}\n{rest}" if re.search(r"\bhalf\b", rest) else source
 

@@ -38,7 +38,7 @@ def lowered(unit: Unit) -> Lowered:
     try:
         if pipeline.needs_schedule(unit, module):
             module = pipeline.scheduled(unit, module)
-            note = f"`{unit.name}` has no thread bindings, so it gets dlight's default schedule"
+            note = "with no thread bindings, this function gets dlight's default schedule"
             findings.append(Finding("default-schedule", note, "info"))
         if unit.target == targets.CPU:
             findings += checks.bound_on_cpu(module, unit.name)

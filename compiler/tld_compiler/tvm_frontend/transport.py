@@ -4,6 +4,7 @@
 """
 
 import json
+import sys
 from functools import cache
 from typing import Any
 
@@ -18,6 +19,7 @@ def pack(module: Any) -> bytes:
     """Without positions."""
     graph: list[Any] = []
     indices: dict[int, tuple[int, Any]] = {}  # by address, with the object that holds it
+    subnormals: list[Any] = []  # which the reader rejects: each constant, then its value as text
 
     def index_of(value: Any) -> int:
         address = value.__chandle__() if isinstance(value, tvm_ffi.Object) else None
@@ -41,17 +43,25 @@ def pack(module: Any) -> bytes:
             return {"type": "ffi.Map", "data": pairs}
         if not _is_made_of_fields(type(value)):
             return json.loads(tvm.ir.save_json(value))["nodes"][-1]
-        data = {}
+        data: dict[str, Any] = {}
         for name, field in nodes.fields_of(type(value)).items():
             held = None if name == "span" else field.getter(value)
+            if isinstance(held, float) and 0 < abs(held) < sys.float_info.min:
+                subnormals.extend([value, held.hex()])
+                held = 0.0
             data[name] = held if _is_inline(field.metadata["type_schema"]) else index_of(held)
         return {"type": value.__tvm_ffi_type_info__.type_key, "data": data}
 
-    return json.dumps({"root_index": index_of(module), "nodes": graph}).encode()
+    parts = [index_of(module), *map(index_of, subnormals)]
+    graph.append({"type": "ffi.Array", "data": parts})
+    return json.dumps({"root_index": len(graph) - 1, "nodes": graph}).encode()
 
 
 def unpack(tir: bytes) -> Any:
-    return from_json_graph_str(tir.decode())
+    module, *subnormals = from_json_graph_str(tir.decode())
+    for constant, text in zip(subnormals[::2], subnormals[1::2], strict=True):
+        nodes.assign(constant, "value", float.fromhex(text))
+    return module
 
 
 @cache

@@ -27,3 +27,10 @@ def double(n, dtype="float32"):
                 Y[vi] = X[vi] + X[vi]
 
     return main
+
+
+@T.prim_func(s_tir=True)
+def extremes(Y: T.Buffer((3,), "float64")):
+    Y[0] = T.float64(1e-310)
+    Y[1] = T.Cast("float64", T.float32("-inf"))
+    Y[2] = T.float64("nan")
