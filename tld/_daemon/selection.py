@@ -33,11 +33,10 @@ async def select(
         found = [place]
         if os.path.isdir(place.path):
             found = await places_in(daemon, daemon.scopes.at(place.path, context), place.path)
+        elif not place.name:
+            found += await _called_by(daemon, context, daemon.files.source(place.path, {}))
         for path, name in found:
             names.setdefault(path, []).append(name)
-    for path in [path for path, wanted in names.items() if wanted == [None]]:
-        for place in await _called_by(daemon, context, daemon.files.source(path, {})):
-            names.setdefault(place.path, []).append(place.name)
     selected = {}
     for path, wanted in names.items():
         source = daemon.files.source(path, {})

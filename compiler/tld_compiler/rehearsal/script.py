@@ -1,5 +1,6 @@
 """Runs a file as a script, then its tests."""
 
+import argparse
 import builtins
 import contextlib
 import importlib
@@ -8,9 +9,11 @@ import sys
 import time
 from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 from tld_compiler.rehearsal import rewriting, tests
 from tld_compiler.rehearsal.director import Curtain, Director
+from tld_compiler.rehearsal.stub import Stub
 from tld_compiler.user.imports import Finder, show_as_source
 from tld_compiler.user.inputs import Ledger
 
@@ -51,8 +54,23 @@ def perform(ledger: Ledger, director: Director, after_each: Callable[[], None]) 
 def _disarm(source: bytes) -> None:
     random.seed(0)
     time.sleep = lambda _: None
+    _forgive_required_arguments()
     # The tests are run afterwards. A runner would import the file anew, with all its plug-ins.
     for runner, signs in (("pytest", b"pytest testing.main"), ("unittest", b"unittest")):
         if any(sign in source for sign in signs.split()) and b"main" in source:
             with contextlib.suppress(ImportError):
                 vars(importlib.import_module(runner))["main"] = lambda *_, **__: 0
+
+
+def _forgive_required_arguments() -> None:
+    """There is no command line, so a required argument takes its first choice, or is unknown."""
+    parse = argparse.ArgumentParser.parse_known_args
+
+    def parse_leniently(parser: argparse.ArgumentParser, *args: Any, **kwargs: Any) -> Any:
+        for action in parser._actions:
+            if action.required:
+                action.required = False
+                action.default = next(iter(action.choices or ()), Stub())
+        return parse(parser, *args, **kwargs)
+
+    argparse.ArgumentParser.parse_known_args = parse_leniently  # type: ignore[method-assign,assignment]

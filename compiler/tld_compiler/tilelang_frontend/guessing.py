@@ -48,13 +48,14 @@ def guess(call: Call, variant: int) -> Elaborated:
     settled = {*call.kwargs, *sampling.first_config(call.kernel, [], call.kwargs)}
     settled.update(jit.runtime_parameters(kernel) if jit.is_jit(kernel) else [])
     signature = kernel.signature if jit.is_jit(kernel) else inspect.signature(kernel)
-    annotations = _required(signature, function) | dict.fromkeys(_constants(tree), int)
+    constants = set(_constants(tree)) - set(_extents_of(set(call.kwargs), tree))
+    annotations = _required(signature, function) | dict.fromkeys(sorted(constants), int)
     choices = {
         name: _choices(name, annotation, variant)
         for name, annotation in annotations.items()
         if name not in settled
     }
-    if not choices:
+    if not choices and not call.kwargs:
         raise BadRequest("bad-argument", "there is nothing to guess")
     return _search(call, choices, tree, function)
 
@@ -124,6 +125,14 @@ def _constants(tree: ast.AST) -> Iterator[str]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "const":
             yield from re.findall(r"\w+", str(getattr(next(iter(node.args), None), "value", "")))
+
+
+def _extents_of(tensors: set[str], tree: ast.AST) -> Iterator[str]:
+    """The constants that an eager kernel reads off these arguments."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.AnnAssign) and ast.unparse(node.target) in tensors:
+            shapes = (e for e in ast.walk(node.annotation) if isinstance(e, ast.Tuple | ast.List))
+            yield from (e.id for shape in shapes for e in shape.elts if isinstance(e, ast.Name))
 
 
 def _required(signature: inspect.Signature, owner: Any) -> dict[str, Any]:

@@ -28,6 +28,7 @@ class Invocation:
     ordinal: int = 0  # among the calls of this kernel
     origin: Position | None = None
     own_flags: list[str] = field(default_factory=list)  # those of its `@tilelang.jit`
+    is_nested: bool = False  # of a jit function inside the function that `kernel` names
     direct: bool = True  # a call with these arguments alone gives the same kernel
     state: str = "running"
     result: Any = None
@@ -43,6 +44,9 @@ class Audience(Protocol):
     def began(self, call: Invocation) -> None: ...
 
     def ended(self, call: Invocation, error: BaseException | None) -> None: ...
+
+    def superseded(self, call: Invocation) -> None:
+        """The calls of a jit function inside it stand for it."""
 
     def compiled(
         self, call: Invocation, func: Any, options: jit.CompileOptions, direct: bool
@@ -86,7 +90,8 @@ class Recorder:
         call = Invocation(function.__code__.co_filename, name, listed, named)
         call.own_flags = jit.options_of(kernel).compile_flags
         if nested:
-            outer = self._latest(lambda each: (each.file, each.kernel) == (call.file, name))
+            call.is_nested, place = True, (call.file, name, False)
+            outer = self._latest(lambda each: (each.file, each.kernel, each.is_nested) == place)
             self._inherit(call, outer, kernel)
         with self._following(call):
             return call.returns(build())
@@ -96,7 +101,7 @@ class Recorder:
             if call.state == "running":
                 direct = call.compiles_before == self._compiles
             else:
-                direct = not isinstance(call.result, list | tuple | dict)
+                direct = isinstance(call.result, tvm.tirx.PrimFunc)
             self._audience.compiled(call, func, options, call.direct and direct)
             call.compiles += 1
         self._compiles += 1
@@ -125,6 +130,8 @@ class Recorder:
 
     def _inherit(self, call: Invocation, outer: Invocation | None, kernel: Any) -> None:
         """A jit function inside another function goes by the name of that one."""
+        if outer:
+            self._audience.superseded(outer)
         if outer and outer.state == "running" and outer.compiles_before == self._compiles:
             call.args, call.kwargs, call.direct = outer.args, outer.kwargs, outer.direct
         elif outer:

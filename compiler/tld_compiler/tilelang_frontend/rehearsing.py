@@ -102,7 +102,12 @@ class _Reporter:
     def ended(self, call: Invocation, error: BaseException | None) -> None:
         self._kernels_error = error
         if seen := self._open.get(call):
+            self.director.note_news()
             self._send(seen._replace(state=call.state))
+
+    def superseded(self, call: Invocation) -> None:
+        if seen := self._open.pop(call, None):
+            self._send(seen._replace(specialization=None, state="done"))
 
     def compiled(
         self, call: Invocation, func: Any, options: jit.CompileOptions, direct: bool
@@ -118,7 +123,7 @@ class _Reporter:
     def _tell(
         self, call: Invocation, found: Specialization | None, earlier: Seen | None
     ) -> Seen | None:
-        identity = repr((call.file, call.kernel, call.state, found and _identity(found)))
+        identity = repr((call.file, call.kernel, call.is_nested, call.state, _identity(found)))
         if earlier is None:
             if identity in self._known or self._counts[call.file, call.kernel] >= MAX_PER_KERNEL:
                 return None
@@ -134,15 +139,18 @@ class _Reporter:
     def _specialization(
         self, call: Invocation, direct: bool, compile_index: int, layer: dict[str, str]
     ) -> Specialization | None:
-        given = [*call.args, *call.kwargs.values()]
-        if holds_stub(given) or any(self.director.guards):
+        known = {name: value for name, value in call.kwargs.items() if not holds_stub(value)}
+        given, lost = [*call.args, *known.values()], len(known) < len(call.kwargs)
+        if any(self.director.guards) or holds_stub(given) or (lost and not given):
             return None
         marks = {rehearsal.ALTERNATIVE: ""} if self.director.guards else {}
+        if lost:  # as when a size comes out of a module that is not installed
+            marks[rehearsal.GUESS] = "0"
         if self.director.doubtful or (tensors.integers_were_read() and _is_degenerate(given)):
             marks[rehearsal.DOUBTFUL] = ""
         is_own = call.file == self._ledger.program.file
         with contextlib.suppress(values.Undescribable):
-            kwargs = {name: values.describe(value) for name, value in call.kwargs.items()}
+            kwargs = {name: values.describe(value) for name, value in known.items()}
             args = list(map(values.describe, call.args))
             found = Specialization(
                 "rehearsal", kwargs, args, [*filter(None, (layer, marks))], call.origin
@@ -152,7 +160,7 @@ class _Reporter:
                 return found
         marks[rehearsal.REPLAY] = repr((call.ordinal, compile_index))
         shown = {name: binding.shown(value) for name, value in call.kwargs.items()}
-        return Specialization("rehearsal", shown, [], [marks], call.origin) if is_own else None
+        return Specialization("rehearsal", shown, [], [marks], call.origin) if is_own and not lost else None
 
     def _stumble(self, error: BaseException) -> None:
         if self._first_stumble is None and error is not self._kernels_error:
@@ -173,6 +181,7 @@ class _Catcher:
             observing.start()
 
     def ended(self, call: Invocation, error: BaseException | None) -> None:
+        self.director.note_news()
         if not self._is_wanted(call):
             return
         if error:
@@ -180,6 +189,9 @@ class _Catcher:
             raise Curtain
         if self._compile_index < 0 and isinstance(call.result, tvm.tirx.PrimFunc):
             self._catch(call, call.result, jit.CompileOptions())
+
+    def superseded(self, call: Invocation) -> None:
+        pass
 
     def compiled(
         self, call: Invocation, func: Any, options: jit.CompileOptions, direct: bool
@@ -195,8 +207,10 @@ class _Catcher:
         raise Curtain
 
 
-def _identity(specialization: Specialization) -> object:
+def _identity(specialization: Specialization | None) -> object:
     """Equal for two calls that give one kernel, wherever and whenever they are made."""
+    if specialization is None:
+        return None
     replay = rehearsal.mark(specialization, rehearsal.REPLAY)
     options = replay.partition(",")[2] if replay else specialization.options
     return specialization.kwargs, specialization.args, options
