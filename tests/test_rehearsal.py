@@ -7,6 +7,7 @@ import pytest
 from harness import IMPORTS, Workspace, line_of, scale_kernel
 
 HEAD = IMPORTS + "import torch\n"
+MAIN = "if __name__ == '__main__': "
 SCALE = scale_kernel(factor=2.0, parameters="n")
 FACTORY = SCALE.replace("@tilelang.jit(out_idx=[-1])\n", "")
 TILED = scale_kernel(factor=2.0, parameters="n, tile=None").replace("128", "tile")
@@ -208,13 +209,13 @@ HABITS = {
         [256, 384],
     ),
     "nested_jit": (
-        script("make(256)(128)", f"def make(n):{indented(TILED.replace('n, tile', 'tile'))}\n    return scale"),
+        script("make(256)(128)", f"def make(n):{indented(TILED.replace('(n, tile=', '(tile='))}\n    return scale"),
         [256],
     ),
     "nested_factory": (
         script(
             "tilelang.compile(make(256)(128))",
-            "def make(n):" + indented(TILED.replace("n, tile", "tile").replace("@tilelang", "#")) + "\n    return scale",
+            "def make(n):" + indented(TILED.replace("(n, tile=", "(tile=").replace("@tilelang", "#")) + "\n    return scale",
         ),
         [256],
     ),
@@ -242,7 +243,7 @@ HABITS = {
     ),
     "lower_only": (script("print(tilelang.lower(scale(256)).kernel_source)", FACTORY), [256]),
     "after_a_failure": (script("scale(128)\nopen('absent')\nscale(256)\nraise SystemExit(3)"), [128, 256]),
-    "after_a_crash": (script("import ctypes\nscale(128)\nctypes.string_at(0)"), [128]),
+    "after_a_crash": (script(MAIN + "import ctypes; scale(128); ctypes.string_at(0)"), [128]),
     "after_running_out_of_memory": (script("scale(128)\nbytearray(1 << 40)\nscale(256)"), [128, 256]),
 }
 TUNED = {
@@ -339,7 +340,7 @@ def test_a_kernel_that_stops_the_rehearsal_spares_its_neighbours(workspace, faul
 def test_a_rehearsal_that_never_ends_keeps_what_it_found(workspace):
     workspace.tld("check", workspace.write("warm.py", HEAD + scale_kernel()))
     workspace.write("tld.toml", "timeout = 6")
-    workspace.write("k.py", script("import threading\nscale(256)\nthreading.Event().wait()"))
+    workspace.write("k.py", script(MAIN + "import threading; scale(256); threading.Event().wait()"))
     assert sizes(workspace.json("check", "k.py")["kernels"]) == [256]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tld._protocol import jobs, rehearsal, wire
-from tld_compiler import elaboration, process
+from tld_compiler import elaboration, paging, process
 from tld_compiler.frontend import Send, ToolchainError
 from tld_compiler.native import build
 from tld_compiler.toolchain import Toolchain
@@ -29,6 +29,7 @@ def main(channel: socket.socket, toolchain: Toolchain, server: int) -> NoReturn:
         channel.set_inheritable(False)
         process.isolate(toolchain.scratch, server)
         wire.send(channel, jobs.Started(os.getpid()))
+        paging.touch_until_readable(toolchain.scratch, channel)
         assignment = wire.receive(channel)
         assert isinstance(assignment, jobs.Assignment)
         process.limit(assignment.timeout, assignment.memory_bytes)
@@ -50,4 +51,6 @@ def _run(job: object, toolchain: Toolchain, send: Send) -> None:
         send(jobs.Log(traceback.format_exc()))
         send(jobs.Unavailable(f"a worker failed with {error!r}; `tld logs` has the details"))
     else:
+        if isinstance(job, jobs.Lower):  # it touches most of what an elaboration does, too
+            paging.remember(toolchain.scratch, "lower")
         send(jobs.Finished())

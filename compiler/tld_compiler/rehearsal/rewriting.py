@@ -31,6 +31,7 @@ class _Rewriter:
     def __init__(self, path: str, kernels: Collection[str]) -> None:
         self._path = path
         self._kernels = kernels
+        self._outermost = ""  # the function that is being rewritten
 
     def rewrite(self, tree: ast.Module) -> None:
         tree.body = self._block(tree.body, "")
@@ -60,8 +61,11 @@ class _Rewriter:
         special = node.name.startswith("__") and node.name not in ("__init__", "__call__")
         if special or not decorators.isdisjoint((*_KERNEL_DECORATORS, "macro", "property")):
             return
-        name = f"{prefix}{node.name}"
-        is_kernel = prefix is not None and (name in self._kernels or _holds_kernel(node))
+        if prefix is None:
+            name = f"{self._outermost}.<locals>"
+        else:
+            name = self._outermost = prefix + node.name
+        is_kernel = name in self._kernels or _holds_kernel(node)
         if is_kernel:
             for each in _own_nodes(node):
                 if isinstance(each, ast.Return) and each.value:

@@ -10,7 +10,7 @@ import re
 import textwrap
 import traceback
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tilelang.language as T
@@ -20,7 +20,8 @@ from tld_compiler.frontend import BadRequest, Call
 from tld_compiler.tilelang_frontend import elaborate
 from tld_compiler.tilelang_frontend.private import jit, sampling
 
-_MAX_TRIES = 150
+_MAX_TRIES = 300
+_FEW = 4
 # By name, the first that matches: a value for each variant.
 _NUMBERS = [
     (r"thread", (128, 128)),
@@ -34,6 +35,7 @@ _NUMBERS = [
     (r"stride|dilation|pad|^k[hw]$", (1, 1)),
     (r"expert|sms?$|cores", (64, 128)),
     (r"hidden", (4096, 1024)),
+    (r"seq|len|token", (1024, 512)),
     (r"", (1024, 256)),
 ]
 _OTHER_NUMBERS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096)
@@ -50,17 +52,33 @@ def guess(call: Call, variant: int) -> Elaborated:
     signature = kernel.signature if jit.is_jit(kernel) else inspect.signature(kernel)
     constants = set(_constants(tree)) - set(_extents_of(set(call.kwargs), tree))
     annotations = _required(signature, function) | dict.fromkeys(sorted(constants), int)
-    choices = {
-        name: _choices(name, annotation, variant)
-        for name, annotation in annotations.items()
-        if name not in settled
-    }
+    choices: dict[str, list[Any]] = {}
+    records = {}  # a dataclass's fields are guessed one by one, as `parameter.field`
+    inner = set(_inner_extents(tree)) if variant else set()
+    for name, annotation in annotations.items():
+        if name in settled:
+            continue
+        if dataclasses.is_dataclass(annotation) or hasattr(annotation, "_fields"):
+            records[name] = annotation
+            choices |= {f"{name}.{field}": each for field, each in _fields(annotation, variant)}
+        else:
+            choices[name] = _choices(name, annotation, variant)
+            if name in inner and choices[name][0] == _NUMBERS[-1][1][variant]:
+                choices[name].insert(0, _FEW)
+
+    def with_values(values: dict[str, Any]) -> Call:
+        kwargs = {name: value for name, value in values.items() if "." not in name}
+        for name, kind in records.items():
+            own = (each.partition(".") for each in values if each.startswith(f"{name}."))
+            kwargs[name] = kind(**{parts[2]: values["".join(parts)] for parts in own})
+        return dataclasses.replace(call, kwargs=call.kwargs | kwargs)
+
     if not choices and not call.kwargs:
         raise BadRequest("bad-argument", "there is nothing to guess")
-    return _search(call, choices, tree, function)
+    return _search(with_values, choices, tree, function)
 
 
-def _search(call: Call, choices: dict[str, list[Any]], tree: ast.AST, function: Any) -> Elaborated:
+def _search(with_values: Callable[[dict[str, Any]], Call], choices: dict[str, list[Any]], tree: ast.AST, function: Any) -> Elaborated:
     """Keep a change that gets the kernel's Python further, and go on from where it then fails."""
     values = {name: each[0] for name, each in choices.items()}
     changes: Iterator[dict[str, Any]] = iter([{}])
@@ -69,8 +87,8 @@ def _search(call: Call, choices: dict[str, list[Any]], tree: ast.AST, function: 
     for _ in range(_MAX_TRIES):
         if (change := next(changes, None)) is None:
             break
-        trial = dataclasses.replace(call, kwargs=call.kwargs | values | change)
         try:
+            trial = with_values(values | change)
             found = elaborate.find(trial)
         except Exception as error:
             file = function.__code__.co_filename
@@ -95,8 +113,8 @@ def _changes(
     literals: list[Any] = [int(each) for each in re.findall(r"\b[1-9]\d{0,5}\b", text)]
     literals += re.findall(r"""["'](\w+)["']""", text)
     options = {}
-    for name in _behind(re.findall(r"[^\W\d]\w*", text), tree):
-        if name in choices:
+    for word in _behind(re.findall(r"[^\W\d]\w*", text), tree):
+        for name in (each for each in choices if each.partition(".")[0] == word):
             named = [each for each in literals if type(each) is type(values[name])]
             equal = [each for each in values.values() if type(each) is type(values[name]) is int]
             options[name] = [*named, *choices[name][1:], *equal]
@@ -127,19 +145,35 @@ def _constants(tree: ast.AST) -> Iterator[str]:
             yield from re.findall(r"\w+", str(getattr(next(iter(node.args), None), "value", "")))
 
 
+def _shapes(node: ast.AST) -> Iterator[list[ast.expr]]:
+    return (each.elts for each in ast.walk(node) if isinstance(each, ast.Tuple | ast.List))
+
+
+def _inner_extents(tree: ast.AST) -> Iterator[str]:
+    """An axis between a tensor's first and last tends to count heads or the like."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.AnnAssign | ast.arg) and node.annotation:
+            inner = (each for shape in _shapes(node.annotation) for each in shape[1:-1])
+            yield from (each.id for each in inner if isinstance(each, ast.Name))
+
+
 def _extents_of(tensors: set[str], tree: ast.AST) -> Iterator[str]:
     """The constants that an eager kernel reads off these arguments."""
     for node in ast.walk(tree):
         if isinstance(node, ast.AnnAssign) and ast.unparse(node.target) in tensors:
-            shapes = (e for e in ast.walk(node.annotation) if isinstance(e, ast.Tuple | ast.List))
-            yield from (e.id for shape in shapes for e in shape.elts if isinstance(e, ast.Name))
+            extents = (each for shape in _shapes(node.annotation) for each in shape)
+            yield from (each.id for each in extents if isinstance(each, ast.Name))
+
+
+def _hints(owner: Any) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(owner)
+    except Exception:
+        return {}
 
 
 def _required(signature: inspect.Signature, owner: Any) -> dict[str, Any]:
-    try:
-        hints = typing.get_type_hints(owner)
-    except Exception:
-        hints = {}
+    hints = _hints(owner)
     return {
         name: hints.get(name, each.annotation)
         for name, each in signature.parameters.items()
@@ -153,18 +187,15 @@ def _choices(name: str, annotation: Any, variant: int) -> list[Any]:
     if origin is typing.Literal:
         return list(parts)
     if origin in (tuple, list):
-        item = _choices(name, parts[0] if parts else int, variant)[0]
-        return [
-            (item,) * count
-            for count in ([len(parts)] if parts[1:2] not in ((), (...,)) else [2, 1, 3])
-        ]
+        items = _choices(name, parts[0] if parts else int, variant)
+        items = [items[0], 128, 32, 1] if type(items[0]) is int else items
+        count = len(parts) if parts[1:2] not in ((), (...,)) else 2
+        return list(itertools.islice(itertools.product(items, repeat=count), 16))
     if parts:  # a union
         present = [each for each in parts if each is not type(None)]
         return _choices(name, present[0], variant) + [None] * (len(present) < len(parts))
     if isinstance(annotation, type) and issubclass(annotation, enum.Enum):
         return list(annotation)
-    if dataclasses.is_dataclass(annotation) or hasattr(annotation, "_fields"):
-        return _instances(annotation, variant)
     unknown = annotation in (inspect.Parameter.empty, Any)
     if annotation is bool or (unknown and _FLAG.search(name)):
         return [False, True]
@@ -190,7 +221,9 @@ def _dtypes(name: str, annotation: Any, variant: int) -> list[Any]:
     return list(map(str, dtypes)) if annotation is str else dtypes
 
 
-def _instances(kind: Any, variant: int) -> list[Any]:
-    fields = _required(inspect.signature(kind), kind)
-    first = {name: _choices(name, hint, variant)[0] for name, hint in fields.items()}
-    return [kind(**first)]
+def _fields(kind: Any, variant: int) -> Iterator[tuple[str, list[Any]]]:
+    hints = _hints(kind)
+    for name, each in inspect.signature(kind).parameters.items():
+        if repr(each.default) != "<factory>":
+            default = [each.default] * (each.default is not each.empty)
+            yield name, default + _choices(name, hints.get(name, each.annotation), variant)

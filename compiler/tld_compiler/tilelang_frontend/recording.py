@@ -28,7 +28,7 @@ class Invocation:
     ordinal: int = 0  # among the calls of this kernel
     origin: Position | None = None
     own_flags: list[str] = field(default_factory=list)  # those of its `@tilelang.jit`
-    is_nested: bool = False  # of a jit function inside the function that `kernel` names
+    is_nested: bool = False  # of a function inside the one that `kernel` names
     direct: bool = True  # a call with these arguments alone gives the same kernel
     state: str = "running"
     result: Any = None
@@ -46,7 +46,7 @@ class Audience(Protocol):
     def ended(self, call: Invocation, error: BaseException | None) -> None: ...
 
     def superseded(self, call: Invocation) -> None:
-        """The calls of a jit function inside it stand for it."""
+        """The calls of a function inside it stand for it."""
 
     def compiled(
         self, call: Invocation, func: Any, options: jit.CompileOptions, direct: bool
@@ -76,25 +76,31 @@ class Recorder:
     def kernel(
         self, file: str, name: str, args: list[Any], kwargs: dict[str, Any]
     ) -> Iterator[Invocation]:
-        last = self._running[-1] if self._running else None
-        if last and (last.file, last.kernel) == (file, name):  # the body of a jit function
-            yield Invocation(file, name, args, kwargs)
-        else:
-            with self._following(Invocation(file, name, args, kwargs)) as call:
-                yield call
+        call = self._invocation(file, name, args, kwargs)
+        # The body of a jit function, or a factory's own helper, is part of a call under way.
+        if any((each.file, each.kernel) == (file, call.kernel) for each in self._running):
+            yield call
+            return
+        if call.is_nested:
+            self._inherit(call, None)
+        with self._following(call):
+            yield call
 
     def jit_call(self, kernel: Any, args: Any, kwargs: Any, build: Callable[[], Any]) -> Any:
         function = jit.function_of(kernel)
-        name, nested, _ = function.__qualname__.partition(".<locals>")
-        listed, named = _by_name(kernel.signature, args, kwargs)
-        call = Invocation(function.__code__.co_filename, name, listed, named)
+        arguments = _by_name(kernel.signature, args, kwargs)
+        call = self._invocation(function.__code__.co_filename, function.__qualname__, *arguments)
         call.own_flags = jit.options_of(kernel).compile_flags
-        if nested:
-            call.is_nested, place = True, (call.file, name, False)
-            outer = self._latest(lambda each: (each.file, each.kernel, each.is_nested) == place)
-            self._inherit(call, outer, kernel)
+        if call.is_nested:
+            self._inherit(call, kernel)
         with self._following(call):
             return call.returns(build())
+
+    def _invocation(
+        self, file: str, qualified: str, args: list[Any], kwargs: dict[str, Any]
+    ) -> Invocation:
+        name, nested, _ = qualified.partition(".<locals>")
+        return Invocation(file, name, args, kwargs, is_nested=bool(nested))
 
     def compile(self, func: Any, options: jit.CompileOptions) -> PretendKernel:
         for call in self._makers(func):
@@ -128,14 +134,16 @@ class Recorder:
         finally:
             self._running.pop()
 
-    def _inherit(self, call: Invocation, outer: Invocation | None, kernel: Any) -> None:
-        """A jit function inside another function goes by the name of that one."""
+    def _inherit(self, call: Invocation, kernel: Any) -> None:
+        """A function inside another goes by the name of that one. `kernel` is it, if it is jit."""
+        place = (call.file, call.kernel, False)
+        outer = self._latest(lambda each: (each.file, each.kernel, each.is_nested) == place)
         if outer:
             self._audience.superseded(outer)
         if outer and outer.state == "running" and outer.compiles_before == self._compiles:
             call.args, call.kwargs, call.direct = outer.args, outer.kwargs, outer.direct
         elif outer:
-            returned = jit.without_autotuner(outer.result) is kernel
+            returned = kernel is not None and jit.without_autotuner(outer.result) is kernel
             call.direct = returned and not call.args and outer.kwargs.keys().isdisjoint(call.kwargs)
             call.args, call.kwargs = outer.args, outer.kwargs | call.kwargs
         else:

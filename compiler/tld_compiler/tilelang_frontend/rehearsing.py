@@ -61,6 +61,7 @@ def _perform(
     sampling.sample_instead_of_tuning(director.guarded)
     tilelang.profiler.do_bench = tilelang.profiler.bench.do_bench = stand_ins.do_bench
     vars(torch.testing).update(assert_close=Stub(), assert_allclose=Stub())
+    vars(torch.profiler).update(profile=Stub())
     # Shape inference imports Dynamo, for seconds, only to tell it to keep away.
     dynamo = ModuleType("torch._dynamo")
     vars(dynamo).update(disable=lambda fn=None, *_, **__: fn, __getattr__=Stub().__getattr__)

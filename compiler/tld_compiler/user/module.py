@@ -61,7 +61,7 @@ class KernelModule:
     def pretence_behind(self, names: set[str]) -> str:
         """Why any of these top-level names may not have its real value."""
         needed = self._script.needed(names) | {EVERY_NAME} if self._pretences else set()
-        return next((why for each, why in self._pretences if each.affects(needed)), "")
+        return next((why for each, why in self._pretences if each.affects(needed) or each.alters_module), "")
 
     def _execute(self, module: ModuleType) -> None:
         self.namespace = vars(module)
@@ -111,7 +111,7 @@ class KernelModule:
                 leave_out = bool(each.binds & kernels) and not in_package
             else:
                 drives |= "torch" in each.reads and bool(each.binds) and not each.is_import
-                leave_out = drives and not (in_package and each.binds)
+                leave_out = drives and not (in_package and (each.binds or each.alters))
             if keep := not leave_out or each.affects(needed):
                 chosen.append(each)
             if drives and (each.is_definition or not keep):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 EVERY_NAME = "*"
+_TOOLS = {"torch", "np", "numpy"}  # no kernel reads their state
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -19,6 +20,7 @@ class Statement:
     alters: set[str] = field(default_factory=set)  # `x[0] = 1`, `x.append(1)`
     passes: set[str] = field(default_factory=set)  # `fill(x)`, which may alter it
     alters_if_called: set[str] = field(default_factory=set)
+    alters_module: bool = False  # `config.size = 1`, `config.set_size(1)`
 
     @property
     def is_definition(self) -> bool:
@@ -55,6 +57,7 @@ class Script:
                     statement.alters |= other.alters_if_called
             if reached.isdisjoint(self.kernels):
                 statement.alters |= statement.passes
+            statement.alters_module = not statement.alters.isdisjoint(self._inert - _TOOLS)
             statement.alters -= self._inert - statement.binds
 
     def needed(self, wanted: set[str]) -> set[str]:
