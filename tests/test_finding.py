@@ -76,7 +76,9 @@ def test_a_module_that_fails_is_reported_on_the_import_that_leads_to_it(workspac
     workspace.write("package/__init__.py", "")
     deep = workspace.write("package/deep.py", f"\n{fault}")
     workspace.write("package/middle.py", "from .deep import FACTOR")
-    path = workspace.write("package/k.py", needing("from .middle import FACTOR") + scale_kernel("sound"))
+    path = workspace.write(
+        "package/k.py", needing("from .middle import FACTOR") + scale_kernel("sound")
+    )
 
     report = workspace.json("check", path, status=1)
 
@@ -97,7 +99,12 @@ def test_a_package_that_fails_before_the_file_is_reported_on_its_own_import(work
 def test_a_broken_prim_func_spares_its_neighbour_with_two_launches(workspace):
     launch = "    with T.Kernel(1, threads=32):\n        x[T.get_thread_binding()] = {}\n"
     head = "@T.prim_func\ndef {}(x: T.Tensor((32,), 'float32')):\n"
-    text = head.format("broken") + launch.format("absent") + head.format("both") + launch.format(1.0) * 2
+    text = (
+        head.format("broken")
+        + launch.format("absent")
+        + head.format("both")
+        + launch.format(1.0) * 2
+    )
     workspace.write("k.py", IMPORTS + text)
     report = workspace.json("check", "k.py", status=1)
     assert [each["status"] == "failed" for each in report["kernels"]] == [True, False]
@@ -106,15 +113,34 @@ def test_a_broken_prim_func_spares_its_neighbour_with_two_launches(workspace):
 
 def test_directives_reach_methods_nested_functions_and_autotuned_kernels(workspace):
     tiled = scale_kernel(parameters="n, tile").replace("128", "tile").lstrip()
-    method = tiled.replace("(n, ", "(self, n, ").replace("@tilelang.jit(out_idx=[-1])", "# tld: n=128, tile=32")
+    method = tiled.replace("scale(n, ", "scale(self, n, ").replace(
+        "@tilelang.jit(out_idx=[-1])", "# tld: n=128, tile=32"
+    )
     text = "class Ops:\n" + textwrap.indent(method, "    ")
-    text += "# tld: n=256, tile=64\ndef make(n):\n" + textwrap.indent(tiled.replace("n, tile):", "tile):"), "    ")
-    text += "    return scale\n# <typecheck> n=384\n@tilelang.autotune(configs=[{'tile': 128}])\n" + tiled
+    text += "# tld: n=256, tile=64\ndef make(n):\n" + textwrap.indent(
+        tiled.replace("n, tile):", "tile):"), "    "
+    )
+    text += (
+        "    return scale\n# <typecheck> n=384\n@tilelang.autotune(configs=[{'tile': 128}])\n"
+        + tiled
+    )
     workspace.write("k.py", IMPORTS + text)
     assert [(k["name"], k["args"], k["args_from"]) for k in checked(workspace, "k.py")] == [
         ("Ops.scale", {"n": "128", "tile": "32"}, "directive"),
         ("make", {"n": "256", "tile": "64"}, "directive"),
         ("scale", {"n": "384", "tile": "128"}, "directive"),
+    ]
+
+
+def test_typecheck_comments_may_stand_anywhere_and_name_a_kernel_and_a_target():
+    text = IMPORTS + "# <typecheck> n=1, kernel=two, target=c" + scale_kernel("one")
+    text += "# <typecheck> n=2" + scale_kernel("two").replace("main\n", "main  # <typecheck> n=3\n")
+    one, two = read_source("/k.py", text.encode()).kernels
+    assert one.directives == ()
+    assert [(each.kwargs["n"], each.options) for each in two.directives] == [
+        ("1", [{"target": "'c'"}]),
+        ("2", [{}]),
+        ("3", [{}]),
     ]
 
 

@@ -35,7 +35,9 @@ def test_no_way_of_writing_reaches_a_real_file(workspace, during):
     attempts = "".join(f"try: {each}\nexcept OSError: pass\n" for each in writers)
     body = f"path = {str(precious)!r}\n{attempts}"
     if during == "import":
-        text = HEAD + scale_kernel(parameters="n=256").replace("=256):", "=256):\n" + textwrap.indent(body, "    "))
+        text = HEAD + scale_kernel(parameters="n=256").replace(
+            "=256):", "=256):\n" + textwrap.indent(body, "    ")
+        )
     else:
         text = HEAD + scale_kernel(parameters="n") + body + "scale(256)"
     workspace.write("k.py", text)
@@ -48,7 +50,9 @@ def test_no_way_of_writing_reaches_a_real_file(workspace, during):
 
 
 def test_a_script_reads_back_what_it_wrote(workspace):
-    driver = "torch.save({'n': 384}, 'n.pt')\nos.rename('n.pt', 'm.pt')\nscale(torch.load('m.pt')['n'])"
+    driver = (
+        "torch.save({'n': 384}, 'n.pt')\nos.rename('n.pt', 'm.pt')\nscale(torch.load('m.pt')['n'])"
+    )
     workspace.write("k.py", HEAD + scale_kernel(parameters="n") + driver)
     assert workspace.json("check", "k.py")["kernels"][0]["args"] == {"n": "384"}
     assert [each.name for each in workspace.root.iterdir()] == ["k.py"]
@@ -81,7 +85,9 @@ def test_tir_that_rests_on_pretence_is_checked_and_never_served(workspace, setup
     report = workspace.json("build", "k.py", "--target", "c", status=1)
 
     assert [bool(each["library"]) for each in report["kernels"]] == [False, True]
-    assert [(each["kernel"], each["code"]) for each in report["diagnostics"]] == [("scale", "pretence")]
+    assert [(each["kernel"], each["code"]) for each in report["diagnostics"]] == [
+        ("scale", "pretence")
+    ]
 
 
 def test_the_shape_of_a_gpu_tensor_is_no_pretence(workspace):
@@ -95,4 +101,6 @@ def test_a_kernel_that_only_a_rehearsal_can_make_is_not_built(workspace):
     workspace.write("k.py", HEAD + scale_kernel(factor="FACTOR") + driver)
     report = workspace.json("build", "k.py", "--target", "c")
     assert [(each["library"], bool(each["key"])) for each in report["kernels"]] == [(None, True)]
-    assert [(each["severity"], each["code"]) for each in report["diagnostics"]] == [("info", "pretence")]
+    assert [(each["severity"], each["code"]) for each in report["diagnostics"]] == [
+        ("info", "pretence")
+    ]

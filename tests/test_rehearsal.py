@@ -209,13 +209,18 @@ HABITS = {
         [256, 384],
     ),
     "nested_jit": (
-        script("make(256)(128)", f"def make(n):{indented(TILED.replace('(n, tile=', '(tile='))}\n    return scale"),
+        script(
+            "make(256)(128)",
+            f"def make(n):{indented(TILED.replace('(n, tile=', '(tile='))}\n    return scale",
+        ),
         [256],
     ),
     "nested_factory": (
         script(
             "tilelang.compile(make(256)(128))",
-            "def make(n):" + indented(TILED.replace("(n, tile=", "(tile=").replace("@tilelang", "#")) + "\n    return scale",
+            "def make(n):"
+            + indented(TILED.replace("(n, tile=", "(tile=").replace("@tilelang", "#"))
+            + "\n    return scale",
         ),
         [256],
     ),
@@ -242,9 +247,15 @@ HABITS = {
         [256],
     ),
     "lower_only": (script("print(tilelang.lower(scale(256)).kernel_source)", FACTORY), [256]),
-    "after_a_failure": (script("scale(128)\nopen('absent')\nscale(256)\nraise SystemExit(3)"), [128, 256]),
+    "after_a_failure": (
+        script("scale(128)\nopen('absent')\nscale(256)\nraise SystemExit(3)"),
+        [128, 256],
+    ),
     "after_a_crash": (script(MAIN + "import ctypes; scale(128); ctypes.string_at(0)"), [128]),
-    "after_running_out_of_memory": (script("scale(128)\nbytearray(1 << 40)\nscale(256)"), [128, 256]),
+    "after_running_out_of_memory": (
+        script("scale(128)\nbytearray(1 << 40)\nscale(256)"),
+        [128, 256],
+    ),
 }
 TUNED = {
     "decorated": script(
@@ -267,7 +278,7 @@ def report(tmp_path_factory, shared_home):
     workspace = Workspace.at(tmp_path_factory.mktemp("habits"), shared_home)
     for name, text in ({name: text for name, (text, _) in HABITS.items()} | TUNED).items():
         workspace.write(f"{name}.py", text.encode())
-    return workspace.json("check", ".", "--target", "sm_90a", status=None, env={"TLD_TARGET": "sm_90a"})
+    return workspace.json("check", ".", "--target", "sm_90a", status=None)
 
 
 def of_file(report, name):

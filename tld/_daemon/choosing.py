@@ -1,9 +1,11 @@
 """Elaborates a file's kernels with arguments from the best source that fits each of them."""
 
+import ast
 import asyncio
+import contextlib
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from tld._daemon import placement, specializations
@@ -13,7 +15,7 @@ from tld._daemon.rehearsals import Rehearsal
 from tld._daemon.scope import Scope
 from tld._daemon.specializations import Tier
 from tld._errors import UsageError
-from tld._protocol import rehearsal
+from tld._protocol import rehearsal, targets
 from tld._protocol.jobs import Elaborated, Task
 from tld._protocol.model import Finding, Specialization
 from tld._source.discovery import Kernel
@@ -78,6 +80,7 @@ class Chooser:
     async def _search(self, kernels: list[Kernel]) -> None:
         scope, source, sources = self._scope, self._order.source, self._daemon.specializations
         known = await sources.known(scope, source, kernels)
+        scope = self._rehearsal_scope()
         found = await sources.rehearsals.known(scope, source)
         if found is None:  # what is known does not wait for the rehearsal
             async with asyncio.TaskGroup() as group:
@@ -95,6 +98,14 @@ class Chooser:
         while tier := {name: queue.pop(0) for name, queue in queues.items() if queue}:
             await self._try(tier)
             queues = {name: queues[name] for name in queues if not self._choices[name].chosen}
+
+    def _rehearsal_scope(self) -> Scope:
+        """A script chooses its arguments by the GPU, so it sees that of a target given by flag."""
+        if stated := self._order.options.get("target"):
+            with contextlib.suppress(ValueError, SyntaxError):
+                if target := targets.canonical(ast.literal_eval(stated)):
+                    return replace(self._scope, recorded_target=target)
+        return self._scope
 
     def _last_resorts(self, kernel: Kernel) -> list[list[Specialization]]:
         defaults = Specialization("defaults")

@@ -9,7 +9,8 @@ from tld._protocol.model import Position, Specialization
 
 OPTIONS = ("target", "out_idx", "pass_configs", "compile_flags")
 
-_DIRECTIVE = re.compile(r"\s*#\s*(?:tld\s*(?P<rest>[\[:].*)|<typecheck>(?P<plain>.*))")
+_DIRECTIVE = re.compile(r"\s*#\s*tld\s*([\[:].*)")
+_TYPECHECK = re.compile(r"#\s*<typecheck>(.*)")
 _IGNORE = re.compile(r"#\s*tld\s*:\s*ignore\[([^\]]*)\]")
 
 
@@ -22,11 +23,21 @@ def parse(line: str, origin: Position) -> Specialization | None:
     match = _DIRECTIVE.match(line)
     if not match or _IGNORE.match(line.strip()):
         return None
-    options, arguments = _split(match["rest"] or f":{match['plain']}")
+    options, arguments = _split(match[1])
     for name in options.keys() - set(OPTIONS):
         nearest = difflib.get_close_matches(name, OPTIONS, n=1, cutoff=0)[0]
         raise DirectiveError(f"unknown build option `{name}`; did you mean `{nearest}`?")
     return Specialization("directive", _keywords(arguments), [], [options], origin)
+
+
+def parse_typecheck(comment: str, origin: Position) -> tuple[str, Specialization] | None:
+    """The comment of TileLang's own language server, and the kernel that it names, if any."""
+    if not (match := _TYPECHECK.match(comment)):
+        return None
+    kwargs = _keywords(match[1])
+    kernel, target = (kwargs.pop(name, "") for name in ("kernel", "target"))
+    options = {"target": repr(target) if target.isidentifier() else target} if target else {}
+    return kernel.strip("'\""), Specialization("directive", kwargs, [], [options], origin)
 
 
 def ignored_codes(comment: str) -> set[str]:

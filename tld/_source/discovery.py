@@ -1,9 +1,11 @@
 """Finds the kernels in a file from its syntax alone."""
 
 import ast
+import io
+import tokenize
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tld._protocol import fingerprints
 from tld._protocol.model import Finding, Position, Specialization
@@ -75,6 +77,8 @@ def read_source(path: str, data: bytes) -> SourceFile:
             kernels[name] = Kernel(
                 name, node.lineno, first, end, takes, parameters, found, text, needs
             )
+    if kernels and b"<typecheck>" in data:
+        _add_typechecks(path, lines, kernels, findings)
     drawn = outline.of(tree, interiors, set(kernels))
     return SourceFile(path, data, digest, frontend, list(kernels.values()), findings, drawn)
 
@@ -176,6 +180,30 @@ def _kernel_decorator(node: _Function, names: dict[str, str]) -> str | None:
 
 def _launches(node: _Function) -> bool:
     return any(isinstance(each, ast.Attribute) and each.attr == "Kernel" for each in ast.walk(node))
+
+
+def _add_typechecks(
+    path: str, lines: list[str], kernels: dict[str, Kernel], findings: list[Finding]
+) -> None:
+    """One may stand anywhere. Unless it names a kernel, it is for the one it is in, or the next."""
+    tokens = tokenize.generate_tokens(io.StringIO("\n".join(lines)).readline)
+    for comment in (each for each in tokens if each.type == tokenize.COMMENT):
+        origin = Position(path, comment.start[0])
+        try:
+            if not (found := directives.parse_typecheck(comment.string, origin)):
+                continue
+            later = (name for name, each in kernels.items() if each.end_line >= origin.line)
+            name = found[0] or next(later, list(kernels)[-1])
+            if name not in kernels:
+                raise directives.DirectiveError(f"this file has no kernel `{name}`")
+        except directives.DirectiveError as error:
+            findings.append(Finding("bad-directive", str(error), position=origin))
+            continue
+        kernel = kernels[name]
+        digest = fingerprints.key_of(kernel.text_digest, found[1][:4])
+        kernels[name] = replace(
+            kernel, directives=(*kernel.directives, found[1]), text_digest=digest
+        )
 
 
 def _directives(

@@ -44,7 +44,7 @@ def perform(ledger: Ledger, director: Director, after_each: Callable[[], None]) 
         after_each()
 
     director.start_clock()
-    with contextlib.suppress(Curtain):
+    with contextlib.suppress(Curtain, Exception):
         attempt(tests.Case(lambda: exec(code, vars(main)), doubtful=False))
         for case in tests.cases(vars(main)):
             attempt(case)

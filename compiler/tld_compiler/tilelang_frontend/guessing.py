@@ -8,6 +8,7 @@ import itertools
 import linecache
 import re
 import textwrap
+import time
 import traceback
 import typing
 from collections.abc import Callable, Iterator
@@ -20,7 +21,7 @@ from tld_compiler.frontend import BadRequest, Call
 from tld_compiler.tilelang_frontend import elaborate
 from tld_compiler.tilelang_frontend.private import jit, sampling
 
-_MAX_TRIES = 300
+_SEARCH_SECONDS = 1.5  # of CPU time
 _FEW = 4
 # By name, the first that matches: a value for each variant.
 _NUMBERS = [
@@ -78,15 +79,19 @@ def guess(call: Call, variant: int) -> Elaborated:
     return _search(with_values, choices, tree, function)
 
 
-def _search(with_values: Callable[[dict[str, Any]], Call], choices: dict[str, list[Any]], tree: ast.AST, function: Any) -> Elaborated:
+def _search(
+    with_values: Callable[[dict[str, Any]], Call],
+    choices: dict[str, list[Any]],
+    tree: ast.AST,
+    function: Any,
+) -> Elaborated:
     """Keep a change that gets the kernel's Python further, and go on from where it then fails."""
     values = {name: each[0] for name, each in choices.items()}
     changes: Iterator[dict[str, Any]] = iter([{}])
     failure: Exception | None = None
     furthest = [0]
-    for _ in range(_MAX_TRIES):
-        if (change := next(changes, None)) is None:
-            break
+    deadline = time.process_time() + _SEARCH_SECONDS
+    while (change := next(changes, None)) is not None and time.process_time() < deadline:
         try:
             trial = with_values(values | change)
             found = elaborate.find(trial)

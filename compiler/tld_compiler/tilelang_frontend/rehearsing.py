@@ -161,7 +161,11 @@ class _Reporter:
                 return found
         marks[rehearsal.REPLAY] = repr((call.ordinal, compile_index))
         shown = {name: binding.shown(value) for name, value in call.kwargs.items()}
-        return Specialization("rehearsal", shown, [], [marks], call.origin) if is_own and not lost else None
+        return (
+            Specialization("rehearsal", shown, [], [marks], call.origin)
+            if is_own and not lost
+            else None
+        )
 
     def _stumble(self, error: BaseException) -> None:
         if self._first_stumble is None and error is not self._kernels_error:

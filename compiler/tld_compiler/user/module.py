@@ -61,7 +61,9 @@ class KernelModule:
     def pretence_behind(self, names: set[str]) -> str:
         """Why any of these top-level names may not have its real value."""
         needed = self._script.needed(names) | {EVERY_NAME} if self._pretences else set()
-        return next((why for each, why in self._pretences if each.affects(needed) or each.alters_module), "")
+        return next(
+            (why for each, why in self._pretences if each.affects(needed) or each.alters_module), ""
+        )
 
     def _execute(self, module: ModuleType) -> None:
         self.namespace = vars(module)

@@ -103,12 +103,16 @@ def intercept_compiles(handler: Callable[[Any, CompileOptions], Any]) -> None:
         return handler(func, _options(given.get("target"), out_idx, configs, flags))
 
     _module.cached = cached
-    _module._par_compile_process = lambda funcs, num_workers, ignore_error, **options: [
-        _module.compile(func, **options) for func in funcs
-    ]
+    tilelang.par_compile = _module.par_compile = _compile_in_turn
     JITKernel.__new__ = lambda cls, func, *args, **given: _module.compile(  # type: ignore
         func, *args, **given
     )
+
+
+def _compile_in_turn(funcs: Any, *args: Any, **options: Any) -> list[Any]:
+    for name in ("num_workers", "ignore_error", "executor"):
+        options.pop(name, None)
+    return [_module.compile(func, *args, **options) for func in funcs]
 
 
 def intercept_lowering(
