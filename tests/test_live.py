@@ -19,7 +19,8 @@ def shift(x):
 """
 # In a process of its own, since a live kernel's thread outlasts a test.
 PRELUDE = """
-import gc, os, pathlib, subprocess, sys, time, warnings
+import os, pathlib, subprocess, sys, time, warnings
+from unittest import mock
 import torch, tld
 
 def edit(name, old, new):
@@ -60,9 +61,15 @@ def test_a_kernel_follows_edits_and_outlives_a_broken_one(workspace):
                 edit(file, bad, good)
             (warning,) = caught
             assert "keeps its last good build" in str(warning.message)
-            assert warning.filename.endswith(file)
+            assert warning.filename.endswith("ops.py") and file in str(warning.message)
 
-        edit("sub/k.py", "3.0", "2.0")
+        # As if a graph were being captured.
+        with mock.patch.multiple(
+            torch.cuda, is_initialized=lambda: True, is_current_stream_capturing=lambda: True
+        ):
+            edit("sub/k.py", "3.0", "2.0")
+            until(lambda: kernel._latest_key == first)
+            assert kernel(x)[0] == 3
         until(lambda: kernel.key == first)
     """,
     )

@@ -26,7 +26,7 @@ def _is_plain(value: Any) -> bool:
 
 def _exact_key(value: Any) -> Hashable:
     """With types, because 1, 1.0 and True are equal and yet give different kernels."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is tuple:
         return tuple(map(_exact_key, value))
     return (kind, value) if kind is int or _is_plain(value) else values.describe(value)
