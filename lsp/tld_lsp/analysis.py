@@ -11,7 +11,7 @@ from functools import cached_property
 
 from tld._protocol import editing
 from tld._protocol.editing import Checking, Code, Extent, Verdict, View
-from tld._protocol.model import Diagnostic, KernelReport
+from tld._protocol.model import Diagnostic, KernelReport, Position, Site
 from tld_lsp.text import Text
 
 TextOf = Callable[[str], Text]  # a file as the check saw it
@@ -28,7 +28,7 @@ class Found:
 
     @classmethod
     def of(cls, diagnostic: Diagnostic, text_of: TextOf, stage: int = 0) -> "Found":
-        files = {place.file for place in (diagnostic, *diagnostic.related)}
+        files = editing.files_of(diagnostic)
         return cls(diagnostic, {file: text_of(file) for file in files}, stage)
 
     @property
@@ -58,7 +58,7 @@ class Shown:
     def _sites_by_line(self) -> dict[tuple[str, int], list[int]]:
         found: dict[tuple[str, int], list[int]] = {}
         for number, site in enumerate(self.view.sites, 1):
-            for place in (site, *site.calls):
+            for place in _places(site):
                 found.setdefault((place.file, place.line), []).append(number)
         return found
 
@@ -110,7 +110,7 @@ class KernelState:
         code = self._last_code = view.code or self._last_code
         self.broken = not (code and code.lowered) and bool(self.shown and self.shown.code.lowered)
         if code and not self.broken:
-            places = (place for site in view.sites for place in (site, *site.calls))
+            places = (place for site in view.sites for place in _places(site))
             files = {view.report.file, *(place.file for place in places if place.file)}
             self.shown = Shown(view, code, self.extent, {file: text_of(file) for file in files})
 
@@ -173,6 +173,10 @@ class Analysis:
         then = text.nearest_in(self.outline, line)
         holds = (k for k in self.kernels.values() if k.extent.first_line <= then)
         return next((k for k in holds if then <= k.extent.end_line), None)
+
+
+def _places(site: Site) -> list[Position]:
+    return [Position(site.file, site.line), *site.calls]
 
 
 def _provisional(found: list[Found]) -> list[Found]:

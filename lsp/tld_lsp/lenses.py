@@ -1,6 +1,7 @@
 """Code lenses above each kernel, and document symbols."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from lsprotocol import types
 
@@ -50,11 +51,10 @@ def symbols(documents: Documents, document: Document) -> list[types.DocumentSymb
         return []
     text, outline = document.text, document.analysis.outline or document.text
     extents = [(k.name, k.line, k.first_line, k.end_line) for k in document.source().kernels]
-    if not extents:
-        extents = [
-            (kernel.extent.name, *(outline.nearest_in(text, n) for n in kernel.extent[1:]))  # type: ignore[misc]
-            for kernel in document.analysis.kernels.values()
-        ]
+    if not extents:  # the text does not parse
+        moved = partial(outline.nearest_in, text)
+        known = (kernel.extent for kernel in document.analysis.kernels.values())
+        extents = [(k.name, moved(k.line), moved(k.first_line), moved(k.end_line)) for k in known]
     found = []
     for name, line, first, last in extents:
         kernel = document.analysis.kernels.get(name)

@@ -105,3 +105,7 @@ def label(report: KernelReport) -> str:
     """Tells a kernel's specializations apart, for people too."""
     arguments = ", ".join(f"{name}={value}" for name, value in report.args.items())
     return " for ".join(filter(None, (arguments or "no arguments", report.target)))
+
+
+def files_of(diagnostic: Diagnostic) -> set[str]:
+    return {diagnostic.file, *(each.file for each in diagnostic.related)}

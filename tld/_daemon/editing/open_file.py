@@ -21,7 +21,7 @@ from tld._daemon.scope import Scope
 from tld._daemon.tracking import fault_diagnostic
 from tld._errors import ToolchainFault, UsageError
 from tld._protocol import fingerprints
-from tld._protocol.editing import Buffer, Checked, Checking, Extent
+from tld._protocol.editing import Buffer, Checked, Checking, Extent, files_of
 from tld._settings import Settings
 from tld._source.discovery import Kernel, SourceFile, may_hold_kernels
 
@@ -247,8 +247,8 @@ class OpenFile:
     def _learn_inputs(self, outcome: Outcome, scope: Scope) -> None:
         inputs = outcome.inputs
         # A worker that died has not said what it read, but its stack has.
-        places = [place for each in outcome.diagnostics for place in (each, *each.related)]
-        for path in {place.file for place in places} - inputs.keys() - {self.buffer.path}:
+        named = {path for each in outcome.diagnostics for path in files_of(each)}
+        for path in named - inputs.keys() - {self.buffer.path}:
             if (data := self._daemon.files.read(path, scope.overlays)) is not None:
                 inputs[path] = fingerprints.of_bytes(data)
         if new := inputs.keys() - self._inputs.keys():

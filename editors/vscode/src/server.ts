@@ -1,0 +1,124 @@
+// Starts and stops `tld lsp`.
+
+import * as vscode from "vscode";
+import { LanguageClient, type Middleware, State } from "vscode-languageclient/node";
+import { interpreterFor, serverCommand } from "./interpreters";
+import { type Code, type CodeRequest, Panes } from "./pane";
+import { type Status, StatusItem } from "./status";
+
+const NOT_FOUND = "tld is not installed in the selected interpreter or on PATH; set tld.path";
+
+export class Server implements vscode.Disposable {
+  readonly output = vscode.window.createOutputChannel("tld", { log: true });
+  readonly panes = new Panes((request) => this.code(request));
+  private readonly status = new StatusItem();
+  private client?: LanguageClient;
+  private turn = Promise.resolve();
+
+  /** Restarts take turns, so that two of them never leave two servers. */
+  restart(): Promise<void> {
+    this.turn = this.turn
+      .then(() => this.stop())
+      .then(() => this.start())
+      .catch((error: unknown) => this.fail(`the server does not start: ${error}`));
+    return this.turn;
+  }
+
+  /** The server asks again for each folder's interpreter and settings. */
+  async reconfigure(): Promise<void> {
+    if (this.client?.isRunning()) {
+      await this.client.sendNotification("workspace/didChangeConfiguration", { settings: null });
+    } else {
+      await this.restart();
+    }
+  }
+
+  async stop(): Promise<void> {
+    const client = this.client;
+    this.client = undefined;
+    await client?.dispose().catch((error: unknown) => this.output.warn(`${error}`));
+  }
+
+  dispose(): void {
+    vscode.Disposable.from(this.panes, this.status, this.output).dispose();
+  }
+
+  private async start(): Promise<void> {
+    // Even finding the server runs programs that the workspace may have chosen.
+    if (!vscode.workspace.isTrusted) {
+      this.status.show({ state: "untrusted", message: "trust this workspace to check kernels" });
+      return;
+    }
+    this.status.show({ state: "busy", message: "starting" });
+    const command = await serverCommand();
+    if (!command) {
+      return this.fail(NOT_FOUND);
+    }
+    this.output.info(`Starting ${[command.command, ...command.args].join(" ")}`);
+    const loose = vscode.workspace.workspaceFolders?.length ? {} : await settingsFor(undefined);
+    const client = new LanguageClient("tld", "tld", command, {
+      documentSelector: [{ scheme: "file", language: "python" }],
+      initializationOptions: { ...loose, trusted: true },
+      outputChannel: this.output,
+      middleware: this.middleware(),
+    });
+    client.onNotification("tld/status", (status: Status) => {
+      this.status.show(status);
+      if (status.state === "error") {
+        this.output.error(status.message);
+      }
+    });
+    client.onNotification("tld/codeChanged", () => this.panes.update());
+    client.onDidChangeState(({ newState }) => {
+      if (newState === State.Stopped && this.client === client) {
+        this.fail("the server has stopped");
+      }
+    });
+    this.client = client;
+    await client.start();
+  }
+
+  private middleware(): Middleware {
+    return {
+      workspace: {
+        configuration: ({ items }) =>
+          Promise.all(
+            items.map(({ scopeUri }) =>
+              settingsFor(scopeUri ? vscode.Uri.parse(scopeUri) : undefined),
+            ),
+          ),
+      },
+      executeCommand: async (command, args, next) => {
+        const [uri, kernel] = args as (string | undefined)[];
+        if (command === "tld.showTir" || command === "tld.showCuda") {
+          return this.panes.open(command === "tld.showTir" ? "tir" : "cuda", uri, kernel);
+        }
+        if (command !== "tld.chooseSpecialization") {
+          return next(command, args);
+        }
+        const labels = await this.client?.sendRequest<string[]>("tld/specializations", {
+          uri,
+          kernel,
+        });
+        const placeHolder = "Show which specialization? A `# tld:` directive adds one.";
+        const label = await vscode.window.showQuickPick(labels ?? [], { placeHolder });
+        return label && next(command, [uri, kernel, label]);
+      },
+    };
+  }
+
+  private async code(request: CodeRequest): Promise<Code | null> {
+    const client = this.client?.isRunning() ? this.client : undefined;
+    return (await client?.sendRequest<Code | null>("tld/code", request).catch(() => null)) ?? null;
+  }
+
+  private fail(message: string): void {
+    this.output.error(message);
+    this.status.show({ state: "error", message });
+  }
+}
+
+async function settingsFor(folder: vscode.Uri | undefined): Promise<object> {
+  const target = vscode.workspace.getConfiguration("tld", folder).get("target", "");
+  return { interpreter: await interpreterFor(folder), target: target || undefined };
+}
