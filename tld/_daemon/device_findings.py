@@ -25,7 +25,8 @@ def findings(lowered: Lowered, binary: DeviceBinary, launches: list[Launch]) -> 
     for message in binary.messages:
         finding = _finding(lowered, message)
         # Warnings about generated code are the generator's business.
-        if message.severity == "error" or message.header or _is_prelude(lowered, message):
+        is_users = bool(message.header) or _is_prelude(lowered, message)
+        if message.severity == "error" or (is_users and binary.code):
             found.setdefault((finding.site, finding.position, finding.quote), finding)
     return [*found.values(), *(_spill(lowered, each) for each in launches if each.spill_bytes)]
 

@@ -9,6 +9,7 @@ itself, a second search finds the earlier statement that it conflicts with.
 import mmap
 import os
 import re
+import signal
 import time
 from bisect import bisect_left
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from tld_compiler.tilelang_frontend.outline import Node, handle
 from tld_compiler.tilelang_frontend.private import builder, pipeline
 
 _BUDGET_SECONDS = 60
+_GRACE_SECONDS = 5  # the daemon waits this much longer, and more
 _NOTE_BYTES = 4096
 
 
@@ -34,6 +36,11 @@ class Failure(NamedTuple):
 class Verdict(NamedTuple):
     site: int = 0
     remarks: dict[int, str] = {}
+
+
+def seconds_left() -> float:
+    """Of the job's own time."""
+    return signal.getitimer(signal.ITIMER_REAL)[0] or _BUDGET_SECONDS
 
 
 def failure_of(step: str, error: Exception) -> Failure:
@@ -96,17 +103,17 @@ class Search:
         self._attempt = attempt
         self._failure = failure
         self._seconds = seconds
-        self._deadline = time.monotonic() + _BUDGET_SECONDS
+        self._deadline = time.monotonic() + min(_BUDGET_SECONDS, seconds_left() + _GRACE_SECONDS)
         written = attempt.written
         # The launch is the frame for all the rest.
-        frame = {each for kernel in written.kernels for each in (kernel, *kernel.ancestors())}
+        around = {each for kernel in written.kernels for each in kernel.ancestors()}
         self._statements = [
             node
             for node in written.nodes
             if node.site
-            and node not in frame
+            and node not in around
             and not isinstance(node.stmt, tirx.SBlock)
-            and not (node.parent in frame and node.parent not in written.kernels)
+            and not (isinstance(node.stmt, tirx.Bind) and node.parent in around)
         ]
         self._allocations = [sites.site_of(buffer) for buffer in written.allocations]
 

@@ -8,8 +8,8 @@ from tvm import tirx
 
 from tld._protocol.model import Finding, Remark
 from tld_compiler.tilelang_frontend import sites
-from tld_compiler.tilelang_frontend.outline import WRITE, Access, Node, Outline, constant, shown
-from tld_compiler.tilelang_frontend.sampling import Samples, Unknown, Variables
+from tld_compiler.tilelang_frontend.outline import WRITE, Access, Node, Outline, constant, shape_of
+from tld_compiler.tilelang_frontend.sampling import Samples, Unknown, Variables, spelt
 
 _ROUNDING = "help: `//` rounds down; `T.ceildiv` rounds up"
 
@@ -21,9 +21,10 @@ def zero_extents(written: Outline) -> list[tuple[Finding, set[int]]]:
         if any(_is_empty(extent) for extent in buffer.shape):
             name, site = str(buffer.name), sites.site_of(buffer)
             users = {node.site for node in written.actions if name in node.buffer_names}
-            shape = ", ".join(map(shown, buffer.shape))
             if users:
-                found.append((_empty(f"`{name}` has the shape ({shape})", site), {site, *users}))
+                found.append(
+                    (_empty(f"`{name}` has the shape {shape_of(buffer)}", site), {site, *users})
+                )
     for node in written.nodes:
         inside = {each.site for each in node.walk()} if _has_no_trips(node) else set()
         if inside and not any(inside & affected for _, affected in found):
@@ -88,7 +89,7 @@ def _outside(node: Node, access: Access, axis: int, samples: Samples) -> Finding
             index = int(faulty.argmax())
             start = int(numpy.broadcast_to(first, faulty.shape).flat[index])
             span = f"indices {start} to {start + length - 1}" if length > 1 else f"index {start}"
-            return _describe(node, access, axis, span, samples.example(faulty.shape, index))
+            return _describe(node, access, axis, span, spelt(samples.example(faulty.shape, index)))
     return None
 
 
@@ -99,10 +100,10 @@ def _describe(node: Node, access: Access, axis: int, span: str, example: str) ->
     notes = [f"when {example}"] if example else []
     if buffer.scope() == "global":
         notes.append("outside a global buffer, reads give zero and writes are dropped")
-    shape = ", ".join(map(shown, buffer.shape))
+    shape = shape_of(buffer)
     return Finding(
         "out-of-bounds",
-        f"`{buffer.name}` is {verb} out of bounds, at {span}{where}; its shape is ({shape})",
+        f"`{buffer.name}` is {verb} out of bounds, at {span}{where}; its shape is {shape}",
         "warning",
         node.site,
         remarks=[Remark(f"`{buffer.name}` is declared here", sites.site_of(buffer))],

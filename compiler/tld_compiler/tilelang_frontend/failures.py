@@ -6,6 +6,7 @@ from tld._protocol.model import Finding, Remark
 from tld_compiler.tilelang_frontend import bisection, bounds, sites, wording
 from tld_compiler.tilelang_frontend.attempt import Attempt
 from tld_compiler.tilelang_frontend.bisection import Search, Verdict
+from tld_compiler.tilelang_frontend.outline import size_in_bytes
 from tld_compiler.tilelang_frontend.private import pipeline
 
 _CODES = {pipeline.FIRST_STEP: "semantic", pipeline.LAYOUTS: "layout"}
@@ -40,7 +41,7 @@ def of_error(attempt: Attempt) -> Finding:
 
 
 def of_death(attempt: Attempt, death: Finding) -> Finding:
-    seconds = _HANG_SECONDS if death.code == "timeout" else None
+    seconds = min(_HANG_SECONDS, bisection.seconds_left() / 4) if death.code == "timeout" else None
     failure = bisection.probe(attempt, attempt.func, seconds)
     if failure is None or (failure.cause == str(-signal.SIGALRM)) != bool(seconds):
         return death
@@ -58,6 +59,13 @@ def _placed(attempt: Attempt, finding: Finding, verdict: Verdict) -> Finding:
     culprit, mentioned = written.by_site.get(verdict.site), wording.names_in(finding.message)
     used = {name for node in culprit.walk() for name in node.buffer_names} if culprit else mentioned
     buffers = [each for each in written.allocations if each.name in mentioned & used]
+    # No use of a buffer is to blame for its size being unknown.
+    for buffer in buffers:
+        if size_in_bytes(buffer) is None and buffer.scope().startswith("local"):
+            remarks = [Remark("first used here", verdict.site)] if culprit else remarks
+            notes = [f"help: the shape of `{buffer.name}` must be constant, and is symbolic"]
+            site = sites.site_of(buffer)
+            return finding._replace(site=site, remarks=remarks, notes=notes, inferred=True)
     remarks += [
         Remark(f"`{buffer.name}` is allocated here", site)
         for buffer in buffers[:_MOST_BUFFERS]

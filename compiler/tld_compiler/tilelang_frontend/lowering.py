@@ -107,7 +107,7 @@ def _warnings(attempt: Attempt, send: Send) -> list[Finding]:
     checks: list[Callable[[], Iterable[Finding]]] = [
         lambda: (finding for finding, _ in bounds.zero_extents(written)),
         lambda: bounds.out_of_bounds(written),
-        lambda: races.races(laid_out) if laid_out and on_gpu else [],
+        lambda: races.races(written, laid_out) if laid_out and on_gpu else [],
         lambda: compiler_warnings.findings(attempt),
     ]
     found = [finding for check in checks for finding in _guarded(check, send)]

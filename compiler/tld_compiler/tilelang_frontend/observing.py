@@ -27,6 +27,7 @@ class _Binding(NamedTuple):
     region: Any
     construct: Any
     overrides: "_Binding | None"  # one that holds where `region` does not run
+    read_in: tuple[Any, list[Position]] | None = None  # the last loop that used it, and where
 
 
 class _EmptyCall(NamedTuple):
@@ -61,6 +62,11 @@ class _Watch:
             former = None
         changes = former and not is_loop_target and _differ(former.value, value)
         binding = _Binding(value, progress.place, region, construct, former if changes else None)
+        if changes and former and former.read_in and progress.is_open(former.read_in[0]):
+            # The loop's next trip would need the new value.
+            loop, use = former.read_in
+            self._report(_rebound(name, binding._replace(region=loop), use))
+            binding = binding._replace(overrides=None)
         bindings[name] = self.last_bound[name] = binding
 
     def read(self, name: str, value: Any) -> None:
@@ -70,6 +76,14 @@ class _Watch:
         elif binding.overrides and not self._progress.is_open(binding.region):
             self._bindings()[name] = binding._replace(overrides=None)
             self._report(_rebound(name, binding, self._progress.places))
+        elif isinstance(value, int | float):
+            region = self._progress.region()
+            if (
+                region is not None
+                and region is not binding.region
+                and not builder.is_branch(region)
+            ):
+                self._bindings()[name] = binding._replace(read_in=(region, self._progress.places))
 
     def stored(self, value: Any) -> None:
         if value is None:  # the native code would crash on it
@@ -161,7 +175,7 @@ def explain(error: BaseException, finding: Finding) -> Finding:
     files = {place.file for place in places if place}
     for watch in reversed([each for each in _watches if each.body is None]):
         call = watch.empty_call
-        if call and call.place.file in files and re.search(r"\bNone", finding.message):
+        if call and call.place.file in files and re.search(r"\bNone|\bnull\b", finding.message):
             return _missing_return(call, finding._replace(notes=[finding.message]))
         expired = _IMMUTABLE.search(finding.message)
         if expired and (binding := watch.last_bound.get(expired[1])):

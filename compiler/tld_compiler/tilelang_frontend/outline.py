@@ -189,6 +189,10 @@ def shown(expr: Any) -> str:
     return str(expr if (value := constant(expr)) is None else value)
 
 
+def shape_of(buffer: Any) -> str:
+    return f"({', '.join(map(shown, buffer.shape))}{',' * (len(buffer.shape) == 1)})"
+
+
 def size_in_bytes(buffer: Any, shape: Any = None) -> int | None:
     bits = buffer.dtype.bits * buffer.dtype.lanes
     for extent in buffer.shape if shape is None else shape:

@@ -24,6 +24,7 @@ from tld_compiler.tilelang_frontend.sampling import (
     Unknown,
     Values,
     Variables,
+    spelt,
 )
 
 _MOST_ITERATIONS = 1 << 16
@@ -31,7 +32,7 @@ _BLOCKS_TRIED = 4
 _RUN_TIME_SIZE = 1_000_003  # large and prime, so that it makes no two addresses equal by chance
 
 
-def races(laid_out: Outline) -> Iterator[Finding]:
+def races(written: Outline, laid_out: Outline) -> Iterator[Finding]:
     variables = Variables(laid_out)
     for node in laid_out.actions:
         if not isinstance(node.stmt, tirx.BufferStore) or not node.site:
@@ -45,7 +46,7 @@ def races(laid_out: Outline) -> Iterator[Finding]:
             roles.append(BLOCK)
         for role in roles:
             with contextlib.suppress(Unknown):
-                if found := _Store(variables, node, loops, role).race():
+                if found := _Store(variables, node, loops, role).race(written):
                     yield found
                     break
 
@@ -60,7 +61,7 @@ class _Store:
         self._role = role
         self._samples = Samples(variables, node, self._offsets, _RUN_TIME_SIZE)
 
-    def race(self) -> Finding | None:
+    def race(self, written: Outline) -> Finding | None:
         store, runners = self._node.stmt, self._runners()
         indices = {handle(index) for index in store.indices}
         if all(handle(each) in indices for each in runners):
@@ -69,21 +70,24 @@ class _Store:
         for index in store.indices:
             address = address * (1 << 21 | 1) + numpy.int64(self._index(index))
         reached = self._samples.reached(self._is_uniform)
-        who, inputs = self._who(runners), self._inputs(store.value)
-        accumulates = self._accumulates()
-        address, reached, who, *inputs = numpy.broadcast_arrays(address, reached, who, *inputs)
+        who = self._who(runners)
+        address, reached, who = numpy.broadcast_arrays(address, reached, who)
         live = numpy.flatnonzero(reached)
         order = live[numpy.argsort(address.flat[live], kind="stable")]
 
-        def changes(values: Any) -> Any:
-            return numpy.diff(values.flat[order]) != 0
+        def changes(values: Values) -> Any:
+            return numpy.diff(numpy.broadcast_to(values, address.shape).flat[order]) != 0
 
-        differs = accumulates or numpy.any([changes(each) for each in inputs], axis=0)
-        clashes = ~changes(address) & changes(who) & differs
+        clashes = ~changes(address) & changes(who)
+        accumulates = self._accumulates()
+        if clashes.any() and not accumulates:
+            inputs = self._inputs(store.value, set())
+            clashes &= numpy.any([changes(each) for each in inputs], axis=0)
         if not clashes.any():
             return None
         pair = order[clashes.argmax() :][:2]
-        first, second = (self._samples.example(address.shape, int(each)) for each in pair)
+        origin = written.by_site.get(self._node.site)
+        first, second = (_unfused(self._samples.example(address.shape, n), origin) for n in pair)
         actors = "blocks" if self._role == BLOCK else "threads"
         advice = (
             "use `T.atomic_add`, or a reduction" if accumulates else "give each its own element"
@@ -93,7 +97,7 @@ class _Store:
             f"data race: several {actors} write the same element of `{store.buffer.name}`",
             "warning",
             self._node.site,
-            notes=[f"for example {first} and {second}", f"help: {advice}"],
+            notes=[f"for example ({spelt(first)}) and ({spelt(second)})", f"help: {advice}"],
         )
 
     def _offsets(self, role: str, extent: int) -> list[int]:
@@ -150,20 +154,23 @@ class _Store:
                 return False
         return True
 
-    def _inputs(self, expr: Any) -> list[Values]:
+    def _inputs(self, expr: Any, seen: set[int]) -> list[Values]:
         """The whole numbers that a value is made from: indices of loads, for the most part."""
+        if handle(expr) in seen:
+            return []
+        seen.add(handle(expr))
         with contextlib.suppress(Unknown):
             return [self._samples.of(expr)]
         if isinstance(expr, tirx.Var):
             bound = self._variables.bound.get(handle(expr))
-            return [] if bound is None else self._inputs(bound)
+            return [] if bound is None else self._inputs(bound, seen)
         operands = [getattr(expr, name, None) for name in ("a", "b", "value")]
         if isinstance(expr, tirx.BufferLoad):
             operands = list(expr.indices)
         elif isinstance(expr, tirx.Call) and str(expr.dtype).startswith(("float", "bfloat")):
             operands = list(expr.args)
         inner = (each for each in operands if isinstance(each, tirx.PrimExpr))
-        return [values for each in inner for values in self._inputs(each)]
+        return [values for each in inner for values in self._inputs(each, seen)]
 
     def _accumulates(self) -> bool:
         store = self._node.stmt
@@ -177,6 +184,24 @@ class _Store:
     def _parts(self, expr: Any) -> list[Any]:
         """Its subexpressions, with those of the variables that are bound in it."""
         parts: list[Any] = []
-        tirx.stmt_functor.post_order_visit(expr, parts.append)
-        bound = (self._variables.bound.get(handle(part)) for part in list(parts))
-        return parts + [inner for each in bound if each is not None for inner in self._parts(each)]
+        pending, seen = [expr], set()
+        while pending:
+            known = len(parts)
+            tirx.stmt_functor.post_order_visit(pending.pop(), parts.append)
+            for key in {handle(part) for part in parts[known:]} - seen:
+                seen.add(key)
+                if key in self._variables.bound:
+                    pending.append(self._variables.bound[key])
+        return parts
+
+
+def _unfused(example: dict[str, int], origin: Node | None) -> dict[str, int]:
+    """TileLang may have fused a nest of parallel loops into one. Speak of those written."""
+    outer = reversed(list(origin.ancestors())) if origin else []
+    loops = [each.stmt for each in outer if each.is_loop(tirx.ForKind.PARALLEL)]
+    names = [str(loop.loop_var.name) for loop in loops]
+    fused = example.pop("_".join([*names, "fused"]), None)
+    if fused is None:
+        return example
+    values = numpy.unravel_index(fused, [constant(loop.extent) or 1 for loop in loops])
+    return example | dict(zip(names, map(int, values), strict=True))

@@ -136,19 +136,21 @@ class Samples:
             mask = numpy.logical_and(mask, numpy.logical_xor(holds, negated))
         return mask
 
-    def example(self, shape: tuple[int, ...], flat_index: int) -> str:
-        """The variables of one iteration, as `i=0, j=1`."""
-        at = numpy.unravel_index(flat_index, shape)
-        return ", ".join(
-            f"{name}={numpy.broadcast_to(values, shape)[at]}"
+    def example(self, shape: tuple[int, ...], flat_index: int) -> dict[str, int]:
+        """The sampled variables in one iteration."""
+        return {
+            name: int(numpy.broadcast_to(values, shape).flat[flat_index])
             for name, values in self.axes
             if numpy.ndim(values) <= len(shape) and _fits(numpy.shape(values), shape)
-        )
+        }
 
     def _value_of(self, variable: Any) -> Values:
         key = handle(variable)
         if key not in self._values:
+            self._values[key] = None  # stays so if it is unknown
             self._values[key] = self._sample(variable, key)
+        if self._values[key] is None:
+            raise Unknown
         return self._values[key]
 
     def _sample(self, variable: Any, key: int) -> Values:
@@ -169,6 +171,10 @@ class Samples:
             values = values + numpy.array(offsets).reshape(-1, *[1] * len(self.axes))
             self.axes.append((str(variable.name), values))
         return values
+
+
+def spelt(example: dict[str, int]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in example.items())
 
 
 def _role(loop: Node) -> str:

@@ -15,13 +15,16 @@ _CHECK = re.compile(
     r"(?:InternalError: )?Check failed: .*?(?: is false:| \(.*? vs\. .*?\) :) *(?=\S)"
 )
 _OPERATION = re.compile(r'"?ir\.Op\(.*?name="(?:\w+\.)*(\w+)".*?support_level=\d+\)"?')
-_BLOCK = re.compile(r"with T\.sblock\(.*\n(?:    .*\n)*    +")  # all but its last statement
+# A printed block, all but its last statement.
+_BLOCK = re.compile(r"with T\.sblock\(.*\n(?:    (?!.*T\.sblock\().*\n)*    +")
 _ADVICE = {
     r"K shape|K dim": "if an operand is stored transposed, pass `transpose_A` or `transpose_B`",
     r"must be divisible by|warp_[mn]|m_warp": "change the tile's shape or the number of threads",
     r"StructuralEqual.*indice|[Ll]ayout (infer )?conflict|different layout": (
         "a fragment has one layout for all its uses; go through shared memory to change it"
     ),
+    r"are used, but are not passed in": "a value made in a loop or a branch is used outside it",
+    r"directly accessed by host memory": "move the statement into `with T.Kernel(...)`",
     r"Cannot use and / or / not": "in a plain Python function, use `T.if_then_else`, `&` and `|`",
 }
 
@@ -29,6 +32,7 @@ _ADVICE = {
 def plain(message: str) -> str:
     """Without the failed condition, where the compiler also says why, and without IR dumps."""
     text = _CHECK.sub("", _NOISE.sub("", _SITE.sub("", message))).strip()
+    text = text.partition("# from tvm.script import")[0]
     text = _OPERATION.sub(r"`T.\1`", text).removeprefix("[Tilelang Semantic Check] ")
     text = _BLOCK.sub("", text)
     lines = [line.rstrip() for line in text.splitlines() if line.strip()]

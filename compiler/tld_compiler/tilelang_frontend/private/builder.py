@@ -105,7 +105,8 @@ def observe(make: Callable[[Progress], Observer]) -> None:
                 notify(seen, *args, **kwargs)
             result = original(self, *args, **kwargs)
             if seen and not ahead:
-                notify(seen, result, *args, **kwargs)
+                with contextlib.suppress(Exception):  # watching must not fail a sound kernel
+                    notify(seen, result, *args, **kwargs)
             return result
 
         setattr(Builder, method, hooked)
