@@ -18,6 +18,8 @@ _MOST_VALUES = 4  # shown for a name that takes several
 _LONGEST_VALUE = 80
 _ENDLESS = 1024  # elements taken from a buffer by Python's own iteration
 _IMMUTABLE = re.compile(r"Immutable variable `(\w+)` is used outside its defining region")
+# Generic kernels test strings and lists, and call macros in comprehensions.
+_HARMLESS = re.compile(r"^Python expression|<class '(list|tuple|dict)'>\) is unused")
 _USE_A_VARIABLE = "help: make it with `T.alloc_var`, which can change at run time"
 
 
@@ -50,7 +52,7 @@ class _Watch:
     def bound(self, name: str, value: Any, is_loop_target: bool) -> None:
         if name == "_":
             return
-        if value is None:
+        if value is None or isinstance(value, tirx.PrimExpr):
             self._check_result()
         self._note(name, value)
         progress, bindings = self._progress, self._bindings()
@@ -88,6 +90,7 @@ class _Watch:
     def stored(self, value: Any) -> None:
         if value is None:  # the native code would crash on it
             raise TypeError("cannot store None in a buffer")
+        self._check_result()
 
     def tested(self, condition: Any) -> None:
         if condition is None:
@@ -100,8 +103,7 @@ class _Watch:
         self.empty_call = _EmptyCall(macro, end, call)
 
     def warned(self, message: str) -> None:
-        # Testing a string or a list is how generic kernels choose their code.
-        if not message.startswith("Python expression"):
+        if not _HARMLESS.search(message):
             first = message.strip().partition("\n")[0]
             self._report(self._here(Finding("suspicious-statement", first, "warning")))
 
@@ -110,7 +112,7 @@ class _Watch:
         self._scopes.clear()
 
     def _check_result(self) -> None:
-        if call := self.empty_call:
+        if (call := self.empty_call) and call.place.file == self._progress.place[0]:
             warning = Finding("", "", "warning", position=call.place)
             self._report(_missing_return(call, warning))
 

@@ -52,12 +52,12 @@ class Progress:
     @property
     def places(self) -> list[Position]:
         """The current line, then the macro calls that led to it."""
-        stack = self._builder.get_fileline_stack()
+        stack = [*self._builder.macro_fileline_stack, _line_of(self._builder)]
         return [Position(str(file), line) for file, line, _ in reversed(stack)]
 
     @property
     def place(self) -> tuple[str, int]:
-        return self._builder.current_file, self._builder.current_line
+        return _line_of(self._builder)[:2]
 
     @property
     def scope(self) -> object:
@@ -159,7 +159,12 @@ def _observe_macros(current: Callable[[], Observer | None]) -> None:
 
     @functools.wraps(call)
     def noting_call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        builder = Builder.current()
+        if not _observing or builder is None:
+            return call(self, *args, **kwargs)
+        calling, builder._tld_resumed = _line_of(builder), None
         result = call(self, *args, **kwargs)
+        _resume(builder, calling)
         # A plain Python helper may drop the result, and the builder would not see it do so.
         caller = sys._getframe(1)
         in_kernel = "__tb" in caller.f_code.co_freevars
@@ -171,6 +176,23 @@ def _observe_macros(current: Callable[[], Observer | None]) -> None:
         return result
 
     Macro.__call__ = noting_call
+
+
+def _resume(builder: Any, calling: tuple[str, int, str]) -> None:
+    """Put the rest of a calling statement on its own line, and not on the macro's last.
+
+    The builder's own idea of the line stays as it is, since `T.device_assert` prints it.
+    """
+    stale = builder.current_file, builder.current_line, builder.current_macro_name
+    builder.set_fileline(*calling)
+    builder.current_file, builder.current_line, builder.current_macro_name = stale
+    builder._tld_resumed = stale, calling
+
+
+def _line_of(builder: Any) -> tuple[str, int, str]:
+    current = builder.current_file, builder.current_line, builder.current_macro_name
+    stale, calling = vars(builder).get("_tld_resumed") or (None, None)
+    return calling if calling and current == stale else current
 
 
 def _observe_warnings(current: Callable[[], Observer | None]) -> None:
