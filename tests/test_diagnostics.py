@@ -317,6 +317,37 @@ def test_an_error_in_a_header_is_placed_there(workspace):
     assert found["related"][0]["file"].endswith("k.py")
 
 
+def test_line_directives_that_the_user_asks_for_leave_the_checks_on(workspace):
+    path = workspace.write("k.py", IMPORTS + kernel("y[0] = x[tx]"))
+    flags = ("k.py", "--pass-config", "tl.emit_line_directives=2")
+
+    (found,) = workspace.json("check", *flags)["diagnostics"]
+    source = workspace.tld("inspect", *flags, "--stage", "cuda").stdout
+
+    assert found["line"] == line_of(path, "y[0]")
+    assert f'#line {found["line"]} "{path}"' in source
+
+
+def test_a_kernel_under_a_callback_is_still_located(workspace):
+    callback = "@tilelang.register_cuda_postproc\ndef keep(code, target):\n    return code"
+    body = "for i in T.Parallel(2):\n    T.copy(x[i * 128 : i * 128 + 128], y[0:128])"
+    path = workspace.write("k.py", IMPORTS + kernel(body, above=callback))
+
+    (found,) = workspace.json("check", "k.py", status=1)["diagnostics"]
+
+    assert (found["code"], found["line"]) == ("semantic", line_of(path, "T.copy"))
+
+
+def test_on_the_cpu_errors_are_located_and_nothing_races(workspace):
+    call = 'y[1] = T.call_extern("float32", "no_such_function", x[0])'
+    text = kernel(f"for i in T.Parallel(128):\n    y[0] += x[i]\n{call}")
+    path = workspace.write("k.py", IMPORTS + text.replace("tx = T.get_thread_binding()", "pass"))
+
+    (found,) = workspace.json("check", "--full", "--target", "c", "k.py", status=1)["diagnostics"]
+
+    assert (found["code"], found["line"]) == ("device-compile", line_of(path, "no_such"))
+
+
 def test_a_hang_in_the_compiler_is_bisected(workspace):
     workspace.tld("check", workspace.write("warm.py", IMPORTS + kernel("y[tx] = x[tx]")))
     workspace.write("tld.toml", "timeout = 6")
@@ -343,7 +374,7 @@ def test_the_manual_lists_every_code():
         for package in ("tld", "compiler", "lsp")
         for path in (REPOSITORY / package).rglob("*.py")
     ]
-    made = r"(?:Finding|BadRequest|exceeded)\(\s*|\bcode(?:, \w+)? ?= ?\(?\s*"
+    made = r"(?:Finding|BadRequest|exceeded)\(\s*|\bcode(?:, \w+)? ?= ?\(?\s*|\"(?:error|info)\", (?!\"warning)"
     emitted = {code for text in sources for code in re.findall(f'(?:{made})"([a-z-]+)"', text)}
 
     assert len(emitted) > 20

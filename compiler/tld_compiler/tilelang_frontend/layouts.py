@@ -29,7 +29,8 @@ class Placed(NamedTuple):
 
 
 def placed(written: Outline, laid_out: Outline | None) -> list[Placed]:
-    later, maps = {}, {}
+    later: dict[int, Any] = {}
+    maps: dict[int, Any] = {}
     if laid_out:
         later = {handle(buffer.data): buffer for buffer in laid_out.allocations}
         later |= {sites.site_of(buffer): buffer for buffer in laid_out.allocations}

@@ -36,6 +36,7 @@ class _EmptyCall(NamedTuple):
     macro: str
     end: Position
     place: Position
+    scope: object
 
 
 class _Watch:
@@ -52,7 +53,7 @@ class _Watch:
     def bound(self, name: str, value: Any, is_loop_target: bool) -> None:
         if name == "_":
             return
-        if value is None or isinstance(value, tirx.PrimExpr):
+        if value is None:
             self._check_result()
         self._note(name, value)
         progress, bindings = self._progress, self._bindings()
@@ -90,7 +91,6 @@ class _Watch:
     def stored(self, value: Any) -> None:
         if value is None:  # the native code would crash on it
             raise TypeError("cannot store None in a buffer")
-        self._check_result()
 
     def tested(self, condition: Any) -> None:
         if condition is None:
@@ -100,7 +100,7 @@ class _Watch:
         self.empty_call = None
 
     def returned_nothing(self, macro: str, end: Position, call: Position) -> None:
-        self.empty_call = _EmptyCall(macro, end, call)
+        self.empty_call = _EmptyCall(macro, end, call, self._progress.scope)
 
     def warned(self, message: str) -> None:
         if not _HARMLESS.search(message):
@@ -112,7 +112,7 @@ class _Watch:
         self._scopes.clear()
 
     def _check_result(self) -> None:
-        if (call := self.empty_call) and call.place.file == self._progress.place[0]:
+        if (call := self.empty_call) and call.scope is self._progress.scope:
             warning = Finding("", "", "warning", position=call.place)
             self._report(_missing_return(call, warning))
 
@@ -289,4 +289,4 @@ def _end_endless_iteration() -> None:
 
 
 def _is_subscript(frame: Any) -> bool:
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("BINARY")
+    return dis.opname[int(frame.f_code.co_code[frame.f_lasti])].startswith("BINARY")

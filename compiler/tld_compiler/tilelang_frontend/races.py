@@ -184,7 +184,7 @@ class _Store:
     def _parts(self, expr: Any) -> list[Any]:
         """Its subexpressions, with those of the variables that are bound in it."""
         parts: list[Any] = []
-        pending, seen = [expr], set()
+        pending, seen = [expr], set[int]()
         while pending:
             known = len(parts)
             tirx.stmt_functor.post_order_visit(pending.pop(), parts.append)

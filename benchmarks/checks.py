@@ -1,0 +1,18 @@
+"""What the checks and the tracking of lines add to a lowering."""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import harness
+from benchmarks.harness import Row
+
+_PEER = Path(__file__).with_name("_checks_peer.py")
+
+
+def measure(repeats: int) -> Iterator[Row]:
+    with harness.fresh_workspace() as root:
+        output = harness.run(sys.executable, "-P", _PEER, root, repeats)
+    for name, (ours, bare) in json.loads(output.splitlines()[-1]).items():
+        yield Row(f"lowering {name}, with checks", "TileLang's passes", ours, bare, at_most=1.1)
