@@ -87,7 +87,9 @@ class Cache:
         """A hot entry counts only while its file is untouched, so clearing the store clears it."""
         path, hot = self.store.path(kind, key), self._hot.get((kind, key))
         if hot and hot.on_disk in (None, fingerprints.of_path(path)):
-            if hot.on_disk and time.monotonic() - hot.touched > _TOUCH_SECONDS:
+            if hot.on_disk is None:
+                self.put(kind, key, hot.record)  # the disk may work again
+            elif time.monotonic() - hot.touched > _TOUCH_SECONDS:
                 self.store.touch(kind, key)
                 hot.on_disk, hot.touched = fingerprints.of_path(path), time.monotonic()
             found: Record = hot.record
