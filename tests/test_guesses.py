@@ -56,8 +56,8 @@ async def test_a_failure_under_a_guess_is_a_note_that_gives_the_directive(editor
 
 async def test_a_sample_of_a_production_library_gets_no_false_error(editor):
     package = Path(importlib.util.find_spec("tile_kernels").origin).parent
-    text = (package / "mhc" / "sinkhorn_cuda.py").read_text()
-    buffer = editor.open("sinkhorn.py", text)
+    text = (package / "mhc" / "expand_cuda.py").read_text()
+    buffer = editor.open("expand.py", text)
     severities = {each.severity for each in await buffer.diagnostics()}
     assert types.DiagnosticSeverity.Error not in severities
-    assert "guess" in await buffer.hover("def $0mhc_sinkhorn_fwd_cuda")
+    assert "guess" in await buffer.hover("def $0expand_to_mhc_fwd_cuda")

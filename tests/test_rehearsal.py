@@ -246,6 +246,15 @@ HABITS = {
         ),
         [256],
     ),
+    "tensor_for_a_size": (
+        script(
+            "scale(torch.tensor([128, 256], device='cuda').sum(), 0)",
+            SCALE.replace("(n):", "(total, n):\n    n = int(total)").replace(
+                "2.0", "1.0 / (n - 1)"
+            ),
+        ),
+        [0],
+    ),
     "lower_only": (script("print(tilelang.lower(scale(256)).kernel_source)", FACTORY), [256]),
     "after_a_failure": (
         script("scale(128)\nopen('absent')\nscale(256)\nraise SystemExit(3)"),

@@ -20,7 +20,7 @@ def of(tree: ast.Module, interiors: set[ast.AST], kernels: set[str]) -> Outline:
     """`interiors` are the functions that are decorated as kernels."""
     roots = {name.rpartition(".")[2] for name in kernels}
     parts: list[str] = []
-    anchors, imports, depth = [], set(), 0
+    anchors, imports, depth = [], set[str](), 0
     pending: list[ast.AST] = [tree]
     while pending:
         node = pending.pop()

@@ -46,7 +46,7 @@ class _PretendGpu(TorchFunctionMode):
         args, wanted = _without_gpu(func, name, args, kwargs)
         if not (inputs or wanted or self.rehearsing):
             return func(*args, **kwargs)
-        with Thrift():  # type: ignore[no-untyped-call]
+        with Thrift():
             return _tagged(func(*args, **kwargs))
 
     def _holds(self, tensor: torch.Tensor) -> bool:
@@ -73,11 +73,11 @@ _mode = _PretendGpu()
 
 
 def prepare() -> None:
-    _device._device_constructors()  # type: ignore[no-untyped-call]
+    _device._device_constructors()
 
 
 def install() -> None:
-    _mode.__enter__()  # type: ignore[no-untyped-call]
+    _mode.__enter__()
     node: Any = torch.autograd.function.BackwardCFunction
     apply = node.apply
 
@@ -118,7 +118,7 @@ def _without_gpu(func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> tup
     if name == "to" and len(args) > 1 and _is_gpu(args[1]):
         return (args[0], "cpu", *args[2:]), True
     device = kwargs.get("device")
-    if device is None and func in _device._device_constructors():  # type: ignore[no-untyped-call]
+    if device is None and func in _device._device_constructors():
         device = _device.CURRENT_DEVICE
     if wanted := _is_gpu(device):
         kwargs["device"] = "cpu"

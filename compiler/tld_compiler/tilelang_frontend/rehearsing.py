@@ -21,6 +21,7 @@ from tld._protocol.targets import TargetError
 from tld_compiler import binding
 from tld_compiler.frontend import BadRequest, Call, Send
 from tld_compiler.pretend import tensors
+from tld_compiler.pretend.thrift import tensors_in
 from tld_compiler.rehearsal import script
 from tld_compiler.rehearsal.director import Curtain, Director
 from tld_compiler.rehearsal.stub import Stub, holds_stub
@@ -95,6 +96,7 @@ class _Reporter:
             self._send(news)
 
     def began(self, call: Invocation) -> None:
+        self._ledger.take_pretence()
         if seen := self._tell(call, self._specialization(call, call.direct, -1, {}), None):
             self._open[call] = seen
         if f"{call.file}:{call.kernel}" in self._fatal:
@@ -102,6 +104,8 @@ class _Reporter:
 
     def ended(self, call: Invocation, error: BaseException | None) -> None:
         self._kernels_error = error
+        if self._ledger.take_pretence() and any(True for _ in tensors_in(call.kwargs)):
+            call.direct = False  # it has read a tensor's data, which no description holds
         if seen := self._open.get(call):
             self.director.note_news()
             self._send(seen._replace(state=call.state))

@@ -60,6 +60,7 @@ def confine(ledger: Ledger, scratch: str) -> None:
     def audit(event: str, args: tuple[Any, ...]) -> None:
         if event not in _WATCHED or (event == "open" and not args[2] & WRITE_FLAGS):
             return
+        refused: object
         if event in _CHANGES:
             paths = (
                 _real(args[at], args[folder] if folder else -1) for at, folder in _CHANGES[event]

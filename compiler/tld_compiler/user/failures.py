@@ -7,12 +7,7 @@ from tld_compiler.user.inputs import Ledger
 
 
 def finding_for(error: BaseException, ledger: Ledger) -> Finding:
-    # Whole lines: TileLang compiles a dedented copy of a function, with other columns.
-    frames = [
-        Position(file, line or 1)
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if (file := frame.f_code.co_filename).startswith("/") and not ledger.is_toolchain(file)
-    ]
+    frames = [at for at, _ in _users_frames(error, ledger)]
     kind = type(error)
     code, message = "elaboration", f"{kind.__name__}: {error}".removesuffix(": ")
     if isinstance(error, SyntaxError) and error.filename and error.filename.startswith("/"):
@@ -34,11 +29,7 @@ def finding_for(error: BaseException, ledger: Ledger) -> Finding:
 
 def on_leading_import(finding: Finding, error: BaseException, ledger: Ledger) -> Finding:
     """If another module failed while it was imported, move the finding to the first import."""
-    frames = [
-        (Position(file, line or 1), frame.f_code.co_name)
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if (file := frame.f_code.co_filename).startswith("/") and not ledger.is_toolchain(file)
-    ]
+    frames = _users_frames(error, ledger)
     cause, own = finding.position, ledger.program.file
     importing = any(name == "<module>" and at.file != own for at, name in frames)
     if not frames or not cause or cause.file == own or not (importing or finding.code == "syntax"):
@@ -53,6 +44,18 @@ def on_leading_import(finding: Finding, error: BaseException, ledger: Ledger) ->
         remarks=[Remark("the import fails here", position=cause), *others],
         fix=None,
     )
+
+
+def _users_frames(error: BaseException, ledger: Ledger) -> list[tuple[Position, str]]:
+    """Outermost first, each with its function's name."""
+    # Whole lines: TileLang compiles a dedented copy of a function, with other columns.
+    return [
+        (Position(file, line or 1), frame.f_code.co_name)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if (file := frame.f_code.co_filename).startswith("/")
+        and not ledger.is_toolchain(file)
+        and (file.endswith(".py") or file == ledger.program.file)  # tvm-ffi adds frames for C++
+    ]
 
 
 def _syntax_position(error: SyntaxError) -> Position:

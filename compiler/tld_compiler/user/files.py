@@ -32,18 +32,18 @@ class FileView:
 
     def install(self) -> None:
         ledger = self._ledger
-        builtins.open = io.open = self._opening(io.open, _mode_flags)  # type: ignore[assignment]
+        builtins.open = io.open = self._opening(io.open, _mode_flags)
         os.open = self._opening(os.open, lambda flags, *_, **__: flags)
         os.stat = self._reading(os.stat, ledger.note_existence)
         os.lstat = self._reading(os.lstat, lambda path: None)
         os.listdir = self._reading(os.listdir, ledger.note_listing)
         os.scandir = self._reading(os.scandir, ledger.note_listing)
-        os.mkdir = self._make_folder  # type: ignore[assignment]
+        os.mkdir = self._make_folder
         os.remove = os.unlink = self._removing(os.unlink)
         os.rmdir = self._removing(os.rmdir)
         os.rename = os.replace = self._renaming(os.replace)
         os.getcwd = self._get_cwd
-        os.chdir = self._change_cwd  # type: ignore[assignment]
+        os.chdir = self._change_cwd
 
     def for_writing(self, path: str) -> str:
         """Where a write to the absolute `path` really goes."""

@@ -104,9 +104,7 @@ def intercept_compiles(handler: Callable[[Any, CompileOptions], Any]) -> None:
 
     _module.cached = cached
     tilelang.par_compile = _module.par_compile = _compile_in_turn
-    JITKernel.__new__ = lambda cls, func, *args, **given: _module.compile(  # type: ignore
-        func, *args, **given
-    )
+    JITKernel.__new__ = lambda cls, func, *args, **given: _module.compile(func, *args, **given)
 
 
 def _compile_in_turn(funcs: Any, *args: Any, **options: Any) -> list[Any]:
@@ -166,7 +164,7 @@ def defer_decoration(except_in: str) -> None:
     _module.prim_func = decorate
 
 
-class _DeferredFunc(JITFunc):  # type: ignore[misc]
+class _DeferredFunc(JITFunc):
     def __init__(self, function: Any) -> None:
         self.orig_func = function
         self._globals = dict(function.__globals__)
@@ -183,7 +181,7 @@ class _DeferredFunc(JITFunc):  # type: ignore[misc]
         finally:
             live.update(now)
         del self._globals
-        vars(self).update(vars(translated) | vars(self))
+        self.__dict__.update(vars(translated) | vars(self))
         return getattr(self, name)
 
 
