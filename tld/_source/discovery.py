@@ -65,7 +65,7 @@ def read_source(path: str, data: bytes) -> SourceFile:
     interiors: set[ast.AST] = set()
     for name, node in _functions(tree.body, ""):
         own = _kernel_decorator(node, names)
-        if inner := [each for each in ast.walk(node) if _makes_kernel(each, names)]:
+        if inner := [each for each in _statements(node) if _makes_kernel(each, names)]:
             interiors.update(inner)
             first = min(each.lineno for each in [node, *node.decorator_list])
             end = node.end_lineno or node.lineno
@@ -79,7 +79,7 @@ def read_source(path: str, data: bytes) -> SourceFile:
             )
     if kernels and b"<typecheck>" in data:
         _add_typechecks(path, lines, kernels, findings)
-    drawn = outline.of(tree, interiors, set(kernels))
+    drawn = outline.of(tree, lines, interiors, set(kernels))
     return SourceFile(path, data, digest, frontend, list(kernels.values()), findings, drawn)
 
 
@@ -102,7 +102,7 @@ def _syntax_finding(path: str, error: BaseException) -> Finding:
 def _imported_names(tree: ast.Module) -> dict[str, str]:
     """Local name: the dotted name that it stands for."""
     names = {}
-    for node in ast.walk(tree):
+    for node in _statements(tree):
         if isinstance(node, ast.Import):
             for alias in node.names:
                 root = alias.name.partition(".")[0]
@@ -120,6 +120,15 @@ def _imported_names(tree: ast.Module) -> dict[str, str]:
             if (full := _full_name(value, names)).startswith(("tilelang", "tvm")):
                 names[target.id] = full
     return names
+
+
+def _statements(root: ast.AST) -> list[ast.AST]:
+    """As `ast.walk`, but far quicker for leaving out expressions. It runs on every keystroke."""
+    found = [root]
+    for node in found:
+        for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+            found += getattr(node, block, ())
+    return found
 
 
 def _full_name(node: ast.expr, names: dict[str, str]) -> str:
@@ -161,8 +170,8 @@ def _private_helpers(module: ast.ClassDef) -> list[ast.stmt]:
 
 
 def _makes_kernel(node: ast.AST, names: dict[str, str]) -> bool:
-    if isinstance(node, ast.Call):  # `T.prim_func(body)`
-        return bool(node.args) and _full_name(node.func, names).endswith(".prim_func")
+    if isinstance(node, ast.Return | ast.Assign) and isinstance(node.value, ast.Call):
+        return _full_name(node.value.func, names).endswith(".prim_func")  # `T.prim_func(body)`
     return isinstance(node, _Function) and _kernel_decorator(node, names) is not None
 
 

@@ -2,10 +2,13 @@
 
 import ast
 import bisect
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from tld._protocol import fingerprints
+
+_CALLED = re.compile(r"(?<![\w.])(?<!def )(\w+)\s*(?:\.compile\s*)?\(")
 
 
 class Outline(NamedTuple):
@@ -16,7 +19,7 @@ class Outline(NamedTuple):
     depth: int = 0  # the most dots in a relative import
 
 
-def of(tree: ast.Module, interiors: set[ast.AST], kernels: set[str]) -> Outline:
+def of(tree: ast.Module, lines: list[str], interiors: set[ast.AST], kernels: set[str]) -> Outline:
     """`interiors` are the functions that are decorated as kernels."""
     roots = {name.rpartition(".")[2] for name in kernels}
     parts: list[str] = []
@@ -34,7 +37,7 @@ def of(tree: ast.Module, interiors: set[ast.AST], kernels: set[str]) -> Outline:
             imports.update(
                 [node.module.partition(".")[0]] if node.module and not node.level else []
             )
-        hidden = isinstance(node, ast.FunctionDef) and _is_interior(node, interiors, roots)
+        hidden = isinstance(node, ast.FunctionDef) and _is_interior(node, lines, interiors, roots)
         for name, value in ast.iter_fields(node):
             items = (
                 [] if hidden and name == "body" else value if isinstance(value, list) else [value]
@@ -51,7 +54,9 @@ def moved(line: int, before: list[int], after: list[int]) -> int:
     return line + after[index] - before[index] if 0 <= index < len(after) else line
 
 
-def _is_interior(node: ast.FunctionDef, interiors: set[ast.AST], kernels: set[str]) -> bool:
+def _is_interior(
+    node: ast.FunctionDef, lines: list[str], interiors: set[ast.AST], kernels: set[str]
+) -> bool:
     """A kernel, a macro or a plain factory, unless it calls another kernel."""
     last = node.body[-1]
     returned = last.value if isinstance(last, ast.Return) else None
@@ -64,9 +69,8 @@ def _is_interior(node: ast.FunctionDef, interiors: set[ast.AST], kernels: set[st
         or any("macro" in _names(each) for each in node.decorator_list)
     ):
         return False
-    called = (each.func for each in ast.walk(node) if isinstance(each, ast.Call))
-    others = kernels - {node.name}
-    return not any(isinstance(each, ast.Name) and each.id in others for each in called)
+    called = _CALLED.findall("\n".join(lines[node.lineno : node.end_lineno]))
+    return not any(name in kernels and name != node.name for name in called)
 
 
 def _drives(tree: ast.Module, kernels: set[str]) -> bool:

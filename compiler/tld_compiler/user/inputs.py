@@ -9,6 +9,7 @@ from tld._protocol import fingerprints
 from tld._protocol.jobs import Inputs, Program
 
 _LARGE_FILE_BYTES = 16 << 20
+_LIBRARY = sysconfig.get_path("stdlib") + "/"
 _VOLATILE = ("/proc/", "/sys/", "/dev/null", "/dev/urandom", "/dev/random", "/dev/tty")
 
 # Kept from before `files` replaces them.
@@ -23,14 +24,13 @@ class Ledger:
         self._inputs = Inputs({}, {}, {})
         self._pretence = ""
         self._ignored = (*_VOLATILE, *(f"{folder}/" for folder in own_folders))
-        self._library = sysconfig.get_path("stdlib") + "/"
 
     def snapshot(self) -> Inputs:
         return Inputs(*(dict(part) for part in self._inputs))
 
     def is_toolchain(self, path: str) -> bool:
         """Whether the toolchain's identity covers this path."""
-        in_library = path.startswith(self._library) and not is_installed(path)
+        in_library = path.startswith(_LIBRARY) and not is_installed(path)
         return in_library or path.startswith(self._ignored) or f"{path}/" in self._ignored
 
     def note_file(self, path: str, fingerprint: str) -> None:

@@ -108,7 +108,7 @@ class KernelModule:
         drivers = set(kernels)  # names that lead to running a kernel or making tensors
         chosen = []
         for each in self._script.statements:
-            drives = not each.reads.isdisjoint(drivers)
+            drives = bool((each.is_definition and each.binds & kernels) or each.reads & drivers)
             if each.is_definition:
                 leave_out = bool(each.binds & kernels) and not in_package
             else:

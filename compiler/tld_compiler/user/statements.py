@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 EVERY_NAME = "*"
 _TOOLS = {"torch", "np", "numpy"}  # no kernel reads their state
@@ -15,12 +16,27 @@ _SCOPES = (*_DEFINITIONS, ast.Lambda, *_COMPREHENSIONS)
 @dataclass(eq=False)
 class Statement:
     node: ast.stmt
-    reads: set[str] = field(default_factory=set)  # including inside the functions it defines
     binds: set[str] = field(default_factory=set)
     alters: set[str] = field(default_factory=set)  # `x[0] = 1`, `x.append(1)`
     passes: set[str] = field(default_factory=set)  # `fill(x)`, which may alter it
-    alters_if_called: set[str] = field(default_factory=set)
     alters_module: bool = False  # `config.size = 1`, `config.set_size(1)`
+
+    @property
+    def reads(self) -> set[str]:
+        """Including inside the functions that it defines."""
+        return self._insides[0]
+
+    @property
+    def alters_if_called(self) -> set[str]:
+        return self._insides[1]
+
+    @cached_property
+    def _insides(self) -> tuple[set[str], set[str]]:
+        """On demand, so that the other kernels of a file cost nothing."""
+        inside = Statement(self.node)
+        reads = _global_reads(self.node, inside)
+        altered = inside.binds | (inside.alters | inside.passes) & reads
+        return reads, altered if self.is_definition else set()
 
     @property
     def is_definition(self) -> bool:
@@ -88,8 +104,6 @@ def _closure(statements: list[Statement], start: set[str], inert: set[str]) -> s
 
 def _analyse(node: ast.stmt) -> Statement:
     statement = Statement(node)
-    inside = Statement(node)
-    statement.reads = _global_reads(node, inside)
     for child in _executed(node):
         if isinstance(child, _DEFINITIONS):
             statement.binds.add(child.name)
@@ -98,10 +112,6 @@ def _analyse(node: ast.stmt) -> Statement:
         elif isinstance(child, ast.Name) and not isinstance(child.ctx, ast.Load):
             statement.binds.add(child.id)
         _note_alteration(child, statement)
-    if statement.is_definition:
-        statement.alters_if_called = (
-            inside.binds | (inside.alters | inside.passes) & statement.reads
-        )
     return statement
 
 
