@@ -34,8 +34,8 @@ export class Panes implements vscode.TextDocumentContentProvider, vscode.Disposa
   private place?: Omit<CodeRequest, "stage">;
   private readonly highlight = vscode.window.createTextEditorDecorationType({
     isWholeLine: true,
-    backgroundColor: new vscode.ThemeColor("editor.findMatchHighlightBackground"),
-    overviewRulerColor: new vscode.ThemeColor("editorOverviewRuler.findMatchForeground"),
+    backgroundColor: new vscode.ThemeColor("editor.wordHighlightStrongBackground"),
+    overviewRulerColor: new vscode.ThemeColor("editorOverviewRuler.rangeHighlightForeground"),
   });
   private readonly subscriptions = [
     this.changed,

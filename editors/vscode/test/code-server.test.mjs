@@ -83,10 +83,11 @@ async function startServer() {
 
 before(async () => {
   fs.cpSync(`${import.meta.dirname}/workspace`, folder, { recursive: true });
-  fs.mkdirSync(`${scratch}/user/User`, { recursive: true });
-  const settings = JSON.parse(fs.readFileSync(`${import.meta.dirname}/settings.json`));
-  settings["tld.interpreter"] = path.join(path.dirname(which("tld")), "python");
-  fs.writeFileSync(`${scratch}/user/User/settings.json`, JSON.stringify(settings));
+  fs.cpSync(`${import.meta.dirname}/settings.json`, `${scratch}/user/User/settings.json`);
+  // The login shell that VS Code asks for its PATH may not know of this environment.
+  const machine = { "tld.interpreter": path.join(path.dirname(which("tld")), "python") };
+  fs.mkdirSync(`${scratch}/user/Machine`);
+  fs.writeFileSync(`${scratch}/user/Machine/settings.json`, JSON.stringify(machine));
   execFileSync("code-server", [...places, "--install-extension", `${extension}/tld.vsix`], {
     env: { ...env, EXTENSIONS_GALLERY: "{}" },
   });
@@ -95,7 +96,7 @@ before(async () => {
     executablePath: which("chromium"),
     args: ["--disable-gpu", "--disable-quic", "--disable-background-networking"],
   });
-  page = await browser.newPage({ viewport: { width: 1500, height: 860 } });
+  page = await browser.newPage({ viewport: { width: 1640, height: 1040 } });
   page.setDefaultTimeout(PATIENCE);
   const outside = (url) => url.protocol.startsWith("http") && url.hostname !== "127.0.0.1";
   await page.route(outside, (route) => route.abort());
@@ -118,6 +119,7 @@ test("a session in VS Code", async (context) => {
     context.test(name, () =>
       work().catch(async (error) => {
         await screenshot(`failed-${name.replace(/\W+/g, "-")}`);
+        context.diagnostic(await status("").getAttribute("aria-label"));
         throw error;
       }),
     );
@@ -149,7 +151,7 @@ test("a session in VS Code", async (context) => {
     await until("the gemm's lines are marked", async () => /wgmma/.test(await highlighted()));
     await pane().click();
     await page.keyboard.type("x");
-    await page.getByText("read-only editor").waitFor();
+    await page.getByText("read-only editor").first().waitFor();
     await command("View: Focus First Editor Group");
   });
 
@@ -189,6 +191,7 @@ test("a session in VS Code", async (context) => {
     await command("View: Focus Problems");
     await page.getByText("shared-memory-limit").waitFor();
     await command("View: Focus First Editor Group");
+    await goTo("import tilelang", 1);
     await goTo("T.gemm", 20);
     await command("Show or Focus Hover");
     await hoverBox().getByText(/WGMMA/).first().waitFor();
@@ -203,6 +206,8 @@ test("a session in VS Code", async (context) => {
     await page.locator(`.statusbar-item[aria-label*="${folder}/lost/python"]`).waitFor();
     fs.writeFileSync(`${folder}/.vscode/settings.json`, "{}");
     await status("ready").waitFor();
+    await goTo("import tilelang", 1);
+    await source().getByText(/2.of.2/).waitFor();
     await command("tld: Restart the Language Server");
     await source().getByText(/1.of.2/).waitFor(); // a new server knows nothing of the choice
     await page.getByText("shared-memory-limit").waitFor();

@@ -5,10 +5,12 @@ import tilelang.language as T
 # tld: n=4096, stages=sweep(3, 8)
 @tilelang.jit(out_idx=[-1])
 def gemm(n, stages):
-    matrix = T.Tensor((n, n), "float16")
-
     @T.prim_func
-    def main(A: matrix, B: matrix, C: matrix):
+    def main(
+        A: T.Tensor((n, n), "float16"),
+        B: T.Tensor((n, n), "float16"),
+        C: T.Tensor((n, n), "float16"),
+    ):
         with T.Kernel(n // 64, n // 128, threads=128) as (x, y):
             a = T.alloc_shared((128, 64), "float16")
             b = T.alloc_shared((64, 64), "float16")
