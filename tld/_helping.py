@@ -8,8 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn, Protocol
 
-from tld._daemon import streams
-from tld._protocol import wire
+from tld._protocol import streams, wire
 from tld._protocol.remote import Abandon, Connect, Failed, Ready
 
 Explain = Callable[[Exception], Failed]

@@ -6,9 +6,8 @@ import logging
 from collections.abc import Callable
 
 from tld._client import connection
-from tld._daemon import streams
 from tld._errors import ToolchainFault
-from tld._protocol import wire
+from tld._protocol import streams, wire
 from tld._protocol.editing import Attend, Buffer, Edit
 from tld._protocol.requests import Done, Refusal
 

@@ -13,8 +13,7 @@ import sys
 from collections.abc import Mapping
 from typing import TypeVar
 
-from tld._daemon import streams
-from tld._protocol import wire
+from tld._protocol import streams, wire
 from tld._protocol.remote import Abandon, Connect, Failed
 
 _IDLE_SECONDS = 600

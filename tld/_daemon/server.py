@@ -9,11 +9,11 @@ import struct
 import time
 
 import tld
-from tld._daemon import routes, streams
+from tld._daemon import routes
 from tld._daemon.peer import Exchange, Peer
 from tld._daemon.state import Daemon
 from tld._errors import ToolchainFault, UsageError
-from tld._protocol import fingerprints, wire
+from tld._protocol import fingerprints, streams, wire
 from tld._protocol.requests import Hello, Refusal
 
 MAX_REQUEST_BYTES = 64 << 20

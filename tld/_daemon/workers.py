@@ -13,9 +13,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tld._daemon import streams
 from tld._errors import ToolchainFault
-from tld._protocol import jobs, wire
+from tld._protocol import jobs, streams, wire
 
 Deliver = Callable[[object], None]
 
