@@ -29,10 +29,10 @@ def _gemm(name: str = "gemm") -> str:
 
 class _Editor:
     def __init__(self, root: Path) -> None:
-        from pygls.lsp.client import LanguageClient
+        from pygls.client import JsonRPCClient
 
         self.root = root
-        self.client = LanguageClient("benchmark", "1")
+        self.client = JsonRPCClient()
         self.client.feature("textDocument/publishDiagnostics")(lambda params: self._note(params))
         for method in ("tld/status", "tld/codeChanged"):
             self.client.feature(method)(lambda params: None)
@@ -54,8 +54,8 @@ class _Editor:
         self.tell("initialized")
 
     async def stop(self) -> None:
-        await self.client.shutdown_async(None)
-        self.client.exit(None)
+        await self.client.protocol.send_request_async("shutdown")
+        self.client.protocol.notify("exit")
         await self.client.stop()
 
     def ask(self, method: str, **params: object):

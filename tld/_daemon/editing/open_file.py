@@ -23,7 +23,7 @@ from tld._errors import ToolchainFault, UsageError
 from tld._protocol import fingerprints
 from tld._protocol.editing import Buffer, Checked, Checking, Extent, files_of
 from tld._settings import Settings
-from tld._source.discovery import Kernel, SourceFile, may_hold_kernels
+from tld._source.discovery import Kernel, SourceFile, may_hold_kernels, read_source
 
 if TYPE_CHECKING:
     from tld._daemon.state import Daemon
@@ -54,6 +54,7 @@ class OpenFile:
         self.disturbed = False  # whether any file has changed since the check began
         self._basis: object = None
         self._settings: Settings | UsageError | None = None
+        self._source: SourceFile | None = None
         self._inputs: dict[str, str] = {}
         self._unfinished = False
         self._task: asyncio.Task[None] | None = None
@@ -155,7 +156,10 @@ class OpenFile:
         shortest, longest = _DEBOUNCE_SECONDS
         debounce = min(max(_DEBOUNCE_SHARE * self._lowering_seconds, shortest), longest)
         quiet_at = time.monotonic() + debounce
-        source = self._daemon.files.source(self.buffer.path, scope.overlays)
+        # Not through `Files`, whose cache would fill with the text after every keystroke.
+        if self._source is None or self._source.data != self.buffer.data:
+            self._source = read_source(self.buffer.path, self.buffer.data)
+        source = self._source
         self._note_edits(source)
         await asyncio.sleep(quiet_at - time.monotonic())
         self._send(
