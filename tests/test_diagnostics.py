@@ -368,14 +368,19 @@ def test_a_hang_in_the_compiler_is_bisected(workspace):
 
 def test_the_manual_lists_every_code():
     page = (REPOSITORY / "docs" / "diagnostics.md").read_text()
-    listed = set(re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE))
+    listed = set(re.findall(r"^\| `([a-z][a-z-]+)` \|", page, re.MULTILINE))
     sources = [
         path.read_text()
         for package in ("tld", "compiler", "lsp")
         for path in (REPOSITORY / package).rglob("*.py")
     ]
-    made = r"(?:Finding|BadRequest|exceeded)\(\s*|\bcode(?:, \w+)? ?= ?\(?\s*|\"(?:error|info)\", (?!\"warning)"
-    emitted = {code for text in sources for code in re.findall(f'(?:{made})"([a-z-]+)"', text)}
+    before_a_code = (
+        r"(?:Finding|BadRequest|exceeded)\(\s*",
+        r"\bcode(?:, \w+)? ?= ?\(?\s*",
+        r', "(?:error|info)", (?!"warning)',
+    )
+    pattern = f'(?:{"|".join(before_a_code)})"([a-z-]+)"'
+    emitted = {code for text in sources for code in re.findall(pattern, text)}
 
     assert len(emitted) > 20
     assert emitted <= listed
