@@ -26,11 +26,11 @@ def kind(node: Any) -> str:
 
 def assign(node: Any, field: str, value: Any) -> None:
     """In place, so the node keeps its identity and its position."""
-    fields_of(type(node))[field].setter(node, value)
+    fields_of(node)[field].setter(node, value)
 
 
 def has_field(node: Any, field: str) -> bool:
-    return isinstance(node, tvm_ffi.Object) and field in fields_of(type(node))
+    return isinstance(node, tvm_ffi.Object) and field in fields_of(node)
 
 
 def span(file: str, line: int) -> Any:
@@ -148,16 +148,27 @@ def functions(module: Any) -> dict[str, Any]:
 
 
 def _values(node: Any, names: tuple[str, ...]) -> list[Any]:
-    fields, found = fields_of(type(node)), []
-    for name in names:
-        value = fields[name].getter(node) if name in fields else None
-        found += list(value) if isinstance(value, tvm_ffi.Array) else [value]
-    return [each for each in found if isinstance(each, tvm_ffi.Object)]
+    found = []
+    for getter in _getters(node.__class__, names):
+        value = getter(node)
+        found += list(value) if type(value) is tvm_ffi.Array else [value]
+    return [each for each in found if hasattr(each, "__tvm_ffi_type_info__")]
 
 
 @cache
-def fields_of(cls: type) -> dict[str, Any]:
-    info, fields = getattr(cls, "__tvm_ffi_type_info__", None), {}
+def _getters(cls: type, names: tuple[str, ...]) -> list[Any]:
+    fields = _fields_of_class(cls)
+    return [fields[name].getter for name in names if name in fields]
+
+
+def fields_of(node: Any) -> dict[str, Any]:
+    return _fields_of_class(node.__class__)
+
+
+@cache
+def _fields_of_class(cls: type) -> dict[str, Any]:
+    info = getattr(cls, "__tvm_ffi_type_info__", None)
+    fields: dict[str, Any] = {}
     while info is not None:
         fields |= {field.name: field for field in info.fields or []}
         info = info.parent_type_info

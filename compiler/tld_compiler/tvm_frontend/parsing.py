@@ -71,14 +71,7 @@ def install() -> None:
         add(table, name, value, *rest, **options)
 
     def error_with_place(diagnostics: Any, node: Any, message: str) -> None:
-        # The parser names the statement, where its evaluator has named the very expression.
-        cause = sys.exception()
-        while cause is not None and not isinstance(cause, ParserError):
-            cause = cause.__context__
-        exact = (
-            cause is not None and getattr(cause.node, "lineno", None) and cause.args[0] in message
-        )
-        finding = _finding(diagnostics.source, cause.node if exact else node, message)
+        finding = _finding(diagnostics.source, _exact_node(message) or node, message)
         try:
             error(diagnostics, node, message)
         except Exception as raised:
@@ -115,6 +108,17 @@ def explain(error: BaseException, finding: Finding) -> Finding:
     if parsed.position is None:
         return finding._replace(message=parsed.message)
     return parsed._replace(exception=finding.exception)
+
+
+def _exact_node(message: str) -> Any:
+    """The parser names a statement, where its evaluator has named the very expression."""
+    cause = sys.exception()
+    while cause is not None:
+        node = getattr(cause, "node", None)
+        if isinstance(cause, ParserError) and cause.args[0] in message:
+            return node if getattr(node, "lineno", None) else None
+        cause = cause.__context__
+    return None
 
 
 def _finding(source: Any, node: Any, message: str) -> Finding:

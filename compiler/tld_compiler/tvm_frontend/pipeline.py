@@ -91,6 +91,8 @@ def _name_scratch_sizes(host_ir: Any) -> None:
 
 
 def _size_bindings(statement: Any) -> Iterator[Any]:
+    if nodes.kind(statement) not in ("Bind", "DeclBuffer"):
+        return
     for call in list(nodes.expressions(statement)):
         if nodes.operator_of(call).endswith(".TVMBackendAllocWorkspace"):
             device_type, device, size, *hints = call.args

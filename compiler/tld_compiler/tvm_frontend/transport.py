@@ -41,10 +41,10 @@ def pack(module: Any) -> bytes:
         if isinstance(value, tvm_ffi.Map):
             pairs = [index_of(each) for pair in value.items() for each in pair]
             return {"type": "ffi.Map", "data": pairs}
-        if not _is_made_of_fields(type(value)):
+        if not _is_made_of_fields(value.__class__):
             return json.loads(tvm.ir.save_json(value))["nodes"][-1]
         data: dict[str, Any] = {}
-        for name, field in nodes.fields_of(type(value)).items():
+        for name, field in nodes.fields_of(value).items():
             held = None if name == "span" else field.getter(value)
             if isinstance(held, float) and 0 < abs(held) < sys.float_info.min:
                 subnormals.extend([value, held.hex()])
