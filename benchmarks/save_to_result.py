@@ -15,7 +15,8 @@ import torch
 from reference import gemm
 
 a = torch.ones(4096, 4096, device="cuda", dtype=torch.float16)
-print("result", gemm()(a, a)[0, 0].item() / 4096, flush=True)
+# In one write, since the watcher prints too.
+print(f"result {gemm()(a, a)[0, 0].item() / 4096}\\n", end="", flush=True)
 """
 
 

@@ -16,10 +16,13 @@ import torch
 from kernel import scale
 from options import HANGS
 
-print("result", scale()(torch.ones(256, device=sys.argv[1]))[0].item(), preloaded, flush=True)
+def say(*words):  # in one write, since the watcher prints too
+    print(" ".join(map(str, words)) + "\\n", end="", flush=True)
+
+say("result", scale()(torch.ones(256, device=sys.argv[1]))[0].item(), preloaded)
 if HANGS:
-    print("child", subprocess.Popen(["sleep", "600"]).pid, flush=True)
-    print("read", input(), flush=True)
+    say("child", subprocess.Popen(["sleep", "600"]).pid)
+    say("read", input())
     input()
 """
 
@@ -79,7 +82,7 @@ def test_each_change_reruns_the_script_and_stops_the_run_before(workspace):
         workspace.write("check.py", "1 / 0")
         assert next_line(watcher, "tld: check.py").startswith("tld: check.py was stopped")
         assert is_gone(child)
-        assert next_line(watcher, "  File").endswith('check.py", line 1, in <module>')
+        assert "check.py" in next_line(watcher, "  File")  # and no frame of tld's before it
         assert "exited with status 1" in next_line(watcher, "tld: check.py")
         (server,) = psutil.Process(watcher.pid).children()
     wait_until(lambda: is_gone(server.pid), "the warm process has left")

@@ -141,4 +141,6 @@ def _is_alive(process: Any) -> bool:
 
 def _say(text: str) -> None:
     sys.stdout.flush()
-    print(f"tld: {text}", file=sys.stderr, flush=True)
+    print(
+        f"tld: {text}\n", end="", file=sys.stderr, flush=True
+    )  # one write: the watcher prints too
