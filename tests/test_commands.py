@@ -154,3 +154,15 @@ def test_the_shell_completes_commands_and_choices(workspace):
 
     assert completions("tld ins") == ["plain,inspect"]
     assert completions("tld inspect k.py --stage p") == ["plain,ptx", "plain,passes"]
+
+
+def test_a_failure_under_the_defaults_names_them(workspace):
+    workspace.write("kernel.py", IMPORTS + scale_kernel(factor="nothing"))
+    assert "with n=256, from the defaults" in workspace.tld("check", status=1).stdout
+
+
+def test_a_top_level_mistake_that_no_kernel_needs_is_a_warning(workspace):
+    path = workspace.write("kernel.py", IMPORTS + "UNUSED = 1 / 0\n" + scale_kernel(factor=2))
+    (diagnostic,) = workspace.json("check")["diagnostics"]
+    assert (diagnostic["code"], diagnostic["severity"]) == ("module-error", "warning")
+    assert diagnostic["line"] == line_of(path, "UNUSED")

@@ -67,8 +67,9 @@ def test_a_loaded_kernel_outlives_the_whole_store(victim):
 
 
 def test_a_store_that_cannot_be_written_costs_only_persistence(victim):
+    build(victim)
     store = victim.home / "store"
-    shutil.rmtree(store, ignore_errors=True)
+    shutil.rmtree(store)
     store.write_text("not a folder, so that even root cannot write there")
     try:
         victim.python("""

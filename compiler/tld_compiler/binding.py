@@ -25,11 +25,13 @@ def bind(
     bound.apply_defaults()
     if missing := [name for name in parameters if name not in bound.arguments.keys() | optional]:
         raise BadRequest("bad-argument", f"`{call.name}` needs a value for {', '.join(missing)}")
-    return {
+    arguments = {
         name: value
         for name, value in bound.arguments.items()
         if parameters[name].kind is not inspect.Parameter.VAR_KEYWORD
     } | extras
+    call.bound.update(arguments)
+    return arguments
 
 
 def reject_any(call: Call) -> None:

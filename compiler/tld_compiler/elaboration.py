@@ -12,12 +12,14 @@ from tld._protocol.jobs import Elaborate, Elaborated, Imported, Task
 from tld._protocol.model import Finding
 from tld._protocol.rehearsal import Rehearse
 from tld._protocol.targets import TargetError
-from tld_compiler import process
+from tld_compiler import binding, process
 from tld_compiler.frontend import BadRequest, Call, Frontend, Resourceful, Send, ToolchainError
 from tld_compiler.toolchain import Toolchain
 from tld_compiler.user import arguments, failures, session
 from tld_compiler.user.inputs import Ledger
 from tld_compiler.user.module import KernelModule
+
+_Work = Callable[[Task, dict[str, Any]], Elaborated]  # fills in the arguments as it binds them
 
 
 def rehearse(job: Rehearse, toolchain: Toolchain, send: Send) -> None:
@@ -29,7 +31,7 @@ def rehearse(job: Rehearse, toolchain: Toolchain, send: Send) -> None:
 def run(job: Elaborate, toolchain: Toolchain, send: Send) -> None:
     """The file is imported once. Replays, which must start afresh, come in jobs of their own."""
     ledger, frontend = session.enter(job.program, toolchain), toolchain.frontend
-    work: Callable[[Task], Elaborated]
+    work: _Work
     if rehearsal.mark(job.tasks[0].specialization, rehearsal.REPLAY):
         work = partial(_replay, frontend, ledger)
     else:
@@ -39,7 +41,7 @@ def run(job: Elaborate, toolchain: Toolchain, send: Send) -> None:
     send(Imported(ledger.snapshot()))
 
     def answer(task: Task) -> None:
-        result = _explained(task, partial(work, task), frontend, ledger)
+        result = _explained(task, work, frontend, ledger)
         send(result._replace(inputs=ledger.snapshot()))
 
     # Each in a fork, so that no kernel sees what another did to the module.
@@ -54,12 +56,11 @@ def _names(task: Task) -> set[str]:
     return {task.kernel.partition(".")[0]} | arguments.names_in(task.specialization)
 
 
-def _explained(
-    task: Task, work: Callable[[], Elaborated], frontend: Frontend, ledger: Ledger
-) -> Elaborated:
+def _explained(task: Task, work: _Work, frontend: Frontend, ledger: Ledger) -> Elaborated:
     specialization = task.specialization
+    bound: dict[str, Any] = {}
     try:
-        return work()
+        return work(task, bound)
     except (BadRequest, TargetError) as error:
         code = error.code if isinstance(error, BadRequest) else "bad-option"
         # A kernel that only a script defines, or that is for another vendor's GPU, is not at fault.
@@ -71,10 +72,15 @@ def _explained(
         raise
     except BaseException as error:
         finding = frontend.explain(error, failures.finding_for(error, ledger))
-        return Elaborated(findings=[failures.on_leading_import(finding, error, ledger)])
+        return Elaborated(
+            findings=[failures.on_leading_import(finding, error, ledger)],
+            args={name: binding.shown(value) for name, value in bound.items()},
+        )
 
 
-def _elaborate(module: KernelModule, frontend: Frontend, ledger: Ledger, task: Task) -> Elaborated:
+def _elaborate(
+    module: KernelModule, frontend: Frontend, ledger: Ledger, task: Task, bound: dict[str, Any]
+) -> Elaborated:
     specialization, names = task.specialization, _names(task)
     if failure := module.failure_behind(names):
         raise failure
@@ -90,22 +96,36 @@ def _elaborate(module: KernelModule, frontend: Frontend, ledger: Ledger, task: T
         values.options(),
         specialization.args_from,
         module.program,
+        bound,
     )
     if variant := rehearsal.mark(specialization, rehearsal.GUESS):
         result = _resourceful(frontend).guess(call, int(variant))
     else:
         result = frontend.elaborate(call)
-    return result._replace(unservable=ledger.take_pretence() or module.pretence_behind(names))
+    return result._replace(
+        findings=result.findings + _module_errors(module, ledger),
+        unservable=ledger.take_pretence() or module.pretence_behind(names),
+    )
 
 
-def _replay(frontend: Frontend, ledger: Ledger, task: Task) -> Elaborated:
+def _module_errors(module: KernelModule, ledger: Ledger) -> list[Finding]:
+    note = "the kernel does not depend on this, but Python could not import the file"
+    return [
+        failures.finding_for(error, ledger)._replace(
+            code="module-error", severity="warning", notes=[note]
+        )
+        for error in module.own_mistakes()
+    ]
+
+
+def _replay(frontend: Frontend, ledger: Ledger, task: Task, bound: dict[str, Any]) -> Elaborated:
     specialization = task.specialization
     which = ast.literal_eval(str(rehearsal.mark(specialization, rehearsal.REPLAY)))
     # Its `kwargs` are only for show.
     values = arguments.Evaluator(
         specialization._replace(kwargs={}), {}, frontend.expression_scope()
     )
-    call = Call(task.kernel, None, [], {}, values.options(), "rehearsal", ledger.program)
+    call = Call(task.kernel, None, [], {}, values.options(), "rehearsal", ledger.program, bound)
     return _resourceful(frontend).replay(ledger, call, which)
 
 

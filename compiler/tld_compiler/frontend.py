@@ -60,6 +60,7 @@ class Call:
     options: Options
     args_from: str
     program: Program
+    bound: dict[str, Any] = field(default_factory=dict)  # by name, for the report of a failure
 
 
 class Frontend(Protocol):

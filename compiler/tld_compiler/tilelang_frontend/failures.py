@@ -19,6 +19,8 @@ def of_error(attempt: Attempt) -> Finding:
     assert error is not None
     kind = type(error)
     message = wording.plain(str(error)) or kind.__name__
+    if isinstance(error, LookupError):  # its text is only the key
+        message = f"{kind.__name__}: {error}"
     if attempt.step == pipeline.LAYOUTS and "layout" not in message.lower():
         message = f"layout inference failed: {message}"
     finding = Finding(

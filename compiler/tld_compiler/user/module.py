@@ -58,6 +58,19 @@ class KernelModule:
                     return error
         return self._package_failure
 
+    def own_mistakes(self) -> list[BaseException]:
+        """The first failure, unless this machine or tld's pretence may be to blame for it.
+
+        A broken kernel is reported as itself, and later failures may only follow from the first.
+        """
+        for statement, error in self._failures[:1]:
+            circumstantial = isinstance(error, ImportError | OSError) or self._pretences
+            uses_kernels = (statement.binds | statement.reads) & self._script.kernels
+            is_script = not isinstance(error, Exception) or statement.reads & {"sys", "torch"}
+            if not (circumstantial or uses_kernels or is_script or statement.is_import):
+                return [error]
+        return []
+
     def pretence_behind(self, names: set[str]) -> str:
         """Why any of these top-level names may not have its real value."""
         needed = self._script.needed(names) | {EVERY_NAME} if self._pretences else set()
