@@ -116,7 +116,7 @@ def _expression(value: Any) -> str:
 
 def _undotted(configs: dict[str, Any]) -> dict[str, Any]:
     """TOML reads an unquoted `tl.enable_fast_math` as a table `tl`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in configs.items():
         nested = isinstance(value, dict) and "." not in name
         flat |= {f"{name}.{key}": item for key, item in value.items()} if nested else {name: value}

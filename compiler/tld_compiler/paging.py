@@ -31,28 +31,33 @@ def keep_freed_memory() -> None:
         _libc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
 
 
-def remember(scratch: str, kind: str) -> None:
-    """List the pages that this process has touched, unless a job of its kind already has."""
-    path = f"{scratch}/{kind}.pages"
-    if not os.access(path, os.F_OK):
-        with contextlib.suppress(OSError):
-            with open("pages", "wb") as file:
-                array("Q", (number for run in _touched() for number in run)).tofile(file)
-            os.rename("pages", path)
+@contextlib.contextmanager
+def remembering(scratch: str, kind: str) -> Iterator[None]:
+    """List the pages that a job touches, unless one of its kind already has."""
+    # Opened first, since user code gives up the right to.
+    try:
+        listing = os.open(f"{scratch}/{kind}.pages", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    except OSError:
+        listing = -1
+    yield
+    with contextlib.suppress(OSError):
+        if not os.fstat(listing).st_size:
+            os.write(listing, array("Q", (number for run in _touched() for number in run)))
 
 
 def touch_until_readable(scratch: str, channel: socket.socket) -> None:
     _libc.madvise.argtypes = (ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)
     job = select.poll()
     job.register(channel, select.POLLIN)
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, ValueError):  # a list may be half written
         for name in sorted(name for name in os.listdir(scratch) if name.endswith(".pages")):
             with open(f"{scratch}/{name}", "rb") as file:
                 numbers = iter(array("Q", file.read()))
             for index, run in enumerate(zip(numbers, numbers, numbers, strict=False)):
                 if index % _RUNS_BETWEEN_LOOKS == 0 and job.poll(0):
                     return
-                _libc.madvise(*run)
+                if run[2] in (_POPULATE_READ, _POPULATE_WRITE):  # other advice can discard memory
+                    _libc.madvise(*run)
 
 
 def _touched() -> Iterator[tuple[int, int, int]]:

@@ -1,5 +1,6 @@
 """A fork of the toolchain server, which runs one job and exits."""
 
+import contextlib
 import os
 import socket
 import traceback
@@ -43,14 +44,14 @@ def main(channel: socket.socket, toolchain: Toolchain, server: int) -> NoReturn:
 
 
 def _run(job: object, toolchain: Toolchain, send: Send) -> None:
+    pages = paging.remembering(toolchain.scratch, type(job).__name__)
     try:
-        _HANDLERS[type(job)](job, toolchain, send)
+        with pages if isinstance(job, jobs.Elaborate | jobs.Lower) else contextlib.nullcontext():
+            _HANDLERS[type(job)](job, toolchain, send)
     except ToolchainError as error:
         send(jobs.Unavailable(str(error)))
     except Exception as error:
         send(jobs.Log(traceback.format_exc()))
         send(jobs.Unavailable(f"a worker failed with {error!r}; `tld logs` has the details"))
     else:
-        if isinstance(job, jobs.Lower):  # it touches most of what an elaboration does, too
-            paging.remember(toolchain.scratch, "lower")
         send(jobs.Finished())

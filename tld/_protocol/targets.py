@@ -25,7 +25,7 @@ _CARDS = {
 }
 _ARCH = re.compile(r"sm[_-]?(\d{2,3})([af]?)")
 # TileLang fills these in by itself, so they do not tell two targets apart.
-_IMPLIED = {
+_IMPLIED: dict[str, list[object]] = {
     "tag": [""],
     "keys": [["cuda", "gpu"], ["cpu"]],
     "max_num_threads": [1024],

@@ -8,6 +8,7 @@ name, so that describing one imports nothing.
 import enum
 import math
 import sys
+from collections.abc import Callable
 from typing import Any
 
 
@@ -82,11 +83,11 @@ def _buffer(value: Any) -> str:
     return f'T.StridedTensor({shape}, {strides}, "{value.dtype}")'
 
 
-def _operator(symbol: str) -> Any:
+def _operator(symbol: str) -> Callable[[Any], str]:
     return lambda value: f"({describe(value.a)} {symbol} {describe(value.b)})"
 
 
-_FOREIGN: dict[tuple[str, str], Any] = {
+_FOREIGN: dict[tuple[str, str], Callable[[Any], str]] = {
     ("torch", "dtype"): str,
     ("torch", "device"): lambda value: f'torch.device("{value.type}")',
     ("torch", "Size"): lambda value: f"torch.Size({list(value)})",

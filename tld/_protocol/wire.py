@@ -39,7 +39,8 @@ def pack(value: object) -> bytes:
 
 
 def unpack(data: bytes, expected: type[Record]) -> Record:
-    record: Record = _decoder(expected)(_parse(data))
+    annotation: Any = expected
+    record: Record = _decoder(annotation)(_parse(data))
     return record
 
 

@@ -8,6 +8,7 @@ import os
 import re
 import subprocess
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from tld._protocol import targets
@@ -28,38 +29,38 @@ _PATH_FLAGS = ("-I", "--system-include=", "--pre-include=", "--options-file=")
 def compile_device(device: DeviceInput, tools: NativeTools, log: Log, ptx: bool) -> DeviceBinary:
     device = _with_local_headers(device)
     if device.target == targets.CPU:
-        return _confirmed(_with_cxx, device, tools, ptx)
+        return _confirmed(partial(_with_cxx, tools), device, tools)
     tools.require("toolkit")
     if device.compiler == "nvrtc":
         tools.require("nvrtc")
     obstacle = _obstacle_to_nvrtc(device, tools)
     if obstacle is None:
-        binary, obstacle = _with_nvrtc(device, tools, log, ptx)
+        nvrtc = partial(_with_nvrtc, tools, log, ptx)
+        if device.compiler == "nvrtc" or "nvcc" in tools.problems:
+            return _confirmed(nvrtc, device, tools)
+        binary = nvrtc(device)
         if binary.code:
             return binary
-        if device.compiler == "nvrtc" or "nvcc" in tools.problems:
-            return _confirmed(lambda *job: _with_nvrtc(*job[:2], log, ptx)[0], device, tools, ptx)
+        said = binary.messages[0].message
+        obstacle = f"NVRTC {'lacks one of its flags' if 'option' in said else 'failed'} ({said})"
     tools.require("nvcc")
-    binary = _confirmed(_with_nvcc, device, tools, ptx)
+    binary = _confirmed(partial(_with_nvcc, tools, ptx), device, tools)
     if binary.code:
         log(f"the fast path is off for this kernel, so nvcc built it: {obstacle}")
     return binary
 
 
 def _confirmed(
-    compiler: Callable[[DeviceInput, NativeTools, bool], DeviceBinary],
-    device: DeviceInput,
-    tools: NativeTools,
-    ptx: bool,
+    compiler: Callable[[DeviceInput], DeviceBinary], device: DeviceInput, tools: NativeTools
 ) -> DeviceBinary:
     """Blame the kernel for a failure only if the compiler can build the bare headers."""
-    binary = compiler(device, tools, ptx)
+    binary = compiler(device)
+    if binary.code:
+        return binary
     head, _ = _split(device.source, tools)
-    in_kernel = (
-        m.header or m.line > head.count("\n") for m in binary.messages if m.severity == "error"
-    )
-    if not binary.code and not any(in_kernel):
-        bare = compiler(device._replace(source=head, flags=[]), tools, ptx)
+    errors = [each for each in binary.messages if each.severity == "error"]
+    if not any(each.header or each.line > head.count("\n") for each in errors):
+        bare = compiler(device._replace(source=head, flags=[]))
         if not bare.code:
             raise ToolchainError(
                 f"{bare.compiler} fails without any kernel code: {bare.messages[0].message}"
@@ -75,9 +76,7 @@ def _obstacle_to_nvrtc(device: DeviceInput, tools: NativeTools) -> str | None:
     return tools.problems.get("nvrtc")
 
 
-def _with_nvrtc(
-    device: DeviceInput, tools: NativeTools, log: Log, ptx: bool
-) -> tuple[DeviceBinary, str]:
+def _with_nvrtc(tools: NativeTools, log: Log, ptx: bool, device: DeviceInput) -> DeviceBinary:
     assert tools.nvrtc is not None
     head, body = _split(device.source, tools)
     options = [
@@ -98,13 +97,10 @@ def _with_nvrtc(
         "PTX" if ptx else "CUBIN",
         log,
     )
-    binary = messages.read("nvrtc", result.code, result.log)
-    errors = [each.message for each in binary.messages if each.severity == "error"]
-    cause = "NVRTC lacks one of its flags" if result.rejected_option else "NVRTC failed"
-    return binary, f"{cause} ({errors[0]})" if errors else ""
+    return messages.read("nvrtc", result.code, result.log)
 
 
-def _with_nvcc(device: DeviceInput, tools: NativeTools, ptx: bool) -> DeviceBinary:
+def _with_nvcc(tools: NativeTools, ptx: bool, device: DeviceInput) -> DeviceBinary:
     tools.require("c++")
     arch = str(targets.architecture(device.target))
     codes = targets.config(device.target).get("code")
@@ -114,11 +110,11 @@ def _with_nvcc(device: DeviceInput, tools: NativeTools, ptx: bool) -> DeviceBina
         machine = ["-gencode", f"arch={arch.replace('sm', 'compute')},code=[{','.join(codes)}]"]
     if ptx:
         form, machine = "--ptx", [f"-arch={arch}"]
-    command = [tools.nvcc, f"-ccbin={tools.cxx[-1]}", form, "-O3", *machine, _VERBOSE_PTXAS]
+    command = [tools.nvcc, f"-ccbin={tools.cxx[0]}", form, "-O3", *machine, _VERBOSE_PTXAS]
     return _run("nvcc", [*command, *_common_flags(tools)], device)
 
 
-def _with_cxx(device: DeviceInput, tools: NativeTools, ptx: bool) -> DeviceBinary:
+def _with_cxx(tools: NativeTools, device: DeviceInput) -> DeviceBinary:
     tools.require("c++")
     includes = [f"-I{folder}" for folder in tools.installed.device_includes]
     flags = ["-std=c++17", "-O2", "-fPIC", "-fpermissive", "-w", "-c", "-x", "c++"]

@@ -18,7 +18,6 @@ from tld._protocol import fingerprints
 from tld_compiler.frontend import ToolchainError
 
 SOURCE_NAME = "kernel.cu"
-_INVALID_OPTION = 5
 _FIRST_WITH_PCH = (12, 8)
 _HEAP_BYTES = 768 << 20  # address space only; the largest headers seen need 270 MB
 _HEADERS_KEPT = 8
@@ -27,7 +26,6 @@ _HEADERS_KEPT = 8
 class Result(NamedTuple):
     code: bytes
     log: str
-    rejected_option: bool = False
 
 
 class Nvrtc:
@@ -116,7 +114,7 @@ class Nvrtc:
         log = self._get(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
         code = self._get(program, output) if status == 0 else b""
         library.nvrtcDestroyProgram(ctypes.byref(program))
-        return Result(code, log, status == _INVALID_OPTION)
+        return Result(code, log)
 
     def _get(self, program: ctypes.c_void_p, what: str) -> bytes:
         size = ctypes.c_size_t()
