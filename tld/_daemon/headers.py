@@ -28,6 +28,8 @@ _SPELLINGS = {
     "-D": ("-D", "--define-macro"),
     "-U": ("-U", "--undefine-macro"),
 }
+_FOLDER_FLAG = "(?:-I|-isystem|-iquote|-idirafter)"
+_FOLDER_LIST = re.compile(rf"(?:^|[\0=,]){_FOLDER_FLAG}[\0,]?(/[^\0]*)")
 _HEADER_SUFFIXES = (".h", ".hpp", ".cuh", ".inc", ".inl")
 
 
@@ -66,6 +68,8 @@ def gather(
             found.portable.append(flag)
             if flag.endswith("=native"):
                 found.portable.append(machine.processor())
+    listed = dict.fromkeys(_listed_folders(found.flags))
+    search.folders += [each for each in listed if each not in (*own_folders, *search.folders)]
     for name in forced:
         found.flags.append(f"--pre-include={search.include(name, cwd) or name}")
         found.portable.append("pre-include")
@@ -136,6 +140,14 @@ class _Search:
             fingerprints.of_path(path) if text is None else fingerprints.of_bytes(text)
         )
         return text
+
+
+def _listed_folders(flags: list[str]) -> Iterator[str]:
+    """Also those that a compiler reads in place, as for `-I/a,/b` or `-Xcompiler=-iquote,/a`."""
+    for text in _FOLDER_LIST.findall("\0".join(flags)):
+        for item in text.split(","):
+            if folder := re.fullmatch(f"{_FOLDER_FLAG}?(/.*)", item):
+                yield os.path.normpath(folder[1])
 
 
 def _joined(tokens: list[str]) -> Iterator[str]:
