@@ -98,7 +98,7 @@ class _Process:
                 self._send(request_id, Abandon())
             if self._idle:
                 self._idle.cancel()
-            self._idle = loop.call_later(_IDLE_SECONDS, lambda: self._waiting or self.end())
+            self._idle = loop.call_later(_IDLE_SECONDS, self._end_if_idle)
 
     def end(self) -> None:
         self.ended = True
@@ -107,6 +107,10 @@ class _Process:
             reply.cancel()
         if self._writer:
             self._writer.transport.abort()
+
+    def _end_if_idle(self) -> None:
+        if not self._waiting:
+            self.end()
 
     def _send(self, request_id: int, record: object) -> None:
         if self._writer and not self.ended:
