@@ -8,6 +8,13 @@ from typing import Any
 _log = logging.getLogger(__name__)
 
 
+def first_cause(error: BaseException) -> BaseException:
+    """The error behind the failure of a task group."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
 class Background:
     def __init__(self, parent: "Background | None" = None) -> None:
         """A parent waits for this work as for its own."""

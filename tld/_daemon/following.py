@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NoReturn
 
 from tld._daemon import provisioning
+from tld._daemon.background import first_cause
 from tld._daemon.provisioning import Delivery
 from tld._daemon.tracking import fault_diagnostic
 from tld._daemon.watcher import Watcher
@@ -102,7 +103,7 @@ class Following:
         try:
             return await provisioning.deliver(self._daemon, fetch)
         except Exception as error:
-            cause = provisioning.first_cause(error)
+            cause = first_cause(error)
             if not isinstance(cause, UsageError | ToolchainFault):
                 _log.error("following %s failed", fetch.file, exc_info=cause)
             return Delivery(Fetched([fault_diagnostic(fetch.file, cause)]))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from tld._daemon import calls, origin_notes, placement, recording, selection
+from tld._daemon.background import first_cause
 from tld._daemon.builder import Order
 from tld._daemon.outcome import Outcome, Stage
 from tld._daemon.prebuilt import Match, Prebuilt
@@ -235,9 +236,3 @@ def _not_built(name: str, nearest: list[Match | None]) -> Finding:
         f"`{name}` is not built, and `no-compile` is set: {missed}",
         notes=["help: add this call to the records file, and run `tld build`"],
     )
-
-
-def first_cause(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error

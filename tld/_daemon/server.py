@@ -10,6 +10,7 @@ import time
 
 import tld
 from tld._daemon import routes
+from tld._daemon.background import first_cause
 from tld._daemon.peer import Exchange, Peer
 from tld._daemon.state import Daemon
 from tld._errors import ToolchainFault, UsageError
@@ -112,8 +113,7 @@ async def _greet(reader: asyncio.StreamReader, peer: Peer) -> None:
 
 
 def _refusal(error: BaseException) -> Refusal:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_cause(error)
     if isinstance(error, UsageError):
         return Refusal("usage", str(error))
     if isinstance(error, ToolchainFault):

@@ -17,8 +17,6 @@ from tld._store.records import Remembered
 if TYPE_CHECKING:
     from tld._daemon.state import Daemon
 
-STATED = ("cli", "directive", "settings")
-
 Tier = dict[str, list[Specialization]]  # by kernel name
 
 

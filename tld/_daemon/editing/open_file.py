@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from pathspec import GitIgnoreSpec
 
 from tld._daemon import placement, selection
+from tld._daemon.background import first_cause
 from tld._daemon.builder import Order
 from tld._daemon.editing.verdicts import KernelCheck, KernelMemory
 from tld._daemon.files import Overlays
@@ -136,9 +137,7 @@ class OpenFile:
             scope = Scope(self.buffer.context, self._settings, Urgency.EDIT, overlays, guesses=True)
             await self._check_kernels(scope, digests, lowered, leads)
         except Exception as error:
-            cause: BaseException = error
-            while isinstance(cause, BaseExceptionGroup):
-                cause = cause.exceptions[0]
+            cause = first_cause(error)
             if not isinstance(cause, UsageError | ToolchainFault):
                 _log.error("checking %s failed", path, exc_info=error)
                 cause = ToolchainFault(f"the daemon failed with {cause!r}; see `tld logs`")
