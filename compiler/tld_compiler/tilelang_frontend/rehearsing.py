@@ -9,7 +9,6 @@ from types import ModuleType
 from typing import Any
 
 import numpy
-import tilelang
 import torch
 import tvm
 
@@ -60,7 +59,7 @@ def _perform(
     jit.intercept_builds(recorder.jit_call)
     jit.intercept_lowering(recorder.compile, stand_ins.lowered_artifact)
     sampling.sample_instead_of_tuning(director.guarded)
-    tilelang.profiler.do_bench = tilelang.profiler.bench.do_bench = stand_ins.do_bench
+    sampling.replace_timer(stand_ins.do_bench)
     vars(torch.testing).update(assert_close=Stub(), assert_allclose=Stub())
     vars(torch.profiler).update(profile=Stub())
     # Shape inference imports Dynamo, for seconds, only to tell it to keep away.

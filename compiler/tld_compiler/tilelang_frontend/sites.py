@@ -9,11 +9,10 @@ import os
 from typing import Any
 
 import tilelang
-from tilelang import ir
 from tvm import tirx
 
 from tld._protocol.model import Position, Site
-from tld_compiler.tilelang_frontend.private import builder
+from tld_compiler.tilelang_frontend.private import builder, spans
 
 SITE_FILE = "<site>"
 _TILELANG = os.path.dirname(tilelang.__file__) + "/"
@@ -38,33 +37,28 @@ def nodes(func: Any) -> list[Any]:
 
 
 def sites_of(func: Any) -> list[Site]:
-    return [_site(_span(node)) for node in nodes(func)]
+    return [_site(spans.span_of(node)) for node in nodes(func)]
 
 
 def number(func: Any) -> None:
     """Replace positions with site numbers, in place."""
     for site, node in enumerate(nodes(func), 1):
         stamp(node, site)
-    ir.set_prim_func_span(func, ir.make_span(SITE_FILE, 0))
+    spans.place_function(func, SITE_FILE, 0)
 
 
 def stamp(node: Any, site: int) -> None:
-    setter = ir.set_buffer_span if isinstance(node, tirx.Buffer) else ir.set_stmt_span
-    setter(node, ir.make_span(SITE_FILE, site))
+    spans.place(node, SITE_FILE, site)
 
 
 def site_of(node: Any) -> int:
     """The site of a statement or buffer of a numbered function, or 0 if lowering has lost it."""
-    span = _span(node)
+    span = spans.span_of(node)
     return int(span.line) if span is not None and span.source_name.name == SITE_FILE else 0
 
 
 def is_users(file: str) -> bool:
     return not file.startswith(_TILELANG)
-
-
-def _span(node: Any) -> Any:
-    return ir.get_buffer_span(node) if isinstance(node, tirx.Buffer) else ir.get_stmt_span(node)
 
 
 def _site(span: Any) -> Site:

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 import tvm
-from tilelang.engine.param import KernelParam
 
 from tld_compiler import pretend
 from tld_compiler.rehearsal.stub import Stub
+from tld_compiler.tilelang_frontend.private import pipeline
 from tld_compiler.user.inputs import ledger
 
 _UNKNOWN_EXTENT = 128
@@ -41,12 +41,8 @@ class PretendKernel:
 
     @property
     def params(self) -> list[Any]:
-        return [
-            KernelParam.from_var(each)
-            if self._buffer(at) is None
-            else KernelParam.from_buffer(self._buffer(at))
-            for at, each in enumerate(self.prim_func.params)
-        ]
+        func = self.prim_func
+        return [pipeline.parameter(func.buffer_map.get(each, each)) for each in func.params]
 
     def get_kernel_source(self, *_: Any, **__: Any) -> str:
         ledger().note_pretence("it reads the source of a kernel that was not really compiled")
@@ -69,7 +65,7 @@ class PretendKernel:
     def _tensor(self, at: int, symbols: dict[Any, Any]) -> Any:
         buffer = self._buffer(at)
         shape = tuple(_extent(each, symbols) for each in buffer.shape)
-        return pretend.tensor(shape, KernelParam.from_buffer(buffer).torch_dtype())
+        return pretend.tensor(shape, pipeline.parameter(buffer).torch_dtype())
 
 
 class _Profiler:

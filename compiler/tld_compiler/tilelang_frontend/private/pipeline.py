@@ -13,7 +13,7 @@ from tilelang.engine.lower import (
     host_codegen,
     lower_to_host_device_ir,
 )
-from tilelang.engine.param import dump_kernel_params
+from tilelang.engine.param import KernelParam, dump_kernel_params
 from tilelang.env import TL_LIBS
 from tilelang.jit.abi import prepare_tvm_ffi_callee_allocated_outputs
 from tilelang.transform.pass_config import PassConfigKey, normalize_pass_configs
@@ -49,6 +49,11 @@ def named(pass_configs: dict[Any, Any]) -> dict[str, Any]:
         name.value if isinstance(name, PassConfigKey) else name: value
         for name, value in pass_configs.items()
     }
+
+
+def parameter(of: Any) -> Any:
+    """A buffer or a scalar, as an element of `JITKernel.params`."""
+    return KernelParam.from_buffer(of) if isinstance(of, tirx.Buffer) else KernelParam.from_var(of)
 
 
 def native_libraries() -> dict[str, str]:

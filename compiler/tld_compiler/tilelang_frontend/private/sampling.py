@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
+import tilelang
 from tilelang.autotuner.param import AutotuneResult
 from tilelang.autotuner.tuner import _PASS_CONFIGS_KEY, AutoTuneImpl, AutoTuner
 
@@ -38,6 +39,10 @@ def sample_instead_of_tuning(
         return results[0]
 
     AutoTuner.run = run
+
+
+def replace_timer(do_bench: Callable[..., Any]) -> None:
+    tilelang.profiler.do_bench = tilelang.profiler.bench.do_bench = do_bench
 
 
 def first_config(kernel: Any, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:

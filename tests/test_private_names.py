@@ -1,0 +1,65 @@
+"""TileLang's undocumented names are used in one folder, and each of them is still there.
+
+Replacing an attribute that has moved raises nothing, so only a test can notice it.
+"""
+
+import ast
+
+from harness import REPOSITORY
+
+PRIVATE = REPOSITORY / "compiler" / "tld_compiler" / "tilelang_frontend" / "private"
+DOCUMENTED = {"tilelang", "tilelang.language", "tilelang.layout.Fragment"}
+LOOK_UP = """
+import ast, importlib, importlib.util, pathlib, sys, tilelang, tvm
+from tld_compiler.tilelang_frontend import private
+
+def is_tilelangs(value):
+    home = value.__name__ if isinstance(value, type(sys)) else getattr(value, "__module__", "")
+    return str(home).partition(".")[0] == "tilelang"
+
+looked_up, missing = set(), []
+for path in pathlib.Path(private.__file__).parent.glob("[a-z]*.py"):
+    scope = vars(importlib.import_module(f"{private.__name__}.{path.stem}"))
+    for node in ast.walk(ast.parse(path.read_text())):
+        if not isinstance(node, ast.Attribute):
+            continue
+        name = ast.unparse(node)
+        first, *rest = name.split(".")
+        if all(map(str.isidentifier, rest)) and is_tilelangs(scope.get(first)):
+            looked_up.add(name)
+            try:
+                eval(name, scope)
+            except AttributeError:
+                missing.append(name)
+assert {"KernelCache.cached", "tuner.AutoTuner._save_result_to_disk"} <= looked_up
+
+customization, stock = private.customization, private.stock
+modules = (*customization._LOWERING_PACKAGES, *stock.COMPILING_MODULES)
+missing += [name for name in modules if not importlib.util.find_spec(name)]
+missing += [
+    name
+    for name, function in customization._CALLBACKS.items()
+    if function and not customization._registered(name)
+]
+configs = {each.value for each in tilelang.PassConfigKey}
+missing += set(stock._DEBUG_CONFIGS) - configs - set(tvm.transform.PassContext.list_configs())
+missing += {"_GetDeviceAttr"} - set(dir(tvm.runtime.Device))
+print(*missing)
+"""
+
+
+def tilelang_imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = (prefix + alias.name for alias in node.names)
+            yield from (name for name in names if name.partition(".")[0] == "tilelang")
+
+
+def test_only_the_private_folder_imports_undocumented_names():
+    outside = [f for f in (REPOSITORY / "compiler").rglob("*.py") if f.parent != PRIVATE]
+    assert {name for file in outside for name in tilelang_imports(file)} == DOCUMENTED
+
+
+def test_every_name_that_is_used_or_replaced_exists(workspace):
+    assert workspace.python(LOOK_UP).stdout.splitlines()[-1].split() == []
