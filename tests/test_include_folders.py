@@ -14,6 +14,8 @@ from harness import IMPORTS, scale_kernel
         ["-Xcompiler=-iquote,{include}"],
         ["-isystem{include}"],
         ["-idirafter", "{include}"],
+        ["-Xcompiler=-include,{include}/own.h"],
+        ["-imacros", "{include}/own.h"],
     ],
     ids=" ".join,
 )

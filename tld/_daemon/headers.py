@@ -30,6 +30,8 @@ _SPELLINGS = {
 }
 _FOLDER_FLAG = "(?:-I|-isystem|-iquote|-idirafter)"
 _FOLDER_LIST = re.compile(rf"(?:^|[\0=,]){_FOLDER_FLAG}[\0,]?(/[^\0]*)")
+# Handed through to the preprocessor as they are, so only an absolute path can work.
+_FORCED = re.compile(r"(?:^|[\0=,])-(?:include|imacros)[\0,=]?(/[^\0,]*)")
 _HEADER_SUFFIXES = (".h", ".hpp", ".cuh", ".inc", ".inl")
 
 
@@ -70,6 +72,8 @@ def gather(
                 found.portable.append(machine.processor())
     listed = dict.fromkeys(_listed_folders(found.flags))
     search.folders += [each for each in listed if each not in (*own_folders, *search.folders)]
+    for path in _FORCED.findall("\0".join(found.flags)):
+        search.include(path, None)
     for name in forced:
         found.flags.append(f"--pre-include={search.include(name, cwd) or name}")
         found.portable.append("pre-include")

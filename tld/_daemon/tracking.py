@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tld._daemon import placement, precompiling
+from tld._daemon.background import first_cause
 from tld._daemon.builder import Order
 from tld._daemon.outcome import Outcome, Stage
 from tld._daemon.scheduler import Urgency
@@ -119,8 +120,7 @@ class TrackedFile:
             daemon.background.start(precompiling.prepare_for_edits(daemon, unhurried, each))
 
     def _fail(self, error: BaseException) -> None:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = first_cause(error)
         _log.warning("cannot build %s: %s", self.path, error)
         self._faulted = True
         self._diagnostics[None].append(fault_diagnostic(self.path, error))

@@ -64,7 +64,8 @@ class KernelModule:
         A broken kernel is reported as itself, and later failures may only follow from the first.
         """
         for statement, error in self._failures[:1]:
-            circumstantial = isinstance(error, ImportError | OSError) or self._pretences
+            of_machine = isinstance(error, ImportError | OSError | MemoryError)
+            circumstantial = of_machine or self._pretences
             uses_kernels = (statement.binds | statement.reads) & self._script.kernels
             is_script = not isinstance(error, Exception) or statement.reads & {"sys", "torch"}
             if not (circumstantial or uses_kernels or is_script or statement.is_import):
