@@ -159,8 +159,8 @@ def test_tilelang_still_works_in_a_process_that_has_loaded_kernels(workspace):
         kernel, x = tld.load("lazy.py", target="c")(), torch.ones(256)
         assert "ml_dtypes" not in sys.modules
         import ml_dtypes, numpy, tilelang, lazy
-        narrow = tilelang.tvm.runtime.tensor(numpy.ones(2, ml_dtypes.bfloat16))
-        assert narrow.dtype == "bfloat16"
+        narrow = numpy.ones(2, ml_dtypes.bfloat16)
+        assert (tilelang.tvm.runtime.empty((2,), "bfloat16").copyfrom(narrow).numpy() == 1).all()
         with tilelang.tvm.target.Target("c") as target:
             assert "main_kernel" in tilelang.lower(lazy.scale.get_tir(), target).kernel_source
         assert torch.equal(kernel(x), x * 3)

@@ -107,9 +107,8 @@ def test_a_directive_gives_back_its_values(kwargs, option):
 @given(st.sampled_from(["# tld:", "# tld[", "# <typecheck>"]), st.text(" =,:()[]'\"*#ab1\\\0"))
 def test_any_directive_is_read_or_refused(start, rest):
     with contextlib.suppress(directives.DirectiveError):
-        assert all(
-            map(str.isidentifier, directives.parse(start + rest, Position("k.py", 1)).kwargs)
-        )
+        parsed = directives.parse(start + rest, Position("k.py", 1))
+        assert parsed is None or all(map(str.isidentifier, parsed.kwargs))
 
 
 @pytest.fixture

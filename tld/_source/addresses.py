@@ -29,7 +29,7 @@ def resolve(address: str, base: str, search_path: list[str]) -> Place:
     if where and os.path.exists(path) and not (name and os.path.isdir(path)):
         return Place(os.path.realpath(path), name)
     if where.endswith(".py") or not _MODULE.fullmatch(where):
-        raise UsageError(f"no such file or folder: {where}")
+        raise UsageError(f"no such file or folder: {where or repr(address)}")
     if found := _find_module(where, search_path):
         package = os.path.basename(found) == "__init__.py" and not name
         return Place(os.path.realpath(os.path.dirname(found) if package else found), name)
