@@ -24,7 +24,6 @@ from tld._client import connection
 from tld._protocol.requests import GetStatus, Status
 
 _FILES = 8
-_EDIT_SECONDS = 1.0
 _KERNEL = """import tilelang
 import tilelang.language as T
 from factor{number} import FACTOR
@@ -103,7 +102,7 @@ class _Soak:
                 self._edit()
                 time.sleep(random.uniform(0, 0.5))
                 self._kill()
-            elif time.monotonic() - last_edit > _EDIT_SECONDS:
+            elif time.monotonic() - last_edit > options.edit_seconds:
                 self._edit()
                 last_edit = time.monotonic()
             if done >= (sampled + 1) * options.requests / 10:
@@ -163,6 +162,7 @@ def main() -> int:
     )
     for name, default in (("clients", 64), ("requests", 10_000), ("kills", 100), ("minutes", 20)):
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--edit-seconds", type=float, default=1, help="the time between edits")
     options = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
     import torch  # noqa: F401  (once, for every forked client)
