@@ -93,9 +93,9 @@ class TrackedFile:
         try:
             if kernels:
                 self._daemon.executor.warm(scope, source.frontend)
-            async with asyncio.TaskGroup() as group:
-                group.create_task(self._part(replace(scope, urgency=Urgency.EDIT), source, edited))
-                group.create_task(self._part(scope, source, rest))
+            # The rest have seldom changed, and finding that out would slow the edited ones.
+            await self._part(replace(scope, urgency=Urgency.EDIT), source, edited)
+            await self._part(scope, source, rest)
         except* (ToolchainFault, UsageError) as faults:
             self._fail(faults)
         except* Exception as errors:
