@@ -132,7 +132,7 @@ class Chooser:
         if kwargs:
             layers = [each for each in specialization.options if each.keys().isdisjoint(_DOUBTS)]
             specialization = specialization._replace(
-                args_from="cli", kwargs=specialization.kwargs | kwargs, options=layers
+                args_from="cli", kwargs=specialization.kwargs | kwargs, options=layers, origin=None
             )
         if options:
             specialization = specialization._replace(options=[*specialization.options, options])
