@@ -50,7 +50,7 @@ class Toolchains:
     async def info(self, spec: ServerSpec) -> ToolchainInfo:
         if (checked := self._checked.get(spec)) and time.monotonic() < checked[1]:
             return checked[0]
-        key = fingerprints.key_of(REVISION, spec.frontend, spec.python, spec.environ)
+        key = _store_key(spec)
         info = self._cache.get("toolchain", key, ToolchainInfo)
         if info is None or not _holds(info):
             info = await self._from_server(spec)
@@ -80,8 +80,7 @@ class Toolchains:
                 return server
             server.retire()
         self.doubt()
-        key = fingerprints.key_of(REVISION, spec.frontend, spec.python, spec.environ)
-        self._cache.put("toolchain", key, server.ready.result())
+        self._cache.put("toolchain", _store_key(spec), server.ready.result())
         raise ToolchainFault("the toolchain changed during the build; try again")
 
     async def close(self) -> None:
@@ -150,6 +149,10 @@ def _usual_name(python: str) -> str:
         return usual if os.path.samefile(usual, python) else python
     except OSError:
         return python
+
+
+def _store_key(spec: ServerSpec) -> str:
+    return fingerprints.key_of(REVISION, spec.frontend, spec.python, spec.environ)
 
 
 def _holds(info: ToolchainInfo) -> bool:

@@ -265,7 +265,6 @@ class CompilerMessage(NamedTuple):
 class Usage(NamedTuple):
     registers: int
     spill_bytes: int
-    static_shared_bytes: int
 
 
 @message

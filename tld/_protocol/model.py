@@ -13,6 +13,13 @@ class Position(NamedTuple):
     end_column: int = 0
 
 
+def position_of(error: SyntaxError, file: str) -> Position:
+    """At least one character wide, whatever Python has left out."""
+    line, column = max(error.lineno or 1, 1), max(error.offset or 1, 1)
+    end = max((error.end_lineno or line, error.end_offset or 0), (line, column + 1))
+    return Position(file, line, column, *end)
+
+
 class Site(NamedTuple):
     """Where a TIR statement or buffer was written, and the macro calls that led there."""
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from tld._protocol import fingerprints
-from tld._protocol.model import Finding, Position, Specialization
+from tld._protocol.model import Finding, Position, Specialization, position_of
 from tld._source import directives, outline
 from tld._source.outline import Outline
 from tld._source.text import lines_of
@@ -93,10 +93,8 @@ def _syntax_finding(path: str, error: BaseException) -> Finding:
         return Finding(
             "syntax", f"Python cannot parse this file: {error}", position=Position(path, 1)
         )
-    line, column = max(error.lineno or 1, 1), max(error.offset or 1, 1)
-    end = max((error.end_lineno or line, error.end_offset or 0), (line, column + 1))
     message = f"{type(error).__name__}: {error.msg}"
-    return Finding("syntax", message, position=Position(path, line, column, *end))
+    return Finding("syntax", message, position=position_of(error, path))
 
 
 def _imported_names(tree: ast.Module) -> dict[str, str]:

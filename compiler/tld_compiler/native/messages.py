@@ -58,7 +58,6 @@ def _usage(log: str) -> dict[str, Usage]:
         section.partition("'")[0]: Usage(
             registers=number(r"Used (\d+) registers", section),
             spill_bytes=number(r"(\d+) bytes spill stores", section),
-            static_shared_bytes=number(r"(\d+) bytes smem", section),
         )
         for section in log.split("Compiling entry function '")[1:]
     }

@@ -2,7 +2,7 @@
 
 import traceback
 
-from tld._protocol.model import Finding, Position, Remark
+from tld._protocol.model import Finding, Position, Remark, position_of
 from tld_compiler.user.inputs import Ledger
 
 
@@ -12,7 +12,7 @@ def finding_for(error: BaseException, ledger: Ledger) -> Finding:
     code, message = "elaboration", f"{kind.__name__}: {error}".removesuffix(": ")
     if isinstance(error, SyntaxError) and error.filename and error.filename.startswith("/"):
         code, message = "syntax", f"{kind.__name__}: {error.msg}"
-        frames.append(_syntax_position(error))
+        frames.append(position_of(error, error.filename))
     elif isinstance(error, ImportError):
         code = "import"
     elif isinstance(error, MemoryError):
@@ -56,9 +56,3 @@ def _users_frames(error: BaseException, ledger: Ledger) -> list[tuple[Position, 
         and not ledger.is_toolchain(file)
         and (file.endswith(".py") or file == ledger.program.file)  # tvm-ffi adds frames for C++
     ]
-
-
-def _syntax_position(error: SyntaxError) -> Position:
-    line, column = error.lineno or 1, max(error.offset or 1, 1)
-    end = max((error.end_lineno or line, error.end_offset or 0), (line, column + 1))
-    return Position(str(error.filename), line, column, *end)
