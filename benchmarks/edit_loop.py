@@ -19,8 +19,9 @@ _PAUSE_SECONDS = 0.4  # nobody saves again within this, and idle daemons prepare
 
 def measure(repeats: int) -> Iterator[Row]:
     with harness.fresh_workspace() as root, _warm_tilelang() as peer:
-        modes = ("check", "lower", "build", "bare", "stock")
-        times = {(mode, name): [] for mode in modes for name in KERNELS}
+        # A machine's speed drifts, so what is compared is measured back to back.
+        modes = ("check", "lower", "bare", "build", "stock")
+        times = {(mode, name): [] for name in KERNELS for mode in modes}
         for _ in range(repeats + 1):
             for mode, name in times:
                 time.sleep(_PAUSE_SECONDS)

@@ -44,6 +44,7 @@ def serve(descriptor: int, frontend: str, scratch: str) -> NoReturn:
         else:
             # A collection in a worker would touch, and so copy, every page of the heap.
             gc.freeze()
+            paging.reserve_huge_pages()
             wire.send(control, toolchain.info)
             _fork_on_request(control, toolchain, workers)
     except ConnectionError:

@@ -1,6 +1,5 @@
 """A fork of the toolchain server, which runs one job and exits."""
 
-import contextlib
 import os
 import socket
 import traceback
@@ -29,8 +28,10 @@ def main(channel: socket.socket, toolchain: Toolchain, server: int) -> NoReturn:
     try:
         channel.set_inheritable(False)
         process.isolate(toolchain.scratch, server)
+        expected = wire.receive(channel)
+        assert isinstance(expected, jobs.Expect)
         wire.send(channel, jobs.Started(os.getpid()))
-        paging.touch_until_readable(toolchain.scratch, channel)
+        paging.touch_until_readable(toolchain.scratch, expected.kind, channel)
         assignment = wire.receive(channel)
         assert isinstance(assignment, jobs.Assignment)
         process.limit(assignment.timeout, assignment.memory_bytes)
@@ -44,9 +45,8 @@ def main(channel: socket.socket, toolchain: Toolchain, server: int) -> NoReturn:
 
 
 def _run(job: object, toolchain: Toolchain, send: Send) -> None:
-    pages = paging.remembering(toolchain.scratch, type(job).__name__)
     try:
-        with pages if isinstance(job, jobs.Elaborate | jobs.Lower) else contextlib.nullcontext():
+        with paging.remembering(toolchain.scratch, type(job).__name__):
             _HANDLERS[type(job)](job, toolchain, send)
     except ToolchainError as error:
         send(jobs.Unavailable(str(error)))

@@ -63,7 +63,12 @@ class Executor:
             for attempt in range(1, _ATTEMPTS + 1):
                 try:
                     server = await self._toolchains.current_server(toolchain.spec, toolchain.info)
-                    return await server.run(job, assignment, deliver)
+                    if header := server.first_compiles.under_way(job):
+                        ticket.release()
+                        await header.wait()
+                        await self.slots.acquire(ticket)
+                    with server.first_compiles.running(job):
+                        return await server.run(job, assignment, deliver)
                 except ServerLost:
                     continue
                 except JobDied as death:

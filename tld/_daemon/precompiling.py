@@ -8,11 +8,11 @@ import contextlib
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
+from tld._daemon.first_compiles import head_of, header_key
 from tld._daemon.outcome import Outcome
 from tld._daemon.scope import Scope
 from tld._daemon.workers import ToolchainServer
 from tld._errors import ToolchainFault
-from tld._protocol import fingerprints
 from tld._protocol.jobs import EmitPtx
 
 if TYPE_CHECKING:
@@ -29,10 +29,10 @@ async def prepare_for_edits(daemon: "Daemon", scope: Scope, outcome: Outcome) ->
     device, toolchain = outcome.plan.device, outcome.toolchain
     if outcome.library.compiler != "nvrtc":
         return
-    head = device.source.partition('extern "C"')[0]
-    key = fingerprints.key_of(head, device.target, device.flags)
+    job = EmitPtx(device._replace(source=head_of(device)))
+    key = header_key(job)
     made = _made.setdefault(daemon.toolchains.server(toolchain.spec), set())
     if key not in made and len(made) < _MOST_PER_SERVER:
         made.add(key)
         with contextlib.suppress(ToolchainFault):
-            await daemon.stages.collect(scope, toolchain, EmitPtx(device._replace(source=head)))
+            await daemon.stages.collect(scope, toolchain, job)

@@ -3,16 +3,19 @@
 import asyncio
 import contextlib
 import importlib.util
+import itertools
 import logging
 import os
 import shutil
 import signal
 import socket
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from tld._daemon.first_compiles import FirstCompiles
 from tld._errors import ToolchainFault
 from tld._protocol import jobs, streams, wire
 
@@ -20,7 +23,8 @@ Deliver = Callable[[object], None]
 
 _START_SECONDS = 600
 _GRACE_SECONDS = 10  # a worker keeps its own deadline; this is for one that cannot
-_SPARE_WORKERS = 2
+_EDIT_JOBS = (jobs.Elaborate, jobs.Lower, jobs.Compile)  # a worker stands ready for each
+_QUIET_SECONDS = 0.1  # forking any sooner after a job's start would slow the short ones down
 
 _log = logging.getLogger(__name__)
 
@@ -60,10 +64,12 @@ class ToolchainServer:
         self.spec = spec
         self.scratch = tempfile.mkdtemp(dir=scratch)
         self.active_jobs = 0
+        self.first_compiles = FirstCompiles()
         self._closed = False
         self._retired = False
         self._exits: dict[int, asyncio.Future[int]] = {}
-        self._spares: list[asyncio.Task[_Worker]] = []
+        self._spares: defaultdict[type, list[asyncio.Task[_Worker]]] = defaultdict(list)
+        self._next_top_up: asyncio.TimerHandle | None = None
         self._process: asyncio.subprocess.Process | None = None
         self._control, self._their_control = socket.socketpair()
         self.ready: asyncio.Future[jobs.ToolchainInfo] = asyncio.get_running_loop().create_future()
@@ -78,7 +84,8 @@ class ToolchainServer:
         self.active_jobs += 1
         try:
             await asyncio.shield(self.ready)
-            worker = await self._take_worker()
+            self._top_up_when_quiet()
+            worker = await self._take_worker(type(job))
             try:
                 await self._converse(worker, job, assignment, deliver)
             finally:
@@ -87,8 +94,6 @@ class ToolchainServer:
             self.active_jobs -= 1
             if self._retired and not self.active_jobs:
                 self._life.cancel()
-            elif not self._closed:
-                self._top_up()
 
     def retire(self) -> None:
         """Take no more jobs, and leave when those under way are done."""
@@ -128,13 +133,14 @@ class ToolchainServer:
         folder = f"{self.scratch}/{worker.pid}"
         raise JobDied(status, _excerpt(f"{folder}/stack", 0), _excerpt(f"{folder}/output", -4000))
 
-    async def _take_worker(self) -> _Worker:
+    async def _take_worker(self, kind: type) -> _Worker:
+        spares = self._spares[kind]
         while not self._closed:
-            spare = self._spares.pop(0) if self._spares else asyncio.create_task(self._fork())
+            spare = spares.pop() if spares else self._start_fork(kind)
             try:
                 worker = await asyncio.shield(spare)
             except asyncio.CancelledError:
-                self._spares.insert(0, spare)
+                spares.append(spare)
                 raise
             except (EOFError, OSError):
                 await asyncio.wait([self._life], timeout=1)
@@ -144,13 +150,24 @@ class ToolchainServer:
             self._dismiss(worker)
         raise ServerLost
 
-    def _top_up(self) -> None:
-        while len(self._spares) < _SPARE_WORKERS:
-            self._spares.append(asyncio.create_task(self._fork()))
-            self._spares[-1].add_done_callback(lambda task: task.cancelled() or task.exception())
+    def _top_up_when_quiet(self) -> None:
+        if self._next_top_up:
+            self._next_top_up.cancel()
+        self._next_top_up = asyncio.get_running_loop().call_later(_QUIET_SECONDS, self._top_up)
 
-    async def _fork(self) -> _Worker:
+    def _top_up(self) -> None:
+        for kind in _EDIT_JOBS:
+            if self.is_usable and not self._spares[kind]:
+                self._spares[kind].append(self._start_fork(kind))
+
+    def _start_fork(self, kind: type) -> asyncio.Task[_Worker]:
+        forking = asyncio.create_task(self._fork(kind))
+        forking.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return forking
+
+    async def _fork(self, kind: type) -> _Worker:
         ours, theirs = socket.socketpair()
+        wire.send(ours, jobs.Expect(kind.__name__))
         with theirs:
             socket.send_fds(self._control, [b"!"], [theirs.fileno()])
         reader, writer = await asyncio.open_unix_connection(sock=ours)
@@ -235,7 +252,7 @@ class ToolchainServer:
         if not self.ready.done():
             self.ready.set_exception(failure)
             self.ready.exception()  # nobody need be waiting
-        for spare in self._spares:
+        for spare in itertools.chain(*self._spares.values()):
             if spare.done() and not spare.cancelled() and not spare.exception():
                 spare.result().writer.transport.abort()
         for pid, ended in list(self._exits.items()):

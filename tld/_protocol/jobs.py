@@ -51,6 +51,13 @@ class Unavailable(NamedTuple):
 
 
 @message
+class Expect(NamedTuple):
+    """Tells a new worker what to prepare for. Answered by `Started`."""
+
+    kind: str  # the name of a job's type
+
+
+@message
 class Started(NamedTuple):
     pid: int
 

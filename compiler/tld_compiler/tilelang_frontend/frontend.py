@@ -28,7 +28,7 @@ from tld_compiler.tilelang_frontend import (
     units,
     warm_kernels,
 )
-from tld_compiler.tilelang_frontend.private import customization, devices, jit, pipeline
+from tld_compiler.tilelang_frontend.private import customization, decoration, devices, pipeline
 from tld_compiler.user.inputs import Ledger
 
 
@@ -78,7 +78,7 @@ class TileLangFrontend:
     def enter_program(self, program: Program) -> None:
         pretend.switch_on()
         devices.answer_from_pretend_gpu()
-        jit.defer_decoration(except_in=program.file)
+        decoration.economize(program.file)
         elaborate.intercept_compiles()
 
     def expression_scope(self) -> dict[str, Any]:

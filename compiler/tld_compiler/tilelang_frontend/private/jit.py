@@ -9,7 +9,6 @@ import tilelang
 import tvm
 from tilelang.autotuner.tuner import AutoTuneImpl
 from tilelang.jit import JITImpl, JITKernel, _merge_func_compile_args
-from tilelang.language.eager import JITFunc, prim_func
 
 from tld._protocol import values
 from tld._protocol.model import Dimension
@@ -150,39 +149,6 @@ def intercept_builds(handler: Callable[[Any, Any, Any, Callable[[], Any]], Any])
         return built(*kernel.func.parse_args(*args, **kwargs)[1].values())
 
     JITImpl.get_tir, JITImpl.__call__ = watched, call
-
-
-def defer_decoration(except_in: str) -> None:
-    """Translate other files' jit functions at first use: a library has dozens that go unused."""
-
-    def decorate(function: Any, eager_jit: bool) -> Any:
-        code = getattr(function, "__code__", None)
-        if code is None or code.co_filename == except_in or "<locals>" in code.co_qualname:
-            return prim_func(function, eager_jit=eager_jit)
-        return _DeferredFunc(function)
-
-    _module.prim_func = decorate
-
-
-class _DeferredFunc(JITFunc):
-    def __init__(self, function: Any) -> None:
-        self.orig_func = function
-        self._globals = dict(function.__globals__)
-
-    def __getattr__(self, name: str) -> Any:
-        if "_globals" not in vars(self) or name.startswith("__"):
-            return super().__getattr__(name)
-        # Annotations are evaluated now, and must see the values that they would have seen then.
-        live = self.orig_func.__globals__
-        now = dict(live)
-        live.update(self._globals)
-        try:
-            translated = prim_func(self.orig_func, eager_jit=True)
-        finally:
-            live.update(now)
-        del self._globals
-        self.__dict__.update(vars(translated) | vars(self))
-        return getattr(self, name)
 
 
 def _options(target: Any, out_idx: Any, pass_configs: Any, flags: Any) -> CompileOptions:

@@ -1,0 +1,77 @@
+"""Spares `@tilelang.jit` the work that goes unused.
+
+The decorator translates a function's Python for TileLang's builder, which takes longer than
+running it does.
+"""
+
+import ast
+import importlib
+from typing import Any
+
+from tilelang.language.eager import JITFunc, prim_func, utils
+from tilelang.language.eager.ast import _try_eval
+
+# By name, because the attribute `tilelang.jit` is the decorator.
+_module: Any = importlib.import_module("tilelang.jit")
+
+
+def economize(own_file: str) -> None:
+    """Translate other files' jit functions at first use: a library has dozens that go unused."""
+
+    def decorate(function: Any, eager_jit: bool) -> Any:
+        assert eager_jit
+        code = getattr(function, "__code__", None)
+        if code is None or code.co_filename == own_file or "<locals>" in code.co_qualname:
+            return _translated(function)
+        return _DeferredFunc(function)
+
+    _module.prim_func = decorate
+
+
+class _DeferredFunc(JITFunc):
+    def __init__(self, function: Any) -> None:
+        self.orig_func = function
+        self._globals = dict(function.__globals__)
+
+    def __getattr__(self, name: str) -> Any:
+        if "_globals" not in vars(self) or name.startswith("__"):
+            return super().__getattr__(name)
+        # Annotations are evaluated now, and must see the values that they would have seen then.
+        live = self.orig_func.__globals__
+        now = dict(live)
+        live.update(self._globals)
+        try:
+            translated = _translated(self.orig_func)
+        finally:
+            live.update(now)
+        del self._globals
+        self.__dict__.update(vars(translated) | vars(self))
+        return getattr(self, name)
+
+
+def _translated(function: Any) -> Any:
+    """A factory's translation is never run, and its prim_funcs translate themselves."""
+    get_ast = utils.get_ast
+
+    def without_kernel_bodies(of: Any) -> Any:
+        tree = get_ast(of)
+        for node in ast.walk(tree) if of is function else []:
+            if isinstance(node, ast.FunctionDef) and _is_prim_func(node, function):
+                node.body = [ast.copy_location(ast.Pass(), node)]
+        return tree
+
+    utils.get_ast = without_kernel_bodies
+    try:
+        return prim_func(function, eager_jit=True)
+    finally:
+        utils.get_ast = get_ast
+
+
+def _is_prim_func(node: ast.FunctionDef, factory: Any) -> bool:
+    """By TileLang's own test of whether the function around it is a factory."""
+    return any(
+        isinstance(each, ast.Attribute)
+        and each.attr == "prim_func"
+        and _try_eval(each, utils.get_func_nonlocals(factory), factory.__globals__) is prim_func
+        for each in node.decorator_list
+    )
