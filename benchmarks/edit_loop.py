@@ -14,19 +14,21 @@ from benchmarks.harness import KERNELS, Row
 from tld._client import connection
 from tld._protocol.requests import Build, Report, Selection
 
+_PEERS = ("lower", "bare", "stock")
 _PAUSE_SECONDS = 0.4  # nobody saves again within this, and idle daemons prepare for the next edit
 
 
 def measure(repeats: int) -> Iterator[Row]:
-    with harness.fresh_workspace() as root, _warm_tilelang() as peer:
+    with harness.fresh_workspace() as root, contextlib.ExitStack() as stack:
+        # A process for each, since lowering is slower in a heap that NVRTC has used.
+        peers = {mode: stack.enter_context(_warm_tilelang(mode)) for mode in _PEERS}
         # A machine's speed drifts, so what is compared is measured back to back.
         modes = ("check", "lower", "bare", "build", "stock")
         times = {(mode, name): [] for name in KERNELS for mode in modes}
         for _ in range(repeats + 1):
             for mode, name in times:
                 time.sleep(_PAUSE_SECONDS)
-                ours = mode in ("check", "build")
-                seconds = _edit(root, name, link=mode == "build") if ours else peer(mode, name)
+                seconds = peers[mode](name) if mode in peers else _edit(root, name, mode == "build")
                 times[mode, name].append(seconds)
     # The first round warms both sides.
     times = {key: samples[1:] for key, samples in times.items()}
@@ -61,12 +63,12 @@ def _edit(root: Path, name: str, link: bool) -> float:
 
 
 @contextlib.contextmanager
-def _warm_tilelang() -> Iterator[Callable[[str, str], float]]:
+def _warm_tilelang(mode: str) -> Iterator[Callable[[str], float]]:
     command = [sys.executable, "-P", Path(__file__).with_name("_stock_peer.py"), harness.TARGET]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     with subprocess.Popen(command, **pipes) as process:
 
-        def ask(mode: str, name: str) -> float:
+        def ask(name: str) -> float:
             print(mode, name, harness.new_constant(), file=process.stdin)
             return float(process.stdout.readline())
 

@@ -15,6 +15,17 @@ EXAMPLES = REPOSITORY / "examples"
 DATA = Path(__file__).parent / "data"
 TLD = [sys.executable, "-P", "-m", "tld"]
 IMPORTS = "import tilelang\nimport tilelang.language as T\n"
+EAGER = """
+@tilelang.jit
+def eager(x, factor: T.float32, offset=0):
+    rows, cols = T.dynamic("rows"), T.const("cols")
+    x: T.Tensor((rows, cols), T.float32)
+    y = T.empty((rows, cols), T.float32)
+    with T.Kernel(rows, threads=1) as row:
+        for col in T.serial(cols):
+            y[row, col] = x[row, col] * factor + offset
+    return y
+"""
 
 _numbers = itertools.count(1)
 

@@ -385,3 +385,17 @@ def test_the_manual_lists_every_code():
     assert len(emitted) > 20
     assert emitted <= listed
     assert all(any(f'"{code}"' in text for text in sources) for code in listed)
+
+
+@pytest.mark.parametrize("where", ["factory", "kernel"])
+def test_python_that_tilelang_cannot_translate_is_an_error(workspace, where):
+    loop = "for _ in range(2):\n    pass\nelse:\n    pass\n"
+    text = kernel(loop if where == "kernel" else "y[tx] = x[tx]")
+    if where == "factory":
+        text = text.replace("    return main", textwrap.indent(f"{loop}return main", "    "))
+    path = workspace.write("k.py", IMPORTS + text)
+
+    (found,) = workspace.json("check", "k.py", status=1)["diagnostics"]
+
+    assert "`for ... else` is not supported" in found["message"]
+    assert found["line"] == line_of(path, "for _")

@@ -53,3 +53,13 @@ def test_a_missing_toolkit_is_the_toolchains_fault(workspace):
     assert "fast path  off: CUDA_HOME is" in workspace.tld("doctor", status=3, env=env).stdout
     workspace.tld("check", env=env)
     workspace.tld("build", "--target", "c", env=env)
+
+
+def test_doctor_warns_of_a_tilelang_that_is_not_supported(workspace):
+    metadata = "Metadata-Version: 2.1\nName: tilelang\nVersion: 0.1.160\n"
+    workspace.write("site/tilelang-0.1.160.dist-info/METADATA", metadata)
+    checks = workspace.json("doctor", env={"PYTHONPATH": "site"})["checks"]
+    (check,) = (each for each in checks if each["name"] == "tilelang")
+    assert check["status"] == "warning"
+    assert check["detail"].startswith("0.1.160 in ")
+    assert check["detail"].endswith("is not supported; tld is tested with 0.1.16")

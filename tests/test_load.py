@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import tld
-from harness import IMPORTS, line_of, scale_kernel
+from harness import EAGER, IMPORTS, line_of, scale_kernel
 
 KERNELS = """
 import dataclasses
@@ -44,23 +44,12 @@ def factory(shape, dtype):
                 flipped[col, row] = x[row, col]
 
     return main
-
-
-@tilelang.jit
-def eager(x, factor: T.float32, offset=0):
-    rows, cols = T.dynamic("rows"), T.const("cols")
-    x: T.Tensor((rows, cols), T.float32)
-    y = T.empty((rows, cols), T.float32)
-    with T.Kernel(rows, threads=1) as row:
-        for col in T.serial(cols):
-            y[row, col] = x[row, col] * factor + offset
-    return y
 """
 
 
 @pytest.fixture
 def load(workspace, monkeypatch):
-    workspace.write("kernels.py", KERNELS)
+    workspace.write("kernels.py", KERNELS + EAGER)
     workspace.write("lazy.py", IMPORTS + scale_kernel(factor=3))
     monkeypatch.setenv("TLD_HOME", str(workspace.home))
     monkeypatch.chdir(workspace.root)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import tld
-from harness import IMPORTS, Workspace, fresh_number, scale_kernel
+from harness import EAGER, IMPORTS, Workspace, fresh_number, scale_kernel
 from tld._client import connection
 from tld._protocol import targets
 from tld._protocol.model import Specialization
@@ -17,17 +17,6 @@ from tld._settings import StatedKernel
 from tld._store import records_file
 
 RECORDS = "tld-kernels.toml"
-EAGER = """
-@tilelang.jit
-def eager(x, factor: T.float32, offset=0):
-    rows, cols = T.dynamic("rows"), T.const("cols")
-    x: T.Tensor((rows, cols), T.float32)
-    y = T.empty((rows, cols), T.float32)
-    with T.Kernel(rows, threads=1) as row:
-        for col in T.serial(cols):
-            y[row, col] = x[row, col] * factor + offset
-    return y
-"""
 
 
 @pytest.fixture

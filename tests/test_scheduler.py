@@ -5,8 +5,10 @@ import asyncio
 import pytest
 
 from tld._daemon import scheduler
+from tld._daemon.first_compiles import FirstCompiles
 from tld._daemon.scheduler import Flights, Slots, Ticket, Urgency
 from tld._errors import ToolchainFault
+from tld._protocol.jobs import Compile, DeviceBinary, DeviceInput
 
 
 async def enqueue(slots, *urgencies):
@@ -60,3 +62,20 @@ async def test_shared_work_runs_once_and_ends_when_the_last_waiter_leaves():
     waiters[1].cancel()
     await asyncio.wait([flight.task])
     assert flight.task.cancelled()
+
+
+async def test_only_compiles_that_need_the_same_header_wait_for_the_first():
+    def job(header, name, target="sm_90a"):
+        source = f'#include <{header}>\nextern "C" __global__ void {name}() {{}}'
+        return Compile(DeviceInput(source, target, [], {}, "auto"), "", None)
+
+    compiles, second = FirstCompiles(), job("a.h", "two")
+    with compiles.running(job("a.h", "one")):
+        made = compiles.under_way(second)
+        assert not made.is_set()
+        assert not compiles.under_way(job("b.h", "two"))
+        assert not compiles.under_way(job("a.h", "two", "sm_80"))
+        assert not compiles.under_way(second._replace(binary=DeviceBinary("nvrtc", b"cubin")))
+    assert made.is_set()
+    with compiles.running(second):
+        assert not compiles.under_way(job("a.h", "three"))

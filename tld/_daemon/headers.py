@@ -101,7 +101,8 @@ class _Search:
                 yield from [flag] if text is None else self.expand(os.fsdecode(text).split(), cwd)
 
     def follow(self, text: bytes, folder: str | None) -> None:
-        for quoted, angled, computed in _INCLUDE.findall(text):
+        likely = b"\n".join(line for line in text.split(b"\n") if b"include" in line)
+        for quoted, angled, computed in _INCLUDE.findall(likely):
             if computed:
                 self._take_everything(folder)
             else:

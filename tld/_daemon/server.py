@@ -19,6 +19,7 @@ from tld._protocol.requests import Hello, Refusal
 
 MAX_REQUEST_BYTES = 64 << 20
 MAX_OPEN_REQUESTS = 256  # on one connection
+_SEND_BUFFER_BYTES = 1 << 20  # so that a library goes out in one write
 _HELLO_BYTES = 1024
 _HELLO_SECONDS = 30
 
@@ -100,6 +101,7 @@ async def _greet(reader: asyncio.StreamReader, peer: Peer) -> None:
     )
     if user != os.getuid():
         raise wire.ProtocolError("this daemon belongs to another user")
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
     _, hello = await streams.receive(reader, _HELLO_BYTES)
     ours = Hello(wire.VERSION, tld.__version__)
     if not isinstance(hello, Hello):

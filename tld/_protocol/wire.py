@@ -110,6 +110,14 @@ def _expect(value: Any, kind: type) -> Any:
     raise ProtocolError(f"expected {kind.__name__}, got {type(value).__name__}")
 
 
+def _strings(values: Any) -> Any:
+    """Checked in bulk, since every request brings a whole environment."""
+    items = [*values, *values.values()] if isinstance(values, dict) else values
+    if others := set(map(type, items)) - {str}:
+        raise ProtocolError(f"expected str, got {others.pop().__name__}")
+    return values
+
+
 @cache
 def _decoder(annotation: Any) -> Callable[[Any], Any]:
     """Build the function that checks plain data against a type and converts it."""
@@ -117,6 +125,8 @@ def _decoder(annotation: Any) -> Callable[[Any], Any]:
     if origin in (Union, types.UnionType):
         (present,) = (_decoder(each) for each in parameters if each is not types.NoneType)
         return lambda value: None if value is None else present(value)
+    if origin in (list, dict) and set(parameters) == {str}:
+        return lambda value: _strings(_expect(value, origin))
     if origin is list:
         item = _decoder(parameters[0])
         return lambda value: [item(each) for each in _expect(value, list)]

@@ -9,6 +9,7 @@ import json
 import logging
 import os
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgpack
@@ -41,7 +42,7 @@ class Records:
 
     def of(self, file: str) -> list[Remembered]:
         found = _read(self._path(file))
-        return found.calls if found else []
+        return list(found.calls) if found else []
 
     def all(self) -> Iterator[tuple[str, list[Remembered]]]:
         with contextlib.suppress(FileNotFoundError):
@@ -74,7 +75,7 @@ class Records:
 def _read(path: str) -> _RecordFile | None:
     try:
         with open(path, "rb") as file:
-            return wire.unpack(wire.pack(json.load(file)), _RecordFile)
+            return _parse(file.read())
     except FileNotFoundError:
         return None
     except (OSError, ValueError, wire.ProtocolError) as error:
@@ -82,6 +83,11 @@ def _read(path: str) -> _RecordFile | None:
         with contextlib.suppress(OSError):
             os.replace(path, f"{path}.damaged")
         return None
+
+
+@lru_cache(maxsize=16)
+def _parse(data: bytes) -> _RecordFile:
+    return wire.unpack(wire.pack(json.loads(data)), _RecordFile)
 
 
 def _bounded(calls: list[Remembered]) -> list[Remembered]:

@@ -172,6 +172,8 @@ def names(func: object) -> dict[str, str]:
 def explain(error: BaseException, finding: Finding) -> Finding:
     callers = [each for each in finding.remarks if not _is_decorator(each.position)]
     finding = finding._replace(message=wording.plain(finding.message), remarks=callers)
+    if statement := builder.untranslatable(error):
+        return finding._replace(position=statement)
     # A prim_func that failed at import is not the last one that ran, so look for its line.
     places = [finding.position, *(each.position for each in finding.remarks)]
     files = {place.file for place in places if place}

@@ -4,16 +4,19 @@ A span has no field for a macro's call sites. Its column, which TileLang always 
 carries an index into a table here.
 """
 
+import ast
 import contextlib
 import functools
 import logging
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import tvm
 from tilelang import env, ir
 from tilelang.language.eager import builder as eager
+from tilelang.language.eager.ast import DSLMutator
 from tilelang.language.eager.builder import Builder, Macro
 from tvm.script.ir_builder.tirx import frame as frames
 
@@ -78,6 +81,15 @@ class Progress:
             return region
         stack = self._builder.frames
         return next(stack[at - 1] for at, each in enumerate(stack) if each is region)
+
+
+def untranslatable(error: BaseException) -> Position | None:
+    """The statement at which TileLang gave up translating a function's Python, if it did."""
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        translator, node = frame.f_locals.get("self"), frame.f_locals.get("node")
+        if isinstance(translator, DSLMutator) and isinstance(node, ast.stmt):
+            return Position(translator.filename, node.lineno)
+    return None
 
 
 def is_branch(region: Any) -> bool:

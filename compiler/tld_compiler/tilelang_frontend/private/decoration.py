@@ -5,7 +5,9 @@ running it does.
 """
 
 import ast
+import functools
 import importlib
+import inspect
 from typing import Any
 
 from tilelang.language.eager import JITFunc, prim_func, utils
@@ -26,6 +28,9 @@ def economize(own_file: str) -> None:
         return _DeferredFunc(function)
 
     _module.prim_func = decorate
+    # TileLang asks for each function's text up to four times, and each would tokenize it anew.
+    block = functools.lru_cache(inspect.getblock)
+    inspect.getblock = lambda lines: list(block(tuple(lines)))  # type: ignore[assignment]
 
 
 class _DeferredFunc(JITFunc):
