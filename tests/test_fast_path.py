@@ -1,8 +1,13 @@
 """NVRTC by default, and nvcc where it is asked for or needed."""
 
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
 import pytest
 
-from harness import IMPORTS, scale_kernel
+from harness import IMPORTS, TLD, scale_kernel
 
 
 def compiler_used(workspace, *flags):
@@ -63,3 +68,26 @@ def test_doctor_warns_of_a_tilelang_that_is_not_supported(workspace):
     assert check["status"] == "warning"
     assert check["detail"].startswith("0.1.160 in ")
     assert check["detail"].endswith("is not supported; tld is tested with 0.1.16")
+
+
+@pytest.mark.parametrize("command", ["build", "watch"])
+def test_a_toolkit_without_its_nvrtc_works_and_warns(workspace, tmp_path_factory, command):
+    checks = {each["name"]: each["detail"] for each in workspace.json("doctor")["checks"]}
+    real, nvcc = (Path(checks[name].partition(" at ")[2]) for name in ("toolkit", "nvcc"))
+    include = tmp_path_factory.getbasetemp() / "cuda-99" / "include"
+    if not include.exists():
+        shutil.copytree(real / "include", include)
+        header = include / "cuda_runtime_api.h"
+        header.write_text(f"// #define CUDART_VERSION 99000\n{header.read_text()}")
+    env = {"CUDA_HOME": str(include.parent), "PATH": f"{nvcc.parent}:{os.environ['PATH']}"}
+    workspace.write("kernel.py", IMPORTS + scale_kernel())
+
+    with workspace.start([*TLD, command], env, stderr=subprocess.STDOUT) as process:
+        printed = ""
+        for line in process.stdout:
+            printed += line
+            if line.startswith("watching:"):
+                process.kill()
+
+    assert "warning: the fast path is off, so compiles are slow: no NVRTC 99" in printed
+    assert "1 built" in printed

@@ -357,7 +357,7 @@ def test_without_apache_tvm_one_diagnostic_says_what_to_install(workspace, tmp_p
     statuses = {kernel["name"]: kernel["status"] for kernel in report["kernels"]}
     assert statuses == {"first": "failed", "second": "failed", "scale": "checked"}
     printed = workspace.tld("check", "k.py", status=1)
-    assert "pip install 'tilelang-daemon[tvm]'" in printed.stdout + printed.stderr
+    assert "pip install '.[tvm]'" in printed.stdout + printed.stderr
 
     # Installing it takes effect under the running daemon.
     (theirs,) = INTERPRETERS["0.27"].parent.parent.glob("lib/*/site-packages")

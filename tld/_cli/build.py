@@ -15,7 +15,6 @@ from tld._client import connection
 from tld._errors import ToolchainFault, UsageError
 from tld._protocol.remote import Notice
 from tld._protocol.requests import Build, BuildRecords, Progress, Report
-from tld._rendering import printable
 
 _format_option = click.option(
     "--format",
@@ -112,9 +111,8 @@ def run(request: Build, doing: str) -> Report:
                 warnings.append(reply.message)
 
         reports = [connection.ask(each, Report, show, private_fallback=True) for each in requests]
-    label = click.style("warning", fg="yellow", bold=True)
     for message in dict.fromkeys(warnings):
-        click.echo(f"{label}: {printable(message)}", err=True)
+        output.print_warning(message)
     return Report(
         [each for report in reports for each in report.kernels],
         [each for report in reports for each in report.diagnostics],

@@ -22,7 +22,7 @@ from tld._store.store import DEFAULT_LIMIT, LIBRARY, Entry, Store
 
 @click.group()
 def cache() -> None:
-    """Look after the store of built kernels, and carry it to other machines.
+    """Look after the store of built kernels, and export it.
 
     \b
     Example:

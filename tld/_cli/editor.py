@@ -29,9 +29,9 @@ def lsp() -> None:
 @click.argument("path", required=False, type=click.Path())
 @click.option("--revoke", is_flag=True, help="Take the trust back, from the folders below too.")
 def trust(path: str | None, revoke: bool) -> None:
-    """Let the language server run the kernel files in a folder, and follow its settings.
+    """Let the language server run a folder's kernel files.
 
-    Without PATH, list the trusted folders.
+    It then follows the folder's settings too. Without PATH, list the trusted folders.
 
     \b
     Example:

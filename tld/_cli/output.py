@@ -41,6 +41,12 @@ def print_diagnostics(diagnostics: list[Diagnostic], form: str = "full", err: bo
         click.echo({"full": full, "concise": _concise, "github": _github}[form](each), err=err)
 
 
+def print_warning(message: str) -> None:
+    """One that is about no kernel."""
+    label = click.style("warning", fg="yellow", bold=True)
+    click.echo(f"{label}: {_rendering.printable(message)}", file=sys.stderr)
+
+
 def full(diagnostic: Diagnostic) -> str:
     def paint(text: str, role: str) -> str:
         return click.style(text, fg=_ROLE_COLORS.get(role), bold=True)

@@ -31,7 +31,7 @@ _PR_SET_PDEATHSIG = 1
 @click.argument("program", metavar="SCRIPT|MODULE", type=click.Path())
 @click.argument("arguments", metavar="[ARG]...", nargs=-1, type=click.UNPROCESSED)
 def run(is_module: bool, program: str, arguments: tuple[str, ...]) -> None:
-    """Run an unchanged TileLang program, with its compiles served by tld.
+    """Run an unchanged TileLang program, and serve its compiles.
 
     Its child processes are served too. The exit status is the program's.
 

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 
 import click
 
+from tld._cli import output
 from tld._cli.watch_views import LiveTable, PlainLines
 from tld._client import connection
 from tld._errors import UsageError
+from tld._protocol.remote import Notice
 from tld._protocol.requests import Snapshot, Watch
 
 
@@ -64,7 +66,10 @@ def _snapshots(request: Watch) -> Iterator[Snapshot]:
         daemon = connection.connect()
         try:
             daemon.send(request)
-            while isinstance(snapshot := daemon.receive(), Snapshot):
-                yield snapshot
+            while True:
+                if isinstance(reply := daemon.receive(), Snapshot):
+                    yield reply
+                elif isinstance(reply, Notice):
+                    output.print_warning(reply.message)
         except connection.Disconnected:
             continue

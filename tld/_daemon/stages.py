@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from tld._daemon import deaths, device_findings, headers
+from tld._daemon import deaths, device_findings, headers, notices
 from tld._daemon.cache import Cache
 from tld._daemon.executor import Executor, Toolchain
 from tld._daemon.files import Files
@@ -188,6 +188,9 @@ class Stages:
         job = jobs.Compile(plan.device, lowered.host_source, lowered.embedding, binary, host)
         await self._executor.run(scope, toolchain, job, ticket, receive)
         assert binary is not None and lowered.signature is not None
+        missing = toolchain.info.problems.get("nvrtc")
+        if missing and binary.compiler == "nvcc" and plan.device.compiler == "auto":
+            notices.warn(f"the fast path is off, so compiles are slow: {missing}")
         launches = device_findings.with_usage(lowered.launches, binary)
         findings = device_findings.findings(lowered, binary, launches)
         if not code:

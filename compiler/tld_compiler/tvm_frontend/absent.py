@@ -15,7 +15,7 @@ from tld_compiler.frontend import BadRequest, Installation
 _CODE = "missing-compiler"
 _MESSAGE = f"this file needs apache-tvm, which {sys.executable} does not have"
 _HELP = [
-    "help: pip install 'tilelang-daemon[tvm]'",
+    "help: install tld's `tvm` extra: in its clone, pip install '.[tvm]'",
     'help: or name an interpreter that has it in the settings: python = { tvm = "..." }',
 ]
 

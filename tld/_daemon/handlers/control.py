@@ -16,7 +16,7 @@ async def status(daemon: Daemon, request: GetStatus, exchange: Exchange) -> Stat
     if request.wait:
         await daemon.workspaces.catch_up()
         await daemon.background.finish()
-    served = daemon.workspaces.served
+    served, running = daemon.workspaces.served, daemon.toolchains.running()
     return Status(
         pid=os.getpid(),
         version=tld.__version__,
@@ -25,7 +25,7 @@ async def status(daemon: Daemon, request: GetStatus, exchange: Exchange) -> Stat
         paths=[":".join(filter(None, place)) for place in served],
         jobs_running=daemon.executor.running,
         jobs_queued=daemon.executor.queued,
-        toolchains=[f"{each.frontend} {each.version}" for each in daemon.toolchains.running()],
+        toolchains=[f"{each.frontend} {each.version}" for each in running if each.version],
         served=workspaces.combined(list(served.values())),
         fallbacks=dict(daemon.fallbacks),
     )

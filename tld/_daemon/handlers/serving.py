@@ -3,7 +3,7 @@
 import asyncio
 from typing import NoReturn
 
-from tld._daemon import selection, workspaces
+from tld._daemon import notices, selection, workspaces
 from tld._daemon.peer import Exchange
 from tld._daemon.routes import handles
 from tld._daemon.state import Daemon
@@ -24,6 +24,13 @@ async def serve(daemon: Daemon, request: Serve, exchange: Exchange | None) -> Do
 @handles(Watch)
 async def watch(daemon: Daemon, request: Watch, exchange: Exchange) -> NoReturn:
     places = await _places(daemon, request.context, request.paths)
+    with notices.sent_to(exchange.send):
+        await _send_snapshots(daemon, request, places, exchange)
+
+
+async def _send_snapshots(
+    daemon: Daemon, request: Watch, places: list[Place], exchange: Exchange
+) -> NoReturn:
     watched = [daemon.workspaces.open(request.context, place) for place in places]
     changed, last = asyncio.Event(), None
 
