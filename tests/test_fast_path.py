@@ -70,19 +70,32 @@ def test_doctor_warns_of_a_tilelang_that_is_not_supported(workspace):
     assert check["detail"].endswith("is not supported; tld is tested with 0.1.16")
 
 
-@pytest.mark.parametrize("command", ["build", "watch"])
-def test_a_toolkit_without_its_nvrtc_works_and_warns(workspace, tmp_path_factory, command):
-    checks = {each["name"]: each["detail"] for each in workspace.json("doctor")["checks"]}
-    real, nvcc = (Path(checks[name].partition(" at ")[2]) for name in ("toolkit", "nvcc"))
+def doctor(workspace, env=None):
+    report = workspace.json("doctor", env=env, status=None)
+    return {each["name"]: each["detail"] for each in report["checks"]}
+
+
+def place_of(workspace, tool):
+    return Path(doctor(workspace)[tool].partition(" at ")[2])
+
+
+@pytest.fixture
+def without_nvrtc(workspace, tmp_path_factory):
+    """The environment of a toolkit that claims a version for which no NVRTC is installed."""
     include = tmp_path_factory.getbasetemp() / "cuda-99" / "include"
     if not include.exists():
-        shutil.copytree(real / "include", include)
+        shutil.copytree(place_of(workspace, "toolkit") / "include", include)
         header = include / "cuda_runtime_api.h"
         header.write_text(f"// #define CUDART_VERSION 99000\n{header.read_text()}")
-    env = {"CUDA_HOME": str(include.parent), "PATH": f"{nvcc.parent}:{os.environ['PATH']}"}
+    path = f"{place_of(workspace, 'nvcc').parent}:{os.environ['PATH']}"
+    return {"CUDA_HOME": str(include.parent), "PATH": path}
+
+
+@pytest.mark.parametrize("command", ["build", "watch"])
+def test_a_toolkit_without_its_nvrtc_works_and_warns(workspace, without_nvrtc, command):
     workspace.write("kernel.py", IMPORTS + scale_kernel())
 
-    with workspace.start([*TLD, command], env, stderr=subprocess.STDOUT) as process:
+    with workspace.start([*TLD, command], without_nvrtc, stderr=subprocess.STDOUT) as process:
         printed = ""
         for line in process.stdout:
             printed += line
@@ -91,3 +104,28 @@ def test_a_toolkit_without_its_nvrtc_works_and_warns(workspace, tmp_path_factory
 
     assert "warning: the fast path is off, so compiles are slow: no NVRTC 99" in printed
     assert "1 built" in printed
+
+
+def test_nvrtc_that_pip_installs_later_is_noticed(workspace, without_nvrtc):
+    (site := workspace.root / "site").mkdir()
+    env = without_nvrtc | {"PYTHONPATH": str(site)}
+    assert doctor(workspace, env)["fast path"].startswith("off")
+
+    nvrtc, folder = place_of(workspace, "nvrtc"), site / "nvidia" / "cu13" / "lib"
+    folder.mkdir(parents=True)
+    for builtins in nvrtc.parent.glob("libnvrtc-builtins.so*"):
+        (folder / builtins.name).symlink_to(builtins)
+    (folder / "libnvrtc.so.99").symlink_to(nvrtc)
+
+    assert doctor(workspace, env)["fast path"].startswith("on")
+
+
+def test_a_cxx_compiler_that_is_installed_later_is_noticed(workspace):
+    (programs := workspace.root / "bin").mkdir()
+    (programs / "sh").symlink_to(shutil.which("sh"))
+    env = {"PATH": str(programs), "CXX": ""}
+    assert doctor(workspace, env)["c++"].startswith("no C++ compiler found")
+
+    (programs / "g++").symlink_to(shutil.which("g++"))
+
+    assert doctor(workspace, env)["c++"].endswith(f" at {programs}/g++")

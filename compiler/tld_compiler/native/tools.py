@@ -14,6 +14,7 @@ from tld_compiler.frontend import Installation, ToolchainError
 from tld_compiler.native.nvrtc import Nvrtc
 
 _INSTALL_HINT = "install the CUDA toolkit, or tld's `cuda` extra"
+_AWAITED_PACKAGES = ("cu13", "cuda_nvrtc")  # where pip puts CUDA 13, and the NVRTC of CUDA 12
 
 
 class NativeTools:
@@ -21,7 +22,7 @@ class NativeTools:
         self.installed = installed
         self.found: dict[str, str] = {}
         self.problems: dict[str, str] = {}
-        self.witnesses: list[str] = []
+        self.witnesses: list[str] = []  # absent ones too, so that installing a tool takes effect
         self.cxx: list[str] = []
         self.host_version = ""
         self.cuda_version = 0
@@ -44,14 +45,19 @@ class NativeTools:
         if tool in self.problems:
             raise ToolchainError(self.problems[tool])
 
+    def _which(self, program: str) -> str | None:
+        found = shutil.which(program)
+        places = [os.path.join(folder, program) for folder in os.get_exec_path()]
+        self.witnesses += [found] if found else places
+        return found
+
     def _find_cxx(self) -> None:
         stated = shlex.split(os.environ.get("CXX", ""))
         for command in [stated] if stated else [["g++"], ["clang++"], ["c++"]]:
-            if (path := shutil.which(command[0])) and (banner := _version([path, *command[1:]])):
+            if (path := self._which(command[0])) and (banner := _version([path, *command[1:]])):
                 self.cxx = [path, *command[1:]]
                 self.host_version = " ".join([banner.splitlines()[0], *command[1:]])
                 self.found["c++"] = f"{self.host_version} at {path}"
-                self.witnesses.append(path)
                 return
         self.problems["c++"] = (
             f"CXX names {stated[0]}, which does not run"
@@ -62,7 +68,7 @@ class NativeTools:
     def _find_toolkit(self) -> str | None:
         """Headers decide, because `nvcc` on PATH may be a wrapper far from its toolkit."""
         variable = next((name for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)), None)
-        for home in [os.environ[variable]] if variable else _likely_homes():
+        for home in [os.environ[variable]] if variable else _likely_homes(self._which("nvcc")):
             for include in [
                 f"{home}/include",
                 *glob.glob(f"{glob.escape(home)}/targets/*/include"),
@@ -84,7 +90,7 @@ class NativeTools:
         return None
 
     def _find_nvcc(self, home: str) -> None:
-        for path in filter(None, [f"{home}/bin/nvcc", shutil.which("nvcc")]):
+        for path in filter(None, [f"{home}/bin/nvcc", self._which("nvcc")]):
             self.witnesses.append(path)
             if version := re.search(r"\bV(\d+\.\d+\.\d+)", _version([path])):
                 self.nvcc, self.nvcc_version = path, version[1]
@@ -110,9 +116,9 @@ class NativeTools:
         self.problems["nvrtc"] = problem
 
 
-def _likely_homes() -> list[str]:
+def _likely_homes(nvcc: str | None) -> list[str]:
     programs = []
-    if nvcc := shutil.which("nvcc"):
+    if nvcc:
         programs = [nvcc, os.path.realpath(nvcc)]
         plan = _output([nvcc, "--dryrun", "--cubin", "-x", "cu", os.devnull])
         programs += [f"{here}/nvcc" for here in re.findall(r"_HERE_=(.*)", plan)]
@@ -125,8 +131,13 @@ def _pip_folders(name: str) -> list[str]:
     daemon_site = os.path.dirname(os.path.dirname(msgpack.__file__))
     return [
         folder
-        for site in dict.fromkeys([*sys.path, daemon_site])
-        for folder in sorted(glob.glob(f"{glob.escape(site)}/nvidia/cu*/{name}"))
+        for site in filter(os.path.isdir, dict.fromkeys([*sys.path, daemon_site]))
+        for folder in sorted(
+            {
+                *glob.glob(f"{glob.escape(site)}/nvidia/cu*/{name}"),
+                *(f"{site}/nvidia/{package}/{name}" for package in _AWAITED_PACKAGES),
+            }
+        )
     ]
 
 
