@@ -53,7 +53,17 @@ class Publisher:
         converted = self._convert_all(found, document.text)
         if any(each.provisional for each in found):
             # What may be mended by now is not repeated for a new text, unless there is news.
-            if sorted(map(_gist, converted)) == sorted(map(_gist, shown)):
+            known = sorted(map(_gist, shown))
+            firm = self._convert_all(
+                [each for each in found if not each.provisional], document.text
+            )
+            # A result that came too late for its own text has never been shown, and is no news.
+            overtaken = [
+                each for each in converted if each not in firm and _gist(each) not in known
+            ]
+            converted = [each for each in converted if each not in overtaken]
+            gists = sorted(map(_gist, converted))
+            if gists == known or (overtaken and set(gists) <= set(known)):
                 return
         elif converted == shown:
             is_ours = document.may_hold_kernels or document.uri in self._shown
