@@ -8,7 +8,9 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	@# pip would use one core. Some packages ship files for other versions of Python.
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	touch $@
 
 # Each of these adds what its tests need to TEST_NEEDS, and may add targets of its own.
@@ -16,7 +18,8 @@ include $(wildcard tests/setup/*.mk)
 
 .DEFAULT_GOAL := setup
 
-test: setup $(TEST_NEEDS)
+test:
+	@$(MAKE) --no-print-directory --jobs 2 setup $(TEST_NEEDS)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 lint: setup

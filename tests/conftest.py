@@ -11,12 +11,21 @@ def pytest_runtest_setup(item):
             pytest.skip("needs a GPU")
 
 
+def _home_in(folder):
+    yield folder / "home"
+    Workspace.at(folder, folder / "home").tld("stop")
+
+
 @pytest.fixture(scope="session")
 def shared_home(tmp_path_factory):
     """The home of a daemon that stays warm from test to test."""
-    folder = tmp_path_factory.mktemp("shared")
-    yield folder / "home"
-    Workspace.at(folder, folder / "home").tld("stop")
+    yield from _home_in(tmp_path_factory.mktemp("shared"))
+
+
+@pytest.fixture(scope="module")
+def module_home(tmp_path_factory):
+    """The home of a second daemon, which only one file's tests share."""
+    yield from _home_in(tmp_path_factory.mktemp("module"))
 
 
 @pytest.fixture

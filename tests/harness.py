@@ -74,7 +74,7 @@ class Workspace:
 
     @classmethod
     def at(cls, root, home):
-        outside = ("TLD_", "TILELANG_", "TL_", "TVM_", "NVCC_")
+        outside = ("TLD_", "TILELANG_", "TL_", "TVM_", "NVCC_", "PYTHONDONTWRITEBYTECODE")
         environ = {k: v for k, v in os.environ.items() if not k.startswith(outside)}
         environ["TLD_HOME"] = str(home)
         environ["TILELANG_CACHE_DIR"] = str(Path(home).parent / "stock-cache")

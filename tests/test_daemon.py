@@ -158,19 +158,6 @@ def test_a_home_too_long_for_a_socket_path_works_and_is_private(tmp_path):
         assert workspace.tld("stop").stdout == "stopped\n"
 
 
-def test_without_a_daemon_to_be_had_load_builds_in_a_subprocess(own_workspace):
-    own_workspace.write("kernel.py", IMPORTS + scale_kernel(factor=3))
-    own_workspace.home.mkdir()
-    (own_workspace.home / "run").write_text("a file, where the socket's folder should be")
-    own_workspace.python("""
-        import torch, tld
-        x = torch.ones(256)
-        assert torch.equal(tld.load("kernel.py", target="c")()(x), x * 3)
-    """)
-    assert own_workspace.json("build", "--target", "c")["kernels"][0]["status"] == "cached"
-    assert "cannot use" in own_workspace.tld("serve", status=3).stderr
-
-
 def test_two_versions_get_two_daemons_and_share_the_store(own_workspace):
     own_workspace.write("kernel.py", IMPORTS + scale_kernel())
     own_workspace.tld("build", "--target", "c")
@@ -186,7 +173,8 @@ def test_two_versions_get_two_daemons_and_share_the_store(own_workspace):
 
 
 @pytest.mark.parametrize("upgraded", ["compiler", "headers"])
-def test_a_toolchain_upgraded_under_a_running_daemon_is_noticed(workspace, upgraded):
+def test_a_toolchain_upgraded_under_a_running_daemon_is_noticed(own_workspace, upgraded):
+    workspace = own_workspace
     if upgraded == "compiler":
         path = workspace.write(
             "bin/c++", '#!/bin/sh\n[ "$1" = --version ] && echo "c++ 1" || exec g++ "$@"\n'

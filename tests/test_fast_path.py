@@ -3,11 +3,21 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from harness import IMPORTS, TLD, scale_kernel
+from harness import IMPORTS, TLD, Workspace, scale_kernel
+
+
+@pytest.fixture
+def apart(tmp_path, module_home):
+    """For odd toolchains, whose servers would crowd out those of the shared daemon."""
+    workspace = Workspace.at(tmp_path / "apart", module_home)
+    without_tvm = os.path.realpath(sys.executable)  # or `doctor` would import it for each
+    workspace.write("tld.toml", f'python.tvm = "{without_tvm}"')
+    return workspace
 
 
 def compiler_used(workspace, *flags):
@@ -50,20 +60,20 @@ def test_doctor_finds_the_fast_path_on(workspace):
     assert checks["tilelang"]["status"] == "ok"
 
 
-def test_a_missing_toolkit_is_the_toolchains_fault(workspace):
-    workspace.write("kernel.py", IMPORTS + scale_kernel())
+def test_a_missing_toolkit_is_the_toolchains_fault(apart):
+    apart.write("kernel.py", IMPORTS + scale_kernel())
     env = {"CUDA_HOME": "/no/such/toolkit"}
-    said = workspace.tld("build", status=3, env=env).stderr
+    said = apart.tld("build", status=3, env=env).stderr
     assert said == "error: CUDA_HOME is /no/such/toolkit, which holds no CUDA headers\n"
-    assert "fast path  off: CUDA_HOME is" in workspace.tld("doctor", status=3, env=env).stdout
-    workspace.tld("check", env=env)
-    workspace.tld("build", "--target", "c", env=env)
+    assert "fast path  off: CUDA_HOME is" in apart.tld("doctor", status=3, env=env).stdout
+    apart.tld("check", env=env)
+    apart.tld("build", "--target", "c", env=env)
 
 
-def test_doctor_warns_of_a_tilelang_that_is_not_supported(workspace):
+def test_doctor_warns_of_a_tilelang_that_is_not_supported(apart):
     metadata = "Metadata-Version: 2.1\nName: tilelang\nVersion: 0.1.160\n"
-    workspace.write("site/tilelang-0.1.160.dist-info/METADATA", metadata)
-    checks = workspace.json("doctor", env={"PYTHONPATH": "site"})["checks"]
+    apart.write("site/tilelang-0.1.160.dist-info/METADATA", metadata)
+    checks = apart.json("doctor", env={"PYTHONPATH": "site"})["checks"]
     (check,) = (each for each in checks if each["name"] == "tilelang")
     assert check["status"] == "warning"
     assert check["detail"].startswith("0.1.160 in ")
@@ -92,10 +102,10 @@ def without_nvrtc(workspace, tmp_path_factory):
 
 
 @pytest.mark.parametrize("command", ["build", "watch"])
-def test_a_toolkit_without_its_nvrtc_works_and_warns(workspace, without_nvrtc, command):
-    workspace.write("kernel.py", IMPORTS + scale_kernel())
+def test_a_toolkit_without_its_nvrtc_works_and_warns(apart, without_nvrtc, command):
+    apart.write("kernel.py", IMPORTS + scale_kernel())
 
-    with workspace.start([*TLD, command], without_nvrtc, stderr=subprocess.STDOUT) as process:
+    with apart.start([*TLD, command], without_nvrtc, stderr=subprocess.STDOUT) as process:
         printed = ""
         for line in process.stdout:
             printed += line
@@ -106,10 +116,10 @@ def test_a_toolkit_without_its_nvrtc_works_and_warns(workspace, without_nvrtc, c
     assert "1 built" in printed
 
 
-def test_nvrtc_that_pip_installs_later_is_noticed(workspace, without_nvrtc):
-    (site := workspace.root / "site").mkdir()
+def test_nvrtc_that_pip_installs_later_is_noticed(workspace, apart, without_nvrtc):
+    (site := apart.root / "site").mkdir()
     env = without_nvrtc | {"PYTHONPATH": str(site)}
-    assert doctor(workspace, env)["fast path"].startswith("off")
+    assert doctor(apart, env)["fast path"].startswith("off")
 
     nvrtc, folder = place_of(workspace, "nvrtc"), site / "nvidia" / "cu13" / "lib"
     folder.mkdir(parents=True)
@@ -117,15 +127,15 @@ def test_nvrtc_that_pip_installs_later_is_noticed(workspace, without_nvrtc):
         (folder / builtins.name).symlink_to(builtins)
     (folder / "libnvrtc.so.99").symlink_to(nvrtc)
 
-    assert doctor(workspace, env)["fast path"].startswith("on")
+    assert doctor(apart, env)["fast path"].startswith("on")
 
 
-def test_a_cxx_compiler_that_is_installed_later_is_noticed(workspace):
-    (programs := workspace.root / "bin").mkdir()
+def test_a_cxx_compiler_that_is_installed_later_is_noticed(apart):
+    (programs := apart.root / "bin").mkdir()
     (programs / "sh").symlink_to(shutil.which("sh"))
     env = {"PATH": str(programs), "CXX": ""}
-    assert doctor(workspace, env)["c++"].startswith("no C++ compiler found")
+    assert doctor(apart, env)["c++"].startswith("no C++ compiler found")
 
     (programs / "g++").symlink_to(shutil.which("g++"))
 
-    assert doctor(workspace, env)["c++"].endswith(f" at {programs}/g++")
+    assert doctor(apart, env)["c++"].endswith(f" at {programs}/g++")

@@ -35,7 +35,6 @@ def library_of(workspace, *arguments, **options):
 
 def test_twenty_kernels_rebuild_only_what_an_edit_changes(workspace):
     factor, shared = fresh_number(), fresh_number()
-    workspace.write("tld.toml", 'target = "c"')
     workspace.write("macros.py", MACROS.format(factor=shared))
     first = scale_kernel("first", factor) + "".join(scale_kernel(f"a{n}") for n in range(9))
     workspace.write("one.py", IMPORTS + first)

@@ -28,17 +28,10 @@ def cluster(tmp_path_factory):
         cluster.close()
 
 
-@pytest.fixture(scope="module")
-def driver_home(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("driver")
-    yield folder / "home"
-    Workspace.at(folder, folder / "home").tld("stop")
-
-
 @pytest.fixture
-def alone(tmp_path, driver_home):
+def alone(tmp_path, module_home):
     """A workspace that knows of no cluster."""
-    workspace = Workspace.at(tmp_path / "client", driver_home)
+    workspace = Workspace.at(tmp_path / "client", module_home)
     workspace.environ = {k: v for k, v in workspace.environ.items() if not k.startswith("RAY_")}
     return workspace
 

@@ -186,7 +186,9 @@ def test_load_builds_in_a_subprocess_when_no_daemon_can_listen(own_workspace):
     own_workspace.python(program)
     own_workspace.write("tld.toml", "no-compile = true")
     own_workspace.python(program)  # from the store
+    assert own_workspace.json("build", "--target", "c")["kernels"][0]["status"] == "cached"
     assert not own_workspace.json("status")["running"]
+    assert "cannot use" in own_workspace.tld("serve", status=3).stderr
 
 
 def test_an_unchanged_program_is_recorded_and_then_kept_from_compiling(project):

@@ -10,12 +10,10 @@ from harness import IMPORTS, Workspace, scale_kernel, wait_until
 
 
 @pytest.fixture(scope="module")
-def victim(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("store")
-    workspace = Workspace.at(folder / "work", folder / "home")
+def victim(tmp_path_factory, module_home):
+    workspace = Workspace.at(tmp_path_factory.mktemp("store"), module_home)
     workspace.write("kernel.py", IMPORTS + scale_kernel(factor=3, jit='out_idx=[-1], target="c"'))
-    yield workspace
-    workspace.tld("stop")
+    return workspace
 
 
 def build(workspace):

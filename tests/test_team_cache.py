@@ -41,13 +41,6 @@ def remote(request, tmp_path_factory, s3_servers):
         server.kill()
 
 
-@pytest.fixture(scope="module")
-def other_home(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("other")
-    yield folder / "home"
-    Workspace.at(folder, folder / "home").tld("stop")
-
-
 def joined(workspace, remote):
     """The daemon runs before there is a remote, so only a client's environment can name it."""
     workspace.tld("check", workspace.write("nothing.py", ""), status=None)
@@ -61,8 +54,8 @@ def alice(workspace, remote):
 
 
 @pytest.fixture
-def bob(tmp_path, other_home, remote):
-    workspace = Workspace.at(tmp_path / "another" / "checkout", other_home)
+def bob(tmp_path, module_home, remote):
+    workspace = Workspace.at(tmp_path / "another" / "checkout", module_home)
     workspace.tld("cache", "clear")
     return joined(workspace, remote)
 
@@ -80,7 +73,7 @@ class Built:
         self.warnings = done.stderr.splitlines()
 
 
-def give_kernel(*workspaces, directive='# tld[target="c"]: n=256'):
+def give_kernel(*workspaces, directive="# tld: n=256"):
     text = f"{IMPORTS}\n{directive}\n{scale_kernel().lstrip()}"
     for workspace in workspaces:
         workspace.write("k.py", text)
@@ -184,7 +177,7 @@ def test_a_frozen_server_costs_one_time_out_and_is_used_again_when_it_is_back(al
     remote.process.send_signal(signal.SIGSTOP)
     errors = 0
     for _ in range(2):
-        give_kernel(alice, directive='# tld[target="c"]: n=sweep(128, 256)')
+        give_kernel(alice, directive="# tld: n=sweep(128, 256)")
         built = Built(alice)
         errors += built.counted["remote_errors"]
         assert built.work == (2, 2)
@@ -203,7 +196,7 @@ def test_a_full_server_is_still_read(alice, bob, remote):
     Built(alice)
     remote.client.config_set("maxmemory", 1)
     bob.write("new.py", IMPORTS + scale_kernel())
-    (warning,) = Built(bob, "new.py", "--target", "c").warnings
+    (warning,) = Built(bob, "new.py").warnings
     assert "cannot upload" in warning and "OutOfMemory" in warning
     assert Built(bob).work == (0, 0)
 
@@ -262,7 +255,7 @@ def test_the_daemon_imports_no_client_library(workspace):
 
 @every("redis", "s3")
 def test_a_server_killed_in_mid_build_fails_nothing(alice, remote):
-    give_kernel(alice, directive='# tld[target="c"]: n=sweep(*range(128, 1152, 128))')
+    give_kernel(alice, directive="# tld: n=sweep(*range(128, 1152, 128))")
     alice.write("tld.toml", "jobs = 1")
     command = [*TLD, "build", "k.py", "--json"]
     with alice.start(command, env={"TLD_REMOTE_TIMEOUT": "5"}) as build:
