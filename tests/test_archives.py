@@ -81,12 +81,10 @@ def exported(tmp_path_factory, shared_home):
 
 
 @pytest.fixture(scope="module")
-def image_home(tmp_path_factory, exported):
-    folder = tmp_path_factory.mktemp("image")
-    image = Workspace.at(folder, folder / "home")
+def image_home(tmp_path_factory, module_home, exported):
+    image = Workspace.at(tmp_path_factory.mktemp("image"), module_home)
     assert image.json("cache", "import", exported[0])["libraries"] == 3
-    yield image.home
-    image.tld("stop")
+    return module_home
 
 
 @pytest.fixture

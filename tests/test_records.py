@@ -181,7 +181,8 @@ def test_load_builds_in_a_subprocess_when_no_daemon_can_listen(own_workspace):
     (own_workspace.home / "run").write_text("a file where the sockets' folder should be")
     program = f"""
         import torch, tld
-        assert tld.load("ops.py", target="c")()(torch.ones(256))[0] == {factor}
+        x = torch.ones(256)
+        assert torch.equal(tld.load("ops.py", target="c")()(x), x * {factor})
     """
     own_workspace.python(program)
     own_workspace.write("tld.toml", "no-compile = true")
