@@ -6,7 +6,6 @@ import textwrap
 import pytest
 
 from harness import IMPORTS, scale_kernel
-from tld_compiler.user import confinement
 
 HEAD = IMPORTS + "import ctypes, io, os, pathlib, shutil, socket, subprocess, numpy, torch\n"
 WRITERS = [
@@ -31,7 +30,7 @@ NATIVE_WRITERS = ["ctypes.CDLL(None).creat(path.encode(), 0o600)"]
 @pytest.mark.parametrize("during", ["import", "rehearsal"])
 def test_no_way_of_writing_reaches_a_real_file(workspace, during):
     precious = workspace.write("data/weights.npy", "precious")
-    writers = WRITERS + NATIVE_WRITERS * bool(confinement.landlock_version())
+    writers = WRITERS + NATIVE_WRITERS
     attempts = "".join(f"try: {each}\nexcept OSError: pass\n" for each in writers)
     body = f"path = {str(precious)!r}\n{attempts}"
     if during == "import":

@@ -36,6 +36,7 @@ class Settings:
     timeout: float = 120
     cache_size: int | None = None
     rehearse: bool = True
+    unconfined: bool = False
     ignore: tuple[str, ...] = ()
     records: str | None = None
     no_compile: bool = False
@@ -175,6 +176,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "timeout": _of(int | float, "a number of seconds above 0", lambda value: 0 < value < 1e6),
     "cache-size": parse_size,
     "rehearse": _flag,
+    "unconfined": _flag,
     "ignore": _list(_text),
     "records": _text,
     "no-compile": _flag,

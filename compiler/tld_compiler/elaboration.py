@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 from tld._protocol import rehearsal
-from tld._protocol.jobs import Elaborate, Elaborated, Imported, Task
-from tld._protocol.model import Finding
-from tld._protocol.rehearsal import Rehearse
+from tld._protocol.jobs import Elaborate, Elaborated, Imported, Inputs, Task
+from tld._protocol.model import Finding, Position
+from tld._protocol.rehearsal import Rehearse, Rehearsed
 from tld._protocol.targets import TargetError
 from tld_compiler import binding, process
 from tld_compiler.frontend import BadRequest, Call, Frontend, Resourceful, Send, ToolchainError
@@ -21,24 +21,37 @@ from tld_compiler.user.module import KernelModule
 
 _Work = Callable[[Task, dict[str, Any]], Elaborated]  # fills in the arguments as it binds them
 
+_NO_IMPORT = "Python cannot import the file, so none of its kernels can be built"
+_UNCONFINED = (
+    "this machine has neither seccomp nor Landlock to keep a script from changing files; "
+    "`unconfined = true` in the settings runs it anyway"
+)
+
 
 def rehearse(job: Rehearse, toolchain: Toolchain, send: Send) -> None:
-    _resourceful(toolchain.frontend).rehearse(
-        session.enter(job.program, toolchain), job.fatal, send
-    )
+    frontend = _resourceful(toolchain.frontend)
+    kernels = {name.partition(".")[0] for name in job.program.kernel_lines}
+    if any(toolchain.sandbox.guards) or job.program.unconfined:
+        ledger = session.enter(job.program, toolchain, kernels)
+        frontend.rehearse(ledger, job.fatal, send)
+    else:
+        at = Position(job.program.file, 1)
+        send(Rehearsed(Inputs(), Finding("elaboration", _UNCONFINED, position=at)))
 
 
 def run(job: Elaborate, toolchain: Toolchain, send: Send) -> None:
     """The file is imported once. Replays, which must start afresh, come in jobs of their own."""
-    ledger, frontend = session.enter(job.program, toolchain), toolchain.frontend
+    wanted = {name for task in job.tasks for name in _names(task)}
+    ledger, frontend = session.enter(job.program, toolchain, wanted), toolchain.frontend
     work: _Work
     if rehearsal.mark(job.tasks[0].specialization, rehearsal.REPLAY):
         work = partial(_replay, frontend, ledger)
     else:
-        module = KernelModule(ledger, {name for task in job.tasks for name in _names(task)})
+        module = KernelModule(ledger, wanted)
         module.load()
         work = partial(_elaborate, module, frontend, ledger)
-    send(Imported(ledger.snapshot()))
+    ledger.snapshot()  # a fork cannot tell what native code has read before it
+    send(Imported())
 
     def answer(task: Task) -> None:
         result = _explained(task, work, frontend, ledger)
@@ -48,6 +61,7 @@ def run(job: Elaborate, toolchain: Toolchain, send: Send) -> None:
     for task in job.tasks[:-1]:
         if status := process.in_fork(partial(answer, task)):
             process.die_as(status)
+        ledger.skip_forks_entries()
     process.restart_clock()
     answer(job.tasks[-1])
 
@@ -71,9 +85,8 @@ def _explained(task: Task, work: _Work, frontend: Frontend, ledger: Ledger) -> E
     except ToolchainError:
         raise
     except BaseException as error:
-        finding = frontend.explain(error, failures.finding_for(error, ledger))
         return Elaborated(
-            findings=[failures.on_leading_import(finding, error, ledger)],
+            findings=[_located(error, frontend, ledger)],
             args={name: binding.shown(value) for name, value in bound.items()},
         )
 
@@ -102,20 +115,24 @@ def _elaborate(
         result = _resourceful(frontend).guess(call, int(variant))
     else:
         result = frontend.elaborate(call)
-    return result._replace(
-        findings=result.findings + _module_errors(module, ledger),
-        unservable=ledger.take_pretence() or module.pretence_behind(names),
-    )
-
-
-def _module_errors(module: KernelModule, ledger: Ledger) -> list[Finding]:
-    note = "the kernel does not depend on this, but Python could not import the file"
-    return [
-        failures.finding_for(error, ledger)._replace(
-            code="module-error", severity="warning", notes=[note]
+    unservable = ledger.take_pretence() or module.pretence_behind(names)
+    result = result._replace(unservable=unservable)
+    if failure := module.import_failure:
+        finding = _located(failure, frontend, ledger)
+        result = result._replace(
+            import_failure=finding._replace(notes=[*finding.notes, _NO_IMPORT])
         )
-        for error in module.own_mistakes()
-    ]
+    if mistake := module.own_mistake():
+        warning = failures.finding_for(mistake, ledger)._replace(
+            code="module-error", severity="warning", notes=[_NO_IMPORT]
+        )
+        result = result._replace(findings=[*result.findings, warning])
+    return result
+
+
+def _located(error: BaseException, frontend: Frontend, ledger: Ledger) -> Finding:
+    finding = frontend.explain(error, failures.finding_for(error, ledger))
+    return failures.on_leading_import(finding, error, ledger)
 
 
 def _replay(frontend: Frontend, ledger: Ledger, task: Task, bound: dict[str, Any]) -> Elaborated:
@@ -138,7 +155,7 @@ def _find(name: str, module: KernelModule, bind_self: bool) -> Any:
         if bind_self and inspect.isfunction(inspect.getattr_static(found, part, None)):
             # Failing this, the method is reported as needing a value for `self`.
             with contextlib.suppress(TypeError):
-                found = found()  # type: ignore[operator]
+                found = found()
         found = getattr(found, part)
     return found
 

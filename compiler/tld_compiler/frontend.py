@@ -1,6 +1,6 @@
 """What tld needs from a kernel language. Nothing outside a frontend knows which one it has."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -13,6 +13,13 @@ Send = Callable[[object], None]
 
 class ToolchainError(Exception):
     """A compiler or a tool is missing or broken. Never the kernel's fault."""
+
+
+def blame_the_machine_for(error: Exception | None, compiler: str) -> None:
+    """Raise for an error in lowering that must not be stored as the kernel's result."""
+    is_out_of_memory = "std::bad_alloc" in str(error)
+    if isinstance(error, ImportError | MemoryError | OSError) or is_out_of_memory:
+        raise ToolchainError(f"{compiler} cannot lower here: {error!r}")
 
 
 class BadRequest(Exception):
@@ -69,8 +76,11 @@ class Frontend(Protocol):
     def warm_up(self) -> None:
         """Pay in the server, once, for whatever is slow the first time."""
 
-    def enter_program(self, program: Program) -> None:
-        """Get this worker ready for user code."""
+    def registries_digest(self) -> str:
+        """Of the compiler's registries as installed, for programs that run under `tld.install`."""
+
+    def enter_program(self, program: Program, wanted: Collection[str]) -> None:
+        """Get this worker ready for user code, which is sure to use the kernels in `wanted`."""
 
     def expression_scope(self) -> dict[str, Any]:
         """The names that argument expressions may use without importing them."""

@@ -16,7 +16,7 @@ _timeout = 0.0
 def isolate(scratch: str, server: int) -> None:
     """Move into a process group and a folder of our own. The daemon removes both."""
     os.setpgid(0, 0)
-    _die_with(server)
+    die_with(server)
     folder = os.path.join(scratch, str(os.getpid()))
     os.makedirs(folder, exist_ok=True)
     os.chdir(folder)
@@ -66,7 +66,7 @@ def in_fork(work: Callable[[], object], seconds: float | None = None) -> int:
     pid = os.fork()
     if pid == 0:
         try:
-            _die_with(parent)
+            die_with(parent)
             restart_clock(seconds)
             work()
             os.write(announce, b"!")
@@ -92,7 +92,12 @@ def die_as(status: int) -> None:
     os._exit(status if status > 0 else 1)
 
 
-def _die_with(parent: int) -> None:
+def start_over() -> None:
+    """End as if killed from outside, upon which the daemon gives the job to a new worker."""
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def die_with(parent: int) -> None:
     _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         os._exit(1)

@@ -18,6 +18,7 @@ from tld._protocol import wire
 from tld._protocol.jobs import Exited, Unavailable
 from tld_compiler import paging, worker
 from tld_compiler.frontend import ToolchainError
+from tld_compiler.sandbox.guards import Sandbox
 from tld_compiler.toolchain import Toolchain
 
 # Read by libraries as they load. The first two stop thread pools, the third the CUDA driver.
@@ -38,8 +39,8 @@ def serve(descriptor: int, frontend: str, scratch: str) -> NoReturn:
     workers: set[int] = set()
     try:
         try:
-            toolchain = Toolchain(frontend, scratch)
-        except ToolchainError as error:
+            toolchain = Toolchain(frontend, scratch, Sandbox(scratch))
+        except (ToolchainError, OSError) as error:
             wire.send(control, Unavailable(str(error)))
         else:
             # A collection in a worker would touch, and so copy, every page of the heap.
@@ -56,7 +57,7 @@ def serve(descriptor: int, frontend: str, scratch: str) -> NoReturn:
 
 
 def _fork_on_request(control: socket.socket, toolchain: Toolchain, workers: set[int]) -> None:
-    """Returns when the daemon has gone."""
+    """Returns when the daemon has gone, or the nursery of observers has."""
     child_ended, wakeup = socket.socketpair()
     wakeup.setblocking(False)
     signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
@@ -68,7 +69,8 @@ def _fork_on_request(control: socket.socket, toolchain: Toolchain, workers: set[
         for ready, _ in selector.select():
             if ready.fileobj is child_ended:
                 child_ended.recv(4096)
-                _reap(control, workers)
+                if toolchain.sandbox.nursery.pid in _reap(control, workers):
+                    return
                 continue
             request, descriptors, _, _ = socket.recv_fds(control, 1, 1)
             if not request:
@@ -85,14 +87,21 @@ def _fork_on_request(control: socket.socket, toolchain: Toolchain, workers: set[
             workers.add(pid)
 
 
-def _reap(control: socket.socket, workers: set[int]) -> None:
-    while workers:
-        pid, status = os.waitpid(-1, os.WNOHANG)
-        if pid == 0:
-            return
-        workers.discard(pid)
-        _kill_group(pid)  # compilers that it left running
-        wire.send(control, Exited(pid, os.waitstatus_to_exitcode(status)))
+def _reap(control: socket.socket, workers: set[int]) -> list[int]:
+    """Returns the children that have ended. One that was stopped is killed, and so done again."""
+    ended = []
+    with contextlib.suppress(ChildProcessError):
+        while (child := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+            pid, status = child
+            if os.WIFSTOPPED(status):
+                os.kill(pid, signal.SIGKILL)
+                continue
+            ended.append(pid)
+            if pid in workers:
+                workers.remove(pid)
+                _kill_group(pid)  # compilers that it left running
+                wire.send(control, Exited(pid, os.waitstatus_to_exitcode(status)))
+    return ended
 
 
 def _kill_group(pid: int) -> None:

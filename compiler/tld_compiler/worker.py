@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from tld._protocol import jobs, rehearsal, wire
 from tld_compiler import elaboration, paging, process
 from tld_compiler.frontend import Send, ToolchainError
-from tld_compiler.native import build
+from tld_compiler.native import build, includes
 from tld_compiler.toolchain import Toolchain
 
 _HANDLERS: dict[type, Callable[[Any, Toolchain, Send], None]] = {
@@ -19,8 +19,12 @@ _HANDLERS: dict[type, Callable[[Any, Toolchain, Send], None]] = {
     jobs.Autopsy: lambda job, toolchain, send: send(toolchain.frontend.autopsy(*job)),
     jobs.Trace: lambda job, toolchain, send: toolchain.frontend.trace(job.unit, send),
     jobs.Compile: lambda job, toolchain, send: build.link_library(job, toolchain.native, send),
+    jobs.ListHeaders: lambda job, toolchain, send: includes.list_headers(
+        job, toolchain.native, send
+    ),
     jobs.EmitPtx: lambda job, toolchain, send: build.emit_ptx(job, toolchain.native, send),
 }
+_RUN_USER_CODE = (jobs.Elaborate.__name__, rehearsal.Rehearse.__name__)
 
 
 def main(channel: socket.socket, toolchain: Toolchain, server: int) -> NoReturn:
@@ -29,7 +33,9 @@ def main(channel: socket.socket, toolchain: Toolchain, server: int) -> NoReturn:
         channel.set_inheritable(False)
         process.isolate(toolchain.scratch, server)
         expected = wire.receive(channel)
-        assert isinstance(expected, jobs.Expect)
+        assert isinstance(expected, jobs.Prepare)
+        if expected.kind in _RUN_USER_CODE:
+            toolchain.sandbox.prepare()
         wire.send(channel, jobs.Started(os.getpid()))
         paging.touch_until_readable(toolchain.scratch, expected.kind, channel)
         assignment = wire.receive(channel)

@@ -5,11 +5,11 @@ import contextlib
 import logging
 from collections.abc import Callable
 
-from tld._client import connection
+from tld._client import connection, liveness
 from tld._errors import ToolchainFault
 from tld._protocol import streams, wire
 from tld._protocol.editing import Attend, Buffer, Edit
-from tld._protocol.requests import Done, Refusal
+from tld._protocol.requests import Done, Fault, Ping, Pong, Refusal
 
 _POLL_SECONDS = 0.5
 _MAX_DEATHS = 3  # in a row, without the work getting done
@@ -76,14 +76,19 @@ class Link:
         answered = asyncio.Event()
         writer.write(wire.encode_frame(0, Attend()))
         speaking = asyncio.create_task(self._speak(writer, answered))
+        heard = asyncio.Event()
+        watching = asyncio.create_task(_watch_for_silence(found.pid, writer, heard))
         try:
             while True:
                 _, reply = await streams.receive(reader)
+                heard.set()
+                if isinstance(reply, Refusal) and reply.fault == Fault.OUTDATED:
+                    return
                 if isinstance(reply, Done):
                     answered.set()
                 elif isinstance(reply, Refusal):
                     raise wire.ProtocolError(reply.message)
-                else:
+                elif not isinstance(reply, Pong):
                     self._deliver(reply)
                 await asyncio.sleep(0)  # a hover does not wait behind a run of results
         except wire.ProtocolError as error:
@@ -92,6 +97,7 @@ class Link:
             pass
         finally:
             speaking.cancel()
+            watching.cancel()
             writer.transport.abort()
 
     def _deliver(self, result: object) -> None:
@@ -114,3 +120,17 @@ class Link:
                 writer.write(wire.encode_frame(1, Edit(changed, closed)))
                 await answered.wait()
             await self._changed.wait()
+
+
+async def _watch_for_silence(pid: int, writer: asyncio.StreamWriter, heard: asyncio.Event) -> None:
+    silence = liveness.Silence(pid)
+    while not silence.is_too_long:
+        await asyncio.sleep(liveness.TICK_SECONDS)
+        if heard.is_set():
+            heard.clear()
+            silence = liveness.Silence(pid)
+        elif silence.tick():
+            writer.write(wire.encode_frame(2, Ping()))
+    if pid:
+        await asyncio.to_thread(liveness.replace, pid)
+    writer.transport.abort()

@@ -1,6 +1,8 @@
 """The `tld` command. Each command's module loads only when it is used, to keep start-up short."""
 
+import errno
 import importlib
+import io
 import os
 import sys
 from typing import Any
@@ -42,6 +44,9 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        if sys.getfilesystemencoding() != "utf-8":  # paths travel as UTF-8, whatever the locale
+            os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+        _make_streams_usable()
         try:
             return super().invoke(ctx)
         except (UsageError, ToolchainFault) as error:
@@ -53,6 +58,21 @@ class _Commands(click.Group):
             sys.exit(130)
         except BrokenPipeError:
             os._exit(141)
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            click.echo(f"error: cannot write the output: {error.strerror}", err=True)
+            os._exit(3)  # a normal exit would try to flush it again
+
+
+def _make_streams_usable() -> None:
+    """A closed stream takes anything, and a byte that is no text gets an escape."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is None:
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+        elif isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

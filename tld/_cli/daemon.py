@@ -1,6 +1,7 @@
 """`tld serve`, `status`, `stop` and `logs`."""
 
 import contextlib
+import signal
 import time
 from typing import Any
 
@@ -9,12 +10,10 @@ import click
 from tld import _home
 from tld._cli import options, output
 from tld._cli.progress import Spinner
-from tld._client import connection
+from tld._client import connection, liveness
 from tld._errors import ToolchainFault, UsageError
 from tld._protocol.requests import Done, GetStatus, Serve, Status, Stop
 from tld._rendering import printable
-
-_STOP_SECONDS = 30
 
 
 @click.command()
@@ -55,7 +54,7 @@ def status(wait: bool, as_json: bool) -> None:
     Example:
       tld status --wait --json
     """
-    running = connection.connect_if_running()
+    running = connection.connect_if_running(may_kill=False)
     if running is None:
         if as_json:
             output.print_json({"running": False, "pid": None, "counters": {}})
@@ -91,16 +90,23 @@ def stop() -> None:
     Example:
       tld stop
     """
-    running = connection.connect_if_running()
-    if running is None:
-        click.echo("the daemon is not running")
-        return
-    pid = running.ask(GetStatus(), Status).pid
-    with contextlib.suppress(connection.Disconnected):
-        running.ask(Stop(), Done)
-    if not _has_ended(pid):
-        raise ToolchainFault(f"the daemon, process {pid}, has not stopped; see `tld logs`")
-    click.echo("stopped")
+    try:
+        running = connection.connect_if_running(may_kill=False)
+        if running is None:
+            click.echo("the daemon is not running")
+            return
+        with contextlib.suppress(connection.Disconnected):
+            running.ask(Stop(), Done)
+        liveness.wait_for_end(running.pid)
+    except liveness.Unresponsive as silent:
+        if not silent.pid:
+            raise ToolchainFault(
+                "the daemon does not answer, and is in another container"
+            ) from None
+        liveness.end(silent.pid, signal.SIGKILL)
+        click.echo(f"the daemon, process {silent.pid}, did not answer, and has been killed")
+    else:
+        click.echo("stopped")
 
 
 @click.command()
@@ -135,15 +141,6 @@ def _status_json(reply: Status) -> dict[str, Any]:
         "fallbacks": reply.fallbacks,
         **output.report_json(reply.served),
     }
-
-
-def _has_ended(pid: int) -> bool:
-    deadline = time.monotonic() + _STOP_SECONDS
-    while _read(f"/proc/{pid}/stat").rpartition(") ")[2][:1] not in ("", "Z"):
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.01)
-    return True
 
 
 def _read(path: str) -> str:

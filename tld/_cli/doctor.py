@@ -13,6 +13,7 @@ from tld._cli import options, output
 from tld._cli.progress import Spinner
 from tld._client import connection
 from tld._errors import ToolchainFault
+from tld._protocol.jobs import Guards
 from tld._protocol.requests import Examine, Examined
 from tld._rendering import printable
 
@@ -99,5 +100,27 @@ def _native_checks(examined: Examined) -> Iterator[_Check]:
         yield _Check("warning", "fast path", f"off: {problems['nvrtc']}")
     else:
         yield _Check("ok", "fast path", "on: NVRTC with precompiled headers")
+    yield from _guard_checks(examined.toolchain.guards)
     gpu = examined.gpu or "no GPU here, which only running kernels needs"
     yield _Check("ok", "target", f"{examined.target}; {gpu}")
+
+
+def _guard_checks(guards: Guards) -> Iterator[_Check]:
+    if guards.observer:
+        yield _Check("ok", "inputs", "seen at the system call, so unchanged kernels are not run")
+    else:
+        lack = "cannot be observed (that takes seccomp's listener, in Linux 5.5 or later)"
+        yield _Check("warning", "inputs", f"{lack}, so each request runs the kernel's Python")
+    states = {
+        "seccomp": guards.seccomp,
+        "its listener": guards.observer,
+        "Landlock": guards.landlock,
+    }
+    listed = ", ".join(f"{name} {'on' if is_on else 'off'}" for name, is_on in states.items())
+    if guards.seccomp:
+        yield _Check("ok", "guards", f"{listed}: kernel files change no file and reach no network")
+    elif guards.landlock:
+        yield _Check("warning", "guards", f"{listed}: native code can reach the network")
+    else:
+        unless = "unless the settings say `unconfined = true`"
+        yield _Check("warning", "guards", f"{listed}: no script or test is rehearsed, {unless}")

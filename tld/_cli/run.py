@@ -14,7 +14,7 @@ import click
 
 from tld._client import connection
 from tld._errors import ToolchainFault, UsageError
-from tld._protocol.dropin import Expect
+from tld._protocol.dropin import WarmUp
 from tld._protocol.requests import Done
 from tld._rendering import printable
 from tld_compiler import dropin
@@ -72,7 +72,7 @@ def _supervise(command: list[str], environ: dict[str, str]) -> int:
     def wake_the_compiler() -> None:
         """It then loads while the program does. The program finds out by itself if it cannot."""
         with contextlib.suppress(ToolchainFault, UsageError, OSError):
-            connection.ask(Expect(connection.current_context()), Done)
+            connection.ask(WarmUp(connection.current_context()), Done)
 
     child = subprocess.Popen(command, env=environ, preexec_fn=prepare_child, close_fds=False)
     threading.Thread(target=wake_the_compiler, daemon=True).start()

@@ -1,9 +1,11 @@
 """A blocking connection to the daemon, which is started if it is not there."""
 
 import contextlib
+import itertools
 import os
+import re
+import signal
 import socket
-import struct
 import sys
 import threading
 from collections.abc import Callable
@@ -11,13 +13,15 @@ from typing import TypeVar
 
 import tld
 from tld import _home
+from tld._client import liveness
 from tld._errors import ToolchainFault, UsageError
 from tld._protocol import wire
 from tld._protocol.model import Context
-from tld._protocol.requests import Hello, Refusal
+from tld._protocol.requests import Fault, Hello, Ping, Pong, Refusal
 
 _ATTEMPTS = 5
 _START_SECONDS = 60
+_OLDER_PROTOCOL = re.compile(r"the daemon is tld \S+ with protocol 1,")
 
 Reply = TypeVar("Reply")
 
@@ -27,34 +31,48 @@ class Disconnected(ToolchainFault):
 
 
 class Connection:
-    def __init__(self, sock: socket.socket) -> None:
+    def __init__(self, sock: socket.socket, pid: int = 0, may_kill: bool = True) -> None:
+        """`pid` is the daemon's, if known. With `may_kill`, one that stays silent is ended."""
         self.socket = sock
-        sock.settimeout(_START_SECONDS)
-        try:
-            self.ask(Hello(wire.VERSION, tld.__version__), Hello)
-        except UsageError as error:
-            raise ToolchainFault(f"the daemon refused the connection: {error}") from None
-        sock.settimeout(None)
+        self.pid = pid
+        self._may_kill = may_kill
+        self._ids = itertools.count(1)
+        self._sending = threading.Lock()
+        self._greet()
 
-    def send(self, request: object) -> None:
-        try:
-            wire.send(self.socket, request)
-        except OSError as error:
-            self.close()
-            raise Disconnected(f"lost the daemon: {error}") from None
+    def send(self, request: object) -> int:
+        """Returns the request's id."""
+        with self._sending:
+            request_id = next(self._ids)
+            unsent = memoryview(wire.encode_frame(request_id, request))
+            while unsent:
+                sent = self._patiently(self.socket.send, unsent, socket.MSG_NOSIGNAL, ping=False)
+                unsent = unsent[sent:]
+        return request_id
 
-    def receive(self) -> object:
+    def receive(self, request_id: int | None = None) -> object:
+        """The next reply to this request, or with None to any. Raises if that is a refusal."""
         try:
-            reply = wire.receive(self.socket)
-        except (EOFError, OSError, wire.ProtocolError) as error:
+            while True:
+                length = wire.body_length(self._read(wire.HEADER_BYTES))
+                answered, reply = wire.decode_frame(self._read(length))
+                # An id of 0 is for the connection as a whole.
+                if not isinstance(reply, Pong) and (
+                    request_id is None or answered in (0, request_id)
+                ):
+                    break
+        except wire.ProtocolError as error:
             self.close()
             raise Disconnected(f"lost the daemon: {error}") from None
         except BaseException:
-            self.close()  # after Ctrl-C, the reply would answer the next request
+            self.close()  # Ctrl-C may have come in the middle of a frame
             raise
-        if isinstance(reply, Refusal):
-            raise (UsageError if reply.fault == "usage" else ToolchainFault)(reply.message)
-        return reply
+        if not isinstance(reply, Refusal):
+            return reply
+        if reply.fault == Fault.OUTDATED:
+            self.close()
+            raise Disconnected(reply.message)
+        raise (UsageError if reply.fault == Fault.USAGE else ToolchainFault)(reply.message)
 
     def ask(
         self,
@@ -63,8 +81,8 @@ class Connection:
         on_other: Callable[[object], None] | None = None,
     ) -> Reply:
         """`on_other` gets the replies that come before the expected one."""
-        self.send(request)
-        while not isinstance(reply := self.receive(), expected):
+        request_id = self.send(request)
+        while not isinstance(reply := self.receive(request_id), expected):
             if on_other:
                 on_other(reply)
         return reply
@@ -72,16 +90,54 @@ class Connection:
     def close(self) -> None:
         self.socket.close()
 
+    def _greet(self) -> None:
+        self.socket.settimeout(liveness.TICK_SECONDS)
+        folder = os.path.dirname(os.path.abspath(tld.__file__))
+        try:
+            self.ask(Hello(wire.VERSION, tld.__version__, folder), Hello)
+        except UsageError as error:
+            if self.pid and _OLDER_PROTOCOL.match(str(error)):  # it cannot tell that by itself
+                liveness.end(self.pid, signal.SIGTERM)
+                raise Disconnected("the daemon was of an older tld") from None
+            raise ToolchainFault(f"the daemon refused the connection: {error}") from None
 
-def connect_if_running() -> Connection | None:
+    def _read(self, count: int) -> bytes:
+        chunks = []
+        while count:
+            if not (chunk := self._patiently(self.socket.recv, count, 0, ping=True)):
+                raise Disconnected("lost the daemon: the connection closed")
+            chunks.append(chunk)
+            count -= len(chunk)
+        return b"".join(chunks)
+
+    def _patiently(self, transfer: Callable[..., Reply], *arguments: object, ping: bool) -> Reply:
+        silence = liveness.Silence(self.pid)
+        while not silence.is_too_long:
+            try:
+                return transfer(*arguments)
+            except TimeoutError:
+                if silence.tick() and ping:
+                    self.send(Ping())
+            except OSError as error:
+                self.close()
+                raise Disconnected(f"lost the daemon: {error}") from None
+        self.close()
+        if not (self._may_kill and self.pid):
+            raise liveness.Unresponsive(self.pid)
+        liveness.replace(self.pid)
+        raise Disconnected("the daemon did not answer")
+
+
+def connect_if_running(may_kill: bool = True) -> Connection | None:
+    """Raises `liveness.Unresponsive` for a daemon that stays silent and is not ended."""
     sock = socket.socket(socket.AF_UNIX)
     try:
         with _home.socket_address(_home.current().socket) as address:
             sock.connect(address)
-        credentials = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        if struct.unpack("iII", credentials)[1] != os.getuid():
+        pid, user = wire.peer_of(sock)
+        if user != os.getuid():
             raise ToolchainFault("the daemon's socket belongs to another user; set TLD_HOME")
-        return Connection(sock)
+        return Connection(sock, pid, may_kill)
     except (OSError, Disconnected):
         sock.close()
         return None
@@ -190,7 +246,7 @@ def _spawn(mode: str, descriptor: int, stderr: int) -> None:
     if paths := environ.get("PYTHONPATH"):
         environ["PYTHONPATH"] = ":".join(map(os.path.abspath, paths.split(":")))
     subprocess.run(
-        [sys.executable, "-P", "-m", "tld._daemon", mode, str(descriptor)],
+        [sys.executable, "-X", "utf8", "-P", "-m", "tld._daemon", mode, str(descriptor)],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=stderr,

@@ -18,7 +18,6 @@ from typing import Any
 from tld._client import connection
 from tld._client.kernel import Kernel
 from tld._errors import CompileError, ToolchainFault, UsageError
-from tld._protocol import wire
 from tld._protocol.requests import Fetch, Fetched, Follow, Rebuilt, Unfollow
 
 _RECONNECT_SECONDS = 1.0
@@ -183,9 +182,9 @@ class _Follower:
             if number not in self._followed
         ]
         self._followed = set(kernels)
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(ToolchainFault):
             for request in requests:
-                wire.send(self._connection.socket, request)
+                self._connection.send(request)
 
 
 def _connect() -> connection.Connection:

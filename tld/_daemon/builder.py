@@ -5,10 +5,12 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tld._daemon import origin_notes, placement
 from tld._daemon.choosing import Chooser
+from tld._daemon.executor import Toolchain
 from tld._daemon.outcome import Outcome, Stage
 from tld._daemon.scope import Scope
 from tld._protocol.model import Finding, Specialization
@@ -45,7 +47,12 @@ class Builder:
         """Raises UsageError or ToolchainFault, perhaps in a group. Kernels' faults are outcomes."""
         if not order.kernels:
             return []
-        toolchain = await self._daemon.executor.toolchain(scope, order.source.frontend)
+        build = partial(self._build, scope, order, observe)
+        return await self._daemon.executor.with_toolchain(scope, order.source.frontend, build)
+
+    async def _build(
+        self, scope: Scope, order: Order, observe: Observer, toolchain: Toolchain
+    ) -> list[Outcome]:
         started = time.monotonic()
 
         def note(outcome: Outcome) -> None:
@@ -84,9 +91,12 @@ class Builder:
             observe(outcome)
             return outcome.status == "building"
 
-        refusals = [_refusal(outcome)] if elaborated.unservable and goal == Stage.LINK else []
-        goal = Stage.LOWER if refusals else goal
-        if not reach(Stage.ELABORATE, elaborated.findings + refusals):
+        findings = elaborated.findings
+        if goal == Stage.LINK and elaborated.import_failure:
+            findings = [elaborated.import_failure]
+        elif goal == Stage.LINK and elaborated.unservable:
+            findings, goal = [*findings, _refusal(outcome)], Stage.LOWER
+        if not reach(Stage.ELABORATE, findings):
             return
         assert unit is not None
         lowered = elaborated.lowered
@@ -95,13 +105,13 @@ class Builder:
             ready &= stored
         outcome.lowered = lowered
         if lowered.signature:
-            outcome.plan = stages.plan(scope, toolchain, unit, lowered)
+            outcome.plan = await stages.plan(scope, toolchain, unit, lowered)
             self._daemon.history.note(outcome)
         if reach(Stage.LOWER, lowered.findings) and outcome.plan:
-            outcome.library, findings, ready = await stages.link(
-                scope, toolchain, lowered, outcome.plan
+            outcome.plan, outcome.library, findings, ready = await stages.link(
+                scope, toolchain, unit, lowered, outcome.plan
             )
-            origin_notes.note(self._daemon.cache, scope, outcome)
+            origin_notes.note(self._daemon.cache, self._daemon.files, scope, outcome)
             reach(Stage.LINK, findings)
 
 

@@ -4,6 +4,7 @@ import ast
 import asyncio
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -164,6 +165,8 @@ class Chooser:
             await self._daemon.elaborations.elaborate(
                 self._scope, self._toolchain, source, tasks, deliver
             )
+        for name, count in Counter(task.kernel for task in expanded).items():
+            _limit_count(name, count + len(self._choices[name].chosen))
         if expanded:
             await self._elaborate(expanded, tentative)
 
@@ -202,9 +205,7 @@ class Chooser:
             gpu = outcome.specialization.device if "device" in result.inputs.surroundings else None
             same = repr((result.args, gpu, result.unit._replace(tir=b"", script="")))
         first = chosen.setdefault(same, outcome)
-        if len(chosen) > MAX_SPECIALIZATIONS:
-            name = outcome.kernel.name
-            raise UsageError(f"`{name}` has more than {MAX_SPECIALIZATIONS} specializations")
+        _limit_count(outcome.kernel.name, len(chosen))
         if first is outcome:
             self._start(outcome)
         elif self._ranks[outcome] < self._ranks[first] and not outcome.is_doubtful:
@@ -234,3 +235,8 @@ class Chooser:
         outcome.diagnostics = placement.of_kernel([note], outcome, self._scope, self._daemon.files)
         choice.chosen[outcome] = outcome
         self._start(outcome)
+
+
+def _limit_count(kernel: str, count: int) -> None:
+    if count > MAX_SPECIALIZATIONS:
+        raise UsageError(f"`{kernel}` has more than {MAX_SPECIALIZATIONS} specializations")

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 
+from tld import _device_flags
 from tld._daemon import notices
 from tld._daemon.helper import Helper, HelperFailed, HelperLost
 from tld._daemon.scheduler import Slots, Ticket, Urgency
@@ -97,6 +98,5 @@ def _paths(spec: ServerSpec) -> list[tuple[str, str]]:
 
 def _travels(job: object) -> bool:
     if isinstance(job, jobs.Compile):
-        # `-march=native` and the like mean this machine.
-        return not any(flag.endswith("=native") for flag in job.device.flags)
+        return not job.device.cwd and not _device_flags.means_this_machine(job.device.flags)
     return isinstance(job, jobs.Lower | jobs.Autopsy)

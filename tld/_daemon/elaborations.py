@@ -5,13 +5,17 @@ looked at. It is used again only while all of that is unchanged.
 """
 
 import asyncio
+import itertools
+import logging
 import os
+import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tld._daemon import deaths
+from tld import _paths
+from tld._daemon import deaths, freshness, machine
 from tld._daemon.cache import Cache
 from tld._daemon.executor import Executor, Toolchain
 from tld._daemon.files import Files
@@ -20,6 +24,7 @@ from tld._daemon.scope import Scope
 from tld._daemon.workers import JobDied
 from tld._protocol import fingerprints, rehearsal
 from tld._protocol.jobs import Elaborate, Elaborated, Imported, Inputs, Program, Task
+from tld._protocol.model import Finding
 from tld._source.addresses import folders_for, module_of
 from tld._source.discovery import SourceFile
 
@@ -27,7 +32,10 @@ Deliver = Callable[[Task, Elaborated], None]
 
 _VARIANTS = 3  # an editor's, a client's and the watcher's may differ
 _TASKS_PER_JOB = 32
+_STANDARD_LIBRARY = re.compile(r"/python3\.?\d+t?(?:\.zip)?$")
 _TRANSIENT = ("timeout", "crash", "out-of-memory")
+
+_log = logging.getLogger(__name__)
 
 
 class _Variants(NamedTuple):
@@ -46,9 +54,14 @@ class _Run:
         return fingerprints.key_of(
             self.toolchain.info.python_identity,
             [program.file, self.source.digest, program.module, program.search_path],
-            program.default_target,
+            [program.default_target, program.short_cut, program.unconfined],
             [task.kernel, task.specialization._replace(default_target="", device=None)],
         )
+
+
+def _is_interpreters(folder: str) -> bool:
+    """Whether this entry of a module path is the standard library's, or comes after that."""
+    return _paths.is_installed(folder) or bool(_STANDARD_LIBRARY.search(folder))
 
 
 def _batches(tasks: list[Task]) -> list[list[Task]]:
@@ -72,9 +85,11 @@ class Elaborations:
     async def program(self, scope: Scope, source: SourceFile, target: str | None = None) -> Program:
         target = target or await scope.default_target()
         module, root = module_of(source.path, source.outline.depth)
-        installed = "-packages/" in source.path
+        installed = _paths.is_installed(source.path)
         nearby = [root] if installed else folders_for(source.path, source.outline.imports)
         folders = [root, scope.settings.root, f"{scope.settings.root}/src"]
+        clients = scope.context.search_path
+        leading = list(itertools.takewhile(lambda folder: not _is_interpreters(folder), clients))
         return Program(
             file=source.path,
             module=module,
@@ -86,26 +101,20 @@ class Elaborations:
                 for f in dict.fromkeys(folders)
                 if not f.endswith("-packages") and os.path.isdir(f)
             ],
-            extra_path=[*scope.context.search_path, *nearby],
+            leading_path=leading,
+            trailing_path=[*clients[len(leading) :], *nearby],
             overlays=dict(scope.overlays),
             cwd=scope.context.cwd,
             environ=scope.context.environ,
             default_target=target,
             device=await scope.device_for(target),
+            machine=machine.identity(),
+            short_cut=scope.guesses,
+            unconfined=scope.settings.unconfined,
         )
 
     def is_fresh(self, inputs: Inputs, program: Program) -> bool:
-        return (
-            all(
-                fingerprints.of_variable(program.environ.get(name)) == known
-                for name, known in inputs.environ.items()
-            )
-            and all(
-                fingerprints.key_of(getattr(program, name)) == known
-                for name, known in inputs.surroundings.items()
-            )
-            and self._files.changed(inputs.files, program.overlays) is None
-        )
+        return freshness.is_fresh(inputs, program, self._files)
 
     async def elaborate(
         self,
@@ -174,14 +183,17 @@ class Elaborations:
 
     async def _batch(self, run: _Run, tasks: list[Task], deliver: Deliver) -> None:
         pending = dict(enumerate(tasks))
-        wanted = True
+        wanted, is_own = True, False
 
         def offer(index: int, result: Elaborated) -> None:
-            """A shared run may have had other surroundings, or begun before a file changed."""
-            if wanted and index in pending and self.is_fresh(result.inputs, run.program):
+            """Another's run may have had other surroundings, or begun before a file changed."""
+            is_usable = is_own or self.is_fresh(result.inputs, run.program)
+            if wanted and index in pending and is_usable:
                 deliver(pending.pop(index), result)
 
         async def shared(flight: Flight[list[Elaborated]]) -> list[Elaborated]:
+            nonlocal is_own
+            is_own = True
             return await self._run(run, tasks, flight.ticket, offer)
 
         key = fingerprints.key_of([run.key(task) for task in tasks])
@@ -222,13 +234,13 @@ class Elaborations:
         finish: Callable[[int, Elaborated], None],
     ) -> None:
         """Run one job. If it dies, fail the tasks that killed it and leave the others undone."""
-        inputs: Inputs | None = None
+        is_imported = False
         undone = list(tasks)
 
         def receive(result: object) -> None:
-            nonlocal inputs, undone
+            nonlocal is_imported, undone
             if isinstance(result, Imported):
-                inputs, undone = result.inputs, list(tasks)
+                is_imported, undone = True, list(tasks)
             elif isinstance(result, Elaborated):
                 finish(undone.pop(0), result)
 
@@ -236,7 +248,7 @@ class Elaborations:
         try:
             await self._executor.run(run.scope, run.toolchain, job, ticket, receive)
         except JobDied as death:
-            doing = "running the kernel's Python" if inputs else "importing the file"
+            doing = "running the kernel's Python" if is_imported else "importing the file"
             finding = deaths.finding_for(
                 death, doing, run.scope.settings.timeout, run.toolchain.info
             )
@@ -245,12 +257,43 @@ class Elaborations:
             inside = {
                 k.name for k in run.source.kernels for n in lines if k.first_line <= n <= k.end_line
             }
-            guilty = undone[:1] if inputs else [i for i in undone if tasks[i].kernel in inside]
+            guilty = [index for index in undone if tasks[index].kernel in inside]
+            if is_imported:
+                guilty = undone[:1]
+            if (
+                not is_imported
+                and not run.program.short_cut
+                and (inside or run.source.outline.drives)
+            ):
+                await self._check_despite(finding, death.inputs, run, tasks, ticket, finish)
+                return
             for index in guilty or undone:
-                finish(index, Elaborated(inputs or Inputs(), [finding]))
+                finish(index, Elaborated(death.inputs, [finding]))
+
+    async def _check_despite(
+        self,
+        death: Finding,
+        read: Inputs,
+        run: _Run,
+        tasks: dict[int, Task],
+        ticket: Ticket,
+        finish: Callable[[int, Elaborated], None],
+    ) -> None:
+        """A script or another kernel has killed the import. The short cut may get round that."""
+
+        def finish_unbuildable(index: int, result: Elaborated) -> None:
+            inputs = read._replace(files=result.inputs.files | read.files)
+            finish(index, result._replace(inputs=inputs, import_failure=death))
+
+        short = replace(run, program=run.program._replace(short_cut=True))
+        await self._attempt(short, tasks, ticket, finish_unbuildable)
 
     def _store(self, run: _Run, task: Task, result: Elaborated) -> None:
-        if any(finding.code in _TRANSIENT for finding in result.findings):
+        failures = [*result.findings, *filter(None, [result.import_failure])]
+        if any(finding.code in _TRANSIENT for finding in failures):
+            return
+        if why := result.inputs.unkeyed:
+            _log.info("%s:%s will be elaborated again: %s", run.source.path, task.kernel, why)
             return
         key = run.key(task)
         known = self._cache.get("elaboration", key, _Variants)

@@ -3,20 +3,29 @@
 With the `executor` setting, the jobs that carry all they need go to a Ray cluster instead.
 """
 
+import contextlib
+import os
+import shutil
 import signal
 from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tld._daemon import machine
+from tld._daemon.background import first_cause
 from tld._daemon.clusters import Clusters
 from tld._daemon.scheduler import Slots, Ticket
 from tld._daemon.scope import Scope
-from tld._daemon.toolchains import Toolchains, spec_for
+from tld._daemon.toolchains import ToolchainChanged, Toolchains, spec_for
 from tld._daemon.workers import Deliver, JobDied, ServerLost, ServerSpec
 from tld._errors import ToolchainFault
 from tld._protocol.jobs import Assignment, ToolchainInfo
 
 _ATTEMPTS = 5
+_LEAST_FREE_BYTES = 16 << 20
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,20 @@ class Executor:
 
     async def toolchain(self, scope: Scope, frontend: str) -> Toolchain:
         spec = spec_for(scope, frontend)
-        return Toolchain(spec, await self._toolchains.info(spec))
+        with self._blaming_full_disk():
+            return Toolchain(spec, await self._toolchains.info(spec))
+
+    async def with_toolchain(
+        self, scope: Scope, frontend: str, work: Callable[[Toolchain], Awaitable[Result]]
+    ) -> Result:
+        """Do `work`, and do it again if the toolchain is upgraded under it."""
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return await work(await self.toolchain(scope, frontend))
+            except Exception as error:
+                if not isinstance(first_cause(error), ToolchainChanged):
+                    raise
+        return await work(await self.toolchain(scope, frontend))
 
     def warm(self, scope: Scope, frontend: str) -> None:
         """Start the server now, for an edit that is to come."""
@@ -60,25 +82,48 @@ class Executor:
                 python, info = toolchain.spec.python, toolchain.info
                 return await cluster.run(python, info, job, assignment, ticket, deliver)
             await self.slots.acquire(ticket)
-            for attempt in range(1, _ATTEMPTS + 1):
-                try:
-                    server = await self._toolchains.current_server(toolchain.spec, toolchain.info)
-                    if header := server.first_compiles.under_way(job):
-                        ticket.release()
-                        await header.wait()
-                        await self.slots.acquire(ticket)
-                    with server.first_compiles.running(job):
-                        return await server.run(job, assignment, deliver)
-                except ServerLost:
-                    continue
-                except JobDied as death:
-                    if death.status != -signal.SIGKILL or attempt == _ATTEMPTS:
-                        raise
-            raise ToolchainFault(
-                f"the {toolchain.spec.frontend} server keeps dying; see `tld logs`"
-            )
+            with self._blaming_full_disk():
+                await self._run_here(toolchain, job, assignment, ticket, deliver)
         finally:
             ticket.release()
+
+    async def _run_here(
+        self,
+        toolchain: Toolchain,
+        job: object,
+        assignment: Assignment,
+        ticket: Ticket,
+        deliver: Deliver,
+    ) -> None:
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                server = await self._toolchains.current_server(toolchain.spec, toolchain.info)
+                if header := server.first_compiles.under_way(job):
+                    ticket.release()
+                    await header.wait()
+                    await self.slots.acquire(ticket)
+                with server.first_compiles.running(job):
+                    return await server.run(job, assignment, deliver)
+            except ServerLost:
+                continue
+            except JobDied as death:
+                if death.status != -signal.SIGKILL or attempt == _ATTEMPTS:
+                    raise
+        raise ToolchainFault(f"the {toolchain.spec.frontend} server keeps dying; see `tld logs`")
+
+    @contextlib.contextmanager
+    def _blaming_full_disk(self) -> Iterator[None]:
+        """With no room for scratch files, processes fail in ways that do not say so."""
+        try:
+            yield
+        except (ToolchainFault, JobDied, OSError):
+            folder = self._toolchains.scratch
+            if os.path.isdir(folder) and shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
+                raise ToolchainFault(
+                    f"the disk that holds {folder} is full; make room, as with `tld cache prune`, "
+                    "or set TLD_HOME to another"
+                ) from None
+            raise
 
     async def close(self) -> None:
         await self._toolchains.close()

@@ -2,9 +2,9 @@
 
 import os
 import stat
-import time
 from collections.abc import Mapping
 
+from tld import _paths
 from tld._daemon.lru import Lru
 from tld._errors import UsageError
 from tld._protocol import fingerprints
@@ -12,13 +12,11 @@ from tld._source.discovery import MAX_FILE_BYTES, SourceFile, read_source
 
 Overlays = Mapping[str, bytes]  # unsaved buffers, by real path
 
-# A file this young can change again within one tick of the file system's clock, unseen by stat.
-_SETTLE_NS = 3_000_000_000
-
 
 class Files:
     def __init__(self) -> None:
         self._contents: Lru[str, tuple[str, bytes, str]] = Lru(12 << 20)
+        self._digests: Lru[str, tuple[str, str]] = Lru(50_000)
         self._sources: Lru[tuple[str, str], SourceFile] = Lru(12 << 20)
 
     def read(self, path: str, overlays: Overlays) -> bytes | None:
@@ -40,41 +38,59 @@ class Files:
     def changed(self, fingerprinted: Mapping[str, str], overlays: Overlays) -> str | None:
         """The first of these paths that no longer has its fingerprint."""
         for path, known in fingerprinted.items():
-            if self._fingerprint(path, known, overlays) != known:
-                return path
+            for aspect in known.split():
+                if self.look(path, fingerprints.kind_of(aspect), overlays) != aspect:
+                    return path
         return None
 
-    def _fingerprint(self, path: str, like: str, overlays: Overlays) -> str:
-        if like.startswith(fingerprints.CONTENT) or _overlay(path, overlays) is not None:
-            found = self._read(path, overlays)[1]
-            return fingerprints.PRESENT if like == fingerprints.PRESENT else found
-        if like.startswith(fingerprints.LISTING):
-            try:
-                return fingerprints.of_names(os.listdir(path))
-            except OSError:
-                return fingerprints.ABSENT
-        status = fingerprints.of_path(path)
-        return like if like == fingerprints.PRESENT and status != fingerprints.ABSENT else status
+    def look(self, path: str, kind: str, overlays: Overlays) -> str:
+        """As `fingerprints.look`, but it sees unsaved buffers, and hashes a file only once."""
+        if kind != fingerprints.CONTENT:
+            return fingerprints.look(path, kind)
+        if (unsaved := _overlay(path, overlays)) is not None:
+            return fingerprints.of_bytes(unsaved)
+        if (status := _status_of_file(path)) is None:
+            return fingerprints.ABSENT
+        signature, known = fingerprints.of_status(status), self._digests.get(path)
+        if known and known[0] == signature:
+            return known[1]
+        is_lasting = _is_lasting(path, status)
+        fingerprint = fingerprints.look(path, kind)
+        if is_lasting:
+            self._digests.put(path, (signature, fingerprint))
+        return fingerprint
 
     def _read(self, path: str, overlays: Overlays) -> tuple[bytes | None, str]:
         if (unsaved := _overlay(path, overlays)) is not None:
             return unsaved, fingerprints.of_bytes(unsaved)
+        if (status := _status_of_file(path)) is None:
+            return None, fingerprints.ABSENT
+        signature, known = fingerprints.of_status(status), self._contents.get(path)
+        if known and known[0] == signature:
+            return known[1:]
+        is_lasting = _is_lasting(path, status)
         try:
-            status = os.stat(path)
-            if not stat.S_ISREG(status.st_mode):
-                return None, fingerprints.of_status(status)
-            signature, known = fingerprints.of_status(status), self._contents.get(path)
-            if known and known[0] == signature:
-                return known[1:]
-            now = time.time_ns()
             with open(path, "rb") as file:
                 data = file.read()
-        except (OSError, ValueError):
+        except OSError:
             return None, fingerprints.ABSENT
         fingerprint = fingerprints.of_bytes(data)
-        if now - status.st_ctime_ns > _SETTLE_NS:
+        if is_lasting:
             self._contents.put(path, (signature, data, fingerprint), len(data) + 512)
         return data, fingerprint
+
+
+def _status_of_file(path: str) -> os.stat_result | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status if stat.S_ISREG(status.st_mode) else None
+
+
+def _is_lasting(path: str, status: os.stat_result) -> bool:
+    """Whether what is read now may be trusted for as long as the status stays the same."""
+    return fingerprints.is_settled(status) and not _paths.is_virtual(path)
 
 
 def _overlay(path: str, overlays: Overlays) -> bytes | None:

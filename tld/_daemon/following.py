@@ -90,7 +90,7 @@ class Following:
         # A build that failed early has not looked at all that could mend it.
         followed.inputs = inputs if fetched.library else followed.inputs | inputs
         self._wake.set()
-        contents = sorted(v for v in inputs.values() if v.startswith(fingerprints.CONTENT))
+        contents = sorted(fingerprints.aspect_of(v, fingerprints.CONTENT) for v in inputs.values())
         revision = fingerprints.key_of(contents)
         if not fetched.library:
             await asyncio.sleep(_DOUBT_SECONDS)

@@ -18,6 +18,12 @@ def job_slots() -> int:
     return max(1, min(cores, _memory("MemAvailable") // _TYPICAL_JOB_BYTES))
 
 
+@cache
+def identity() -> str:
+    """What a worker can learn of the machine without reading a file."""
+    return f"{os.uname()} {sorted(os.sched_getaffinity(0))} {_memory('MemTotal')}"
+
+
 def job_memory_limit() -> int:
     return max(2 << 30, min(8 << 30, _memory("MemTotal") // 4))
 

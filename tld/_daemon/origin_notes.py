@@ -7,6 +7,8 @@ from functools import lru_cache
 
 from tld._daemon.cache import Cache
 from tld._daemon.executor import Toolchain
+from tld._daemon.files import Files
+from tld._daemon.header_search import HeaderSearch
 from tld._daemon.outcome import Outcome
 from tld._daemon.scope import Scope
 from tld._daemon.stages import Plan
@@ -22,17 +24,19 @@ _DISTRIBUTIONS = {"tvm": "apache-tvm"}
 _PACKED = re.compile(r"[a-z]+[1-7](?![0-9])")  # narrower than a byte
 
 
-def note(cache: Cache, scope: Scope, outcome: Outcome) -> None:
+def note(cache: Cache, files: Files, scope: Scope, outcome: Outcome) -> None:
     elaborated, plan, library = outcome.elaborated, outcome.plan, outcome.library
     if scope.overlays or not (elaborated.unit and plan and library):
         return
     derivation, inputs = _derivation(scope, outcome, library), elaborated.inputs
-    origin = of_unit(scope, outcome.toolchain, elaborated.unit, plan, library, outcome.source)
+    origin = of_unit(
+        files, scope, outcome.toolchain, elaborated.unit, plan, library, outcome.source
+    )
     origin = origin._replace(
         name=outcome.kernel.name,
         arguments=elaborated.canonical or {},
         derivation=derivation,
-        witnesses=origin.witnesses | inputs.files,
+        witnesses=fingerprints.without_times(inputs.files) | origin.witnesses,
     )
     keep(cache, origin, derivation and derivation.given, inputs.environ, inputs.surroundings)
 
@@ -44,7 +48,7 @@ def _derivation(scope: Scope, outcome: Outcome, library: Library) -> Derivation 
         return None
     options = [layer for layer in call.options if layer.keys().isdisjoint(rehearsal.MARKS)]
     searched_first = (module_of(path)[1], scope.settings.root)
-    added = scope.context.search_path if "extra_path" in elaborated.inputs.surroundings else []
+    added = scope.context.search_path if elaborated.inputs.imports else []
     return Derivation(
         outcome.source.digest,
         Specialization(call.args_from, call.kwargs, call.args, options),
@@ -63,6 +67,7 @@ def version_of(package: str, search_path: list[str]) -> str:
 
 
 def of_unit(
+    files: Files,
     scope: Scope,
     toolchain: Toolchain,
     unit: Unit,
@@ -73,6 +78,9 @@ def of_unit(
     info, includes = toolchain.info, plan.includes
     needed = sorted({name.partition("/")[0] for name in library.signature.runtime})
     own = {source.path: fingerprints.CONTENT + source.digest} if source else {}
+    context, search = scope.context, HeaderSearch(info.include_dirs, files)
+    search.run(plan.device.source, unit.device_flags, context.environ, context.cwd)
+    unfound = (path for path in includes.headers if os.path.normpath(path) not in search.found)
     return Origin(
         key=plan.key,
         lower_key=plan.lower_key,
@@ -84,17 +92,18 @@ def of_unit(
         arguments={},
         headers=Headers(
             unit.device_flags,
-            includes.portable,
+            search.portable,
             info.include_dirs,
             searched=bool(plan.device.source),
-            any_found=bool(includes.headers),
+            any_found=bool(search.found),
+            others={path: includes.inputs[path] for path in unfound},
         ),
         runtimes={
             each: Runtime(info.packages[each], version_of(each, info.search_path))
             for each in needed
             if each in info.packages
         },
-        witnesses=own | includes.inputs,
+        witnesses=own | {path: includes.inputs[path] for path in includes.headers},
     )
 
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
-from tld._daemon import calls, headers, origin_notes, relocation
+from tld import _device_flags
+from tld._daemon import calls, freshness, origin_notes, relocation
+from tld._daemon.header_search import HeaderSearch
 from tld._daemon.relocation import Relocation
 from tld._daemon.scope import Scope
 from tld._protocol import fingerprints, targets
@@ -21,7 +23,11 @@ from tld._store.store import LIBRARY, Store
 if TYPE_CHECKING:
     from tld._daemon.state import Daemon
 
-_INCLUDE_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
+_SURROUNDINGS = {
+    "cwd": "the working directory",
+    "environ": "the whole environment",
+    "machine": "the machine's name or size",
+}
 
 Record = TypeVar("Record")
 _log = logging.getLogger(__name__)
@@ -78,16 +84,29 @@ class Prebuilt:
                 break
         return _nearest(matches)
 
-    def by_unit(self, unit: Unit, frontend: str, file: str = "") -> Match | None:
-        search_path, key = relocation.search_path(self._scope, frontend), origins.unit_key(unit)
-        matches = []
-        for origin in self._origins(BY_UNIT, key):
-            if origin.unit_key == key:
+    async def by_unit(self, unit: Unit, frontend: str, file: str = "") -> Match | None:
+        search_path, matches = relocation.search_path(self._scope, frontend), []
+        for key in (origins.unit_key(unit), origins.first_release_key(unit)):
+            for origin in self._origins(BY_UNIT, key):
+                if origin.unit_key != key:
+                    continue
                 moved = Relocation(origin, file or origin.file, search_path)
-                matches.append(self._match(moved, [unit.device_flags]))
-                if matches[-1].library:
-                    break
+                match = self._match(moved, [unit.device_flags])
+                if match.library and key != origins.unit_key(unit) and not unit.prints_whole:
+                    match = await self._if_same_code(match, unit, frontend)
+                if match.library:
+                    return match
+                matches.append(match)
         return _nearest(matches)
+
+    async def _if_same_code(self, match: Match, unit: Unit, frontend: str) -> Match:
+        """Where two kernels may share the first release's key, only lowering tells them apart."""
+        scope = replace(self._scope, may_compile=True)
+        toolchain = await self._daemon.executor.toolchain(scope, frontend)
+        lowered, _ = await self._daemon.stages.lower(scope, toolchain, unit)
+        if match.library and match.library.device_source == lowered.device_source:
+            return match
+        return Match(match.origin, ["its TIR is another"])
 
     def nearest_call(
         self, source: SourceFile, kernel: Kernel, call: Specialization, unit: Unit
@@ -118,17 +137,15 @@ class Prebuilt:
     ) -> list[str]:
         inputs, daemon = derivation.inputs, self._daemon
         program = await daemon.elaborations.program(self._scope, source, moved.origin.target)
-        reasons = [
-            f"the variable {name} has another value"
-            for name, known in inputs.environ.items()
-            if fingerprints.of_variable(program.environ.get(name)) != known
-        ]
-        for name, known in inputs.surroundings.items():
-            if name == "cwd":
-                if program.cwd not in moved.places(derivation.cwd):
-                    reasons.append("the kernel reads the working directory, which is another")
-            elif name != "extra_path" and fingerprints.key_of(getattr(program, name, ())) != known:
+        changed = freshness.changed_variables(inputs, program)
+        reasons = [f"the variable {name} has another value" for name in changed]
+        if inputs.unkeyed:
+            reasons.append(f"only running its file tells its TIR, since {inputs.unkeyed}")
+        for name in freshness.changed_surroundings(inputs, program):
+            if name == "device":
                 reasons.append(f"the kernel asks about the GPU, now {program.device.name}")
+            elif name != "cwd" or program.cwd not in moved.places(derivation.cwd):
+                reasons.append(f"the kernel reads {_SURROUNDINGS[name]}, which is another")
         if path := moved.changed(daemon.files, inputs.files, derivation.module_folders):
             reasons.append(f"{path} has changed")
         return reasons
@@ -148,25 +165,26 @@ class Prebuilt:
                 reasons.append(f"{name} is {found or 'not installed'} (built: {runtime.version})")
             packages[name] = folders[0] if folders else ""
         for flags in dict.fromkeys(map(tuple, flag_choices)):
-            includes = self._includes(origin, library, list(flags))
-            inputs += includes.inputs
-            if includes.portable != origin.headers.portable:
-                reasons.append(_header_difference(includes.portable, origin.headers.portable))
+            search = self._search(origin, library, list(flags))
+            inputs += search.tried
+            if search.portable != origin.headers.portable:
+                reasons.append(_header_difference(search.portable, origin.headers.portable))
+        if path := moved.changed(self._daemon.files, origin.headers.others, []):
+            reasons.append(f"the header {path} has changed")
         if origin.derivation:
             read = filter(os.path.isabs, origin.derivation.inputs.files)
             inputs += [place for path in read for place in moved.places(path)]
         return Match(origin, reasons, None if reasons else library, packages, inputs)
 
-    def _includes(self, origin: Origin, library: Library, flags: list[str]) -> headers.Includes:
-        scope, known = self._scope, origin.headers
+    def _search(self, origin: Origin, library: Library, flags: list[str]) -> HeaderSearch:
+        context, known = self._scope.context, origin.headers
+        environ = context.environ
         if not known.any_found:
             # These would only lead to this machine's own copy of the toolchain's headers.
-            environ = {
-                k: v for k, v in scope.context.environ.items() if k not in _INCLUDE_VARIABLES
-            }
-            scope = replace(scope, context=scope.context._replace(environ=environ))
+            environ = {k: v for k, v in environ.items() if k not in _device_flags.SEARCH_VARIABLES}
         source = library.device_source if known.searched else ""
-        return headers.gather(source, flags, known.toolchain_folders, scope, self._daemon.files)
+        search = HeaderSearch(known.toolchain_folders, self._daemon.files)
+        return search.run(source, flags, environ, context.cwd)
 
 
 def _option_differences(
@@ -181,7 +199,7 @@ def _option_differences(
             accepted = [moved.flags(built[name]), moved.flags(built[name], -1)]
         given = asked.get(name)
         if name == "compile_flags" and isinstance(given, list):
-            given = relocation.normalized(given)
+            given = _device_flags.with_paths(given, str)
         if repr(_sorted(given)) not in (repr(_sorted(each)) for each in accepted):
             yield f"{name}={asked.get(name)} (built: {accepted[0]})"
 

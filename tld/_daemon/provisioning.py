@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from tld._daemon import calls, origin_notes, placement, recording, selection
 from tld._daemon.background import first_cause
 from tld._daemon.builder import Order
+from tld._daemon.executor import Toolchain
 from tld._daemon.outcome import Outcome, Stage
 from tld._daemon.prebuilt import Match, Prebuilt
 from tld._daemon.scope import Scope
@@ -85,35 +86,43 @@ class _Provision:
 
     async def run(self) -> Provided:
         imported = Prebuilt(self._daemon, self._scope, origins.imported_store(self._daemon.home))
-        match = imported.by_unit(self._unit, "tilelang", self._named[0].path if self._named else "")
+        file = self._named[0].path if self._named else ""
+        match = await imported.by_unit(self._unit, "tilelang", file)
         if match and match.library and (lowered := imported.lowering(match.origin)):
             findings = lowered.findings + match.library.findings
             return Provided(findings, match.origin.key, lowered, match.library, ready=True)
         try:
-            provided = await self._build()
+            provided = await self._daemon.executor.with_toolchain(
+                self._scope, "tilelang", self._build
+            )
             if not provided.library:
                 return provided
         except (NotBuilt, ToolchainFault):
             if self._scope.may_compile:
                 raise
-            provided = Provided([self._miss(imported)])
+            provided = Provided([await self._miss(imported)])
         if self._named:
             source, kernel, call = self._named
             target = self._unit.target
-            recording.record(self._daemon, self._scope, source.path, kernel.name, call, target)
+            await recording.record(
+                self._daemon, self._scope, source.path, kernel.name, call, target
+            )
         return provided
 
-    async def _build(self) -> Provided:
+    async def _build(self, toolchain: Toolchain) -> Provided:
         daemon, scope, unit = self._daemon, self._scope, self._unit
-        toolchain = await daemon.executor.toolchain(scope, "tilelang")
         lowered, _ = await daemon.stages.lower(scope, toolchain, unit)
         if not lowered.signature or any(each.severity == "error" for each in lowered.findings):
             return Provided(lowered.findings, lowered=lowered)
-        plan = daemon.stages.plan(scope, toolchain, unit, lowered)
-        library, findings, ready = await daemon.stages.link(scope, toolchain, lowered, plan)
+        plan = await daemon.stages.plan(scope, toolchain, unit, lowered)
+        plan, library, findings, ready = await daemon.stages.link(
+            scope, toolchain, unit, lowered, plan
+        )
         if library:
             source = self._named[0] if self._named else None
-            origin = origin_notes.of_unit(scope, toolchain, unit, plan, library, source)
+            origin = origin_notes.of_unit(
+                daemon.files, scope, toolchain, unit, plan, library, source
+            )
             if self._named:
                 source, kernel, call = self._named
                 given = calls.parameters_at(source.data, kernel.line).by_name(call)
@@ -121,9 +130,9 @@ class _Provision:
             origin_notes.keep(daemon.cache, origin)
         return Provided(lowered.findings + findings, plan.key, lowered, library, ready)
 
-    def _miss(self, imported: Prebuilt) -> Finding:
+    async def _miss(self, imported: Prebuilt) -> Finding:
         stores = [imported, Prebuilt(self._daemon, self._scope, self._daemon.cache.store)]
-        nearest = [each.by_unit(self._unit, "tilelang") for each in stores]
+        nearest = [await each.by_unit(self._unit, "tilelang") for each in stores]
         if self._named and not any(nearest):
             nearest = [each.nearest_call(*self._named, self._unit) for each in stores]
         return _not_built(self._named[1].name if self._named else self._unit.name, nearest)
@@ -171,8 +180,9 @@ class _Delivering:
             # Another spelling of the arguments, or another comment, may still give the same TIR.
             outcome = await self._build(Stage.ELABORATE)
             unit, source = outcome.elaborated.unit, self._source
-            if unit and not outcome.has_errors and not outcome.elaborated.unservable:
-                match = self._imported.by_unit(unit, source.frontend, source.path)
+            is_refused = outcome.elaborated.unservable or outcome.elaborated.import_failure
+            if unit and not outcome.has_errors and not is_refused:
+                match = await self._imported.by_unit(unit, source.frontend, source.path)
                 if match and match.library:
                     return _from_origin(match, outcome.elaborated.calling, outcome.inputs)
                 nearest = match or nearest
@@ -184,14 +194,14 @@ class _Delivering:
             return await self._refuse(nearest)
         if outcome.library is None or outcome.plan is None:
             return Delivery(Fetched(outcome.diagnostics), outcome.inputs)
-        self._record(outcome)
+        await self._record(outcome)
         calling, packages = outcome.elaborated.calling, outcome.toolchain.info.packages
         fetched = Fetched(outcome.diagnostics, outcome.plan.key, outcome.library, calling, packages)
         return Delivery(fetched, outcome.inputs, outcome.status == "cached")
 
     async def _refuse(self, imported: Match | None) -> Delivery:
         outcome = await self._build(Stage.ELABORATE)
-        self._record(outcome)
+        await self._record(outcome)
         stored = Prebuilt(self._daemon, self._scope, self._daemon.cache.store)
         nearest = [imported, await stored.by_address(self._source, self._kernel, self._call)]
         findings = [_not_built(self._kernel.name, nearest)]
@@ -202,12 +212,12 @@ class _Delivering:
         order = Order(self._source, [self._kernel], goal, self._call)
         return (await self._daemon.builder.build(self._scope, order))[0]
 
-    def _record(self, outcome: Outcome) -> None:
+    async def _record(self, outcome: Outcome) -> None:
         if unit := outcome.elaborated.unit:
             parameters = calls.parameters_at(self._source.data, self._kernel.line)
             call = calls.repeatable(self._call, parameters, outcome.elaborated)
             file, name = self._source.path, self._kernel.name
-            recording.record(self._daemon, self._scope, file, name, call, unit.target)
+            await recording.record(self._daemon, self._scope, file, name, call, unit.target)
 
     def _placed(self, finding: Finding) -> Diagnostic:
         """For where there is no elaboration to go by."""

@@ -1,5 +1,6 @@
 """Remembers what programs ask for: in the home always, and in the records file if there is one."""
 
+import asyncio
 import contextlib
 import logging
 import os
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 
-def record(
+async def record(
     daemon: "Daemon", scope: Scope, file: str, name: str, call: Specialization, target: str
 ) -> None:
     """A record that cannot be written costs the program nothing."""
@@ -30,18 +31,18 @@ def record(
         device = device if (device.major, device.minor) == (usual.major, usual.minor) else None
     layers = [layer for layer in call.options if layer]
     call = Specialization("recorded", call.kwargs, call.args, layers, None, target, device)
-    news = daemon.records.add(file, Remembered(name, call))
+    news = await daemon.records.add(file, Remembered(name, call))
     if scope.settings.records:
         path = scope.settings.path(scope.settings.records)
         try:
-            news |= bool(write(scope, path, [(file, Remembered(name, call))]))
+            news |= bool(await write(scope, path, [(file, Remembered(name, call))]))
         except UsageError as error:
             _log.warning("cannot record `%s`: %s", name, error)
     if news:
         daemon.workspaces.notice(file)
 
 
-def write(scope: Scope, path: str, calls: list[tuple[str, Remembered]]) -> int:
+async def write(scope: Scope, path: str, calls: list[tuple[str, Remembered]]) -> int:
     """Merge in those calls whose kernels have an address that holds on another machine."""
     entries = [
         StatedKernel(f"{address}:{call.kernel}", call.specialization)
@@ -49,7 +50,9 @@ def write(scope: Scope, path: str, calls: list[tuple[str, Remembered]]) -> int:
         if (address := _address(scope, file, os.path.dirname(path)))
         and len(call.specialization.options) <= 1
     ]
-    return records_file.merge(path, entries)
+    if records_file.holds(path, entries):
+        return 0
+    return await asyncio.to_thread(records_file.merge, path, entries)
 
 
 def _address(scope: Scope, file: str, folder: str) -> str | None:

@@ -3,8 +3,10 @@
 import contextlib
 import logging
 import os
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from tld import _paths
 from tld._daemon import deaths
 from tld._daemon.executor import Toolchain
 from tld._daemon.scheduler import Flight, Flights, Ticket
@@ -70,10 +72,10 @@ class Rehearsals:
             flight = fingerprints.key_of(key, dict(scope.overlays), scope.context)
             found = _placed(await self._flights.join(flight, scope.urgency, run), source)
             if not scope.overlays:
-                self.remember_for_others(source.path, found)
+                await self.remember_for_others(source.path, found)
         return found
 
-    def remember_for_others(self, script: str, found: Rehearsal) -> None:
+    async def remember_for_others(self, script: str, found: Rehearsal) -> None:
         """Keep a script's calls of other files' kernels with those files, in place of its last."""
         records = self._daemon.records
         others: dict[str, list[Remembered]] = {}
@@ -83,7 +85,7 @@ class Rehearsals:
                     Remembered(each.kernel, each.specialization)
                 )
         for file, new in others.items():
-            if records.update(file, lambda old: _replaced(old, script, new)):  # noqa: B023
+            if await records.update(file, partial(_replaced, script, new)):
                 self._daemon.workspaces.notice(file)
 
     async def _setting(self, scope: Scope, source: SourceFile) -> tuple[Toolchain, Program, str]:
@@ -93,7 +95,7 @@ class Rehearsals:
             FORMAT,
             toolchain.info.python_identity,
             [program.file, source.outline.digest, program.module, program.search_path],
-            [program.default_target, scope.settings.timeout],
+            [program.default_target, scope.settings.timeout, program.unconfined],
         )
         return toolchain, program, key
 
@@ -128,7 +130,8 @@ class Rehearsals:
                     news = news._replace(stumble=why)
                     break
                 fatal = [*fatal, guilty[-1]]
-        return Rehearsal(list(calls.values()), news.inputs, news.stumble)
+        news.inputs.files.pop(program.file, None)  # its outline is in the key
+        return Rehearsal(list(calls.values()), _worth_rehearsing_for(news.inputs), news.stumble)
 
     def _with_digests(self, found: Rehearsal, scope: Scope, source: SourceFile) -> Rehearsal:
         outlines = {}
@@ -178,12 +181,20 @@ class Rehearsals:
         return None
 
 
+def _worth_rehearsing_for(inputs: Inputs) -> Inputs:
+    """A rehearsal is slow and only proposes arguments, so a mere doubt does not repeat it."""
+    surroundings = {k: v for k, v in inputs.surroundings.items() if k in ("cwd", "device")}
+    files = fingerprints.without_times(inputs.files)
+    files = {path: known for path, known in files.items() if not _paths.is_virtual(path)}
+    return inputs._replace(files=files, surroundings=surroundings, unkeyed="")
+
+
 def is_from(remembered: Remembered, script: str) -> bool:
     found = remembered.specialization
     return found.args_from == "rehearsal" and bool(found.origin and found.origin.file == script)
 
 
-def _replaced(old: list[Remembered], script: str, new: list[Remembered]) -> list[Remembered]:
+def _replaced(script: str, new: list[Remembered], old: list[Remembered]) -> list[Remembered]:
     return [each for each in old if not is_from(each, script)] + new
 
 

@@ -3,17 +3,14 @@
 import os
 import re
 from dataclasses import dataclass
-from functools import lru_cache
 
+from tld import _device_flags
 from tld._daemon.files import Files
 from tld._daemon.scope import Scope, packages_of
 from tld._protocol import fingerprints
-from tld._store.archive import content_of
 from tld._store.origins import Origin
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages(?:/|$)")
-_PATH_IN_FLAG = re.compile(r"(^|^-I|[\s=]|\s-I)(/[^\s]*)")
-_SMALL_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -38,12 +35,12 @@ class Relocation:
     def flags(self, flags: list[str], choice: int = 0) -> list[str]:
         """With each path in its first place that exists, or with a `choice` of -1 its last."""
 
-        def relocated(match: re.Match[str]) -> str:
-            places = self.places(os.path.normpath(match[2]))
+        def relocated(path: str) -> str:
+            places = self.places(path)
             existing = [each for each in places if os.path.exists(each)]
-            return match[1] + (existing or places or [match[2]])[choice]
+            return (existing or places or [path])[choice]
 
-        return [_PATH_IN_FLAG.sub(relocated, str(flag)) for flag in flags]
+        return _device_flags.with_paths(flags, relocated)
 
     def changed(self, files: Files, inputs: dict[str, str], modules: list[str]) -> str | None:
         """The first input that is not here what it was there. `modules` are import folders."""
@@ -62,7 +59,7 @@ class Relocation:
             if not existing and known != fingerprints.ABSENT and not installed:
                 return places[0]
             for place in existing:
-                if not _holds(files, place, known):
+                if files.changed({place: known}, {}):
                     return place
         return None
 
@@ -76,25 +73,5 @@ class Relocation:
         return [each for each in places if os.path.exists(each)][:1]
 
 
-def normalized(flags: list[str]) -> list[str]:
-    """With paths spelled as `Relocation.flags` spells them."""
-    return [_PATH_IN_FLAG.sub(lambda m: m[1] + os.path.normpath(m[2]), str(each)) for each in flags]
-
-
 def search_path(scope: Scope, frontend: str) -> list[str]:
     return [*packages_of(scope.settings, frontend), *scope.context.search_path]
-
-
-def _holds(files: Files, path: str, known: str) -> bool:
-    try:
-        status = os.stat(path)
-        if known.startswith(fingerprints.CONTENT) and status.st_size > _SMALL_BYTES:
-            return _large_content(path, fingerprints.of_status(status)) == known
-    except OSError:
-        return False
-    return files.changed({path: known}, {}) is None
-
-
-@lru_cache(maxsize=256)
-def _large_content(path: str, signature: str) -> str:
-    return content_of(path)

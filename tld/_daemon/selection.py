@@ -55,7 +55,7 @@ async def _called_by(
         return []
     rehearsals = daemon.specializations.rehearsals
     found = await rehearsals.of(daemon.scopes.at(script.path, context), script)
-    rehearsals.remember_for_others(script.path, found)
+    await rehearsals.remember_for_others(script.path, found)
     called = {addresses.Place(each.file, each.kernel) for each in found.calls}
     return [
         place

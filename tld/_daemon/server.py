@@ -5,7 +5,6 @@ import contextlib
 import logging
 import os
 import socket
-import struct
 import time
 
 import tld
@@ -13,14 +12,15 @@ from tld._daemon import routes
 from tld._daemon.background import first_cause
 from tld._daemon.peer import Exchange, Peer
 from tld._daemon.state import Daemon
+from tld._daemon.succession import Succession
 from tld._errors import ToolchainFault, UsageError
 from tld._protocol import fingerprints, streams, wire
-from tld._protocol.requests import Hello, Refusal
+from tld._protocol.requests import Fault, Hello, Ping, Pong, Refusal
 
 MAX_REQUEST_BYTES = 64 << 20
 MAX_OPEN_REQUESTS = 256  # on one connection
 _SEND_BUFFER_BYTES = 1 << 20  # so that a library goes out in one write
-_HELLO_BYTES = 1024
+_HELLO_BYTES = 8192
 _HELLO_SECONDS = 30
 
 _log = logging.getLogger(__name__)
@@ -30,6 +30,7 @@ class Server:
     def __init__(self, daemon: Daemon) -> None:
         routes.load()
         self.daemon = daemon
+        self._succession = Succession()
         self._open_requests = 0
         self._last_active = time.monotonic()
 
@@ -61,10 +62,18 @@ class Server:
         peer = Peer(writer)
         requests: set[asyncio.Task[None]] = set()
         try:
-            await asyncio.wait_for(_greet(reader, peer), _HELLO_SECONDS)
+            hello = await asyncio.wait_for(_hello_from(reader, peer), _HELLO_SECONDS)
+            if self._gives_way(peer, hello.folder):
+                return
+            peer.send(0, Hello(wire.VERSION, tld.__version__))
             self.daemon.toolchains.doubt()
             while True:
                 request_id, request = await streams.receive(reader, MAX_REQUEST_BYTES)
+                if isinstance(request, Ping):
+                    peer.send(request_id, Pong())
+                    continue
+                if self._gives_way(peer):
+                    return
                 if len(requests) >= MAX_OPEN_REQUESTS:
                     raise wire.ProtocolError(f"more than {MAX_OPEN_REQUESTS} open requests")
                 task = asyncio.create_task(self._answer(request, Exchange(peer, request_id)))
@@ -72,7 +81,7 @@ class Server:
                 task.add_done_callback(requests.discard)
         except wire.ProtocolError as error:
             _log.warning("closed a connection: %s", error)
-            peer.send(0, Refusal("usage", str(error)))
+            peer.send(0, Refusal(Fault.USAGE, str(error)))
         except (EOFError, TimeoutError, asyncio.CancelledError):
             pass
         finally:
@@ -82,6 +91,14 @@ class Server:
                 callback()
             # Closing would wait for a client that never reads.
             writer.transport.abort()
+
+    def _gives_way(self, peer: Peer, clients_folder: str | None = None) -> bool:
+        if self._succession.is_due(clients_folder):
+            _log.info("tld has been upgraded, so this daemon gives way")
+            self.daemon.stopping.set()
+            peer.send(0, Refusal(Fault.OUTDATED, "tld has been upgraded"))
+            return True
+        return False
 
     async def _answer(self, request: object, exchange: Exchange) -> None:
         self._open_requests += 1
@@ -94,31 +111,28 @@ class Server:
             self._last_active = time.monotonic()
 
 
-async def _greet(reader: asyncio.StreamReader, peer: Peer) -> None:
+async def _hello_from(reader: asyncio.StreamReader, peer: Peer) -> Hello:
     connection = peer.writer.get_extra_info("socket")
-    _, user, _ = struct.unpack(
-        "iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    )
-    if user != os.getuid():
+    if wire.peer_of(connection)[1] != os.getuid():
         raise wire.ProtocolError("this daemon belongs to another user")
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
     _, hello = await streams.receive(reader, _HELLO_BYTES)
     ours = Hello(wire.VERSION, tld.__version__)
     if not isinstance(hello, Hello):
         raise wire.ProtocolError("a connection must open with Hello")
-    if hello != ours:
+    if hello._replace(folder="") != ours:
         raise wire.ProtocolError(
             f"the daemon is tld {ours.version} with protocol {ours.protocol}, "
             f"the client is tld {hello.version} with protocol {hello.protocol}"
         )
-    peer.send(0, ours)
+    return hello
 
 
 def _refusal(error: BaseException) -> Refusal:
     error = first_cause(error)
     if isinstance(error, UsageError):
-        return Refusal("usage", str(error))
+        return Refusal(Fault.USAGE, str(error))
     if isinstance(error, ToolchainFault):
-        return Refusal("toolchain", str(error))
+        return Refusal(Fault.TOOLCHAIN, str(error))
     _log.error("a request failed", exc_info=error)
-    return Refusal("toolchain", f"the daemon failed with {error!r}; `tld logs` has the details")
+    return Refusal(Fault.TOOLCHAIN, f"the daemon failed with {error!r}; `tld logs` has the details")

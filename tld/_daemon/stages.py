@@ -3,9 +3,11 @@
 Each is keyed by its own inputs alone, so a stage whose output did not change stops the rebuild.
 """
 
+import contextlib
+import os
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tld._daemon import deaths, device_findings, headers, notices
 from tld._daemon.cache import Cache
@@ -20,9 +22,23 @@ from tld._protocol.jobs import DeviceBinary, Facts, HostObject, Library, Lowered
 from tld._protocol.model import Finding
 from tld._store.store import LIBRARY
 
+_ATTEMPTS = 3
+
 
 class NotBuilt(Exception):
     """The result is not in the store, and the scope may not compile."""
+
+
+class HeadersChanged(ToolchainFault):
+    def __init__(self) -> None:
+        super().__init__("the kernel's headers keep changing, or only NVRTC can preprocess them")
+
+
+class Linking(NamedTuple):
+    plan: "Plan"
+    library: Library | None  # None if the kernel is at fault
+    findings: list[Finding]
+    was_ready: bool
 
 
 @dataclass(frozen=True)
@@ -52,6 +68,7 @@ class Stages:
         self._executor = executor
         self._counters = counters
         self._flights = Flights()
+        self._headers = headers.Headers(files, cache, executor)
 
     async def lower(self, scope: Scope, toolchain: Toolchain, unit: Unit) -> tuple[Lowered, bool]:
         """Also returns whether it was ready."""
@@ -88,32 +105,53 @@ class Stages:
         await self._flights.finished(key)
         return await self._cache.find(scope, "facts", key, Facts)
 
-    def plan(self, scope: Scope, toolchain: Toolchain, unit: Unit, lowered: Lowered) -> Plan:
+    async def plan(self, scope: Scope, toolchain: Toolchain, unit: Unit, lowered: Lowered) -> Plan:
         info = toolchain.info
         source = "" if lowered.precompiled else lowered.device_source
-        includes = headers.gather(source, unit.device_flags, info.include_dirs, scope, self._files)
+        includes = await self._headers.of(scope, toolchain, source, unit.target, unit.device_flags)
         compiler = unit.device_compiler or scope.settings.device_compiler
         lowering = lower_key(toolchain, unit)
         device = fingerprints.key_of(
-            info.device_identity, source, unit.target, includes.portable, compiler
+            info.device_identity,
+            source,
+            unit.target,
+            includes.portable,
+            includes.is_complete,
+            compiler,
         )
         host = fingerprints.key_of(
             info.host_identity, lowered.host_source, lowered.embedding is None
         )
+        cwd = scope.context.cwd if includes.in_place or not includes.is_complete else ""
         return Plan(
             fingerprints.key_of(lowering, device, host),
             lowering,
             device,
             host,
-            jobs.DeviceInput(source, unit.target, includes.flags, includes.headers, compiler),
+            jobs.DeviceInput(
+                source,
+                unit.target,
+                includes.flags,
+                includes.headers,
+                compiler,
+                cwd,
+                includes.is_complete,
+            ),
             includes,
         )
 
     async def link(
-        self, scope: Scope, toolchain: Toolchain, lowered: Lowered, plan: Plan
-    ) -> tuple[Library | None, list[Finding], bool]:
-        """The library unless the kernel is at fault, the findings, and whether it was ready."""
+        self, scope: Scope, toolchain: Toolchain, unit: Unit, lowered: Lowered, plan: Plan
+    ) -> Linking:
+        for _ in range(_ATTEMPTS):
+            with contextlib.suppress(HeadersChanged):
+                return await self._link(scope, toolchain, lowered, plan)
+            plan = await self.plan(scope, toolchain, unit, lowered)
+        raise HeadersChanged
 
+    async def _link(
+        self, scope: Scope, toolchain: Toolchain, lowered: Lowered, plan: Plan
+    ) -> Linking:
         async def work(flight: Flight[Any]) -> tuple[Library | None, list[Finding]]:
             if stored := self._cache.get(LIBRARY, plan.key, Library):
                 return stored, stored.findings
@@ -133,7 +171,8 @@ class Stages:
             library, findings = await self._flights.join(plan.key, scope.urgency, work)
         else:
             raise NotBuilt
-        return library, device_findings.in_headers(findings, plan.includes.headers), ready
+        paths = list(map(os.path.realpath, plan.includes.headers))
+        return Linking(plan, library, device_findings.in_headers(findings, paths), ready)
 
     async def collect(self, scope: Scope, toolchain: Toolchain, job: object) -> list[Any]:
         """Run a job whose results are not kept."""
@@ -171,13 +210,18 @@ class Stages:
             binary = DeviceBinary("none")
         code = b""
 
+        def is_sure() -> bool:
+            """Whether what the compiler has read is what the key says."""
+            is_unchanged = not plan.device.cwd or not self._files.changed(plan.includes.inputs, {})
+            return plan.includes.is_complete and is_unchanged
+
         def receive(result: object) -> None:
             nonlocal binary, code
             if isinstance(result, DeviceBinary):
                 binary = result
                 self._counters["device_compiles"] += 1
                 # A failure may be cured by a system header, which no key covers.
-                if result.code:
+                if result.code and is_sure():
                     self._cache.put("device", plan.device_key, result)
             elif isinstance(result, HostObject):
                 self._cache.put("host", plan.host_key, result)
@@ -204,5 +248,7 @@ class Stages:
             launches,
             findings,
         )
+        if not is_sure():
+            raise HeadersChanged
         self._cache.publish(scope, LIBRARY, plan.key, library)
         return library, findings

@@ -11,12 +11,13 @@ import shutil
 import time
 from functools import lru_cache
 
+from tld import _revision
 from tld._daemon.cache import Cache
 from tld._daemon.scope import Scope
 from tld._daemon.workers import ServerLost, ServerSpec, ToolchainServer
 from tld._errors import ToolchainFault, UsageError
 from tld._protocol import fingerprints
-from tld._protocol.jobs import REVISION, ToolchainInfo
+from tld._protocol.jobs import ToolchainInfo
 
 MAX_SERVERS = 4
 _TRUST_SECONDS = 1.0  # within one connection; a new one always checks
@@ -32,11 +33,16 @@ _IMPLIED_PATHS = ("/tilelang/3rdparty/", "/tilelang/lib/", "/tld_compiler/")
 _log = logging.getLogger(__name__)
 
 
+class ToolchainChanged(ToolchainFault):
+    """Keys that were made before are no good, so the work must begin again."""
+
+
 class Toolchains:
     def __init__(self, cache: Cache, scratch: str) -> None:
         self._cache = cache
-        self._scratch = scratch
+        self.scratch = scratch
         self._servers: dict[ServerSpec, ToolchainServer] = {}  # least recently used first
+        self._alive: list[ToolchainServer] = []  # retired ones too
         self._checked: dict[ServerSpec, tuple[ToolchainInfo, float]] = {}
 
     def doubt(self) -> None:
@@ -65,8 +71,9 @@ class Toolchains:
             if server:
                 server.retire()
             _log.info("starting %s in %s", spec.frontend, spec.python)
-            server = ToolchainServer(spec, self._scratch)
+            server = ToolchainServer(spec, self.scratch)
             server.ready.add_done_callback(_log_start)
+            self._alive = [*(each for each in self._alive if not each.has_ended), server]
         self._servers[spec] = server
         if len(self._servers) > MAX_SERVERS:
             self._servers.pop(next(iter(self._servers))).retire()
@@ -74,17 +81,17 @@ class Toolchains:
 
     async def current_server(self, spec: ServerSpec, info: ToolchainInfo) -> ToolchainServer:
         """A server of exactly this identity, so that no result is stored under another's key."""
-        for _ in range(2):
-            server = self.server(spec)
-            if _identity(await asyncio.shield(server.ready)) == _identity(info):
-                return server
-            server.retire()
-        self.doubt()
-        self._cache.put("toolchain", _store_key(spec), server.ready.result())
-        raise ToolchainFault("the toolchain changed during the build; try again")
+        server = self.server(spec)
+        if _identity(await asyncio.shield(server.ready)) != _identity(info):
+            self.doubt()
+            now = await self._from_server(spec)
+            self._cache.put("toolchain", _store_key(spec), now)
+            if _identity(now) != _identity(info):
+                raise ToolchainChanged("the toolchain keeps changing during the build")
+        return self.server(spec)
 
     async def close(self) -> None:
-        await asyncio.gather(*(server.close() for server in self._servers.values()))
+        await asyncio.gather(*(server.close() for server in self._alive))
 
     async def _from_server(self, spec: ServerSpec) -> ToolchainInfo:
         for _ in range(4):
@@ -152,11 +159,11 @@ def _usual_name(python: str) -> str:
 
 
 def _store_key(spec: ServerSpec) -> str:
-    return fingerprints.key_of(REVISION, spec.frontend, spec.python, spec.environ)
+    return fingerprints.key_of(_revision.current(), spec.frontend, spec.python, spec.environ)
 
 
 def _holds(info: ToolchainInfo) -> bool:
-    return all(fingerprints.of_path(path) == known for path, known in info.witnesses.items())
+    return all(fingerprints.holds(path, known) for path, known in info.witnesses.items())
 
 
 def _identity(info: ToolchainInfo) -> tuple[str, ...]:

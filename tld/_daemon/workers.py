@@ -11,17 +11,22 @@ import signal
 import socket
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import psutil
+
+from tld._daemon import notices
 from tld._daemon.first_compiles import FirstCompiles
 from tld._errors import ToolchainFault
-from tld._protocol import jobs, streams, wire
+from tld._protocol import jobs, journal, streams, wire
 
-Deliver = Callable[[object], None]
+Deliver = Callable[[Any], None]
 
 _START_SECONDS = 600
+_SILENCE_SECONDS = 10  # for a fork, which takes milliseconds
 _GRACE_SECONDS = 10  # a worker keeps its own deadline; this is for one that cannot
 _EDIT_JOBS = (jobs.Elaborate, jobs.Lower, jobs.Compile)  # a worker stands ready for each
 _QUIET_SECONDS = 0.1  # forking any sooner after a job's start would slow the short ones down
@@ -45,6 +50,7 @@ class JobDied(Exception):
     status: int  # an exit status, or minus a signal
     stack: str  # as faulthandler prints it
     output: str
+    inputs: jobs.Inputs = field(default_factory=jobs.Inputs)  # what user code had looked at
 
 
 class ServerLost(Exception):
@@ -78,6 +84,10 @@ class ToolchainServer:
     @property
     def is_usable(self) -> bool:
         return not self._closed and not self._retired and os.path.isdir(self.scratch)
+
+    @property
+    def has_ended(self) -> bool:
+        return self._life.done()
 
     async def run(self, job: object, assignment: jobs.Assignment, deliver: Deliver) -> None:
         """Raises JobDied, ServerLost or ToolchainFault. Cancelling this kills the worker."""
@@ -123,15 +133,20 @@ class ToolchainServer:
                     deliver(result)
         except TimeoutError:
             status = -signal.SIGALRM
+        except ToolchainFault:
+            if self._has_folder(worker):
+                raise
+            raise ServerLost from None
         except (EOFError, wire.ProtocolError):
             try:
                 status = await asyncio.wait_for(asyncio.shield(self._exit_of(worker.pid)), 5)
             except TimeoutError:
                 status = 1  # user code closed or wrote to the worker's socket
-        if self._closed:
+        if self._closed or not self._has_folder(worker):
             raise ServerLost
         folder = f"{self.scratch}/{worker.pid}"
-        raise JobDied(status, _excerpt(f"{folder}/stack", 0), _excerpt(f"{folder}/output", -4000))
+        stack, output = _excerpt(f"{folder}/stack", 0), _excerpt(f"{folder}/output", -4000)
+        raise JobDied(status, stack, output, journal.left_behind(folder))
 
     async def _take_worker(self, kind: type) -> _Worker:
         spares = self._spares[kind]
@@ -145,10 +160,35 @@ class ToolchainServer:
             except (EOFError, OSError):
                 await asyncio.wait([self._life], timeout=1)
                 break
-            if not worker.reader.at_eof():
+            if not worker.reader.at_eof() and self._has_folder(worker):
                 return worker
             self._dismiss(worker)
         raise ServerLost
+
+    def _has_folder(self, worker: _Worker) -> bool:
+        """False once a cleaner of old files has been there."""
+        return os.path.exists(f"{self.scratch}/{worker.pid}/output")
+
+    async def _unless_stopped(self, reading: Awaitable[Any], seconds: float) -> Any:
+        """Raises TimeoutError if the server stays silent for this long, or is found stopped."""
+        task, stopped_for = asyncio.ensure_future(reading), 0
+        try:
+            for _ in range(int(seconds)):
+                if (await asyncio.wait([task], timeout=1))[0]:
+                    return task.result()
+                stopped_for = stopped_for + 1 if self._is_stopped() else 0
+                if stopped_for >= _SILENCE_SECONDS:
+                    break
+        finally:
+            task.cancel()
+        notices.warn(f"the {self.spec.frontend} server does not answer, so another is started")
+        raise TimeoutError
+
+    def _is_stopped(self) -> bool:
+        with contextlib.suppress(psutil.Error):
+            status = self._process and psutil.Process(self._process.pid).status()
+            return status in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+        return False
 
     def _top_up_when_quiet(self) -> None:
         if self._next_top_up:
@@ -167,14 +207,16 @@ class ToolchainServer:
 
     async def _fork(self, kind: type) -> _Worker:
         ours, theirs = socket.socketpair()
-        wire.send(ours, jobs.Expect(kind.__name__))
+        wire.send(ours, jobs.Prepare(kind.__name__))
         with theirs:
             socket.send_fds(self._control, [b"!"], [theirs.fileno()])
         reader, writer = await asyncio.open_unix_connection(sock=ours)
         try:
-            _, started = await streams.receive(reader)
-        except BaseException:
+            _, started = await self._unless_stopped(streams.receive(reader), _SILENCE_SECONDS)
+        except BaseException as error:
             writer.transport.abort()
+            if isinstance(error, TimeoutError):
+                self._life.cancel()
             raise
         assert isinstance(started, jobs.Started)
         self._exit_of(started.pid)
@@ -205,11 +247,13 @@ class ToolchainServer:
         try:
             await self._spawn()
             reader, writer = await asyncio.open_unix_connection(sock=self._control.dup())
-            _, first = await asyncio.wait_for(streams.receive(reader), _START_SECONDS)
+            _, first = await self._unless_stopped(streams.receive(reader), _START_SECONDS)
             if isinstance(first, jobs.Unavailable):
                 raise ToolchainFault(first.message)
             assert isinstance(first, jobs.ToolchainInfo)
             self.ready.set_result(first)
+            if self._retired and not self.active_jobs:
+                return
             self._top_up()
             while True:
                 _, exited = await streams.receive(reader)

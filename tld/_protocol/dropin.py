@@ -27,6 +27,7 @@ class Provide(NamedTuple):
     unit: Unit
     sites: list[Site]
     libraries: str = ""  # TileLang's native ones, unless the interpreter is sure to find them
+    registries: str = ""  # their digest, if the program could change them before tld was installed
 
 
 @message
@@ -65,7 +66,7 @@ class Forbidden(NamedTuple):
 
 
 @message
-class Expect(NamedTuple):
+class WarmUp(NamedTuple):
     """A program is starting, and may soon need its compiler. Answered by `Done`."""
 
     context: Context

@@ -1,8 +1,8 @@
 """Jobs that the daemon hands to workers, and their results.
 
 A worker takes one job, sends its results as they become ready, then `Finished`. Results double as
-the store's records. Only `Elaborate` and `Rehearse` refer to the user's machine; the other jobs
-carry all they need, and can run anywhere with the same toolchain.
+the store's records. Only `Elaborate`, `Rehearse` and `ListHeaders` refer to the user's machine; the
+other jobs carry all they need, and can run anywhere with the same toolchain.
 """
 
 from typing import NamedTuple
@@ -19,10 +19,17 @@ from tld._protocol.model import (
 )
 from tld._protocol.wire import message
 
-# Part of every key. Raise it when a job's results change for the same inputs.
-REVISION = 1
+EVERY_MODULE = "*"
 
 # Toolchain servers
+
+
+class Guards(NamedTuple):
+    """What the operating system lets a worker do about user code."""
+
+    observer: bool = False  # see each system call, and refuse it
+    landlock: bool = False  # refuse writes by their path
+    seccomp: bool = False  # refuse system calls by their kind
 
 
 @message
@@ -41,6 +48,8 @@ class ToolchainInfo(NamedTuple):
     packages: dict[str, str]  # package: folder, for `Signature.runtime`
     tools: dict[str, str]  # for people: what was found, and where
     problems: dict[str, str]  # tool: why it cannot be used. For `nvrtc`, why the fast path is off.
+    guards: Guards = Guards()
+    registries: str = ""  # a digest of the compiler's own, before any user code
 
 
 @message
@@ -51,7 +60,7 @@ class Unavailable(NamedTuple):
 
 
 @message
-class Expect(NamedTuple):
+class Prepare(NamedTuple):
     """Tells a new worker what to prepare for. Answered by `Started`."""
 
     kind: str  # the name of a job's type
@@ -97,12 +106,16 @@ class Program(NamedTuple):
     source: bytes
     kernel_lines: dict[str, int]  # every kernel in the file: the line of its `def`
     search_path: list[str]
-    extra_path: list[str]  # the client's additions, searched last
+    leading_path: list[str]  # the client's additions, searched before the interpreter's own
+    trailing_path: list[str]  # and those searched after
     overlays: dict[str, bytes]  # unsaved buffers, by path
     cwd: str
     environ: dict[str, str]
     default_target: str
     device: Device
+    machine: str = ""  # stands for its name, cores and memory
+    short_cut: bool = False  # whether statements may be left out, as for an editor
+    unconfined: bool = False  # the setting
 
 
 class Task(NamedTuple):
@@ -123,12 +136,16 @@ class Inputs(NamedTuple):
 
     files: dict[str, str] = {}
     environ: dict[str, str] = {}
-    surroundings: dict[str, str] = {}  # cwd, extra_path, device
+    surroundings: dict[str, str] = {}  # fields of the program: cwd, device, environ, machine
+    imports: list[str] = []  # the top-level modules that were searched for, or `EVERY_MODULE`
+    leading_path: list[str] = []  # the program's at the time
+    trailing_path: list[str] = []
+    unkeyed: str = ""  # why there may be other inputs, so that the result cannot be used again
 
 
 @message
 class Imported(NamedTuple):
-    inputs: Inputs
+    pass
 
 
 class Unit(NamedTuple):
@@ -143,6 +160,8 @@ class Unit(NamedTuple):
     pass_configs: dict[str, str] = {}  # values in JSON
     device_flags: list[str] = []
     device_compiler: str = ""  # the kernel's own choice, if it makes one
+    printed_digest: str = ""  # of the TIR as it prints, by which the first release's archives go
+    prints_whole: bool = True  # False if other TIR may print the same
 
 
 class Embedding(NamedTuple):
@@ -187,6 +206,7 @@ class Elaborated(NamedTuple):
     lowered: Lowered | None = None  # where only the user's own process could lower it
     names: dict[str, str] = {}  # compile-time names: their values, for hover
     own_target: str = ""  # the target that the kernel itself names, if it does
+    import_failure: Finding | None = None  # it can be checked, but Python cannot import its file
 
 
 # Lowering
@@ -259,6 +279,24 @@ class DeviceInput(NamedTuple):
     flags: list[str]  # include folders are absolute
     headers: dict[str, bytes]  # the user's, by absolute path
     compiler: str  # auto, nvrtc or nvcc
+    cwd: str = ""  # the client's, if the headers must be read where they are and not from copies
+    preprocesses: bool = True  # False if the preprocessor has failed on it
+
+
+@message
+class ListHeaders(NamedTuple):
+    """Answered by `Included`."""
+
+    device: DeviceInput
+
+
+@message
+class Included(NamedTuple):
+    headers: list[str]  # the user's, as the preprocessor spells them
+    inputs: dict[str, str]  # the list holds while these do
+    outcome: str = ""  # a digest of the preprocessed text, where the headers do not determine that
+    in_place: bool = False
+    is_complete: bool = True
 
 
 class CompilerMessage(NamedTuple):

@@ -1,9 +1,11 @@
 """What clients ask of the daemon, and its replies.
 
 A connection opens with `Hello` in each direction. Every request is then answered by the reply that
-its docstring names, or by `Refusal`. Requests may overlap, and closing the connection cancels them.
+its docstring names, or by `Refusal`. Replies carry their request's id. Requests may overlap,
+and closing the connection cancels them.
 """
 
+import enum
 from typing import NamedTuple
 
 from tld._protocol.jobs import Library, ToolchainInfo
@@ -15,11 +17,28 @@ from tld._protocol.wire import message
 class Hello(NamedTuple):
     protocol: int
     version: str
+    folder: str = ""  # of a client's package `tld`
+
+
+@message
+class Ping(NamedTuple):
+    """Answered at once by `Pong`, whatever else is under way."""
+
+
+@message
+class Pong(NamedTuple):
+    pass
+
+
+class Fault(enum.StrEnum):
+    USAGE = "usage"
+    TOOLCHAIN = "toolchain"
+    OUTDATED = "outdated"  # tld has been upgraded, so the daemon is leaving
 
 
 @message
 class Refusal(NamedTuple):
-    fault: str  # usage or toolchain
+    fault: Fault
     message: str
 
 

@@ -5,7 +5,9 @@ carries its request's id. Fields go by name, so a reader ignores those it does n
 in defaults for those that are absent: stored records stay readable as their types grow.
 """
 
+import enum
 import socket
+import struct
 import types
 from collections.abc import Callable
 from functools import cache
@@ -13,7 +15,7 @@ from typing import Any, TypeVar, Union, get_args, get_origin
 
 import msgpack
 
-VERSION = 1
+VERSION = 2
 MAX_FRAME_BYTES = 256 << 20
 HEADER_BYTES = 4
 
@@ -27,7 +29,8 @@ class ProtocolError(Exception):
 
 def message(cls: type[Record]) -> type[Record]:
     """Let a record travel as a frame of its own."""
-    _message_types[cls.__name__] = cls
+    if _message_types.setdefault(cls.__name__, cls) is not cls:
+        raise TypeError(f"two messages are named {cls.__name__}")
     return cls
 
 
@@ -76,6 +79,12 @@ def receive(sock: socket.socket) -> object:
     return decode_frame(_read(sock, body_length(_read(sock, HEADER_BYTES))))[1]
 
 
+def peer_of(sock: socket.socket) -> tuple[int, int]:
+    """The process and the user at the other end. The process is 0 if it is out of sight."""
+    pid, user, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return pid, user
+
+
 def _read(sock: socket.socket, count: int) -> bytes:
     chunks = []
     while count:
@@ -90,6 +99,8 @@ def _read(sock: socket.socket, count: int) -> bytes:
 def _plain(value: object) -> object:
     if isinstance(value, tuple):
         return value._asdict() if hasattr(value, "_asdict") else list(value)
+    if isinstance(value, enum.Enum):
+        return value.value
     if isinstance(value, str):
         return str.__str__(value) + ""
     raise TypeError(f"cannot encode a {type(value).__name__}")
@@ -108,6 +119,13 @@ def _expect(value: Any, kind: type) -> Any:
     if kind is float and type(value) is int:
         return float(value)
     raise ProtocolError(f"expected {kind.__name__}, got {type(value).__name__}")
+
+
+def _member(kind: Any, value: Any) -> Any:
+    try:
+        return kind(value)
+    except ValueError:
+        raise ProtocolError(f"{str(value)[:80]!r} is no {kind.__name__}") from None
 
 
 def _strings(values: Any) -> Any:
@@ -133,6 +151,8 @@ def _decoder(annotation: Any) -> Callable[[Any], Any]:
     if origin is dict:
         item = _decoder(parameters[1])
         return lambda value: {_expect(k, str): item(v) for k, v in _expect(value, dict).items()}
+    if isinstance(annotation, enum.EnumType):
+        return lambda value: _member(annotation, value)
     if hasattr(annotation, "_fields"):
         return _record_decoder(annotation)
     return lambda value: _expect(value, annotation)

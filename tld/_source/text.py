@@ -18,7 +18,7 @@ def lines_of(data: bytes) -> list[str]:
 
 def read_lines(path: str) -> list[str]:
     try:
-        with open(path, "rb") as file:
+        with open(path.encode(errors="surrogateescape"), "rb") as file:
             return lines_of(file.read())
     except OSError:
         return []

@@ -5,7 +5,6 @@ Members are never extracted. Each is read, checked, and written under a name of 
 
 import contextlib
 import gzip
-import hashlib
 import io
 import json
 import os
@@ -15,6 +14,7 @@ import zlib
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
+from tld import _paths
 from tld._errors import UsageError
 from tld._protocol import fingerprints, wire
 from tld._store import entries, origins
@@ -24,6 +24,7 @@ from tld._store.store import LIBRARY, Store
 FORMAT = 1
 CONTENTS = "tld-archive.json"
 
+_SYSTEM_FOLDERS = ("/etc/", "/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
 _MEMBER = re.compile(rf"({LIBRARY}|{LOWERING}|{ORIGIN})/([0-9a-f]{{64}})")
 
 
@@ -68,12 +69,6 @@ def import_into(store: Store, path: str) -> int:
     return libraries
 
 
-def content_of(path: str) -> str:
-    """The fingerprint of a file of any size."""
-    with open(path, "rb") as file:
-        return fingerprints.CONTENT + hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def _origins(store: Store) -> Iterator[Origin]:
     for key in origins.keys_in(store):
         with contextlib.suppress(entries.Damaged):
@@ -91,18 +86,29 @@ def _sound(store: Store, kind: str, key: str) -> bytes | None:
 
 def _portable(origin: Origin) -> Origin:
     """Inode numbers and times mean nothing elsewhere, so contents take their place."""
-
-    def portable(path: str, known: str) -> str:
-        if not known.startswith(fingerprints.STAT):
-            return known
-        readable = os.path.isfile(path) and os.access(path, os.R_OK)
-        return content_of(path) if readable else fingerprints.PRESENT
-
     derivation = origin.derivation
     if derivation:
-        files = {path: portable(path, known) for path, known in derivation.inputs.files.items()}
-        derivation = derivation._replace(inputs=derivation.inputs._replace(files=files))
+        files = {
+            path: _by_content(path) if known.startswith(fingerprints.STAT) else known
+            for path, known in fingerprints.without_times(derivation.inputs.files).items()
+            if known.startswith(fingerprints.LISTING) or not _is_incidental(path, origin.file)
+        }
+        inputs = derivation.inputs._replace(files=files, leading_path=[], trailing_path=[])
+        derivation = derivation._replace(inputs=inputs)
     return origin._replace(derivation=derivation, witnesses={})
+
+
+def _by_content(path: str) -> str:
+    content = fingerprints.look(path, fingerprints.CONTENT)
+    return fingerprints.PRESENT if content == fingerprints.ABSENT else content
+
+
+def _is_incidental(path: str, kernel_file: str) -> bool:
+    """The way to the kernel's file, and what only makes modules load: these differ by machine."""
+    is_loaders = path.startswith("/etc/ld.so") or re.search(r"\.so(\.\d+)*$", path)
+    if is_loaders and path.startswith(_SYSTEM_FOLDERS) and not _paths.is_installed(path):
+        return True
+    return _paths.is_within(kernel_file, path) or "/__pycache__/" in path
 
 
 def _write(path: str, store: Store, members: dict[tuple[str, str], bytes | None]) -> None:

@@ -43,6 +43,7 @@ class Headers(NamedTuple):
     toolchain_folders: list[str]
     searched: bool  # False where the user's own callback compiled the device code
     any_found: bool
+    others: dict[str, str] = {}  # the fingerprints of those that only the preprocessor finds
 
 
 class Runtime(NamedTuple):
@@ -83,6 +84,11 @@ def unit_key(unit: Unit) -> str:
     return fingerprints.key_of(
         unit.digest, unit.target, unit.out_idx, unit.pass_configs, unit.device_compiler
     )
+
+
+def first_release_key(unit: Unit) -> str:
+    """The same, as the origins in that release's archives have it."""
+    return unit_key(unit._replace(digest=unit.printed_digest))
 
 
 def address_key(file: str, name: str) -> str:

@@ -4,6 +4,7 @@
 the store, and a change is merged under a lock with what other daemons have written.
 """
 
+import asyncio
 import contextlib
 import json
 import logging
@@ -30,6 +31,9 @@ class Remembered(NamedTuple):
     specialization: Specialization
 
 
+Change = Callable[[list[Remembered]], list[Remembered]]
+
+
 class _RecordFile(NamedTuple):
     format: int
     file: str
@@ -41,44 +45,59 @@ class Records:
         self._folder = f"{state_folder}/records/v{FORMAT}"
 
     def of(self, file: str) -> list[Remembered]:
-        found = _read(self._path(file))
+        found = _read_if_possible(self._path(file))
         return list(found.calls) if found else []
 
     def all(self) -> Iterator[tuple[str, list[Remembered]]]:
         with contextlib.suppress(FileNotFoundError):
             for name in sorted(os.listdir(self._folder)):
-                if name.endswith(".json") and (found := _read(f"{self._folder}/{name}")):
+                if name.endswith(".json") and (
+                    found := _read_if_possible(f"{self._folder}/{name}")
+                ):
                     yield found.file, found.calls
 
-    def add(self, file: str, call: Remembered) -> bool:
-        return self.update(file, lambda calls: calls if call in calls else [*calls, call])
+    async def add(self, file: str, call: Remembered) -> bool:
+        return await self.update(file, lambda calls: calls if call in calls else [*calls, call])
 
-    def update(self, file: str, change: Callable[[list[Remembered]], list[Remembered]]) -> bool:
+    async def update(self, file: str, change: Change) -> bool:
         """Returns whether anything changed. A disk that cannot be written costs only the record."""
         if change(calls := self.of(file)) == calls:
             return False
         try:
-            os.makedirs(self._folder, mode=0o700, exist_ok=True)
-            with FileLock(f"{self._folder}/lock", timeout=10):
-                record = _RecordFile(FORMAT, file, _bounded(change(self.of(file))))
-                plain = msgpack.unpackb(wire.pack(record), unicode_errors="surrogateescape")
-                atomic.write(self._path(file), json.dumps(plain, indent=1).encode(), durable=True)
+            await asyncio.to_thread(self._write, file, change)  # another daemon may hold the lock
         except OSError as error:
             _log.warning("cannot record the specializations of %s: %s", file, error)
             return False
         return True
 
+    def _write(self, file: str, change: Change) -> None:
+        os.makedirs(self._folder, mode=0o700, exist_ok=True)
+        with FileLock(f"{self._folder}/lock", timeout=10):
+            known = _read(self._path(file))
+            record = _RecordFile(FORMAT, file, _bounded(change(known.calls if known else [])))
+            plain = msgpack.unpackb(wire.pack(record), unicode_errors="surrogateescape")
+            atomic.write(self._path(file), json.dumps(plain, indent=1).encode(), durable=True)
+
     def _path(self, file: str) -> str:
         return f"{self._folder}/{fingerprints.digest(os.fsencode(file))[:32]}.json"
 
 
+def _read_if_possible(path: str) -> _RecordFile | None:
+    try:
+        return _read(path)
+    except OSError as error:
+        _log.warning("cannot read %s for now: %s", path, error.strerror)
+        return None
+
+
 def _read(path: str) -> _RecordFile | None:
+    """Raises OSError for a file that is there and may well be sound."""
     try:
         with open(path, "rb") as file:
             return _parse(file.read())
     except FileNotFoundError:
         return None
-    except (OSError, ValueError, wire.ProtocolError) as error:
+    except (ValueError, wire.ProtocolError) as error:
         _log.warning("%s is damaged, and is kept as .damaged: %s", path, error)
         with contextlib.suppress(OSError):
             os.replace(path, f"{path}.damaged")

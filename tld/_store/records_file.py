@@ -3,10 +3,12 @@
 Entries are only ever added. A file that cannot be read, or is of another format, is never written.
 """
 
+import errno
 import fcntl
 import json
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
@@ -21,6 +23,7 @@ from tld._store import atomic
 FORMAT = 1
 DEFAULT_NAME = "tld-kernels.toml"
 
+_LOCK_SECONDS = 10
 _ROOT = "${root}"  # stands for the file's folder inside an argument
 _HEADING = """\
 # Kernels that programs have asked for. `tld build` builds them, with no need of a GPU.
@@ -38,17 +41,19 @@ def read(path: str) -> tuple[StatedKernel, ...]:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
 
 
+def holds(path: str, entries: list[StatedKernel]) -> bool:
+    return os.path.exists(path) and all(map(read(path).__contains__, entries))
+
+
 def merge(path: str, new: list[StatedKernel]) -> int:
     """Returns how many were not there yet. Raises UsageError."""
-    if os.path.exists(path) and all(map(read(path).__contains__, new)):
-        return 0
     folder = os.path.dirname(path)
     try:
         os.makedirs(folder, exist_ok=True)
         # The folder is the lock, so that no lock file turns up in the user's repository.
         lock = os.open(folder, os.O_RDONLY)
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            _lock(lock)
             known = read(path) if os.path.exists(path) else ()
             before, text = _text(list(known), folder), _text([*known, *new], folder)
             added = len(parse(path, text)) - len(parse(path, before))
@@ -59,6 +64,17 @@ def merge(path: str, new: list[StatedKernel]) -> int:
             os.close(lock)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _lock(descriptor: int) -> None:
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while True:
+        try:
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise OSError(errno.EAGAIN, "another process keeps its folder locked") from None
+            time.sleep(0.01)
 
 
 @lru_cache(maxsize=8)

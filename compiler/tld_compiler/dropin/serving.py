@@ -33,15 +33,18 @@ _kernels: dict[str, Any] = {}
 _first_attach = threading.Lock()
 _packing = threading.Lock()
 _outage = (0.0, "")
+_registries = ""
 
 
 def attach(late: bool) -> None:
     """`late` means that the program has had time to change TileLang."""
+    global _registries
     if not _first_attach.acquire(blocking=False):
         return
     customization.take_baseline(stock.COMPILING_MODULES)
     if late:
         customization.find_earlier_changes()
+        _registries = customization.registries_digest()
     sites.record_macro_calls()
     seams.observe_elaboration(origins.note_jit_call, origins.note_definition)
     seams.observe_failures(reporting.locate)
@@ -92,7 +95,7 @@ def _question(request: Compile, origin: Origin) -> Provide | AskForStock:
         return AskForStock(context, origin, str(error))
     if not units.survives_transport(unit, request.func):
         return AskForStock(context, origin, "the kernel's TIR does not survive serialization")
-    return Provide(context, origin, unit, positions, _unusual_libraries())
+    return Provide(context, origin, unit, positions, _unusual_libraries(), _registries)
 
 
 def _replacement() -> str | None:

@@ -76,7 +76,7 @@ def emit_ptx(job: jobs.EmitPtx, tools: NativeTools, send: Send) -> None:
 
 def _start_host_compile(source: str, tools: NativeTools, on_cpu: bool) -> subprocess.Popen[str]:
     Path("host.cc").write_bytes(os.fsencode(source))
-    flags = ["-O2"] if on_cpu else [_PLAIN_MATH_HEADER]
+    flags = ["-O2", "-fno-strict-aliasing", "-fwrapv"] if on_cpu else [_PLAIN_MATH_HEADER]
     includes = [f"-I{folder}" for folder in tools.installed.host_includes]
     return _start([*tools.cxx, "-fPIC", "-fpermissive", "-w", *flags, *includes, "-c", "host.cc"])
 

@@ -1,7 +1,8 @@
 """Compiles device code: with NVRTC where it can, and with nvcc where it cannot or has failed.
 
 The user's headers come with the job and are written under `headers/` in the worker's folder, so
-what is compiled is exactly what was hashed, on this machine or another.
+what is compiled is exactly what was hashed, on this machine or another. Where a path cannot be
+redirected they are read in place, and the daemon checks afterwards that they have not changed.
 """
 
 import os
@@ -11,7 +12,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from tld._protocol import targets
+from tld._device_flags import INCLUDE, PRE_INCLUDE
+from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import DeviceBinary, DeviceInput
 from tld_compiler.frontend import ToolchainError
 from tld_compiler.native import messages
@@ -21,9 +23,9 @@ from tld_compiler.native.tools import NativeTools
 Log = Callable[[str], None]
 
 _VERBOSE_PTXAS = "--ptxas-options=-v"
-_ABSOLUTE_INCLUDE = re.compile(rb'(?m)^(\s*#\s*include\s*["<])/')
 _INCLUDE = re.compile(r'#\s*include\s*["<](.*?)[">]')
-_PATH_FLAGS = ("-I", "--system-include=", "--pre-include=", "--options-file=")
+# Stock compiles for the CPU without optimization, so its results rest on none of these assumptions.
+_AS_IF_UNOPTIMIZED = ["-fno-strict-aliasing", "-fwrapv", "-ffp-contract=off", "-D__restrict__="]
 
 
 def compile_device(device: DeviceInput, tools: NativeTools, log: Log, ptx: bool) -> DeviceBinary:
@@ -71,6 +73,8 @@ def _confirmed(
 def _obstacle_to_nvrtc(device: DeviceInput, tools: NativeTools) -> str | None:
     if device.compiler == "nvcc":
         return "nvcc was asked for"
+    if not device.preprocesses and device.compiler == "auto" and "nvcc" not in tools.problems:
+        return "nvcc cannot preprocess it"
     if "code" in targets.config(device.target):
         return "the target lists `code` architectures"
     return tools.problems.get("nvrtc")
@@ -80,24 +84,26 @@ def _with_nvrtc(tools: NativeTools, log: Log, ptx: bool, device: DeviceInput) ->
     assert tools.nvrtc is not None
     head, body = _split(device.source, tools)
     options = [
-        *_common_flags(tools),
         f"-D__CUDACC_VER_MAJOR__={tools.nvrtc.version[0]}",
         "-default-device",
         f"--gpu-architecture={targets.architecture(device.target)}",
         _VERBOSE_PTXAS,
-        *device.flags,
+        *_cuda_flags(tools, device),
     ]
     if tools.nvrtc.version < (13, 0):
         options.append(f"-I{tools.device_includes[-1]}/cuda/std")
     first_line = head.count("\n") + 1
     result = tools.nvrtc.compile(
-        tools.installed.nvrtc_prelude + head,
+        # NVRTC would not notice an edit to a header that it has precompiled.
+        f"// {fingerprints.key_of(_headers_in_preamble(device, tools))}\n"
+        + tools.installed.nvrtc_prelude
+        + head,
         f"#line {first_line}\n{body}",
         options,
         "PTX" if ptx else "CUBIN",
         log,
     )
-    return messages.read("nvrtc", result.code, result.log)
+    return messages.read("nvrtc", result.code, result.log, device)
 
 
 def _with_nvcc(tools: NativeTools, ptx: bool, device: DeviceInput) -> DeviceBinary:
@@ -111,24 +117,38 @@ def _with_nvcc(tools: NativeTools, ptx: bool, device: DeviceInput) -> DeviceBina
     if ptx:
         form, machine = "--ptx", [f"-arch={arch}"]
     command = [tools.nvcc, f"-ccbin={tools.cxx[0]}", form, "-O3", *machine, _VERBOSE_PTXAS]
-    return _run("nvcc", [*command, *_common_flags(tools)], device)
+    return _run("nvcc", [*command, *_cuda_flags(tools, device)], device)
 
 
 def _with_cxx(tools: NativeTools, device: DeviceInput) -> DeviceBinary:
     tools.require("c++")
-    includes = [f"-I{folder}" for folder in tools.installed.device_includes]
-    flags = ["-std=c++17", "-O2", "-fPIC", "-fpermissive", "-w", "-c", "-x", "c++"]
-    spelled = [flag.replace("--pre-include=", "-include", 1) for flag in device.flags]
-    device = device._replace(flags=spelled)
     # Hidden, or the first library's `main_kernel` could answer for every later one.
-    return _run("c++", [*tools.cxx, *flags, "-fvisibility=hidden", *includes], device)
+    options = ["-O2", *_AS_IF_UNOPTIMIZED, "-fPIC", "-fpermissive", "-fvisibility=hidden", "-c"]
+    return _run("c++", [*tools.cxx, *options, *_cxx_flags(tools, device)], device)
+
+
+def preprocessor_command(device: DeviceInput, tools: NativeTools) -> list[str]:
+    """It prints the text with its macros' definitions, and logs the folders that it searches."""
+    if device.target == targets.CPU:
+        return [*tools.cxx, "-E", "-dD", "-v", *_cxx_flags(tools, device)]
+    arch = str(targets.architecture(device.target))
+    if "nvcc" not in tools.problems:
+        nvcc = [tools.nvcc, f"-ccbin={tools.cxx[0]}", "-E", "-Xcompiler=-dD,-v", f"-arch={arch}"]
+        return [*nvcc, *_cuda_flags(tools, device)]
+    # NVRTC cannot be asked, so the C++ compiler stands in, with the flags that it knows.
+    macros = ["-D__CUDACC__", f"-D__CUDA_ARCH__={arch.strip('sm_af')}0"]
+    known = (INCLUDE, PRE_INCLUDE, "-D", "-U", "-std=")
+    flags = [_for_cxx(flag) for flag in _cuda_flags(tools, device) if flag.startswith(known)]
+    return [*tools.cxx, "-E", "-dD", "-v", "-w", *macros, *flags, "-x", "c++"]
 
 
 def _run(name: str, command: list[str], device: DeviceInput) -> DeviceBinary:
-    Path(SOURCE_NAME).write_bytes(os.fsencode(device.source))
+    source, output = os.path.abspath(SOURCE_NAME), os.path.abspath("kernel.out")
+    Path(source).write_bytes(os.fsencode(device.source))
     try:
         done = subprocess.run(
-            [*command, *device.flags, SOURCE_NAME, "-o", "kernel.out"],
+            [*command, source if device.cwd else SOURCE_NAME, "-o", output],
+            cwd=device.cwd or None,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",
@@ -138,12 +158,28 @@ def _run(name: str, command: list[str], device: DeviceInput) -> DeviceBinary:
         raise ToolchainError(f"{name} does not run: {error}") from None
     if done.returncode < 0 or "No space left on device" in done.stdout:
         raise ToolchainError(f"{name} was cut short: {done.stdout.strip() or 'it was killed'}")
-    code = Path("kernel.out").read_bytes() if done.returncode == 0 else b""
-    return messages.read(name, code, done.stdout)
+    code = Path(output).read_bytes() if done.returncode == 0 else b""
+    return messages.read(name, code, done.stdout, device)
 
 
-def _common_flags(tools: NativeTools) -> list[str]:
-    return [*tools.installed.device_flags, *(f"-I{folder}" for folder in tools.device_includes)]
+def _cuda_flags(tools: NativeTools, device: DeviceInput) -> list[str]:
+    """In nvcc's order, which has the toolkit's CCCL after the user's folders."""
+    early = [folder for folder in tools.device_includes if folder not in tools.late_includes]
+    return [
+        *tools.installed.device_flags,
+        *(INCLUDE + folder for folder in early),
+        *device.flags,
+        *(INCLUDE + folder for folder in tools.late_includes),
+    ]
+
+
+def _cxx_flags(tools: NativeTools, device: DeviceInput) -> list[str]:
+    includes = [INCLUDE + folder for folder in tools.installed.device_includes]
+    return ["-std=c++17", "-w", *includes, *map(_for_cxx, device.flags), "-x", "c++"]
+
+
+def _for_cxx(flag: str) -> str:
+    return flag.replace(PRE_INCLUDE, "-include", 1)
 
 
 def _split(source: str, tools: NativeTools) -> tuple[str, str]:
@@ -167,20 +203,29 @@ def _split(source: str, tools: NativeTools) -> tuple[str, str]:
 
 
 def _with_local_headers(device: DeviceInput) -> DeviceInput:
-    root = os.path.abspath(messages.HEADER_FOLDER)
-
-    def redirect(text: bytes) -> bytes:
-        return _ABSOLUTE_INCLUDE.sub(lambda match: match[1] + os.fsencode(root) + b"/", text)
-
+    if device.cwd:
+        return device
     for path, text in device.headers.items():
-        copy = Path(root + os.path.normpath(f"/{path}"))
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_bytes(redirect(text))
+        # As it was spelled, so that each `..` on the way leads through a folder that exists.
+        copy = messages.HEADER_FOLDER + path
+        os.makedirs(os.path.dirname(copy), exist_ok=True)
+        Path(copy).write_bytes(text)
     flags = []
     for flag in device.flags:
-        prefix = next((each for each in _PATH_FLAGS if flag.startswith(f"{each}/")), None)
-        if prefix == "-I":
-            os.makedirs(root + flag[2:], exist_ok=True)  # so that `..` leads through it
+        prefix = next((each for each in (INCLUDE, PRE_INCLUDE) if flag.startswith(f"{each}/")), "")
         # Relative, so that the options, and with them the precompiled header, suit every worker.
         flags.append(prefix + messages.HEADER_FOLDER + flag[len(prefix) :] if prefix else flag)
-    return device._replace(source=os.fsdecode(redirect(os.fsencode(device.source))), flags=flags)
+    return device._replace(flags=flags)
+
+
+def _headers_in_preamble(device: DeviceInput, tools: NativeTools) -> dict[str, bytes]:
+    """The user's headers, if any may come before the end of the toolchain's."""
+    folders = [flag.removeprefix(INCLUDE) for flag in device.flags if flag.startswith(INCLUDE)]
+    names = (
+        path.removeprefix(folder.removeprefix(messages.HEADER_FOLDER))
+        for path in device.headers
+        for folder in folders
+    )
+    hides_own = any(os.path.isfile(own + name) for name in names for own in tools.late_includes)
+    is_forced = any(flag.startswith(PRE_INCLUDE) for flag in device.flags)
+    return device.headers if hides_own or is_forced else {}

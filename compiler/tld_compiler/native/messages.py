@@ -3,7 +3,7 @@
 import os
 import re
 
-from tld._protocol.jobs import CompilerMessage, DeviceBinary, Usage
+from tld._protocol.jobs import CompilerMessage, DeviceBinary, DeviceInput, Usage
 from tld_compiler.native.nvrtc import SOURCE_NAME
 
 HEADER_FOLDER = "headers"
@@ -22,8 +22,8 @@ _KERNEL_LINE = re.compile(
 )
 
 
-def read(compiler: str, code: bytes, log: str) -> DeviceBinary:
-    messages = _messages(log)
+def read(compiler: str, code: bytes, log: str, device: DeviceInput) -> DeviceBinary:
+    messages = _messages(log, device)
     if not code and not any(each.severity == "error" for each in messages):
         said = _UNLOCATED.findall(log) or [log.strip()[-500:] or "it printed nothing"]
         messages = [CompilerMessage("error", text.strip(), 0) for text in said]
@@ -31,7 +31,7 @@ def read(compiler: str, code: bytes, log: str) -> DeviceBinary:
     return DeviceBinary(compiler, code, messages, _usage(log))
 
 
-def _messages(log: str) -> list[CompilerMessage]:
+def _messages(log: str, device: DeviceInput) -> list[CompilerMessage]:
     matches = list(_LOCATED.finditer(log))
     ends = [match.start() for match in matches[1:]] + [len(log)]
     found = []
@@ -42,9 +42,9 @@ def _messages(log: str) -> list[CompilerMessage]:
             # An error inside a header ends with the chain of instantiations that led to it.
             chain = _KERNEL_LINE.findall(log[match.end() : end])
             message = message._replace(line=int("".join(chain[-1])) if chain else 0)
-            local = os.path.relpath(file, HEADER_FOLDER)
-            if not local.startswith(".."):
-                message = message._replace(header=f"/{local}", header_line=line)
+            path = os.path.join(device.cwd, file.removeprefix(HEADER_FOLDER))
+            if path in device.headers:
+                message = message._replace(header=os.path.realpath(path), header_line=line)
         found.append(message)
     return found
 

@@ -27,6 +27,7 @@ class NativeTools:
         self.host_version = ""
         self.cuda_version = 0
         self.device_includes = list(installed.device_includes)
+        self.late_includes: list[str] = []  # those of them that come after the user's
         self.nvcc = ""
         self.nvcc_version = ""
         self.nvrtc: Nvrtc | None = None
@@ -79,7 +80,8 @@ class NativeTools:
                     with open(header, errors="replace") as file:
                         version = re.search(r"#define\s+CUDART_VERSION\s+(\d+)", file.read())
                     self.cuda_version = int(version[1]) if version else 0
-                    self.device_includes += filter(os.path.isdir, [include, f"{include}/cccl"])
+                    self.late_includes += filter(os.path.isdir, [f"{include}/cccl"])
+                    self.device_includes += [include, *self.late_includes]
                     self.found["toolkit"] = f"CUDA {_dotted(self.cuda_version)} at {home}"
                     return home
         self.problems["toolkit"] = (

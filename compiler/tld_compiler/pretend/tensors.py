@@ -24,6 +24,7 @@ _READS = _TO_HOST | {
     *("nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"),
     *("repeat_interleave", "one_hot", "tensor_split", "__dlpack__"),
 }
+_IN_PLACE = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ior__")
 _SIZED = ("zeros", "ones", "empty", "full", "arange", "view", "reshape", "narrow", "expand")
 
 
@@ -38,7 +39,7 @@ class _PretendGpu(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name == "__get__":
             name = getattr(func.__self__, "__name__", "")
-        inputs = [each for each in tensors_in([args, kwargs]) if self._holds(each)]
+        inputs = [each for each in tensors_in([args, kwargs]) if self.holds(each)]
         if name in ("cuda", "pin_memory"):
             return _tagged(args[0]) if name == "cuda" else args[0]
         if inputs and (answer := self._answer(name, args, kwargs, inputs)) is not None:
@@ -46,10 +47,17 @@ class _PretendGpu(TorchFunctionMode):
         args, wanted = _without_gpu(func, name, args, kwargs)
         if not (inputs or wanted or self.rehearsing):
             return func(*args, **kwargs)
-        with Thrift():
-            return _tagged(func(*args, **kwargs))
+        is_in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
+        if is_in_place or "out" in kwargs:
+            note_writes_to([kwargs.get("out", args[:1])], "it copies from a tensor on the GPU")
+        try:
+            with Thrift():
+                return _tagged(func(*args, **kwargs))
+        except Exception:
+            ledger().note_pretence("an operation fails on the GPU that tld pretends to have")
+            raise
 
-    def _holds(self, tensor: torch.Tensor) -> bool:
+    def holds(self, tensor: torch.Tensor) -> bool:
         return self.rehearsing or hasattr(tensor, _TAG)
 
     def _answer(self, name: str, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
@@ -91,6 +99,12 @@ def install() -> None:
 
 def make_all_pretend() -> None:
     _mode.rehearsing = True
+
+
+def note_writes_to(values: Any, why: str) -> None:
+    """Nothing sees reads of an ordinary tensor, so it counts as read once made-up data is in it."""
+    if not all(map(_mode.holds, tensors_in(values))):
+        ledger().note_pretence(f"{why}, whose data tld makes up")
 
 
 def integers_were_read() -> bool:

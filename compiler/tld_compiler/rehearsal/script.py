@@ -14,18 +14,21 @@ from typing import Any
 from tld_compiler.rehearsal import rewriting, tests
 from tld_compiler.rehearsal.director import Curtain, Director
 from tld_compiler.rehearsal.stub import Stub
-from tld_compiler.user.imports import Finder, show_as_source
+from tld_compiler.user.imports import Importer, show_as_source
 from tld_compiler.user.inputs import Ledger
 
 
 def perform(ledger: Ledger, director: Director, after_each: Callable[[], None]) -> None:
     program = ledger.program
     code = rewriting.compile_for_rehearsal(program.source, program.file, program.kernel_lines)
+
+    def run_module(module: ModuleType, source: bytes, path: str) -> None:
+        is_own = path == program.file
+        exec(code if is_own else rewriting.compile_for_rehearsal(source, path), vars(module))
+
     show_as_source(program.file, program.source)
     setattr(builtins, rewriting.DIRECTOR, director)
-    Finder(
-        ledger, lambda module: exec(code, vars(module)), rewriting.compile_for_rehearsal
-    ).install()
+    Importer(ledger, run_module).install()
     main = sys.modules["__main__"] = ModuleType("__main__")
     main.__file__ = program.file
     is_package = program.file.endswith("/__init__.py")

@@ -1,19 +1,22 @@
 """Gets the TIR of a kernel in any of TileLang's styles."""
 
+import contextlib
 import dataclasses
 import inspect
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import tvm
 
-from tld._protocol import fingerprints, targets
+from tld._protocol import targets
 from tld._protocol.jobs import Elaborated
 from tld._protocol.model import Calling
-from tld_compiler import binding
+from tld_compiler import binding, tir_identity
 from tld_compiler.frontend import BadRequest, Call
+from tld_compiler.sandbox import audit
 from tld_compiler.tilelang_frontend import lowering, observing, stand_ins, units
 from tld_compiler.tilelang_frontend.private import customization, jit, pipeline, sampling
-from tld_compiler.user import confinement
+from tld_compiler.user.inputs import ledger
 
 
 class Found(NamedTuple):
@@ -35,7 +38,19 @@ class _Compiled(BaseException):
 def intercept_compiles() -> None:
     """For the import: a module that runs a kernel at its top level must still load."""
     jit.intercept_compiles(lambda func, options: stand_ins.PretendKernel(func, options.out_idx))
-    sampling.sample_instead_of_tuning()
+    jit.intercept_lowering(lambda func, options: _note_lowering(), stand_ins.lowered_artifact)
+    sampling.sample_instead_of_tuning(_tuning)
+    sampling.replace_timer(stand_ins.do_bench)
+
+
+def _note_lowering() -> None:
+    ledger().note_pretence("it lowers a kernel, which tld leaves out of an import")
+
+
+@contextlib.contextmanager
+def _tuning() -> Iterator[None]:
+    ledger().note_pretence("it runs the autotuner, whose choice tld makes up")
+    yield
 
 
 def elaborate(call: Call) -> Elaborated:
@@ -71,10 +86,10 @@ def packed(call: Call, found: Found) -> Elaborated:
     lowered = None
     if customization.describe() or not units.survives_transport(unit, found.func):
         # Only this process can lower it, and anything that the file ran may have had a say.
-        with confinement.children_allowed():
+        with audit.children_allowed():
             lowered = lowering.lower_as_customized(unit, found.func)
         made = [lowered.device_source, lowered.host_source, lowered.embedding, lowered.findings]
-        unit = unit._replace(digest=fingerprints.key_of(unit.digest, made))
+        unit = tir_identity.with_own_lowering(unit, made)
     return Elaborated(
         args={name: binding.shown(value) for name, value in found.arguments.items()},
         canonical=binding.canonical(found.arguments),

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -75,10 +76,13 @@ class TileLangFrontend:
             tilelang.tvm.ir.load_json("")
         customization.take_baseline()
 
-    def enter_program(self, program: Program) -> None:
+    def registries_digest(self) -> str:
+        return customization.registries_digest()
+
+    def enter_program(self, program: Program, wanted: Collection[str]) -> None:
         pretend.switch_on()
         devices.answer_from_pretend_gpu()
-        decoration.economize(program.file)
+        decoration.economize(program.file, wanted)
         elaborate.intercept_compiles()
 
     def expression_scope(self) -> dict[str, Any]:

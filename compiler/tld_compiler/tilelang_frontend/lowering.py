@@ -8,7 +8,7 @@ from typing import Any
 from tld._protocol import targets
 from tld._protocol.jobs import Facts, Log, Lowered, Unit
 from tld._protocol.model import Finding
-from tld_compiler.frontend import Send, ToolchainError
+from tld_compiler.frontend import Send, blame_the_machine_for
 from tld_compiler.native import embedding
 from tld_compiler.tilelang_frontend import (
     bounds,
@@ -75,9 +75,7 @@ def _lowered(attempt: Attempt, send: Send) -> Lowered:
     unit, result = attempt.unit, attempt.result
     for mishap in attempt.mishaps:
         send(Log(f"some statements have lost their lines:\n{mishap}"))
-    if isinstance(attempt.error, ImportError | MemoryError | OSError):
-        # The machine's doing, so it must not be stored as the kernel's result.
-        raise ToolchainError(f"TileLang cannot lower here: {attempt.error!r}")
+    blame_the_machine_for(attempt.error, "TileLang")
     if result is None:
         return Lowered([failures.of_error(attempt)])
     device_source, device_sites = _without_directives(result.device_source)

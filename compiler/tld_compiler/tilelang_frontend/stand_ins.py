@@ -7,6 +7,7 @@ import torch
 import tvm
 
 from tld_compiler import pretend
+from tld_compiler.pretend import tensors
 from tld_compiler.rehearsal.stub import Stub
 from tld_compiler.tilelang_frontend.private import pipeline
 from tld_compiler.user.inputs import ledger
@@ -17,17 +18,16 @@ _UNKNOWN_EXTENT = 128
 class PretendKernel:
     """A launch does nothing, and returns tensors of the right shapes."""
 
-    latency = ref_latency = 1.0
-    config = None
-
     def __init__(self, func: Any, out_idx: Any) -> None:
         self.prim_func = func
+        self._config = None
         if out_idx is None:
             out_idx = func.attrs.get("tilelang_out_idx", [])
         listed = [out_idx] if isinstance(out_idx, int) else out_idx
         self.out_idx = [int(index) % len(func.params) for index in listed]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        tensors.note_writes_to(args, "it launches a kernel on tensors")
         inputs = [at for at in range(len(self.prim_func.params)) if at not in self.out_idx]
         symbols: dict[Any, int] = {}
         for at, given in zip(inputs, args, strict=False):
@@ -38,6 +38,22 @@ class PretendKernel:
                 symbols.update(zip(buffer.shape, given.shape, strict=False))
         outputs = [self._tensor(at, symbols) for at in self.out_idx]
         return outputs[0] if len(outputs) == 1 else outputs or None
+
+    @property
+    def config(self) -> Any:
+        ledger().note_pretence("it asks for the autotuner's choice, which tld makes up")
+        return self._config
+
+    @config.setter
+    def config(self, config: Any) -> None:
+        self._config = config
+
+    @property
+    def latency(self) -> float:
+        ledger().note_pretence("it times work on the GPU")
+        return 1.0
+
+    ref_latency = latency
 
     @property
     def params(self) -> list[Any]:
@@ -83,10 +99,12 @@ class _Profiler:
         return self.func(*args)
 
     def __getattr__(self, name: str) -> Any:
+        ledger().note_pretence(f"it uses `{name}` of a profiler that runs nothing")
         return getattr(Stub(), name)
 
 
 def do_bench(fn: Any, *_: Any, quantiles: Any = None, **__: Any) -> Any:
+    ledger().note_pretence("it times work on the GPU")
     fn()
     return [1.0] * len(quantiles) if quantiles and len(quantiles) > 1 else 1.0
 

@@ -10,6 +10,7 @@ import tvm_ffi
 from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import Unit
 from tld._protocol.model import Site
+from tld_compiler import tir_identity
 from tld_compiler.build_options import check_pass_configs, flag_tokens, output_indices
 from tld_compiler.frontend import BadRequest
 from tld_compiler.tilelang_frontend import sites
@@ -42,17 +43,19 @@ def unit_of(
     positions = sites.sites_of(func)
     text = func.script(show_meta=True)
     # Asked-for line directives put positions into the library.
-    digest = fingerprints.key_of(text, positions if configs.get(LINE_DIRECTIVES) else None)
+    printed = fingerprints.key_of(text, positions if configs.get(LINE_DIRECTIVES) else None)
     unit = Unit(
         name=str(func.attrs["global_symbol"]),
         tir=tvm.ir.save_json(func).encode(),
-        digest=digest,
+        digest=tir_identity.digest(func, printed),
         script=func.script(),
         target=target,
         out_idx=output_indices(out_idx, len(func.params)),
         pass_configs={name: json.dumps(configs[name], sort_keys=True) for name in sorted(configs)},
         device_flags=flags,
         device_compiler=compiler,
+        printed_digest=printed,
+        prints_whole=not _hides_a_type(func),
     )
     return unit, positions
 
@@ -70,9 +73,24 @@ def survives_transport(unit: Unit, func: Any) -> bool:
     try:
         for attribute in _OPTION_ATTRIBUTES:
             func = func.without_attr(attribute)
-        return bool(function_of(unit).script(show_meta=True) == func.script(show_meta=True))
+        copy = function_of(unit)
+        return bool(tvm_ffi.structural_equal(copy, func, True))
     except Exception:
         return False
+
+
+def _hides_a_type(func: Any) -> bool:
+    """Whether a call prints without its result's type, which its arguments do not imply either."""
+    hidden = []
+
+    def visit(node: Any) -> None:
+        if isinstance(node, tvm.tirx.Call) and isinstance(node.op, tvm.ir.Op):
+            implied = {"", "void", "handle", "bool", *(str(each.dtype) for each in node.args)}
+            if str(node.dtype) not in implied and not node.op.get_attr("TScriptDtypePrintLocation"):
+                hidden.append(node)
+
+    tvm.tirx.stmt_functor.post_order_visit(func.body, visit)
+    return bool(hidden)
 
 
 def _cuda_flags(configs: dict[str, Any]) -> list[str]:

@@ -6,6 +6,7 @@ file one diagnostic, so that the workspace's other kernels are still built.
 
 import os
 import sys
+from collections.abc import Collection
 from typing import Any, NoReturn
 
 from tld._protocol.jobs import Program
@@ -29,7 +30,10 @@ class AbsentFrontend:
     def warm_up(self) -> None:
         pass
 
-    def enter_program(self, program: Program) -> None:
+    def registries_digest(self) -> str:
+        return ""
+
+    def enter_program(self, program: Program, wanted: Collection[str]) -> None:
         # Not even from the client's folders, which a worker also searches.
         sys.modules["tvm"] = None  # type: ignore[assignment]
 

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from collections.abc import Callable
 from typing import Any
 
 import tvm
@@ -10,9 +11,9 @@ from tvm import tirx
 from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import Elaborated, Unit
 from tld._protocol.model import Calling
-from tld_compiler import binding, build_options
+from tld_compiler import binding, build_options, tir_identity
 from tld_compiler.frontend import BadRequest, Call
-from tld_compiler.tvm_frontend import customization, lowering, nodes, sites, transport
+from tld_compiler.tvm_frontend import lowering, nodes, sites, transport
 
 # What TVM passes to NVRTC and to nvcc alike.
 _CUDA_FLAGS = ["--use_fast_math", "--ptxas-options=--register-usage-level=10"]
@@ -45,7 +46,7 @@ def keep_members_reachable() -> None:
     tvm.IRModule.__getattr__ = member
 
 
-def elaborate(call: Call) -> Elaborated:
+def elaborate(call: Call, is_customized: Callable[[], bool]) -> Elaborated:
     made, arguments, compiled_for = _run(call)
     home, name = _chosen(call, made)
     options = call.options
@@ -55,10 +56,12 @@ def elaborate(call: Call) -> Elaborated:
     configs = dict(options.pass_configs)
     build_options.check_pass_configs(configs)
     flags = build_options.flag_tokens(options.compile_flags)
+    printed_digest = fingerprints.key_of(name, module.script(show_meta=True))
     unit = Unit(
         name=name,
         tir=transport.pack(module),
-        digest=fingerprints.key_of(name, module.script(show_meta=True)),
+        digest=tir_identity.digest(module, printed_digest),
+        printed_digest=printed_digest,
         script=module.script() if len(module.functions) > 1 else module[name].script(),
         target=target,
         out_idx=build_options.output_indices(options.out_idx, len(module[name].params)),
@@ -66,11 +69,11 @@ def elaborate(call: Call) -> Elaborated:
         device_flags=flags if target == targets.CPU else [*_CUDA_FLAGS, *flags],
     )
     places, lowered = sites.sites_of(module), None
-    if customization.is_present():
+    if is_customized():
         # Only this process can lower it, and anything that the file ran may have had a say.
         lowered = lowering.lowered(unit)
         code = [lowered.device_source, lowered.host_source, lowered.findings]
-        unit = unit._replace(digest=fingerprints.key_of(unit.digest, code))
+        unit = tir_identity.with_own_lowering(unit, code)
     return Elaborated(
         args={key: binding.shown(value) for key, value in (arguments or {}).items()},
         canonical=binding.canonical(arguments or {}),

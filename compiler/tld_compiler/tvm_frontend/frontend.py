@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import sys
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,8 @@ from tld._protocol import targets
 from tld._protocol.jobs import Elaborated, Lowered, Program, Unit
 from tld._protocol.model import Finding
 from tld_compiler.frontend import Call, Installation, Send
+from tld_compiler.registries import Registries
 from tld_compiler.tvm_frontend import (
-    customization,
     elaborate,
     launcher,
     lowering,
@@ -83,9 +84,12 @@ class TvmFrontend:
         # The first native error of a process spends seconds on reading symbols.
         with contextlib.suppress(Exception):
             tvm.ir.load_json("")
-        customization.take_baseline()
+        self._registries = Registries(("tvm.tirx", "tvm.s_tir.pipeline", "tvm.s_tir.transform"))
 
-    def enter_program(self, program: Program) -> None:
+    def registries_digest(self) -> str:
+        return ""
+
+    def enter_program(self, program: Program, wanted: Collection[str]) -> None:
         if self._pretend:
             self._pretend.switch_on()
         elaborate.intercept_compiles()
@@ -97,7 +101,7 @@ class TvmFrontend:
         return scope
 
     def elaborate(self, call: Call) -> Elaborated:
-        return elaborate.elaborate(call)
+        return elaborate.elaborate(call, is_customized=lambda: bool(self._registries.change()))
 
     def explain(self, error: BaseException, finding: Finding) -> Finding:
         return parsing.explain(error, finding)

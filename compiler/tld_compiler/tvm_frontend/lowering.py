@@ -9,7 +9,7 @@ from tld._protocol import targets
 from tld._protocol.jobs import Lowered, Unit
 from tld._protocol.model import Finding
 from tld_compiler import process
-from tld_compiler.frontend import Send
+from tld_compiler.frontend import Send, blame_the_machine_for
 from tld_compiler.native import embedding
 from tld_compiler.pass_trace import pass_tracer
 from tld_compiler.tvm_frontend import (
@@ -111,6 +111,7 @@ def _foreign(written: Any, name: str) -> Finding:
 
 
 def _failure(unit: Unit, error: Exception) -> Finding:
+    blame_the_machine_for(error, "TVM")
     gist = _gist(error)
     site = culprits.site_behind(unit, lambda module: _gist(_error_in(unit, module)) == gist)
     kind = type(error)

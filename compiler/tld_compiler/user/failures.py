@@ -15,7 +15,7 @@ def finding_for(error: BaseException, ledger: Ledger) -> Finding:
         frames.append(position_of(error, error.filename))
     elif isinstance(error, ImportError):
         code = "import"
-    elif isinstance(error, MemoryError):
+    elif isinstance(error, MemoryError) or "std::bad_alloc" in message:
         code, message = "out-of-memory", "the kernel's Python code ran out of memory"
     callers = list(dict.fromkeys(reversed(frames[:-1])))
     return Finding(

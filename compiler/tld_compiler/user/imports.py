@@ -1,84 +1,64 @@
-"""Imports user modules from the very bytes that are hashed, and notes where a search found none."""
+"""Imports user modules from the very bytes that are hashed, and notes where a search looked.
+
+Python's own finder lists whole folders, which would make every new file in one an input.
+"""
 
 import importlib.machinery
 import importlib.util
 import io
 import linecache
 import os
+import stat
 import sys
 from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec, SourceFileLoader
-from types import CodeType, ModuleType
+from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
+from types import ModuleType
 
+from tld import _paths
 from tld._protocol import fingerprints
-from tld_compiler.user.inputs import Ledger, is_installed
+from tld_compiler.sandbox.seccomp import OWN_CALL
+from tld_compiler.user.inputs import Ledger
 
-Translate = Callable[[bytes, str], CodeType]  # from a module's source and path
+Run = Callable[[ModuleType, bytes, str], None]  # a module, its source and its path
 
-
-def _compile(source: bytes, path: str) -> CodeType:
-    return compile(source, path, "exec", dont_inherit=True)
+_SUFFIXES = [
+    *importlib.machinery.EXTENSION_SUFFIXES,
+    *importlib.machinery.SOURCE_SUFFIXES,
+    *importlib.machinery.BYTECODE_SUFFIXES,
+]
+_open, _os_open, _stat = open, os.open, os.stat
 
 
 def show_as_source(path: str, source: bytes) -> None:
     """TileLang rereads a function's text through linecache, and would otherwise get the disk's."""
-    lines = io.StringIO(importlib.util.decode_source(source)).readlines()
+    try:
+        lines = io.StringIO(importlib.util.decode_source(source)).readlines()
+    except (SyntaxError, ValueError):
+        return  # compiling it will say what is wrong
     if lines and not lines[-1].endswith("\n"):
         lines[-1] += "\n"
     linecache.cache[path] = (len(source), None, lines, path)
 
 
-class _ExactLoader(SourceFileLoader):
-    """Never uses a `.pyc`, which hides an edit of the same size within one second."""
+class Importer:
+    """Stands first on `sys.meta_path` for the program's own module, and finds the others too."""
 
-    def __init__(self, name: str, path: str, ledger: Ledger, translate: Translate) -> None:
-        super().__init__(name, path)
-        self._translate = translate
+    def __init__(self, ledger: Ledger, run: Run) -> None:
         self._ledger = ledger
-
-    def get_code(self, fullname: str) -> CodeType:
-        source = self._ledger.program.overlays.get(os.path.realpath(self.path))
-        if source is None:
-            source = self.get_data(self.path)
-        self._ledger.note_file(self.path, fingerprints.of_bytes(source))
-        code = self._translate(source, self.path)
-        show_as_source(self.path, source)
-        return code
-
-
-class _ProgramLoader(SourceFileLoader):
-    def __init__(self, name: str, path: str, run: Callable[[ModuleType], None]) -> None:
-        super().__init__(name, path)
         self._run = run
-
-    def exec_module(self, module: ModuleType) -> None:
-        self._run(module)
-
-
-class Finder:
-    """Stands first on `sys.meta_path`, and lets the others do the finding."""
-
-    def __init__(
-        self,
-        ledger: Ledger,
-        run_program: Callable[[ModuleType], None],
-        translate: Translate = _compile,
-    ) -> None:
-        self._ledger = ledger
-        self._translate = translate
-        self._run_program = run_program
 
     def install(self) -> None:
         program = self._ledger.program
-        self._extra = [folder for folder in program.extra_path if folder not in sys.path]
-        sys.path[:] = [*program.search_path, *sys.path, *self._extra]
-        sys.path_importer_cache.clear()  # the server's listings may be old
+        folders = [*program.search_path, *program.leading_path, *sys.path, *program.trailing_path]
+        sys.path[:] = dict.fromkeys(folders)
+        sys.path_hooks.insert(0, self._finder_for)
+        sys.path_importer_cache.clear()
         sys.dont_write_bytecode = True
         sys.meta_path.insert(0, self)
 
     def program_spec(self) -> ModuleSpec:
         program = self._ledger.program
-        loader = _ProgramLoader(program.module, program.file, self._run_program)
+        loader = _ExactLoader(program.module, program.file, self._ledger, self._run)
         spec = importlib.util.spec_from_file_location(program.module, program.file, loader=loader)
         assert spec is not None
         return spec
@@ -91,34 +71,106 @@ class Finder:
         others = (finder for finder in sys.meta_path if finder is not self)
         specs = (finder.find_spec(name, path, target) for finder in others)
         spec = next(filter(None, specs), None)
-        origin = os.path.abspath(spec.origin) if spec and spec.has_location and spec.origin else ""
-        if spec is None or spec.origin not in ("built-in", "frozen"):
-            self._note_search(name.rpartition(".")[2], path, origin)
-        if spec is None or not origin or self._ledger.is_toolchain(origin):
-            return spec
-        unsaved = os.path.realpath(origin) in self._ledger.program.overlays
-        if isinstance(spec.loader, SourceFileLoader) and (unsaved or not is_installed(origin)):
-            spec.loader = _ExactLoader(name, origin, self._ledger, self._translate)
-        else:
-            self._ledger.note_status(origin)
+        if path is None and (spec is None or spec.origin not in ("built-in", "frozen")):
+            self._ledger.imports.add(name)
+        if spec and spec.origin and type(spec.loader) is SourceFileLoader:
+            origin, overlays = os.path.abspath(spec.origin), self._ledger.program.overlays
+            is_unsaved = bool(overlays) and _real_path(origin) in overlays
+            if not self._ledger.is_toolchain(origin) and (
+                is_unsaved or not _paths.is_installed(origin)
+            ):
+                spec.loader = _ExactLoader(name, origin, self._ledger, self._run)
         return spec
 
-    def _note_search(self, name: str, path: Sequence[str] | None, origin: str) -> None:
-        """Note the places that were tried in vain: a file that appears there changes the import."""
-        ledger = self._ledger
-        for entry in list(sys.path if path is None else path):
-            folder = os.path.abspath(entry)
-            if path is None and entry in self._extra:
-                ledger.note_surroundings("extra_path")
-            candidates = [f"{folder}/{name}/__init__.py", f"{folder}/{name}.py"]
-            if origin.startswith((f"{folder}/{name}/", f"{folder}/{name}.")):
-                if origin == candidates[1] and not is_installed(origin):
-                    ledger.note_existence(candidates[0])
-                return
-            if not ledger.is_toolchain(f"{folder}/") and not (
-                origin and is_installed(f"{folder}/")
-            ):
-                for candidate in [*candidates, f"{folder}/{name}"]:
-                    ledger.note_existence(candidate)
-        if path is None and not origin:
-            ledger.note_surroundings("extra_path")
+    def _finder_for(self, entry: str) -> FileFinder:
+        if not os.path.isabs(entry) and entry.startswith("__editable__"):
+            raise ImportError("another hook's placeholder")
+        folder = above = os.path.abspath(entry)
+        while (mode := _mode(above)) == 0:
+            above = os.path.dirname(above)
+        if not stat.S_ISDIR(mode):
+            raise ImportError("an archive")
+        return _FolderFinder(folder, self._ledger)
+
+
+class _FolderFinder(FileFinder):
+    """Tries each name that a module may have, in Python's order."""
+
+    def __init__(self, folder: str, ledger: Ledger) -> None:
+        super().__init__(folder)
+        self._ledger = ledger
+
+    def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
+        if not _mode(self.path):
+            self._ledger.note_file(self.path, fingerprints.ABSENT)
+            return None
+        stem = os.path.join(self.path, fullname.rpartition(".")[2])
+        is_folder = stat.S_ISDIR(_mode(stem))
+        stems = [f"{stem}/__init__", stem] if is_folder else [stem]
+        tried, found = [stem], None
+        for candidate in (start + suffix for start in stems for suffix in _SUFFIXES):
+            if stat.S_ISREG(_mode(candidate)):
+                found = candidate
+                break
+            tried.append(candidate)
+        if found is None or not _paths.is_installed(found):  # an upgrade would replace that file
+            for path in tried:
+                self._ledger.note_file(path, _existence(path))
+        if found:
+            self._ledger.note_file(found, fingerprints.PRESENT)
+            return importlib.util.spec_from_file_location(fullname, found)
+        if not is_folder:
+            return None
+        namespace = ModuleSpec(fullname, None)
+        namespace.submodule_search_locations = [stem]
+        return namespace
+
+
+class _ExactLoader(SourceFileLoader):
+    """Never uses a `.pyc`, which hides an edit of the same size within one second."""
+
+    def __init__(self, name: str, path: str, ledger: Ledger, run: Run) -> None:
+        super().__init__(name, path)
+        self._ledger = ledger
+        self._run = run
+
+    def exec_module(self, module: ModuleType) -> None:
+        program = self._ledger.program
+        if self.path == program.file:
+            source = program.source
+        else:
+            source = self._read()
+            self._ledger.note_file(self.path, fingerprints.of_bytes(source))
+        show_as_source(self.path, source)
+        self._run(module, source, self.path)
+
+    def _read(self) -> bytes:
+        overlays = self._ledger.program.overlays
+        if overlays and (real := _real_path(self.path)) in overlays:
+            return overlays[real]
+        with _open(_os_open(self.path, os.O_RDONLY, dir_fd=OWN_CALL), "rb") as file:
+            return file.read()
+
+
+def _mode(path: str) -> int:
+    """0 if there is nothing at `path`. Like the other helpers here, this goes unobserved."""
+    try:
+        return _stat(path, dir_fd=OWN_CALL).st_mode
+    except (OSError, ValueError):
+        return 0
+
+
+def _existence(path: str) -> str:
+    try:
+        status = _stat(path, dir_fd=OWN_CALL)
+    except (OSError, ValueError):
+        return fingerprints.ABSENT
+    return fingerprints.PRESENT if stat.S_ISDIR(status.st_mode) else fingerprints.of_status(status)
+
+
+def _real_path(path: str) -> str:
+    descriptor = _os_open(path, os.O_PATH, dir_fd=OWN_CALL)
+    try:
+        return os.readlink(f"/proc/self/fd/{descriptor}", dir_fd=OWN_CALL)
+    finally:
+        os.close(descriptor)

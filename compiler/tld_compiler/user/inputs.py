@@ -1,89 +1,92 @@
-"""The record of what user code has looked at: files, variables, its folder, the device."""
+"""The ledger: what user code has looked at, and where it has been told something made up."""
 
 import os
-import sys
-import sysconfig
-from typing import Any
 
-from tld._protocol import fingerprints
-from tld._protocol.jobs import Inputs, Program
+from tld._protocol import fingerprints, journal
+from tld._protocol.jobs import EVERY_MODULE, Inputs, Program
+from tld._protocol.journal import Entry
+from tld_compiler.sandbox import observer
+from tld_compiler.sandbox.guards import Sandbox
+from tld_compiler.user.environment import Environment
 
-_LARGE_FILE_BYTES = 16 << 20
-_LIBRARY = sysconfig.get_path("stdlib") + "/"
-_VOLATILE = ("/proc/", "/sys/", "/dev/null", "/dev/urandom", "/dev/random", "/dev/tty")
-
-# Kept from before `files` replaces them.
-_open, _stat, _listdir = open, os.stat, os.listdir
+_UNOBSERVED = "this machine does not let tld observe what it reads"
 
 
 class Ledger:
-    """The first look at an input counts, since that is the one that could be out of date."""
-
-    def __init__(self, program: Program, own_folders: list[str]) -> None:
+    def __init__(
+        self,
+        program: Program,
+        toolchain_folders: list[str],
+        own_variables: dict[str, str],
+        sandbox: Sandbox,
+    ) -> None:
+        """`own_variables` are the worker's, which stand whatever the client's are."""
         self.program = program
-        self._inputs = Inputs({}, {}, {})
-        self._pretence = ""
-        self._ignored = (*_VOLATILE, *(f"{folder}/" for folder in own_folders))
+        self.is_observed = sandbox.guards.observer
+        self.environment = Environment(program.environ | own_variables)
+        self.imports: set[str] = set()  # the top-level modules that were searched for
+        self._own_variables = own_variables
+        self._sandbox = sandbox
+        self._toolchain = tuple(f"{folder}/" for folder in toolchain_folders)
+        self._journal = os.open(journal.FILE_NAME, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        self._reader = journal.Reader()
+        self._read_up_to = 0
 
     def snapshot(self) -> Inputs:
-        return Inputs(*(dict(part) for part in self._inputs))
+        program, reader = self.program, self._catch_up()
+        if self.environment.was_read_whole():
+            self.note_surroundings("environ")
+        names = set(map(os.fsdecode, self.environment.names_read)) - self._own_variables.keys()
+        module_path = [*program.leading_path, *program.trailing_path]
+        listed = (fingerprints.LISTING in reader.files.get(folder, "") for folder in module_path)
+        imports = [EVERY_MODULE] if any(listed) else sorted(self.imports)
+        return Inputs(
+            files=dict(reader.files),
+            environ={n: fingerprints.of_variable(program.environ.get(n)) for n in sorted(names)},
+            surroundings={
+                name: fingerprints.key_of(getattr(program, name))
+                for name in sorted(reader.surroundings)
+            },
+            imports=imports,
+            leading_path=program.leading_path if imports else [],
+            trailing_path=program.trailing_path if imports else [],
+            unkeyed=reader.unkeyed if self.is_observed else _UNOBSERVED,
+        )
+
+    def skip_forks_entries(self) -> None:
+        """What a fork has looked at is no input of whatever comes next."""
+        self._read_up_to = os.fstat(self._journal).st_size
 
     def is_toolchain(self, path: str) -> bool:
         """Whether the toolchain's identity covers this path."""
-        in_library = path.startswith(_LIBRARY) and not is_installed(path)
-        return in_library or path.startswith(self._ignored) or f"{path}/" in self._ignored
+        return observer.is_unwatched(path, self._toolchain)
 
     def note_file(self, path: str, fingerprint: str) -> None:
-        known = self._inputs.files.get(path)
-        if known in (None, fingerprints.PRESENT) and path != self.program.file:
-            self._inputs.files[path] = fingerprint
-
-    def note_status(self, path: str) -> None:
-        try:
-            self.note_file(path, fingerprints.of_status(_stat(path)))
-        except (OSError, ValueError):
-            self.note_file(path, fingerprints.ABSENT)
-
-    def note_existence(self, path: str) -> None:
-        try:
-            _stat(path)
-        except (OSError, ValueError):
-            self.note_file(path, fingerprints.ABSENT)
-        else:
-            self.note_file(path, fingerprints.PRESENT)
-
-    def note_contents(self, path: str) -> None:
-        try:
-            status = _stat(path)
-            if status.st_size > _LARGE_FILE_BYTES or not os.path.isfile(path):
-                self.note_file(path, fingerprints.of_status(status))
-            else:
-                with _open(path, "rb") as file:
-                    self.note_file(path, fingerprints.of_bytes(file.read()))
-        except (OSError, ValueError):
-            self.note_status(path)
-
-    def note_listing(self, path: str) -> None:
-        try:
-            self.note_file(path, fingerprints.of_names(_listdir(path)))
-        except (OSError, ValueError):
-            self.note_status(path)
+        if not self.is_toolchain(path):
+            journal.append(self._journal, Entry.FILE, path, fingerprint)
 
     def note_surroundings(self, name: str) -> None:
-        """`name` is `cwd`, `extra_path` or `device`: a field of the program."""
-        self._inputs.surroundings[name] = fingerprints.key_of(getattr(self.program, name))
+        """`name` is a field of the program."""
+        self._reader.surroundings.add(name)
 
     def note_pretence(self, why: str) -> None:
         """User code has been told something that a real run might not be."""
-        self._pretence = self._pretence or why
+        if why:
+            self._reader.pretences.setdefault(why, why)
 
     def take_pretence(self) -> str:
         """The first reason since this was last asked."""
-        why, self._pretence = self._pretence, ""
+        pretences = self._catch_up().pretences
+        why = next(iter(pretences.values()), "")
+        pretences.clear()
         return why
 
-    def note_variable(self, name: str) -> None:
-        self._inputs.environ[name] = fingerprints.of_variable(self.program.environ.get(name))
+    def _catch_up(self) -> journal.Reader:
+        self._sandbox.check_observer()
+        while data := os.pread(self._journal, 1 << 16, self._read_up_to):
+            self._reader.feed(data)
+            self._read_up_to += len(data)
+        return self._reader
 
 
 _current: Ledger | None = None
@@ -94,24 +97,6 @@ def ledger() -> Ledger:
     return _current
 
 
-def is_installed(path: str) -> bool:
-    return "/site-packages/" in path or "/dist-packages/" in path
-
-
-def start(program: Program, own_folders: list[str], own_variables: dict[str, str]) -> Ledger:
-    """Become the client's process as far as the environment goes, and note each variable read."""
+def make_current(started: Ledger) -> None:
     global _current
-    _current = started = Ledger(program, own_folders)
-    os.environ.clear()
-    os.environ.update(program.environ | own_variables)
-    environ_type: Any = type(os.environ)
-    read = environ_type.__getitem__
-
-    def noting_read(self: Any, name: Any) -> Any:
-        if isinstance(name, str | bytes) and os.fsdecode(name) not in own_variables:
-            started.note_variable(os.fsdecode(name))
-        return read(self, name)
-
-    environ_type.__getitem__ = noting_read
-    sys.argv = [program.file]
-    return started
+    _current = started

@@ -1,8 +1,8 @@
-"""Imports a kernel file one top-level statement at a time.
+"""Imports a kernel file as Python would, but one top-level statement at a time.
 
-A statement that fails breaks only the kernels that depend on it. Statements that merely use
-kernels, as a script without a `__main__` guard does, are left out, and so are the definitions of
-kernels that nobody asked for.
+That shows which statements meet with pretence. One that fails only for that, as a check of made-up
+results does, is stepped over. After any other failure nothing may be built from the file, though
+it goes on so that its other kernels can still be checked.
 """
 
 import __future__
@@ -12,124 +12,146 @@ import builtins
 import importlib
 import importlib.util
 import sys
-from types import ModuleType
+import traceback
+from functools import cached_property
+from types import CodeType, ModuleType
+from typing import NamedTuple
 
+from tld import _paths
 from tld._protocol.jobs import Program
-from tld_compiler.user.imports import Finder, show_as_source
+from tld_compiler.user.imports import Importer
 from tld_compiler.user.inputs import Ledger
-from tld_compiler.user.statements import EVERY_NAME, Script, Statement
+from tld_compiler.user.reach import Namespace
+from tld_compiler.user.statements import EVERY_NAME, Script, without_main_block
+from tld_compiler.user.taint import Taint
+
+_SHORT_CUT = "the editor has left out some of the file's statements"
+
+
+class _Failure(NamedTuple):
+    node: ast.stmt
+    error: BaseException
+    is_tainted: bool
 
 
 class KernelModule:
     def __init__(self, ledger: Ledger, wanted: set[str]) -> None:
         """`wanted` holds the top-level names that will be used. Raises SyntaxError."""
         self.program: Program = ledger.program
-        tree = ast.parse(self.program.source, self.program.file)
-        show_as_source(self.program.file, self.program.source)
+        self.namespace: Namespace = {}
+        self._tree = ast.parse(self.program.source, self.program.file)
         self._ledger = ledger
-        self._script = Script(tree, self.program.kernel_lines)
         self._wanted = wanted
-        self._failures: list[tuple[Statement, BaseException]] = []
-        self._pretences: list[tuple[Statement, str]] = []
+        self._failures: list[_Failure] = []
         self._package_failure: BaseException | None = None
-        self.namespace: dict[str, object] = {}
-        self._finder = Finder(ledger, self._execute)
+        self._taint = Taint(self._is_users)
+        self._importer = Importer(ledger, self._run_module)
 
     def load(self) -> None:
-        self._finder.install()
+        self._importer.install()
         name = self.program.module
         try:
             if name in sys.modules:  # a script that shares its name with a loaded module
-                self._execute(importlib.util.module_from_spec(self._finder.program_spec()))
+                spec = self._importer.program_spec()
+                assert spec.loader is not None
+                spec.loader.exec_module(importlib.util.module_from_spec(spec))
             else:
                 importlib.import_module(name)
         except BaseException as error:
             self._package_failure = error
-        self._ledger.take_pretence()
+        self._taint.taint_everything(self._ledger.take_pretence())  # in an installed package
+
+    @property
+    def import_failure(self) -> BaseException | None:
+        """What Python's own import would raise."""
+        return next((each.error for each in self._failures if not each.is_tainted), None)
 
     def failure_behind(self, names: set[str]) -> BaseException | None:
-        """The first failure on which any of these top-level names depends."""
+        """The first failure on which any of these top-level names seems to depend."""
         if self._failures:
             needed = self._script.needed(names)
             if needed - self.namespace.keys() - vars(builtins).keys() - names:
                 needed.add(EVERY_NAME)  # a failed `import *` may have been meant to bind it
-            for statement, error in self._failures:
-                if statement.affects(needed):
-                    return error
+            for failure in self._failures:
+                if self._script.statement(failure.node).affects(needed):
+                    return failure.error
         return self._package_failure
 
-    def own_mistakes(self) -> list[BaseException]:
-        """The first failure, unless this machine or tld's pretence may be to blame for it.
-
-        A broken kernel is reported as itself, and later failures may only follow from the first.
-        """
-        for statement, error in self._failures[:1]:
+    def own_mistake(self) -> BaseException | None:
+        """The import's failure, unless it is this machine's doing or is reported for a kernel."""
+        for node, error, is_tainted in self._failures[:1]:
+            statement, script = self._script.statement(node), self._script
             of_machine = isinstance(error, ImportError | OSError | MemoryError)
-            circumstantial = of_machine or self._pretences
-            uses_kernels = (statement.binds | statement.reads) & self._script.kernels
-            is_script = not isinstance(error, Exception) or statement.reads & {"sys", "torch"}
-            if not (circumstantial or uses_kernels or is_script or statement.is_import):
-                return [error]
-        return []
+            of_kernels = (statement.binds | statement.reads) & script.kernels
+            of_script = not isinstance(error, Exception) or statement.reads & {"sys", "torch"}
+            if not (is_tainted or of_machine or of_kernels or of_script or statement.is_import):
+                return error
+        return None
 
     def pretence_behind(self, names: set[str]) -> str:
-        """Why any of these top-level names may not have its real value."""
-        needed = self._script.needed(names) | {EVERY_NAME} if self._pretences else set()
-        return next(
-            (why for each, why in self._pretences if each.affects(needed) or each.alters_module), ""
+        """Why a kernel made from these top-level names may not be a real import's."""
+        return _SHORT_CUT if self.program.short_cut else self._taint.behind(names, self.namespace)
+
+    @cached_property
+    def _script(self) -> Script:
+        return Script(self._tree, self.program.kernel_lines)
+
+    def _run_module(self, module: ModuleType, source: bytes, path: str) -> None:
+        is_own, namespace = path == self.program.file, vars(module)
+        tree = self._tree if is_own else ast.parse(source, path)
+        nodes = without_main_block(tree)
+        if is_own:
+            self.namespace = namespace
+            if self.program.short_cut:
+                in_package = "." in self.program.module or path.endswith("/__init__.py")
+                nodes = self._script.short_cut(self._wanted, in_package)
+        importers_pretence = self._ledger.take_pretence()
+        try:
+            for node, code in zip(nodes, _compiled(nodes, tree, path), strict=True):
+                failure = self._run_statement(node, code, namespace)
+                if failure and is_own:
+                    self._failures.append(failure)
+                elif failure and not failure.is_tainted:
+                    raise failure.error
+        finally:
+            self._ledger.note_pretence(importers_pretence)
+
+    def _run_statement(
+        self, node: ast.stmt, code: CodeType, namespace: Namespace
+    ) -> _Failure | None:
+        error = None
+        try:
+            exec(code, namespace)
+        except BaseException as raised:
+            error = raised
+            if _is_from_missing_gpu(error):
+                self._ledger.note_pretence("it needs more of a GPU than tld pretends to have")
+        why = self._taint.spread(node, code, namespace, self._ledger.take_pretence())
+        return None if error is None else _Failure(node, error, bool(why))
+
+    def _is_users(self, namespace: Namespace) -> bool:
+        file, package = namespace.get("__file__"), str(namespace.get("__name__")).partition(".")[0]
+        if not isinstance(file, str):
+            return "__path__" in namespace and package not in ("torch", "tilelang", "tvm")
+        is_own_package = package == self.program.module.partition(".")[0]
+        return not self._ledger.is_toolchain(file) and (
+            is_own_package or not _paths.is_installed(file)
         )
 
-    def _execute(self, module: ModuleType) -> None:
-        self.namespace = vars(module)
-        flags = 0
-        # What the package did before it came here reaches this file through its relative imports.
-        inherited = self._ledger.take_pretence()
-        for statement in self._chosen():
-            node = statement.node
-            if isinstance(node, ast.ImportFrom) and node.module == "__future__":
-                features = (getattr(__future__, alias.name, None) for alias in node.names)
-                flags |= sum(feature.compiler_flag for feature in features if feature)
-            try:
-                tree = ast.Module([node], [])
-                exec(compile(tree, self.program.file, "exec", flags, True), self.namespace)
-            except BaseException as error:
-                self._failures.append((statement, error))
-            why = self._ledger.take_pretence()
-            if statement.is_import:
-                # A module that was loaded before says nothing the second time.
-                inherited = why or inherited
-                why = inherited if self._imports_users_code(statement) else ""
-            if why:
-                self._pretences.append((statement, why))
 
-    def _imports_users_code(self, statement: Statement) -> bool:
-        node = statement.node
-        assert isinstance(node, ast.Import | ast.ImportFrom)
-        names = (
-            [node.module or ""]
-            if isinstance(node, ast.ImportFrom)
-            else [a.name for a in node.names]
-        )
-        files = (getattr(sys.modules.get(name), "__file__", None) for name in names)
-        return bool(getattr(node, "level", 0)) or any(
-            file and not self._ledger.is_toolchain(file) for file in files
-        )
+def _compiled(nodes: list[ast.stmt], tree: ast.Module, path: str) -> list[CodeType]:
+    flags, compiled = 0, []
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and node.module == "__future__":
+            features = (getattr(__future__, alias.name, None) for alias in node.names)
+            flags |= sum(feature.compiler_flag for feature in features if feature)
+        # Alone, any string would be taken for the module's docstring.
+        is_string = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+        body = [] if is_string and node is not tree.body[0] else [node]
+        compiled.append(compile(ast.Module(body, []), path, "exec", flags, dont_inherit=True))
+    return compiled
 
-    def _chosen(self) -> list[Statement]:
-        needed, kernels = self._script.needed(self._wanted), self._script.kernels
-        # Other modules of a package may import any name from this one.
-        in_package = "." in self.program.module or self.program.file.endswith("/__init__.py")
-        drivers = set(kernels)  # names that lead to running a kernel or making tensors
-        chosen = []
-        for each in self._script.statements:
-            drives = bool((each.is_definition and each.binds & kernels) or each.reads & drivers)
-            if each.is_definition:
-                leave_out = bool(each.binds & kernels) and not in_package
-            else:
-                drives |= "torch" in each.reads and bool(each.binds) and not each.is_import
-                leave_out = drives and not (in_package and (each.binds or each.alters))
-            if keep := not leave_out or each.affects(needed):
-                chosen.append(each)
-            if drives and (each.is_definition or not keep):
-                drivers |= each.binds
-        return chosen
+
+def _is_from_missing_gpu(error: BaseException) -> bool:
+    frames = traceback.walk_tb(error.__traceback__)
+    return any("/torch/cuda/" in frame.f_code.co_filename for frame, _ in frames)

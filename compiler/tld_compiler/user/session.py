@@ -1,29 +1,40 @@
-"""Prepares a worker for user code."""
+"""Makes a worker into the client's process, as far as user code can tell, and confines it."""
 
+import contextlib
 import gc
 import os
 import sys
+import sysconfig
 import tempfile
+from collections.abc import Collection
 
 from tld._protocol.jobs import Program
 from tld_compiler import process
+from tld_compiler.sandbox import audit
 from tld_compiler.toolchain import Toolchain
-from tld_compiler.user import confinement, inputs
-from tld_compiler.user.files import FileView
+from tld_compiler.user import inputs
+from tld_compiler.user.mirror import Mirror
 
-# The server's values stand, whatever the client's are.
 _OWN_VARIABLES = ("TMPDIR", "TILELANG_CACHE_DIR", "TL_TEMPLATE_PATH", "TL_CUTLASS_PATH")
 
 
-def enter(program: Program, toolchain: Toolchain) -> inputs.Ledger:
+def enter(program: Program, toolchain: Toolchain, wanted: Collection[str]) -> inputs.Ledger:
+    """`wanted` names the file's kernels that are sure to be used."""
     process.discard_output()
     gc.enable()
-    tempfile.tempdir = os.getcwd()
+    folder = tempfile.tempdir = os.getcwd()
     packages = [*toolchain.native.installed.preloaded, "tld", "tld_compiler"]
     folders = [os.path.dirname(str(sys.modules[package].__file__)) for package in packages]
+    folders += [sysconfig.get_path("stdlib"), toolchain.scratch, os.path.dirname(folder)]
     variables = {name: os.environ[name] for name in _OWN_VARIABLES if name in os.environ}
-    ledger = inputs.start(program, [*folders, toolchain.scratch], variables)
-    confinement.confine(ledger, toolchain.scratch)
-    FileView(ledger).install()
-    toolchain.frontend.enter_program(program)
+    ledger = inputs.Ledger(program, folders, variables, toolchain.sandbox)
+    inputs.make_current(ledger)
+    sys.argv = [program.file]
+    with contextlib.suppress(OSError):  # it may have been deleted under the client
+        os.chdir(program.cwd)
+    toolchain.frontend.enter_program(program, wanted)
+    audit.install(toolchain.scratch, ledger.note_pretence)
+    Mirror(ledger, folder).install()
+    toolchain.sandbox.enter(folder, folders, program.unconfined)
+    ledger.environment.install()
     return ledger

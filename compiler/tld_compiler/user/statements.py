@@ -1,4 +1,7 @@
-"""Which of a module's top-level statements a kernel depends on, judged from names alone."""
+"""Which of a module's top-level statements a kernel depends on, judged from names alone.
+
+That is a guess. It picks the error to show and the editor's short cut, and never what is served.
+"""
 
 import ast
 from collections.abc import Collection, Iterator
@@ -6,7 +9,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 EVERY_NAME = "*"
-_TOOLS = {"torch", "np", "numpy"}  # no kernel reads their state
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -19,7 +21,6 @@ class Statement:
     binds: set[str] = field(default_factory=set)
     alters: set[str] = field(default_factory=set)  # `x[0] = 1`, `x.append(1)`
     passes: set[str] = field(default_factory=set)  # `fill(x)`, which may alter it
-    alters_module: bool = False  # `config.size = 1`, `config.set_size(1)`
 
     @property
     def reads(self) -> set[str]:
@@ -56,11 +57,7 @@ class Script:
     def __init__(self, tree: ast.Module, kernels: Collection[str]) -> None:
         guards = [node for node in tree.body if isinstance(node, ast.If) and _is_main_guard(node)]
         self._main = [each for guard in guards for each in guard.body]
-        self.statements = [
-            _analyse(kept)
-            for node in tree.body
-            for kept in (node.orelse if isinstance(node, ast.If) and node in guards else [node])
-        ]
+        self.statements = [_analyse(node) for node in without_main_block(tree)]
         self.kernels = {name.partition(".")[0] for name in kernels}
         imports = (each for each in self.statements if each.is_import)
         self._inert = self.kernels | {name for each in imports for name in each.binds}
@@ -73,12 +70,35 @@ class Script:
                     statement.alters |= other.alters_if_called
             if reached.isdisjoint(self.kernels):
                 statement.alters |= statement.passes
-            statement.alters_module = not statement.alters.isdisjoint(self._inert - _TOOLS)
             statement.alters -= self._inert - statement.binds
 
     def needed(self, wanted: set[str]) -> set[str]:
         """`wanted`, and every name on which those depend."""
         return _closure(self.statements, wanted, self._inert)
+
+    def statement(self, node: ast.stmt) -> Statement:
+        return next(each for each in self.statements if each.node is node)
+
+    def short_cut(self, wanted: set[str], in_package: bool) -> list[ast.stmt]:
+        """Without the other kernels, and without statements that merely use kernels.
+
+        Other modules of a package may import any name from this one, so there all names stay.
+        """
+        needed, kernels = self.needed(wanted), self.kernels
+        drivers = set(kernels)  # names that lead to running a kernel or making tensors
+        chosen = []
+        for each in self.statements:
+            drives = bool((each.is_definition and each.binds & kernels) or each.reads & drivers)
+            if each.is_definition:
+                leave_out = bool(each.binds & kernels) and not in_package
+            else:
+                drives |= "torch" in each.reads and bool(each.binds) and not each.is_import
+                leave_out = drives and not (in_package and (each.binds or each.alters))
+            if keep := not leave_out or each.affects(needed):
+                chosen.append(each.node)
+            if drives and (each.is_definition or not keep):
+                drivers |= each.binds
+        return chosen
 
     def needs_running(self, wanted: set[str]) -> bool:
         """Whether these depend on a name that an import leaves unbound, and a run binds."""
@@ -86,6 +106,13 @@ class Script:
         late |= {name for each in self.statements for name in each.alters_if_called}
         late -= {name for each in self.statements for name in each.binds}
         return not late.isdisjoint(self.needed(wanted))
+
+
+def without_main_block(tree: ast.Module) -> list[ast.stmt]:
+    nodes = []
+    for node in tree.body:
+        nodes += node.orelse if isinstance(node, ast.If) and _is_main_guard(node) else [node]
+    return nodes
 
 
 def _is_main_guard(node: ast.If) -> bool:

@@ -257,7 +257,7 @@ class OpenFile:
         if new := inputs.keys() - self._inputs.keys():
             self._inputs = inputs | self._inputs
             folders = {os.path.dirname(path) for path in new}
-            folders |= {path for path in new if inputs[path].startswith(fingerprints.LISTING)}
+            folders |= {path for path in new if fingerprints.LISTING in inputs[path]}
             # Installed packages rarely change, and the next check looks at them anyway.
             self.folders |= {
                 each for each in folders if "-packages" not in each and not each.startswith("/dev")

@@ -87,7 +87,7 @@ class KernelCheck:
                 progress.note(outcome)
 
         # What may rest on pretence can be compiled for its diagnostics, since nobody is served.
-        elaborated = progress.outcome.elaborated._replace(unservable="")
+        elaborated = progress.outcome.elaborated._replace(unservable="", import_failure=None)
         again = replace(progress.outcome, elaborated=elaborated, status="building", diagnostics=[])
         await self.daemon.builder.advance(self.scope, again, Stage.LINK, observe)
         progress.through = editing.DEVICE_COMPILER

@@ -1,5 +1,6 @@
 """`tld status`, `tld doctor` and `tld stop`."""
 
+import asyncio
 import os
 import time
 
@@ -36,10 +37,12 @@ async def examine(daemon: Daemon, request: Examine, exchange: Exchange) -> Exami
     scope = daemon.scopes.at(request.context.cwd, request.context)
     target = await scope.default_target()
     toolchain = await daemon.executor.toolchain(scope, request.frontend)
+    # What the machine allows is no part of a toolchain's identity, so a stored answer may be old.
+    guards = (await asyncio.shield(daemon.toolchains.server(toolchain.spec).ready)).guards
     device = await gpu.local_device(request.context)
     return Examined(
         toolchain.spec.python,
-        toolchain.info._replace(witnesses={}),
+        toolchain.info._replace(witnesses={}, guards=guards),
         target,
         device.name if device else None,
         scope.settings.device_compiler,

@@ -9,7 +9,7 @@ from tld._daemon.routes import handles
 from tld._daemon.scope import Scope
 from tld._daemon.state import Daemon
 from tld._errors import ToolchainFault, UsageError
-from tld._protocol.dropin import AskForStock, Declined, Expect, Forbidden, Origin, Provide, Provided
+from tld._protocol.dropin import AskForStock, Declined, Forbidden, Origin, Provide, Provided, WarmUp
 from tld._protocol.model import Context, Diagnostic, Finding, Position, Site
 from tld._protocol.requests import Done
 
@@ -29,6 +29,8 @@ async def provide(
     try:
         if request.libraries and scope.may_compile:
             await _require_same_tilelang(daemon, scope, request.libraries)
+        if request.registries:
+            await _require_same_registries(daemon, scope, request.registries)
         with notices.sent_to(exchange.send):
             got = await provisioning.provide(daemon, scope, request.unit, _call(origin))
     except (ToolchainFault, UsageError) as error:
@@ -48,8 +50,8 @@ async def ask_for_stock(
     return _verdict(daemon, scope, request.origin, request.reason)
 
 
-@handles(Expect)
-async def expect(daemon: Daemon, request: Expect, exchange: Exchange) -> Done:
+@handles(WarmUp)
+async def warm_up(daemon: Daemon, request: WarmUp, exchange: Exchange) -> Done:
     scope = _scope(daemon, request.context.cwd, request.context)
     if scope.may_compile:
         daemon.executor.warm(scope, "tilelang")
@@ -66,6 +68,11 @@ async def _require_same_tilelang(daemon: Daemon, scope: Scope, libraries: str) -
     ours = (await daemon.executor.toolchain(scope, "tilelang")).info.packages["tilelang"]
     if os.path.realpath(ours) != os.path.realpath(libraries):
         raise ToolchainFault(f"the program has its own TileLang, with libraries in {libraries}")
+
+
+async def _require_same_registries(daemon: Daemon, scope: Scope, digest: str) -> None:
+    if digest != (await daemon.executor.toolchain(scope, "tilelang")).info.registries:
+        raise ToolchainFault("the program changed a registry of TileLang's before `tld.install()`")
 
 
 def _call(origin: Origin) -> provisioning.Call | None:

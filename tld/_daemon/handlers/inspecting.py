@@ -92,7 +92,10 @@ async def _stage_text(daemon: Daemon, scope: Scope, outcome: Outcome, stage: str
             await daemon.builder.advance(scope, outcome, Stage.LINK)
         return str(binary.code.rstrip(b"\0").decode(errors="replace"))
     if stage == "key":
-        return _table({"key": plan.key, **history.key_inputs(outcome)})
+        rows = {"key": plan.key, **history.key_inputs(outcome)}
+        if why := outcome.elaborated.inputs.unkeyed:
+            rows["elaborated"] = f"for each request, since {why}"
+        return _table(rows)
     if stage == "resources":
         return _resources(outcome)
     return {"lowered": lowered.script, "cuda": lowered.device_source, "host": lowered.host_source}[

@@ -41,7 +41,7 @@ async def write_records(daemon: Daemon, request: WriteRecords, _: Exchange) -> R
         for call in remembered
         if call.specialization.args_from == "recorded" and _exists(daemon, file, call.kernel)
     ]
-    added = recording.write(scope, path, recorded)
+    added = await recording.write(scope, path, recorded)
     return RecordsWritten(path, added, len(records_file.read(path)))
 
 

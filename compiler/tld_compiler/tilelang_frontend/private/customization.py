@@ -1,4 +1,4 @@
-"""Notices when user code has changed how TileLang lowers: by a callback, or by patching it."""
+"""Notices when user code has changed how TileLang lowers: by a callback, a registry or a patch."""
 
 import contextlib
 import functools
@@ -10,6 +10,8 @@ from types import FrameType, FunctionType, MethodType
 from typing import Any
 
 import tvm_ffi
+
+from tld_compiler.registries import Registries
 
 # With the name of TileLang's own function, where it registers one.
 _CALLBACKS = {
@@ -23,9 +25,10 @@ _CALLBACKS = {
     "tl.gemm_sp.infer_layout": "gemm_sp_infer_layout",
 }
 _CALLBACK_MODULES = ("tilelang.cuda.backend", "tilelang.tileop.gemm", "tilelang.tileop.gemm_sp")
-_LOWERING_PACKAGES = tuple(
-    f"tilelang.{name}"
-    for name in ("analysis", "backend", "cpu", "cuda", "engine", "layout", "tileop", "transform")
+_LOWERING_PACKAGES = (
+    *("tilelang.analysis", "tilelang.backend", "tilelang.cpu", "tilelang.cuda", "tilelang.engine"),
+    *("tilelang.layout", "tilelang.tileop", "tilelang.transform"),
+    *("tvm.tirx.transform", "tvm.s_tir.transform"),
 )
 # Where the names in TileLang's modules come from when nobody has patched them.
 _TOOLCHAIN = {
@@ -35,6 +38,7 @@ _TOOLCHAIN = {
 
 _callbacks: dict[str, Any] = {}
 _definitions: list[tuple[str, Any, str, Any]] = []
+_registries: list[Registries] = []
 _UNKNOWN = object()  # stands for an original that was replaced before the baseline
 
 
@@ -45,6 +49,7 @@ class _Probed(Exception):
 def take_baseline(more_modules: tuple[str, ...] = ()) -> None:
     _callbacks.update({name: _registered(name) for name in _CALLBACKS})
     _definitions.clear()
+    _registries[:] = [Registries(_LOWERING_PACKAGES)]
     for name, module in list(sys.modules.items()):
         if name.startswith(_LOWERING_PACKAGES + more_modules) and ".language" not in name:
             _remember(name, module)
@@ -86,7 +91,11 @@ def describe() -> str | None:
             original is not _UNKNOWN or _package_of(current) not in _TOOLCHAIN
         ):
             return f"{owner}.{name} is patched"
-    return None
+    return _registries[0].change()
+
+
+def registries_digest() -> str:
+    return _registries[0].digest()
 
 
 def _remember(name: str, owner: Any) -> None:

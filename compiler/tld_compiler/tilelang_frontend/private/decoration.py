@@ -8,6 +8,7 @@ import ast
 import functools
 import importlib
 import inspect
+from collections.abc import Collection
 from typing import Any
 
 from tilelang.language.eager import JITFunc, prim_func, utils
@@ -17,15 +18,16 @@ from tilelang.language.eager.ast import _try_eval
 _module: Any = importlib.import_module("tilelang.jit")
 
 
-def economize(own_file: str) -> None:
-    """Translate other files' jit functions at first use: a library has dozens that go unused."""
+def economize(own_file: str, wanted: Collection[str]) -> None:
+    """Translate other jit functions at their first use: a library has dozens that go unused."""
 
     def decorate(function: Any, eager_jit: bool) -> Any:
         assert eager_jit
         code = getattr(function, "__code__", None)
-        if code is None or code.co_filename == own_file or "<locals>" in code.co_qualname:
+        if code is None or "<locals>" in code.co_qualname:
             return _translated(function)
-        return _DeferredFunc(function)
+        is_wanted = code.co_filename == own_file and code.co_qualname.partition(".")[0] in wanted
+        return _translated(function) if is_wanted else _DeferredFunc(function)
 
     _module.prim_func = decorate
     # TileLang asks for each function's text up to four times, and each would tokenize it anew.

@@ -1,0 +1,219 @@
+"""All that a piece of code could read or alter, whichever way its branches go.
+
+It is worked out from bytecode, and from the values that the names in it have now. Each thing that
+is reached has a key: a module's variable, a mutable object, or another package's state as a whole.
+"""
+
+import ast
+import builtins
+import contextlib
+import dis
+import enum
+import gc
+import inspect
+import sys
+import textwrap
+from collections.abc import Callable, Hashable, Iterator
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+EVERYTHING = "everything"
+
+_IMMUTABLE = (type(None), int, float, complex, str, bytes, range, slice, CodeType, enum.Enum)
+_COMPILERS = frozenset({"tilelang", "tvm", "tvm_ffi", "tld_compiler"})
+# What these do depends on their arguments alone, apart from the functions named below.
+_STATELESS = _COMPILERS | {
+    *("builtins", "torch", "numpy", "math", "time", "itertools", "functools", "operator"),
+    *("typing", "collections", "dataclasses", "statistics", "copy", "contextlib", "argparse"),
+}
+_SETTERS = ("set_", "_set_", "register", "use_", "enable", "disable")
+_REACH_ANYTHING = frozenset(
+    {"eval", "exec", "globals", "vars", "locals", "setattr", "delattr", "__import__"}
+    | {"import_module", "modules", "_getframe", "putenv", "unsetenv", "chdir"}
+)
+_FILES = frozenset({"os", "posix", "posixpath", "genericpath", "io", "_io", "pathlib", "shutil"})
+_WRAPPED = (
+    "orig_func",
+    "func",
+    "jit_impl",
+    "__wrapped__",
+)  # lead to the user's function
+_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_STORES = ("STORE_GLOBAL", "STORE_NAME", "DELETE_GLOBAL", "DELETE_NAME")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
+
+Namespace = dict[str, Any]
+
+
+def variable(namespace: Namespace, name: str) -> Hashable:
+    return id(namespace), name
+
+
+class Reach:
+    def __init__(self, is_users: Callable[[Namespace], bool], into_kernels: bool) -> None:
+        """Without `into_kernels`, calling a kernel counts as altering nothing."""
+        self.read: set[Hashable] = set()  # variables
+        self.written: set[Hashable] = set()
+        self.touched: dict[Hashable, object] = {}  # the rest, each kept alive under its key
+        self._is_users = is_users
+        self._into_kernels = into_kernels
+        self._seen: dict[int, object] = {}
+
+    def add_code(self, code: CodeType, namespace: Namespace, nested: bool = True) -> None:
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        for index, step in enumerate(steps):
+            following = iter(steps[index + 1 :])
+            if step.opname in _STORES:
+                self.written.add(variable(namespace, step.argval))
+            elif step.opname in _LOADS:
+                self._follow(self._load(namespace, step.argval), step.argval, following)
+            elif step.opname == "IMPORT_NAME":
+                self._import(code, namespace, steps[index - 2 : index + 1])
+        for constant in code.co_consts if nested else ():
+            if isinstance(constant, CodeType):
+                self.add_code(constant, namespace)
+
+    def add_name(self, namespace: Namespace, name: str) -> None:
+        self._follow(self._load(namespace, name), name, iter(()))
+
+    def _load(self, namespace: Namespace, name: str) -> Any:
+        self.read.add(variable(namespace, name))
+        return namespace.get(name, vars(builtins).get(name))
+
+    def _follow(self, value: Any, name: str, following: Iterator[dis.Instruction]) -> None:
+        """Take in `value`, or only the part of it that `module.a.b` goes on to name."""
+        step = next(following, None)
+        owner = None
+        while isinstance(value, ModuleType) and step and step.opname in _ATTRIBUTE_LOADS:
+            owner, name = value, step.argval
+            if self._is_users(vars(owner)):
+                value = self._load(vars(owner), name)
+            else:
+                value = vars(owner).get(name)
+                self._add_package(owner.__name__, name)
+            step = next(following, None)
+        is_stored_into = step is not None and step.opname in ("STORE_ATTR", "DELETE_ATTR")
+        is_users_module = isinstance(value, ModuleType) and self._is_users(vars(value))
+        is_patched = is_stored_into and _package_of(value) in (*_COMPILERS, "torch")
+        is_reflection = name in _REACH_ANYTHING and isinstance(value, BuiltinFunctionType)
+        if step and is_stored_into and is_users_module:
+            self.written.add(variable(vars(value), step.argval))
+        elif (is_patched and not _memory_of(value)) or is_reflection:
+            self.touched[EVERYTHING] = None
+        else:
+            self._add(value)
+
+    def _import(self, code: CodeType, namespace: Namespace, steps: list[dis.Instruction]) -> None:
+        level, names, name = (step.argval for step in steps)
+        package = str(namespace.get("__package__") or "").rsplit(".", max(level, 1) - 1)[0]
+        module = sys.modules.get(".".join(filter(None, [package, name])) if level else name)
+        if module is None:
+            self.touched[EVERYTHING if level else ("package", name.partition(".")[0])] = None
+        elif not self._is_users(vars(module)):
+            for each in names or [""]:
+                self._add_package(module.__name__, each)
+        elif names == ("*",):
+            self._add(module)
+            self.written.update(variable(namespace, each) for each in vars(module))
+        elif names:
+            for each in names:
+                self.add_name(vars(module), each)
+        elif code.co_name != "<module>":  # it becomes a local, whose uses are not followed
+            self._add(sys.modules[name.partition(".")[0]])
+
+    def _add_package(self, module: str, name: str) -> None:
+        package = module.partition(".")[0]
+        if name in _REACH_ANYTHING or (package in _STATELESS and name.startswith(_SETTERS)):
+            self.touched[EVERYTHING] = None
+        elif package in _FILES:
+            self.touched["package", "os"] = None
+        elif package not in _STATELESS:
+            self.touched["package", package] = None
+
+    def _add(self, root: Any) -> None:
+        pending = [root]
+        while pending:
+            value = pending.pop()
+            if not issubclass(type(value), _IMMUTABLE) and id(value) not in self._seen:
+                self._seen[id(value)] = value
+                pending += self._parts_of(value)
+
+    def _parts_of(self, value: Any) -> list[Any]:
+        kind = type(value)
+        if issubclass(kind, ModuleType):
+            return self._parts_of_module(value)
+        if kind is FunctionType and self._is_users(value.__globals__):
+            return self._parts_of_function(value)
+        if issubclass(kind, type) and self._is_users(_namespace_of(value)):
+            self.touched[id(value)] = value
+            return [*vars(value).values(), *value.__bases__]
+        if kind in (FunctionType, BuiltinFunctionType) or issubclass(kind, type):
+            self._add_package(str(value.__module__), value.__name__)
+            wrapped = vars(value).get("__wrapped__") if kind is FunctionType else None
+            return [wrapped, getattr(value, "__self__", None) if value.__module__ is None else None]
+        if kind in (tuple, frozenset, MethodType):
+            return gc.get_referents(value)
+        if _package_of(value) in _COMPILERS:
+            attributes = getattr(value, "__dict__", {}) if self._into_kernels else {}
+            return [attributes.get(name) for name in _WRAPPED]
+        if _package_of(value) in ("torch", "numpy") and not gc.is_tracked(value):
+            if memory := _memory_of(value):
+                self.touched["memory", memory] = value
+            return []
+        self.touched[("memory", memory) if (memory := _memory_of(value)) else id(value)] = value
+        return [kind, *gc.get_referents(value)]
+
+    def _parts_of_module(self, module: ModuleType) -> list[Any]:
+        """The module itself is handed on, so anything in it may be used."""
+        namespace = vars(module)
+        if not self._is_users(namespace):
+            self._add_package(module.__name__, "")
+            return []
+        self.touched[id(namespace)] = namespace
+        return [value for name, value in namespace.items() if not name.startswith("__")]
+
+    def _parts_of_function(self, function: FunctionType) -> list[Any]:
+        code, namespace = function.__code__, function.__globals__
+        is_factory = "prim_func" in code.co_names and {"torch", "compile"}.isdisjoint(code.co_names)
+        if is_factory and not self._into_kernels:
+            return []
+        self.add_code(code, namespace)
+        for name in _names_in_annotations(function) if self._into_kernels else ():
+            self.add_name(namespace, name)
+        cells = function.__closure__ or ()
+        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        return [*cells, *defaults, *vars(function).values()]
+
+
+def _names_in_annotations(function: FunctionType) -> set[str]:
+    """TileLang evaluates these from the text. Python compiles those of local names to nothing."""
+    with contextlib.suppress(OSError, SyntaxError):
+        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function.__code__)))))
+        annotations = filter(None, (getattr(node, "annotation", None) for node in nodes))
+        names = [node for part in annotations for node in ast.walk(part)]
+        local = {node.arg for node in nodes if isinstance(node, ast.arg)}
+        local |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+        return {node.id for node in names if isinstance(node, ast.Name)} - local
+    return set()
+
+
+def _package_of(value: Any) -> str:
+    module = value.__name__ if isinstance(value, ModuleType) else type(value).__module__
+    return str(module).partition(".")[0]
+
+
+def _namespace_of(cls: type) -> Namespace:
+    return getattr(sys.modules.get(cls.__module__), "__dict__", {})
+
+
+def _memory_of(value: Any) -> int:
+    """The same for a tensor or an array and all its views. 0 for other values."""
+    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+    if numpy and isinstance(value, numpy.ndarray):
+        if isinstance(value.base, numpy.ndarray) or _package_of(value.base) == "torch":
+            return _memory_of(value.base)
+        return int(value.ctypes.data)
+    if torch and isinstance(value, torch.Tensor):
+        with torch._C.DisableTorchFunction():
+            return int(value.untyped_storage().data_ptr()) or id(value)
+    return 0

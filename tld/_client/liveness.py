@@ -1,0 +1,68 @@
+"""Tells a daemon that is busy from one that is stopped, as by SIGSTOP or a frozen cgroup."""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+
+from tld._errors import ToolchainFault
+
+# Silence is counted in waits and not by the clock, which also runs while a client is itself frozen.
+TICK_SECONDS = 1.0
+_PING_AFTER, _GIVE_UP_AFTER = 3, 10
+_GIVE_UP_ON_RUNNING_AFTER = 120  # a machine may be that overloaded
+_END_SECONDS = 30
+
+
+class Unresponsive(ToolchainFault):
+    def __init__(self, pid: int) -> None:
+        process = f", process {pid}," if pid else ""
+        super().__init__(f"the daemon{process} does not answer; `tld stop` ends it")
+        self.pid = pid
+
+
+class Silence:
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._ticks = 0
+
+    def tick(self) -> bool:
+        """Count one wait in vain. Returns whether it is time to ask for a sign of life."""
+        self._ticks += 1
+        return self._ticks == _PING_AFTER
+
+    @property
+    def is_too_long(self) -> bool:
+        if self._ticks < _GIVE_UP_AFTER:
+            return False
+        return _state_of(self._pid) != "R" or self._ticks >= _GIVE_UP_ON_RUNNING_AFTER
+
+
+def replace(pid: int) -> None:
+    """End a silent daemon, so that another can start, and say so."""
+    if sys.stderr:
+        print(f"tld: the daemon, process {pid}, does not answer; starting another", file=sys.stderr)
+    end(pid, signal.SIGKILL)
+
+
+def end(pid: int, how: signal.Signals) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, how)
+    wait_for_end(pid)
+
+
+def wait_for_end(pid: int) -> None:
+    deadline = time.monotonic() + _END_SECONDS
+    while _state_of(pid) not in ("", "Z"):
+        if time.monotonic() > deadline:
+            raise ToolchainFault(f"the daemon, process {pid}, has not stopped; see `tld logs`")
+        time.sleep(0.01)
+
+
+def _state_of(pid: int) -> str:
+    try:
+        with open(f"/proc/{pid}/stat", errors="replace") as file:
+            return file.read().rpartition(") ")[2][:1]
+    except OSError:
+        return ""

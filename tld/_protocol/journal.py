@@ -1,0 +1,64 @@
+"""The journal: a file in which all that user code looks at is written down as it happens.
+
+The worker and its observer both append to it. The worker reads it back for each result, and the
+daemon reads it if the worker dies, to learn which files could mend that.
+"""
+
+import enum
+import os
+
+import msgpack
+
+from tld._protocol import fingerprints, wire
+from tld._protocol.jobs import Inputs
+
+FILE_NAME = "journal"
+
+
+class Entry(enum.IntEnum):
+    """Each has a name and a value."""
+
+    FILE = 1  # a path, and its fingerprint
+    SURROUNDING = 2  # a field of the program
+    UNKEYED = 3  # what was read that no fingerprint can vouch for
+    PRETENCE = 4  # a subject, and how it differs from a real run. No value takes that back.
+
+
+def append(descriptor: int, entry: Entry, name: str, value: str = "") -> None:
+    record = wire.pack([entry, name, value])
+    if os.write(descriptor, record) < len(record):
+        raise OSError("the journal's disk is full")
+
+
+class Reader:
+    def __init__(self) -> None:
+        self.files: dict[str, str] = {}
+        self.surroundings: set[str] = set()
+        self.unkeyed = ""
+        self.pretences: dict[str, str] = {}
+        self._unpacker = msgpack.Unpacker(unicode_errors="surrogateescape")
+
+    def feed(self, data: bytes) -> None:
+        self._unpacker.feed(data)
+        for entry, name, value in self._unpacker:
+            if entry == Entry.FILE:
+                self.files[name] = fingerprints.combined(self.files.get(name, ""), value)
+            elif entry == Entry.SURROUNDING:
+                self.surroundings.add(name)
+            elif entry == Entry.UNKEYED:
+                self.unkeyed = self.unkeyed or name
+            elif value:
+                self.pretences.setdefault(name, value)
+            else:
+                self.pretences.pop(name, None)
+
+
+def left_behind(folder: str) -> Inputs:
+    """What a worker that has died had read. It is never enough to reuse a result by."""
+    reader = Reader()
+    try:
+        with open(f"{folder}/{FILE_NAME}", "rb") as file:
+            reader.feed(file.read())
+    except (OSError, ValueError, TypeError, msgpack.UnpackException):
+        pass  # it ran no user code, or that code wrote over the journal
+    return Inputs(reader.files, unkeyed="its process died")
