@@ -40,3 +40,11 @@ def own_workspace(tmp_path):
     workspace = Workspace.at(tmp_path / "work", tmp_path / "home")
     yield workspace
     workspace.tld("stop")
+
+
+@pytest.fixture(scope="session")
+def unobserved_home(tmp_path_factory):
+    """The home of a daemon on a Linux that has neither Landlock nor seccomp's listener."""
+    folder = tmp_path_factory.mktemp("unobserved")
+    Workspace.at(folder, folder / "home").start_daemon_without("landlock", "listener")
+    yield from _home_in(folder)

@@ -131,3 +131,18 @@ class Workspace:
         """The lowerings and the device compiles since `before` was read."""
         now = self.counters()
         return tuple(now[name] - before.get(name, 0) for name in ("lowerings", "device_compiles"))
+
+    def start_daemon_without(self, *features):
+        """See restricted.py."""
+        self.run(
+            [
+                sys.executable,
+                Path(__file__).with_name("restricted.py"),
+                *features,
+                "--",
+                *TLD,
+                "cache",
+                "record",
+                self.home.parent / "records.toml",
+            ]
+        )
