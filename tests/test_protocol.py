@@ -13,7 +13,7 @@ import tld
 from tld._protocol import values, wire
 from tld._protocol.jobs import Library
 from tld._protocol.model import Context, Position, Signature, Specialization
-from tld._protocol.requests import Fetch, GetStatus, Hello, Refusal, Status
+from tld._protocol.requests import Fault, Fetch, GetStatus, Hello, Refusal, Status
 from tld._source import directives
 from tld._store import entries
 from tld._store.store import Store
@@ -147,7 +147,7 @@ def framed(body):
         pytest.param(
             framed(msgpack.packb([1, "GetStatus", {"wait": "no"}])), "expected bool", id="ill-typed"
         ),
-        pytest.param(wire.encode_frame(1, Refusal("a", "b")), "not a request", id="a reply"),
+        pytest.param(wire.encode_frame(1, Refusal(Fault.USAGE, "b")), "not a request", id="a reply"),
     ],
 )
 def test_a_bad_frame_is_refused(connect, data, words):

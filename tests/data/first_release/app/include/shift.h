@@ -1,0 +1,1 @@
+extern "C" float shift() { return 0.5f; }
