@@ -37,7 +37,7 @@ def main(folder: str, repeats: int) -> None:
     frontend = tilelang_frontend.load(folder)
     frontend.warm_up()
     gc.disable()  # as in a worker
-    from tld_compiler.tilelang_frontend import units
+    from tld_compiler.tilelang_frontend.ir import units
     from tld_compiler.tilelang_frontend.private import pipeline
 
     def bare(unit: Unit, done: Done) -> None:

@@ -127,9 +127,11 @@ UNREACHED = {
     "assert": LAUNCH + "assert torch.allclose(y, x * 7), y",
     "assert_close": LAUNCH + "torch.testing.assert_close(y, x * 7)\nprint('fine', y.sum().item())",
     "a loop with results": LAUNCH
-    + "errors = []\nfor n in SIZES:\n    errors.append((y - x).abs().max().item())\nprint(max(errors))",
-    "a function": "def main():\n    x = torch.ones(256).cuda()\n    if scale()(x).sum() != 0:\n        raise SystemExit(1)\nmain()",
-    "a benchmark": "kernel = scale()\nms = kernel.get_profiler().do_bench()\nprint(kernel.get_kernel_source())",
+    + "errors = []\nfor n in SIZES:\n    errors.append((y - x).max().item())\nprint(max(errors))",
+    "a function": "def main():\n    x = torch.ones(256).cuda()\n"
+    "    if scale()(x).sum() != 0:\n        raise SystemExit(1)\nmain()",
+    "a benchmark": "kernel = scale()\nms = kernel.get_profiler().do_bench()\n"
+    "print(kernel.get_kernel_source())",
     "on the CPU": ON_CPU + "assert y[0] == 7",
     "a setting afterwards": LAUNCH + "assert y.sum() == 0\nconfig.FACTOR = 1",
 }
@@ -141,7 +143,8 @@ REACHED = {
     "an alias": "alias = config.TABLE\n" + LAUNCH + "if y.sum() < 0:\n    alias['f'] = 2",
     "reflection": LAUNCH + "if y.sum() < 0:\n    globals().update(OWN=2)",
     "an import": LAUNCH + "if y.sum() < 0:\n    import plugin",
-    "a view on the CPU": "x, y = torch.ones(256), torch.zeros(256)\nview = y[:4]\nin_place()(x, y)\nOWN = view[0].item()",
+    "a view on the CPU": "x, y = torch.ones(256), torch.zeros(256)\nview = y[:4]\n"
+    "in_place()(x, y)\nOWN = view[0].item()",
     "a copy to the CPU": LAUNCH + "host = torch.zeros(256)\nhost[:] = y\nOWN = host[0].item()",
     "a failed check": LAUNCH + "try:\n    assert y.sum() < 0\nexcept AssertionError:\n    OWN = 2",
     "a timing": "OWN = tilelang.profiler.do_bench(lambda: None)",

@@ -134,7 +134,8 @@ READERS = {
         in_tar,
     ),
     "sqlite": (
-        "import sqlite3; (F,) = sqlite3.connect(HERE + '/c.db').execute('pragma user_version').fetchone()",
+        "import sqlite3; database = sqlite3.connect(HERE + '/c.db')\n"
+        "(F,) = database.execute('pragma user_version').fetchone()",
         in_database,
     ),
     "fopen": (

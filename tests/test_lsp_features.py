@@ -12,8 +12,8 @@ from pygls.exceptions import JsonRpcInvalidParams
 from harness import IMPORTS, Workspace, scale_kernel
 from lsp_harness import GEMM, Editor, codes, until
 from tld._protocol.model import Launch
-from tld_lsp import resources
 from tld_lsp.documents import path_of
+from tld_lsp.features import resources
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 

@@ -147,7 +147,9 @@ def framed(body):
         pytest.param(
             framed(msgpack.packb([1, "GetStatus", {"wait": "no"}])), "expected bool", id="ill-typed"
         ),
-        pytest.param(wire.encode_frame(1, Refusal(Fault.USAGE, "b")), "not a request", id="a reply"),
+        pytest.param(
+            wire.encode_frame(1, Refusal(Fault.USAGE, "b")), "not a request", id="a reply"
+        ),
     ],
 )
 def test_a_bad_frame_is_refused(connect, data, words):

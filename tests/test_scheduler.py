@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from tld._daemon import scheduler
-from tld._daemon.first_compiles import FirstCompiles
-from tld._daemon.scheduler import Flights, Slots, Ticket, Urgency
+from tld._daemon.base import scheduler
+from tld._daemon.base.scheduler import Flights, Slots, Ticket, Urgency
+from tld._daemon.execution.first_compiles import FirstCompiles
 from tld._errors import ToolchainFault
 from tld._protocol.jobs import Compile, DeviceBinary, DeviceInput
 

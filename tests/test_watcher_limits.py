@@ -7,7 +7,7 @@ from pathlib import Path
 
 from watchdog.observers import inotify_c
 
-from tld._daemon.watcher import Watcher
+from tld._daemon.incremental.watcher import Watcher
 
 
 async def test_an_overflow_of_the_kernels_queue_asks_for_a_rescan(tmp_path, monkeypatch):

@@ -13,8 +13,8 @@ from pygls.protocol import LanguageServerProtocol
 
 import tld
 from tld._errors import ToolchainFault
-from tld_lsp import actions, commands, hints, hover, lenses, panes
 from tld_lsp.documents import Document
+from tld_lsp.features import actions, commands, hints, hover, lenses, panes
 from tld_lsp.folders import table
 from tld_lsp.session import STATUS, Session
 

@@ -10,8 +10,8 @@ import click
 from tld import _home, _settings
 from tld._cli import build, options, output
 from tld._client import connection
-from tld._daemon.files import Files
-from tld._daemon.scope import Scopes
+from tld._daemon.base.files import Files
+from tld._daemon.base.scope import Scopes
 from tld._errors import UsageError
 from tld._protocol.jobs import Library
 from tld._protocol.requests import Build, GetStatus, RecordsWritten, Status, WriteRecords

@@ -37,9 +37,9 @@ def serve(paths: tuple[str, ...], foreground: bool) -> None:
     if connection.connect_if_running():
         raise UsageError("a daemon is already running; `tld stop` ends it")
     from tld._daemon import lifecycle
-    from tld._daemon.handlers import serving
+    from tld._daemon.handlers import watch
 
-    lifecycle.serve_all(on_start=lambda daemon: serving.serve(daemon, request, None))
+    lifecycle.serve_all(on_start=lambda daemon: watch.serve(daemon, request, None))
 
 
 @click.command()

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from typing import Self
 
 from tld._cli.run import hooked_environment
-from tld._daemon.files import Files
-from tld._daemon.scope import Scopes
-from tld._daemon.watcher import Watcher
+from tld._daemon.base.files import Files
+from tld._daemon.base.scope import Scopes
+from tld._daemon.incremental.watcher import Watcher
 from tld._errors import UsageError
 from tld._protocol import fingerprints
 from tld._protocol.requests import Snapshot
@@ -27,7 +27,7 @@ _EXIT_SECONDS = 3
 _BOOT = """\
 import sys
 sys.path[:] = filter(None, sys.path)
-from tld_compiler.dropin.reruns import main
+from tld._dropin.reruns import main
 main(int(sys.argv[1]), sys.argv[2:])
 """
 

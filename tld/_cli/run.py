@@ -12,13 +12,13 @@ import threading
 
 import click
 
+from tld import _dropin
 from tld._client import connection
+from tld._dropin import tally
 from tld._errors import ToolchainFault, UsageError
 from tld._protocol.dropin import WarmUp
 from tld._protocol.requests import Done
 from tld._rendering import printable
-from tld_compiler import dropin
-from tld_compiler.dropin import tally
 
 _FROM_KEYS = {signal.SIGINT, signal.SIGQUIT}
 _PASSED_ON = {*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
@@ -56,7 +56,7 @@ def run(is_module: bool, program: str, arguments: tuple[str, ...]) -> None:
 
 
 def hooked_environment(results: str) -> dict[str, str]:
-    path = dropin.inherited_path(os.environ.get("PYTHONPATH"))
+    path = _dropin.inherited_path(os.environ.get("PYTHONPATH"))
     return {**os.environ, "PYTHONPATH": path, tally.VARIABLE: results}
 
 

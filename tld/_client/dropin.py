@@ -11,6 +11,6 @@ def install() -> None:
     """
     # A kernel's file may call this, and a worker that imports the file has its own hooks.
     if "tld_compiler.worker" not in sys.modules:
-        from tld_compiler import dropin
+        from tld import _dropin
 
-        dropin.install()
+        _dropin.install()

@@ -17,8 +17,8 @@ from filelock import FileLock, Timeout
 
 import tld
 from tld import _home
-from tld._daemon.server import Server
-from tld._daemon.state import Daemon
+from tld._daemon.app import Daemon
+from tld._daemon.rpc.server import Server
 from tld._errors import ToolchainFault
 
 IDLE_SECONDS = 30 * 60

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import tld
 from tld import _home
-from tld._daemon.background import Background
-from tld._daemon.cache import Cache
-from tld._daemon.executor import Executor, Toolchain
-from tld._daemon.scheduler import Ticket, Urgency
-from tld._daemon.scope import Scope
-from tld._daemon.toolchains import Toolchains
-from tld._daemon.workers import JobDied
+from tld._daemon.base.background import Background
+from tld._daemon.base.scheduler import Ticket, Urgency
+from tld._daemon.base.scope import Scope
+from tld._daemon.caching.cache import Cache
+from tld._daemon.execution.executor import Executor, Toolchain
+from tld._daemon.execution.toolchain_server import JobDied
+from tld._daemon.execution.toolchains import Toolchains
 from tld._errors import ToolchainFault
 from tld._protocol import wire
 from tld._protocol.jobs import ToolchainInfo

@@ -11,7 +11,7 @@ from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
-from tld._daemon import machine
+from tld._daemon.base import machine
 from tld._errors import ToolchainFault
 
 LOOPBACK = "127.0.0.1"

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from tld._device_flags import INCLUDE, PRE_INCLUDE
+from tld._device_compiler import INCLUDE, PRE_INCLUDE
 from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import DeviceBinary, DeviceInput
 from tld_compiler.frontend import ToolchainError

@@ -18,17 +18,11 @@ from tld._protocol.jobs import Elaborated, Lowered, Program, Unit
 from tld._protocol.model import Finding
 from tld_compiler import pretend
 from tld_compiler.frontend import Call, Installation, Send
-from tld_compiler.tilelang_frontend import (
-    elaborate,
-    guessing,
-    lowering,
-    observing,
-    rehearsing,
-    sites,
-    trace,
-    units,
-    warm_kernels,
-)
+from tld_compiler.tilelang_frontend import warm_kernels
+from tld_compiler.tilelang_frontend.arguments import guessing, rehearsing
+from tld_compiler.tilelang_frontend.elaborate import kernels, python_checks
+from tld_compiler.tilelang_frontend.ir import sites, units
+from tld_compiler.tilelang_frontend.lower import lowering, trace
 from tld_compiler.tilelang_frontend.private import customization, decoration, devices, pipeline
 from tld_compiler.user.inputs import Ledger
 
@@ -66,7 +60,7 @@ class TileLangFrontend:
     def warm_up(self) -> None:
         pipeline.defer_device_compiles()
         sites.record_macro_calls()
-        observing.install()
+        python_checks.install()
         pretend.prepare()
         for kernel in warm_kernels.ALL:
             unit, _ = units.unit_of(kernel(), targets.DEFAULT, [-1], {}, [])
@@ -83,13 +77,13 @@ class TileLangFrontend:
         pretend.switch_on()
         devices.answer_from_pretend_gpu()
         decoration.economize(program.file, wanted)
-        elaborate.intercept_compiles()
+        kernels.intercept_compiles()
 
     def expression_scope(self) -> dict[str, Any]:
         return {"T": T, "tilelang": tilelang, "torch": torch, "tensor": pretend.tensor}
 
     def elaborate(self, call: Call) -> Elaborated:
-        return elaborate.elaborate(call)
+        return kernels.elaborate(call)
 
     def rehearse(self, ledger: Ledger, fatal: list[str], send: Send) -> None:
         rehearsing.rehearse(ledger, fatal, send)
@@ -101,7 +95,7 @@ class TileLangFrontend:
         return guessing.guess(call, variant)
 
     def explain(self, error: BaseException, finding: Finding) -> Finding:
-        return observing.explain(error, finding)
+        return python_checks.explain(error, finding)
 
     def lower(self, unit: Unit, send: Send) -> None:
         lowering.lower(unit, send)

@@ -5,10 +5,11 @@ import os
 import time
 
 import tld
-from tld._daemon import gpu, workspaces
-from tld._daemon.peer import Exchange
-from tld._daemon.routes import handles
-from tld._daemon.state import Daemon
+from tld._daemon.app import Daemon
+from tld._daemon.base import gpu
+from tld._daemon.handlers.routes import handles
+from tld._daemon.incremental import workspaces
+from tld._daemon.rpc.peer import Exchange
 from tld._protocol.requests import Done, Examine, Examined, GetStatus, Status, Stop
 
 

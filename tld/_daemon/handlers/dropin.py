@@ -3,11 +3,13 @@
 import os
 from dataclasses import replace
 
-from tld._daemon import notices, placement, provisioning
-from tld._daemon.peer import Exchange
-from tld._daemon.routes import handles
-from tld._daemon.scope import Scope
-from tld._daemon.state import Daemon
+from tld._daemon.app import Daemon
+from tld._daemon.base import notices
+from tld._daemon.base.scope import Scope
+from tld._daemon.delivery import by_address
+from tld._daemon.diagnostics import locate
+from tld._daemon.handlers.routes import handles
+from tld._daemon.rpc.peer import Exchange
 from tld._errors import ToolchainFault, UsageError
 from tld._protocol.dropin import AskForStock, Declined, Forbidden, Origin, Provide, Provided, WarmUp
 from tld._protocol.model import Context, Diagnostic, Finding, Position, Site
@@ -32,7 +34,7 @@ async def provide(
         if request.registries:
             await _require_same_registries(daemon, scope, request.registries)
         with notices.sent_to(exchange.send):
-            got = await provisioning.provide(daemon, scope, request.unit, _call(origin))
+            got = await by_address.provide(daemon, scope, request.unit, _call(origin))
     except (ToolchainFault, UsageError) as error:
         return _verdict(daemon, scope, origin, str(error))
     diagnostics = _placed(daemon, scope, origin, got.findings, request.sites)
@@ -75,10 +77,10 @@ async def _require_same_registries(daemon: Daemon, scope: Scope, digest: str) ->
         raise ToolchainFault("the program changed a registry of TileLang's before `tld.install()`")
 
 
-def _call(origin: Origin) -> provisioning.Call | None:
+def _call(origin: Origin) -> by_address.Call | None:
     if origin.specialization is None or not os.path.isfile(origin.file):
         return None
-    return provisioning.Call(origin.file, origin.name, origin.specialization)
+    return by_address.Call(origin.file, origin.name, origin.specialization)
 
 
 def _verdict(daemon: Daemon, scope: Scope, origin: Origin, reason: str) -> Declined | Forbidden:
@@ -109,5 +111,5 @@ def _placed(
             args_from="rehearsal" * bool(origin.call),  # which reads as "the call"
             args_at=origin.call,
         )
-        for each in placement.of_sites(findings, home, sites, scope, daemon.files)
+        for each in locate.of_sites(findings, home, sites, scope, daemon.files)
     ]

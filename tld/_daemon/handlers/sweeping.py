@@ -1,8 +1,8 @@
 """Tells an autotuner that it has a cluster, and not just its own machine's cores."""
 
-from tld._daemon.peer import Exchange
-from tld._daemon.routes import handles
-from tld._daemon.state import Daemon
+from tld._daemon.app import Daemon
+from tld._daemon.handlers.routes import handles
+from tld._daemon.rpc.peer import Exchange
 from tld._protocol.remote import AskWidth, Width
 
 _ON_A_CLUSTER = 256  # each is a thread and a socket in the program

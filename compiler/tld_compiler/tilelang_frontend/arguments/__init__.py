@@ -1,0 +1,1 @@
+"""Finds arguments that nobody has stated."""

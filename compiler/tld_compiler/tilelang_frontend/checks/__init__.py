@@ -1,0 +1,1 @@
+"""Finds mistakes that TileLang accepts."""

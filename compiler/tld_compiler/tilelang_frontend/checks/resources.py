@@ -1,0 +1,122 @@
+"""Checks each launch against the target's limits, and says what takes up the room."""
+
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from tvm import tirx
+
+from tld._protocol.model import Finding, Launch, Remark
+from tld_compiler import limits, process
+from tld_compiler.tilelang_frontend.ir import layouts, sites
+from tld_compiler.tilelang_frontend.ir.tree import (
+    Node,
+    allocated_by,
+    constant,
+    handle,
+    size_in_bytes,
+)
+from tld_compiler.tilelang_frontend.locate import bisection
+from tld_compiler.tilelang_frontend.lower import signatures
+from tld_compiler.tilelang_frontend.lower.attempt import Attempt
+
+_MOST_LISTED = 4
+_REGISTER_BYTES = 4
+
+
+def launches(attempt: Attempt) -> list[Launch]:
+    """Each at its `T.Kernel`. TileLang numbers a function's launches in the order of the text."""
+    assert attempt.result is not None
+    found, kernels = signatures.launches(attempt.result.device_ir), attempt.written.kernels
+    if len(found) != len(kernels):
+        return found
+    return [each._replace(site=kernel.site) for each, kernel in zip(found, kernels, strict=True)]
+
+
+def exceeded(attempt: Attempt, all_launches: list[Launch]) -> Iterator[Finding]:
+    for launch in all_launches:
+        kernel = attempt.written.by_site.get(launch.site)
+        for finding in limits.of_launch(launch, attempt.unit.target, attempt.unit.name):
+            if kernel and finding.code == "shared-memory-limit":
+                yield finding._replace(remarks=_shared_memory(attempt, kernel, launch))
+            elif kernel and finding.code == "thread-limit":
+                yield finding._replace(notes=_added_threads(kernel, launch))
+            else:
+                yield finding
+
+
+def register_users(attempt: Attempt, all_launches: list[Launch]) -> dict[str, list[Remark]]:
+    found = {}
+    for launch in all_launches:
+        if kernel := attempt.written.by_site.get(launch.site):
+            sized = [(each.bytes_per_thread, each.buffer) for each in _buffers(attempt, kernel)]
+            sized.sort(key=lambda pair: -pair[0])
+            found[launch.name] = [
+                Remark(f"{buffer.name}: {count} registers a thread", sites.site_of(buffer))
+                for size, buffer in sized[:_MOST_LISTED]
+                if (count := size // _REGISTER_BYTES) >= 8
+            ]
+    return found
+
+
+def _buffers(attempt: Attempt, kernel: Node) -> list[layouts.Placed]:
+    own = {handle(buffer) for node in kernel.walk() for buffer in allocated_by(node.stmt)}
+    placed = layouts.placed(attempt.written, attempt.laid_out)
+    return [each for each in placed if handle(each.buffer) in own]
+
+
+def _shared_memory(attempt: Attempt, kernel: Node, launch: Launch) -> list[Remark]:
+    shared = [
+        (size_in_bytes(each.buffer) or 0, each)
+        for each in _buffers(attempt, kernel)
+        if each.buffer.scope() in ("shared", "shared.dyn")
+    ]
+    shared.sort(key=lambda pair: -pair[0] * pair[1].stages)
+    remarks = [
+        Remark(
+            f"{each.buffer.name}: {limits.size(size)}"
+            + f" × {each.stages} stages" * (each.stages > 1),
+            sites.site_of(each.buffer),
+        )
+        for size, each in shared[:_MOST_LISTED]
+    ]
+    excess = launch.shared_bytes - limits.shared_bytes_allowed(attempt.unit.target)
+    for loop in (node for node in kernel.walk() if node.is_loop()):
+        stages = constant(loop.stmt.annotations.get("num_stages")) or 0
+        used = {name for node in loop.walk() for name in node.buffer_names}
+        stage = sum(size for size, each in shared if each.stages > 1 and each.buffer.name in used)
+        fewer = stages - math.ceil(excess / stage) if stage else 0
+        if fewer > 0 and _fits(attempt, loop, fewer, launch):
+            return [*remarks, Remark(f"help: num_stages={fewer} fits", loop.site)]
+    return remarks
+
+
+def _fits(attempt: Attempt, loop: Node, stages: int, launch: Launch) -> bool:
+    """Buffers may share their space, so only a lowering can tell."""
+
+    def edit(stmt: Any) -> Any:
+        if not isinstance(stmt, tirx.For) or sites.site_of(stmt) != loop.site:
+            return None
+        return bisection.with_annotations(
+            stmt, {**stmt.annotations, "num_stages": tirx.const(stages)}
+        )
+
+    def work() -> None:
+        unit, func = attempt.unit, bisection.edited(attempt.func, edit)
+        result = Attempt(unit, func, attempt.configs).run().result
+        allowed = limits.shared_bytes_allowed(unit.target)
+        again = signatures.launches(result.device_ir) if result else []
+        if not any(each.name == launch.name and each.shared_bytes <= allowed for each in again):
+            os._exit(1)
+
+    return process.in_fork(work) == 0
+
+
+def _added_threads(kernel: Node, launch: Launch) -> list[str]:
+    stated = kernel.stmt.annotations.get("tl.launch_threads") or []
+    asked = math.prod(constant(each) or 1 for each in stated)
+    added = math.prod(int(each) for each in launch.block if each.isdecimal()) - asked
+    return [f"warp specialization adds {added} to the {asked} asked for"] * bool(
+        stated and added > 0
+    )

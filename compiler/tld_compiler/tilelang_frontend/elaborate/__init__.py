@@ -1,0 +1,1 @@
+"""Runs a kernel's Python, to get its TIR."""

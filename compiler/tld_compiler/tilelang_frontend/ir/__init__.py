@@ -1,0 +1,1 @@
+"""Reads TIR, and packs it for other processes."""

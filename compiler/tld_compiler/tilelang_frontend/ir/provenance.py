@@ -1,0 +1,118 @@
+"""Gives sites back to statements that a pass has rebuilt without them.
+
+A statement that lost its site takes that of the written statement that it most resembles: one that
+writes the same buffer, touches the same others and calls the same functions. Among equals, the next
+in the order of the text wins. Sites are not part of the IR's meaning, so the code stays the same.
+"""
+
+import re
+from typing import Any
+
+from tvm import tirx
+
+from tld_compiler.tilelang_frontend.ir import sites
+from tld_compiler.tilelang_frontend.ir.tree import REGION, WRITE, Node, Outline, callee
+
+_VERSION_SUFFIX = re.compile(r"(_desc|_local_cast)(_\d+)?$")
+
+
+class Provenance:
+    def __init__(self, written: Outline) -> None:
+        self._written = written
+        self._touching: dict[str, list[Node]] = {}
+        self._bindings: dict[str, list[Node]] = {}
+        self._traits: dict[Node, set[str]] = {}
+        self._last = -1
+
+    def restore(self, func: Any) -> Outline:
+        """Stamp a lowered function in place. Each node of the outline has its site, or 0."""
+        outline = Outline(func)
+        self._last = -1
+        for root in (node for node in outline.nodes if node.parent is None):
+            self._restore(root, 0)
+        return outline
+
+    def _restore(self, node: Node, inherited: int) -> None:
+        origin = self._written.by_site.get(node.site)
+        if inherited:
+            node.site = node.site if origin and origin.is_action else inherited
+        elif origin and origin.is_action:
+            inherited, self._last = node.site, origin.index
+        elif not node.children and not node.site and (origin := self._resembled(node)):
+            self._stamp(node, origin)
+            self._last = origin.index
+        for child in node.children:
+            self._restore(child, inherited)
+        if not node.site and node.children and (origin := self._enclosing(node)):
+            self._stamp(node, origin)
+
+    def _stamp(self, node: Node, origin: Node) -> None:
+        node.site = origin.site
+        sites.stamp(node.stmt, origin.site)
+
+    def _resembled(self, node: Node) -> Node | None:
+        self._index()
+        if isinstance(node.stmt, tirx.Bind):
+            candidates = self._bindings.get(str(node.stmt.var.name), [])
+            return min(candidates, key=self._distance, default=None)
+        if not node.is_action:
+            return None
+        traits = _traits_of(node)
+        if isinstance(node.stmt, tirx.BufferStore):
+            keys = {trait for trait in traits if trait.startswith("=")}
+        else:
+            keys = traits
+        candidates = list({each: 0 for key in keys for each in self._touching.get(key, [])})
+
+        def unlikeness(candidate: Node) -> tuple[float, tuple[bool, int]]:
+            theirs = self._traits[candidate]
+            return -len(traits & theirs) / len(traits | theirs), self._distance(candidate)
+
+        return min(candidates, key=unlikeness, default=None)
+
+    def _distance(self, candidate: Node) -> tuple[bool, int]:
+        return candidate.index <= self._last, candidate.index
+
+    def _enclosing(self, node: Node) -> Node | None:
+        """The written loop or branch that a rebuilt one stands for, or else its one statement."""
+        if not isinstance(node.stmt, tirx.For | tirx.IfThenElse | tirx.While):
+            return None
+        known = self._written.by_site
+        inside = [known[each.site] for each in node.walk() if each.site in known]
+        if not inside:
+            return None
+        if node.is_loop():
+            name = str(node.stmt.loop_var.name)
+            loops = [each for each in inside[-1].ancestors() if each.is_loop()]
+            for loop in loops:
+                if name == str(loop.stmt.loop_var.name):
+                    return loop
+            parallel = [each for each in loops if each.is_loop(tirx.ForKind.PARALLEL)]
+            if parallel and node.is_loop(tirx.ForKind.PARALLEL):
+                return parallel[-1]
+        alone = all(each is inside[0] for each in inside) and inside[0].is_action
+        plain = all(each.site or not each.is_action for each in node.walk())
+        return inside[0] if alone and plain else None
+
+    def _index(self) -> None:
+        if self._traits:
+            return
+        for node in self._written.nodes:
+            if node.is_action:
+                self._traits[node] = _traits_of(node)
+                for trait in self._traits[node]:
+                    self._touching.setdefault(trait, []).append(node)
+            elif isinstance(node.stmt, tirx.Bind):
+                self._bindings.setdefault(str(node.stmt.var.name), []).append(node)
+
+
+def _traits_of(node: Node) -> set[str]:
+    traits = {_VERSION_SUFFIX.sub("", name) for name in node.buffer_names}
+    for access in node.accesses:
+        if access.mode & WRITE:
+            traits.add("=" + _VERSION_SUFFIX.sub("", str(access.buffer.name)))
+    # A statement is known by its own operation and its C functions, not by the arithmetic in it.
+    named = {name for name in node.callees if not name.startswith(("tirx.", "tl."))}
+    if isinstance(node.stmt, tirx.Evaluate):
+        named.add(callee(node.stmt.value))
+    return traits | {f"{name}()" for name in named - {"", REGION}}

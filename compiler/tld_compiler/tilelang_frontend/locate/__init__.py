@@ -1,0 +1,1 @@
+"""Finds the statement over which a lowering fails."""

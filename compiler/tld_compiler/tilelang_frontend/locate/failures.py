@@ -1,0 +1,79 @@
+"""Gives a failed lowering its place and its words."""
+
+import signal
+
+from tld._protocol.model import Finding, Remark
+from tld_compiler.tilelang_frontend.checks import bounds
+from tld_compiler.tilelang_frontend.ir import sites
+from tld_compiler.tilelang_frontend.ir.tree import size_in_bytes
+from tld_compiler.tilelang_frontend.locate import bisection
+from tld_compiler.tilelang_frontend.locate.bisection import Search, Verdict
+from tld_compiler.tilelang_frontend.lower.attempt import Attempt
+from tld_compiler.tilelang_frontend.private import pipeline, wording
+
+_CODES = {pipeline.FIRST_STEP: "semantic", pipeline.LAYOUTS: "layout"}
+_HANG_SECONDS = 10  # a part of a kernel that takes this long is taken to hang as the whole did
+_MOST_BUFFERS = 3
+
+
+def of_error(attempt: Attempt) -> Finding:
+    error, written = attempt.error, attempt.written
+    assert error is not None
+    kind = type(error)
+    message = wording.plain(str(error)) or kind.__name__
+    if isinstance(error, LookupError):  # its text is only the key
+        message = f"{kind.__name__}: {error}"
+    if attempt.step == pipeline.LAYOUTS and "layout" not in message.lower():
+        message = f"layout inference failed: {message}"
+    finding = Finding(
+        _CODES.get(attempt.step, "lowering"),
+        message,
+        notes=[f"in {attempt.step}"] * (attempt.step not in _CODES),
+        exception=f"{kind.__module__}:{kind.__qualname__}",
+    )
+    named = wording.site_in(str(error))
+    verdict = Search(attempt, bisection.failure_of(attempt.step, error)).run()
+    # The compiler mostly names an allocation. That is the fault, unless a later use of it is.
+    for buffer in (each for each in written.allocations if sites.site_of(each) == named):
+        uses = [node.site for node in written.actions if buffer.name in node.buffer_names]
+        if verdict.site not in uses[1:]:
+            verdict = Verdict(named, dict.fromkeys(uses[:1], "first used here"))
+    if not verdict.site:
+        verdict = Verdict(named)
+    placed = _placed(attempt, wording.with_advice(finding, error), verdict)
+    return placed._replace(inferred=placed.inferred and (not named or verdict.site != named))
+
+
+def of_death(attempt: Attempt, death: Finding) -> Finding:
+    seconds = min(_HANG_SECONDS, bisection.seconds_left() / 4) if death.code == "timeout" else None
+    failure = bisection.probe(attempt, attempt.func, seconds)
+    if failure is None or (failure.cause == str(-signal.SIGALRM)) != bool(seconds):
+        return death
+    finding = death._replace(position=None, remarks=[], notes=[f"in {failure.step}", *death.notes])
+    return _placed(attempt, finding, Search(attempt, failure, seconds).run())
+
+
+def _placed(attempt: Attempt, finding: Finding, verdict: Verdict) -> Finding:
+    written = attempt.written
+    for empty, affected in bounds.zero_extents(written):
+        if verdict.site in affected or not verdict.site:
+            cause = Remark(f"the compiler fails on it: {finding.message}", verdict.site)
+            return empty._replace(severity="error", remarks=[cause], exception=finding.exception)
+    remarks = [Remark(text, site) for site, text in verdict.remarks.items()]
+    culprit, mentioned = written.by_site.get(verdict.site), wording.names_in(finding.message)
+    used = {name for node in culprit.walk() for name in node.buffer_names} if culprit else mentioned
+    buffers = [each for each in written.allocations if each.name in mentioned & used]
+    # No use of a buffer is to blame for its size being unknown.
+    for buffer in buffers:
+        if size_in_bytes(buffer) is None and buffer.scope().startswith("local"):
+            remarks = [Remark("first used here", verdict.site)] if culprit else remarks
+            notes = [f"help: the shape of `{buffer.name}` must be constant, and is symbolic"]
+            site = sites.site_of(buffer)
+            return finding._replace(site=site, remarks=remarks, notes=notes, inferred=True)
+    remarks += [
+        Remark(f"`{buffer.name}` is allocated here", site)
+        for buffer in buffers[:_MOST_BUFFERS]
+        if (site := sites.site_of(buffer)) != verdict.site
+    ]
+    site = verdict.site or next((kernel.site for kernel in written.kernels), 0)
+    return finding._replace(site=site, remarks=remarks, inferred=True)

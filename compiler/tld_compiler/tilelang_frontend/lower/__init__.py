@@ -1,0 +1,1 @@
+"""Runs TileLang's pipeline, and collects what it makes."""

@@ -1,0 +1,140 @@
+"""Lowers a unit with TileLang's own pipeline, and collects what the later stages need."""
+
+import re
+import traceback
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tld._protocol import targets
+from tld._protocol.jobs import Facts, Log, Lowered, Unit
+from tld._protocol.model import Finding
+from tld_compiler.frontend import Send, blame_the_machine_for
+from tld_compiler.native import embedding
+from tld_compiler.tilelang_frontend.checks import bounds, compiler_warnings, races, resources
+from tld_compiler.tilelang_frontend.ir import sites, units
+from tld_compiler.tilelang_frontend.locate import failures
+from tld_compiler.tilelang_frontend.lower import facts, signatures
+from tld_compiler.tilelang_frontend.lower.attempt import Attempt
+from tld_compiler.tilelang_frontend.private import pipeline
+
+_LINE_DIRECTIVE = re.compile(r'#line (\d+)(?: "(.*)")?\s*$')
+
+
+def lower(unit: Unit, send: Send) -> None:
+    attempt = _numbered(unit).run()
+    lowered = _lowered(attempt, send)
+    if lowered.signature and units.configs_of(unit).get(units.LINE_DIRECTIVES):
+        lowered = _with_own_directives(unit, lowered)
+    send(lowered)
+    send(next(iter(_guarded(lambda: [facts.facts_of(attempt)], send)), Facts()))
+
+
+def autopsy(unit: Unit, death: Finding) -> Lowered:
+    return Lowered([failures.of_death(_numbered(unit), death)])
+
+
+def lower_as_customized(unit: Unit, func: Any) -> Lowered:
+    """Lower with nothing added to the code, since the user's callbacks see it."""
+    configs = units.configs_of(unit)
+    if not configs.get(units.LINE_DIRECTIVES):
+        sites.number(func)
+    attempt = Attempt(unit, func, configs).run()
+    lowered = _lowered(attempt, lambda _: None)
+    if attempt.result:
+        return lowered._replace(device_source=attempt.result.device_source, device_sites=[])
+    return lowered
+
+
+def _numbered(unit: Unit) -> Attempt:
+    func = units.function_of(unit)
+    sites.number(func)
+    return Attempt(unit, func, units.configs_of(unit) | {units.LINE_DIRECTIVES: 2})
+
+
+def _with_own_directives(unit: Unit, lowered: Lowered) -> Lowered:
+    """The code that the user asked for names real lines, which takes a lowering of its own."""
+    func, configs = units.function_of(unit), units.configs_of(unit)
+    result = pipeline.lower(func, unit.target, unit.out_idx, configs, [])
+    remaining = iter(lowered.device_sites)
+    lines = result.device_source.split("\n")
+    return lowered._replace(
+        embedding=lowered.embedding and embedding.around_placeholder(result.device_modules),
+        device_source=result.device_source,
+        device_sites=[0 if _LINE_DIRECTIVE.match(line) else next(remaining, 0) for line in lines],
+    )
+
+
+def _lowered(attempt: Attempt, send: Send) -> Lowered:
+    unit, result = attempt.unit, attempt.result
+    for mishap in attempt.mishaps:
+        send(Log(f"some statements have lost their lines:\n{mishap}"))
+    blame_the_machine_for(attempt.error, "TileLang")
+    if result is None:
+        return Lowered([failures.of_error(attempt)])
+    device_source, device_sites = _without_directives(result.device_source)
+    host_source, _ = _without_directives(result.host_source)
+    _mark_preludes(attempt, device_source, device_sites)
+    hole = None
+    if unit.target != targets.CPU:
+        hole = embedding.around_placeholder(result.device_modules)
+    launches = resources.launches(attempt)
+    return Lowered(
+        findings=[*resources.exceeded(attempt, launches), *_warnings(attempt, send)],
+        signature=signatures.signature(unit, attempt.func, host_source, launches),
+        device_source=device_source,
+        device_sites=device_sites,
+        host_source=host_source,
+        embedding=hole,
+        precompiled=hole is not None and not hole.size_fields,
+        launches=launches,
+        script=result.device_ir.script() if result.device_ir.functions else result.host_ir.script(),
+        extras={"params": result.params_json},
+        register_users=dict(
+            _guarded(lambda: resources.register_users(attempt, launches).items(), send)
+        ),
+    )
+
+
+def _warnings(attempt: Attempt, send: Send) -> list[Finding]:
+    written, laid_out = attempt.written, attempt.laid_out
+    on_gpu = attempt.unit.target != targets.CPU
+    checks: list[Callable[[], Iterable[Finding]]] = [
+        lambda: (finding for finding, _ in bounds.zero_extents(written)),
+        lambda: bounds.out_of_bounds(written),
+        lambda: races.races(written, laid_out) if laid_out and on_gpu else [],
+        lambda: compiler_warnings.findings(attempt),
+    ]
+    found = [finding for check in checks for finding in _guarded(check, send)]
+    return list({(each.code, each.site, each.message): each for each in found}.values())
+
+
+def _guarded(analysis: Callable[[], Iterable[Any]], send: Send) -> list[Any]:
+    """IR that an analysis does not expect must not cost the user a kernel that compiles."""
+    try:
+        return list(analysis())
+    except Exception:
+        send(Log(f"an analysis failed, and is left out:\n{traceback.format_exc()}"))
+        return []
+
+
+def _without_directives(source: str) -> tuple[str, list[int]]:
+    """The source less its `#line` directives, and the site of each line that is left."""
+    lines, line_sites, site = [], [], 0
+    for line in source.split("\n"):
+        directive = _LINE_DIRECTIVE.match(line)
+        if directive:
+            site = int(directive[1]) if directive[2] == sites.SITE_FILE else 0
+        else:
+            lines.append(line)
+            line_sites.append(site)
+            site = 0  # each line that has a site has a directive of its own
+    return "\n".join(lines), line_sites
+
+
+def _mark_preludes(attempt: Attempt, source: str, line_sites: list[int]) -> None:
+    for kernel in attempt.written.kernels:
+        given = kernel.stmt.annotations.get("pragma_import_c", "")
+        prelude = str(getattr(given, "value", given)).strip()
+        if prelude and (start := source.find(prelude)) >= 0:
+            first, count = source.count("\n", 0, start), prelude.count("\n") + 1
+            line_sites[first : first + count] = [kernel.site] * count

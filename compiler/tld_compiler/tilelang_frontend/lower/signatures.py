@@ -1,0 +1,67 @@
+"""Describes a lowered kernel: how a client calls it, and what each launch takes of the GPU."""
+
+import contextlib
+import re
+from typing import Any
+
+import tilelang.language as T
+from tvm import tirx
+
+from tld._protocol import targets
+from tld._protocol.jobs import Unit
+from tld._protocol.model import Launch, Parameter, Signature
+from tld_compiler.tilelang_frontend.ir.tree import Outline, shown, size_in_bytes
+
+_PACKED_CALL = re.compile(r'TVMBackendGetFuncFromEnv\(\w+, "([^"]+)"')
+
+
+def signature(unit: Unit, func: Any, host_source: str, launches: list[Launch]) -> Signature:
+    runtime = ["tilelang/libtvm_runtime.so"]
+    # Tensor maps and the like. It is slow to load, so only kernels that call into it ask for it.
+    if set(_PACKED_CALL.findall(host_source)) - {
+        "__tvm_set_device",
+        *(each.name for each in launches),
+    }:
+        runtime.append("tilelang/libtilelang.so")
+    return Signature(
+        name=unit.name,
+        entry="main" if "__tvm_ffi_main(" in host_source else unit.name,
+        device_type="cpu" if unit.target == targets.CPU else "cuda",
+        parameters=[_parameter(each, func.buffer_map.get(each)) for each in func.params],
+        outputs=unit.out_idx,
+        host_mapped=bool(func.attrs.get("tl.host_mapped_params")),
+        runtime=runtime,
+    )
+
+
+def launches(device_ir: Any) -> list[Launch]:
+    found = [_launch(func) for func in device_ir.functions.values() if _is_kernel(func)]
+    return sorted(found, key=lambda launch: (len(launch.name), launch.name))
+
+
+def _is_kernel(func: Any) -> bool:
+    return "global_symbol" in func.attrs and bool(func.attrs.get("thread_extent"))
+
+
+def _parameter(variable: Any, buffer: Any) -> Parameter:
+    if buffer is None:
+        return Parameter(str(variable.name), str(variable.dtype), None)
+    torch_dtype = ""
+    with contextlib.suppress(Exception):  # torch has no counterpart for some
+        torch_dtype = str(T.dtype(buffer.dtype).as_torch())
+    shape = [shown(extent) for extent in buffer.shape]
+    return Parameter(str(buffer.name), str(buffer.dtype), shape, torch_dtype)
+
+
+def _launch(func: Any) -> Launch:
+    extents = {str(name): shown(value) for name, value in func.attrs["thread_extent"].items()}
+    dynamic = func.attrs.get("dyn_shared_memory_buf", 0)
+    shared = int(dynamic) if isinstance(dynamic, int | tirx.IntImm) else 0
+    static = [each for each in Outline(func).allocations if each.scope() == "shared"]
+    shared += sum(size_in_bytes(each) or 0 for each in static)
+    return Launch(
+        name=str(func.attrs["global_symbol"]),
+        grid=[extents.get(f"blockIdx.{axis}", "1") for axis in "xyz"],
+        block=[extents.get(f"threadIdx.{axis}", "1") for axis in "xyz"],
+        shared_bytes=shared,
+    )

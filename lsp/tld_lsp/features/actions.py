@@ -1,0 +1,87 @@
+"""Code actions: apply a fix, ignore a warning, insert a directive, trust a folder."""
+
+import re
+from collections.abc import Iterator
+
+from lsprotocol import types
+
+from tld._source.text import split_comment
+from tld_lsp.analysis import Found
+from tld_lsp.documents import Document
+from tld_lsp.features import commands
+from tld_lsp.session import Session
+
+_IGNORE_LIST = re.compile(r"#\s*tld\s*:\s*ignore\[[^\]]*")
+_QUICK_FIX, _REWRITE = types.CodeActionKind.QuickFix, types.CodeActionKind.RefactorRewrite
+
+
+def actions(
+    session: Session, document: Document, params: types.CodeActionParams
+) -> list[types.CodeAction]:
+    first, last = params.range.start.line, params.range.end.line
+    editor, found = _Editor(session, document), list[types.CodeAction]()
+    about_arguments = []
+    for each, shown in session.publisher.within(document):
+        if shown.range.start.line <= last and first <= shown.range.end.line:
+            found += editor.for_diagnostic(each, shown)
+            about_arguments += [shown] * (shown.code == "unspecialized")
+    found += editor.directive(first + 1, about_arguments)
+    only = params.context.only
+    unique = {action.title: action for action in found}.values()
+    return [a for a in unique if not only or any(f"{a.kind}.".startswith(f"{k}.") for k in only)]
+
+
+class _Editor:
+    def __init__(self, session: Session, document: Document) -> None:
+        self._session = session
+        self._document = document
+        self._text = document.text
+
+    def for_diagnostic(self, found: Found, shown: types.Diagnostic) -> Iterator[types.CodeAction]:
+        diagnostic, line = found.diagnostic, shown.range.start.line + 1
+        written = self._text.line(line)
+        code, comment = split_comment(written)
+        if diagnostic.code == "untrusted":
+            title = f"Trust {self._session.folders.folder_of(self._document.path)}"
+            command = types.Command(title, commands.TRUST, arguments=[self._document.uri])
+            yield types.CodeAction(title, _QUICK_FIX.value, [shown], command=command)
+            return
+        fix = diagnostic.fix
+        if fix and written == found.text.line(diagnostic.line) and fix.old in written:
+            start = written.index(fix.old)
+            action = self._edit(fix.title, line, start, start + len(fix.old), fix.new, [shown])
+            action.is_preferred = True
+            yield action
+        if diagnostic.severity != "error" and not code.endswith("\\"):
+            title = f"Ignore {diagnostic.code} on this line"
+            if listed := _IGNORE_LIST.search(written, len(code) if comment else len(written)):
+                end = listed.end()
+                yield self._edit(title, line, end, end, f", {diagnostic.code}", [shown])
+            else:
+                new = f"  # tld: ignore[{diagnostic.code}]"
+                yield self._edit(title, line, len(written.rstrip()), len(written), new, [shown])
+
+    def directive(self, line: int, mends: list[types.Diagnostic]) -> Iterator[types.CodeAction]:
+        if not self._document.may_hold_kernels:
+            return
+        for kernel in self._document.source().kernels:
+            head = self._text.statement_at(kernel.line)
+            if kernel.parameters and kernel.takes_arguments and line in head:
+                state = self._document.analysis.kernels.get(kernel.name)
+                known = state.shown.view.arguments if state and state.shown else {}
+                values = known or dict.fromkeys(kernel.parameters, "...")
+                stated = ", ".join(f"{name}={value}" for name, value in values.items())
+                written = self._text.line(kernel.first_line)
+                indent = written[: len(written) - len(written.lstrip())]
+                newline = "\r\n" if "\r\n" in self._text.source else "\n"
+                new = f"{indent}# tld: {' '.join(stated.splitlines())}{newline}"
+                title = f"Insert a directive with arguments for {kernel.name}"
+                yield self._edit(title, kernel.first_line, 0, 0, new, mends)
+
+    def _edit(
+        self, title: str, line: int, start: int, end: int, new: str, mends: list[types.Diagnostic]
+    ) -> types.CodeAction:
+        ends = (self._session.documents.position(self._text, line, at + 1) for at in (start, end))
+        edit = types.WorkspaceEdit({self._document.uri: [types.TextEdit(types.Range(*ends), new)]})
+        kind = _QUICK_FIX if mends else _REWRITE
+        return types.CodeAction(title, kind.value, mends or None, edit=edit)

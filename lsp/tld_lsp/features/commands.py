@@ -1,0 +1,66 @@
+"""The commands behind lenses and actions. An editor's plugin may do the first three its own way."""
+
+import os
+import re
+from pathlib import Path
+
+from lsprotocol import types
+
+from tld import _home, _trust
+from tld._protocol import editing, fingerprints
+from tld._store import atomic
+from tld_lsp.documents import Document
+from tld_lsp.features import panes
+from tld_lsp.session import Session
+
+SHOW_TIR = "tld.showTir"
+SHOW_CUDA = "tld.showCuda"
+CHOOSE = "tld.chooseSpecialization"
+TRUST = "tld.trust"
+
+
+async def show(session: Session, document: Document, kernel: str, stage: str) -> str | None:
+    """For an editor without a pane: open a copy of the code. Also returns the code."""
+    found = panes.pane(session.documents, document, stage, 0, kernel)
+    if found is None:
+        return None
+    if session.can("window", "show_document", "support"):
+        folder = (
+            f"{_home.current().cache}/views/{fingerprints.digest(os.fsencode(document.path))[:16]}"
+        )
+        name = re.sub(r"\W", "_", found["kernel"])
+        path = f"{folder}/{name}.{'cu' if stage == 'cuda' else 'tir'}"
+        atomic.write(path, found["text"].encode(errors="replace"))
+        os.chmod(path, 0o444)
+        await session.server.window_show_document_async(
+            types.ShowDocumentParams(Path(path).as_uri(), take_focus=True)
+        )
+    return str(found["text"])
+
+
+def specializations(document: Document, kernel: str) -> list[str]:
+    state = document.analysis.kernels.get(kernel)
+    return list(dict.fromkeys(map(editing.label, state.reports if state else [])))
+
+
+async def choose(session: Session, document: Document, kernel: str, label: str | None) -> None:
+    """Without a label, ask the user."""
+    labels = specializations(document, kernel)
+    if label is None and labels:
+        answer = await session.server.window_show_message_request_async(
+            types.ShowMessageRequestParams(
+                types.MessageType.Info,
+                "Show which specialization?",
+                [types.MessageActionItem(each) for each in labels],
+            )
+        )
+        label = answer.title if answer else None
+    if label is not None and label in labels:
+        document.chosen[kernel] = label
+        session.review()
+
+
+def trust(session: Session, document: Document) -> None:
+    _trust.grant(session.folders.folder_of(document.path))
+    session.folders.reread_trust()
+    session.review()

@@ -1,0 +1,53 @@
+"""Inlay hints: the shapes and sizes of buffers, and the trip counts of loops."""
+
+from collections.abc import Iterator
+
+from lsprotocol import types
+
+from tld._source.text import split_comment
+from tld_lsp.analysis import Shown
+from tld_lsp.documents import Document, Documents
+from tld_lsp.features import resources
+
+
+def hints(documents: Documents, document: Document, within: types.Range) -> list[types.InlayHint]:
+    text, found = document.text, dict[int, str]()
+    for other in [document, *(each for each in documents if each is not document)]:
+        for kernel in other.analysis.kernels.values():
+            if not kernel.shown or not (then := kernel.shown.texts.get(document.path)):
+                continue
+            for line, label in _labels(kernel.shown, document.path):
+                statement = then.statement_at(line)
+                # A hint on a line that has been edited since would be a wrong number.
+                if then.is_intact_in(text, statement[0], statement[-1]):
+                    found.setdefault(then.nearest_in(text, statement[-1]), label)
+    return [
+        types.InlayHint(
+            documents.position(text, line, len(split_comment(text.line(line))[0]) + 1),
+            label,
+            types.InlayHintKind.Type,
+            padding_left=True,
+        )
+        for line, label in sorted(found.items())
+        if within.start.line <= line - 1 <= within.end.line
+    ]
+
+
+def _labels(shown: Shown, path: str) -> Iterator[tuple[int, str]]:
+    text, facts = shown.texts[path], shown.code.facts
+    lines = {n: site.line for n, site in enumerate(shown.view.sites, 1) if site.file == path}
+    for buffer in facts.buffers:
+        line = lines.get(buffer.site)
+        # Parameters state their own shapes, and all belong to the line of the `def`.
+        if line and not text.line(text.statement_at(line)[0]).lstrip().startswith(("@", "def ")):
+            shape = f"[{', '.join(buffer.shape)}]"
+            yield line, " ".join(filter(None, (shape, resources.footprint(buffer))))
+    loops: dict[int, dict[str, list[str]]] = {}  # by line, then by the macro calls that led there
+    for statement in facts.statements:
+        if statement.trip_count and (line := lines.get(statement.site)):
+            calls = str(shown.view.sites[statement.site - 1].calls)
+            loops.setdefault(line, {}).setdefault(calls, []).append(statement.trip_count)
+    for line, expansions in loops.items():
+        counts = next(iter(expansions.values()))
+        if text.line(text.statement_at(line)[0]).lstrip().startswith("for "):
+            yield line, f"{' × '.join(counts)} iteration{'s' * (counts != ['1'])}"

@@ -1,0 +1,156 @@
+"""Hover: what a statement became, and what a buffer, a name or a kernel is."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from lsprotocol import types
+
+from tld._protocol import editing, targets
+from tld._protocol.jobs import BufferFacts
+from tld._protocol.model import Launch
+from tld_lsp.documents import Document, Documents
+from tld_lsp.features import markdown, resources
+from tld_lsp.features.lookup import Spot, spot_at
+
+_MAX_LINES = 12
+_MAP_ROWS, _MAP_COLUMNS = 10, 16
+_WORD = re.compile(r"[^\W\d]\w*")
+_KEYWORD_ARGUMENT = re.compile(r"=(?!=)")
+_HEAD = re.compile(r"\s*(@|def\b)")
+_SOURCES = {
+    "directive": "from a directive",
+    "settings": "from the settings",
+    "recorded": "from a recorded call",
+    "rehearsal": "from a call in this file",
+    "defaults": "from the defaults",
+    "guess": "guessed",
+}
+
+
+def hover(documents: Documents, document: Document, position: types.Position) -> types.Hover | None:
+    text, line = document.text, position.line + 1
+    spot = spot_at(documents, document, line)
+    if spot is None or not spot.lines or text.line(line).strip()[:1] in ("", "#"):
+        return None
+    is_head = bool(_HEAD.match(spot.shown.texts[document.path].line(spot.lines[0])))
+    word = _name_at(text.line(line), documents.offset(text, position), is_head)
+    sections = list(_about_name(spot, word[0])) if word else []
+    place = documents.lines(text, line, line)
+    if word and sections:
+        start, end = (documents.position(text, line, at + 1) for at in word.span())
+        place = types.Range(start, end)
+    launches = _launches(spot)
+    if here := [each for each in launches if each.site in spot.sites]:
+        sections += _about_kernel(spot, here)
+    elif not is_head:
+        sections += _about_statement(spot)
+    elif not sections and spot.shown.view.report.file == document.path:
+        sections += _about_kernel(spot, launches)
+    if not sections:
+        return None
+    if spot.staleness:
+        sections.insert(0, f"*{spot.staleness}*")
+    content = types.MarkupContent(types.MarkupKind.Markdown, "\n\n".join(sections))
+    return types.Hover(content, place)
+
+
+def _name_at(line: str, offset: int, is_head: bool) -> re.Match[str] | None:
+    """Not an attribute, and not the name of a keyword argument."""
+    word = next(
+        (each for each in _WORD.finditer(line) if each.start() <= offset < each.end()), None
+    )
+    if word is None:
+        return None
+    before = line[: word.start()].rstrip()
+    is_keyword = _KEYWORD_ARGUMENT.match(line, word.end()) and before.endswith(("(", ","))
+    return None if before.endswith(".") or (is_keyword and not is_head) else word
+
+
+def _launches(spot: Spot) -> list[Launch]:
+    return (spot.kernel.report or spot.shown.view.report).launches
+
+
+def _about_name(spot: Spot, name: str) -> Iterator[str]:
+    view = spot.shown.view
+    if buffer := _buffer_named(spot, name):
+        yield from _about_buffer(buffer)
+    elif value := view.names.get(name) or view.report.args.get(name):
+        yield markdown.block(f"{name} = {value}", "python", _MAX_LINES)
+
+
+def _buffer_named(spot: Spot, name: str) -> BufferFacts | None:
+    """Of several with one name, that which was allocated last before this statement."""
+    sites = spot.shown.view.sites
+
+    def rank(buffer: BufferFacts) -> tuple[bool, int]:
+        site = sites[buffer.site - 1] if 0 < buffer.site <= len(sites) else None
+        if site and site.file == spot.document.path and site.line <= spot.lines[-1]:
+            return True, site.line
+        return False, 0
+
+    named = (each for each in spot.shown.code.facts.buffers if each.name == name)
+    return max(named, key=rank, default=None)
+
+
+def _about_buffer(buffer: BufferFacts) -> Iterator[str]:
+    kind = f"{buffer.name}: {buffer.dtype}[{', '.join(buffer.shape)}]"
+    parts = (markdown.code(kind), f"in {markdown.code(buffer.scope)}", resources.footprint(buffer))
+    yield " · ".join(filter(None, parts))
+    if buffer.layout:
+        yield "**Layout**\n" + markdown.block(buffer.layout, "python", _MAX_LINES)
+    if buffer.thread_map:
+        corner = [row[:_MAP_COLUMNS] for row in buffer.thread_map[:_MAP_ROWS]]
+        width = max((len(str(thread)) for row in corner for thread in row), default=1)
+        rows = "\n".join(" ".join(f"{thread:{width}}" for thread in row) for row in corner)
+        title = "**Thread map** (the thread of each element, from the top left)"
+        yield f"{title}\n{markdown.block(rows, 'text', _MAP_ROWS)}"
+
+
+def _about_statement(spot: Spot) -> Iterator[str]:
+    statements, code = spot.statements(), spot.shown.code
+    chosen = dict.fromkeys(name for each in statements for name in each.instructions)
+    if chosen:
+        yield "**Instructions** " + ", ".join(map(markdown.code, chosen))
+    source = code.device_source.split("\n")
+    device = "\n".join(source[n] for n in spot.device_lines() if source[n].strip())
+    on_cpu = spot.shown.view.report.target == targets.CPU
+    for title, language, text in (
+        ("TIR", "python", _outermost(each.tir for each in statements)),
+        ("Lowered TIR", "python", _outermost(each.lowered for each in statements)),
+        ("C" if on_cpu else "CUDA", "cpp", textwrap.dedent(device)),
+    ):
+        if text.strip():
+            yield f"**{title}**\n{markdown.block(text, language, _MAX_LINES)}"
+
+
+def _outermost(texts: Iterable[str]) -> str:
+    """One line may make statements that nest, such as the loops of a `T.Parallel`."""
+    squeezed = {" ".join(text.split()): text.strip("\n") for text in texts}
+    return "\n".join(
+        text
+        for key, text in squeezed.items()
+        if not any(key != other and key in other for other in squeezed)
+    )
+
+
+def _about_kernel(spot: Spot, launches: list[Launch]) -> Iterator[str]:
+    report = spot.kernel.report or spot.shown.view.report
+    source = _SOURCES.get(report.args_from or "") if report.args else None
+    title = f"**Kernel** {markdown.code(report.name)} with {markdown.code(editing.label(report))}"
+    yield title + (f", {source}" if source else "")
+    for launch in launches:
+        waiting = "not known" if spot.kernel.through == editing.DEVICE_COMPILER else "compiling"
+        facts = {
+            "grid": markdown.code(" × ".join(launch.grid)),
+            "threads": markdown.code(" × ".join(launch.block)),
+            "shared memory": resources.size(launch.shared_bytes),
+            "registers": waiting if launch.registers is None else f"{launch.registers} a thread",
+            "spills": waiting if launch.spill_bytes is None else resources.size(launch.spill_bytes),
+        }
+        if found := resources.occupancy(launch, report.target):
+            blocks = f"{found.blocks} block{'s' * (found.blocks != 1)} an SM"
+            facts["occupancy"] = f"{found.percent}% ({blocks}, limited by {found.limit})"
+        if len(launches) > 1:
+            yield markdown.code(launch.name)
+        yield "\n".join(f"- {name}: {value}" for name, value in facts.items())

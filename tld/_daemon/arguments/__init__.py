@@ -1,0 +1,1 @@
+"""Decides which arguments each kernel is built with."""

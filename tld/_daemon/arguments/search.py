@@ -1,0 +1,243 @@
+"""Elaborates a file's kernels with arguments from the best source that fits each of them."""
+
+import ast
+import asyncio
+import contextlib
+import itertools
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from tld._daemon.arguments import sources
+from tld._daemon.arguments.rehearsals import Rehearsal
+from tld._daemon.arguments.sources import Tier
+from tld._daemon.base.scope import Scope
+from tld._daemon.diagnostics import locate
+from tld._daemon.execution.executor import Toolchain
+from tld._daemon.stages.outcome import Outcome
+from tld._errors import UsageError
+from tld._protocol import rehearsal, targets
+from tld._protocol.jobs import Elaborated, Task
+from tld._protocol.model import Finding, Specialization
+from tld._source.discovery import Kernel
+
+if TYPE_CHECKING:
+    from tld._daemon.app import Daemon
+    from tld._daemon.build.builder import Order
+
+MAX_SPECIALIZATIONS = 4096  # of one kernel
+_DOUBTS = (rehearsal.GUESS, rehearsal.DOUBTFUL, rehearsal.ALTERNATIVE)
+
+
+@dataclass
+class _Choice:
+    """How the search stands for one kernel."""
+
+    kernel: Kernel
+    chosen: dict[object, Outcome] = field(default_factory=dict)  # by what makes one differ
+    unfit: Outcome | None = None  # the last whose arguments did not fit
+    rejected: Finding | None = None  # why arguments that may be wrong were given up
+
+
+class Chooser:
+    def __init__(
+        self,
+        daemon: "Daemon",
+        scope: Scope,
+        toolchain: Toolchain,
+        order: "Order",
+        start: Callable[[Outcome], None],
+    ) -> None:
+        """`start` gets each outcome as soon as it is chosen."""
+        self._daemon = daemon
+        self._scope = scope
+        self._toolchain = toolchain
+        self._order = order
+        self._start = start
+        self._choices = {kernel.name: _Choice(kernel) for kernel in order.kernels}
+        self._rehearsal = Rehearsal()
+        self._ranks: dict[Outcome, int] = {}  # the order in which they were proposed
+        self._numbers = itertools.count()
+
+    async def run(self) -> list[Outcome]:
+        if self._order.only:
+            await self._try({name: [self._order.only] for name in self._choices})
+        elif self._order.kwargs:
+            await self._try({name: [Specialization("cli")] for name in self._choices})
+        # Arguments that are not enough by themselves are laid over those from other sources.
+        if self._open():
+            await self._search(self._open())
+        for kernel in self._open():
+            self._give_up(self._choices[kernel.name])
+        return [
+            outcome
+            for choice in self._choices.values()
+            for outcome in sorted(choice.chosen.values(), key=self._ranks.__getitem__)
+        ]
+
+    def _open(self) -> list[Kernel]:
+        return [choice.kernel for choice in self._choices.values() if not choice.chosen]
+
+    async def _search(self, kernels: list[Kernel]) -> None:
+        scope, source, known_sources = self._scope, self._order.source, self._daemon.specializations
+        known = await known_sources.known(scope, source, kernels)
+        scope = self._rehearsal_scope()
+        found = await known_sources.rehearsals.known(scope, source)
+        if found is None:  # what is known does not wait for the rehearsal
+            async with asyncio.TaskGroup() as group:
+                rehearsing = group.create_task(known_sources.rehearsals.of(scope, source))
+                await self._try(known)
+            found, known = rehearsing.result(), {}
+        self._rehearsal = found
+        rehearsed = sources.rehearsed(found, source)
+        queues = {}
+        for kernel in kernels:
+            best = [*known.get(kernel.name, []), *rehearsed.get(kernel.name, [])]
+            queues[kernel.name] = [best] * bool(best) + self._last_resorts(kernel)
+            if self._choices[kernel.name].chosen:
+                queues[kernel.name] = [best]
+        while tier := {name: queue.pop(0) for name, queue in queues.items() if queue}:
+            await self._try(tier)
+            queues = {name: queues[name] for name in queues if not self._choices[name].chosen}
+
+    def _rehearsal_scope(self) -> Scope:
+        """A script chooses its arguments by the GPU, so it sees that of a target given by flag."""
+        if stated := self._order.options.get("target"):
+            with contextlib.suppress(ValueError, SyntaxError):
+                if target := targets.canonical(ast.literal_eval(stated)):
+                    return replace(self._scope, recorded_target=target)
+        return self._scope
+
+    def _last_resorts(self, kernel: Kernel) -> list[list[Specialization]]:
+        defaults = Specialization("defaults")
+        if self._scope.guesses and kernel.needs_arguments:
+            # The first guess shares the import that the defaults, which will not fit, need anyway.
+            return [[defaults, sources.guess(0)], [sources.guess(1)]]
+        return [[defaults]]
+
+    async def _try(self, tier: Tier) -> None:
+        tentative: list[Outcome] = []
+        await self._elaborate(
+            [
+                Task(name, self._with_flags(each))
+                for name, found in tier.items()
+                for each in found
+                if not (self._order.kwargs and rehearsal.mark(each, rehearsal.REPLAY))
+            ],
+            tentative,
+        )
+        await self._screen(sorted(tentative, key=self._ranks.__getitem__))
+
+    def _with_flags(self, specialization: Specialization) -> Specialization:
+        kwargs, options = self._order.kwargs, self._order.options
+        if kwargs:
+            layers = [each for each in specialization.options if each.keys().isdisjoint(_DOUBTS)]
+            specialization = specialization._replace(
+                args_from="cli", kwargs=specialization.kwargs | kwargs, options=layers, origin=None
+            )
+        if options:
+            specialization = specialization._replace(options=[*specialization.options, options])
+        return specialization
+
+    async def _elaborate(self, tasks: list[Task], tentative: list[Outcome]) -> None:
+        ranks = {id(task): next(self._numbers) for task in tasks}
+        expanded: list[Task] = []
+
+        def deliver(task: Task, result: Elaborated) -> None:
+            expanded.extend(Task(task.kernel, each) for each in result.expansion)
+            if result.expansion:
+                return
+            choice, specialization = self._choices[task.kernel], task.specialization
+            outcome = Outcome(source, choice.kernel, specialization, self._toolchain, result)
+            outcome.rehearsal_inputs = self._rehearsal.inputs.files
+            self._ranks[outcome] = ranks[id(task)]
+            self._check_usage(outcome)
+            if result.unfit and not self._order.only and specialization.args_from != "directive":
+                if specialization.args_from != "guess":
+                    choice.unfit = outcome
+            elif any(rehearsal.mark(specialization, each) is not None for each in _DOUBTS):
+                tentative.append(outcome)
+            else:
+                self._choose(outcome)
+
+        source = self._order.source
+        if tasks:
+            await self._daemon.elaborations.elaborate(
+                self._scope, self._toolchain, source, tasks, deliver
+            )
+        for name, count in Counter(task.kernel for task in expanded).items():
+            _limit_count(name, count + len(self._choices[name].chosen))
+        if expanded:
+            await self._elaborate(expanded, tentative)
+
+    async def _screen(self, tentative: list[Outcome]) -> None:
+        """Keep those that lower. Of alternatives that all fail, the first is to blame."""
+        tentative = [
+            each
+            for each in tentative
+            if each.specialization.args_from != "guess"
+            or not self._choices[each.kernel.name].chosen
+        ]
+        async with asyncio.TaskGroup() as group:
+            errors = {each: group.create_task(self._first_error(each)) for each in tentative}
+        for outcome in sorted(tentative, key=lambda each: errors[each].result() is not None):
+            choice, error = self._choices[outcome.kernel.name], errors[outcome].result()
+            if error is None or not (outcome.is_doubtful or choice.chosen):
+                self._choose(outcome)
+            else:
+                choice.rejected = choice.rejected or error
+
+    async def _first_error(self, outcome: Outcome) -> Finding | None:
+        elaborated = outcome.elaborated
+        lowered = elaborated.lowered
+        if elaborated.unit and not lowered:
+            stages = self._daemon.stages
+            lowered, stored = await stages.lower(self._scope, self._toolchain, elaborated.unit)
+            outcome.just_lowered = not stored
+        findings = elaborated.findings + (lowered.findings if lowered else [])
+        return next((each for each in findings if each.severity == "error"), None)
+
+    def _choose(self, outcome: Outcome) -> None:
+        chosen, result = self._choices[outcome.kernel.name].chosen, outcome.elaborated
+        # Several sources often give the same kernel. The first has the say.
+        same: object = outcome
+        if result.unit:
+            gpu = outcome.specialization.device if "device" in result.inputs.surroundings else None
+            same = repr((result.args, gpu, result.unit._replace(tir=b"", script="")))
+        first = chosen.setdefault(same, outcome)
+        _limit_count(outcome.kernel.name, len(chosen))
+        if first is outcome:
+            self._start(outcome)
+        elif self._ranks[outcome] < self._ranks[first] and not outcome.is_doubtful:
+            first.specialization, self._ranks[first] = outcome.specialization, self._ranks[outcome]
+
+    def _check_usage(self, outcome: Outcome) -> None:
+        """Mistakes on the command line and in the settings are not the kernel's."""
+        from_settings = outcome.specialization.args_from == "settings"
+        for finding in outcome.elaborated.findings:
+            if from_settings and finding.code in ("bad-argument", "bad-option"):
+                raise UsageError(f"{self._scope.settings.file}: {finding.message}")
+            if self._order.options and finding.code == "bad-option":
+                raise UsageError(finding.message)
+
+    def _give_up(self, choice: _Choice) -> None:
+        outcome = choice.unfit
+        assert outcome is not None, "the defaults either fit or do not"
+        reasons = [outcome.elaborated.findings[0].message]
+        if self._order.kwargs:
+            raise UsageError(reasons[0])
+        if choice.rejected:
+            cause = choice.rejected.message.partition("\n")[0]
+            reasons.append(f"with arguments that tld is not sure of, it fails: {cause}")
+        outcome.status, outcome.reached = "unspecialized", self._order.goal
+        outcome.specialization = outcome.specialization._replace(kwargs={}, origin=None)
+        note = sources.unspecialized(choice.kernel, reasons, self._rehearsal.stumble)
+        outcome.diagnostics = locate.of_kernel([note], outcome, self._scope, self._daemon.files)
+        choice.chosen[outcome] = outcome
+        self._start(outcome)
+
+
+def _limit_count(kernel: str, count: int) -> None:
+    if count > MAX_SPECIALIZATIONS:
+        raise UsageError(f"`{kernel}` has more than {MAX_SPECIALIZATIONS} specializations")

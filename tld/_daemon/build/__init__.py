@@ -1,0 +1,1 @@
+"""Takes the kernels that a request names through the stages."""

@@ -1,0 +1,90 @@
+"""Finds a kernel's headers with no preprocessor, which a machine that serves an archive may lack.
+
+An origin holds what this search found where it was built, and fits only where it finds the same.
+It is thus a part of the archive's format. Keys never rest on it: they take the preprocessor's list.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+
+from tld import _device_compiler
+from tld._daemon.base import machine
+from tld._daemon.base.files import Files
+from tld._protocol import fingerprints
+
+_INCLUDE = re.compile(
+    rb"(?:^[ \t]*#[ \t]*include(?:_next)?|__has_include[ \t]*\()"
+    rb'[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|(\w))',
+    re.MULTILINE,
+)
+_HEADER_SUFFIXES = (".h", ".hpp", ".cuh", ".inc", ".inl")
+
+
+class HeaderSearch:
+    """Follows every `#include`, whatever condition it is under."""
+
+    def __init__(self, own_folders: list[str], files: Files) -> None:
+        self.portable: list[str] = []  # the flags and the headers, with no paths
+        self.found: set[str] = set()
+        self.tried: list[str] = []
+        self._folders: list[str] = []
+        self._own_folders = own_folders
+        self._files = files
+
+    def run(
+        self, source: str, given: list[str], environ: Mapping[str, str], cwd: str
+    ) -> "HeaderSearch":
+        flags = _device_compiler.resolve(given, environ, cwd, self._own_folders, self._read)
+        self.portable += flags.for_key(machine.processor)
+        self._folders = list(flags.folders)
+        known = (*self._own_folders, *self._folders)
+        self._folders += [
+            each for each in dict.fromkeys(flags.other_folders()) if each not in known
+        ]
+        for path in flags.other_pre_includes():
+            self._include(path, None)
+        for name in flags.pre_includes:
+            self._include(name, cwd)
+            self.portable.append("pre-include")
+        self._follow(os.fsencode(source), None)
+        return self
+
+    def _follow(self, text: bytes, folder: str | None) -> None:
+        likely = b"\n".join(line for line in text.split(b"\n") if b"include" in line)
+        for quoted, angled, computed in _INCLUDE.findall(likely):
+            if computed:
+                self._take_everything(folder)
+            else:
+                self._include(os.fsdecode(quoted or angled), folder if quoted else None)
+
+    def _include(self, name: str, beside: str | None) -> None:
+        """Take in each header that `name` may mean."""
+        folders = [beside] if beside else []
+        if os.path.isabs(name):
+            folders = ["/"]
+        elif self._folders and not any(os.path.isfile(f"{f}/{name}") for f in self._own_folders):
+            folders += self._folders
+        for folder in folders:
+            self._take(os.path.normpath(os.path.join(folder, name)), name)
+
+    def _take(self, path: str, name: str) -> None:
+        if (text := self._read(path)) is not None:
+            self.portable.append(f"{os.path.basename(name)} {fingerprints.of_bytes(text)}")
+            if path not in self.found:
+                self.found.add(path)
+                self._follow(text, os.path.dirname(path))
+
+    def _take_everything(self, beside: str | None) -> None:
+        """`#include MACRO` could mean any header."""
+        for top in filter(None, [beside, *self._folders]):
+            for folder, subfolders, names in os.walk(top):
+                subfolders.sort()
+                for name in sorted(names):
+                    path = os.path.join(folder, name)
+                    if name.endswith(_HEADER_SUFFIXES) and path not in self.found:
+                        self._take(path, name)
+
+    def _read(self, path: str) -> bytes | None:
+        self.tried.append(path)
+        return self._files.read(path, {})

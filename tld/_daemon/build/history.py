@@ -1,0 +1,94 @@
+"""Why a kernel was last rebuilt: its key's inputs are kept, and compared when the key changes."""
+
+import difflib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tld._daemon.caching.cache import Cache
+from tld._daemon.stages.outcome import Outcome
+from tld._protocol import fingerprints
+
+_BUILDS_KEPT = 16
+_DIFF_LINES = 60
+
+
+class _Build(NamedTuple):
+    key: str
+    args: dict[str, str]
+    inputs: dict[str, str]
+    script: str
+    reasons: list[str] = []
+
+
+class _Builds(NamedTuple):
+    builds: list[_Build]  # the latest first
+
+
+def key_inputs(outcome: Outcome) -> dict[str, str]:
+    """Each input of a kernel's key, named for people."""
+    unit, plan, info = outcome.elaborated.unit, outcome.plan, outcome.toolchain.info
+    assert unit is not None and plan is not None
+    return {
+        "TIR": unit.digest[:16],
+        "target": unit.target,
+        "out_idx": str(unit.out_idx),
+        **{f"pass config {name}": value for name, value in unit.pass_configs.items()},
+        "compile flags": " ".join(plan.device.flags) or "none",
+        **{
+            f"header {path}": fingerprints.digest(text)[:16]
+            for path, text in plan.device.headers.items()
+        },
+        "device compiler setting": plan.device.compiler,
+        "compiler": f"{info.frontend} {info.version}, {info.compiler_identity[:16]}",
+        "device toolchain": info.device_identity[:16],
+        "host toolchain": info.host_identity[:16],
+    }
+
+
+class History:
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+
+    def note(self, outcome: Outcome) -> None:
+        assert outcome.plan is not None and outcome.elaborated.unit is not None
+        builds, key, args = self._builds(outcome), outcome.plan.key, outcome.elaborated.args
+        same_args = next((build for build in builds if build.args == args), None)
+        if same_args and same_args.key == key:
+            return
+        build = _Build(key, args, key_inputs(outcome), outcome.elaborated.unit.script)
+        before = same_args or min(
+            builds, key=lambda other: len(other.args.items() ^ args.items()), default=None
+        )
+        build = build._replace(reasons=list(_differences(before, build)) if before else [])
+        others = [each for each in builds if each is not same_args]
+        self._cache.put("history", _key(outcome), _Builds([build, *others][:_BUILDS_KEPT]))
+
+    def reasons(self, outcome: Outcome) -> list[str]:
+        """Empty for the first build of a kernel."""
+        key = outcome.plan.key if outcome.plan else None
+        return next((each.reasons for each in self._builds(outcome) if each.key == key), [])
+
+    def _builds(self, outcome: Outcome) -> list[_Build]:
+        known = self._cache.get("history", _key(outcome), _Builds)
+        return known.builds if known else []
+
+
+def _key(outcome: Outcome) -> str:
+    return fingerprints.key_of(outcome.source.path, outcome.kernel.name)
+
+
+def _differences(old: _Build, new: _Build) -> Iterator[str]:
+    before = {f"argument {name}": value for name, value in old.args.items()} | old.inputs
+    after = {f"argument {name}": value for name, value in new.args.items()} | new.inputs
+    for name in before | after:
+        if name != "TIR" and before.get(name) != after.get(name):
+            yield f"{name} changed: {before.get(name, 'unset')} -> {after.get(name, 'unset')}"
+    if old.inputs["TIR"] != new.inputs["TIR"]:
+        diff = difflib.unified_diff(
+            old.script.splitlines(), new.script.splitlines(), lineterm="", n=0
+        )
+        lines = list(diff)[2:]
+        more = [f"... and {len(lines) - _DIFF_LINES} more lines"] * (len(lines) > _DIFF_LINES)
+        yield "\n  ".join(
+            ["the TIR changed:" if lines else "the TIR changed", *lines[:_DIFF_LINES], *more]
+        )

@@ -1,0 +1,1 @@
+"""Results by their keys: in memory, in the store and in the team's cache."""

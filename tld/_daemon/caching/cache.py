@@ -1,0 +1,165 @@
+"""The store as the daemon uses it: typed, with hot entries in memory, and within its size.
+
+Results that do not depend on this machine are also looked up in the team's cache, and shared there.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tld._daemon.base.background import Background
+from tld._daemon.base.lru import Lru
+from tld._daemon.base.scheduler import Urgency
+from tld._daemon.base.scope import Scope
+from tld._daemon.caching.team_cache import Access, TeamCache, access_for
+from tld._protocol import fingerprints
+from tld._store import entries
+from tld._store.store import DEFAULT_LIMIT, Store
+
+HOT_BYTES = 64 << 20
+_TOUCH_SECONDS = 60
+_LAST_UPLOAD_SECONDS = 10
+_MAX_LOGINS = 16
+
+Record = TypeVar("Record")
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Hot:
+    record: Any
+    on_disk: str | None  # the file's stat signature, or None if it could not be written
+    touched: float
+
+
+class Cache:
+    def __init__(self, store: Store, background: Background, counters: Counter[str]) -> None:
+        self.store = store
+        self._background = background
+        self._counters = counters
+        self._hot: Lru[tuple[str, str], _Hot] = Lru(HOT_BYTES)
+        self._limit = DEFAULT_LIMIT
+        self._size: int | None = None  # unknown until the first write has the store measured
+        self._pruning = False
+        self._warned = False
+        self._teams: dict[Access, TeamCache] = {}
+        self._uploads = Background(background)
+
+    async def find(
+        self, scope: Scope, kind: str, key: str, expected: type[Record]
+    ) -> Record | None:
+        """Look up a result that does not depend on this machine."""
+        record, team = self.get(kind, key, expected), self._team(scope)
+        if team is None:
+            return record
+        if record is not None:
+            # It may have been built in an editor, or while the team's cache was down or unset.
+            if _is_saved(scope):
+                team.share(kind, key, record, replace=False)
+        elif _is_saved(scope) or scope.urgency != Urgency.EDIT:  # a keystroke waits for no network
+            record = await team.fetch(kind, key, expected)
+            if record is not None:
+                self._limit = scope.settings.cache_size or DEFAULT_LIMIT
+                self.put(kind, key, record)
+        return record
+
+    def publish(self, scope: Scope, kind: str, key: str, record: object) -> None:
+        """Keep a result that does not depend on this machine."""
+        self._limit = scope.settings.cache_size or DEFAULT_LIMIT
+        self.put(kind, key, record)
+        if _is_saved(scope) and (team := self._team(scope)):
+            team.share(kind, key, record, replace=True)
+
+    async def uploaded(self) -> None:
+        """Wait for the uploads that have been started, but not for later ones."""
+        await self._uploads.catch_up()
+
+    async def close(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.uploaded(), _LAST_UPLOAD_SECONDS)
+        await asyncio.gather(*(team.close() for team in self._teams.values()))
+
+    def get(self, kind: str, key: str, expected: type[Record]) -> Record | None:
+        """A hot entry counts only while its file is untouched, so clearing the store clears it."""
+        path, hot = self.store.path(kind, key), self._hot.get((kind, key))
+        if hot and hot.on_disk in (None, fingerprints.of_path(path)):
+            if hot.on_disk is None:
+                self.put(kind, key, hot.record)  # the disk may work again
+            elif time.monotonic() - hot.touched > _TOUCH_SECONDS:
+                self.store.touch(kind, key)
+                hot.on_disk, hot.touched = fingerprints.of_path(path), time.monotonic()
+            found: Record = hot.record
+            return found
+        self._hot.drop((kind, key))
+        data = self.store.read(kind, key)
+        if data is None:
+            return None
+        try:
+            record = entries.decode(kind, key, data, expected)
+        except entries.Damaged as error:
+            _log.warning("%s is damaged and will be rebuilt: %s", path, error)
+            self.store.remove(kind, key)
+            return None
+        self.store.touch(kind, key)
+        self._keep_hot(kind, key, record, len(data), fingerprints.of_path(path))
+        return record
+
+    def put(self, kind: str, key: str, record: object) -> None:
+        data = entries.encode(kind, key, record)
+        try:
+            self.store.write(kind, key, data)
+        except OSError as error:
+            if not self._warned:
+                _log.warning("cannot write to the store, so results stay in memory only: %s", error)
+            self._warned = True
+            self._keep_hot(kind, key, record, len(data), None)
+            return
+        self._warned = False
+        self._keep_hot(
+            kind, key, record, len(data), fingerprints.of_path(self.store.path(kind, key))
+        )
+        if self._size is not None:
+            self._size += len(data)
+        if (self._size is None or self._size > self._limit) and not self._pruning:
+            self._pruning = True
+            self._background.start(self._prune())
+
+    def path_on_disk(self, kind: str, key: str) -> str | None:
+        path = self.store.path(kind, key)
+        return None if fingerprints.of_path(path) == fingerprints.ABSENT else path
+
+    def _team(self, scope: Scope) -> TeamCache | None:
+        if (access := access_for(scope)) is None:
+            return None
+        if access not in self._teams:
+            if len(self._teams) >= _MAX_LOGINS:  # its helper leaves by itself, once it is idle
+                del self._teams[next(iter(self._teams))]
+            environ = scope.context.environ
+            self._teams[access] = TeamCache(access, environ, self._uploads, self._counters)
+        return self._teams[access]
+
+    def _keep_hot(
+        self, kind: str, key: str, record: object, size: int, on_disk: str | None
+    ) -> None:
+        # Decoded, a record takes about twice its bytes on disk.
+        self._hot.put((kind, key), _Hot(record, on_disk, time.monotonic()), 2 * size + 1024)
+
+    async def _prune(self) -> None:
+        try:
+            while self._size is None or self._size > self._limit:
+                self._size = 0  # from here it counts what is written meanwhile
+                left, evicted = await asyncio.to_thread(self.store.prune, self._limit, 0.9)
+                self._size += left
+                if not evicted:
+                    break
+        finally:
+            self._pruning = False
+
+
+def _is_saved(scope: Scope) -> bool:
+    """What comes of unsaved text or guessed arguments stays on this machine."""
+    return not scope.overlays and not scope.guesses

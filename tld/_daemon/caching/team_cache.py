@@ -1,0 +1,216 @@
+"""The team's cache, behind the local store. It can make a build faster, and can never fail one.
+
+After one failure it is left alone. Whether it is back is found out in the background, so no
+request pays for a second time-out.
+"""
+
+import asyncio
+import logging
+import math
+import os
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from tld._daemon.base import notices
+from tld._daemon.base.background import Background
+from tld._daemon.base.child_process import Helper, HelperFailed
+from tld._daemon.base.lru import Lru
+from tld._daemon.base.scheduler import Flights, Urgency
+from tld._daemon.base.scope import Scope
+from tld._protocol.remote import Download, Downloaded, Upload, Uploaded
+from tld._remote import signing, storage
+from tld._store import entries
+
+COUNTERS = ("remote_hits", "remote_misses", "remote_uploads", "remote_refused", "remote_errors")
+
+_TIMEOUT_SECONDS = 2.0
+_REST_TIMEOUTS = 10  # how long a remote is left alone, and how long its client may take to start
+_SLOWEST_UPLOAD = 256 << 10  # bytes a second
+# Variables that tell one login from another. Clients that agree in them share a helper.
+_LOGIN = ("AWS_", "FSSPEC_", "GOOGLE_", "AZURE_", "REDIS", "SSL_CERT_", "HOME")
+
+Record = TypeVar("Record")
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Access:
+    url: str = field(repr=False)
+    secret: str = field(repr=False)
+    login: frozenset[tuple[str, str]] = field(repr=False)
+    read_only: bool
+    timeout: float
+
+
+def access_for(scope: Scope) -> Access | None:
+    """None if the client has no team cache, or one that cannot be used."""
+    environ, settings = scope.context.environ, scope.settings
+    if url := environ.get("TLD_REMOTE_CACHE"):
+        base = scope.context.cwd
+    elif url := settings.remote_cache:
+        base = settings.root
+    else:
+        return None
+    if "://" not in url:
+        url = f"file://{os.path.join(base, os.path.expanduser(url))}"
+    try:
+        if not (secret := environ.get("TLD_REMOTE_SECRET")):
+            raise ValueError("TLD_REMOTE_SECRET is not set, so its entries cannot be checked")
+        read_only = _flag(environ.get("TLD_REMOTE_READ_ONLY"), settings.remote_read_only)
+        timeout = _seconds(environ.get("TLD_REMOTE_TIMEOUT"))
+    except ValueError as error:
+        notices.warn(f"the remote cache {storage.public_name(url)} is not used: {error}")
+        return None
+    login = frozenset(
+        (name, value)
+        for name, value in environ.items()
+        if name.startswith(_LOGIN) or name.upper().endswith("_PROXY")
+    )
+    return Access(url, secret, login, read_only, timeout)
+
+
+class TeamCache:
+    def __init__(
+        self, access: Access, environ: dict[str, str], uploads: Background, counters: Counter[str]
+    ) -> None:
+        self._access = access
+        self._uploads = uploads
+        self._counters = counters
+        self._title = f"the remote cache {storage.public_name(access.url)}"
+        self._rest = _REST_TIMEOUTS * access.timeout
+        self._helper = Helper("tld._remote", access.url, environ, patience=self._rest)
+        self._downloads = Flights()
+        self._download_slots = asyncio.Semaphore(storage.DOWNLOADS)
+        self._upload_slots = asyncio.Semaphore(storage.UPLOADS)
+        self._shared: Lru[tuple[str, str], bool] = Lru(20_000)  # what it is known to hold
+        self._down = ""  # a warning, while it is left alone
+        self._full = ""  # the same, for uploads only
+        self._retry_at = self._upload_at = 0.0
+        self._probe: asyncio.Task[None] | None = None
+        counters.update(dict.fromkeys(COUNTERS, 0))
+
+    async def fetch(self, kind: str, key: str, expected: type[Record]) -> Record | None:
+        return await self._downloads.join(
+            f"{kind}/{key}", Urgency.CLIENT, lambda _: self._download(kind, key, expected)
+        )
+
+    def share(self, kind: str, key: str, record: object, replace: bool) -> None:
+        """Upload in the background. Without `replace`, only if the remote lacks the entry."""
+        if self._access.read_only or (not replace and self._shared.get((kind, key))):
+            return
+        if self._takes_uploads():
+            self._shared.put((kind, key), True)
+            self._uploads.start(self._upload(kind, key, record, replace))
+
+    async def close(self) -> None:
+        if self._probe:
+            self._probe.cancel()
+        await self._helper.close()
+
+    async def _download(self, kind: str, key: str, expected: type[Record]) -> Record | None:
+        request = Download(signing.name_of(kind, key))
+        async with self._download_slots:
+            if not self._is_up():
+                return None
+            try:
+                (data,) = await self._helper.ask(request, Downloaded, self._access.timeout)
+            except (HelperFailed, TimeoutError) as error:
+                self._went_down(error)
+                return None
+        if data is None:
+            self._counters["remote_misses"] += 1
+            return None
+        try:
+            entry = signing.verified(self._access.secret, kind, key, data)
+            record = entries.decode(kind, key, entry, expected)
+        except entries.Damaged as error:
+            self._counters["remote_refused"] += 1
+            _log.info("refused %s: %s", request.name, error)
+            notices.warn(f"refused an entry of {self._title}, and will rebuild it: {error}")
+            return None
+        self._counters["remote_hits"] += 1
+        self._shared.put((kind, key), True)
+        return record
+
+    async def _upload(self, kind: str, key: str, record: object, replace: bool) -> None:
+        async with self._upload_slots:
+            if not self._takes_uploads():
+                self._shared.drop((kind, key))
+                return
+            data = signing.signed(self._access.secret, kind, key, entries.encode(kind, key, record))
+            if len(data) > storage.MAX_ENTRY_BYTES:
+                return
+            request = Upload(signing.name_of(kind, key), data, replace)
+            seconds = self._access.timeout + len(data) / _SLOWEST_UPLOAD
+            try:
+                reply = await self._helper.ask(request, Uploaded, seconds)
+                self._counters["remote_uploads"] += reply.written
+            except (HelperFailed, TimeoutError) as error:
+                self._shared.drop((kind, key))
+                # Reading goes on: the remote may only be full, or the login may not write.
+                if self._takes_uploads():
+                    self._counters["remote_errors"] += 1
+                    self._full = f"cannot upload to {self._title}: {self._reason(error)}"
+                    self._upload_at = time.monotonic() + self._rest
+                    notices.warn(self._full)
+
+    def _takes_uploads(self) -> bool:
+        if not self._is_up():
+            return False
+        if time.monotonic() < self._upload_at:
+            notices.warn(self._full)
+            return False
+        return True
+
+    def _is_up(self) -> bool:
+        if self._down:
+            notices.warn(self._down)
+            if time.monotonic() > self._retry_at:
+                self._retry_at = math.inf
+                self._probe = asyncio.create_task(self._see_if_back())
+        return not self._down
+
+    def _went_down(self, error: Exception) -> None:
+        if not self._down:
+            self._counters["remote_errors"] += 1
+            self._down = f"building without {self._title}: {self._reason(error)}"
+            self._retry_at = time.monotonic() + self._rest
+            self._helper.dismiss()  # its threads may be stuck for good
+        notices.warn(self._down)
+
+    async def _see_if_back(self) -> None:
+        request = Download(signing.name_of("probe", "absent"))
+        try:
+            await self._helper.ask(request, Downloaded, self._access.timeout)
+        except (HelperFailed, TimeoutError):
+            self._retry_at = time.monotonic() + self._rest
+            self._helper.dismiss()
+        else:
+            _log.info("%s is back", self._title)
+            self._down = ""
+            self._shared = Lru(20_000)  # it may have come back empty
+
+    def _reason(self, error: Exception) -> str:
+        if isinstance(error, TimeoutError):
+            return f"no answer in {self._access.timeout:g} s"
+        return str(error)
+
+
+def _flag(text: str | None, default: bool) -> bool:
+    if not text:
+        return default
+    if text.lower() not in ("0", "1", "false", "true"):
+        raise ValueError(f"TLD_REMOTE_READ_ONLY must be 1 or 0, not {text!r}")
+    return text.lower() in ("1", "true")
+
+
+def _seconds(text: str | None) -> float:
+    try:
+        seconds = float(text or _TIMEOUT_SECONDS)
+    except ValueError:
+        seconds = 0
+    if not 0 < seconds < math.inf:
+        raise ValueError(f"TLD_REMOTE_TIMEOUT must be a number of seconds above 0, not {text!r}")
+    return seconds

@@ -1,0 +1,1 @@
+"""Gets a running program its library, and records what it asked for."""

@@ -1,0 +1,247 @@
+"""Finds a library by its origin, or says why no origin fits. No compiler is asked anything."""
+
+import logging
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import TYPE_CHECKING, TypeVar
+
+from tld import _device_compiler
+from tld._daemon.base.scope import Scope
+from tld._daemon.build import origin_notes
+from tld._daemon.build.header_scan import HeaderSearch
+from tld._daemon.delivery import calls, relocation
+from tld._daemon.delivery.relocation import Relocation
+from tld._daemon.stages import freshness
+from tld._protocol import fingerprints, targets
+from tld._protocol.jobs import Library, Lowered, Unit
+from tld._protocol.model import Specialization
+from tld._source.discovery import Kernel, SourceFile
+from tld._store import entries, origins
+from tld._store.origins import BY_ADDRESS, BY_UNIT, LOWERING, ORIGIN, Derivation, Origin
+from tld._store.store import LIBRARY, Store
+
+if TYPE_CHECKING:
+    from tld._daemon.app import Daemon
+
+_SURROUNDINGS = {
+    "cwd": "the working directory",
+    "environ": "the whole environment",
+    "machine": "the machine's name or size",
+}
+
+Record = TypeVar("Record")
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Match:
+    """An origin held against a request. It fits if there are no reasons."""
+
+    origin: Origin
+    reasons: list[str]
+    library: Library | None = None
+    packages: dict[str, str] = field(default_factory=dict)
+    inputs: list[str] = field(default_factory=list)  # the files here that it was checked against
+
+
+class Prebuilt:
+    def __init__(self, daemon: "Daemon", scope: Scope, store: Store) -> None:
+        self._daemon = daemon
+        self._scope = scope
+        self._store = store
+        self._keys = origins.keys_in(store)
+
+    def __bool__(self) -> bool:
+        return bool(self._keys)
+
+    async def by_address(
+        self, source: SourceFile, kernel: Kernel, call: Specialization
+    ) -> Match | None:
+        """The origin that fits, or else the nearest."""
+        parameters = calls.parameters_at(source.data, kernel.line)
+        search_path = relocation.search_path(self._scope, source.frontend)
+        options, default_target = calls.options_of(call), await self._scope.default_target()
+        ranked = []
+        for origin in self._origins(BY_ADDRESS, origins.address_key(source.path, kernel.name)):
+            if derivation := origin.derivation:
+                moved = Relocation(origin, source.path, search_path)
+                reasons = [
+                    *calls.differences(call, parameters, origin),
+                    *_option_differences(options, default_target, moved, derivation),
+                    *[f"{source.path} has changed"] * (derivation.digest != source.digest),
+                ]
+                ranked.append((reasons, moved, derivation))
+        matches = []
+        for reasons, moved, derivation in ranked:
+            reasons = reasons or await self._input_differences(source, moved, derivation)
+            flags = moved.origin.headers.flags
+            matches.append(
+                Match(moved.origin, reasons)
+                if reasons
+                else self._match(moved, [moved.flags(flags), moved.flags(flags, -1)])
+            )
+            if matches[-1].library:
+                break
+        return _nearest(matches)
+
+    async def by_unit(self, unit: Unit, frontend: str, file: str = "") -> Match | None:
+        search_path, matches = relocation.search_path(self._scope, frontend), []
+        for key in (origins.unit_key(unit), origins.first_release_key(unit)):
+            for origin in self._origins(BY_UNIT, key):
+                if origin.unit_key != key:
+                    continue
+                moved = Relocation(origin, file or origin.file, search_path)
+                match = self._match(moved, [unit.device_flags])
+                if match.library and key != origins.unit_key(unit) and not unit.prints_whole:
+                    match = await self._if_same_code(match, unit, frontend)
+                if match.library:
+                    return match
+                matches.append(match)
+        return _nearest(matches)
+
+    async def _if_same_code(self, match: Match, unit: Unit, frontend: str) -> Match:
+        """Where two kernels may share the first release's key, only lowering tells them apart."""
+        scope = replace(self._scope, may_compile=True)
+        toolchain = await self._daemon.executor.toolchain(scope, frontend)
+        lowered, _ = await self._daemon.stages.lower(scope, toolchain, unit)
+        if match.library and match.library.device_source == lowered.device_source:
+            return match
+        return Match(match.origin, ["its TIR is another"])
+
+    def nearest_call(
+        self, source: SourceFile, kernel: Kernel, call: Specialization, unit: Unit
+    ) -> Match | None:
+        """Explains a miss of TIR that a client made."""
+        parameters = calls.parameters_at(source.data, kernel.line)
+        matches = []
+        for origin in self._origins(BY_ADDRESS, origins.address_key(source.path, kernel.name)):
+            reasons = calls.differences(call, parameters, origin)
+            reasons += _target_differences(unit.target, origin)
+            if origin.derivation and origin.derivation.digest != source.digest:
+                reasons.append(f"{source.path} has changed")
+            matches.append(Match(origin, reasons))
+        return _nearest(matches)
+
+    def lowering(self, origin: Origin) -> Lowered | None:
+        return _read(self._store, LOWERING, origin.lower_key, Lowered)
+
+    def _origins(self, part: slice, wanted: str) -> Iterator[Origin]:
+        for key in self._keys:
+            if key[part] == wanted[part]:
+                signature = fingerprints.of_path(self._store.path(ORIGIN, key))
+                if origin := _origin(os.path.dirname(self._store.folder), key, signature):
+                    yield origin
+
+    async def _input_differences(
+        self, source: SourceFile, moved: Relocation, derivation: Derivation
+    ) -> list[str]:
+        inputs, daemon = derivation.inputs, self._daemon
+        program = await daemon.elaborations.program(self._scope, source, moved.origin.target)
+        changed = freshness.changed_variables(inputs, program)
+        reasons = [f"the variable {name} has another value" for name in changed]
+        if inputs.unkeyed:
+            reasons.append(f"only running its file tells its TIR, since {inputs.unkeyed}")
+        for name in freshness.changed_surroundings(inputs, program):
+            if name == "device":
+                reasons.append(f"the kernel asks about the GPU, now {program.device.name}")
+            elif name != "cwd" or program.cwd not in moved.places(derivation.cwd):
+                reasons.append(f"the kernel reads {_SURROUNDINGS[name]}, which is another")
+        if path := moved.changed(daemon.files, inputs.files, derivation.module_folders):
+            reasons.append(f"{path} has changed")
+        return reasons
+
+    def _match(self, moved: Relocation, flag_choices: list[list[str]]) -> Match:
+        """What is left to check once the TIR is known to be the same."""
+        origin = moved.origin
+        library = _read(self._store, LIBRARY, origin.key, Library)
+        if library is None:
+            return Match(origin, ["its library is damaged or gone"])
+        reasons, packages, inputs = [], {}, list[str]()
+        for name, runtime in origin.runtimes.items():
+            version = origin_notes.version_of(name, moved.search_path)
+            folders = [each for each in moved.places(runtime.folder) if os.path.isdir(each)]
+            if version != runtime.version or not folders:
+                found = version if folders else ""
+                reasons.append(f"{name} is {found or 'not installed'} (built: {runtime.version})")
+            packages[name] = folders[0] if folders else ""
+        for flags in dict.fromkeys(map(tuple, flag_choices)):
+            search = self._search(origin, library, list(flags))
+            inputs += search.tried
+            if search.portable != origin.headers.portable:
+                reasons.append(_header_difference(search.portable, origin.headers.portable))
+        if path := moved.changed(self._daemon.files, origin.headers.others, []):
+            reasons.append(f"the header {path} has changed")
+        if origin.derivation:
+            read = filter(os.path.isabs, origin.derivation.inputs.files)
+            inputs += [place for path in read for place in moved.places(path)]
+        return Match(origin, reasons, None if reasons else library, packages, inputs)
+
+    def _search(self, origin: Origin, library: Library, flags: list[str]) -> HeaderSearch:
+        context, known = self._scope.context, origin.headers
+        environ = context.environ
+        if not known.any_found:
+            # These would only lead to this machine's own copy of the toolchain's headers.
+            environ = {
+                k: v for k, v in environ.items() if k not in _device_compiler.SEARCH_VARIABLES
+            }
+        source = library.device_source if known.searched else ""
+        search = HeaderSearch(known.toolchain_folders, self._daemon.files)
+        return search.run(source, flags, environ, context.cwd)
+
+
+def _option_differences(
+    asked: dict[str, object], default_target: str, moved: Relocation, derivation: Derivation
+) -> Iterator[str]:
+    target = targets.canonical(asked.get("target")) or derivation.own_target or default_target
+    yield from _target_differences(target, moved.origin)
+    built = calls.options_of(derivation.given)
+    for name in sorted((asked.keys() | built.keys()) - {"target"}):
+        accepted = [built.get(name)]
+        if name == "compile_flags" and name in built:
+            accepted = [moved.flags(built[name]), moved.flags(built[name], -1)]
+        given = asked.get(name)
+        if name == "compile_flags" and isinstance(given, list):
+            given = _device_compiler.with_paths(given, str)
+        if repr(_sorted(given)) not in (repr(_sorted(each)) for each in accepted):
+            yield f"{name}={asked.get(name)} (built: {accepted[0]})"
+
+
+def _sorted(value: object) -> object:
+    return sorted(value.items(), key=repr) if isinstance(value, dict) else value
+
+
+def _target_differences(target: str, origin: Origin) -> list[str]:
+    return [f"target={target} (built: {origin.target})"] * (target != origin.target)
+
+
+def _header_difference(now: list[str], then: list[str]) -> str:
+    odd = [each for each in (*now, *then) if (each in now) != (each in then)]
+    name, _, fingerprint = (odd[0] if odd else "").rpartition(" ")
+    if fingerprint.startswith(fingerprints.CONTENT):
+        return f"the header {name} has changed"
+    return f"the compile flags differ in {' '.join(odd) or 'their order'}"
+
+
+def _nearest(matches: list[Match]) -> Match | None:
+    """Among misses, a build from the present source says more than one from an older."""
+
+    def distance(match: Match) -> tuple[int, bool]:
+        return len(match.reasons), any(each.endswith("has changed") for each in match.reasons)
+
+    return min(matches, key=distance, default=None)
+
+
+@lru_cache(maxsize=2048)
+def _origin(folder: str, key: str, signature: str) -> Origin | None:
+    return _read(Store(folder), ORIGIN, key, Origin)
+
+
+def _read(store: Store, kind: str, key: str, expected: type[Record]) -> Record | None:
+    data = store.read(kind, key)
+    try:
+        return None if data is None else entries.decode(kind, key, data, expected)
+    except entries.Damaged as error:
+        _log.warning("%s is damaged: %s", store.path(kind, key), error)
+        return None

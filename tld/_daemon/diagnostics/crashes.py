@@ -1,0 +1,42 @@
+"""Turns a worker's crash or time-out into a finding."""
+
+import re
+import signal
+
+from tld._daemon.execution.toolchain_server import JobDied
+from tld._protocol.jobs import ToolchainInfo
+from tld._protocol.model import Finding, Position, Remark
+
+_FRAME = re.compile(r'^  File "(/.*)", line (\d+) in ', re.MULTILINE)
+_ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
+
+
+def finding_for(death: JobDied, doing: str, timeout: float, toolchain: ToolchainInfo) -> Finding:
+    if death.status == -signal.SIGALRM:
+        code, message = "timeout", f"timed out while {doing}"
+        notes = [f"help: if it is only slow, raise `timeout`, which is {timeout:g} s"]
+    elif death.status < 0:
+        name = signal.Signals(-death.status).name if -death.status < signal.SIGRTMIN else "a signal"
+        code, notes = "crash", []
+        message = f"crashed with {name} ({signal.strsignal(-death.status)}) while {doing}"
+    else:
+        code, notes = "crash", []
+        message = f"the process exited with status {death.status} while {doing}"
+    frames = [place for place in _frames(death.stack) if _is_users(place.file, toolchain)]
+    callers = [Remark("called from here", position=each) for each in dict.fromkeys(frames[1:8])]
+    return Finding(code, message, position=next(iter(frames), None), remarks=callers, notes=notes)
+
+
+def _frames(stack: str) -> list[Position]:
+    """Innermost first. faulthandler prints paths in ASCII, with escapes."""
+    return [
+        Position(_ESCAPE.sub(lambda m: chr(int(m[1] or m[2] or m[3], 16)), file), int(line))
+        for file, line in _FRAME.findall(stack)
+    ]
+
+
+def _is_users(file: str, toolchain: ToolchainInfo) -> bool:
+    packages = [*toolchain.tools, "tld_compiler", "tld/_protocol"]
+    standard = "/lib/python3" in file and "-packages/" not in file
+    roots = [f"{folder}/{package}/" for folder in toolchain.search_path for package in packages]
+    return not standard and not file.startswith(tuple(roots)) and "/tld_compiler/" not in file

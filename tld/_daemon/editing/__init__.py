@@ -1,1 +1,0 @@
-"""Keeps an editor's open buffers checked."""

@@ -1,0 +1,130 @@
+"""Runs jobs: waits for a slot, finds a server, and tries again if either is killed from outside.
+
+With the `executor` setting, the jobs that carry all they need go to a Ray cluster instead.
+"""
+
+import contextlib
+import os
+import shutil
+import signal
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from tld._daemon.base import machine
+from tld._daemon.base.background import first_cause
+from tld._daemon.base.scheduler import Slots, Ticket
+from tld._daemon.base.scope import Scope
+from tld._daemon.execution.ray_clusters import Clusters
+from tld._daemon.execution.toolchain_server import Deliver, JobDied, ServerLost, ServerSpec
+from tld._daemon.execution.toolchains import ToolchainChanged, Toolchains, spec_for
+from tld._errors import ToolchainFault
+from tld._protocol.jobs import Assignment, ToolchainInfo
+
+_ATTEMPTS = 5
+_LEAST_FREE_BYTES = 16 << 20
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    spec: ServerSpec
+    info: ToolchainInfo
+
+
+class Executor:
+    def __init__(self, toolchains: Toolchains, counters: Counter[str] | None = None) -> None:
+        self._toolchains = toolchains
+        self._clusters = Clusters(Counter() if counters is None else counters)
+        self._memory_limit = machine.job_memory_limit()
+        self._default_slots = machine.job_slots()
+        self.slots = Slots(self._default_slots)
+
+    @property
+    def running(self) -> int:
+        return sum(len(slots.running) for slots in (self.slots, *self._clusters.slots))
+
+    @property
+    def queued(self) -> int:
+        return sum(slots.queued for slots in (self.slots, *self._clusters.slots))
+
+    async def toolchain(self, scope: Scope, frontend: str) -> Toolchain:
+        spec = spec_for(scope, frontend)
+        with self._blaming_full_disk():
+            return Toolchain(spec, await self._toolchains.info(spec))
+
+    async def with_toolchain(
+        self, scope: Scope, frontend: str, work: Callable[[Toolchain], Awaitable[Result]]
+    ) -> Result:
+        """Do `work`, and do it again if the toolchain is upgraded under it."""
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return await work(await self.toolchain(scope, frontend))
+            except Exception as error:
+                if not isinstance(first_cause(error), ToolchainChanged):
+                    raise
+        return await work(await self.toolchain(scope, frontend))
+
+    def warm(self, scope: Scope, frontend: str) -> None:
+        """Start the server now, for an edit that is to come."""
+        self._toolchains.server(spec_for(scope, frontend))
+
+    async def run(
+        self, scope: Scope, toolchain: Toolchain, job: object, ticket: Ticket, deliver: Deliver
+    ) -> None:
+        """Raises JobDied or ToolchainFault. After a retry, `deliver` gets every result again."""
+        self.slots.size = scope.settings.jobs or self._default_slots
+        assignment = Assignment(float(scope.settings.timeout), self._memory_limit)
+        try:
+            if cluster := self._clusters.meant_for(scope, toolchain.spec, job):
+                python, info = toolchain.spec.python, toolchain.info
+                return await cluster.run(python, info, job, assignment, ticket, deliver)
+            await self.slots.acquire(ticket)
+            with self._blaming_full_disk():
+                await self._run_here(toolchain, job, assignment, ticket, deliver)
+        finally:
+            ticket.release()
+
+    async def _run_here(
+        self,
+        toolchain: Toolchain,
+        job: object,
+        assignment: Assignment,
+        ticket: Ticket,
+        deliver: Deliver,
+    ) -> None:
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                server = await self._toolchains.current_server(toolchain.spec, toolchain.info)
+                if header := server.first_compiles.under_way(job):
+                    ticket.release()
+                    await header.wait()
+                    await self.slots.acquire(ticket)
+                with server.first_compiles.running(job):
+                    return await server.run(job, assignment, deliver)
+            except ServerLost:
+                continue
+            except JobDied as death:
+                if death.status != -signal.SIGKILL or attempt == _ATTEMPTS:
+                    raise
+        raise ToolchainFault(f"the {toolchain.spec.frontend} server keeps dying; see `tld logs`")
+
+    @contextlib.contextmanager
+    def _blaming_full_disk(self) -> Iterator[None]:
+        """With no room for scratch files, processes fail in ways that do not say so."""
+        try:
+            yield
+        except (ToolchainFault, JobDied, OSError):
+            folder = self._toolchains.scratch
+            if os.path.isdir(folder) and shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
+                raise ToolchainFault(
+                    f"the disk that holds {folder} is full; make room, as with `tld cache prune`, "
+                    "or set TLD_HOME to another"
+                ) from None
+            raise
+
+    async def close(self) -> None:
+        await self._toolchains.close()
+        await self._clusters.close()

@@ -1,0 +1,48 @@
+"""The first compile that needs a precompiled header makes it, and the others must wait for that.
+
+They wait in the daemon, so that their slots go to other work.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+
+from tld._daemon.base.lru import Lru
+from tld._protocol import fingerprints, targets
+from tld._protocol.jobs import Compile, DeviceInput, EmitPtx
+
+_REMEMBERED = 64
+
+
+def head_of(device: DeviceInput) -> str:
+    return device.source.partition('extern "C"')[0]
+
+
+class FirstCompiles:
+    def __init__(self) -> None:
+        self._made: Lru[str, asyncio.Event] = Lru(_REMEMBERED)
+
+    def under_way(self, job: object) -> asyncio.Event | None:
+        """Set when the job that is making this job's header has ended."""
+        made = self._made.get(header_key(job))
+        return made if made and not made.is_set() else None
+
+    @contextlib.contextmanager
+    def running(self, job: object) -> Iterator[None]:
+        made = asyncio.Event()
+        if (key := header_key(job)) and not self._made.get(key):
+            self._made.put(key, made)
+        try:
+            yield
+        finally:
+            made.set()
+
+
+def header_key(job: object) -> str:
+    """Empty for a job that needs no header."""
+    if not isinstance(job, EmitPtx | Compile) or (isinstance(job, Compile) and job.binary):
+        return ""
+    device = job.device
+    if device.target == targets.CPU or device.compiler == "nvcc":
+        return ""
+    return fingerprints.key_of(head_of(device), device.target, device.flags)

@@ -1,0 +1,102 @@
+"""The daemon's end of the Ray executor. Ray's driver is a helper process: see `tld._ray`."""
+
+import asyncio
+from collections import Counter
+
+from tld import _device_compiler
+from tld._daemon.base import notices
+from tld._daemon.base.child_process import Helper, HelperFailed, HelperLost
+from tld._daemon.base.scheduler import Slots, Ticket, Urgency
+from tld._daemon.base.scope import Scope
+from tld._daemon.execution.toolchain_server import Deliver, JobDied, ServerSpec
+from tld._errors import ToolchainFault
+from tld._protocol import jobs, wire
+from tld._protocol.remote import Dispatch, Ran
+
+_START_SECONDS = 180
+_FIRST_SLOTS = 64  # until the driver has said how many cores there are
+
+
+class Cluster:
+    def __init__(self, address: str, environ: dict[str, str], counters: Counter[str]) -> None:
+        self.slots = Slots(_FIRST_SLOTS)
+        self._helper = Helper("tld._ray", address, environ, _START_SECONDS)
+        self._counters = counters
+        counters.update(ray_jobs=0, ray_retries=0)
+
+    async def run(
+        self,
+        python: str,
+        info: jobs.ToolchainInfo,
+        job: object,
+        assignment: jobs.Assignment,
+        ticket: Ticket,
+        deliver: Deliver,
+    ) -> None:
+        """As `Executor.run`, whose part it is to release the ticket."""
+        # Jobs wait here and not in the driver, so that the urgent ones still go first.
+        await self.slots.acquire(ticket)
+        wanted = info._replace(witnesses={})
+        ran = await self._dispatch(Dispatch(wanted, python, assignment, wire.encode_frame(0, job)))
+        self.slots.size = max(1, ran.cores + ran.cores // 4 + 1)
+        self._counters["ray_jobs"] += not ran.fault
+        self._counters["ray_retries"] += ran.retries
+        for frame in ran.results:
+            deliver(wire.decode_frame(frame[wire.HEADER_BYTES :])[1])
+        if ran.fault:
+            raise ToolchainFault(ran.fault)
+        for warning in ran.warnings:
+            notices.warn(warning)
+        if ran.death:
+            raise JobDied(*ran.death)
+
+    async def close(self) -> None:
+        await self._helper.close()
+
+    async def _dispatch(self, request: Dispatch) -> Ran:
+        try:
+            try:
+                return await self._helper.ask(request, Ran)
+            except HelperLost:  # the driver goes with the node that it is attached to
+                self._counters["ray_retries"] += 1
+                return await self._helper.ask(request, Ran)
+        except HelperFailed as error:
+            raise ToolchainFault(f"cannot use Ray: {error}") from None
+
+
+class Clusters:
+    def __init__(self, counters: Counter[str]) -> None:
+        self._counters = counters
+        self._clusters: dict[object, Cluster] = {}
+
+    @property
+    def slots(self) -> list[Slots]:
+        return [cluster.slots for cluster in self._clusters.values()]
+
+    def meant_for(self, scope: Scope, spec: ServerSpec, job: object) -> Cluster | None:
+        """None for a job that is to run here."""
+        kind, _, address = scope.settings.executor.partition("://")
+        in_editor = scope.overlays or scope.guesses or scope.urgency == Urgency.EDIT
+        if kind != "ray" or in_editor or not _travels(job):
+            return None
+        environ = scope.context.environ
+        # A Ray that the driver starts takes its toolchain from the driver's environment.
+        own = frozenset(each for each in environ.items() if each[0].startswith("RAY_"))
+        key = (address, own, spec.environ)
+        if key not in self._clusters:
+            self._clusters[key] = Cluster(address, environ | dict(_paths(spec)), self._counters)
+        return self._clusters[key]
+
+    async def close(self) -> None:
+        await asyncio.gather(*(cluster.close() for cluster in self._clusters.values()))
+
+
+def _paths(spec: ServerSpec) -> list[tuple[str, str]]:
+    """The toolchain's variables, in which relative paths have been resolved."""
+    return [(name, value) for name, value in spec.environ if name != "PATH"]
+
+
+def _travels(job: object) -> bool:
+    if isinstance(job, jobs.Compile):
+        return not job.device.cwd and not _device_compiler.means_this_machine(job.device.flags)
+    return isinstance(job, jobs.Lower | jobs.Autopsy)

@@ -1,0 +1,332 @@
+"""The daemon's end of a toolchain server and its workers."""
+
+import asyncio
+import contextlib
+import importlib.util
+import itertools
+import logging
+import os
+import shutil
+import signal
+import socket
+import tempfile
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from tld._daemon.base import notices
+from tld._daemon.execution.first_compiles import FirstCompiles
+from tld._errors import ToolchainFault
+from tld._protocol import jobs, journal, streams, wire
+
+Deliver = Callable[[Any], None]
+
+_START_SECONDS = 600
+_SILENCE_SECONDS = 10  # for a fork, which takes milliseconds
+_GRACE_SECONDS = 10  # a worker keeps its own deadline; this is for one that cannot
+_EDIT_JOBS = (jobs.Elaborate, jobs.Lower, jobs.Compile)  # a worker stands ready for each
+_QUIET_SECONDS = 0.1  # forking any sooner after a job's start would slow the short ones down
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ServerSpec:
+    """All that a toolchain server is started with."""
+
+    frontend: str
+    python: str
+    environ: tuple[tuple[str, str], ...]
+
+
+@dataclass
+class JobDied(Exception):
+    """The worker ended before its job did."""
+
+    status: int  # an exit status, or minus a signal
+    stack: str  # as faulthandler prints it
+    output: str
+    inputs: jobs.Inputs = field(default_factory=jobs.Inputs)  # what user code had looked at
+
+
+class ServerLost(Exception):
+    pass
+
+
+@dataclass
+class _Worker:
+    pid: int
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+
+
+class ToolchainServer:
+    def __init__(self, spec: ServerSpec, scratch: str) -> None:
+        os.makedirs(scratch, mode=0o700, exist_ok=True)
+        self.spec = spec
+        self.scratch = tempfile.mkdtemp(dir=scratch)
+        self.active_jobs = 0
+        self.first_compiles = FirstCompiles()
+        self._closed = False
+        self._retired = False
+        self._exits: dict[int, asyncio.Future[int]] = {}
+        self._spares: defaultdict[type, list[asyncio.Task[_Worker]]] = defaultdict(list)
+        self._next_top_up: asyncio.TimerHandle | None = None
+        self._process: asyncio.subprocess.Process | None = None
+        self._control, self._their_control = socket.socketpair()
+        self.ready: asyncio.Future[jobs.ToolchainInfo] = asyncio.get_running_loop().create_future()
+        self._life = asyncio.create_task(self._live())
+
+    @property
+    def is_usable(self) -> bool:
+        return not self._closed and not self._retired and os.path.isdir(self.scratch)
+
+    @property
+    def has_ended(self) -> bool:
+        return self._life.done()
+
+    async def run(self, job: object, assignment: jobs.Assignment, deliver: Deliver) -> None:
+        """Raises JobDied, ServerLost or ToolchainFault. Cancelling this kills the worker."""
+        self.active_jobs += 1
+        try:
+            await asyncio.shield(self.ready)
+            self._top_up_when_quiet()
+            worker = await self._take_worker(type(job))
+            try:
+                await self._converse(worker, job, assignment, deliver)
+            finally:
+                self._dismiss(worker)
+        finally:
+            self.active_jobs -= 1
+            if self._retired and not self.active_jobs:
+                self._life.cancel()
+
+    def retire(self) -> None:
+        """Take no more jobs, and leave when those under way are done."""
+        self._retired = True
+        if not self.active_jobs and self.ready.done():
+            self._life.cancel()
+
+    async def close(self) -> None:
+        self._life.cancel()
+        await asyncio.wait([self._life])
+
+    async def _converse(
+        self, worker: _Worker, job: object, assignment: jobs.Assignment, deliver: Deliver
+    ) -> None:
+        worker.writer.write(wire.encode_frame(0, assignment) + wire.encode_frame(0, job))
+        try:
+            while True:
+                async with asyncio.timeout(2 * assignment.timeout + _GRACE_SECONDS):
+                    _, result = await streams.receive(worker.reader)
+                if isinstance(result, jobs.Finished):
+                    return
+                if isinstance(result, jobs.Unavailable):
+                    raise ToolchainFault(result.message)
+                if isinstance(result, jobs.Log):
+                    _log.info("%s", result.message)
+                else:
+                    deliver(result)
+        except TimeoutError:
+            status = -signal.SIGALRM
+        except ToolchainFault:
+            if self._has_folder(worker):
+                raise
+            raise ServerLost from None
+        except (EOFError, wire.ProtocolError):
+            try:
+                status = await asyncio.wait_for(asyncio.shield(self._exit_of(worker.pid)), 5)
+            except TimeoutError:
+                status = 1  # user code closed or wrote to the worker's socket
+        if self._closed or not self._has_folder(worker):
+            raise ServerLost
+        folder = f"{self.scratch}/{worker.pid}"
+        stack, output = _excerpt(f"{folder}/stack", 0), _excerpt(f"{folder}/output", -4000)
+        raise JobDied(status, stack, output, journal.left_behind(folder))
+
+    async def _take_worker(self, kind: type) -> _Worker:
+        spares = self._spares[kind]
+        while not self._closed:
+            spare = spares.pop() if spares else self._start_fork(kind)
+            try:
+                worker = await asyncio.shield(spare)
+            except asyncio.CancelledError:
+                spares.append(spare)
+                raise
+            except (EOFError, OSError):
+                await asyncio.wait([self._life], timeout=1)
+                break
+            if not worker.reader.at_eof() and self._has_folder(worker):
+                return worker
+            self._dismiss(worker)
+        raise ServerLost
+
+    def _has_folder(self, worker: _Worker) -> bool:
+        """False once a cleaner of old files has been there."""
+        return os.path.exists(f"{self.scratch}/{worker.pid}/output")
+
+    async def _unless_stopped(self, reading: Awaitable[Any], seconds: float) -> Any:
+        """Raises TimeoutError if the server stays silent for this long, or is found stopped."""
+        task, stopped_for = asyncio.ensure_future(reading), 0
+        try:
+            for _ in range(int(seconds)):
+                if (await asyncio.wait([task], timeout=1))[0]:
+                    return task.result()
+                stopped_for = stopped_for + 1 if self._is_stopped() else 0
+                if stopped_for >= _SILENCE_SECONDS:
+                    break
+        finally:
+            task.cancel()
+        notices.warn(f"the {self.spec.frontend} server does not answer, so another is started")
+        raise TimeoutError
+
+    def _is_stopped(self) -> bool:
+        with contextlib.suppress(psutil.Error):
+            status = self._process and psutil.Process(self._process.pid).status()
+            return status in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+        return False
+
+    def _top_up_when_quiet(self) -> None:
+        if self._next_top_up:
+            self._next_top_up.cancel()
+        self._next_top_up = asyncio.get_running_loop().call_later(_QUIET_SECONDS, self._top_up)
+
+    def _top_up(self) -> None:
+        for kind in _EDIT_JOBS:
+            if self.is_usable and not self._spares[kind]:
+                self._spares[kind].append(self._start_fork(kind))
+
+    def _start_fork(self, kind: type) -> asyncio.Task[_Worker]:
+        forking = asyncio.create_task(self._fork(kind))
+        forking.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return forking
+
+    async def _fork(self, kind: type) -> _Worker:
+        ours, theirs = socket.socketpair()
+        wire.send(ours, jobs.Prepare(kind.__name__))
+        with theirs:
+            socket.send_fds(self._control, [b"!"], [theirs.fileno()])
+        reader, writer = await asyncio.open_unix_connection(sock=ours)
+        try:
+            _, started = await self._unless_stopped(streams.receive(reader), _SILENCE_SECONDS)
+        except BaseException as error:
+            writer.transport.abort()
+            if isinstance(error, TimeoutError):
+                self._life.cancel()
+            raise
+        assert isinstance(started, jobs.Started)
+        self._exit_of(started.pid)
+        return _Worker(started.pid, reader, writer)
+
+    def _dismiss(self, worker: _Worker) -> None:
+        worker.writer.transport.abort()
+        ended = self._exit_of(worker.pid)
+        if not ended.done():
+            _kill_group(worker.pid)
+
+        def clean_up(_: object) -> None:
+            self._exits.pop(worker.pid, None)
+            shutil.rmtree(f"{self.scratch}/{worker.pid}", ignore_errors=True)
+
+        ended.add_done_callback(clean_up)
+
+    def _exit_of(self, pid: int) -> asyncio.Future[int]:
+        if pid not in self._exits:
+            self._exits[pid] = asyncio.get_running_loop().create_future()
+            if self._closed:
+                self._exits[pid].set_result(-signal.SIGKILL)
+        return self._exits[pid]
+
+    async def _live(self) -> None:
+        failure: Exception = ServerLost()
+        writer = None
+        try:
+            await self._spawn()
+            reader, writer = await asyncio.open_unix_connection(sock=self._control.dup())
+            _, first = await self._unless_stopped(streams.receive(reader), _START_SECONDS)
+            if isinstance(first, jobs.Unavailable):
+                raise ToolchainFault(first.message)
+            assert isinstance(first, jobs.ToolchainInfo)
+            self.ready.set_result(first)
+            if self._retired and not self.active_jobs:
+                return
+            self._top_up()
+            while True:
+                _, exited = await streams.receive(reader)
+                assert isinstance(exited, jobs.Exited)
+                self._exit_of(exited.pid).set_result(exited.status)
+        except ToolchainFault as error:
+            failure = error
+        except (EOFError, TimeoutError):
+            output = _excerpt(f"{self.scratch}/output", -1000).strip()
+            _log.warning("the %s server has ended. %s", self.spec.frontend, output)
+            if output and not self.ready.done():
+                failure = ToolchainFault(f"{self.spec.python} cannot start a compiler: {output}")
+        finally:
+            if writer:
+                writer.transport.abort()
+            await self._wind_up(failure)
+
+    async def _spawn(self) -> None:
+        folders = {name: _folder_of(name) for name in ("msgpack", "tld", "tld_compiler")}
+        descriptor = self._their_control.fileno()
+        try:
+            with self._their_control, open(f"{self.scratch}/output", "wb") as output:
+                self._process = await asyncio.create_subprocess_exec(
+                    *(self.spec.python, "-P", f"{folders['tld_compiler']}/boot.py"),
+                    *(str(descriptor), self.spec.frontend, self.scratch),
+                    *(f"{name}={folder}" for name, folder in folders.items()),
+                    stdin=asyncio.subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    env=dict(self.spec.environ),
+                    pass_fds=[descriptor],
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise ToolchainFault(f"cannot run {self.spec.python}: {error.strerror}") from None
+
+    async def _wind_up(self, failure: Exception) -> None:
+        self._closed = True
+        self._control.close()
+        if not self.ready.done():
+            self.ready.set_exception(failure)
+            self.ready.exception()  # nobody need be waiting
+        for spare in itertools.chain(*self._spares.values()):
+            if spare.done() and not spare.cancelled() and not spare.exception():
+                spare.result().writer.transport.abort()
+        for pid, ended in list(self._exits.items()):
+            if not ended.done():
+                _kill_group(pid)
+                ended.set_result(-signal.SIGKILL)
+        if self._process:
+            if self._process.returncode is None:
+                _kill_group(self._process.pid)
+            await self._process.wait()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+def _folder_of(package: str) -> str:
+    spec = importlib.util.find_spec(package)
+    if spec is None or spec.origin is None:
+        raise ToolchainFault(f"the package {package} is missing; install tld again")
+    return os.path.dirname(spec.origin)
+
+
+def _kill_group(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def _excerpt(path: str, start: int) -> str:
+    """The start of a file, or with a negative `start` its end."""
+    try:
+        with Path(path).open("rb") as file:
+            file.seek(max(0, os.path.getsize(path) + start) if start else 0)
+            return file.read(1 << 16).decode(errors="replace")
+    except OSError:
+        return ""

@@ -1,0 +1,1 @@
+"""Builds again as inputs change: for the watcher, for live kernels and for editors."""

@@ -1,0 +1,166 @@
+"""Takes one kernel's specializations on from lowering, and tells the editor what is known."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from tld._daemon.base.scope import Scope
+from tld._daemon.diagnostics import locate
+from tld._daemon.stages.outcome import Outcome, Stage
+from tld._protocol import editing
+from tld._protocol.editing import Code, Verdict, View
+from tld._protocol.jobs import Facts
+from tld._protocol.model import Diagnostic
+
+if TYPE_CHECKING:
+    from tld._daemon.app import Daemon
+
+_LOWERED = ("checked", "cached")
+
+
+@dataclass
+class KernelMemory:
+    """What is kept of a kernel from one check to the next."""
+
+    text: str = ""
+    specializations: int = 1
+    code: Code | None = None  # as the editor has it
+
+
+@dataclass
+class _Progress:
+    outcome: Outcome
+    through: int = 0
+    found: dict[int, list[Diagnostic]] = field(default_factory=dict)  # by stage
+
+    def note(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+        earlier = [d for stage in self.found if stage < outcome.reached for d in self.found[stage]]
+        self.found[outcome.reached] = [d for d in outcome.diagnostics if d not in earlier]
+        goes_on = outcome.status in ("building", *_LOWERED)
+        self.through = int(outcome.reached) if goes_on else editing.DEVICE_COMPILER
+
+
+@dataclass
+class KernelCheck:
+    daemon: "Daemon"
+    scope: Scope
+    memory: KernelMemory
+    chosen: str | None
+    digests: dict[str, str]
+    group: asyncio.TaskGroup
+    send: Callable[[object], bool]  # False once the check is superseded
+    on_done: Callable[[str], None]
+
+    def __post_init__(self) -> None:
+        self._progress: dict[Outcome, _Progress] = {}
+        self._concluded = False
+        self._viewed: Outcome | None = None
+        self._code: Code | None = None  # of `_viewed`, until it is sent
+        self._busy = 0
+        self._reporting = False
+
+    def observe(self, outcome: Outcome) -> None:
+        progress = self._progress.setdefault(outcome, _Progress(outcome))
+        progress.note(outcome)
+        self._report_soon()
+        if outcome.status != "building":
+            self._show_soon()
+        if outcome.status in _LOWERED:
+            self.group.create_task(self._compile(progress))
+
+    def conclude(self, outcomes: list[Outcome]) -> None:
+        """These are all the specializations there are, in their order."""
+        for outcome in outcomes:
+            if outcome not in self._progress:
+                self.observe(outcome)
+        self._progress = {outcome: self._progress[outcome] for outcome in outcomes}
+        self._concluded = True
+        self.memory.specializations = len(outcomes)
+        self._report_soon()
+        self._show_soon()
+
+    async def _compile(self, progress: _Progress) -> None:
+        def observe(outcome: Outcome) -> None:
+            if outcome.reached == Stage.LINK or outcome.status != "building":
+                progress.note(outcome)
+
+        # What may rest on pretence can be compiled for its diagnostics, since nobody is served.
+        elaborated = progress.outcome.elaborated._replace(unservable="", import_failure=None)
+        again = replace(progress.outcome, elaborated=elaborated, status="building", diagnostics=[])
+        await self.daemon.builder.advance(self.scope, again, Stage.LINK, observe)
+        progress.through = editing.DEVICE_COMPILER
+        self._report_soon()
+
+    def _to_show(self) -> Outcome | None:
+        labels = {editing.label(each.report()): each for each in self._progress if self.chosen}
+        if self.chosen in labels:
+            return labels[self.chosen]
+        return next(iter(self._progress), None) if self._concluded or not self.chosen else None
+
+    def _show_soon(self) -> None:
+        outcome = self._to_show()
+        if outcome and outcome is not self._viewed and outcome.status != "building":
+            self._viewed, self._code = outcome, None
+            self._busy += 1
+            self.group.create_task(self._show(outcome))
+
+    async def _show(self, outcome: Outcome) -> None:
+        unit, lowered = outcome.elaborated.unit, outcome.lowered
+        code = unit and Code(unit.script)
+        if unit and lowered:
+            facts = await self.daemon.stages.facts(self.scope, outcome.toolchain, unit) or Facts()
+            code = Code(
+                unit.script, lowered.script, lowered.device_source, lowered.device_sites, facts
+            )
+        if outcome is self._viewed:
+            self._code = code
+        self._busy -= 1
+        self._report_soon()
+
+    def _report_soon(self) -> None:
+        """Results that arrive together make one message."""
+        if not self._reporting:
+            self._reporting = True
+            self.group.create_task(self._report())
+
+    async def _report(self) -> None:
+        self._reporting = False
+        progress = list(self._progress.values())
+        if not progress:
+            return
+        first = progress[0].outcome
+        all_seen = self._concluded or len(progress) >= self.memory.specializations
+        through = min(each.through for each in progress) if all_seen else 0
+        code, self._code = self._code, None
+        sent = self.send(
+            Verdict(
+                first.source.path,
+                first.kernel.name,
+                self.digests,
+                [
+                    locate.merged(d for each in progress for d in each.found.get(stage, []))
+                    for stage in editing.STAGES
+                ],
+                through,
+                any(each.outcome.has_errors and not each.outcome.lowered for each in progress),
+                [each.outcome.report() for each in progress],
+                self._view(code) if code else None,
+            )
+        )
+        if sent:
+            self.memory.code = code or self.memory.code
+            if self._concluded and not self._busy and through == editing.DEVICE_COMPILER:
+                self.on_done(first.kernel.name)
+
+    def _view(self, code: Code) -> View:
+        assert self._viewed is not None
+        elaborated = self._viewed.elaborated
+        return View(
+            self._viewed.report(),
+            elaborated.sites,
+            elaborated.names,
+            self._viewed.specialization.kwargs or elaborated.canonical or {},
+            None if code == self.memory.code else code,
+        )

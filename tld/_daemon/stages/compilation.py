@@ -1,0 +1,256 @@
+"""The stages after elaboration: lower, then device compile beside host compile, then link.
+
+Each is keyed by its own inputs alone, so a stage whose output did not change stops the rebuild.
+"""
+
+import contextlib
+import os
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tld._daemon.base import notices
+from tld._daemon.base.files import Files
+from tld._daemon.base.scheduler import Flight, Flights, Ticket
+from tld._daemon.base.scope import Scope
+from tld._daemon.caching.cache import Cache
+from tld._daemon.diagnostics import crashes, device_findings
+from tld._daemon.execution.executor import Executor, Toolchain
+from tld._daemon.execution.toolchain_server import JobDied
+from tld._daemon.stages import header_list
+from tld._errors import ToolchainFault
+from tld._protocol import fingerprints, jobs
+from tld._protocol.jobs import DeviceBinary, Facts, HostObject, Library, Lowered, Unit
+from tld._protocol.model import Finding
+from tld._store.store import LIBRARY
+
+_ATTEMPTS = 3
+
+
+class NotBuilt(Exception):
+    """The result is not in the store, and the scope may not compile."""
+
+
+class HeadersChanged(ToolchainFault):
+    def __init__(self) -> None:
+        super().__init__("the kernel's headers keep changing, or only NVRTC can preprocess them")
+
+
+class Linking(NamedTuple):
+    plan: "Plan"
+    library: Library | None  # None if the kernel is at fault
+    findings: list[Finding]
+    was_ready: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The inputs and keys of the stages after lowering."""
+
+    key: str
+    lower_key: str
+    device_key: str
+    host_key: str
+    device: jobs.DeviceInput
+    includes: header_list.Includes
+
+
+def lower_key(toolchain: Toolchain, unit: Unit) -> str:
+    return fingerprints.key_of(
+        toolchain.info.compiler_identity, unit.digest, unit.target, unit.out_idx, unit.pass_configs
+    )
+
+
+class Stages:
+    def __init__(
+        self, files: Files, cache: Cache, executor: Executor, counters: Counter[str]
+    ) -> None:
+        self._files = files
+        self._cache = cache
+        self._executor = executor
+        self._counters = counters
+        self._flights = Flights()
+        self._headers = header_list.Headers(files, cache, executor)
+
+    async def lower(self, scope: Scope, toolchain: Toolchain, unit: Unit) -> tuple[Lowered, bool]:
+        """Also returns whether it was ready."""
+        key = lower_key(toolchain, unit)
+
+        async def work(flight: Flight[Lowered]) -> Lowered:
+            def receive(result: object) -> None:
+                if isinstance(result, Lowered) and not flight.result.done():
+                    self._counters["lowerings"] += 1
+                    self._cache.publish(scope, "lowering", key, result)
+                    flight.land(result)
+                    flight.ticket.release()
+                elif isinstance(result, Facts):
+                    self._cache.publish(scope, "facts", key, result)
+
+            if stored := self._cache.get("lowering", key, Lowered):
+                return stored
+            try:
+                await self._executor.run(scope, toolchain, jobs.Lower(unit), flight.ticket, receive)
+            except JobDied as death:
+                if not flight.result.done():
+                    return await self._autopsy(scope, toolchain, unit, flight.ticket, death)
+            return flight.result.result()
+
+        if stored := await self._cache.find(scope, "lowering", key, Lowered):
+            return stored, True
+        if not scope.may_compile:
+            raise NotBuilt
+        return await self._flights.join(key, scope.urgency, work), False
+
+    async def facts(self, scope: Scope, toolchain: Toolchain, unit: Unit) -> Facts | None:
+        """Those of a unit that has been lowered. They come a little after the lowering does."""
+        key = lower_key(toolchain, unit)
+        await self._flights.finished(key)
+        return await self._cache.find(scope, "facts", key, Facts)
+
+    async def plan(self, scope: Scope, toolchain: Toolchain, unit: Unit, lowered: Lowered) -> Plan:
+        info = toolchain.info
+        source = "" if lowered.precompiled else lowered.device_source
+        includes = await self._headers.of(scope, toolchain, source, unit.target, unit.device_flags)
+        compiler = unit.device_compiler or scope.settings.device_compiler
+        lowering = lower_key(toolchain, unit)
+        device = fingerprints.key_of(
+            info.device_identity,
+            source,
+            unit.target,
+            includes.portable,
+            includes.is_complete,
+            compiler,
+        )
+        host = fingerprints.key_of(
+            info.host_identity, lowered.host_source, lowered.embedding is None
+        )
+        cwd = scope.context.cwd if includes.in_place or not includes.is_complete else ""
+        return Plan(
+            fingerprints.key_of(lowering, device, host),
+            lowering,
+            device,
+            host,
+            jobs.DeviceInput(
+                source,
+                unit.target,
+                includes.flags,
+                includes.headers,
+                compiler,
+                cwd,
+                includes.is_complete,
+            ),
+            includes,
+        )
+
+    async def link(
+        self, scope: Scope, toolchain: Toolchain, unit: Unit, lowered: Lowered, plan: Plan
+    ) -> Linking:
+        for _ in range(_ATTEMPTS):
+            with contextlib.suppress(HeadersChanged):
+                return await self._link(scope, toolchain, lowered, plan)
+            plan = await self.plan(scope, toolchain, unit, lowered)
+        raise HeadersChanged
+
+    async def _link(
+        self, scope: Scope, toolchain: Toolchain, lowered: Lowered, plan: Plan
+    ) -> Linking:
+        async def work(flight: Flight[Any]) -> tuple[Library | None, list[Finding]]:
+            if stored := self._cache.get(LIBRARY, plan.key, Library):
+                return stored, stored.findings
+            try:
+                return await self._compile(scope, toolchain, lowered, plan, flight.ticket)
+            except JobDied as death:
+                doing = "compiling the device code"
+                return None, [
+                    crashes.finding_for(death, doing, scope.settings.timeout, toolchain.info)
+                ]
+
+        library = await self._cache.find(scope, LIBRARY, plan.key, Library)
+        ready = library is not None
+        if library:
+            findings = library.findings
+        elif scope.may_compile:
+            library, findings = await self._flights.join(plan.key, scope.urgency, work)
+        else:
+            raise NotBuilt
+        paths = list(map(os.path.realpath, plan.includes.headers))
+        return Linking(plan, library, device_findings.in_headers(findings, paths), ready)
+
+    async def collect(self, scope: Scope, toolchain: Toolchain, job: object) -> list[Any]:
+        """Run a job whose results are not kept."""
+        results: list[Any] = []
+        try:
+            await self._executor.run(scope, toolchain, job, Ticket(scope.urgency), results.append)
+        except JobDied as death:
+            if not results:
+                finding = crashes.finding_for(
+                    death, "compiling", scope.settings.timeout, toolchain.info
+                )
+                raise ToolchainFault(finding.message) from None
+        return results
+
+    async def _autopsy(
+        self, scope: Scope, toolchain: Toolchain, unit: Unit, ticket: Ticket, death: JobDied
+    ) -> Lowered:
+        """A crash is not stored: it may have been the machine's doing."""
+        finding = crashes.finding_for(death, "lowering", scope.settings.timeout, toolchain.info)
+        results: list[Any] = [Lowered([finding])]
+        try:
+            job = jobs.Autopsy(unit, finding)
+            await self._executor.run(scope, toolchain, job, ticket, results.append)
+        except JobDied:
+            results.append(Lowered([finding]))
+        self._counters["lowerings"] += 1
+        located: Lowered = results[-1]
+        return located
+
+    async def _compile(
+        self, scope: Scope, toolchain: Toolchain, lowered: Lowered, plan: Plan, ticket: Ticket
+    ) -> tuple[Library | None, list[Finding]]:
+        binary = self._cache.get("device", plan.device_key, DeviceBinary)
+        if not plan.device.source:
+            binary = DeviceBinary("none")
+        code = b""
+
+        def is_sure() -> bool:
+            """Whether what the compiler has read is what the key says."""
+            is_unchanged = not plan.device.cwd or not self._files.changed(plan.includes.inputs, {})
+            return plan.includes.is_complete and is_unchanged
+
+        def receive(result: object) -> None:
+            nonlocal binary, code
+            if isinstance(result, DeviceBinary):
+                binary = result
+                self._counters["device_compiles"] += 1
+                # A failure may be cured by a system header, which no key covers.
+                if result.code and is_sure():
+                    self._cache.put("device", plan.device_key, result)
+            elif isinstance(result, HostObject):
+                self._cache.put("host", plan.host_key, result)
+            elif isinstance(result, jobs.Linked):
+                code = result.code
+
+        host = self._cache.get("host", plan.host_key, HostObject)
+        job = jobs.Compile(plan.device, lowered.host_source, lowered.embedding, binary, host)
+        await self._executor.run(scope, toolchain, job, ticket, receive)
+        assert binary is not None and lowered.signature is not None
+        missing = toolchain.info.problems.get("nvrtc")
+        if missing and binary.compiler == "nvcc" and plan.device.compiler == "auto":
+            notices.warn(f"the fast path is off, so compiles are slow: {missing}")
+        launches = device_findings.with_usage(lowered.launches, binary)
+        findings = device_findings.findings(lowered, binary, launches)
+        if not code:
+            return None, findings
+        library = Library(
+            code,
+            lowered.signature,
+            plan.device.target,
+            lowered.device_source,
+            binary.compiler,
+            launches,
+            findings,
+        )
+        if not is_sure():
+            raise HeadersChanged
+        self._cache.publish(scope, LIBRARY, plan.key, library)
+        return library, findings

@@ -1,0 +1,60 @@
+"""Whether all that a run of user code looked at is still as it was."""
+
+import os
+
+from tld._daemon.base.files import Files
+from tld._protocol import fingerprints
+from tld._protocol.jobs import EVERY_MODULE, Inputs, Program
+
+
+def is_fresh(inputs: Inputs, program: Program, files: Files) -> bool:
+    return (
+        not inputs.unkeyed
+        and not changed_variables(inputs, program)
+        and not changed_surroundings(inputs, program)
+        and _finds_same_modules(inputs, program)
+        and files.changed(inputs.files, program.overlays) is None
+    )
+
+
+def changed_variables(inputs: Inputs, program: Program) -> list[str]:
+    return [
+        name
+        for name, known in inputs.environ.items()
+        if fingerprints.of_variable(program.environ.get(name)) != known
+    ]
+
+
+def changed_surroundings(inputs: Inputs, program: Program) -> list[str]:
+    """The first release noted `extra_path`, which no program has, and which never mattered."""
+    return [
+        name
+        for name, known in inputs.surroundings.items()
+        if name in Program._fields and fingerprints.key_of(getattr(program, name)) != known
+    ]
+
+
+def _finds_same_modules(inputs: Inputs, program: Program) -> bool:
+    """Each script has a module path of its own, but most folders of one hold nothing of note."""
+    paths = [
+        (inputs.leading_path, program.leading_path),
+        (inputs.trailing_path, program.trailing_path),
+    ]
+    if not inputs.imports or all(then == now for then, now in paths):
+        return True
+    return EVERY_MODULE not in inputs.imports and all(
+        _holding(then, inputs.imports) == _holding(now, inputs.imports) for then, now in paths
+    )
+
+
+def _holding(folders: list[str], modules: list[str]) -> list[str]:
+    """Those that may supply one of the modules."""
+    return [folder for folder in folders if _may_hold(folder, modules)]
+
+
+def _may_hold(folder: str, modules: list[str]) -> bool:
+    try:
+        names = {name.partition(".")[0] for name in os.listdir(folder)}
+    except OSError:
+        return os.path.exists(folder)  # a zip file
+    return not names.isdisjoint(modules)

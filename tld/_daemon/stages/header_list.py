@@ -1,0 +1,109 @@
+"""The user's headers that a kernel includes, as the preprocessor lists them.
+
+They are in the kernel's key, and go with its job. A list is kept under the source's directives, so
+an edit to a kernel's body needs no new one.
+"""
+
+import re
+from dataclasses import dataclass, field
+
+from tld import _device_compiler
+from tld._daemon.base import machine
+from tld._daemon.base.files import Files
+from tld._daemon.base.scheduler import Flight, Flights
+from tld._daemon.base.scope import Scope
+from tld._daemon.caching.cache import Cache
+from tld._daemon.diagnostics import crashes
+from tld._daemon.execution.executor import Executor, Toolchain
+from tld._daemon.execution.toolchain_server import JobDied
+from tld._errors import ToolchainFault
+from tld._protocol import fingerprints
+from tld._protocol.jobs import DeviceInput, Included, ListHeaders
+
+_DIRECTIVE = re.compile(r"(?:#|%:)(?!pragma unroll|line )(?:.*\\\n)*.*\n?")
+# Any `#include` but that of a plain name, which without a folder of the user's is the toolchain's.
+_UNUSUAL_INCLUDE = re.compile(
+    r'(?:#|%:)\W*(?:include|import|embed)(?![ \t]*["<](?:\w[\w.+-]*/?)+[">])|__has_include|\\\n'
+)
+_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Includes:
+    flags: list[str]
+    portable: list[str]  # the same and the headers, with no paths
+    headers: dict[str, bytes] = field(default_factory=dict)
+    inputs: dict[str, str] = field(default_factory=dict)  # fingerprints, of searched folders too
+    in_place: bool = False  # copies of the headers would not do
+    is_complete: bool = True  # False if preprocessing fails, as the compile then will
+
+
+class Headers:
+    def __init__(self, files: Files, cache: Cache, executor: Executor) -> None:
+        self._files = files
+        self._cache = cache
+        self._executor = executor
+        self._flights = Flights()
+
+    async def of(
+        self, scope: Scope, toolchain: Toolchain, source: str, target: str, given: list[str]
+    ) -> Includes:
+        context, inputs = scope.context, dict[str, str]()
+
+        def read(path: str) -> bytes | None:
+            data = self._files.read(path, {})
+            inputs[path] = fingerprints.ABSENT if data is None else fingerprints.of_bytes(data)
+            return data
+
+        own_folders = toolchain.info.include_dirs
+        flags = _device_compiler.resolve(given, context.environ, context.cwd, own_folders, read)
+        command_line, portable = flags.command_line(context.cwd), flags.for_key(machine.processor)
+        head = _directives_of(source)
+        if not source or not (flags.may_add_headers() or _UNUSUAL_INCLUDE.search(head)):
+            return Includes(command_line, portable, inputs=inputs)
+        cwd = context.cwd if flags.name_other_files() else "/"
+        job = ListHeaders(DeviceInput(head, target, command_line, {}, "", cwd))
+        for _ in range(_ATTEMPTS):
+            listed = await self._listed(scope, toolchain, job)
+            headers = {path: read(path) or b"" for path in listed.headers}
+            if is_current := all(inputs[path] == listed.inputs[path] for path in headers):
+                break
+        portable += [f"{path.rpartition('/')[2]} {inputs[path]}" for path in headers]
+        return Includes(
+            command_line,
+            [*portable, f"{len(flags.pre_includes)} pre-includes", listed.outcome],
+            headers,
+            listed.inputs | inputs,
+            listed.in_place or flags.name_other_files(),
+            listed.is_complete and is_current,
+        )
+
+    async def _listed(self, scope: Scope, toolchain: Toolchain, job: ListHeaders) -> Included:
+        key = fingerprints.key_of(toolchain.info.device_identity, toolchain.info.include_dirs, job)
+
+        async def work(flight: Flight[Included]) -> Included:
+            results: list[Included] = []
+            try:
+                await self._executor.run(scope, toolchain, job, flight.ticket, results.append)
+            except JobDied as death:
+                finding = crashes.finding_for(
+                    death, "preprocessing", scope.settings.timeout, toolchain.info
+                )
+                raise ToolchainFault(finding.message) from None
+            if results[-1].is_complete:
+                self._cache.put("headers", key, results[-1])
+            return results[-1]
+
+        listed = self._cache.get("headers", key, Included)
+        for _ in range(_ATTEMPTS):
+            if listed and not self._files.changed(listed.inputs, {}):
+                return listed
+            listed = await self._flights.join(key, scope.urgency, work)
+        assert listed is not None
+        return listed._replace(is_complete=False)
+
+
+def _directives_of(source: str) -> str:
+    """The source as far as its last directive that could bring in a header."""
+    ends = [match.end() for match in _DIRECTIVE.finditer(source)]
+    return source[: max(ends, default=0)]

@@ -1,0 +1,63 @@
+"""Serves an unchanged TileLang program's compiles from the daemon.
+
+This module runs at the start of every Python process under `tld run`, so it imports nothing of
+weight and waits for the program to import TileLang by itself.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+_STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+
+
+def install() -> None:
+    if "tilelang" in sys.modules:
+        _attach(late=True)
+    elif not any(isinstance(each, _AfterImport) for each in sys.meta_path):
+        sys.meta_path.insert(0, _AfterImport())
+
+
+def inherited_path(python_path: str | None) -> str:
+    """The PYTHONPATH under which every Python process installs the hook."""
+    others = [each for each in (python_path or "").split(":") if each != _STARTUP]
+    return ":".join([_STARTUP, *others]) if python_path else _STARTUP
+
+
+class _AfterImport:
+    """Finds TileLang as the other finders would, and attaches to it once it has loaded."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != "tilelang":
+            return None
+        finders = (each for each in sys.meta_path if each is not self)
+        found = (
+            each.find_spec(name, path, target) for each in finders if hasattr(each, "find_spec")
+        )
+        spec = next(filter(None, found), None)
+        if spec and spec.loader and spec.origin:
+            load = spec.loader.exec_module
+
+            def load_and_attach(module: ModuleType) -> None:
+                load(module)
+                if module.__name__ == name:  # a loader may be shared
+                    _attach(late=False)
+
+            spec.loader.exec_module = load_and_attach  # type: ignore[method-assign]
+        return spec
+
+
+def _attach(late: bool) -> None:
+    try:
+        from tld._dropin import serving
+
+        serving.attach(late)
+    except (ImportError, AttributeError) as error:
+        print(
+            f"tld: this TileLang compiles by itself, since tld cannot attach: {error}",
+            file=sys.stderr,
+        )

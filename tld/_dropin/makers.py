@@ -1,0 +1,142 @@
+"""Which function and arguments gave a prim_func, so that the daemon can elaborate it again."""
+
+import contextlib
+import dis
+import inspect
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from tld import _paths
+from tld._protocol import values
+from tld._protocol.dropin import Origin
+from tld._protocol.model import Position, Specialization
+from tld_compiler.tilelang_frontend.ir import units
+from tld_compiler.tilelang_frontend.private import jit, pipeline
+from tld_compiler.tilelang_frontend.private.jit import CompileOptions
+from tld_compiler.tilelang_frontend.private.seams import Compile
+
+_NOTE = "_tld_maker"
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+
+class _Maker(NamedTuple):
+    """Holds no argument itself, since one may be a large tensor."""
+
+    code: CodeType
+    shown: dict[str, str] = {}
+    expressions: dict[str, str] | None = None
+    options: CompileOptions = CompileOptions()
+
+
+def note_jit_call(func: Any, kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    positional = dict(zip(kernel.signature.parameters, args, strict=False))
+    given = positional | kwargs
+    if kernel.mode != "lazy":
+        runtime = jit.runtime_parameters(kernel)
+        given = {name: value for name, value in given.items() if name not in runtime}
+        given |= {name: value for name, _, value in jit.constants(kernel, list(args), kwargs)}
+    code = inspect.unwrap(kernel.func).__code__
+    if len(args) > code.co_argcount:
+        setattr(func, _NOTE, _Maker(code))  # `*args` have no names to be recorded under
+    else:
+        _note(func, code, given, jit.options_of(kernel))
+
+
+def note_definition(func: Any) -> None:
+    """Called as `@T.prim_func` finishes: in a plain factory, whose frame has its arguments."""
+    frame = next(_users_frames(), None)
+    if frame is None or not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        return
+    code = frame.f_code
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    stored: set[str] = set()
+    for each in dis.get_instructions(code):
+        if each.opname.startswith(("STORE_FAST", "STORE_DEREF", "DELETE_FAST", "DELETE_DEREF")):
+            stored.update(each.argval if isinstance(each.argval, tuple) else [each.argval])
+    if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) or stored.intersection(names):
+        setattr(func, _NOTE, _Maker(code))  # what it was called with is lost
+    else:
+        defaults = _defaults(frame)
+        arguments = {name: frame.f_locals[name] for name in names}
+        given = {k: v for k, v in arguments.items() if k not in defaults or v is not defaults[k]}
+        _note(func, code, given, CompileOptions())
+
+
+def origin_of(request: Compile) -> Origin:
+    func, caller = request.func, next(_users_frames(), None)
+    call = Position(_path(caller.f_code), caller.f_lineno) if caller else None
+    maker: _Maker | None = getattr(func, _NOTE, None)
+    if maker is None and hasattr(getattr(func, "orig_func", None), "__code__"):
+        maker = _Maker(func.orig_func.__code__, {}, {})
+    if maker is None:
+        name = str(func.attrs.get("global_symbol", "kernel")) if func.attrs else "kernel"
+        return Origin(call.file if call else "", name, call.line if call else 1)
+    specialization = None
+    if maker.expressions is not None:
+        with contextlib.suppress(Exception):  # an option that cannot be written costs the record
+            layer = _added_options(request, maker.options)
+            specialization = Specialization(
+                "recorded", maker.expressions, [], [layer] * bool(layer)
+            )
+    code = maker.code
+    return Origin(
+        _path(code), code.co_qualname, code.co_firstlineno, maker.shown, specialization, call
+    )
+
+
+def _note(func: Any, code: CodeType, arguments: dict[str, Any], options: CompileOptions) -> None:
+    expressions, shown = {}, {}
+    for name, value in arguments.items():
+        with contextlib.suppress(values.Undescribable):
+            expressions[name] = values.describe(value)
+        opaque = not isinstance(value, str) and (hasattr(value, "shape") or callable(value))
+        shown[name] = expressions[name] if opaque and name in expressions else repr(value)
+    complete = len(expressions) == len(arguments)
+    setattr(func, _NOTE, _Maker(code, shown, expressions if complete else None, options))
+
+
+def _defaults(frame: FrameType) -> dict[str, Any]:
+    function = frame.f_globals.get(frame.f_code.co_name)
+    if not callable(function):
+        return {}
+    return {name: each.default for name, each in inspect.signature(function).parameters.items()}
+
+
+def _added_options(request: Compile, own: CompileOptions) -> dict[str, str]:
+    """What the caller of `tilelang.compile` gave beyond the kernel's own options."""
+    out_idx, configs, flags = jit.with_function_options(
+        request.func, own.out_idx, pipeline.named(own.pass_configs), list(own.compile_flags)
+    )
+    configs = units.plain(pipeline.named(configs))
+    given_configs = units.plain(pipeline.named(request.pass_configs or {}))
+    added = {
+        "out_idx": None if request.out_idx == out_idx else request.out_idx,
+        "pass_configs": {k: v for k, v in sorted(given_configs.items()) if configs.get(k) != v}
+        or None,
+        "compile_flags": units.plain(request.flags[len(flags) :]) or None,
+    }
+    return {name: values.describe(value) for name, value in added.items() if value is not None}
+
+
+def is_users(frame: FrameType) -> bool:
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    file = frame.f_code.co_filename
+    standard = file.startswith((_STANDARD_LIBRARY, "<frozen")) and not _paths.is_installed(file)
+    return package not in ("tilelang", "tvm", "tvm_ffi", "tld", "tld_compiler") and not standard
+
+
+def _users_frames() -> Iterator[FrameType]:
+    """Innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if is_users(frame):
+            yield frame
+        frame = frame.f_back
+
+
+def _path(code: CodeType) -> str:
+    return os.path.realpath(code.co_filename)

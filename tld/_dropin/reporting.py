@@ -1,0 +1,54 @@
+"""How diagnostics reach a program's user: on its exceptions, and on stderr."""
+
+import os
+import sys
+import traceback
+from collections.abc import Hashable
+
+from tld import _rendering
+from tld._dropin import makers
+from tld._protocol.model import Diagnostic, Finding
+from tld._protocol.remote import Notice
+from tld._source.text import read_lines
+from tld_compiler.tilelang_frontend.private import wording
+
+_shown: set[Hashable] = set()
+
+
+def attach(error: Exception, diagnostics: list[Diagnostic]) -> Exception:
+    vars(error)["diagnostics"] = [_rendering.as_json(each) for each in diagnostics]
+    for each in diagnostics:
+        error.add_note(f"\n{_rendering.as_text(each)}")
+    return error
+
+
+def locate(error: Exception, kernel: str) -> None:
+    """For an error in the kernel's own Python, which runs in the program."""
+    frames = [each for each in traceback.walk_tb(error.__traceback__) if makers.is_users(each[0])]
+    if not frames or hasattr(error, "diagnostics"):
+        return
+    frame, line = frames[-1]
+    file = os.path.realpath(frame.f_code.co_filename)
+    text = "".join(read_lines(file)[line - 1 : line]).rstrip()
+    place = (file, line, len(text) - len(text.lstrip()) + 1, line, len(text) + 1)
+    message = wording.plain(f"{type(error).__name__}: {error}")
+    notes = wording.with_advice(Finding("elaboration", message), error).notes
+    attach(error, [Diagnostic(*place, "error", "elaboration", message, kernel, notes=notes)])
+
+
+def warn(diagnostics: list[Diagnostic]) -> None:
+    """Once for each place, however many specializations share it."""
+    for each in diagnostics:
+        if each.severity != "info":
+            _say_once((each.file, each.line, each.code), _rendering.as_text(each))
+
+
+def pass_on(reply: object) -> None:
+    if isinstance(reply, Notice):
+        _say_once(reply, f"tld: {_rendering.printable(reply.message)}")
+
+
+def _say_once(subject: Hashable, text: str) -> None:
+    if subject not in _shown:
+        _shown.add(subject)
+        print(text, file=sys.stderr)

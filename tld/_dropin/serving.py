@@ -1,0 +1,197 @@
+"""One compile of a program: from the daemon if it can be served exactly, else by TileLang."""
+
+import contextlib
+import functools
+import os
+import site
+import threading
+import time
+from typing import Any
+
+import tilelang
+import torch
+
+from tld._client import connection, loader
+from tld._dropin import makers, reporting, tally
+from tld._errors import CompileError, ToolchainFault, UsageError
+from tld._protocol import fingerprints, targets
+from tld._protocol.dropin import AskForStock, Declined, Forbidden, Origin, Provide, Provided
+from tld._protocol.model import Context, Diagnostic
+from tld._protocol.remote import AskWidth, Width
+from tld_compiler.tilelang_frontend.ir import sites, units
+from tld_compiler.tilelang_frontend.private import customization, pipeline, seams, stock, tuning
+from tld_compiler.tilelang_frontend.private.seams import Compile
+
+_RETRY_SECONDS = 30  # after a daemon could not be had
+# TileLang would build these and fail only at the launch, or would take the program down.
+_FINAL_CODES = ("-limit", "crash")
+_INSTALLATION = fingerprints.of_path(tilelang.__file__)
+_ANSWERS: Any = (Provided, Declined, Forbidden)
+
+# By key. TileLang too keeps them for ever, and a captured graph relies on that.
+_kernels: dict[str, Any] = {}
+_first_attach = threading.Lock()
+_packing = threading.Lock()
+_outage = (0.0, "")
+_registries = ""
+
+
+def attach(late: bool) -> None:
+    """`late` means that the program has had time to change TileLang."""
+    global _registries
+    if not _first_attach.acquire(blocking=False):
+        return
+    customization.take_baseline(stock.COMPILING_MODULES)
+    if late:
+        customization.find_earlier_changes()
+        _registries = customization.registries_digest()
+    sites.record_macro_calls()
+    seams.observe_elaboration(makers.note_jit_call, makers.note_definition)
+    seams.observe_failures(reporting.locate)
+    seams.route_compiles(_compile)
+    tuning.route_sweeps()
+    tuning.widen_sweeps(_sweep_width)
+    stock.bypass_binary_cache()
+    os.register_at_fork(after_in_child=_forget_threads)
+
+
+def _compile(request: Compile) -> Any:
+    origin = makers.origin_of(request)
+    reply = _ask(_question(request, origin))
+    if isinstance(reply, Forbidden):
+        tally.note(tally.FAILED)
+        raise CompileError(reply.diagnostics)
+    if isinstance(reply, Declined):
+        return _by_stock(request, reply.reason)
+    if reply.library is None:
+        return _failure(request, origin, reply.diagnostics)
+    kernel = _kernels.get(reply.key)
+    if kernel is None:
+        try:
+            kernel = _kernels[reply.key] = stock.kernel_from(request, reply)
+        except (OSError, RuntimeError) as error:
+            return _leave(request, origin, f"the library does not load: {error}")
+    reporting.warn(reply.diagnostics)
+    tally.note(tally.CACHED if reply.ready else tally.BUILT)
+    return kernel
+
+
+def _question(request: Compile, origin: Origin) -> Provide | AskForStock:
+    context = _context()
+    try:
+        reason = stock.obstacle(request) or customization.describe() or _replacement()
+        target = None if reason else units.canonical_target(request.backend.target)
+    except targets.TargetError:
+        reason = target = None
+    if target is None:
+        reason = reason or f"tld does not build for {stock.target_name(request)}"
+        return AskForStock(context, origin, reason)
+    try:
+        with _packing:
+            unit, positions = units.unit_of(
+                request.func, target, request.out_idx, request.pass_configs or {}, request.flags
+            )
+    except Exception as error:  # TileLang has its own words for a bad option
+        return AskForStock(context, origin, str(error))
+    if not units.survives_transport(unit, request.func):
+        return AskForStock(context, origin, "the kernel's TIR does not survive serialization")
+    return Provide(context, origin, unit, positions, _unusual_libraries(), _registries)
+
+
+def _replacement() -> str | None:
+    if fingerprints.of_path(tilelang.__file__) != _INSTALLATION:
+        return "TileLang has been reinstalled since the program started"
+    return None
+
+
+@functools.cache
+def _unusual_libraries() -> str:
+    """A program may put another TileLang on its path, which a compiler server would not find."""
+    if os.path.dirname(os.path.dirname(tilelang.__file__)) in site.getsitepackages():
+        return ""
+    return os.path.dirname(pipeline.native_libraries()["libtilelang.so"])
+
+
+def _context() -> Context:
+    context = connection.current_context()
+    # Asking would start CUDA, which a program that means to fork may not want yet.
+    gpu = loader.current_gpu() if torch.cuda.is_initialized() else None
+    return context._replace(environ=context.environ | stock.toolchain_variables(), device=gpu)
+
+
+def _ask(question: Provide | AskForStock) -> Provided | Declined | Forbidden:
+    global _outage
+    reply: Provided | Declined | Forbidden
+    if time.monotonic() < _outage[0]:
+        return Declined(_outage[1])
+    try:
+        reply = connection.ask(question, _ANSWERS, reporting.pass_on)
+    except UsageError as error:
+        reply = Declined(str(error))
+    except (ToolchainFault, OSError) as error:
+        reply = _ask_privately(question, str(error))
+        if isinstance(reply, Declined):
+            _outage = (time.monotonic() + _RETRY_SECONDS, reply.reason)
+    return reply
+
+
+def _sweep_width() -> int:
+    try:
+        return connection.ask(AskWidth(connection.current_context()), Width).compiles
+    except (ToolchainFault, UsageError, OSError):
+        return 0
+
+
+def _ask_privately(
+    question: Provide | AskForStock, trouble: str
+) -> Provided | Declined | Forbidden:
+    """With no shared daemon TileLang compiles, unless `no-compile` leaves only the store."""
+    reply: Provided | Declined | Forbidden = Declined(trouble)
+    with (
+        contextlib.suppress(ToolchainFault, UsageError, OSError),
+        contextlib.closing(connection.connect_privately()) as daemon,
+    ):
+        reply = daemon.ask(AskForStock(question.context, question.origin, trouble), _ANSWERS)
+        if isinstance(reply, Forbidden):
+            reply = daemon.ask(question, _ANSWERS)
+    return reply
+
+
+def _failure(request: Compile, origin: Origin, diagnostics: list[Diagnostic]) -> Any:
+    """TileLang has the last word, so that a program catches exactly what it always has."""
+    errors = [each for each in diagnostics if each.severity == "error"]
+    if any(each.code.endswith(_FINAL_CODES) for each in errors):
+        tally.note(tally.FAILED)
+        raise reporting.attach(RuntimeError(errors[0].message), diagnostics)
+    if any(each.code == "timeout" for each in errors):
+        reporting.warn(errors)  # now, since TileLang may never return
+    try:
+        kernel = stock.compile_afresh(request)
+    except Exception as error:
+        tally.note(tally.FAILED)
+        reporting.attach(error, diagnostics)
+        raise
+    reporting.warn(diagnostics)
+    reason = f"tld reports {errors[0].code} for a kernel that TileLang builds"
+    _ask(AskForStock(_context(), origin, reason))
+    tally.note(tally.STOCK, reason)
+    return kernel
+
+
+def _leave(request: Compile, origin: Origin, reason: str) -> Any:
+    reply = _ask(AskForStock(_context(), origin, reason))
+    if isinstance(reply, Forbidden):
+        raise CompileError(reply.diagnostics)
+    return _by_stock(request, reason)
+
+
+def _by_stock(request: Compile, reason: str) -> Any:
+    tally.note(tally.STOCK, reason)
+    if customization.describe() or not stock.cache_can_key(request):
+        return stock.compile_afresh(request)
+    return stock.compile_with_cache(request)
+
+
+def _forget_threads() -> None:
+    global _packing
+    _packing = threading.Lock()

@@ -1,0 +1,27 @@
+"""Python imports this at start-up under `tld run`, which is how child processes get the hook."""
+
+import contextlib
+import importlib
+import os
+import sys
+
+
+def _start() -> None:
+    folder = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [each for each in sys.path if each != folder]
+    if "tld._daemon" not in getattr(sys, "orig_argv", ()):
+        # An interpreter that lacks tld, or is too old for it, runs as it would without.
+        with contextlib.suppress(ImportError, SyntaxError, TypeError):
+            importlib.import_module("tld._dropin").install()
+    # Now the sitecustomize that this one has hidden.
+    ours = sys.modules.pop(__name__)
+    try:
+        importlib.import_module(__name__)
+    except ModuleNotFoundError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, ours)
+
+
+_start()
