@@ -15,6 +15,7 @@ import tilelang
 from tilelang import tvm
 
 from tld._protocol.jobs import DeviceInput
+from tld_compiler.native.compilers import Workbench
 from tld_compiler.native.device import compile_device
 from tld_compiler.native.tools import NativeTools
 from tld_compiler.tilelang_frontend.frontend import TileLangFrontend
@@ -44,7 +45,7 @@ def main(arch: str) -> None:
         if mode == "bare":
             flags = ["--use_fast_math"] if kernel.pass_configs else []
             device = DeviceInput(source, arch, flags, {}, "nvrtc")
-            assert compile_device(device, tools, sys.exit, ptx=False).code
+            assert compile_device(device, Workbench(tools, sys.exit)).code
         print(time.perf_counter() - started, file=answers)
 
 

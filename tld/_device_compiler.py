@@ -1,4 +1,4 @@
-"""All that is known of the device compilers' flags outside a worker. The daemon asks here."""
+"""All that is known of the device compilers outside a worker. The daemon asks here."""
 
 import os
 import re
@@ -7,9 +7,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from tld._errors import UsageError
+from tld._protocol import targets
+from tld._protocol.jobs import DeviceInput
 
 INCLUDE, PRE_INCLUDE, OPTIONS_FILE = "-I", "--pre-include=", "--options-file="
 SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
+TOOLCHAIN_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CXX")
+PROGRAMS = ("nvcc", "g++", "gcc", "clang++", "c++", "as", "ld", "sh")  # looked up on PATH
 
 _SPELLINGS = {
     INCLUDE: ("-I", "--include-path", "-isystem", "--system-include"),
@@ -77,7 +81,7 @@ def resolve(
     read: Callable[[str], bytes | None],
 ) -> Flags:
     """`own_folders` are the toolchain's. `read` gets the files of options."""
-    searched = [each for name in SEARCH_VARIABLES for each in environ.get(name, "").split(":")]
+    searched = [folder for name in SEARCH_VARIABLES for folder in environ.get(name, "").split(":")]
     tokens = [
         *_split(environ, "NVCC_PREPEND_FLAGS"),
         *given,
@@ -98,6 +102,17 @@ def resolve(
         else:
             flags.plain.append(flag)
     return flags
+
+
+def precompiled_part(device: DeviceInput) -> DeviceInput | None:
+    """The start of a source, which a server compiles once for all the kernels that share it."""
+    if device.target == targets.CPU or device.compiler == "nvcc":
+        return None
+    return device._replace(source=device.source.partition('extern "C"')[0])
+
+
+def precompiles(compiler: str) -> bool:
+    return compiler == "nvrtc"
 
 
 def means_this_machine(flags: list[str]) -> bool:

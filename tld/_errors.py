@@ -23,8 +23,10 @@ class CompileError(Exception):
         from tld import _rendering
 
         super().__init__(diagnostics)
-        self.diagnostics = [_rendering.as_json(each) for each in diagnostics]
-        self._text = "\n" + "\n\n".join(_rendering.as_text(each) for each in diagnostics)
+        self.diagnostics = [_rendering.as_json(diagnostic) for diagnostic in diagnostics]
+        self._text = "\n" + "\n\n".join(
+            _rendering.as_text(diagnostic) for diagnostic in diagnostics
+        )
 
     def __str__(self) -> str:
         return self._text

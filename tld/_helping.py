@@ -11,7 +11,7 @@ from typing import Any, NoReturn, Protocol
 from tld._protocol import streams, wire
 from tld._protocol.remote import Abandon, Connect, Failed, Ready
 
-Explain = Callable[[Exception], Failed]
+Excuse = Callable[[Exception], Failed]
 
 
 class Service(Protocol):
@@ -20,7 +20,7 @@ class Service(Protocol):
     def close(self) -> None: ...
 
 
-def serve(connect: Callable[[str], Service], explain: Explain) -> NoReturn:
+def serve(connect: Callable[[str], Service], explain: Excuse) -> NoReturn:
     channel = socket.socket(fileno=int(sys.argv[1]))
     channel.set_inheritable(False)
     with contextlib.suppress(EOFError, ConnectionError):
@@ -37,7 +37,7 @@ def serve(connect: Callable[[str], Service], explain: Explain) -> NoReturn:
     os._exit(0)  # without waiting for threads that a dead server has left hanging
 
 
-async def _answer_all(channel: socket.socket, service: Service, explain: Explain) -> None:
+async def _answer_all(channel: socket.socket, service: Service, explain: Excuse) -> None:
     reader, writer = await asyncio.open_unix_connection(sock=channel)
     tasks: dict[int, asyncio.Task[None]] = {}
 

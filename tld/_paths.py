@@ -21,11 +21,6 @@ def is_virtual(path: str) -> bool:
     return f"{path}/".startswith(_OF_THE_SYSTEM) and not is_within(path, "/dev/shm")
 
 
-def is_watchable(path: str) -> bool:
-    """Installed packages are many and rarely change, and every request checks them anyway."""
-    return not is_installed(path) and not is_virtual(path)
-
-
 def is_within(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or lies below it."""
     return f"{path}/".startswith(folder.rstrip("/") + "/")

@@ -38,7 +38,7 @@ def as_json(diagnostic: Diagnostic) -> JsonObject:
     plain = ("file", "line", "column", "end_line", "end_column", "severity", "code", "message")
     return JsonObject(
         {name: getattr(diagnostic, name) for name in (*plain, "kernel", "args")},
-        related=[JsonObject(each._asdict()) for each in diagnostic.related],
+        related=[JsonObject(related._asdict()) for related in diagnostic.related],
         notes=diagnostic.notes,
         inferred=diagnostic.inferred,
     )
@@ -62,8 +62,8 @@ def as_text(diagnostic: Diagnostic, paint: Paint = lambda text, role: text) -> s
 def footnotes(diagnostic: Diagnostic, with_related: bool = True) -> list[str]:
     notes: list[str] = []
     in_list = False
-    for each in diagnostic.related if with_related else []:
-        note = f"{each.message} ({_line_in(each.file, each.line, diagnostic)})"
+    for related in diagnostic.related if with_related else []:
+        note = f"{related.message} ({_line_in(related.file, related.line, diagnostic)})"
         is_item = bool(_ITEM.match(note))
         if is_item and in_list and len(notes[-1] + note) < _LIST_WIDTH:
             note = f"{notes.pop()}; {note}"
@@ -73,7 +73,7 @@ def footnotes(diagnostic: Diagnostic, with_related: bool = True) -> list[str]:
     if diagnostic.inferred:
         notes.append("the compiler names no line; this one is inferred")
     if diagnostic.args:
-        source = _ARGUMENT_SOURCES.get(diagnostic.args_from, diagnostic.args_from)
+        source = _ARGUMENT_SOURCES[diagnostic.args_from] if diagnostic.args_from else ""
         if at := diagnostic.args_at:
             source += f" on {_line_in(at.file, at.line, diagnostic)}"
         notes.append(f"with {arguments(diagnostic.args)}" + (f", from {source}" if source else ""))
@@ -82,6 +82,14 @@ def footnotes(diagnostic: Diagnostic, with_related: bool = True) -> list[str]:
 
 def arguments(args: dict[str, str]) -> str:
     return ", ".join(f"{name}={value}" for name, value in args.items())
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
+def shortened(lines: list[str], most: int) -> list[str]:
+    return lines if len(lines) <= most else [*lines[:most], "..."]
 
 
 def place(diagnostic: Diagnostic) -> str:
@@ -120,4 +128,4 @@ def _excerpt(diagnostic: Diagnostic, gutter: str, paint: Paint) -> list[str]:
 
 def _width(text: str) -> int:
     shown = printable(text).expandtabs(4)
-    return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in shown)
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in shown)

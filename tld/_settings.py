@@ -5,13 +5,16 @@ import difflib
 import os
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pathspec import GitIgnoreSpec
+
+from tld._codes import CODES
 from tld._errors import UsageError
 from tld._protocol import targets, values
-from tld._protocol.model import Specialization
+from tld._protocol.model import ArgsFrom, Specialization
 
 FILE_NAMES = ("tld.toml", "pyproject.toml")
 FRONTENDS = ("tilelang", "tvm")
@@ -49,6 +52,15 @@ class Settings:
 
     def path(self, relative: str) -> str:
         return os.path.normpath(os.path.join(self.root, os.path.expanduser(relative)))
+
+    def warnings(self) -> list[str]:
+        """A misspelt code stops nothing, since a running program goes by these settings too."""
+        return [
+            f"{self.file or 'the settings'}: `ignore`: unknown code `{code}`; "
+            f"did you mean `{_nearest(code, CODES)}`?"
+            for code in self.ignore
+            if code not in CODES
+        ]
 
     def updated(self, table: Mapping[str, Any], origin: str) -> "Settings":
         """Raises UsageError, which names `origin` and the key at fault."""
@@ -93,7 +105,7 @@ def parse_size(value: object) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
-def stated_kernel(table: Any, args_from: str = "settings") -> StatedKernel:
+def stated_kernel(table: Any, args_from: ArgsFrom = "settings") -> StatedKernel:
     """Read one `[[kernel]]` table. Raises ValueError."""
     _only(_of(dict, "a table")(table), _KERNEL_KEYS)
     if not isinstance(table.get("address"), str):
@@ -127,8 +139,20 @@ def _undotted(configs: dict[str, Any]) -> dict[str, Any]:
 def _only(table: Mapping[str, Any], known: Any) -> None:
     for key in table:
         if key not in known:
-            nearest = difflib.get_close_matches(key.lower(), list(known), n=1, cutoff=0)[0]
-            raise ValueError(f"unknown key `{key}`; did you mean `{nearest}`?")
+            raise ValueError(f"unknown key `{key}`; did you mean `{_nearest(key, known)}`?")
+
+
+def _nearest(word: str, known: Iterable[str]) -> str:
+    return difflib.get_close_matches(word.lower(), list(known), n=1, cutoff=0)[0]
+
+
+def _pattern(value: Any) -> str:
+    pattern: str = _text(value)
+    try:
+        GitIgnoreSpec.from_lines([pattern])
+    except (ValueError, re.error):
+        raise ValueError(f"{pattern!r} is not a pattern as in .gitignore") from None
+    return pattern
 
 
 def _read(key: str, value: Any) -> Any:
@@ -168,7 +192,7 @@ _KERNEL_KEYS = (
 )
 _READERS: dict[str, Callable[[Any], Any]] = {
     "target": targets.canonical,
-    "exclude": _list(_text),
+    "exclude": _list(_pattern),
     "device-compiler": lambda value: _of(
         str, '"auto", "nvcc" or "nvrtc"', ("auto", "nvcc", "nvrtc").__contains__
     )(_text(value).lower()),

@@ -28,7 +28,9 @@ def folders() -> list[str]:
 
 def enclosing(place: str, candidates: Iterable[str]) -> str | None:
     """The innermost of these folders that is or holds `place`."""
-    found = (each for each in candidates if f"{place}/".startswith(each.rstrip("/") + "/"))
+    found = (
+        candidate for candidate in candidates if f"{place}/".startswith(candidate.rstrip("/") + "/")
+    )
     return max(found, key=len, default=None)
 
 
@@ -38,7 +40,7 @@ def grant(folder: str) -> None:
 
 def revoke(folder: str) -> None:
     """Also of every folder below it."""
-    _update(lambda listed: [each for each in listed if not enclosing(each, [folder])])
+    _update(lambda listed: [other for other in listed if not enclosing(other, [folder])])
 
 
 def _read() -> dict[str, Any]:
@@ -53,7 +55,7 @@ def _read() -> dict[str, Any]:
         case {"format": int(version)} if version > FORMAT:
             raise ToolchainFault(f"{path()} is from a newer tld; upgrade tld")
         case {"format": int(), "folders": list(listed)} if all(
-            isinstance(each, str) and os.path.isabs(each) for each in listed
+            isinstance(folder, str) and os.path.isabs(folder) for folder in listed
         ):
             return dict(stored)
     raise ToolchainFault(f"{path()} is not a list of trusted folders; mend or delete it")

@@ -40,7 +40,9 @@ def reject_any(call: Call) -> None:
 
 
 def takes_any_keyword(signature: inspect.Signature) -> bool:
-    return any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
+    return any(
+        parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values()
+    )
 
 
 def reject_unknown(call: Call, accepted: list[str]) -> None:

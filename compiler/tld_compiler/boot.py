@@ -1,10 +1,11 @@
-"""Starts a toolchain server in any interpreter: `python boot.py FD FRONTEND SCRATCH NAME=FOLDER...`
+"""Runs a module of tld's in any interpreter: `python boot.py FOLDERS MODULE ARGUMENT...`
 
 The interpreter may lack tld and msgpack. They are loaded from the daemon's copies, one package at
 a time, because the daemon's whole site-packages would hide the interpreter's own compiler.
 """
 
 import importlib.util
+import json
 import sys
 
 
@@ -18,10 +19,7 @@ def _load_package(name: str, folder: str) -> None:
 
 
 if __name__ == "__main__":
-    descriptor, frontend, scratch, *packages = sys.argv[1:]
-    for package in packages:
-        _load_package(*package.split("=", 1))
-
-    from tld_compiler.server import serve
-
-    serve(int(descriptor), frontend, scratch)
+    folders, module, *arguments = sys.argv[1:]
+    for package, folder in json.loads(folders).items():
+        _load_package(package, folder)
+    importlib.import_module(module).main(*arguments)

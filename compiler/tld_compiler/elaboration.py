@@ -14,7 +14,7 @@ from tld._protocol.rehearsal import Rehearse, Rehearsed
 from tld._protocol.targets import TargetError
 from tld_compiler import binding, process
 from tld_compiler.frontend import BadRequest, Call, Frontend, Resourceful, Send, ToolchainError
-from tld_compiler.toolchain import Toolchain
+from tld_compiler.toolchain import LoadedToolchain
 from tld_compiler.user import arguments, failures, session
 from tld_compiler.user.inputs import Ledger
 from tld_compiler.user.module import KernelModule
@@ -28,7 +28,7 @@ _UNCONFINED = (
 )
 
 
-def rehearse(job: Rehearse, toolchain: Toolchain, send: Send) -> None:
+def rehearse(job: Rehearse, toolchain: LoadedToolchain, send: Send) -> None:
     frontend = _resourceful(toolchain.frontend)
     kernels = {name.partition(".")[0] for name in job.program.kernel_lines}
     if any(toolchain.sandbox.guards) or job.program.unconfined:
@@ -39,7 +39,7 @@ def rehearse(job: Rehearse, toolchain: Toolchain, send: Send) -> None:
         send(Rehearsed(Inputs(), Finding("elaboration", _UNCONFINED, position=at)))
 
 
-def run(job: Elaborate, toolchain: Toolchain, send: Send) -> None:
+def run(job: Elaborate, toolchain: LoadedToolchain, send: Send) -> None:
     """The file is imported once. Replays, which must start afresh, come in jobs of their own."""
     wanted = {name for task in job.tasks for name in _names(task)}
     ledger, frontend = session.enter(job.program, toolchain, wanted), toolchain.frontend

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from tld._protocol.jobs import Elaborated, Lowered, Program, Unit
-from tld._protocol.model import Finding
+from tld._protocol.model import ArgsFrom, Finding
 from tld_compiler.user.inputs import Ledger
 
 Send = Callable[[object], None]
@@ -13,13 +13,6 @@ Send = Callable[[object], None]
 
 class ToolchainError(Exception):
     """A compiler or a tool is missing or broken. Never the kernel's fault."""
-
-
-def blame_the_machine_for(error: Exception | None, compiler: str) -> None:
-    """Raise for an error in lowering that must not be stored as the kernel's result."""
-    is_out_of_memory = "std::bad_alloc" in str(error)
-    if isinstance(error, ImportError | MemoryError | OSError) or is_out_of_memory:
-        raise ToolchainError(f"{compiler} cannot lower here: {error!r}")
 
 
 class BadRequest(Exception):
@@ -44,6 +37,7 @@ class Installation:
     link_libraries: list[str]
     device_flags: list[str] = field(default_factory=list)
     nvrtc_prelude: str = ""
+    tested_versions: tuple[str, ...] = ()
 
 
 @dataclass
@@ -65,7 +59,7 @@ class Call:
     args: list[Any]
     kwargs: dict[str, Any]
     options: Options
-    args_from: str
+    args_from: ArgsFrom
     program: Program
     bound: dict[str, Any] = field(default_factory=dict)  # by name, for the report of a failure
 

@@ -19,7 +19,7 @@ from tld._protocol.jobs import Exited, Unavailable
 from tld_compiler import paging, worker
 from tld_compiler.frontend import ToolchainError
 from tld_compiler.sandbox.guards import Sandbox
-from tld_compiler.toolchain import Toolchain
+from tld_compiler.toolchain import LoadedToolchain
 
 # Read by libraries as they load. The first two stop thread pools, the third the CUDA driver.
 _FORK_SAFE = {
@@ -29,8 +29,8 @@ _FORK_SAFE = {
 }
 
 
-def serve(descriptor: int, frontend: str, scratch: str) -> NoReturn:
-    control = socket.socket(fileno=descriptor)
+def main(descriptor: str, frontend: str, scratch: str) -> NoReturn:
+    control = socket.socket(fileno=int(descriptor))
     control.set_inheritable(False)
     os.environ.update(_FORK_SAFE)
     os.chdir(scratch)
@@ -39,7 +39,7 @@ def serve(descriptor: int, frontend: str, scratch: str) -> NoReturn:
     workers: set[int] = set()
     try:
         try:
-            toolchain = Toolchain(frontend, scratch, Sandbox(scratch))
+            toolchain = LoadedToolchain(frontend, scratch, Sandbox(scratch))
         except (ToolchainError, OSError) as error:
             wire.send(control, Unavailable(str(error)))
         else:
@@ -56,7 +56,7 @@ def serve(descriptor: int, frontend: str, scratch: str) -> NoReturn:
     os._exit(0)
 
 
-def _fork_on_request(control: socket.socket, toolchain: Toolchain, workers: set[int]) -> None:
+def _fork_on_request(control: socket.socket, toolchain: LoadedToolchain, workers: set[int]) -> None:
     """Returns when the daemon has gone, or the nursery of observers has."""
     child_ended, wakeup = socket.socketpair()
     wakeup.setblocking(False)

@@ -17,7 +17,7 @@ from tld_compiler.native.tools import NativeTools
 from tld_compiler.sandbox.guards import Sandbox
 
 
-class Toolchain:
+class LoadedToolchain:
     def __init__(self, name: str, scratch: str, sandbox: Sandbox) -> None:
         self.scratch = scratch
         self.sandbox = sandbox
@@ -68,6 +68,7 @@ class Toolchain:
             problems=native.problems,
             guards=sandbox.guards,
             registries=self.frontend.registries_digest(),
+            tested_versions=list(installed.tested_versions),
         )
 
 

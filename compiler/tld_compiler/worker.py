@@ -10,9 +10,9 @@ from tld._protocol import jobs, rehearsal, wire
 from tld_compiler import elaboration, paging, process
 from tld_compiler.frontend import Send, ToolchainError
 from tld_compiler.native import build, includes
-from tld_compiler.toolchain import Toolchain
+from tld_compiler.toolchain import LoadedToolchain
 
-_HANDLERS: dict[type, Callable[[Any, Toolchain, Send], None]] = {
+_HANDLERS: dict[type, Callable[[Any, LoadedToolchain, Send], None]] = {
     jobs.Elaborate: elaboration.run,
     rehearsal.Rehearse: elaboration.rehearse,
     jobs.Lower: lambda job, toolchain, send: toolchain.frontend.lower(job.unit, send),
@@ -27,7 +27,7 @@ _HANDLERS: dict[type, Callable[[Any, Toolchain, Send], None]] = {
 _RUN_USER_CODE = (jobs.Elaborate.__name__, rehearsal.Rehearse.__name__)
 
 
-def main(channel: socket.socket, toolchain: Toolchain, server: int) -> NoReturn:
+def main(channel: socket.socket, toolchain: LoadedToolchain, server: int) -> NoReturn:
     # Always `os._exit`: exit handlers belong to the server, and NVRTC's would delete its files.
     try:
         channel.set_inheritable(False)
@@ -50,7 +50,7 @@ def main(channel: socket.socket, toolchain: Toolchain, server: int) -> NoReturn:
     os._exit(0)
 
 
-def _run(job: object, toolchain: Toolchain, send: Send) -> None:
+def _run(job: object, toolchain: LoadedToolchain, send: Send) -> None:
     try:
         with paging.remembering(toolchain.scratch, type(job).__name__):
             _HANDLERS[type(job)](job, toolchain, send)

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from tld._protocol import editing
 from tld._protocol.editing import Checking, Code, Extent, Verdict, View
-from tld._protocol.model import Diagnostic, KernelReport, Position, Site
+from tld._protocol.model import Diagnostic, KernelReport, Position, Site, Stage
 from tld_lsp.text import Text
 
 TextOf = Callable[[str], Text]  # a file as the check saw it
@@ -20,14 +20,14 @@ _serials = itertools.count()
 
 
 @dataclass(frozen=True)
-class Found:
+class Published:
     diagnostic: Diagnostic
     texts: dict[str, Text]  # of the files that it mentions
-    stage: int = 0
+    stage: Stage = Stage.NONE
     provisional: bool = False  # from an earlier check, until its stage has run again
 
     @classmethod
-    def of(cls, diagnostic: Diagnostic, text_of: TextOf, stage: int = 0) -> "Found":
+    def of(cls, diagnostic: Diagnostic, text_of: TextOf, stage: Stage = Stage.NONE) -> "Published":
         files = editing.files_of(diagnostic)
         return cls(diagnostic, {file: text_of(file) for file in files}, stage)
 
@@ -35,7 +35,7 @@ class Found:
     def text(self) -> Text:
         return self.texts[self.diagnostic.file]
 
-    def is_repeated_by(self, newer: "Found") -> bool:
+    def is_repeated_by(self, newer: "Published") -> bool:
         old, new = self.diagnostic, newer.diagnostic
         same_kind = (old.file, old.code) == (new.file, new.code)
         return same_kind and self.text.line_in(newer.text, old.line) == new.line
@@ -70,9 +70,9 @@ class Shown:
 @dataclass
 class KernelState:
     extent: Extent
-    found: list[Found] = field(default_factory=list)
+    found: list[Published] = field(default_factory=list)
     reports: list[KernelReport] = field(default_factory=list)
-    through: int = 0
+    through: Stage = Stage.NONE
     shown: Shown | None = None
     broken: bool = False  # `shown` is the last good view, and a later text failed
     viewed: bool = False  # the latest check has given a view
@@ -88,16 +88,16 @@ class KernelState:
 
     def accept(self, verdict: Verdict, text_of: TextOf) -> None:
         fresh = [
-            Found.of(each, text_of, stage)
+            Published.of(diagnostic, text_of, stage)
             for stage, found in zip(editing.STAGES, verdict.diagnostics, strict=True)
-            for each in found
+            for diagnostic in found
         ]
         older = [old for old in self.found if not any(map(old.is_repeated_by, fresh))]
         self.found = fresh + [old for old in older if old.stage > verdict.through]
-        if verdict.blocked and verdict.through == editing.DEVICE_COMPILER:
+        if verdict.blocked and verdict.through == Stage.LINK:
             # A half-typed name must not make the later stages' warnings blink.
             self.found += _still_standing(
-                [old for old in older if old.stage > editing.ELABORATION], text_of
+                [old for old in older if old.stage > Stage.ELABORATE], text_of
             )
         self.reports, self.through = verdict.reports, verdict.through
         if verdict.view:
@@ -122,13 +122,13 @@ class Analysis:
         self.outline: Text | None = None  # the latest that parsed, in which the extents are lines
         self.busy = False
         self.kernels: dict[str, KernelState] = {}
-        self.own: list[Found] = []  # of no kernel
-        self.faults: list[Found] = []
+        self.own: list[Published] = []  # of no kernel
+        self.faults: list[Published] = []
 
     def is_about(self, text: Text) -> bool:
         return self.text is not None and self.text.digest == text.digest
 
-    def found(self) -> Iterator[Found]:
+    def found(self) -> Iterator[Published]:
         yield from self.faults
         yield from self.own
         for kernel in self.kernels.values():
@@ -139,11 +139,15 @@ class Analysis:
         self.own = _provisional(self.own)
         self.faults = _provisional(self.faults)
         for kernel in self.kernels.values():
-            kernel.found, kernel.through, kernel.viewed = _provisional(kernel.found), 0, False
+            kernel.found, kernel.through, kernel.viewed = (
+                _provisional(kernel.found),
+                Stage.NONE,
+                False,
+            )
 
     def begin(self, checking: Checking, text: Text, text_of: TextOf) -> None:
         self.text, self.busy = text, True
-        self.own = [Found.of(each, text_of) for each in checking.diagnostics]
+        self.own = [Published.of(diagnostic, text_of) for diagnostic in checking.diagnostics]
         if checking.parses:
             known = self.kernels
             self.kernels = {k.name: known.get(k.name) or KernelState(k) for k in checking.kernels}
@@ -159,12 +163,12 @@ class Analysis:
 
     def end(self, faults: list[Diagnostic], text_of: TextOf) -> None:
         self.busy = False
-        self.faults = [Found.of(each, text_of) for each in faults]
+        self.faults = [Published.of(fault, text_of) for fault in faults]
         for kernel in self.kernels.values():
-            if faults and kernel.through < editing.LOWERING:
+            if faults and kernel.through < Stage.LOWER:
                 kernel.found = _still_standing(kernel.found, text_of)
             kernel.broken |= not kernel.viewed
-            kernel.found = [replace(each, provisional=False) for each in kernel.found]
+            kernel.found = [replace(published, provisional=False) for published in kernel.found]
 
     def kernel_at(self, text: Text, line: int) -> KernelState | None:
         """The kernel that holds a line of `text`."""
@@ -179,17 +183,19 @@ def _places(site: Site) -> list[Position]:
     return [Position(site.file, site.line), *site.calls]
 
 
-def _provisional(found: list[Found]) -> list[Found]:
-    return [replace(each, provisional=True) for each in found]
+def _provisional(found: list[Published]) -> list[Published]:
+    return [replace(published, provisional=True) for published in found]
 
 
-def _still_standing(found: list[Found], text_of: TextOf) -> list[Found]:
+def _still_standing(found: list[Published], text_of: TextOf) -> list[Published]:
     """What is kept of results that cannot be checked again: warnings on untouched lines."""
     return [
-        replace(each, provisional=False)
-        for each in found
-        if each.diagnostic.severity == "warning"
-        and each.text.is_intact_in(
-            text_of(each.diagnostic.file), each.diagnostic.line, each.diagnostic.end_line
+        replace(published, provisional=False)
+        for published in found
+        if published.diagnostic.severity == "warning"
+        and published.text.is_intact_in(
+            text_of(published.diagnostic.file),
+            published.diagnostic.line,
+            published.diagnostic.end_line,
         )
     ]

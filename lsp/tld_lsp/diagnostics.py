@@ -6,7 +6,7 @@ from lsprotocol import types
 
 from tld._protocol.model import Diagnostic, Related
 from tld._rendering import footnotes
-from tld_lsp.analysis import Found
+from tld_lsp.analysis import Published
 from tld_lsp.documents import Document, Documents
 from tld_lsp.text import Text
 
@@ -41,27 +41,27 @@ class Publisher:
             if not converted:
                 del self._shown[uri]
 
-    def within(self, document: Document) -> Iterator[tuple[Found, types.Diagnostic]]:
+    def within(self, document: Document) -> Iterator[tuple[Published, types.Diagnostic]]:
         for found in self._gather().get(document.path, []):
             if converted := self._convert(found, document.text):
                 yield found, converted
 
-    def _publish_open(self, document: Document, found: list[Found], confirm: bool) -> None:
+    def _publish_open(self, document: Document, found: list[Published], confirm: bool) -> None:
         if not document.analysis.is_about(document.text):
             return  # the editor moves what it shows, until the new text's results come
         version, shown = self._shown.get(document.uri, (None, []))
         converted = self._convert_all(found, document.text)
-        if any(each.provisional for each in found):
+        if any(published.provisional for published in found):
             # What may be mended by now is not repeated for a new text, unless there is news.
             known = sorted(map(_gist, shown))
             firm = self._convert_all(
-                [each for each in found if not each.provisional], document.text
+                [published for published in found if not published.provisional], document.text
             )
             # A result that came too late for its own text has never been shown, and is no news.
             overtaken = [
-                each for each in converted if each not in firm and _gist(each) not in known
+                shown for shown in converted if shown not in firm and _gist(shown) not in known
             ]
-            converted = [each for each in converted if each not in overtaken]
+            converted = [shown for shown in converted if shown not in overtaken]
             gists = sorted(map(_gist, converted))
             if gists == known or (overtaken and set(gists) <= set(known)):
                 return
@@ -75,8 +75,8 @@ class Publisher:
         self._shown[uri] = (version, diagnostics)
         self._send(types.PublishDiagnosticsParams(uri, diagnostics, version))
 
-    def _gather(self) -> dict[str, list[Found]]:
-        gathered: dict[str, list[Found]] = {}
+    def _gather(self) -> dict[str, list[Published]]:
+        gathered: dict[str, list[Published]] = {}
         for document in self._documents:
             for found in document.analysis.found():
                 file = found.diagnostic.file
@@ -85,17 +85,17 @@ class Publisher:
                     gathered.setdefault(document.path, []).append(echo)
         return gathered
 
-    def _convert_all(self, found: list[Found], text: Text | None) -> list[types.Diagnostic]:
+    def _convert_all(self, found: list[Published], text: Text | None) -> list[types.Diagnostic]:
         """Kernels that share a fault share its message."""
         unique: dict[tuple[int, int, str, str], types.Diagnostic] = {}
-        for each in found:
-            if converted := self._convert(each, text or each.text):
-                start, diagnostic = converted.range.start, each.diagnostic
+        for published in found:
+            if converted := self._convert(published, text or published.text):
+                start, diagnostic = converted.range.start, published.diagnostic
                 key = (start.line, start.character, diagnostic.code, diagnostic.message)
                 unique.setdefault(key, converted)
         return [unique[key] for key in sorted(unique)]
 
-    def _convert(self, found: Found, text: Text) -> types.Diagnostic | None:
+    def _convert(self, found: Published, text: Text) -> types.Diagnostic | None:
         diagnostic, documents = found.diagnostic, self._documents
         line = found.text.line_in(text, diagnostic.line)
         if line is None:
@@ -117,10 +117,11 @@ class Publisher:
             _SEVERITIES[diagnostic.severity],
             diagnostic.code,
             source="tld",
-            related_information=[self._related(found, each) for each in diagnostic.related] or None,
+            related_information=[self._related(found, related) for related in diagnostic.related]
+            or None,
         )
 
-    def _related(self, found: Found, related: Related) -> types.DiagnosticRelatedInformation:
+    def _related(self, found: Published, related: Related) -> types.DiagnosticRelatedInformation:
         then, opened = found.texts[related.file], self._documents.at(related.file)
         now = opened[-1].text if opened else then
         line = then.nearest_in(now, related.line)
@@ -134,13 +135,13 @@ def _gist(diagnostic: types.Diagnostic) -> tuple[str, str]:
     return str(diagnostic.code), diagnostic.message.partition("\n")[0]
 
 
-def _echo(found: Found, document: Document) -> Found | None:
+def _echo(found: Published, document: Document) -> Published | None:
     """An error in a file that is not open would go unseen, so it is also shown where it hurts."""
     original, outline = found.diagnostic, document.analysis.outline
     kernel = document.analysis.kernels.get(original.kernel or "")
     if original.severity != "error" or not kernel or not outline:
         return None
-    call = next((each for each in original.related if each.file == document.path), None)
+    call = next((related for related in original.related if related.file == document.path), None)
     line = call.line if call else kernel.extent.line
     echo: Diagnostic = original._replace(
         file=document.path,
@@ -150,4 +151,4 @@ def _echo(found: Found, document: Document) -> Found | None:
         related=[Related(original.file, original.line, "the error is here")],
         fix=None,
     )
-    return Found(echo, {document.path: outline} | found.texts, found.stage, found.provisional)
+    return Published(echo, {document.path: outline} | found.texts, found.stage, found.provisional)

@@ -52,7 +52,7 @@ class Document:
         self.sent.append(known or text)
 
     def sent_text(self, digest: str | None) -> Text | None:
-        return next((each for each in self.sent if each.digest == digest), None)
+        return next((sent for sent in self.sent if sent.digest == digest), None)
 
     def source(self) -> SourceFile:
         if self._parsed is None or self._parsed[0] is not self.text:
@@ -74,7 +74,7 @@ class Documents:
 
     def at(self, path: str) -> list[Document]:
         """One file may be open under several names."""
-        return [each for each in self if each.path == path]
+        return [document for document in self if document.path == path]
 
     def put(self, uri: str, version: int, source: str) -> Document | None:
         path = path_of(uri)

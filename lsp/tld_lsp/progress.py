@@ -11,7 +11,7 @@ from pygls.lsp.server import LanguageServer
 _DELAY_SECONDS = 0.25
 
 
-class Progress:
+class ProgressBar:
     def __init__(self, server: LanguageServer, describe: Callable[[], tuple[str, int] | None]):
         """`describe` gives a message and a percentage, or None when there is no work."""
         self._server = server

@@ -58,7 +58,7 @@ def _initialize(params: types.InitializeParams) -> None:
     documents.codec = server.workspace.position_codec
     session.folders.options = table(params.initialization_options)
     session.folders.vouched = session.folders.options.get("trusted") is True
-    uris = [each.uri for each in params.workspace_folders or []]
+    uris = [folder.uri for folder in params.workspace_folders or []]
     root = params.root_uri or (params.root_path and Path(params.root_path).absolute().as_uri())
     session.change_folders(uris or ([root] if root else []), [])
 
@@ -76,7 +76,7 @@ def _shutdown(params: None) -> None:
 @server.feature(types.WORKSPACE_DID_CHANGE_WORKSPACE_FOLDERS)
 def _folders_changed(params: types.DidChangeWorkspaceFoldersParams) -> None:
     added, removed = params.event.added, params.event.removed
-    session.change_folders([each.uri for each in added], [each.uri for each in removed])
+    session.change_folders([folder.uri for folder in added], [folder.uri for folder in removed])
     session.reconfigure()
 
 

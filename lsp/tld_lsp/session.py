@@ -16,14 +16,14 @@ from pygls.lsp.server import LanguageServer
 import tld
 from tld._protocol import editing
 from tld._protocol.editing import Buffer, Checked, Checking, Outdated, Verdict
-from tld._protocol.model import Diagnostic
+from tld._protocol.model import Diagnostic, Stage
 from tld._source.discovery import MAX_FILE_BYTES
 from tld_lsp.analysis import Analysis, TextOf
 from tld_lsp.diagnostics import Publisher
 from tld_lsp.documents import Document, Documents, path_of
 from tld_lsp.folders import Folders, table
 from tld_lsp.link import Link
-from tld_lsp.progress import Progress
+from tld_lsp.progress import ProgressBar
 from tld_lsp.text import Text
 
 STATUS = "tld/status"
@@ -44,7 +44,7 @@ class Session:
         self.folders = Folders()
         self.publisher = Publisher(self.documents, server.text_document_publish_diagnostics)
         self._link = Link(self._buffers, self._has_work, self._receive, self._on_link)
-        self._progress = Progress(server, self._describe_work)
+        self._progress = ProgressBar(server, self._describe_work)
         self._tasks: set[asyncio.Task[None]] = set()
         self._folder_uris: dict[str, str] = {}
         self._configuring = 0
@@ -110,7 +110,7 @@ class Session:
         self._wake()
 
     def status(self) -> dict[str, Any]:
-        documents = [each for each in self.documents if each.may_hold_kernels]
+        documents = [document for document in self.documents if document.may_hold_kernels]
         untrusted = {self.folders.folder_of(d.path) for d in documents if d not in self._trusted}
         faults = [found.diagnostic.message for d in documents for found in d.analysis.faults]
         problem = self._link.problem or next(iter(faults), "")
@@ -199,10 +199,12 @@ class Session:
 
     def _pending(self) -> list[Document]:
         """Of a file that is open under two names, the daemon has the text edited last."""
-        latest = {each.path: each for each in self.documents if each in self._trusted}
-        if not any(each.may_hold_kernels for each in latest.values()):
+        latest = {
+            document.path: document for document in self.documents if document in self._trusted
+        }
+        if not any(document.may_hold_kernels for document in latest.values()):
             return []
-        return [each for each in latest.values() if not each.is_checked]
+        return [document for document in latest.values() if not document.is_checked]
 
     def _has_work(self) -> bool:
         return not self._configuring and bool(self._pending())
@@ -211,8 +213,8 @@ class Session:
         buffers: dict[str, Buffer] = {}
         for document in self.documents:
             if document in self._trusted and (found := self.folders.surroundings(document.path)):
-                for each in self.documents.at(document.path):
-                    each.note_sent(document.text)
+                for twin in self.documents.at(document.path):
+                    twin.note_sent(document.text)
                 buffers.pop(document.path, None)
                 buffers[document.path] = Buffer(
                     document.path,
@@ -243,7 +245,7 @@ class Session:
                 analysis.end(result.faults, text_of)
             elif kernel := analysis.kernels.get(result.kernel):
                 kernel.accept(result, text_of)
-                confirms = result.through >= editing.LOWERING
+                confirms = result.through >= Stage.LOWER
             self.publisher.publish(confirm=document if confirms else None)
         self._announce(results=True)
 
@@ -260,7 +262,7 @@ class Session:
         for document in self._pending() if self._link.problem else []:
             fault = Diagnostic(document.path, 1, 0, 1, 0, "error", "toolchain", self._link.problem)
             document.analysis.text = document.text
-            document.analysis.end([fault] * document.may_hold_kernels, self._texts({}))
+            document.analysis.end([fault] if document.may_hold_kernels else [], self._texts({}))
         self.publisher.publish()
         self._announce()
 
@@ -268,11 +270,11 @@ class Session:
         if not (pending := self._pending()):
             return None
         reached = [
-            kernel.through if each.analysis.is_about(each.text) else 0
-            for each in pending
-            for kernel in each.analysis.kernels.values()
+            kernel.through if document.analysis.is_about(document.text) else 0
+            for document in pending
+            for kernel in document.analysis.kernels.values()
         ] or [0]
-        more = f" and {len(pending) - 1} more" * (len(pending) > 1)
+        more = f" and {len(pending) - 1} more" if len(pending) > 1 else ""
         message = f"{_STAGE_NAMES[min(reached)]} {os.path.basename(pending[-1].path)}{more}"
         return message, 100 * sum(reached) // (len(editing.STAGES) * len(reached))
 
@@ -280,7 +282,7 @@ class Session:
         self._progress.touch()
         # Typing in a file that no kernel depends on must not make a status item blink.
         pending = self._pending()
-        is_idle_edit = pending and not any(each.may_hold_kernels for each in pending)
+        is_idle_edit = pending and not any(document.may_hold_kernels for document in pending)
         if not is_idle_edit and (status := self.status()) != self._last_status:
             self._last_status = status
             self.server.protocol.notify(STATUS, status)

@@ -59,10 +59,10 @@ class Text:
         while pending:
             node = pending.pop()
             blocks = ("body", "orelse", "finalbody", "handlers", "cases")
-            inner = [each for block in blocks for each in getattr(node, block, [])]
+            inner = [child for block in blocks for child in getattr(node, block, [])]
             pending += inner
             if isinstance(node, ast.stmt):
-                first = min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
+                first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
                 last = node.end_lineno or first
                 if body := getattr(node, "body", None):
                     last = max(body[0].lineno - 1, node.lineno)

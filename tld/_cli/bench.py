@@ -75,12 +75,15 @@ def bench(
         if not as_json:
             _print(measurements[-1], reference)
     if as_json:
-        listed = [_rendering.as_json(each) for each in diagnostics]
+        listed = [_rendering.as_json(diagnostic) for diagnostic in diagnostics]
         output.print_json(
-            {"kernels": [_as_json(each, ref) for each in measurements], "diagnostics": listed}
+            {
+                "kernels": [_as_json(measurement, ref) for measurement in measurements],
+                "diagnostics": listed,
+            }
         )
     output.exit_on_errors(diagnostics)
-    sys.exit(int(any(each.mismatches for each in measurements)))
+    sys.exit(int(any(measurement.mismatches for measurement in measurements)))
 
 
 def _gather(selection: Selection) -> tuple[list[Contender], list[Diagnostic]]:
@@ -90,7 +93,11 @@ def _gather(selection: Selection) -> tuple[list[Contender], list[Diagnostic]]:
         if isinstance(reply, Contender):
             _require_fit(reply, gpu)
             contenders[:] = [
-                *(each for each in contenders if each.report[:7] != reply.report[:7]),
+                *(
+                    contender
+                    for contender in contenders
+                    if contender.report[:7] != reply.report[:7]
+                ),
                 reply,
             ]
 
@@ -125,8 +132,10 @@ def _number(text: str) -> tuple[str, float]:
 
 
 def _check_names(given: dict[str, float], contenders: list[Contender]) -> None:
-    libraries = filter(None, (each.fetched.library for each in contenders))
-    known = {name for each in libraries for name in inputs.run_time_values(each.signature, {})}
+    libraries = filter(None, (contender.fetched.library for contender in contenders))
+    known = {
+        name for library in libraries for name in inputs.run_time_values(library.signature, {})
+    }
     if contenders and (unknown := sorted(given.keys() - known)):
         raise UsageError(
             f"the kernel has no scalar or dynamic extent `{unknown[0]}`; "
@@ -160,7 +169,7 @@ def _print(measured: Measurement, reference: Reference | None) -> None:
             f"  {measured.reference_ms / median:.3g} times as fast as `{reference.name}`, "
             f"which takes {_duration(measured.reference_ms)}; {verdict}"
         )
-    lines += [f"  mismatch: {each.message}" for each in measured.mismatches]
+    lines += [f"  mismatch: {mismatch.message}" for mismatch in measured.mismatches]
     click.echo(_rendering.printable("\n".join(lines)))
 
 
@@ -178,7 +187,7 @@ def _as_json(measured: Measurement, ref: str | None) -> dict[str, Any]:
         and {
             "address": ref,
             "median_ms": measured.reference_ms,
-            "mismatches": [each._asdict() for each in measured.mismatches],
+            "mismatches": [mismatch._asdict() for mismatch in measured.mismatches],
         },
     }
 

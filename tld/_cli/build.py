@@ -13,6 +13,7 @@ from tld._cli import options, output
 from tld._cli.progress import Spinner
 from tld._client import connection
 from tld._errors import ToolchainFault, UsageError
+from tld._protocol.model import Stage
 from tld._protocol.remote import Notice
 from tld._protocol.requests import Build, BuildRecords, Progress, Report
 
@@ -56,7 +57,7 @@ def build(
       tld build kernels/gemm.py:matmul --arg M=4096 --arg N=4096 --target sm_90a
     """
     settings = {"executor": json.dumps(executor)} if executor else {}
-    report = run(Build(options.selection(places, **chosen), True, settings), "Building")
+    report = run(Build(options.selection(places, **chosen), Stage.LINK, settings), "Building")
     if folder:
         _copy_libraries(report, folder)
     _print(report, form, as_json, list_kernels=True)
@@ -79,14 +80,17 @@ def check(
     Example:
       tld check kernels/ --full --strict
     """
-    report = run(Build(options.selection(places, **chosen), full), "Checking")
+    goal = Stage.LINK if full else Stage.LOWER
+    report = run(Build(options.selection(places, **chosen), goal), "Checking")
     kernels = [
-        kernel._replace(status=kernel.status.replace("built", "checked"), library=None)
+        kernel._replace(
+            status="checked" if kernel.status == "built" else kernel.status, library=None
+        )
         for kernel in report.kernels
     ]
     _print(report._replace(kernels=kernels), form, as_json, list_kernels=False)
     output.exit_on_errors(report.diagnostics)
-    warned = any(each.severity == "warning" for each in report.diagnostics)
+    warned = any(diagnostic.severity == "warning" for diagnostic in report.diagnostics)
     if strict and (warned or any(kernel.status == "unspecialized" for kernel in kernels)):
         sys.exit(1)
 
@@ -95,7 +99,7 @@ def run(request: Build, doing: str) -> Report:
     """Send a build, whose places may include records files, and show its progress."""
     places, requests = request.selection.places, list[object]()
     for records in (False, True):
-        if chosen := [each for each in places if each.endswith(".toml") == records]:
+        if chosen := [place for place in places if place.endswith(".toml") == records]:
             part = request._replace(selection=request.selection._replace(places=chosen))
             requests.append(BuildRecords(part) if records else part)
     warnings: list[str] = []
@@ -110,12 +114,14 @@ def run(request: Build, doing: str) -> Report:
             elif isinstance(reply, Notice):
                 warnings.append(reply.message)
 
-        reports = [connection.ask(each, Report, show, private_fallback=True) for each in requests]
+        reports = [
+            connection.ask(request, Report, show, private_fallback=True) for request in requests
+        ]
     for message in dict.fromkeys(warnings):
         output.print_warning(message)
     return Report(
-        [each for report in reports for each in report.kernels],
-        [each for report in reports for each in report.diagnostics],
+        [kernel for report in reports for kernel in report.kernels],
+        [diagnostic for report in reports for diagnostic in report.diagnostics],
     )
 
 

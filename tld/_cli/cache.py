@@ -11,11 +11,12 @@ from tld import _home, _settings
 from tld._cli import build, options, output
 from tld._client import connection
 from tld._daemon.base.files import Files
-from tld._daemon.base.scope import Scopes
+from tld._daemon.base.scope import settings_at
 from tld._errors import UsageError
 from tld._protocol.jobs import Library
+from tld._protocol.model import Stage
 from tld._protocol.requests import Build, GetStatus, RecordsWritten, Status, WriteRecords
-from tld._rendering import printable, short_path
+from tld._rendering import counted, printable, short_path
 from tld._store import archive, entries, origins
 from tld._store.store import DEFAULT_LIMIT, LIBRARY, Entry, Store
 
@@ -42,8 +43,8 @@ def stats(as_json: bool) -> None:
     store, imported = _stores()
     held, limit = list(store.entries()), _limit()
     kinds = {
-        kind: _totals([each for each in held if each.kind == kind])
-        for kind in Counter(each.kind for each in held)
+        kind: _totals([entry for entry in held if entry.kind == kind])
+        for kind in Counter(entry.kind for entry in held)
     }
     from_archives = _totals(list(imported.entries()))
     running = connection.connect_if_running()
@@ -90,15 +91,15 @@ def ls(as_json: bool) -> None:
         for entry in holder.entries()
         if entry.kind == LIBRARY and (library := _library(holder, entry.key))
     ]
-    libraries.sort(key=lambda each: -each["used"])
+    libraries.sort(key=lambda library: -library["used"])
     if as_json:
         output.print_json({"libraries": libraries})
         return
-    for each in libraries:
-        used = time.strftime("%Y-%m-%d %H:%M", time.localtime(each["used"]))
+    for row in libraries:
+        used = time.strftime("%Y-%m-%d %H:%M", time.localtime(row["used"]))
         click.echo(
-            f"{each['key'][:12]}  {used}  {output.size(each['bytes']):>8}  "
-            + printable(f"{each['target']:<7}  {each['name']}{' (imported)' * each['imported']}")
+            f"{row['key'][:12]}  {used}  {output.size(row['bytes']):>8}  "
+            + printable(f"{row['target']:<7}  {row['name']}{' (imported)' * row['imported']}")
         )
 
 
@@ -122,8 +123,8 @@ def verify(as_json: bool) -> None:
     if as_json:
         output.print_json({"sound": sound, "damaged": damaged})
     else:
-        for each in damaged:
-            click.echo(printable(f"removed {each['path']}: {each['fault']}"))
+        for found in damaged:
+            click.echo(printable(f"removed {found['path']}: {found['fault']}"))
         click.echo(f"{sound} sound, {len(damaged)} damaged")
     raise SystemExit(1 if damaged else 0)
 
@@ -177,7 +178,7 @@ def record(file: str | None, as_json: bool) -> None:
     if as_json:
         output.print_json(written._asdict())
     else:
-        total = output.counted(written.total, "specialization")
+        total = counted(written.total, "specialization")
         click.echo(f"{short_path(written.path)} has {total}, {written.added} new")
 
 
@@ -200,7 +201,7 @@ def export(file: str, places: tuple[str, ...], as_json: bool, **chosen: Any) -> 
         raise UsageError(f"the archive's name comes first, as in: tld cache export out.tar {file}")
     keys = None
     if places or any(chosen.values()):
-        report = build.run(Build(options.selection(places, **chosen), True), "Building")
+        report = build.run(Build(options.selection(places, **chosen), Stage.LINK), "Building")
         output.print_diagnostics(report.diagnostics, err=True)
         output.exit_on_errors(report.diagnostics)
         keys = {kernel.key for kernel in report.kernels if kernel.key}
@@ -233,7 +234,7 @@ def _report_transfer(done: str, libraries: int, file: str, as_json: bool) -> Non
     if as_json:
         output.print_json({"archive": os.path.abspath(file), "libraries": libraries})
     else:
-        click.echo(f"{done} {output.counted(libraries, 'library', 'libraries')}")
+        click.echo(f"{done} {counted(libraries, 'library', 'libraries')}")
 
 
 def _stores() -> tuple[Store, Store]:
@@ -242,7 +243,7 @@ def _stores() -> tuple[Store, Store]:
 
 
 def _limit() -> int:
-    return Scopes(Files()).settings(os.getcwd(), os.getcwd()).cache_size or DEFAULT_LIMIT
+    return settings_at(os.getcwd()).cache_size or DEFAULT_LIMIT
 
 
 def _library(store: Store, key: str) -> Library | None:
@@ -253,13 +254,11 @@ def _library(store: Store, key: str) -> Library | None:
 
 
 def _totals(held: list[Entry]) -> dict[str, int]:
-    return {"entries": len(held), "bytes": sum(each.size for each in held)}
+    return {"entries": len(held), "bytes": sum(entry.size for entry in held)}
 
 
 def _shown(totals: dict[str, int]) -> str:
-    return (
-        f"{output.counted(totals['entries'], 'entry', 'entries')}, {output.size(totals['bytes'])}"
-    )
+    return f"{counted(totals['entries'], 'entry', 'entries')}, {output.size(totals['bytes'])}"
 
 
 def _report_removal(removed: list[Entry], as_json: bool) -> None:

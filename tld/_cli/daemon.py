@@ -37,9 +37,8 @@ def serve(paths: tuple[str, ...], foreground: bool) -> None:
     if connection.connect_if_running():
         raise UsageError("a daemon is already running; `tld stop` ends it")
     from tld._daemon import lifecycle
-    from tld._daemon.handlers import watch
 
-    lifecycle.serve_all(on_start=lambda daemon: watch.serve(daemon, request, None))
+    lifecycle.serve_all(first=request)
 
 
 @click.command()
@@ -78,6 +77,7 @@ def status(wait: bool, as_json: bool) -> None:
     }
     lines = [(name, text) for name, text in rows.items() if text]
     lines += [("to stock", f"{count} × {reason}") for reason, count in reply.fallbacks.items()]
+    lines += [("failure", failure) for failure in reply.failures]
     for name, text in lines:
         click.echo(f"{click.style(f'{name:>9}', bold=True)}  {printable(str(text))}")
 
@@ -139,6 +139,7 @@ def _status_json(reply: Status) -> dict[str, Any]:
         "paths": reply.paths,
         "jobs": {"running": reply.jobs_running, "queued": reply.jobs_queued},
         "fallbacks": reply.fallbacks,
+        "failures": reply.failures,
         **output.report_json(reply.served),
     }
 

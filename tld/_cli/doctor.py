@@ -16,8 +16,8 @@ from tld._errors import ToolchainFault
 from tld._protocol.jobs import Guards
 from tld._protocol.requests import Examine, Examined
 from tld._rendering import printable
+from tld._settings import FRONTENDS
 
-_TESTED = {"tilelang": ("0.1.16",), "tvm": ("0.25", "0.27")}
 _COLORS = {"ok": "green", "note": "cyan", "warning": "yellow", "error": "red"}
 
 
@@ -55,11 +55,13 @@ def _checks() -> Iterator[_Check]:
     except ToolchainFault as error:
         yield _Check("error", "daemon", str(error))
     store = _home.current().cache
-    writable = os.access(store, os.W_OK)
-    yield _Check("ok" if writable else "warning", "store", store + " is read-only" * (not writable))
+    if os.access(store, os.W_OK):
+        yield _Check("ok", "store", store)
+    else:
+        yield _Check("warning", "store", f"{store} is read-only")
 
     native: Examined | None = None
-    for frontend in _TESTED:
+    for frontend in FRONTENDS:
         try:
             request = Examine(connection.current_context(), frontend)
             examined = connection.ask(request, Examined, private_fallback=True)
@@ -77,10 +79,10 @@ def _compiler_check(examined: Examined) -> _Check:
     if not version:
         missing = f"not installed in {examined.python}; install tld's `{frontend}` extra"
         return _Check("note", frontend, missing)
-    found = f"{version} in {examined.python}"
-    if f"{version.partition('+')[0]}.".startswith(tuple(f"{v}." for v in _TESTED[frontend])):
+    found, tested = f"{version} in {examined.python}", examined.toolchain.tested_versions
+    if f"{version.partition('+')[0]}.".startswith(tuple(f"{v}." for v in tested)):
         return _Check("ok", frontend, found)
-    supported = " and ".join(_TESTED[frontend])
+    supported = " and ".join(tested)
     return _Check("warning", frontend, f"{found} is not supported; tld is tested with {supported}")
 
 

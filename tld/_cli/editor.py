@@ -40,8 +40,8 @@ def trust(path: str | None, revoke: bool) -> None:
     if path is None:
         if revoke:
             raise UsageError("--revoke needs a folder")
-        for each in _trust.folders():
-            click.echo(printable(each))
+        for trusted in _trust.folders():
+            click.echo(printable(trusted))
         return
     folder = os.path.realpath(os.path.expanduser(path))
     if revoke:

@@ -7,7 +7,7 @@ import click
 from tld._cli import options, output
 from tld._cli.progress import Spinner
 from tld._client import connection
-from tld._protocol.requests import Explain, Inspect, Text
+from tld._protocol.requests import Explain, Inspect, Printed
 from tld._rendering import printable
 
 _STAGES = ("tir", "lowered", "cuda", "host", "ptx", "passes", "resources", "key")
@@ -44,7 +44,7 @@ def explain(address: str, **chosen: Any) -> None:
 
 def _show(request: object) -> None:
     with Spinner("Compiling"):
-        reply = connection.ask(request, Text, private_fallback=True)
+        reply = connection.ask(request, Printed, private_fallback=True)
     if reply.note:
         click.echo(f"note: {printable(reply.note)}", err=True)
     output.print_diagnostics(reply.diagnostics, err=True)

@@ -58,10 +58,10 @@ def selection(
 
 def _pairs(given: Sequence[str], form: str) -> dict[str, str]:
     pairs = {}
-    for each in given:
-        name, _, value = (part.strip() for part in each.partition("="))
+    for pair in given:
+        name, _, value = (part.strip() for part in pair.partition("="))
         if not name or not value:
-            raise UsageError(f"expected {form}, not `{each}`")
+            raise UsageError(f"expected {form}, not `{pair}`")
         pairs[name] = value
     return pairs
 

@@ -8,11 +8,12 @@ from typing import Any
 import click
 
 from tld import _rendering
-from tld._protocol.model import Diagnostic, KernelReport
+from tld._protocol.model import Diagnostic, KernelReport, KernelStatus
 from tld._protocol.requests import Report
+from tld._rendering import counted
 
 FORMATS = ("full", "concise", "github")
-STATUS_COLORS = {
+STATUS_COLORS: dict[KernelStatus, str] = {
     "built": "green",
     "checked": "green",
     "cached": "cyan",
@@ -32,13 +33,15 @@ def report_json(report: Report) -> dict[str, Any]:
     fields = ("file", "name", "args", "args_from", "target", "key", "status", "library")
     return {
         "kernels": [{name: getattr(kernel, name) for name in fields} for kernel in report.kernels],
-        "diagnostics": [_rendering.as_json(each) for each in report.diagnostics],
+        "diagnostics": [_rendering.as_json(diagnostic) for diagnostic in report.diagnostics],
     }
 
 
 def print_diagnostics(diagnostics: list[Diagnostic], form: str = "full", err: bool = False) -> None:
-    for each in diagnostics:
-        click.echo({"full": full, "concise": _concise, "github": _github}[form](each), err=err)
+    for diagnostic in diagnostics:
+        click.echo(
+            {"full": full, "concise": _concise, "github": _github}[form](diagnostic), err=err
+        )
 
 
 def print_warning(message: str) -> None:
@@ -62,23 +65,19 @@ def kernel_line(kernel: KernelReport) -> str:
         kernel.args_from,
         kernel.status == "built" and f"{kernel.seconds:.2f} s",
     ]
-    shown = ", ".join(str(each) for each in details if each)
+    shown = ", ".join(str(detail) for detail in details if detail)
     name = _rendering.printable(f"{_rendering.short_path(kernel.file)}:{kernel.name}{arguments}")
     return f"{status} {name} {click.style(shown, dim=True)}".rstrip()
 
 
 def summary(report: Report) -> str:
     statuses = Counter(kernel.status for kernel in report.kernels)
-    severities = Counter(each.severity for each in report.diagnostics)
+    severities = Counter(diagnostic.severity for diagnostic in report.diagnostics)
     parts = [f"{statuses[status]} {status}" for status in STATUS_COLORS if statuses[status]]
     problems = [
         counted(severities[name], name) for name in ("error", "warning") if severities[name]
     ]
     return "; ".join(filter(None, [", ".join(parts), ", ".join(problems)])) or "no kernels found"
-
-
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number} {noun if number == 1 else plural or noun + 's'}"
 
 
 def size(count: float) -> str:
@@ -90,7 +89,7 @@ def size(count: float) -> str:
 
 
 def exit_on_errors(diagnostics: list[Diagnostic]) -> None:
-    if any(each.severity == "error" for each in diagnostics):
+    if any(diagnostic.severity == "error" for diagnostic in diagnostics):
         sys.exit(1)
 
 

@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from typing import Self
 
 from tld._cli.run import hooked_environment
-from tld._daemon.base.files import Files
-from tld._daemon.base.scope import Scopes
+from tld._daemon.base.scope import settings_at
 from tld._daemon.incremental.watcher import Watcher
 from tld._errors import UsageError
 from tld._protocol import fingerprints
@@ -35,11 +34,10 @@ main(int(sys.argv[1]), sys.argv[2:])
 class Reruns:
     def __init__(self, command: list[str], paths: list[str]) -> None:
         self._command = command
-        self._paths = [os.path.realpath(each) for each in paths]
+        self._paths = [os.path.realpath(path) for path in paths]
         self._keys: dict[object, str] = {}
         self._asked_at = 0.0
         self._building_since: float | None = None
-        self._scopes = Scopes(Files())
 
     def __enter__(self) -> Self:
         theirs, ours = os.pipe()
@@ -67,9 +65,9 @@ class Reruns:
         if not snapshot.settled:
             return
         keys: dict[object, str] = {
-            (each.file, each.name, str(each.args), each.target): each.key
-            for each in snapshot.report.kernels
-            if each.key
+            (kernel.file, kernel.name, str(kernel.args), kernel.target): kernel.key
+            for kernel in snapshot.report.kernels
+            if kernel.key
         }
         known = set(self._keys.values())
         changed = any(name in self._keys and key not in known for name, key in keys.items())
@@ -108,9 +106,7 @@ class Reruns:
                 yield os.path.dirname(path)
                 continue
             with contextlib.suppress(UsageError):  # bad settings, which the daemon reports
-                yield from (
-                    folder for folder, _ in scan.walk(path, self._scopes.settings(path, path))
-                )
+                yield from (folder for folder, _ in scan.walk(path, settings_at(path)))
 
     def _sources(self, folders: set[str]) -> Iterator[str]:
         yield self._command[0]

@@ -43,11 +43,11 @@ def run(is_module: bool, program: str, arguments: tuple[str, ...]) -> None:
     """
     if not is_module and program != "-" and not os.path.exists(program):
         raise UsageError(f"no such script: {program}")
-    command = [sys.executable, *["-m"] * is_module, program, *arguments]
+    command = [sys.executable, "-m", program] if is_module else [sys.executable, program]
     descriptor, results = tempfile.mkstemp(prefix="tld-run-")
     os.close(descriptor)
     try:
-        status = _supervise(command, hooked_environment(results))
+        status = _supervise([*command, *arguments], hooked_environment(results))
         click.echo(f"tld: {printable(tally.summary(results))}", err=True)
     finally:
         with contextlib.suppress(OSError):

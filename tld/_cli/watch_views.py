@@ -34,7 +34,7 @@ class PlainLines:
 
     def show(self, snapshot: Snapshot) -> None:
         report = snapshot.report
-        done = {_result(each): each for each in report.kernels if each.status != "building"}
+        done = {_result(kernel): kernel for kernel in report.kernels if kernel.status != "building"}
         for result, kernel in done.items():
             if result not in self._results:
                 click.echo(output.kernel_line(kernel))
@@ -73,8 +73,12 @@ class LiveTable:
             yield Text("looking for kernels", style="dim")
             return
         report, height = self._snapshot.report, console.height - 3
-        diagnostics = sorted(report.diagnostics, key=lambda each: _SEVERITIES.index(each.severity))
-        messages = Group(*(Text.from_ansi(output.full(each) + "\n") for each in diagnostics))
+        diagnostics = sorted(
+            report.diagnostics, key=lambda diagnostic: _SEVERITIES.index(diagnostic.severity)
+        )
+        messages = Group(
+            *(Text.from_ansi(output.full(diagnostic) + "\n") for diagnostic in diagnostics)
+        )
         below = console.render_lines(messages, options, pad=False)
         rows = max(height - len(below), height // 3, 3) - 2
         above = console.render_lines(_table(report.kernels, rows), options, pad=False)
@@ -106,9 +110,9 @@ def _table(kernels: list[KernelReport], rows: int) -> Table:
 
 
 def _cells(kernel: KernelReport) -> list[Text]:
-    shared = max((each.shared_bytes for each in kernel.launches), default=0)
-    registers = max((each.registers or 0 for each in kernel.launches), default=0)
-    spills = any(each.spill_bytes for each in kernel.launches)
+    shared = max((launch.shared_bytes for launch in kernel.launches), default=0)
+    registers = max((launch.registers or 0 for launch in kernel.launches), default=0)
+    spills = any(launch.spill_bytes for launch in kernel.launches)
     file = _rendering.printable(kernel.file.rpartition("/")[2])
     return [
         Text.assemble((f"{file}:", "dim"), (kernel.name, "bold")),

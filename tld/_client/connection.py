@@ -210,9 +210,9 @@ def current_context() -> Context:
         cwd = "/"
     # Importing tilelang adds its own TVM to the path, which would hide apache-tvm from a worker.
     search_path = [
-        os.path.normpath(os.path.join(cwd, each))
-        for each in map(str, sys.path)
-        if not each.endswith(("/tilelang/lib", "/3rdparty/tvm/python"))
+        os.path.normpath(os.path.join(cwd, entry))
+        for entry in map(str, sys.path)
+        if not entry.endswith(("/tilelang/lib", "/3rdparty/tvm/python"))
     ]
     return Context(sys.executable, cwd, dict(os.environ), search_path)
 

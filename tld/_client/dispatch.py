@@ -10,8 +10,8 @@ from typing import Any
 from tld._protocol import values
 from tld._protocol.model import Calling
 
-Built = tuple[Any, Calling]  # a kernel, and how its function is called
-_Fetch = Callable[[tuple[Any, ...], dict[str, Any]], Built]
+KernelAndCalling = tuple[Any, Calling]  # a kernel, and how its function is called
+_Fetch = Callable[[tuple[Any, ...], dict[str, Any]], KernelAndCalling]
 _Pick = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 
 
@@ -40,7 +40,7 @@ class FactoryCalls:
         self._seen: dict[Hashable, tuple[Any, list[tuple[int, list[type]]]]] = {}
 
     def call(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], built: Built | None = None
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], built: KernelAndCalling | None = None
     ) -> Any:
         given = (*args, *kwargs.values()) if kwargs else args
         quick = (given, *kwargs, *map(type, given))
@@ -56,10 +56,14 @@ class FactoryCalls:
         key = _exact_key((args, tuple(kwargs.items())))
         if key not in self._kernels:
             self._kernels[key] = (built or self._fetch(args, kwargs))[0]
-        tuples = {index: each for index, each in enumerate(given) if isinstance(each, tuple)}
-        items = [item for index, each in enumerate(given) for item in tuples.get(index, [each])]
+        tuples = {
+            index: argument for index, argument in enumerate(given) if isinstance(argument, tuple)
+        }
+        items = [
+            item for index, argument in enumerate(given) for item in tuples.get(index, [argument])
+        ]
         if all(map(_is_plain, items)):
-            with_tuples = [(index, list(map(type, each))) for index, each in tuples.items()]
+            with_tuples = [(index, list(map(type, argument))) for index, argument in tuples.items()]
             self._seen[quick] = self._kernels[key], with_tuples
         return self._kernels[key]
 
@@ -93,7 +97,7 @@ class EagerCalls:
         self._known: dict[Hashable, tuple[Calling, dict[Hashable, Any]]] = {}  # for all forms
 
     def call(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], built: Built | None = None
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], built: KernelAndCalling | None = None
     ) -> Any:
         spelling = (len(args), *kwargs) if kwargs else len(args)
         form = self._forms.get(spelling)
@@ -144,9 +148,9 @@ class EagerCalls:
 def _template(form: _Form, calling: Calling, kernels: dict[Hashable, Any]) -> _Template:
     """A constant that the call gives by name is a compile-time argument like any other."""
     extents = [
-        (form.names.index(each.parameter), each.axis, each.is_stride)
-        for each in calling.constants
-        if each.parameter in form.names and each.name not in form.names
+        (form.names.index(constant.parameter), constant.axis, constant.is_stride)
+        for constant in calling.constants
+        if constant.parameter in form.names and constant.name not in form.names
     ]
     return _Template(extents, kernels)
 

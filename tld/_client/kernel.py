@@ -48,7 +48,7 @@ def _launcher(function: Any, signature: Signature) -> Callable[[tuple[Any, ...]]
 
     parameters = [p for i, p in enumerate(signature.parameters) if i not in signature.outputs]
     count, outputs = len(parameters), len(signature.outputs)
-    tensors = [index for index, each in enumerate(parameters) if each.shape is not None]
+    tensors = [index for index, parameter in enumerate(parameters) if parameter.shape is not None]
     on_gpu = signature.device_type == "cuda"
     several_gpus = on_gpu and torch.cuda.device_count() > 1
 

@@ -89,7 +89,9 @@ class LiveKernel:
             except (ToolchainFault, RuntimeError) as error:
                 reason = f" {error}"
         else:
-            errors = [each for each in fetched.diagnostics if each.severity == "error"]
+            errors = [
+                diagnostic for diagnostic in fetched.diagnostics if diagnostic.severity == "error"
+            ]
             reason = str(CompileError(errors))
             file, line = (errors[0].file, errors[0].line) if errors else (file, line)
         if self._family.broken_revision != news.revision:
@@ -175,7 +177,7 @@ class _Follower:
         if self._connection is None:
             return
         kernels = dict(self._kernels)
-        requests: list[object] = [Unfollow(each) for each in self._followed - kernels.keys()]
+        requests: list[object] = [Unfollow(number) for number in self._followed - kernels.keys()]
         requests += [
             Follow(number, kernel._fetch, kernel._latest_key)
             for number, kernel in kernels.items()

@@ -6,7 +6,7 @@ from tld._protocol.model import Parameter, Signature
 
 
 def wrong_count(name: str, parameters: list[Parameter], given: int) -> TypeError:
-    names = ", ".join(each.name for each in parameters)
+    names = ", ".join(parameter.name for parameter in parameters)
     plural = "" if len(parameters) == 1 else "s"
     return TypeError(f"`{name}` takes {len(parameters)} input{plural} ({names}), not {given}")
 

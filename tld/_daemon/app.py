@@ -1,53 +1,89 @@
-"""The parts of a running daemon, put together."""
+"""The parts of a running daemon, put together. Only the handlers see them all."""
 
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Callable
 
-from tld._daemon.arguments.sources import Specializations
+from tld._daemon.arguments.rehearsals import Rehearsals
+from tld._daemon.arguments.search import SearchTools
+from tld._daemon.arguments.sources import ArgumentSources
 from tld._daemon.base.background import Background
 from tld._daemon.base.files import Files
+from tld._daemon.base.resolver import Resolver
 from tld._daemon.base.scope import Scopes
+from tld._daemon.base.source_files import SourceFiles
 from tld._daemon.build.builder import Builder
 from tld._daemon.build.history import History
+from tld._daemon.build.origin_notes import OriginNotes
+from tld._daemon.build.selection import Selector
 from tld._daemon.caching.cache import Cache
+from tld._daemon.delivery.archive_match import Prebuilt
+from tld._daemon.delivery.by_address import Supply
+from tld._daemon.delivery.recording import Recorder
 from tld._daemon.execution.executor import Executor
 from tld._daemon.execution.toolchains import Toolchains
+from tld._daemon.incremental.watched_file import BuildTools
 from tld._daemon.incremental.workspaces import Workspaces
-from tld._daemon.stages.compilation import Stages
+from tld._daemon.stages.compilation import Compilation
 from tld._daemon.stages.elaborations import Elaborations
 from tld._home import Home
+from tld._store import origins
 from tld._store.records import Records
 from tld._store.store import Store
 
 COUNTERS = ("elaborations", "rehearsals", "lowerings", "device_compiles", "hits", "misses")
 
+MakeExecutor = Callable[[Toolchains, Counter[str]], Executor]
+
 
 class Daemon:
-    def __init__(self, home: Home, scratch: str) -> None:
-        self.home = home
+    def __init__(self, home: Home, scratch: str, make_executor: MakeExecutor = Executor) -> None:
         self.started = time.monotonic()
         self.stopping = asyncio.Event()
-        self.counters = Counter(dict.fromkeys(COUNTERS, 0))
+        self.counters = counters = Counter(dict.fromkeys(COUNTERS, 0))
         self.fallbacks: Counter[str] = Counter()
         self.background = Background()
-        self.files = Files()
-        self.records = Records(home.state)
-        self.scopes = Scopes(self.files)
-        self.cache = Cache(Store(home.store), self.background, self.counters)
-        self.toolchains = Toolchains(self.cache, scratch)
-        self.executor = Executor(self.toolchains, self.counters)
-        self.elaborations = Elaborations(self.files, self.cache, self.executor, self.counters)
-        self.stages = Stages(self.files, self.cache, self.executor, self.counters)
-        self.history = History(self.cache)
-        self.specializations = Specializations(self)
-        self.builder = Builder(self)
-        self.workspaces = Workspaces(self)
+        self.files = files = Files()
+        self.records = records = Records(home.state)
+        self.scopes = scopes = Scopes(files)
+        self.sources = sources = SourceFiles(files)
+        self.resolver = resolver = Resolver(scopes, sources)
+
+        self.cache = cache = Cache(Store(home.store), self.background, counters)
+        self.executor = executor = make_executor(Toolchains(cache, scratch), counters)
+        elaborations = Elaborations(files, cache, executor, counters)
+        self.compilation = compilation = Compilation(files, cache, executor, counters)
+
+        rehearsals = Rehearsals(files, sources, records, cache, executor, elaborations, counters)
+        arguments = ArgumentSources(files, scopes, sources, resolver, records, rehearsals)
+        search = SearchTools(files, arguments, rehearsals, elaborations, compilation)
+        self.history = History(cache)
+        self.builder = Builder(executor, search, self.history, OriginNotes(files, cache))
+        self.selector = Selector(scopes, sources, resolver, arguments, rehearsals)
+
+        self.supply = Supply(
+            files=files,
+            imported=Prebuilt(origins.imported_store(home), files, executor, compilation),
+            stored=Prebuilt(cache.store, files, executor, compilation),
+            builder=self.builder,
+            recorder=Recorder(records, resolver),
+        )
+        self.tools = BuildTools(
+            files, self.selector, self.builder, compilation, executor, self.background
+        )
+        self.workspaces = Workspaces(self.tools)
 
     @property
     def keeps_running(self) -> bool:
         """Open requests count too, and an editor always has one."""
         return bool(self.workspaces.served)
+
+    def on_connection(self) -> None:
+        self.executor.doubt_toolchains()
+
+    def count_request(self, was_ready: bool) -> None:
+        self.counters["hits" if was_ready else "misses"] += 1
 
     async def close(self) -> None:
         self.workspaces.close()

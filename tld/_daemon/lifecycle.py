@@ -17,9 +17,12 @@ from filelock import FileLock, Timeout
 
 import tld
 from tld import _home
-from tld._daemon.app import Daemon
+from tld._daemon.app import Daemon, MakeExecutor
+from tld._daemon.execution.executor import Executor
+from tld._daemon.handlers import routes, watch
 from tld._daemon.rpc.server import Server
 from tld._errors import ToolchainFault
+from tld._protocol.requests import Serve
 
 IDLE_SECONDS = 30 * 60
 _LOG_BYTES = 2 << 20
@@ -28,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 
 def serve_all(
-    ready: int | None = None, on_start: Callable[[Daemon], Awaitable[object]] | None = None
+    ready: int | None = None, first: Serve | None = None, make_executor: MakeExecutor = Executor
 ) -> None:
     """Run the home's daemon. Without `ready`, stay attached and log to stderr as well."""
     home = _home.current()
@@ -41,32 +44,36 @@ def serve_all(
     with lock, _listening(home.socket) as listener:
         _start_log(home, attached=ready is None)
 
-        async def serve(server: Server) -> None:
-            if on_start:
-                await on_start(server.daemon)
+        async def serve(daemon: Daemon, server: Server) -> None:
+            if first:
+                await watch.serve(daemon, first, None)
             idle = float(os.environ.get("TLD_IDLE_SECONDS") or IDLE_SECONDS)
             await server.listen(listener, home.socket, idle)
 
         if ready is not None:
             _detach_stderr()
             os.close(ready)
-        _run(home, serve)
+        _run(home, serve, make_executor)
 
 
 def serve_one(descriptor: int) -> None:
     home = _home.current()
     _start_log(home, attached=False)
-    _run(home, lambda server: server.serve_socket(socket.socket(fileno=descriptor)))
+    _run(home, lambda _, server: server.serve_socket(socket.socket(fileno=descriptor)), Executor)
 
 
-def _run(home: _home.Home, serve: Callable[[Server], Awaitable[None]]) -> None:
+def _run(
+    home: _home.Home,
+    serve: Callable[[Daemon, Server], Awaitable[None]],
+    make_executor: MakeExecutor,
+) -> None:
     async def main(scratch: str) -> None:
-        daemon = Daemon(home, scratch)
+        daemon = Daemon(home, scratch, make_executor)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, daemon.stopping.set)
         _log.info("tld %s started, process %d", tld.__version__, os.getpid())
         try:
-            await serve(Server(daemon))
+            await serve(daemon, Server(daemon, routes.answering(daemon)))
         finally:
             await daemon.close()
             _log.info("stopped")

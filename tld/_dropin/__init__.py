@@ -16,13 +16,13 @@ _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 def install() -> None:
     if "tilelang" in sys.modules:
         _attach(late=True)
-    elif not any(isinstance(each, _AfterImport) for each in sys.meta_path):
+    elif not any(isinstance(finder, _AfterImport) for finder in sys.meta_path):
         sys.meta_path.insert(0, _AfterImport())
 
 
 def inherited_path(python_path: str | None) -> str:
     """The PYTHONPATH under which every Python process installs the hook."""
-    others = [each for each in (python_path or "").split(":") if each != _STARTUP]
+    others = [entry for entry in (python_path or "").split(":") if entry != _STARTUP]
     return ":".join([_STARTUP, *others]) if python_path else _STARTUP
 
 
@@ -34,9 +34,11 @@ class _AfterImport:
     ) -> ModuleSpec | None:
         if name != "tilelang":
             return None
-        finders = (each for each in sys.meta_path if each is not self)
+        finders = (finder for finder in sys.meta_path if finder is not self)
         found = (
-            each.find_spec(name, path, target) for each in finders if hasattr(each, "find_spec")
+            finder.find_spec(name, path, target)
+            for finder in finders
+            if hasattr(finder, "find_spec")
         )
         spec = next(filter(None, found), None)
         if spec and spec.loader and spec.origin:
@@ -53,10 +55,13 @@ class _AfterImport:
 
 def _attach(late: bool) -> None:
     try:
+        from tld_compiler.tilelang_frontend.private import releases
+
+        releases.adapt()
         from tld._dropin import serving
 
         serving.attach(late)
-    except (ImportError, AttributeError) as error:
+    except Exception as error:
         print(
             f"tld: this TileLang compiles by itself, since tld cannot attach: {error}",
             file=sys.stderr,

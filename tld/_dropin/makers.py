@@ -12,18 +12,18 @@ from typing import Any, NamedTuple
 
 from tld import _paths
 from tld._protocol import values
-from tld._protocol.dropin import Origin
+from tld._protocol.dropin import Maker
 from tld._protocol.model import Position, Specialization
 from tld_compiler.tilelang_frontend.ir import units
 from tld_compiler.tilelang_frontend.private import jit, pipeline
 from tld_compiler.tilelang_frontend.private.jit import CompileOptions
-from tld_compiler.tilelang_frontend.private.seams import Compile
+from tld_compiler.tilelang_frontend.private.seams import CompileRequest
 
 _NOTE = "_tld_maker"
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
-class _Maker(NamedTuple):
+class _Note(NamedTuple):
     """Holds no argument itself, since one may be a large tensor."""
 
     code: CodeType
@@ -41,7 +41,7 @@ def note_jit_call(func: Any, kernel: Any, args: tuple[Any, ...], kwargs: dict[st
         given |= {name: value for name, _, value in jit.constants(kernel, list(args), kwargs)}
     code = inspect.unwrap(kernel.func).__code__
     if len(args) > code.co_argcount:
-        setattr(func, _NOTE, _Maker(code))  # `*args` have no names to be recorded under
+        setattr(func, _NOTE, _Note(code))  # `*args` have no names to be recorded under
     else:
         _note(func, code, given, jit.options_of(kernel))
 
@@ -54,11 +54,17 @@ def note_definition(func: Any) -> None:
     code = frame.f_code
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     stored: set[str] = set()
-    for each in dis.get_instructions(code):
-        if each.opname.startswith(("STORE_FAST", "STORE_DEREF", "DELETE_FAST", "DELETE_DEREF")):
-            stored.update(each.argval if isinstance(each.argval, tuple) else [each.argval])
+    for instruction in dis.get_instructions(code):
+        if instruction.opname.startswith(
+            ("STORE_FAST", "STORE_DEREF", "DELETE_FAST", "DELETE_DEREF")
+        ):
+            stored.update(
+                instruction.argval
+                if isinstance(instruction.argval, tuple)
+                else [instruction.argval]
+            )
     if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) or stored.intersection(names):
-        setattr(func, _NOTE, _Maker(code))  # what it was called with is lost
+        setattr(func, _NOTE, _Note(code))  # what it was called with is lost
     else:
         defaults = _defaults(frame)
         arguments = {name: frame.f_locals[name] for name in names}
@@ -66,25 +72,25 @@ def note_definition(func: Any) -> None:
         _note(func, code, given, CompileOptions())
 
 
-def origin_of(request: Compile) -> Origin:
+def maker_of(request: CompileRequest) -> Maker:
     func, caller = request.func, next(_users_frames(), None)
     call = Position(_path(caller.f_code), caller.f_lineno) if caller else None
-    maker: _Maker | None = getattr(func, _NOTE, None)
-    if maker is None and hasattr(getattr(func, "orig_func", None), "__code__"):
-        maker = _Maker(func.orig_func.__code__, {}, {})
-    if maker is None:
+    note: _Note | None = getattr(func, _NOTE, None)
+    if note is None and hasattr(getattr(func, "orig_func", None), "__code__"):
+        note = _Note(func.orig_func.__code__, {}, {})
+    if note is None:
         name = str(func.attrs.get("global_symbol", "kernel")) if func.attrs else "kernel"
-        return Origin(call.file if call else "", name, call.line if call else 1)
+        return Maker(call.file if call else "", name, call.line if call else 1)
     specialization = None
-    if maker.expressions is not None:
+    if note.expressions is not None:
         with contextlib.suppress(Exception):  # an option that cannot be written costs the record
-            layer = _added_options(request, maker.options)
+            layer = _added_options(request, note.options)
             specialization = Specialization(
-                "recorded", maker.expressions, [], [layer] * bool(layer)
+                "recorded", note.expressions, [], [layer] if layer else []
             )
-    code = maker.code
-    return Origin(
-        _path(code), code.co_qualname, code.co_firstlineno, maker.shown, specialization, call
+    code = note.code
+    return Maker(
+        _path(code), code.co_qualname, code.co_firstlineno, note.shown, specialization, call
     )
 
 
@@ -96,17 +102,20 @@ def _note(func: Any, code: CodeType, arguments: dict[str, Any], options: Compile
         opaque = not isinstance(value, str) and (hasattr(value, "shape") or callable(value))
         shown[name] = expressions[name] if opaque and name in expressions else repr(value)
     complete = len(expressions) == len(arguments)
-    setattr(func, _NOTE, _Maker(code, shown, expressions if complete else None, options))
+    setattr(func, _NOTE, _Note(code, shown, expressions if complete else None, options))
 
 
 def _defaults(frame: FrameType) -> dict[str, Any]:
     function = frame.f_globals.get(frame.f_code.co_name)
     if not callable(function):
         return {}
-    return {name: each.default for name, each in inspect.signature(function).parameters.items()}
+    return {
+        name: parameter.default
+        for name, parameter in inspect.signature(function).parameters.items()
+    }
 
 
-def _added_options(request: Compile, own: CompileOptions) -> dict[str, str]:
+def _added_options(request: CompileRequest, own: CompileOptions) -> dict[str, str]:
     """What the caller of `tilelang.compile` gave beyond the kernel's own options."""
     out_idx, configs, flags = jit.with_function_options(
         request.func, own.out_idx, pipeline.named(own.pass_configs), list(own.compile_flags)

@@ -16,15 +16,15 @@ _shown: set[Hashable] = set()
 
 
 def attach(error: Exception, diagnostics: list[Diagnostic]) -> Exception:
-    vars(error)["diagnostics"] = [_rendering.as_json(each) for each in diagnostics]
-    for each in diagnostics:
-        error.add_note(f"\n{_rendering.as_text(each)}")
+    vars(error)["diagnostics"] = [_rendering.as_json(diagnostic) for diagnostic in diagnostics]
+    for diagnostic in diagnostics:
+        error.add_note(f"\n{_rendering.as_text(diagnostic)}")
     return error
 
 
 def locate(error: Exception, kernel: str) -> None:
     """For an error in the kernel's own Python, which runs in the program."""
-    frames = [each for each in traceback.walk_tb(error.__traceback__) if makers.is_users(each[0])]
+    frames = [step for step in traceback.walk_tb(error.__traceback__) if makers.is_users(step[0])]
     if not frames or hasattr(error, "diagnostics"):
         return
     frame, line = frames[-1]
@@ -38,9 +38,11 @@ def locate(error: Exception, kernel: str) -> None:
 
 def warn(diagnostics: list[Diagnostic]) -> None:
     """Once for each place, however many specializations share it."""
-    for each in diagnostics:
-        if each.severity != "info":
-            _say_once((each.file, each.line, each.code), _rendering.as_text(each))
+    for diagnostic in diagnostics:
+        if diagnostic.severity != "info":
+            _say_once(
+                (diagnostic.file, diagnostic.line, diagnostic.code), _rendering.as_text(diagnostic)
+            )
 
 
 def pass_on(reply: object) -> None:

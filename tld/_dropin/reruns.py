@@ -51,9 +51,9 @@ class _Run:
         root = psutil.Process(self.pid)
         processes = [root, *root.children(recursive=True)]
         for send in (psutil.Process.terminate, psutil.Process.kill):
-            for each in processes:
+            for process in processes:
                 with contextlib.suppress(psutil.Error):
-                    send(each)
+                    send(process)
             deadline = time.monotonic() + _GRACE_SECONDS
             while (processes := list(filter(_is_alive, processes))) and time.monotonic() < deadline:
                 time.sleep(_POLL_SECONDS / 4)

@@ -15,12 +15,12 @@ from tld._client import connection, loader
 from tld._dropin import makers, reporting, tally
 from tld._errors import CompileError, ToolchainFault, UsageError
 from tld._protocol import fingerprints, targets
-from tld._protocol.dropin import AskForStock, Declined, Forbidden, Origin, Provide, Provided
+from tld._protocol.dropin import AskForStock, Declined, Forbidden, Maker, Provide, Provided
 from tld._protocol.model import Context, Diagnostic
 from tld._protocol.remote import AskWidth, Width
 from tld_compiler.tilelang_frontend.ir import sites, units
 from tld_compiler.tilelang_frontend.private import customization, pipeline, seams, stock, tuning
-from tld_compiler.tilelang_frontend.private.seams import Compile
+from tld_compiler.tilelang_frontend.private.seams import CompileRequest
 
 _RETRY_SECONDS = 30  # after a daemon could not be had
 # TileLang would build these and fail only at the launch, or would take the program down.
@@ -55,28 +55,28 @@ def attach(late: bool) -> None:
     os.register_at_fork(after_in_child=_forget_threads)
 
 
-def _compile(request: Compile) -> Any:
-    origin = makers.origin_of(request)
-    reply = _ask(_question(request, origin))
+def _compile(request: CompileRequest) -> Any:
+    maker = makers.maker_of(request)
+    reply = _ask(_question(request, maker))
     if isinstance(reply, Forbidden):
         tally.note(tally.FAILED)
         raise CompileError(reply.diagnostics)
     if isinstance(reply, Declined):
         return _by_stock(request, reply.reason)
     if reply.library is None:
-        return _failure(request, origin, reply.diagnostics)
+        return _failure(request, maker, reply.diagnostics)
     kernel = _kernels.get(reply.key)
     if kernel is None:
         try:
             kernel = _kernels[reply.key] = stock.kernel_from(request, reply)
         except (OSError, RuntimeError) as error:
-            return _leave(request, origin, f"the library does not load: {error}")
+            return _leave(request, maker, f"the library does not load: {error}")
     reporting.warn(reply.diagnostics)
     tally.note(tally.CACHED if reply.ready else tally.BUILT)
     return kernel
 
 
-def _question(request: Compile, origin: Origin) -> Provide | AskForStock:
+def _question(request: CompileRequest, maker: Maker) -> Provide | AskForStock:
     context = _context()
     try:
         reason = stock.obstacle(request) or customization.describe() or _replacement()
@@ -85,17 +85,17 @@ def _question(request: Compile, origin: Origin) -> Provide | AskForStock:
         reason = target = None
     if target is None:
         reason = reason or f"tld does not build for {stock.target_name(request)}"
-        return AskForStock(context, origin, reason)
+        return AskForStock(context, maker, reason)
     try:
         with _packing:
             unit, positions = units.unit_of(
                 request.func, target, request.out_idx, request.pass_configs or {}, request.flags
             )
     except Exception as error:  # TileLang has its own words for a bad option
-        return AskForStock(context, origin, str(error))
+        return AskForStock(context, maker, str(error))
     if not units.survives_transport(unit, request.func):
-        return AskForStock(context, origin, "the kernel's TIR does not survive serialization")
-    return Provide(context, origin, unit, positions, _unusual_libraries(), _registries)
+        return AskForStock(context, maker, "the kernel's TIR does not survive serialization")
+    return Provide(context, maker, unit, positions, _unusual_libraries(), _registries)
 
 
 def _replacement() -> str | None:
@@ -151,19 +151,19 @@ def _ask_privately(
         contextlib.suppress(ToolchainFault, UsageError, OSError),
         contextlib.closing(connection.connect_privately()) as daemon,
     ):
-        reply = daemon.ask(AskForStock(question.context, question.origin, trouble), _ANSWERS)
+        reply = daemon.ask(AskForStock(question.context, question.maker, trouble), _ANSWERS)
         if isinstance(reply, Forbidden):
             reply = daemon.ask(question, _ANSWERS)
     return reply
 
 
-def _failure(request: Compile, origin: Origin, diagnostics: list[Diagnostic]) -> Any:
+def _failure(request: CompileRequest, maker: Maker, diagnostics: list[Diagnostic]) -> Any:
     """TileLang has the last word, so that a program catches exactly what it always has."""
-    errors = [each for each in diagnostics if each.severity == "error"]
-    if any(each.code.endswith(_FINAL_CODES) for each in errors):
+    errors = [diagnostic for diagnostic in diagnostics if diagnostic.severity == "error"]
+    if any(error.code.endswith(_FINAL_CODES) for error in errors):
         tally.note(tally.FAILED)
         raise reporting.attach(RuntimeError(errors[0].message), diagnostics)
-    if any(each.code == "timeout" for each in errors):
+    if any(error.code == "timeout" for error in errors):
         reporting.warn(errors)  # now, since TileLang may never return
     try:
         kernel = stock.compile_afresh(request)
@@ -173,19 +173,19 @@ def _failure(request: Compile, origin: Origin, diagnostics: list[Diagnostic]) ->
         raise
     reporting.warn(diagnostics)
     reason = f"tld reports {errors[0].code} for a kernel that TileLang builds"
-    _ask(AskForStock(_context(), origin, reason))
+    _ask(AskForStock(_context(), maker, reason))
     tally.note(tally.STOCK, reason)
     return kernel
 
 
-def _leave(request: Compile, origin: Origin, reason: str) -> Any:
-    reply = _ask(AskForStock(_context(), origin, reason))
+def _leave(request: CompileRequest, maker: Maker, reason: str) -> Any:
+    reply = _ask(AskForStock(_context(), maker, reason))
     if isinstance(reply, Forbidden):
         raise CompileError(reply.diagnostics)
     return _by_stock(request, reason)
 
 
-def _by_stock(request: Compile, reason: str) -> Any:
+def _by_stock(request: CompileRequest, reason: str) -> Any:
     tally.note(tally.STOCK, reason)
     if customization.describe() or not stock.cache_can_key(request):
         return stock.compile_afresh(request)

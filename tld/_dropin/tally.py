@@ -23,11 +23,16 @@ def summary(path: str) -> str:
     with contextlib.suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
         lines = [line.rstrip("\n").partition("\t") for line in file]
     results = Counter(result for result, _, _ in lines)
-    counts = [f"{results[each]} {each}" for each in (CACHED, BUILT, FAILED, STOCK) if results[each]]
+    counts = [
+        f"{results[result]} {result}"
+        for result in (CACHED, BUILT, FAILED, STOCK)
+        if results[result]
+    ]
     if not counts:
         return "no kernels were compiled"
-    text = f"{len(lines)} kernel{'s' * (len(lines) > 1)}: {', '.join(counts)}"
+    noun = "kernel" if len(lines) == 1 else "kernels"
+    text = f"{len(lines)} {noun}: {', '.join(counts)}"
     if reasons := Counter(reason for _, _, reason in lines if reason):
-        others = "; `tld status` has the other reasons" * (len(reasons) > 1)
+        others = "; `tld status` has the other reasons" if len(reasons) > 1 else ""
         text += f" ({reasons.most_common(1)[0][0]}{others})"
     return text

@@ -7,10 +7,10 @@ the texts that they are about by digest, so the server can tell which ones an ed
 from typing import NamedTuple
 
 from tld._protocol.jobs import Facts
-from tld._protocol.model import Context, Diagnostic, KernelReport, Site
+from tld._protocol.model import Context, Diagnostic, KernelReport, Site, Stage
 from tld._protocol.wire import message
 
-ELABORATION, LOWERING, DEVICE_COMPILER = STAGES = (1, 2, 3)
+STAGES = (Stage.ELABORATE, Stage.LOWER, Stage.LINK)
 
 
 class Buffer(NamedTuple):
@@ -88,7 +88,7 @@ class Verdict(NamedTuple):
     kernel: str
     digests: dict[str, str]  # of the open buffers that the check saw
     diagnostics: list[list[Diagnostic]]  # by stage
-    through: int  # the last stage that every specialization is done with
+    through: Stage  # the last stage that every specialization is done with
     blocked: bool  # an error keeps a specialization from the later stages
     reports: list[KernelReport]
     view: View | None = None  # None: there is no new one
@@ -108,4 +108,4 @@ def label(report: KernelReport) -> str:
 
 
 def files_of(diagnostic: Diagnostic) -> set[str]:
-    return {diagnostic.file, *(each.file for each in diagnostic.related)}
+    return {diagnostic.file, *(related.file for related in diagnostic.related)}

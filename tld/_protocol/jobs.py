@@ -13,6 +13,7 @@ from tld._protocol.model import (
     Finding,
     Launch,
     Remark,
+    Severity,
     Signature,
     Site,
     Specialization,
@@ -50,6 +51,7 @@ class ToolchainInfo(NamedTuple):
     problems: dict[str, str]  # tool: why it cannot be used. For `nvrtc`, why the fast path is off.
     guards: Guards = Guards()
     registries: str = ""  # a digest of the compiler's own, before any user code
+    tested_versions: list[str] = []
 
 
 @message
@@ -300,7 +302,7 @@ class Included(NamedTuple):
 
 
 class CompilerMessage(NamedTuple):
-    severity: str
+    severity: Severity
     message: str
     line: int  # in the device source, 0 if unknown
     header: str = ""  # the user's header that it is in
@@ -320,6 +322,7 @@ class DeviceBinary(NamedTuple):
     code: bytes = b""
     messages: list[CompilerMessage] = []
     usage: dict[str, Usage] = {}
+    notice: str = ""  # for the user, about the compiler and not the kernel
 
 
 @message

@@ -15,7 +15,7 @@ from tld._protocol.jobs import Inputs
 FILE_NAME = "journal"
 
 
-class Entry(enum.IntEnum):
+class JournalEntry(enum.IntEnum):
     """Each has a name and a value."""
 
     FILE = 1  # a path, and its fingerprint
@@ -24,7 +24,7 @@ class Entry(enum.IntEnum):
     PRETENCE = 4  # a subject, and how it differs from a real run. No value takes that back.
 
 
-def append(descriptor: int, entry: Entry, name: str, value: str = "") -> None:
+def append(descriptor: int, entry: JournalEntry, name: str, value: str = "") -> None:
     record = wire.pack([entry, name, value])
     if os.write(descriptor, record) < len(record):
         raise OSError("the journal's disk is full")
@@ -41,11 +41,11 @@ class Reader:
     def feed(self, data: bytes) -> None:
         self._unpacker.feed(data)
         for entry, name, value in self._unpacker:
-            if entry == Entry.FILE:
+            if entry == JournalEntry.FILE:
                 self.files[name] = fingerprints.combined(self.files.get(name, ""), value)
-            elif entry == Entry.SURROUNDING:
+            elif entry == JournalEntry.SURROUNDING:
                 self.surroundings.add(name)
-            elif entry == Entry.UNKEYED:
+            elif entry == JournalEntry.UNKEYED:
                 self.unkeyed = self.unkeyed or name
             elif value:
                 self.pretences.setdefault(name, value)

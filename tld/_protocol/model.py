@@ -1,6 +1,20 @@
 """Records that clients, the daemon and workers all use. Lines and columns count from 1."""
 
-from typing import NamedTuple
+import enum
+from typing import Literal, NamedTuple
+
+Severity = Literal["error", "warning", "info"]
+ArgsFrom = Literal["cli", "directive", "settings", "recorded", "rehearsal", "defaults", "guess"]
+KernelStatus = Literal["building", "built", "checked", "cached", "failed", "unspecialized"]
+
+
+class Stage(enum.IntEnum):
+    """How far a specialization has come. Linking includes the device compile."""
+
+    NONE = 0
+    ELABORATE = 1
+    LOWER = 2
+    LINK = 3
 
 
 class Position(NamedTuple):
@@ -54,7 +68,7 @@ class Finding(NamedTuple):
 
     code: str
     message: str
-    severity: str = "error"
+    severity: Severity = "error"
     site: int = 0
     position: Position | None = None
     remarks: list[Remark] = []
@@ -79,7 +93,7 @@ class Diagnostic(NamedTuple):
     column: int
     end_line: int
     end_column: int
-    severity: str
+    severity: Severity
     code: str
     message: str
     kernel: str | None = None
@@ -87,7 +101,7 @@ class Diagnostic(NamedTuple):
     related: list[Related] = []
     notes: list[str] = []
     inferred: bool = False
-    args_from: str = ""
+    args_from: ArgsFrom | None = None
     args_at: Position | None = None
     fix: Fix | None = None
 
@@ -113,7 +127,7 @@ class Specialization(NamedTuple):
     `compile_flags`. A later layer replaces the first two and adds to the last two.
     """
 
-    args_from: str  # cli, directive, settings, recorded, rehearsal, defaults or guess
+    args_from: ArgsFrom
     kwargs: dict[str, str] = {}
     args: list[str] = []
     options: list[dict[str, str]] = []
@@ -188,9 +202,9 @@ class KernelReport(NamedTuple):
 
     file: str
     name: str
-    status: str  # built, checked, cached, failed, unspecialized, or building while it is under way
+    status: KernelStatus
     args: dict[str, str] = {}
-    args_from: str | None = None
+    args_from: ArgsFrom | None = None
     target: str | None = None
     key: str | None = None
     library: str | None = None

@@ -3,7 +3,7 @@
 A mark is a layer of a specialization's options, so it travels and is remembered with them.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tld._protocol.jobs import Inputs, Program
 from tld._protocol.model import Finding, Specialization
@@ -19,6 +19,8 @@ ALTERNATIVE = "alternative"
 # The arguments may not be the program's real ones. A failure is never the user's error.
 DOUBTFUL = "doubtful"
 MARKS = (REPLAY, GUESS, ALTERNATIVE, DOUBTFUL)
+
+CallState = Literal["running", "done", "failed"]
 
 
 def mark(specialization: Specialization, name: str) -> str | None:
@@ -41,7 +43,7 @@ class Seen(NamedTuple):
     file: str
     kernel: str
     specialization: Specialization | None  # None if the call cannot be repeated
-    state: str  # running, done or failed
+    state: CallState
 
 
 @message

@@ -9,7 +9,7 @@ import enum
 from typing import NamedTuple
 
 from tld._protocol.jobs import Library, ToolchainInfo
-from tld._protocol.model import Calling, Context, Diagnostic, KernelReport, Specialization
+from tld._protocol.model import Calling, Context, Diagnostic, KernelReport, Specialization, Stage
 from tld._protocol.wire import message
 
 
@@ -61,7 +61,7 @@ class Build(NamedTuple):
     """Answered by `Progress` as specializations finish, then `Report`."""
 
     selection: Selection
-    link: bool  # False stops after lowering
+    goal: Stage
     settings: dict[str, str] = {}  # for this request only, with values in JSON
 
 
@@ -78,7 +78,7 @@ class Report(NamedTuple):
 
 @message
 class Inspect(NamedTuple):
-    """Answered by `Text`."""
+    """Answered by `Printed`."""
 
     selection: Selection
     stage: str
@@ -86,13 +86,13 @@ class Inspect(NamedTuple):
 
 @message
 class Explain(NamedTuple):
-    """Answered by `Text`."""
+    """Answered by `Printed`."""
 
     selection: Selection
 
 
 @message
-class Text(NamedTuple):
+class Printed(NamedTuple):
     text: str
     diagnostics: list[Diagnostic] = []
     note: str = ""
@@ -224,6 +224,7 @@ class Status(NamedTuple):
     toolchains: list[str]
     served: Report
     fallbacks: dict[str, int] = {}  # why compiles were left to the stock compiler: how many
+    failures: list[str] = []  # of work in the background, the latest last
 
 
 @message

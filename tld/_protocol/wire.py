@@ -11,7 +11,7 @@ import struct
 import types
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgpack
 
@@ -121,11 +121,10 @@ def _expect(value: Any, kind: type) -> Any:
     raise ProtocolError(f"expected {kind.__name__}, got {type(value).__name__}")
 
 
-def _member(kind: Any, value: Any) -> Any:
-    try:
-        return kind(value)
-    except ValueError:
-        raise ProtocolError(f"{str(value)[:80]!r} is no {kind.__name__}") from None
+def _one_of(choices: tuple[Any, ...], value: Any) -> Any:
+    if value not in choices:
+        raise ProtocolError(f"{str(value)[:80]!r} is none of {', '.join(map(str, choices))}")
+    return choices[choices.index(value)]
 
 
 def _strings(values: Any) -> Any:
@@ -141,18 +140,22 @@ def _decoder(annotation: Any) -> Callable[[Any], Any]:
     """Build the function that checks plain data against a type and converts it."""
     origin, parameters = get_origin(annotation), get_args(annotation)
     if origin in (Union, types.UnionType):
-        (present,) = (_decoder(each) for each in parameters if each is not types.NoneType)
+        (present,) = (
+            _decoder(parameter) for parameter in parameters if parameter is not types.NoneType
+        )
         return lambda value: None if value is None else present(value)
     if origin in (list, dict) and set(parameters) == {str}:
         return lambda value: _strings(_expect(value, origin))
     if origin is list:
         item = _decoder(parameters[0])
-        return lambda value: [item(each) for each in _expect(value, list)]
+        return lambda value: [item(element) for element in _expect(value, list)]
     if origin is dict:
         item = _decoder(parameters[1])
         return lambda value: {_expect(k, str): item(v) for k, v in _expect(value, dict).items()}
+    if origin is Literal:
+        return lambda value: _one_of(parameters, value)
     if isinstance(annotation, enum.EnumType):
-        return lambda value: _member(annotation, value)
+        return lambda value: _one_of(tuple(annotation), value)
     if hasattr(annotation, "_fields"):
         return _record_decoder(annotation)
     return lambda value: _expect(value, annotation)

@@ -33,14 +33,16 @@ class Refused(Exception):
     """This node cannot give the results that the keys promise."""
 
 
-class Builder:
+class NodeWorker:
     """Arguments and results are packed records, which mean the same to any version of tld."""
 
     def __init__(self, version: str, wanted: bytes, python: str, cores: int) -> None:
         self._version = version
         self._wanted = wire.unpack(wanted, ToolchainInfo)
         python = python if os.path.isfile(python) else sys.executable
-        self._scope = Scope(Context(python, "/", dict(os.environ)), Settings("/", jobs=cores))
+        self._scope = Scope(
+            Context(python, "/", dict(os.environ)), settings=Settings("/", jobs=cores)
+        )
         folder = f"{_home.current().cache}/ray"
         cache = Cache(Store(folder), Background(), Counter())
         self._toolchains = Toolchains(cache, f"{folder}/scratch")

@@ -14,7 +14,7 @@ from tld._errors import ToolchainFault
 from tld._protocol import wire
 from tld._protocol.jobs import ToolchainInfo
 from tld._protocol.remote import Dispatch, Ran
-from tld._ray.actor import Builder, Refused
+from tld._ray.actor import NodeWorker, Refused
 
 _ATTEMPTS = 5  # of a job
 _STARTS = 3  # of an actor
@@ -22,7 +22,7 @@ _LOOK_SECONDS = 2
 _EMPTY_SECONDS = 60  # how long a job waits in a cluster that has no node with a CPU
 _REFUSAL_SECONDS = 60  # when every node is refused, how soon they are looked at again
 
-_Builder = ray.remote(Builder)
+_RemoteWorker = ray.remote(NodeWorker)
 
 
 @dataclass(eq=False)
@@ -66,7 +66,7 @@ class Pool:
                 fault=ran.fault and f"on the Ray node {node.name}: {ran.fault}",
                 warnings=warnings + self._refusals(),
                 retries=attempt,
-                cores=sum(each.cores for each in self._nodes.values() if not each.refusal),
+                cores=sum(node.cores for node in self._nodes.values() if not node.refusal),
             )
         return Ran(fault=f"Ray lost a job {_ATTEMPTS} times, last on the node {node.name}")
 
@@ -77,7 +77,7 @@ class Pool:
             self._look()
             nodes = self._nodes.values()
             if free := [node for node in nodes if node.actor and node.busy < node.cores]:
-                node = min(free, key=lambda each: each.busy / each.cores)
+                node = min(free, key=lambda candidate: candidate.busy / candidate.cores)
                 node.busy += 1
                 return node
             if not all(node.refusal for node in nodes):
@@ -102,16 +102,18 @@ class Pool:
         if all(n.refusal and now - n.refused_at > _REFUSAL_SECONDS for n in self._nodes.values()):
             self._nodes.clear()
         known, self._nodes = self._nodes, {}
-        for each in ray.nodes():
-            if each["Alive"] and (cores := int(each["Resources"].get("CPU", 0))):
-                node = known.get(each["NodeID"]) or _Node(each["NodeID"], _name_of(each), cores)
+        for described in ray.nodes():
+            if described["Alive"] and (cores := int(described["Resources"].get("CPU", 0))):
+                node = known.get(described["NodeID"]) or _Node(
+                    described["NodeID"], _name_of(described), cores
+                )
                 self._nodes[node.id] = node
                 node.start = node.start or asyncio.create_task(self._start(node))
 
     async def _start(self, node: _Node) -> None:
         for _ in range(_STARTS):
             # It claims no CPUs: an idle actor would keep them from the cluster's other users.
-            actor = _Builder.options(
+            actor = _RemoteWorker.options(
                 num_cpus=0,
                 max_concurrency=node.cores + 1,
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False),
@@ -124,7 +126,10 @@ class Pool:
                 reason = refusal or f"tld does not start there: {_last_line(error)}"
                 if refusal:
                     break
-                if not any(each["Alive"] and each["NodeID"] == node.id for each in ray.nodes()):
+                if not any(
+                    described["Alive"] and described["NodeID"] == node.id
+                    for described in ray.nodes()
+                ):
                     return
             else:
                 node.actor = actor

@@ -1,6 +1,5 @@
 """Addresses, and how a file is imported."""
 
-import importlib.util
 import os
 import re
 import sys
@@ -11,6 +10,12 @@ from tld._errors import UsageError
 
 _MODULE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 _ROOT_MARKS = (".git", "pyproject.toml", "setup.py", "tld.toml")
+
+
+class UnknownModule(UsageError):
+    def __init__(self, module: str) -> None:
+        super().__init__(f"no such file, folder or module: {module}")
+        self.package = module.partition(".")[0]
 
 
 class Place(NamedTuple):
@@ -33,7 +38,7 @@ def resolve(address: str, base: str, search_path: list[str]) -> Place:
     if found := _find_module(where, search_path):
         package = os.path.basename(found) == "__init__.py" and not name
         return Place(os.path.realpath(os.path.dirname(found) if package else found), name)
-    raise UsageError(f"no such file, folder or module: {where}")
+    raise UnknownModule(where)
 
 
 def module_of(path: str, depth: int = 0) -> tuple[str, str]:
@@ -59,32 +64,25 @@ def folders_for(path: str, imports: list[str]) -> list[str]:
     They stand in for the many ways of putting them on the path: running the file as a script,
     `python -m` or pytest from the project's root, or an editable install.
     """
-    above = [str(each) for each in PurePath(path).parents]
-    is_root = (any(os.path.exists(f"{each}/{mark}") for mark in _ROOT_MARKS) for each in above)
+    above = [str(parent) for parent in PurePath(path).parents]
+    is_root = (any(os.path.exists(f"{folder}/{mark}") for mark in _ROOT_MARKS) for folder in above)
     inside = next((count for count, found in enumerate(is_root, 1) if found), 1)
     names = [name for name in imports if name not in sys.stdlib_module_names]
-    nearby = [folder for each in above[:inside] for folder in (each, f"{each}/src")]
+    nearby = [folder for parent in above[:inside] for folder in (parent, f"{parent}/src")]
     holding = [
         folder
         for folder in nearby
         if any(os.path.exists(f"{folder}/{name}{end}") for name in names for end in ("", ".py"))
     ]
-    return holding + [os.path.dirname(each) for each in above if os.path.basename(each) in names]
+    return holding + [
+        os.path.dirname(parent) for parent in above if os.path.basename(parent) in names
+    ]
 
 
 def _find_module(module: str, search_path: list[str]) -> str | None:
-    top = module.partition(".")[0]
     stem = module.replace(".", "/")
-    for folder in [*search_path, *_editable_roots(top)]:
+    for folder in search_path:
         for candidate in (f"{folder}/{stem}/__init__.py", f"{folder}/{stem}.py"):
             if os.path.isfile(candidate):
                 return candidate
     return None
-
-
-def _editable_roots(package: str) -> list[str]:
-    """An editable install may be reachable only through its own finder. This imports nothing."""
-    spec = None if package in sys.modules else importlib.util.find_spec(package)
-    if spec is None or not spec.origin:
-        return []
-    return [os.path.dirname(path) for path in spec.submodule_search_locations or [spec.origin]]

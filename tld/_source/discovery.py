@@ -5,10 +5,11 @@ import io
 import tokenize
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from tld._protocol import fingerprints
 from tld._protocol.model import Finding, Position, Specialization, position_of
+from tld._protocol.wire import message
 from tld._source import directives, outline
 from tld._source.outline import Outline
 from tld._source.text import lines_of
@@ -18,28 +19,53 @@ MAX_FILE_BYTES = 8 << 20
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Parameters(NamedTuple):
+    """A function's, as its `def` spells them."""
+
+    names: list[str] = []
+    positional: list[str] = []
+    positional_only: bool = False
+    rest: str | None = None  # the name of `*args`
+    defaults: dict[str, str] = {}
+    any_required: bool = False
+
+    def by_name(self, call: Specialization) -> dict[str, str] | None:
+        """None if the arguments do not fit."""
+        given = dict(zip(self.positional, call.args, strict=False))
+        if extra := call.args[len(self.positional) :]:
+            if not self.rest:
+                return None
+            given[self.rest] = f"({extra[0]},)" if len(extra) == 1 else f"({', '.join(extra)})"
+        return None if given.keys() & call.kwargs.keys() else given | call.kwargs
+
+
+class KernelDef(NamedTuple):
     name: str  # dotted, inside a class
     line: int  # of the `def`
-    first_line: int  # of the first decorator
-    end_line: int
-    takes_arguments: bool  # False for a bare prim_func
-    parameters: tuple[str, ...]
-    directives: tuple[Specialization, ...]
-    text_digest: str  # tells which kernel an edit was in
-    needs_arguments: bool = False  # some parameter has no default
+    first_line: int = 0  # of the first decorator
+    end_line: int = 0
+    takes_arguments: bool = True  # False for a bare prim_func
+    parameters: Parameters = Parameters()
+    directives: list[Specialization] = []
+    text_digest: str = ""  # tells which kernel an edit was in
 
 
-@dataclass(frozen=True, eq=False)
-class SourceFile:
+@message
+class SourceFile(NamedTuple):
     path: str
-    data: bytes
-    digest: str
+    data: bytes = b""
+    digest: str = ""  # empty if the file has not been read
     frontend: str = "tilelang"
-    kernels: list[Kernel] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)  # a syntax error, bad directives
-    outline: Outline = field(default_factory=Outline)
+    kernels: list[KernelDef] = []
+    findings: list[Finding] = []  # a syntax error, bad directives
+    outline: Outline = Outline()
+
+    @property
+    def parses(self) -> bool:
+        return not any(finding.code == "syntax" for finding in self.findings)
+
+    def kernel(self, name: str | None) -> KernelDef | None:
+        return next((kernel for kernel in self.kernels if kernel.name == name), None)
 
 
 def may_hold_kernels(data: bytes) -> bool:
@@ -65,17 +91,22 @@ def read_source(path: str, data: bytes) -> SourceFile:
     interiors: set[ast.AST] = set()
     for name, node in _functions(tree.body, ""):
         own = _kernel_decorator(node, names)
-        if inner := [each for each in _statements(node) if _makes_kernel(each, names)]:
+        if inner := [
+            statement for statement in _statements(node) if _makes_kernel(statement, names)
+        ]:
             interiors.update(inner)
-            first = min(each.lineno for each in [node, *node.decorator_list])
+            first = min(part.lineno for part in [node, *node.decorator_list])
             end = node.end_lineno or node.lineno
-            found = tuple(_directives(path, lines, first, node.lineno, findings))
-            text = fingerprints.key_of(lines[first - 1 : end], [each[:4] for each in found])
-            parameters = tuple(a.arg for a in ast.walk(node.args) if isinstance(a, ast.arg))
-            takes = own != "prim_func"
-            needs = takes and _has_required(node)
-            kernels[name] = Kernel(
-                name, node.lineno, first, end, takes, parameters, found, text, needs
+            stated = list(_directives(path, lines, first, node.lineno, findings))
+            kernels[name] = KernelDef(
+                name=name,
+                line=node.lineno,
+                first_line=first,
+                end_line=end,
+                takes_arguments=own != "prim_func",
+                parameters=_parameters(node.args),
+                directives=stated,
+                text_digest=_edit_digest(lines[first - 1 : end], stated),
             )
     if kernels and b"<typecheck>" in data:
         _add_typechecks(path, lines, kernels, findings)
@@ -83,9 +114,25 @@ def read_source(path: str, data: bytes) -> SourceFile:
     return SourceFile(path, data, digest, frontend, list(kernels.values()), findings, drawn)
 
 
-def _has_required(node: _Function) -> bool:
-    given = node.args
-    return len(given.posonlyargs + given.args) > len(given.defaults) or None in given.kw_defaults
+def _edit_digest(text: object, stated: list[Specialization]) -> str:
+    return fingerprints.key_of(text, [directive._replace(origin=None) for directive in stated])
+
+
+def _parameters(arguments: ast.arguments) -> Parameters:
+    positional = [*arguments.posonlyargs, *arguments.args]
+    pairs = [
+        *zip(reversed(positional), reversed(arguments.defaults), strict=False),
+        *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
+    ]
+    defaults = {parameter.arg: ast.unparse(default) for parameter, default in pairs if default}
+    return Parameters(
+        names=[node.arg for node in ast.iter_child_nodes(arguments) if isinstance(node, ast.arg)],
+        positional=[parameter.arg for parameter in positional],
+        positional_only=bool(arguments.posonlyargs),
+        rest=arguments.vararg.arg if arguments.vararg else None,
+        defaults=defaults,
+        any_required=len(positional) + len(arguments.kwonlyargs) > len(defaults),
+    )
 
 
 def _syntax_finding(path: str, error: BaseException) -> Finding:
@@ -93,8 +140,8 @@ def _syntax_finding(path: str, error: BaseException) -> Finding:
         return Finding(
             "syntax", f"Python cannot parse this file: {error}", position=Position(path, 1)
         )
-    message = f"{type(error).__name__}: {error.msg}"
-    return Finding("syntax", message, position=position_of(error, path))
+    said = f"{type(error).__name__}: {error.msg}"
+    return Finding("syntax", said, position=position_of(error, path))
 
 
 def _imported_names(tree: ast.Module) -> dict[str, str]:
@@ -141,7 +188,7 @@ def _functions(body: list[ast.stmt], prefix: str) -> Iterator[tuple[str, _Functi
             yield prefix + node.name, node
         elif isinstance(node, ast.ClassDef):
             helpers = _private_helpers(node)
-            own = [each for each in node.body if each not in helpers]
+            own = [statement for statement in node.body if statement not in helpers]
             yield from _functions(own, f"{prefix}{node.name}.")
         else:
             for part in [*getattr(node, "handlers", []), *getattr(node, "cases", [])]:
@@ -152,18 +199,18 @@ def _functions(body: list[ast.stmt], prefix: str) -> Iterator[tuple[str, _Functi
 
 def _private_helpers(module: ast.ClassDef) -> list[ast.stmt]:
     """The private prim_funcs that others of an IRModule call. They are built with their callers."""
-    calls = (each.func for each in ast.walk(module) if isinstance(each, ast.Call))
+    calls = (node.func for node in ast.walk(module) if isinstance(node, ast.Call))
     called = {
-        each.attr
-        for each in calls
-        if isinstance(each, ast.Attribute) and ast.unparse(each.value) in (module.name, "cls")
+        call.attr
+        for call in calls
+        if isinstance(call, ast.Attribute) and ast.unparse(call.value) in (module.name, "cls")
     }
     return [
-        each
-        for each in module.body
-        if isinstance(each, _Function)
-        and each.name in called
-        and any("private=True" in ast.unparse(decorator) for decorator in each.decorator_list)
+        statement
+        for statement in module.body
+        if isinstance(statement, _Function)
+        and statement.name in called
+        and any("private=True" in ast.unparse(decorator) for decorator in statement.decorator_list)
     ]
 
 
@@ -186,20 +233,22 @@ def _kernel_decorator(node: _Function, names: dict[str, str]) -> str | None:
 
 
 def _launches(node: _Function) -> bool:
-    return any(isinstance(each, ast.Attribute) and each.attr == "Kernel" for each in ast.walk(node))
+    return any(
+        isinstance(inner, ast.Attribute) and inner.attr == "Kernel" for inner in ast.walk(node)
+    )
 
 
 def _add_typechecks(
-    path: str, lines: list[str], kernels: dict[str, Kernel], findings: list[Finding]
+    path: str, lines: list[str], kernels: dict[str, KernelDef], findings: list[Finding]
 ) -> None:
     """One may stand anywhere. Unless it names a kernel, it is for the one it is in, or the next."""
     tokens = tokenize.generate_tokens(io.StringIO("\n".join(lines)).readline)
-    for comment in (each for each in tokens if each.type == tokenize.COMMENT):
+    for comment in (token for token in tokens if token.type == tokenize.COMMENT):
         origin = Position(path, comment.start[0])
         try:
             if not (found := directives.parse_typecheck(comment.string, origin)):
                 continue
-            later = (name for name, each in kernels.items() if each.end_line >= origin.line)
+            later = (name for name, kernel in kernels.items() if kernel.end_line >= origin.line)
             name = found[0] or next(later, list(kernels)[-1])
             if name not in kernels:
                 raise directives.DirectiveError(f"this file has no kernel `{name}`")
@@ -207,9 +256,9 @@ def _add_typechecks(
             findings.append(Finding("bad-directive", str(error), position=origin))
             continue
         kernel = kernels[name]
-        digest = fingerprints.key_of(kernel.text_digest, found[1][:4])
-        kernels[name] = replace(
-            kernel, directives=(*kernel.directives, found[1]), text_digest=digest
+        kernels[name] = kernel._replace(
+            directives=[*kernel.directives, found[1]],
+            text_digest=_edit_digest(kernel.text_digest, [found[1]]),
         )
 
 

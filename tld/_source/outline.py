@@ -42,8 +42,8 @@ def of(tree: ast.Module, lines: list[str], interiors: set[ast.AST], kernels: set
             items = (
                 [] if hidden and name == "body" else value if isinstance(value, list) else [value]
             )
-            pending += [each for each in items if isinstance(each, ast.AST)]
-            parts.append(repr([isinstance(each, ast.AST) or (each,) for each in items]))
+            pending += [item for item in items if isinstance(item, ast.AST)]
+            parts.append(repr([isinstance(item, ast.AST) or (item,) for item in items]))
     drives = _drives(tree, {name.partition(".")[0] for name in kernels})
     return Outline(fingerprints.key_of(parts), sorted(anchors), drives, sorted(imports), depth)
 
@@ -61,12 +61,14 @@ def _is_interior(
     last = node.body[-1]
     returned = last.value if isinstance(last, ast.Return) else None
     made = {
-        each.name for each in node.body if isinstance(each, ast.FunctionDef) and each in interiors
+        statement.name
+        for statement in node.body
+        if isinstance(statement, ast.FunctionDef) and statement in interiors
     }
     if not (
         node in interiors
         or (isinstance(returned, ast.Name) and returned.id in made)
-        or any("macro" in _names(each) for each in node.decorator_list)
+        or any("macro" in _names(decorator) for decorator in node.decorator_list)
     ):
         return False
     called = _CALLED.findall("\n".join(lines[node.lineno : node.end_lineno]))
@@ -83,12 +85,12 @@ def _drives(tree: ast.Module, kernels: set[str]) -> bool:
             return True
         else:
             definitions[node.name] = node
-    calls = [each for node in executed for each in _run(node) if isinstance(each, ast.Call)]
+    calls = [inner for node in executed for inner in _run(node) if isinstance(inner, ast.Call)]
     if not kernels or any("__name__" in _names(n.test) for n in executed if isinstance(n, ast.If)):
         return bool(calls)
     # Any use counts, as in `for kernel in (one, two): kernel(256)`, but not `alias = kernel`.
     calling = (node for node in executed if any(isinstance(n, ast.Call) for n in _run(node)))
-    pending = {each.id for node in calling for each in _run(node) if isinstance(each, ast.Name)}
+    pending = {inner.id for node in calling for inner in _run(node) if isinstance(inner, ast.Name)}
     while pending and kernels.isdisjoint(pending):
         pending = {
             n for name in pending if name in definitions for n in _names(definitions.pop(name))
@@ -110,7 +112,7 @@ def _run(node: ast.AST) -> Iterator[ast.AST]:
 
 def _names(node: ast.AST) -> set[str]:
     return {
-        each.id if isinstance(each, ast.Name) else each.attr
-        for each in ast.walk(node)
-        if isinstance(each, ast.Name | ast.Attribute)
+        inner.id if isinstance(inner, ast.Name) else inner.attr
+        for inner in ast.walk(node)
+        if isinstance(inner, ast.Name | ast.Attribute)
     }

@@ -5,10 +5,48 @@ from collections.abc import Iterator
 
 from pathspec import GitIgnoreSpec
 
+from tld._protocol import fingerprints
 from tld._settings import Settings
+from tld._source.discovery import MAX_FILE_BYTES, may_hold_kernels
 
 _Rules = list[tuple[str, GitIgnoreSpec]]  # each with the folder that its patterns start from
 _NEVER = ("__pycache__", "node_modules", "site-packages")
+
+
+class Walker:
+    """Reads only the files that have changed since its last walk."""
+
+    def __init__(self) -> None:
+        self._holds_kernels: dict[str, tuple[str, bool]] = {}  # with the file's status
+
+    def kernel_files(self, root: str, settings: Settings) -> tuple[set[str], list[str]]:
+        """Also returns the folders that were searched."""
+        found = dict(walk(root, settings))
+        paths = (path for paths in found.values() for path in paths if self._holds(path))
+        return set(found), list(dict.fromkeys(map(os.path.realpath, paths)))
+
+    def _holds(self, path: str) -> bool:
+        try:
+            status = os.stat(path)
+        except OSError:
+            return False
+        signature, known = fingerprints.of_status(status), self._holds_kernels.get(path)
+        if known and known[0] == signature:
+            return known[1]
+        holds = is_kernel_file(path)
+        if fingerprints.is_settled(status):
+            self._holds_kernels[path] = signature, holds
+        return holds
+
+
+def is_kernel_file(path: str) -> bool:
+    try:
+        if not os.path.isfile(path):
+            return False
+        with open(path, "rb") as file:
+            return may_hold_kernels(file.read(MAX_FILE_BYTES))
+    except OSError:
+        return False
 
 
 def walk(root: str, settings: Settings) -> Iterator[tuple[str, list[str]]]:

@@ -119,7 +119,7 @@ def _write(path: str, store: Store, members: dict[tuple[str, str], bytes | None]
         member.size = len(data)
         archive.addfile(member, io.BytesIO(data))
 
-    contents = {"format": FORMAT, "members": ["/".join(each) for each in members]}
+    contents = {"format": FORMAT, "members": ["/".join(member) for member in members]}
     temporary = f"{path}.{os.getpid()}.tmp"
     try:
         with contextlib.ExitStack() as stack:

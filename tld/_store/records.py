@@ -45,7 +45,7 @@ class Records:
         self._folder = f"{state_folder}/records/v{FORMAT}"
 
     def of(self, file: str) -> list[Remembered]:
-        found = _read_if_possible(self._path(file))
+        found = _read_if_possible(self.path(file))
         return list(found.calls) if found else []
 
     def all(self) -> Iterator[tuple[str, list[Remembered]]]:
@@ -73,12 +73,12 @@ class Records:
     def _write(self, file: str, change: Change) -> None:
         os.makedirs(self._folder, mode=0o700, exist_ok=True)
         with FileLock(f"{self._folder}/lock", timeout=10):
-            known = _read(self._path(file))
+            known = _read(self.path(file))
             record = _RecordFile(FORMAT, file, _bounded(change(known.calls if known else [])))
             plain = msgpack.unpackb(wire.pack(record), unicode_errors="surrogateescape")
-            atomic.write(self._path(file), json.dumps(plain, indent=1).encode(), durable=True)
+            atomic.write(self.path(file), json.dumps(plain, indent=1).encode(), durable=True)
 
-    def _path(self, file: str) -> str:
+    def path(self, file: str) -> str:
         return f"{self._folder}/{fingerprints.digest(os.fsencode(file))[:32]}.json"
 
 

@@ -134,10 +134,10 @@ def _device(label: str, devices: dict[str, Any]) -> Device:
 
 def _text(kernels: list[StatedKernel], folder: str) -> bytes:
     labels: dict[Device, str] = {}
-    for device in sorted({found for each in kernels if (found := each.specialization.device)}):
+    for device in sorted({found for kernel in kernels if (found := kernel.specialization.device)}):
         namesakes = sum(other.name == device.name for other in labels)
         labels[device] = f"{device.name} ({namesakes + 1})" if namesakes else device.name
-    entries = {"\n".join(_entry_lines(each, labels, folder)) for each in kernels}
+    entries = {"\n".join(_entry_lines(kernel, labels, folder)) for kernel in kernels}
     devices = [
         "\n".join([f"[device.{_string(label)}]", *_facts(device)])
         for device, label in labels.items()
@@ -179,7 +179,7 @@ def _facts(device: Device) -> Iterator[str]:
 
 def _natural(text: str) -> list[str]:
     """So that 512 comes before 1024."""
-    return [each.zfill(20) if each.isdigit() else each for each in re.split(r"([0-9]+)", text)]
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"([0-9]+)", text)]
 
 
 def _key(name: str) -> str:

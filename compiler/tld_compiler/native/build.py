@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tld._protocol import jobs
 from tld_compiler.frontend import Send, ToolchainError
+from tld_compiler.native.compilers import Workbench
 from tld_compiler.native.device import compile_device
 from tld_compiler.native.embedding import BARE
 from tld_compiler.native.tools import NativeTools
@@ -32,7 +33,7 @@ def link_library(job: jobs.Compile, tools: NativeTools, send: Send) -> None:
     host = None if job.host_object else _start_host_compile(job.host_source, tools, on_cpu)
     binary = job.binary
     if binary is None:
-        binary = compile_device(job.device, tools, lambda text: send(jobs.Log(text)), ptx=False)
+        binary = compile_device(job.device, Workbench(tools, send))
         if not on_cpu or not binary.code:
             send(binary)  # for the CPU, the linker has yet to have its say
     if not binary.code and job.device.source:
@@ -71,7 +72,7 @@ def link_library(job: jobs.Compile, tools: NativeTools, send: Send) -> None:
 
 
 def emit_ptx(job: jobs.EmitPtx, tools: NativeTools, send: Send) -> None:
-    send(compile_device(job.device, tools, lambda text: send(jobs.Log(text)), ptx=True))
+    send(compile_device(job.device, Workbench(tools, send, ptx=True)))
 
 
 def _start_host_compile(source: str, tools: NativeTools, on_cpu: bool) -> subprocess.Popen[str]:

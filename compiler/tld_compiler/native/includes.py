@@ -12,8 +12,8 @@ from tld import _paths
 from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import DeviceInput, Included, ListHeaders
 from tld_compiler.frontend import Send, ToolchainError
-from tld_compiler.native import device as compilers
-from tld_compiler.native.nvrtc import SOURCE_NAME
+from tld_compiler.native.device import preprocessor_command
+from tld_compiler.native.messages import SOURCE_NAME
 from tld_compiler.native.tools import NativeTools
 
 _ENTERED_FILE = re.compile(rb'^# 1 "((?:[^"\\\n]|\\.)*)" 1', re.MULTILINE)
@@ -56,7 +56,7 @@ def _users_part(found: _Preprocessed, own_folders: set[str], device: DeviceInput
     toolchain = [folder for folder in found.folders if folder not in searched]
 
     def is_users(path: str) -> bool:
-        above = [each for each in found.folders if _paths.is_within(path, each)]
+        above = [folder for folder in found.folders if _paths.is_within(path, folder)]
         return max(above, key=len, default="") not in toolchain
 
     headers = [path for path in found.files if is_users(path) and os.path.isfile(path)]
@@ -107,7 +107,7 @@ def _changed_at(path: str) -> int:
 def _preprocess(device: DeviceInput, tools: NativeTools) -> _Preprocessed:
     source = os.path.abspath(SOURCE_NAME)
     Path(source).write_bytes(os.fsencode(device.source))
-    command = [*compilers.preprocessor_command(device, tools), source]
+    command = [*preprocessor_command(device, tools), source]
     try:
         done = subprocess.run(command, capture_output=True, cwd=device.cwd, check=False)
     except OSError as error:
@@ -124,6 +124,8 @@ def _preprocess(device: DeviceInput, tools: NativeTools) -> _Preprocessed:
         for line in text.splitlines()
         if line[:1] == " "
     ]
-    folders = [os.path.join(device.cwd, each) for each in [*listed, *_ABSENT_FOLDER.findall(log)]]
+    folders = [
+        os.path.join(device.cwd, folder) for folder in [*listed, *_ABSENT_FOLDER.findall(log)]
+    ]
     files = [path for path in dict.fromkeys(files) if path != source]
     return _Preprocessed(done.stdout, log, files, folders, done.returncode == 0)

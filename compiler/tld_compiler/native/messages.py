@@ -4,8 +4,9 @@ import os
 import re
 
 from tld._protocol.jobs import CompilerMessage, DeviceBinary, DeviceInput, Usage
-from tld_compiler.native.nvrtc import SOURCE_NAME
+from tld._protocol.model import Severity
 
+SOURCE_NAME = "kernel.cu"
 HEADER_FOLDER = "headers"
 
 # `file(12): error: ...` from nvcc and NVRTC, `file:12:3: error: ...` from the preprocessor and g++.
@@ -24,10 +25,10 @@ _KERNEL_LINE = re.compile(
 
 def read(compiler: str, code: bytes, log: str, device: DeviceInput) -> DeviceBinary:
     messages = _messages(log, device)
-    if not code and not any(each.severity == "error" for each in messages):
+    if not code and not any(message.severity == "error" for message in messages):
         said = _UNLOCATED.findall(log) or [log.strip()[-500:] or "it printed nothing"]
         messages = [CompilerMessage("error", text.strip(), 0) for text in said]
-    messages.sort(key=lambda each: each.severity != "error")
+    messages.sort(key=lambda message: message.severity != "error")
     return DeviceBinary(compiler, code, messages, _usage(log))
 
 
@@ -37,7 +38,8 @@ def _messages(log: str, device: DeviceInput) -> list[CompilerMessage]:
     found = []
     for match, end in zip(matches, ends, strict=False):
         file, line = match["file"], int(match["line"] or match["gcc_line"])
-        message = CompilerMessage(match["severity"], match["message"].strip(), line)
+        severity: Severity = "error" if match["severity"] == "error" else "warning"
+        message = CompilerMessage(severity, match["message"].strip(), line)
         if os.path.basename(file) != SOURCE_NAME:
             # An error inside a header ends with the chain of instantiations that led to it.
             chain = _KERNEL_LINE.findall(log[match.end() : end])

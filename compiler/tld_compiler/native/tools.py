@@ -11,7 +11,7 @@ import sys
 import msgpack
 
 from tld_compiler.frontend import Installation, ToolchainError
-from tld_compiler.native.nvrtc import Nvrtc
+from tld_compiler.native.nvrtc_library import Nvrtc
 
 _INSTALL_HINT = "install the CUDA toolkit, or tld's `cuda` extra"
 _AWAITED_PACKAGES = ("cu13", "cuda_nvrtc")  # where pip puts CUDA 13, and the NVRTC of CUDA 12

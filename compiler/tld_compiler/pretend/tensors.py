@@ -39,7 +39,7 @@ class _PretendGpu(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name == "__get__":
             name = getattr(func.__self__, "__name__", "")
-        inputs = [each for each in tensors_in([args, kwargs]) if self.holds(each)]
+        inputs = [tensor for tensor in tensors_in([args, kwargs]) if self.holds(tensor)]
         if name in ("cuda", "pin_memory"):
             return _tagged(args[0]) if name == "cuda" else args[0]
         if inputs and (answer := self._answer(name, args, kwargs, inputs)) is not None:
@@ -121,8 +121,8 @@ def tensor(shape: tuple[int, ...], dtype: Any, strides: tuple[int, ...] | None =
 
 
 def _tagged(result: Any) -> Any:
-    for each in tensors_in(result):
-        setattr(each, _TAG, True)
+    for tensor in tensors_in(result):
+        setattr(tensor, _TAG, True)
     return result
 
 
@@ -150,11 +150,13 @@ def _reads_data(name: str, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -
         return True
     if name == "to":
         places = [*args[1:], kwargs.get("device")]
-        return any(isinstance(each, str | torch.device) and str(each) == "cpu" for each in places)
+        return any(
+            isinstance(place, str | torch.device) and str(place) == "cpu" for place in places
+        )
     # A mask decides a shape, and torch reads a lone integer wherever it stands for a size.
     if name == "__getitem__":
         parts = args[1] if isinstance(args[1], tuple) else [args[1]]
-        bounds = [(each.start, each.stop) for each in parts if isinstance(each, slice)]
-        masks = [each for each in tensors_in(parts) if each.dtype == torch.bool]
+        bounds = [(part.start, part.stop) for part in parts if isinstance(part, slice)]
+        masks = [tensor for tensor in tensors_in(parts) if tensor.dtype == torch.bool]
         return bool(masks or list(tensors_in(bounds)))
-    return name in _SIZED and any(each.dim() == 0 for each in inputs)
+    return name in _SIZED and any(tensor.dim() == 0 for tensor in inputs)

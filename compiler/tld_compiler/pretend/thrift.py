@@ -47,7 +47,7 @@ class Thrift(TorchDispatchMode):
             return created
         if op is _aten._local_scalar_dense.default and inputs[0].is_meta:
             return made_up(inputs[0]).item()
-        if not any(each.is_meta or _is_large(each.numel(), each.dtype) for each in inputs):
+        if not any(tensor.is_meta or _is_large(tensor.numel(), tensor.dtype) for tensor in inputs):
             if (result := _large_result(op, args, kwargs, inputs)) is not None:
                 return result
             # The CPU lacks some dtypes, and made-up indices may be out of range.
@@ -68,7 +68,7 @@ def _large_creation(op: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor])
         return torch.empty_like(inputs[0], **layout)
     if inputs and not name.startswith("new_"):
         return None
-    names = [each.name for each in op._schema.arguments]
+    names = [argument.name for argument in op._schema.arguments]
     if "size" in names and "stride" not in names:
         at = names.index("size")
         if math.prod(args[at]) <= MAX_FLOATS:
@@ -79,20 +79,22 @@ def _large_creation(op: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor])
     if "size" in names:
         count = math.prod(args[names.index("size")])
     else:  # arange, randperm, eye and the like
-        count = max((abs(each) for each in args if isinstance(each, int | float)), default=0)
+        count = max(
+            (abs(argument) for argument in args if isinstance(argument, int | float)), default=0
+        )
         count **= 2 if name == "eye" else 1
     return _on_meta(op, args, kwargs) if count > MAX_INDICES else None
 
 
 def _large_result(op: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
     """Small inputs make a large result only by broadcasting, or by being repeated."""
-    bound = math.prod(math.prod(shape) for shape in {each.shape for each in inputs})
+    bound = math.prod(math.prod(shape) for shape in {tensor.shape for tensor in inputs})
     if op is _aten.repeat.default:
         bound *= math.prod(args[1])
     if bound > 4 * MAX_INDICES and not op._schema.is_mutable:
         with contextlib.suppress(Exception):
             result = _on_meta(op, args, kwargs)
-            if any(_is_large(each.numel(), each.dtype) for each in tensors_in(result)):
+            if any(_is_large(tensor.numel(), tensor.dtype) for tensor in tensors_in(result)):
                 return result
     return None
 
@@ -104,15 +106,17 @@ def _without_data(op: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -
         return _on_meta(op, args, kwargs)
     except (RuntimeError, NotImplementedError):
         # The result's shape depends on the data, as with `nonzero` or a mask.
-        if any(each.numel() > 4 * MAX_INDICES for each in inputs):
+        if any(tensor.numel() > 4 * MAX_INDICES for tensor in inputs):
             raise
-    args, kwargs = _mapped(lambda each: made_up(each) if each.is_meta else each, [args, kwargs])
+    args, kwargs = _mapped(
+        lambda tensor: made_up(tensor) if tensor.is_meta else tensor, [args, kwargs]
+    )
     return op(*args, **kwargs)
 
 
 def _on_meta(op: Any, args: Any, kwargs: Any) -> Any:
     args, kwargs = _mapped(_shape_of, [args, kwargs])
-    if any(each.name == "device" and each.kwarg_only for each in op._schema.arguments):
+    if any(argument.name == "device" and argument.kwarg_only for argument in op._schema.arguments):
         kwargs["device"] = _META
     return op(*args, **kwargs)
 

@@ -46,8 +46,8 @@ class _Rewriter:
         if isinstance(node, ast.FunctionDef):
             self._function(node, prefix)
         elif isinstance(node, ast.ClassDef):
-            for each in node.body:
-                self._descend(each, None if prefix is None else f"{prefix}{node.name}.")
+            for statement in node.body:
+                self._descend(statement, None if prefix is None else f"{prefix}{node.name}.")
         elif not isinstance(node, ast.AsyncFunctionDef):
             for owner in [node, *getattr(node, "handlers", []), *getattr(node, "cases", [])]:
                 for field in ("body", "orelse", "finalbody"):
@@ -67,9 +67,9 @@ class _Rewriter:
             name = self._outermost = prefix + node.name
         is_kernel = name in self._kernels or _holds_kernel(node)
         if is_kernel:
-            for each in _own_nodes(node):
-                if isinstance(each, ast.Return) and each.value:
-                    each.value = _filled(f"{_CALL}.returns(...)", each.value)
+            for inner in _own_nodes(node):
+                if isinstance(inner, ast.Return) and inner.value:
+                    inner.value = _filled(f"{_CALL}.returns(...)", inner.value)
         node.body = self._block(node.body, None)
         if is_kernel:
             call = f"{DIRECTOR}.kernel({self._path!r}, {name!r}, {_arguments(node, decorators)})"
@@ -85,7 +85,7 @@ def _direct(node: ast.stmt) -> None:
     elif isinstance(node, ast.Try) and node.handlers:
         node.body = [_within(f"{DIRECTOR}.guarded()", node.body)]
     elif isinstance(node, ast.With):
-        managers = " ".join(ast.unparse(each.context_expr) for each in node.items).lower()
+        managers = " ".join(ast.unparse(item.context_expr) for item in node.items).lower()
         if "raises" in managers or "suppress(" in managers:
             node.body = [_within(f"{DIRECTOR}.guarded({'raises' in managers})", node.body)]
 
@@ -94,7 +94,8 @@ def _tolerant(node: ast.stmt) -> ast.stmt:
     deliberate = isinstance(node, ast.Assert | ast.Raise)
     stub = f"{DIRECTOR}.stub"
     recovery = [f"{name} = {stub}({name!r})" for name in _bound(node)]
-    recovery += [f"return {stub}()"] * isinstance(node, ast.Return)
+    if isinstance(node, ast.Return):
+        recovery.append(f"return {stub}()")
     text = (
         f"try: pass\nexcept {DIRECTOR}.Failure:\n"
         f" if not {DIRECTOR}.tolerates({deliberate}): raise\n {'; '.join(recovery)}"
@@ -112,7 +113,7 @@ def _bound(node: ast.stmt) -> list[str]:
         return [a.asname or a.name.partition(".")[0] for a in node.names if a.name != "*"]
     if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign):
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-        names = (each for target in targets for each in ast.walk(target))
+        names = (node for target in targets for node in ast.walk(target))
         return [n.id for n in names if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
     return []
 
@@ -125,14 +126,17 @@ def _is_inert(node: ast.stmt) -> bool:
 
 
 def _decorators(node: ast.FunctionDef) -> set[str]:
-    called = (each.func if isinstance(each, ast.Call) else each for each in node.decorator_list)
-    return {ast.unparse(each).rpartition(".")[2] for each in called}
+    called = (
+        decorator.func if isinstance(decorator, ast.Call) else decorator
+        for decorator in node.decorator_list
+    )
+    return {ast.unparse(decorator).rpartition(".")[2] for decorator in called}
 
 
 def _holds_kernel(node: ast.FunctionDef) -> bool:
     return any(
-        isinstance(each, ast.FunctionDef) and not _decorators(each).isdisjoint(_KERNEL_DECORATORS)
-        for each in ast.walk(node)
+        isinstance(inner, ast.FunctionDef) and not _decorators(inner).isdisjoint(_KERNEL_DECORATORS)
+        for inner in ast.walk(node)
     )
 
 
@@ -146,8 +150,10 @@ def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
 def _arguments(node: ast.FunctionDef, decorators: set[str]) -> str:
     """The text of a list and a dict with which the function could be called again."""
     given = node.args
-    listed = [each.arg for each in given.posonlyargs + (given.args if given.vararg else [])]
-    named = [each.arg for each in ([] if given.vararg else given.args) + given.kwonlyargs]
+    listed = [
+        parameter.arg for parameter in given.posonlyargs + (given.args if given.vararg else [])
+    ]
+    named = [parameter.arg for parameter in ([] if given.vararg else given.args) + given.kwonlyargs]
     if "classmethod" in decorators:
         del (listed or named)[:1]
     listed += [f"*{given.vararg.arg}"] if given.vararg else []
@@ -172,6 +178,6 @@ def _filled(template: str, value: ast.expr) -> ast.expr:
 
 
 def _at(added: _Node, original: ast.AST) -> _Node:
-    for each in ast.walk(added):
-        ast.copy_location(each, original)
+    for node in ast.walk(added):
+        ast.copy_location(node, original)
     return added

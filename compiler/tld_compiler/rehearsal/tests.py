@@ -45,13 +45,13 @@ def _tests(namespace: dict[str, Any], shared: list[Any]) -> Iterator[tuple[Any, 
 
 def _marks(given: Any) -> list[Any]:
     listed = given if isinstance(given, list | tuple) else [given]
-    return [getattr(each, "mark", each) for each in listed if not isinstance(each, Stub)]
+    return [getattr(given, "mark", given) for given in listed if not isinstance(given, Stub)]
 
 
 def _cases_of(test: Any, marks: list[Any], namespace: dict[str, Any]) -> list[Case]:
     try:
         axes = [
-            _rows(*each.args[:2], **each.kwargs) for each in marks if each.name == "parametrize"
+            _rows(*mark.args[:2], **mark.kwargs) for mark in marks if mark.name == "parametrize"
         ]
     except Exception:
         return []
@@ -82,7 +82,11 @@ def _casts_doubt(mark: Any) -> bool:
 
 def _call(function: Any, values: dict[str, Any], namespace: dict[str, Any]) -> Any:
     parameters = inspect.signature(function).parameters
-    needed = (n for n, each in parameters.items() if each.default is each.empty or n in values)
+    needed = (
+        n
+        for n, parameter in parameters.items()
+        if parameter.default is parameter.empty or n in values
+    )
     return function(**{n: values[n] if n in values else _fixture(n, namespace) for n in needed})
 
 

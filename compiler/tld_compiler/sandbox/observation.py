@@ -17,7 +17,7 @@ from typing import NoReturn
 from tld._protocol import wire
 from tld_compiler import process
 from tld_compiler.sandbox import seccomp
-from tld_compiler.sandbox.observer import Brief, Call, Observer
+from tld_compiler.sandbox.observer import Brief, Observer, SystemCall
 
 _RECEIVE, _SEND, _SET_FLAGS = 0xC050_2100, 0xC018_2101, 0x4008_2104  # ioctls of a listener
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")
@@ -103,6 +103,6 @@ def _observe(channel: socket.socket) -> None:
         with contextlib.suppress(FileNotFoundError):  # the caller was killed or interrupted
             notification = fcntl.ioctl(listener, _RECEIVE, bytes(_NOTIFICATION.size))
             cookie, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
-            error = observer.answer(Call(pid, number, tuple(arguments)))
+            error = observer.answer(SystemCall(pid, number, tuple(arguments)))
             response = (0, -error, 0) if error else (0, 0, _CONTINUE)
             fcntl.ioctl(listener, _SEND, _RESPONSE.pack(cookie, *response))

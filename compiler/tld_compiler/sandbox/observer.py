@@ -15,7 +15,7 @@ from typing import NamedTuple
 from tld import _paths
 from tld._protocol import fingerprints, journal
 from tld._protocol.fingerprints import CONTENT, LINK, LISTING, MODIFIED, PRESENT, STAT
-from tld._protocol.journal import Entry
+from tld._protocol.journal import JournalEntry
 from tld_compiler.sandbox import syscalls
 from tld_compiler.sandbox.seccomp import WRITE_FLAGS
 from tld_compiler.sandbox.syscalls import Effect, PathArgument, Syscall
@@ -43,7 +43,7 @@ class Brief(NamedTuple):
     has_landlock: bool
 
 
-class Call(NamedTuple):
+class SystemCall(NamedTuple):
     pid: int
     number: int
     arguments: tuple[int, ...]
@@ -67,14 +67,14 @@ class Observer:
         self._journal = os.open(f"{brief.folder}/{journal.FILE_NAME}", os.O_WRONLY | os.O_APPEND)
         self._noted: set[tuple[int, str, tuple[str, ...]]] = set()
         self._children_allowed = False
-        self._handlers: dict[Effect, Callable[[Call, Syscall], int | None]] = {
+        self._handlers: dict[Effect, Callable[[SystemCall, Syscall], int | None]] = {
             Effect.OPEN: self._open,
             Effect.STAT: self._stat,
             Effect.LSTAT: self._stat,
             Effect.ACCESS: self._access,
             Effect.LIST: self._list,
-            Effect.ASK_CWD: lambda *_: self._write(Entry.SURROUNDING, "cwd"),
-            Effect.ASK_MACHINE: lambda *_: self._write(Entry.SURROUNDING, "machine"),
+            Effect.ASK_CWD: lambda *_: self._write(JournalEntry.SURROUNDING, "cwd"),
+            Effect.ASK_MACHINE: lambda *_: self._write(JournalEntry.SURROUNDING, "machine"),
             Effect.CHANGE: self._change,
             Effect.CHANGE_STATUS: self._change,
             Effect.EXECUTE: self._execute,
@@ -84,22 +84,24 @@ class Observer:
             Effect.CONNECT: self._connect,
         }
 
-    def answer(self, call: Call) -> int | None:
+    def answer(self, call: SystemCall) -> int | None:
         """The error that the call fails with, or None to let it go on."""
         syscall = syscalls.WATCHED.get(call.number)
         if syscall is None:
-            self._write(Entry.UNKEYED, f"it makes system call {call.number}")
+            self._write(JournalEntry.UNKEYED, f"it makes system call {call.number}")
             return None
         try:
             return self._handlers[syscall.effect](call, syscall)
         except (OSError, OverflowError):  # a child's memory may be closed to us
-            self._write(Entry.UNKEYED, f"the arguments of its `{syscall.name}` cannot be read")
+            self._write(
+                JournalEntry.UNKEYED, f"the arguments of its `{syscall.name}` cannot be read"
+            )
             is_change = syscall.effect in (Effect.CHANGE, Effect.CHANGE_STATUS, Effect.CONNECT)
             is_change |= syscall.effect == Effect.OPEN and bool(_flags(call, syscall) & WRITE_FLAGS)
             is_checked = self._brief.has_landlock and syscall.effect in (Effect.OPEN, Effect.CHANGE)
             return errno.EACCES if is_change and not is_checked else None
 
-    def _open(self, call: Call, syscall: Syscall) -> int | None:
+    def _open(self, call: SystemCall, syscall: Syscall) -> int | None:
         path, flags = self._path(call, syscall.paths[0]), _flags(call, syscall)
         if not flags & WRITE_FLAGS:
             self._note(call, path, CONTENT, *([LINK] if flags & os.O_NOFOLLOW else []))
@@ -112,7 +114,7 @@ class Observer:
             return self._refuse(f"change {path}", subject=path)
         return self._refuse(f"change {path}")
 
-    def _stat(self, call: Call, syscall: Syscall) -> None:
+    def _stat(self, call: SystemCall, syscall: Syscall) -> None:
         path = self._path(call, syscall.paths[0])
         if path == ALLOW_CHILDREN:
             self._children_allowed = True
@@ -121,14 +123,14 @@ class Observer:
         elif not _paths.is_virtual(path):
             self._note(call, path, LINK)
 
-    def _access(self, call: Call, syscall: Syscall) -> None:
+    def _access(self, call: SystemCall, syscall: Syscall) -> None:
         kind = PRESENT if _flags(call, syscall) == os.F_OK else STAT
         self._note(call, self._path(call, syscall.paths[0]), kind)
 
-    def _list(self, call: Call, syscall: Syscall) -> None:
+    def _list(self, call: SystemCall, syscall: Syscall) -> None:
         self._note(call, self._path(call, syscall.paths[0]), LISTING, MODIFIED)
 
-    def _change(self, call: Call, syscall: Syscall) -> int | None:
+    def _change(self, call: SystemCall, syscall: Syscall) -> int | None:
         for argument in syscall.paths:
             path = self._path(call, argument)
             folder, name = os.path.split(path)
@@ -144,21 +146,21 @@ class Observer:
                 return self._refuse(f"change {path}")
         return None
 
-    def _execute(self, call: Call, syscall: Syscall) -> int | None:
+    def _execute(self, call: SystemCall, syscall: Syscall) -> int | None:
         if not self._children_allowed:
             return self._refuse("start a process")
         self._note(call, self._path(call, syscall.paths[0]), STAT)
-        self._write(Entry.SURROUNDING, "environ")
+        self._write(JournalEntry.SURROUNDING, "environ")
         return None
 
-    def _signal(self, call: Call, syscall: Syscall) -> int | None:
+    def _signal(self, call: SystemCall, syscall: Syscall) -> int | None:
         target, number = _signed(call.arguments[0]), call.arguments[1]
         with contextlib.suppress(ProcessLookupError):
             if number and target and os.getpgid(abs(target)) != os.getpgid(call.pid):
                 return self._refuse("signal another process")
         return None
 
-    def _connect(self, call: Call, syscall: Syscall) -> int | None:
+    def _connect(self, call: SystemCall, syscall: Syscall) -> int | None:
         """Only local sockets come this far, since no other kind can be made."""
         path = _string_at(call.pid, call.arguments[1] + 2)
         if syscall.name != "connect" or not path.startswith("/"):
@@ -167,29 +169,31 @@ class Observer:
             return errno.ENOENT
         if not path.startswith(_NAME_SERVICES):
             return self._refuse("use the network")
-        self._write(Entry.SURROUNDING, "machine")
+        self._write(JournalEntry.SURROUNDING, "machine")
         return None
 
-    def _note(self, call: Call, path: str, *kinds: str) -> None:
+    def _note(self, call: SystemCall, path: str, *kinds: str) -> None:
         if not path or path in _NO_INPUTS or is_unwatched(path, self._unwatched):
             return
         if of_process := _OF_A_PROCESS.match(path):
             self._note_own_process(path, of_process[1])
             return
         if CONTENT in kinds:  # as SQLite does when it may not write
-            self._write(Entry.PRETENCE, path)
+            self._write(JournalEntry.PRETENCE, path)
         if self._is_mirrored(path, kinds):
             why = f"it looks at {path} after a write to it, which tld has kept from the disk"
-            self._write(Entry.PRETENCE, why, why)
+            self._write(JournalEntry.PRETENCE, why, why)
         if (call.pid, path, kinds) not in self._noted:
             self._noted.add((call.pid, path, kinds))
-            self._write(Entry.FILE, path, " ".join(self._aspects(path, kinds)))
+            self._write(JournalEntry.FILE, path, " ".join(self._aspects(path, kinds)))
 
     def _note_own_process(self, path: str, part: str) -> None:
         if part in ("environ", "cmdline"):
-            self._write(Entry.PRETENCE, part, f"it reads {path}, which is that of tld's worker")
+            self._write(
+                JournalEntry.PRETENCE, part, f"it reads {path}, which is that of tld's worker"
+            )
         elif part not in ("exe", "maps", "fd"):  # the loader and backtraces read these
-            self._write(Entry.UNKEYED, f"it reads {path}")
+            self._write(JournalEntry.UNKEYED, f"it reads {path}")
 
     def _aspects(self, path: str, kinds: tuple[str, ...]) -> list[str]:
         aspects = [fingerprints.look(path, kind) for kind in kinds if kind in (LINK, PRESENT)]
@@ -214,10 +218,12 @@ class Observer:
         """Nothing where the status will do, and is far cheaper."""
         is_settled = fingerprints.is_settled(status) and not _paths.is_virtual(path)
         if not stat.S_ISREG(status.st_mode):
-            self._write(Entry.UNKEYED, f"it reads {path}, which is a device or a pipe")
+            self._write(JournalEntry.UNKEYED, f"it reads {path}, which is a device or a pipe")
         elif status.st_size > _LARGE_FILE_BYTES:
             if not is_settled:
-                self._write(Entry.UNKEYED, f"it reads {path}, which is large and still changing")
+                self._write(
+                    JournalEntry.UNKEYED, f"it reads {path}, which is large and still changing"
+                )
         elif not (is_settled and _paths.is_installed(path)):
             return [fingerprints.look(path, CONTENT)]
         return []
@@ -234,7 +240,7 @@ class Observer:
     def _is_writable(self, real: str) -> bool:
         return _paths.is_within(os.path.normpath(real), self._brief.writable)
 
-    def _path(self, call: Call, argument: PathArgument) -> str:
+    def _path(self, call: SystemCall, argument: PathArgument) -> str:
         """Absolute, but with its links and `..` as they were spelled."""
         address = 0 if argument.path is None else call.arguments[argument.path]
         path = _string_at(call.pid, address) if address else ""
@@ -246,24 +252,26 @@ class Observer:
         if descriptor != _AT_CWD:
             folder = os.readlink(f"/proc/{call.pid}/fd/{descriptor}")
         elif path:
-            self._write(Entry.SURROUNDING, "cwd")
+            self._write(JournalEntry.SURROUNDING, "cwd")
             folder = os.readlink(f"/proc/{call.pid}/cwd")
         else:
             return ""
         return folder if path in ("", ".") else os.path.join(folder, path.removeprefix("./"))
 
     def _refuse(self, deed: str, subject: str = "") -> int:
-        self._write(Entry.PRETENCE, subject or deed, f"it tries to {deed}, which tld refuses")
+        self._write(
+            JournalEntry.PRETENCE, subject or deed, f"it tries to {deed}, which tld refuses"
+        )
         return errno.EACCES
 
-    def _write(self, entry: Entry, name: str, value: str = "") -> None:
+    def _write(self, entry: JournalEntry, name: str, value: str = "") -> None:
         try:
             journal.append(self._journal, entry, name, value)
         except OSError:
             os._exit(1)  # the worker notices, and trusts nothing that it has seen
 
 
-def _flags(call: Call, syscall: Syscall) -> int:
+def _flags(call: SystemCall, syscall: Syscall) -> int:
     return 0 if syscall.flags is None else call.arguments[syscall.flags] & 0xFFFF_FFFF
 
 

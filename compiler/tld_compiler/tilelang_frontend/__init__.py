@@ -10,6 +10,9 @@ def load(scratch: str) -> Frontend:
     import tqdm
 
     tqdm.tqdm.monitor_interval = 0  # its thread would make forks unsafe
+    from tld_compiler.tilelang_frontend.private import releases
+
+    releases.adapt()
     from tld_compiler.tilelang_frontend.frontend import TileLangFrontend
 
     return TileLangFrontend()

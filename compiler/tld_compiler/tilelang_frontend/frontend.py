@@ -1,17 +1,12 @@
 """TileLang behind the `Frontend` interface."""
 
 import contextlib
-import os
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
-import numpy
 import tilelang
 import tilelang.language as T
 import torch
-import tvm_ffi
-from tvm.libinfo import find_include_path
 
 from tld._protocol import targets
 from tld._protocol.jobs import Elaborated, Lowered, Program, Unit
@@ -23,39 +18,19 @@ from tld_compiler.tilelang_frontend.arguments import guessing, rehearsing
 from tld_compiler.tilelang_frontend.elaborate import kernels, python_checks
 from tld_compiler.tilelang_frontend.ir import sites, units
 from tld_compiler.tilelang_frontend.lower import lowering, trace
-from tld_compiler.tilelang_frontend.private import customization, decoration, devices, pipeline
+from tld_compiler.tilelang_frontend.private import (
+    customization,
+    decoration,
+    devices,
+    installation,
+    pipeline,
+)
 from tld_compiler.user.inputs import Ledger
 
 
 class TileLangFrontend:
     def installation(self) -> Installation:
-        root = Path(tilelang.__file__).parent
-        env = tilelang.env
-        templates, cutlass = (
-            os.path.normpath(folder)
-            for folder in (env.TILELANG_TEMPLATE_PATH, env.CUTLASS_INCLUDE_DIR)
-        )
-        libraries = pipeline.native_libraries()
-        python = [
-            path for path in root.rglob("*.py") if "3rdparty" not in path.parts[len(root.parts) :]
-        ]
-        headers = list(Path(templates, "tl_templates").rglob("*.*"))
-        if not Path(cutlass).is_relative_to(root):
-            headers += Path(cutlass).rglob("*.h*")
-        return Installation(
-            version=tilelang.__version__,
-            compiler_files=[*libraries.values(), *sorted(map(str, python))],
-            header_files=sorted(map(str, headers)),
-            preloaded={
-                each.__name__: str(each.__version__) for each in (tilelang, tvm_ffi, torch, numpy)
-            },
-            packages={"tilelang": os.path.dirname(libraries["libtilelang.so"])},
-            device_includes=[templates, cutlass],
-            host_includes=[*find_include_path(), templates],
-            link_libraries=[libraries["libtvm_runtime.so"], tvm_ffi.libinfo.find_libtvm_ffi()],
-            device_flags=["-std=c++20"],
-            nvrtc_prelude="#include <tl_templates/cuda/nvrtc_std.h>\n",
-        )
+        return installation.describe()
 
     def warm_up(self) -> None:
         pipeline.defer_device_compiles()

@@ -26,8 +26,10 @@ def unbound(module: Any, name: str, callers: tuple[str, ...] = ()) -> Iterator[F
         for callee in nodes.callees(statement):
             if callee not in (*callers, name):
                 yield from unbound(module, callee, (*callers, name))
-        outermost = next((each for each in around if nodes.kind(each) == "For"), statement)
-        touched = [each for each, _ in nodes.accesses(statement) if each.scope() != "local"]
+        outermost = next(
+            (ancestor for ancestor in around if nodes.kind(ancestor) == "For"), statement
+        )
+        touched = [access for access, _ in nodes.accesses(statement) if access.scope() != "local"]
         if touched and id(outermost) not in reported:
             reported.add(id(outermost))
             yield Finding(
@@ -75,7 +77,7 @@ def _bad_indices(buffer: Any, indices: list[Any], site: int) -> Iterator[Finding
 def _constant_ends(index: Any) -> list[int]:
     """The first and the last element that a constant index or slice selects."""
     parts = (index.base, index.stride, index.lanes) if nodes.kind(index) == "Ramp" else (index,)
-    match [nodes.constant(each) for each in parts]:
+    match [nodes.constant(part) for part in parts]:
         case [int(value)]:
             return [value]
         case [int(base), int(stride), int(lanes)]:

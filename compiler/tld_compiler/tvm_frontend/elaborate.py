@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import tvm
@@ -11,7 +12,7 @@ from tvm import tirx
 from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import Elaborated, Unit
 from tld._protocol.model import Calling
-from tld_compiler import binding, build_options, tir_identity
+from tld_compiler import binding, build_options, policy, tir_identity
 from tld_compiler.frontend import BadRequest, Call
 from tld_compiler.tvm_frontend import lowering, nodes, sites, transport
 
@@ -19,16 +20,9 @@ from tld_compiler.tvm_frontend import lowering, nodes, sites, transport
 _CUDA_FLAGS = ["--use_fast_math", "--ptxas-options=--register-usage-level=10"]
 
 
-class _Compiled(BaseException):
-    """Stops a factory that goes on to compile the kernel that it has built."""
-
-    def __init__(self, made: Any, target: Any) -> None:
-        self.made, self.target = made, target
-
-
 def intercept_compiles() -> None:
     def stop(mod: Any, target: Any = None, *_: Any, **__: Any) -> None:
-        raise _Compiled(mod, target)
+        raise policy.CompileReached(mod, target)
 
     tirx.build = stop  # `tvm.compile` ends here too
 
@@ -50,8 +44,8 @@ def elaborate(call: Call, is_customized: Callable[[], bool]) -> Elaborated:
     made, arguments, compiled_for = _run(call)
     home, name = _chosen(call, made)
     options = call.options
-    own_target = _canonical_target(compiled_for or home[name].attrs.get("target"))
-    target = _canonical_target(options.target) or own_target or call.program.default_target
+    own = compiled_for or home[name].attrs.get("target")
+    target, own_target = policy.targets_of(call, own, _canonical_target)
     module = _with_callees(home, name)
     configs = dict(options.pass_configs)
     build_options.check_pass_configs(configs)
@@ -68,20 +62,11 @@ def elaborate(call: Call, is_customized: Callable[[], bool]) -> Elaborated:
         pass_configs={key: _json(key, configs[key]) for key in sorted(configs)},
         device_flags=flags if target == targets.CPU else [*_CUDA_FLAGS, *flags],
     )
-    places, lowered = sites.sites_of(module), None
-    if is_customized():
-        # Only this process can lower it, and anything that the file ran may have had a say.
-        lowered = lowering.lowered(unit)
-        code = [lowered.device_source, lowered.host_source, lowered.findings]
-        unit = tir_identity.with_own_lowering(unit, code)
-    return Elaborated(
-        args={key: binding.shown(value) for key, value in (arguments or {}).items()},
-        canonical=binding.canonical(arguments or {}),
-        unit=unit,
-        sites=places,
+    lower_here = partial(lowering.lowered, unit, lambda _: None) if is_customized() else None
+    return policy.elaborated(unit, arguments or {}, lower_here)._replace(
+        sites=sites.sites_of(module),
         calling=Calling(launches=arguments is None),
-        lowered=lowered,
-        own_target=own_target or "",
+        own_target=own_target,
     )
 
 
@@ -99,8 +84,8 @@ def _run(call: Call) -> tuple[Any, dict[str, Any] | None, Any]:
     arguments = binding.bind(call, inspect.signature(kernel), set(), extras_allowed=False)
     try:
         return kernel(*call.args, **call.kwargs), arguments, None
-    except _Compiled as compiled:
-        return compiled.made, arguments, compiled.target
+    except policy.CompileReached as compiled:
+        return compiled.made, arguments, compiled.options
 
 
 def _chosen(call: Call, made: Any) -> tuple[Any, str]:
@@ -126,12 +111,12 @@ def _chosen(call: Call, made: Any) -> tuple[Any, str]:
 def _with_callees(home: Any, name: str) -> Any:
     """Only what the kernel needs, so that an edit to the rest of its module leaves it alone."""
     functions, needed = nodes.functions(home), [name]
-    for each in needed:
-        needed += [new for new in _callees(functions[each]) if new not in needed]
+    for caller in needed:
+        needed += [new for new in _callees(functions[caller]) if new not in needed]
     # Callees are private, so that the kernel is the library's one entry.
-    kept = {each: functions[each].without_attr("global_symbol") for each in needed}
+    kept = {member: functions[member].without_attr("global_symbol") for member in needed}
     kept[name] = kept[name].without_attr("target").with_attr("global_symbol", name)
-    return tvm.IRModule({home.get_global_var(each): kept[each] for each in sorted(kept)})
+    return tvm.IRModule({home.get_global_var(member): kept[member] for member in sorted(kept)})
 
 
 def _callees(func: Any) -> list[str]:

@@ -30,7 +30,7 @@ def gather(written: Any, lowered: Lowered) -> Facts:
     for node in sites.listed(written):
         site = sites.site_of(node)
         if nodes.is_buffer(node):
-            shape, size = [nodes.text(each) for each in node.shape], nodes.size_in_bytes(node)
+            shape, size = [nodes.text(extent) for extent in node.shape], nodes.size_in_bytes(node)
             dtype, scope = nodes.dtype_of(node), str(node.scope())
             buffers.append(BufferFacts(site, str(node.name), shape, dtype, scope, size))
         elif nodes.kind(node) not in _SHOWN_ELSEWHERE:

@@ -50,13 +50,15 @@ class TvmFrontend:
 
     def installation(self) -> Installation:
         root = Path(tvm.__file__).parent
-        libraries = [each._name for each in tvm.base._LOADED_LIBS.values()]
+        libraries = [lib._name for lib in tvm.base._LOADED_LIBS.values()]
         includes = [
             tvm.libinfo.find_include_path(),
             tvm_ffi.libinfo.find_include_path(),
             tvm_ffi.libinfo.find_dlpack_include_path(),
         ]
-        preloaded = ("tvm", "tvm_ffi", "numpy", *["torch"] * bool(self._pretend))
+        preloaded = ["tvm", "tvm_ffi", "numpy"]
+        if self._pretend:
+            preloaded.append("torch")
         return Installation(
             version=tvm.__version__,
             compiler_files=[
@@ -72,6 +74,7 @@ class TvmFrontend:
             link_libraries=[tvm_ffi.libinfo.find_libtvm_ffi()],
             device_flags=["-std=c++17"],
             nvrtc_prelude=_NVRTC_PRELUDE,
+            tested_versions=("0.25", "0.27"),
         )
 
     def warm_up(self) -> None:

@@ -43,7 +43,7 @@ class Unsupported(Exception):
 
 
 def signature(unit: Unit, func: Any) -> Signature:
-    parameters = [_parameter(each) for each in nodes.parameters(func)]
+    parameters = [_parameter(parameter) for parameter in nodes.parameters(func)]
     device_type = "cpu" if unit.target == targets.CPU else "cuda"
     return Signature(unit.name, "main", device_type, parameters, unit.out_idx)
 
@@ -91,7 +91,9 @@ def _parameter(node: Any) -> Parameter:
     if not nodes.is_buffer(node):
         return Parameter(str(node.name), dtype, None)
     torch_dtype = f"torch.{dtype}" if _TORCH_DTYPES.fullmatch(dtype) else ""
-    return Parameter(str(node.name), dtype, [nodes.text(each) for each in node.shape], torch_dtype)
+    return Parameter(
+        str(node.name), dtype, [nodes.text(extent) for extent in node.shape], torch_dtype
+    )
 
 
 def _row(name: str, kernel: Any) -> str:
@@ -146,7 +148,7 @@ def _in_c(extent: Any, known: list[tuple[Any, str]], output: Any) -> str:
     if kind == "Cast":
         return _in_c(extent.value, known, output)
     if kind in (*_OPERATORS, *_FUNCTIONS):
-        a, b = (_in_c(each, known, output) for each in (extent.a, extent.b))
+        a, b = (_in_c(operand, known, output) for operand in (extent.a, extent.b))
         return f"({a} {_OPERATORS[kind]} {b})" if kind in _OPERATORS else f"tld::{kind}({a}, {b})"
     raise Unsupported(
         "bad-option",

@@ -25,9 +25,9 @@ def describe(unit: Unit, written: Any, device_ir: Any) -> tuple[list[Launch], li
     """`written` is the module as the user wrote it, whose bindings still have their sites."""
     launches, findings = [], []
     for name, func in kernels(device_ir).items():
-        statements = [each for each, _ in nodes.statements(func.body)]
+        statements = [statement for statement, _ in nodes.statements(func.body)]
         extents = {axis: nodes.text(n) for axis, n in filter(None, map(nodes.binding, statements))}
-        buffers = [buffer for each in statements for buffer in nodes.allocations(each)]
+        buffers = [buffer for statement in statements for buffer in nodes.allocations(statement)]
         static = _bytes_in(buffers, "shared")
         bindings, shared = _origins(written, statements)
         launch = Launch(
@@ -41,17 +41,17 @@ def describe(unit: Unit, written: Any, device_ir: Any) -> tuple[list[Launch], li
         exceeded = limits.findings([launch], unit.target, unit.name)
         if static > _MAX_STATIC_SHARED and not exceeded:
             exceeded.append(_too_much_static(unit, launch, static))
-        findings += [_placed(each, bindings, shared) for each in exceeded]
+        findings += [_placed(finding, bindings, shared) for finding in exceeded]
     return launches, findings
 
 
 def _bytes_in(buffers: list[Any], scope: str) -> int:
-    return sum(nodes.size_in_bytes(each) or 0 for each in buffers if each.scope() == scope)
+    return sum(nodes.size_in_bytes(buffer) or 0 for buffer in buffers if buffer.scope() == scope)
 
 
 def _origins(written: Any, lowered: list[Any]) -> tuple[dict[str, int], list[Any]]:
     """The site of each binding around these statements, and the shared buffers that they use."""
-    wanted = {sites.site_of(each) for each in lowered if not nodes.children(each)}
+    wanted = {sites.site_of(statement) for statement in lowered if not nodes.children(statement)}
     bindings: dict[str, int] = {}
     shared = {}
     for statement, around in _statements(written):
@@ -88,8 +88,8 @@ def _placed(finding: Finding, bindings: dict[str, int], shared: list[Any]) -> Fi
     if finding.code != "shared-memory-limit":
         return finding
     remarks = [
-        Remark(f"{each.name}: {limits.size(size)}", sites.site_of(each))
-        for each in shared
-        if (size := nodes.size_in_bytes(each))
+        Remark(f"{buffer.name}: {limits.size(size)}", sites.site_of(buffer))
+        for buffer in shared
+        if (size := nodes.size_in_bytes(buffer))
     ]
     return finding._replace(remarks=remarks)

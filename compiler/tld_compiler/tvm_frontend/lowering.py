@@ -9,9 +9,10 @@ from tld._protocol import targets
 from tld._protocol.jobs import Lowered, Unit
 from tld._protocol.model import Finding
 from tld_compiler import process
-from tld_compiler.frontend import Send, blame_the_machine_for
+from tld_compiler.frontend import Send
 from tld_compiler.native import embedding
 from tld_compiler.pass_trace import pass_tracer
+from tld_compiler.policy import blame_the_machine_for, guarded, send_lowering
 from tld_compiler.tvm_frontend import (
     checks,
     culprits,
@@ -27,14 +28,13 @@ _SECONDS_FOR_A_TRIAL = 5
 
 
 def lower(unit: Unit, send: Send) -> None:
-    result = lowered(unit)
-    send(result)
-    send(facts.gather(sites.numbered(unit), result))
+    result = lowered(unit, send)
+    send_lowering(result, lambda: facts.gather(sites.numbered(unit), result), send)
 
 
-def lowered(unit: Unit) -> Lowered:
+def lowered(unit: Unit, send: Send) -> Lowered:
     module = sites.numbered(unit)
-    findings = list(checks.out_of_bounds(module))
+    findings = guarded(partial(checks.out_of_bounds, module), send)
     try:
         if pipeline.needs_schedule(unit, module):
             module = pipeline.scheduled(unit, module)
@@ -44,7 +44,7 @@ def lowered(unit: Unit) -> Lowered:
             findings += checks.bound_on_cpu(module, unit.name)
         elif not pipeline.is_tirx(module):
             findings += checks.unbound(module, unit.name)
-        if any(each.severity == "error" for each in findings):
+        if any(finding.severity == "error" for finding in findings):
             return Lowered(findings)
         result = pipeline.lower(unit, module)
     except Exception as error:
@@ -68,7 +68,7 @@ def trace(unit: Unit, send: Send) -> None:
     _error_in(unit, sites.numbered(unit), [pass_tracer(send, inside=("_pipeline", "sequential"))])
 
 
-def _assembled(unit: Unit, result: pipeline.Result, findings: list[Finding]) -> Lowered:
+def _assembled(unit: Unit, result: pipeline.TvmResult, findings: list[Finding]) -> Lowered:
     written, on_cpu = sites.numbered(unit), unit.target == targets.CPU
     func, kernels = written[unit.name], launches.kernels(result.device_ir)
     launched, exceeded = launches.describe(unit, written, result.device_ir)
@@ -99,8 +99,8 @@ def _foreign(written: Any, name: str) -> Finding:
     naming = (
         sites.site_of(statement)
         for statement in sites.listed(written)
-        for each in nodes.expressions(statement)
-        if nodes.kind(each) == "StringImm" and each.value == name
+        for expression in nodes.expressions(statement)
+        if nodes.kind(expression) == "StringImm" and expression.value == name
     )
     return Finding(
         "runtime-call",

@@ -85,8 +85,8 @@ def operator_of(node: Any) -> str:
 
 def callees(statement: Any) -> list[str]:
     """The functions of its module that a statement calls."""
-    calls = (each for each in expressions(statement) if kind(each) == "Call")
-    return [str(each.op.name_hint) for each in calls if kind(each.op) == "GlobalVar"]
+    calls = (expression for expression in expressions(statement) if kind(expression) == "Call")
+    return [str(call.op.name_hint) for call in calls if kind(call.op) == "GlobalVar"]
 
 
 def binding(statement: Any) -> tuple[str, Any] | None:
@@ -112,7 +112,7 @@ def is_buffer(node: Any) -> bool:
 def parameters(func: Any) -> list[Any]:
     """The buffer of each parameter that has one, and otherwise its variable."""
     buffers = func.buffer_map if has_field(func, "buffer_map") else {}
-    return [buffers.get(each, each) for each in func.params]
+    return [buffers.get(parameter, parameter) for parameter in func.params]
 
 
 def dtype_of(node: Any) -> str:
@@ -152,7 +152,7 @@ def _values(node: Any, names: tuple[str, ...]) -> list[Any]:
     for getter in _getters(node.__class__, names):
         value = getter(node)
         found += list(value) if type(value) is tvm_ffi.Array else [value]
-    return [each for each in found if hasattr(each, "__tvm_ffi_type_info__")]
+    return [field for field in found if hasattr(field, "__tvm_ffi_type_info__")]
 
 
 @cache

@@ -66,7 +66,9 @@ def install() -> None:
             current = _visits[-1]
             is_function = isinstance(current.node, doc.FunctionDef)
             listed = current.node.args.args if is_function else []
-            parameter = next((each.annotation for each in listed if each.arg == name), None)
+            parameter = next(
+                (parameter.annotation for parameter in listed if parameter.arg == name), None
+            )
             nodes.assign(value, "span", _new_span(current.position(parameter)))
         add(table, name, value, *rest, **options)
 
@@ -128,7 +130,7 @@ def _finding(source: Any, node: Any, message: str) -> Finding:
     finding = Finding("elaboration", headline.strip())
     if not _is_users(source):
         return finding._replace(position=_visits[-1].position() if _visits else None)
-    remarks = [Remark("in the macro called here", position=each) for each in _macro_calls()]
+    remarks = [Remark("in the macro called here", position=call) for call in _macro_calls()]
     return finding._replace(position=_range_of(source, node), remarks=remarks)
 
 

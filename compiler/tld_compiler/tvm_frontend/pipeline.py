@@ -18,7 +18,7 @@ _NARROW_TYPE = re.compile(rb'"dtype": "(u?int[124]|float[46]_e\dm\dfn)(x\d+)?"')
 _TIRX_STATEMENTS = ("ScopeIdDefStmt", "TilePrimitiveCall")
 
 
-class Result(NamedTuple):
+class TvmResult(NamedTuple):
     host_ir: Any
     device_ir: Any  # None where nothing is launched
     host_source: str
@@ -36,11 +36,14 @@ def is_tirx(module: Any) -> bool:
 
 
 def needs_schedule(unit: Unit, module: Any) -> bool:
-    statements = [each for each, _ in nodes.statements(module[unit.name].body)]
+    statements = [statement for statement, _ in nodes.statements(module[unit.name].body)]
     return (
         unit.target != targets.CPU
         and not any(map(nodes.binding, statements))
-        and any(nodes.kind(each) == "SBlock" and len(each.iter_vars) for each in statements)
+        and any(
+            nodes.kind(statement) == "SBlock" and len(statement.iter_vars)
+            for statement in statements
+        )
     )
 
 
@@ -55,7 +58,7 @@ def scheduled(unit: Unit, module: Any) -> Any:
     return result
 
 
-def lower(unit: Unit, module: Any, instruments: Sequence[Any] = ()) -> Result:
+def lower(unit: Unit, module: Any, instruments: Sequence[Any] = ()) -> TvmResult:
     target = _target(unit)
     name = "tirx" if is_tirx(module) else "default"
     with _context(unit, instruments), target:
@@ -63,12 +66,12 @@ def lower(unit: Unit, module: Any, instruments: Sequence[Any] = ()) -> Result:
         host_ir, devices = split_host_device_mods(passes(tirx.transform.BindTarget(target)(module)))
         host_ir = finish_host()(host_ir)
         _name_scratch_sizes(host_ir)
-        device_ir = next((finish_device()(each) for each in devices.values()), None)
+        device_ir = next((finish_device()(device) for device in devices.values()), None)
     device_source = "" if device_ir is None else device_code(unit, device_ir)
     if device_ir is not None and _NARROW_TYPE.search(unit.tir):
         # The host only passes such buffers on, and C has no name for what they hold.
         host_ir = transport.unpack(_NARROW_TYPE.sub(b'"dtype": "uint8"', transport.pack(host_ir)))
-    return Result(host_ir, device_ir, host_code(unit, host_ir), device_source)
+    return TvmResult(host_ir, device_ir, host_code(unit, host_ir), device_source)
 
 
 def device_code(unit: Unit, device_ir: Any) -> str:
@@ -86,7 +89,11 @@ def _name_scratch_sizes(host_ir: Any) -> None:
     for func in nodes.functions(host_ir).values():
         for sequence, _ in list(nodes.statements(func.body)):
             if nodes.kind(sequence) == "SeqStmt":
-                steps = [step for each in sequence.seq for step in (*_size_bindings(each), each)]
+                steps = [
+                    step
+                    for statement in sequence.seq
+                    for step in (*_size_bindings(statement), statement)
+                ]
                 nodes.assign(sequence, "seq", steps)
 
 

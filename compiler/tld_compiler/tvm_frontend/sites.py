@@ -74,7 +74,7 @@ def _insert_markers(parent: Any) -> None:
     for field in nodes.nested_fields(parent):
         nested = getattr(parent, field)
         if field == "seq":
-            nodes.assign(parent, field, [each for child in nested for each in _marked(child)])
+            nodes.assign(parent, field, [below for child in nested for below in _marked(child)])
         elif nodes.kind(nested) != "SeqStmt" and site_of(nested):
             nodes.assign(parent, field, tirx.SeqStmt(_marked(nested)))
 

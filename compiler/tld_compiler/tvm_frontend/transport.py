@@ -37,9 +37,9 @@ def pack(module: Any) -> bytes:
         if type(value) in (bool, int, float):
             return {"type": type(value).__name__, "data": value}
         if isinstance(value, tvm_ffi.Array):
-            return {"type": "ffi.Array", "data": [index_of(each) for each in value]}
+            return {"type": "ffi.Array", "data": [index_of(element) for element in value]}
         if isinstance(value, tvm_ffi.Map):
-            pairs = [index_of(each) for pair in value.items() for each in pair]
+            pairs = [index_of(element) for pair in value.items() for element in pair]
             return {"type": "ffi.Map", "data": pairs}
         if not _is_made_of_fields(value.__class__):
             return json.loads(tvm.ir.save_json(value))["nodes"][-1]

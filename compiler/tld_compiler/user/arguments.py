@@ -32,7 +32,7 @@ def names_in(specialization: Specialization) -> set[str]:
         strings = (
             n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)
         )
-        names |= {each.partition(":")[2].partition(".")[0] for each in strings if ":" in each}
+        names |= {string.partition(":")[2].partition(".")[0] for string in strings if ":" in string}
     return names
 
 

@@ -37,7 +37,7 @@ def on_leading_import(finding: Finding, error: BaseException, ledger: Ledger) ->
     leading = next((at for at, _ in reversed(frames) if at.file == own), frames[0][0])
     if leading[:2] == cause[:2]:
         return finding
-    others = [each for each in finding.remarks if each.position != leading]
+    others = [remark for remark in finding.remarks if remark.position != leading]
     return finding._replace(
         code="import",
         position=leading,

@@ -19,7 +19,7 @@ from tld._protocol import fingerprints
 from tld_compiler.sandbox.seccomp import OWN_CALL
 from tld_compiler.user.inputs import Ledger
 
-Run = Callable[[ModuleType, bytes, str], None]  # a module, its source and its path
+RunModule = Callable[[ModuleType, bytes, str], None]  # a module, its source and its path
 
 _SUFFIXES = [
     *importlib.machinery.EXTENSION_SUFFIXES,
@@ -43,7 +43,7 @@ def show_as_source(path: str, source: bytes) -> None:
 class Importer:
     """Stands first on `sys.meta_path` for the program's own module, and finds the others too."""
 
-    def __init__(self, ledger: Ledger, run: Run) -> None:
+    def __init__(self, ledger: Ledger, run: RunModule) -> None:
         self._ledger = ledger
         self._run = run
 
@@ -129,7 +129,7 @@ class _FolderFinder(FileFinder):
 class _ExactLoader(SourceFileLoader):
     """Never uses a `.pyc`, which hides an edit of the same size within one second."""
 
-    def __init__(self, name: str, path: str, ledger: Ledger, run: Run) -> None:
+    def __init__(self, name: str, path: str, ledger: Ledger, run: RunModule) -> None:
         super().__init__(name, path)
         self._ledger = ledger
         self._run = run

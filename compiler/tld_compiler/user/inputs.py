@@ -4,7 +4,7 @@ import os
 
 from tld._protocol import fingerprints, journal
 from tld._protocol.jobs import EVERY_MODULE, Inputs, Program
-from tld._protocol.journal import Entry
+from tld._protocol.journal import JournalEntry
 from tld_compiler.sandbox import observer
 from tld_compiler.sandbox.guards import Sandbox
 from tld_compiler.user.environment import Environment
@@ -63,7 +63,7 @@ class Ledger:
 
     def note_file(self, path: str, fingerprint: str) -> None:
         if not self.is_toolchain(path):
-            journal.append(self._journal, Entry.FILE, path, fingerprint)
+            journal.append(self._journal, JournalEntry.FILE, path, fingerprint)
 
     def note_surroundings(self, name: str) -> None:
         """`name` is a field of the program."""

@@ -36,10 +36,9 @@ class _Failure(NamedTuple):
 
 class KernelModule:
     def __init__(self, ledger: Ledger, wanted: set[str]) -> None:
-        """`wanted` holds the top-level names that will be used. Raises SyntaxError."""
+        """`wanted` holds the top-level names that will be used."""
         self.program: Program = ledger.program
         self.namespace: Namespace = {}
-        self._tree = ast.parse(self.program.source, self.program.file)
         self._ledger = ledger
         self._wanted = wanted
         self._failures: list[_Failure] = []
@@ -64,7 +63,7 @@ class KernelModule:
     @property
     def import_failure(self) -> BaseException | None:
         """What Python's own import would raise."""
-        return next((each.error for each in self._failures if not each.is_tainted), None)
+        return next((failure.error for failure in self._failures if not failure.is_tainted), None)
 
     def failure_behind(self, names: set[str]) -> BaseException | None:
         """The first failure on which any of these top-level names seems to depend."""
@@ -91,6 +90,11 @@ class KernelModule:
     def pretence_behind(self, names: set[str]) -> str:
         """Why a kernel made from these top-level names may not be a real import's."""
         return _SHORT_CUT if self.program.short_cut else self._taint.behind(names, self.namespace)
+
+    @cached_property
+    def _tree(self) -> ast.Module:
+        """The daemon's grammar may be newer, so a syntax error can still come up in the import."""
+        return ast.parse(self.program.source, self.program.file)
 
     @cached_property
     def _script(self) -> Script:

@@ -110,14 +110,14 @@ class Reach:
         if module is None:
             self.touched[EVERYTHING if level else ("package", name.partition(".")[0])] = None
         elif not self._is_users(vars(module)):
-            for each in names or [""]:
-                self._add_package(module.__name__, each)
+            for imported in names or [""]:
+                self._add_package(module.__name__, imported)
         elif names == ("*",):
             self._add(module)
-            self.written.update(variable(namespace, each) for each in vars(module))
+            self.written.update(variable(namespace, var) for var in vars(module))
         elif names:
-            for each in names:
-                self.add_name(vars(module), each)
+            for imported in names:
+                self.add_name(vars(module), imported)
         elif code.co_name != "<module>":  # it becomes a local, whose uses are not followed
             self._add(sys.modules[name.partition(".")[0]])
 

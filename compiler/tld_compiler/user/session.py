@@ -11,14 +11,14 @@ from collections.abc import Collection
 from tld._protocol.jobs import Program
 from tld_compiler import process
 from tld_compiler.sandbox import audit
-from tld_compiler.toolchain import Toolchain
+from tld_compiler.toolchain import LoadedToolchain
 from tld_compiler.user import inputs
 from tld_compiler.user.mirror import Mirror
 
 _OWN_VARIABLES = ("TMPDIR", "TILELANG_CACHE_DIR", "TL_TEMPLATE_PATH", "TL_CUTLASS_PATH")
 
 
-def enter(program: Program, toolchain: Toolchain, wanted: Collection[str]) -> inputs.Ledger:
+def enter(program: Program, toolchain: LoadedToolchain, wanted: Collection[str]) -> inputs.Ledger:
     """`wanted` names the file's kernels that are sure to be used."""
     process.discard_output()
     gc.enable()

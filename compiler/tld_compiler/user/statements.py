@@ -56,12 +56,12 @@ class Script:
 
     def __init__(self, tree: ast.Module, kernels: Collection[str]) -> None:
         guards = [node for node in tree.body if isinstance(node, ast.If) and _is_main_guard(node)]
-        self._main = [each for guard in guards for each in guard.body]
+        self._main = [statement for guard in guards for statement in guard.body]
         self.statements = [_analyse(node) for node in without_main_block(tree)]
         self.kernels = {name.partition(".")[0] for name in kernels}
-        imports = (each for each in self.statements if each.is_import)
-        self._inert = self.kernels | {name for each in imports for name in each.binds}
-        definitions = [each for each in self.statements if each.is_definition]
+        imports = (statement for statement in self.statements if statement.is_import)
+        self._inert = self.kernels | {name for imported in imports for name in imported.binds}
+        definitions = [statement for statement in self.statements if statement.is_definition]
         for statement in self.statements:
             # Calling a function of this module does what its body does.
             reached = _closure(definitions, _executed_reads(statement), set())
@@ -77,7 +77,7 @@ class Script:
         return _closure(self.statements, wanted, self._inert)
 
     def statement(self, node: ast.stmt) -> Statement:
-        return next(each for each in self.statements if each.node is node)
+        return next(statement for statement in self.statements if statement.node is node)
 
     def short_cut(self, wanted: set[str], in_package: bool) -> list[ast.stmt]:
         """Without the other kernels, and without statements that merely use kernels.
@@ -87,24 +87,28 @@ class Script:
         needed, kernels = self.needed(wanted), self.kernels
         drivers = set(kernels)  # names that lead to running a kernel or making tensors
         chosen = []
-        for each in self.statements:
-            drives = bool((each.is_definition and each.binds & kernels) or each.reads & drivers)
-            if each.is_definition:
-                leave_out = bool(each.binds & kernels) and not in_package
+        for statement in self.statements:
+            drives = bool(
+                (statement.is_definition and statement.binds & kernels) or statement.reads & drivers
+            )
+            if statement.is_definition:
+                leave_out = bool(statement.binds & kernels) and not in_package
             else:
-                drives |= "torch" in each.reads and bool(each.binds) and not each.is_import
-                leave_out = drives and not (in_package and (each.binds or each.alters))
-            if keep := not leave_out or each.affects(needed):
-                chosen.append(each.node)
-            if drives and (each.is_definition or not keep):
-                drivers |= each.binds
+                drives |= (
+                    "torch" in statement.reads and bool(statement.binds) and not statement.is_import
+                )
+                leave_out = drives and not (in_package and (statement.binds or statement.alters))
+            if keep := not leave_out or statement.affects(needed):
+                chosen.append(statement.node)
+            if drives and (statement.is_definition or not keep):
+                drivers |= statement.binds
         return chosen
 
     def needs_running(self, wanted: set[str]) -> bool:
         """Whether these depend on a name that an import leaves unbound, and a run binds."""
         late = {name for node in self._main for name in _analyse(node).binds}
-        late |= {name for each in self.statements for name in each.alters_if_called}
-        late -= {name for each in self.statements for name in each.binds}
+        late |= {name for statement in self.statements for name in statement.alters_if_called}
+        late -= {name for statement in self.statements for name in statement.binds}
         return not late.isdisjoint(self.needed(wanted))
 
 
@@ -123,9 +127,11 @@ def _closure(statements: list[Statement], start: set[str], inert: set[str]) -> s
     names, size = set(start), -1
     while size != len(names):
         size = len(names)
-        for each in statements:
-            if each.binds & names or (not each.is_definition and (each.alters - inert) & names):
-                names |= each.reads
+        for statement in statements:
+            if statement.binds & names or (
+                not statement.is_definition and (statement.alters - inert) & names
+            ):
+                names |= statement.reads
     return names
 
 
@@ -150,7 +156,7 @@ def _global_reads(root: ast.AST, inside: Statement) -> set[str]:
     if isinstance(root, (*_FUNCTIONS, ast.Lambda)):
         pending = list(root.body) if isinstance(root.body, list) else [root.body]
         outside = [root.args, *getattr(root, "decorator_list", [])]
-        local = {each.arg for each in ast.walk(root.args) if isinstance(each, ast.arg)}
+        local = {node.arg for node in ast.walk(root.args) if isinstance(node, ast.arg)}
     while pending:
         node = pending.pop()
         if isinstance(node, ast.Name):
@@ -170,8 +176,8 @@ def _global_reads(root: ast.AST, inside: Statement) -> set[str]:
     inside.binds |= declared
     if isinstance(root, _SCOPES) and not isinstance(root, ast.ClassDef):
         reads -= local - declared
-    names = (each for part in outside for each in ast.walk(part) if isinstance(each, ast.Name))
-    return reads | {each.id for each in names}
+    names = (node for part in outside for node in ast.walk(part) if isinstance(node, ast.Name))
+    return reads | {name.id for name in names}
 
 
 def _executed(node: ast.AST) -> Iterator[ast.AST]:
@@ -186,8 +192,8 @@ def _executed_reads(statement: Statement) -> set[str]:
     node = statement.node
     if not isinstance(node, _DEFINITIONS):
         return statement.reads
-    parts = (each for part in node.decorator_list for each in ast.walk(part))
-    return {each.id for each in parts if isinstance(each, ast.Name)}
+    parts = (inner for part in node.decorator_list for inner in ast.walk(part))
+    return {part.id for part in parts if isinstance(part, ast.Name)}
 
 
 def _note_alteration(node: ast.AST, statement: Statement) -> None:
@@ -198,7 +204,9 @@ def _note_alteration(node: ast.AST, statement: Statement) -> None:
         if isinstance(call.func, ast.Attribute):
             statement.alters |= _roots(call.func)
         if not (isinstance(call.func, ast.Name) and call.func.id == "print"):
-            statement.passes |= {each.id for each in call.args if isinstance(each, ast.Name)}
+            statement.passes |= {
+                argument.id for argument in call.args if isinstance(argument, ast.Name)
+            }
 
 
 def _roots(node: ast.expr) -> set[str]:

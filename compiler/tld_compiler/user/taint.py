@@ -67,7 +67,7 @@ def _is_package(key: Hashable) -> bool:
 
 def _imports_in(node: ast.stmt) -> list[str]:
     """A module that is imported only under a made-up condition could have done anything."""
-    branches = (each for each in ast.walk(node) if isinstance(each, ast.If | ast.While))
-    inside = (each for branch in branches for each in ast.walk(branch))
-    is_conditional = any(isinstance(each, ast.Import | ast.ImportFrom) for each in inside)
+    branches = (inner for inner in ast.walk(node) if isinstance(inner, ast.If | ast.While))
+    inside = (node for branch in branches for node in ast.walk(branch))
+    is_conditional = any(isinstance(inner, ast.Import | ast.ImportFrom) for inner in inside)
     return [EVERYTHING] if is_conditional and not isinstance(node, ast.FunctionDef) else []

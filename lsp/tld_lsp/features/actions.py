@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from lsprotocol import types
 
 from tld._source.text import split_comment
-from tld_lsp.analysis import Found
+from tld_lsp.analysis import Published
 from tld_lsp.documents import Document
 from tld_lsp.features import commands
 from tld_lsp.session import Session
@@ -21,10 +21,11 @@ def actions(
     first, last = params.range.start.line, params.range.end.line
     editor, found = _Editor(session, document), list[types.CodeAction]()
     about_arguments = []
-    for each, shown in session.publisher.within(document):
+    for published, shown in session.publisher.within(document):
         if shown.range.start.line <= last and first <= shown.range.end.line:
-            found += editor.for_diagnostic(each, shown)
-            about_arguments += [shown] * (shown.code == "unspecialized")
+            found += editor.for_diagnostic(published, shown)
+            if shown.code == "unspecialized":
+                about_arguments.append(shown)
     found += editor.directive(first + 1, about_arguments)
     only = params.context.only
     unique = {action.title: action for action in found}.values()
@@ -37,7 +38,9 @@ class _Editor:
         self._document = document
         self._text = document.text
 
-    def for_diagnostic(self, found: Found, shown: types.Diagnostic) -> Iterator[types.CodeAction]:
+    def for_diagnostic(
+        self, found: Published, shown: types.Diagnostic
+    ) -> Iterator[types.CodeAction]:
         diagnostic, line = found.diagnostic, shown.range.start.line + 1
         written = self._text.line(line)
         code, comment = split_comment(written)
@@ -66,10 +69,10 @@ class _Editor:
             return
         for kernel in self._document.source().kernels:
             head = self._text.statement_at(kernel.line)
-            if kernel.parameters and kernel.takes_arguments and line in head:
+            if kernel.parameters.names and kernel.takes_arguments and line in head:
                 state = self._document.analysis.kernels.get(kernel.name)
                 known = state.shown.view.arguments if state and state.shown else {}
-                values = known or dict.fromkeys(kernel.parameters, "...")
+                values = known or dict.fromkeys(kernel.parameters.names, "...")
                 stated = ", ".join(f"{name}={value}" for name, value in values.items())
                 written = self._text.line(kernel.first_line)
                 indent = written[: len(written) - len(written.lstrip())]

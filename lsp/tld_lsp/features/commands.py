@@ -51,7 +51,7 @@ async def choose(session: Session, document: Document, kernel: str, label: str |
             types.ShowMessageRequestParams(
                 types.MessageType.Info,
                 "Show which specialization?",
-                [types.MessageActionItem(each) for each in labels],
+                [types.MessageActionItem(label) for label in labels],
             )
         )
         label = answer.title if answer else None

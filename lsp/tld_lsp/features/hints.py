@@ -12,7 +12,7 @@ from tld_lsp.features import resources
 
 def hints(documents: Documents, document: Document, within: types.Range) -> list[types.InlayHint]:
     text, found = document.text, dict[int, str]()
-    for other in [document, *(each for each in documents if each is not document)]:
+    for other in [document, *(other for other in documents if other is not document)]:
         for kernel in other.analysis.kernels.values():
             if not kernel.shown or not (then := kernel.shown.texts.get(document.path)):
                 continue

@@ -8,7 +8,7 @@ from lsprotocol import types
 
 from tld._protocol import editing, targets
 from tld._protocol.jobs import BufferFacts
-from tld._protocol.model import Launch
+from tld._protocol.model import Launch, Stage
 from tld_lsp.documents import Document, Documents
 from tld_lsp.features import markdown, resources
 from tld_lsp.features.lookup import Spot, spot_at
@@ -41,7 +41,7 @@ def hover(documents: Documents, document: Document, position: types.Position) ->
         start, end = (documents.position(text, line, at + 1) for at in word.span())
         place = types.Range(start, end)
     launches = _launches(spot)
-    if here := [each for each in launches if each.site in spot.sites]:
+    if here := [launch for launch in launches if launch.site in spot.sites]:
         sections += _about_kernel(spot, here)
     elif not is_head:
         sections += _about_statement(spot)
@@ -58,7 +58,7 @@ def hover(documents: Documents, document: Document, position: types.Position) ->
 def _name_at(line: str, offset: int, is_head: bool) -> re.Match[str] | None:
     """Not an attribute, and not the name of a keyword argument."""
     word = next(
-        (each for each in _WORD.finditer(line) if each.start() <= offset < each.end()), None
+        (match for match in _WORD.finditer(line) if match.start() <= offset < match.end()), None
     )
     if word is None:
         return None
@@ -89,7 +89,7 @@ def _buffer_named(spot: Spot, name: str) -> BufferFacts | None:
             return True, site.line
         return False, 0
 
-    named = (each for each in spot.shown.code.facts.buffers if each.name == name)
+    named = (buffer for buffer in spot.shown.code.facts.buffers if buffer.name == name)
     return max(named, key=rank, default=None)
 
 
@@ -109,15 +109,15 @@ def _about_buffer(buffer: BufferFacts) -> Iterator[str]:
 
 def _about_statement(spot: Spot) -> Iterator[str]:
     statements, code = spot.statements(), spot.shown.code
-    chosen = dict.fromkeys(name for each in statements for name in each.instructions)
+    chosen = dict.fromkeys(name for statement in statements for name in statement.instructions)
     if chosen:
         yield "**Instructions** " + ", ".join(map(markdown.code, chosen))
     source = code.device_source.split("\n")
     device = "\n".join(source[n] for n in spot.device_lines() if source[n].strip())
     on_cpu = spot.shown.view.report.target == targets.CPU
     for title, language, text in (
-        ("TIR", "python", _outermost(each.tir for each in statements)),
-        ("Lowered TIR", "python", _outermost(each.lowered for each in statements)),
+        ("TIR", "python", _outermost(statement.tir for statement in statements)),
+        ("Lowered TIR", "python", _outermost(statement.lowered for statement in statements)),
         ("C" if on_cpu else "CUDA", "cpp", textwrap.dedent(device)),
     ):
         if text.strip():
@@ -140,7 +140,7 @@ def _about_kernel(spot: Spot, launches: list[Launch]) -> Iterator[str]:
     title = f"**Kernel** {markdown.code(report.name)} with {markdown.code(editing.label(report))}"
     yield title + (f", {source}" if source else "")
     for launch in launches:
-        waiting = "not known" if spot.kernel.through == editing.DEVICE_COMPILER else "compiling"
+        waiting = "not known" if spot.kernel.through == Stage.LINK else "compiling"
         facts = {
             "grid": markdown.code(" × ".join(launch.grid)),
             "threads": markdown.code(" × ".join(launch.block)),

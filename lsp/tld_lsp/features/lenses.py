@@ -18,7 +18,7 @@ def lenses(documents: Documents, document: Document) -> list[types.CodeLens]:
     for kernel in document.analysis.kernels.values():
         if outline and (line := outline.line_in(text, kernel.extent.first_line)):
             place = documents.lines(text, line, line)
-            found += [types.CodeLens(place, each) for each in _commands(document, kernel)]
+            found += [types.CodeLens(place, command) for command in _commands(document, kernel)]
     return found
 
 
@@ -28,7 +28,8 @@ def _commands(document: Document, kernel: KernelState) -> Iterator[types.Command
         return
     label = editing.label(report)
     title = label if len(label) <= _MAX_LABEL else f"{label[:_MAX_LABEL]}..."
-    title += " (guessed)" * (report.args_from == "guess")
+    if report.args_from == "guess":
+        title += " (guessed)"
     labels = commands.specializations(document, kernel.extent.name)
     if len(labels) > 1 and label in labels:
         title += f" ({labels.index(label) + 1} of {len(labels)})"
@@ -36,7 +37,7 @@ def _commands(document: Document, kernel: KernelState) -> Iterator[types.Command
     if kernel.shown is None:
         return
     if report.launches and report.target != targets.CPU:
-        used = "; ".join(resources.summary(each, report.target) for each in report.launches)
+        used = "; ".join(resources.summary(launch, report.target) for launch in report.launches)
         title = f"last good build: {used}" if kernel.broken else used
         yield types.Command(title, commands.SHOW_CUDA, arguments=arguments)
     yield types.Command("show TIR", commands.SHOW_TIR, arguments=arguments)
@@ -66,7 +67,9 @@ def symbols(documents: Documents, document: Document) -> list[types.DocumentSymb
                 documents.lines(text, first, last),
                 documents.lines(text, line, line),
                 detail="kernel",
-                children=[each for each in children if first <= each.range.start.line + 1 <= last],
+                children=[
+                    child for child in children if first <= child.range.start.line + 1 <= last
+                ],
             )
         )
     return found

@@ -31,11 +31,15 @@ class Spot:
         return ""
 
     def statements(self) -> list[StatementFacts]:
-        return [each for each in self.shown.code.facts.statements if each.site in self.sites]
+        return [
+            statement
+            for statement in self.shown.code.facts.statements
+            if statement.site in self.sites
+        ]
 
     def device_lines(self) -> list[int]:
         """Indices into the lines of the device source."""
-        sites = self.sites.union(*(each.inner for each in self.statements()))
+        sites = self.sites.union(*(statement.inner for statement in self.statements()))
         return [n for n, site in enumerate(self.shown.code.device_sites) if site in sites]
 
 

@@ -10,7 +10,7 @@ _MAX_WIDTH = 240
 def code(text: str) -> str:
     line = _clipped(" ".join(printable(text).split("\n"))) or " "
     ticks = _ticks_around(line, 1)
-    padding = " " * (len(ticks) > 1)
+    padding = " " if len(ticks) > 1 else ""
     return f"{ticks}{padding}{line}{padding}{ticks}"
 
 

@@ -22,7 +22,7 @@ def pane(
     if spot is None:
         kernels = document.analysis.kernels
         state = document.analysis.kernel_at(document.text, line) or kernels.get(kernel or "")
-        state = state or next((each for each in kernels.values() if each.shown), None)
+        state = state or next((kernel for kernel in kernels.values() if kernel.shown), None)
         if state is None or state.shown is None:
             return None
         spot = spot_in(state, state.shown, document, 0)
@@ -51,7 +51,7 @@ def _printed(spot: Spot, script: str, stage: str) -> list[int]:
         best = min(map(_looseness, runs), default=None)
         runs = [run for run in runs if _looseness(run) == best]
         everything = spot.shown.code.facts.statements
-        twins = [each.site for each in everything if getattr(each, stage) == printed]
+        twins = [facts.site for facts in everything if getattr(facts, stage) == printed]
         if len(twins) == len(runs):
             runs = [runs[twins.index(statement.site)]]
         found.update(*runs)

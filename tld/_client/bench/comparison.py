@@ -41,8 +41,8 @@ def compare(
     if not (count := int(differs.sum())):
         return None
     worst = torch.unravel_index(torch.where(differs, error, -1).argmax(), ours.shape)
-    index = [int(each) for each in worst]
-    value, expected = (f"{float(each[tuple(index)]):.6g}" for each in (got, wanted))
+    index = [int(coordinate) for coordinate in worst]
+    value, expected = (f"{float(tensor[tuple(index)]):.6g}" for tensor in (got, wanted))
     share = count / ours.numel()
     message = (
         f"`{tensor}` differs from {reference} in {count} of {ours.numel()} elements "

@@ -26,9 +26,13 @@ _FUNCTIONS: dict[str, Callable[..., int]] = {"min": min, "max": max, "int32": in
 
 def run_time_values(signature: Signature, given: Mapping[str, float]) -> dict[str, float]:
     """A value for each scalar parameter and each symbol in a shape."""
-    extents = (extent for each in signature.parameters for extent in each.shape or [])
+    extents = (extent for parameter in signature.parameters for extent in parameter.shape or [])
     values: dict[str, float] = {
-        **{each.name: DEFAULT_SCALAR for each in signature.parameters if each.shape is None},
+        **{
+            parameter.name: DEFAULT_SCALAR
+            for parameter in signature.parameters
+            if parameter.shape is None
+        },
         **{symbol: DEFAULT_EXTENT for extent in extents for symbol in _SYMBOL.findall(extent)},
     }
     return {name: given.get(name, value) for name, value in values.items()}
@@ -40,13 +44,17 @@ def make(signature: Signature, values: Mapping[str, float]) -> list[Any]:
 
     generator = torch.Generator(signature.device_type).manual_seed(0)
     return [
-        _scalar(each, values[each.name]) if each.shape is None else _tensor(each, values, generator)
-        for each in parameters_of(signature)
+        _scalar(parameter, values[parameter.name])
+        if parameter.shape is None
+        else _tensor(parameter, values, generator)
+        for parameter in parameters_of(signature)
     ]
 
 
 def parameters_of(signature: Signature) -> list[Parameter]:
-    return [each for i, each in enumerate(signature.parameters) if i not in signature.outputs]
+    return [
+        parameter for i, parameter in enumerate(signature.parameters) if i not in signature.outputs
+    ]
 
 
 def _scalar(parameter: Parameter, value: float) -> float:
@@ -65,7 +73,7 @@ def _tensor(parameter: Parameter, values: Mapping[str, float], generator: Any) -
     dtype = getattr(torch, (parameter.torch_dtype or parameter.dtype).removeprefix("torch."), None)
     if not isinstance(dtype, torch.dtype):
         raise UsageError(f"cannot make `{parameter.name}`: PyTorch has no {parameter.dtype}")
-    shape = [_extent(parameter, each, values) for each in parameter.shape or []]
+    shape = [_extent(parameter, extent, values) for extent in parameter.shape or []]
     options = {"generator": generator, "device": generator.device}
     width = _DTYPE.fullmatch(parameter.dtype)
     if width and int(width[1]) < 8 and shape:  # several to a byte

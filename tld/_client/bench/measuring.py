@@ -50,7 +50,7 @@ def measure(
         times = profiler.timer()(
             lambda: function(*arguments), quantiles=list(QUANTILES), backend=backend
         )
-        return [float(each) for each in times]
+        return [float(quantile) for quantile in times]
 
     mismatches, reference_ms = [], None
     try:
@@ -71,7 +71,9 @@ def measure(
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise LaunchFailure(f"`{report.name}` fails on made-up inputs: {reason}") from None
-    size = sum(each.nbytes for each in [*arguments, *results] if isinstance(each, torch.Tensor))
+    size = sum(
+        tensor.nbytes for tensor in [*arguments, *results] if isinstance(tensor, torch.Tensor)
+    )
     subject = [report.file, report.name, sorted(report.args.items()), report.target, device, values]
     earlier = history.exchange(subject, fetched.key, milliseconds[0])
     return Measurement(
@@ -88,7 +90,9 @@ def _pairs(
 ) -> Iterator[tuple[str, Any, str, Any]]:
     """Each tensor that the kernel has made, by name, with the reference's."""
     parameters = inputs.parameters_of(signature)
-    passed = [(each.name, i) for i, each in enumerate(parameters) if each.shape is not None]
+    passed = [
+        (parameter.name, i) for i, parameter in enumerate(parameters) if parameter.shape is not None
+    ]
     expected = _listed(reference(*fresh))
     if not expected and not results and len(fresh) == len(arguments):  # both work in place
         for name, i in passed:

@@ -32,10 +32,17 @@ class Reference:
             parameters = inspect.signature(self._function).parameters.values()
         except (TypeError, ValueError):
             return available
-        if any(each.kind is each.VAR_POSITIONAL for each in parameters):
+        if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
             return available
-        positional = [each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
-        return min(available, sum(each.default is each.empty for each in positional) or available)
+        positional = [
+            parameter
+            for parameter in parameters
+            if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+        ]
+        return min(
+            available,
+            sum(parameter.default is parameter.empty for parameter in positional) or available,
+        )
 
     def __call__(self, *inputs: Any) -> Any:
         try:

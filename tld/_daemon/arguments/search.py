@@ -4,27 +4,22 @@ import ast
 import asyncio
 import contextlib
 import itertools
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
-from tld._daemon.arguments import sources
-from tld._daemon.arguments.rehearsals import Rehearsal
-from tld._daemon.arguments.sources import Tier
+from tld._daemon.arguments.rehearsals import Rehearsal, Rehearsals
+from tld._daemon.arguments.sources import ArgumentSources, Tier
+from tld._daemon.base.files import Files
 from tld._daemon.base.scope import Scope
-from tld._daemon.diagnostics import locate
 from tld._daemon.execution.executor import Toolchain
-from tld._daemon.stages.outcome import Outcome
+from tld._daemon.stages.compilation import Compilation
+from tld._daemon.stages.elaborations import Elaborations
+from tld._daemon.stages.outcome import Order, Outcome
 from tld._errors import UsageError
 from tld._protocol import rehearsal, targets
-from tld._protocol.jobs import Elaborated, Task
-from tld._protocol.model import Finding, Specialization
-from tld._source.discovery import Kernel
-
-if TYPE_CHECKING:
-    from tld._daemon.app import Daemon
-    from tld._daemon.build.builder import Order
+from tld._protocol.jobs import Task
+from tld._protocol.model import Finding, Remark, Specialization
+from tld._source.discovery import KernelDef
 
 MAX_SPECIALIZATIONS = 4096  # of one kernel
 _DOUBTS = (rehearsal.GUESS, rehearsal.DOUBTFUL, rehearsal.ALTERNATIVE)
@@ -34,23 +29,33 @@ _DOUBTS = (rehearsal.GUESS, rehearsal.DOUBTFUL, rehearsal.ALTERNATIVE)
 class _Choice:
     """How the search stands for one kernel."""
 
-    kernel: Kernel
+    kernel: KernelDef
     chosen: dict[object, Outcome] = field(default_factory=dict)  # by what makes one differ
     unfit: Outcome | None = None  # the last whose arguments did not fit
     rejected: Finding | None = None  # why arguments that may be wrong were given up
+    swept: int = 0  # how many specializations its sweeps have multiplied out to
 
 
-class Chooser:
+@dataclass(frozen=True)
+class SearchTools:
+    files: Files
+    sources: ArgumentSources
+    rehearsals: Rehearsals
+    elaborations: Elaborations
+    compilation: Compilation
+
+
+class ArgumentSearch:
     def __init__(
         self,
-        daemon: "Daemon",
+        tools: SearchTools,
         scope: Scope,
         toolchain: Toolchain,
-        order: "Order",
+        order: Order,
         start: Callable[[Outcome], None],
     ) -> None:
         """`start` gets each outcome as soon as it is chosen."""
-        self._daemon = daemon
+        self._tools = tools
         self._scope = scope
         self._toolchain = toolchain
         self._order = order
@@ -76,27 +81,27 @@ class Chooser:
             for outcome in sorted(choice.chosen.values(), key=self._ranks.__getitem__)
         ]
 
-    def _open(self) -> list[Kernel]:
+    def _open(self) -> list[KernelDef]:
         return [choice.kernel for choice in self._choices.values() if not choice.chosen]
 
-    async def _search(self, kernels: list[Kernel]) -> None:
-        scope, source, known_sources = self._scope, self._order.source, self._daemon.specializations
-        known = await known_sources.known(scope, source, kernels)
+    async def _search(self, kernels: list[KernelDef]) -> None:
+        source, rehearsals = self._order.source, self._tools.rehearsals
+        known = await self._tools.sources.known(self._scope, source, kernels)
         scope = self._rehearsal_scope()
-        found = await known_sources.rehearsals.known(scope, source)
+        found = await rehearsals.known(scope, source)
         if found is None:  # what is known does not wait for the rehearsal
             async with asyncio.TaskGroup() as group:
-                rehearsing = group.create_task(known_sources.rehearsals.of(scope, source))
+                rehearsing = group.create_task(rehearsals.of(scope, source))
                 await self._try(known)
             found, known = rehearsing.result(), {}
         self._rehearsal = found
-        rehearsed = sources.rehearsed(found, source)
-        queues = {}
+        rehearsed, queues = found.calls_of(source.path), {}
         for kernel in kernels:
-            best = [*known.get(kernel.name, []), *rehearsed.get(kernel.name, [])]
-            queues[kernel.name] = [best] * bool(best) + self._last_resorts(kernel)
-            if self._choices[kernel.name].chosen:
-                queues[kernel.name] = [best]
+            best = known.get(kernel.name, [])
+            best += [call.specialization for call in rehearsed if call.kernel == kernel.name]
+            queues[kernel.name] = [best] if best else []
+            if not self._choices[kernel.name].chosen:
+                queues[kernel.name] += self._last_resorts(kernel)
         while tier := {name: queue.pop(0) for name, queue in queues.items() if queue}:
             await self._try(tier)
             queues = {name: queues[name] for name in queues if not self._choices[name].chosen}
@@ -109,30 +114,28 @@ class Chooser:
                     return replace(self._scope, recorded_target=target)
         return self._scope
 
-    def _last_resorts(self, kernel: Kernel) -> list[list[Specialization]]:
+    def _last_resorts(self, kernel: KernelDef) -> list[list[Specialization]]:
         defaults = Specialization("defaults")
-        if self._scope.guesses and kernel.needs_arguments:
+        if self._scope.guesses and kernel.takes_arguments and kernel.parameters.any_required:
             # The first guess shares the import that the defaults, which will not fit, need anyway.
-            return [[defaults, sources.guess(0)], [sources.guess(1)]]
+            return [[defaults, _guess(0)], [_guess(1)]]
         return [[defaults]]
 
     async def _try(self, tier: Tier) -> None:
-        tentative: list[Outcome] = []
-        await self._elaborate(
-            [
-                Task(name, self._with_flags(each))
-                for name, found in tier.items()
-                for each in found
-                if not (self._order.kwargs and rehearsal.mark(each, rehearsal.REPLAY))
-            ],
-            tentative,
-        )
-        await self._screen(sorted(tentative, key=self._ranks.__getitem__))
+        tasks = [
+            Task(name, self._with_flags(specialization))
+            for name, proposed in tier.items()
+            for specialization in proposed
+            if not (self._order.kwargs and rehearsal.mark(specialization, rehearsal.REPLAY))
+        ]
+        await self._screen(await self._elaborate_all(tasks))
 
     def _with_flags(self, specialization: Specialization) -> Specialization:
         kwargs, options = self._order.kwargs, self._order.options
         if kwargs:
-            layers = [each for each in specialization.options if each.keys().isdisjoint(_DOUBTS)]
+            layers = [
+                option for option in specialization.options if option.keys().isdisjoint(_DOUBTS)
+            ]
             specialization = specialization._replace(
                 args_from="cli", kwargs=specialization.kwargs | kwargs, options=layers, origin=None
             )
@@ -140,48 +143,49 @@ class Chooser:
             specialization = specialization._replace(options=[*specialization.options, options])
         return specialization
 
-    async def _elaborate(self, tasks: list[Task], tentative: list[Outcome]) -> None:
-        ranks = {id(task): next(self._numbers) for task in tasks}
-        expanded: list[Task] = []
+    async def _elaborate_all(self, tasks: list[Task]) -> list[Outcome]:
+        """Returns those that are not chosen until they are seen to lower."""
+        async with asyncio.TaskGroup() as group:
+            running = [
+                group.create_task(self._elaborate(task, next(self._numbers))) for task in tasks
+            ]
+        return [outcome for tentative in running for outcome in tentative.result()]
 
-        def deliver(task: Task, result: Elaborated) -> None:
-            expanded.extend(Task(task.kernel, each) for each in result.expansion)
-            if result.expansion:
-                return
-            choice, specialization = self._choices[task.kernel], task.specialization
-            outcome = Outcome(source, choice.kernel, specialization, self._toolchain, result)
-            outcome.rehearsal_inputs = self._rehearsal.inputs.files
-            self._ranks[outcome] = ranks[id(task)]
-            self._check_usage(outcome)
-            if result.unfit and not self._order.only and specialization.args_from != "directive":
-                if specialization.args_from != "guess":
-                    choice.unfit = outcome
-            elif any(rehearsal.mark(specialization, each) is not None for each in _DOUBTS):
-                tentative.append(outcome)
-            else:
-                self._choose(outcome)
-
-        source = self._order.source
-        if tasks:
-            await self._daemon.elaborations.elaborate(
-                self._scope, self._toolchain, source, tasks, deliver
-            )
-        for name, count in Counter(task.kernel for task in expanded).items():
-            _limit_count(name, count + len(self._choices[name].chosen))
-        if expanded:
-            await self._elaborate(expanded, tentative)
+    async def _elaborate(self, task: Task, rank: int) -> list[Outcome]:
+        source, specialization = self._order.source, task.specialization
+        choice = self._choices[task.kernel]
+        result = await self._tools.elaborations.elaborate(
+            self._scope, self._toolchain, source, task
+        )
+        if result.expansion:
+            choice.swept += len(result.expansion)
+            _limit_count(task.kernel, choice.swept)
+            return await self._elaborate_all([Task(task.kernel, call) for call in result.expansion])
+        outcome = Outcome(source, choice.kernel, specialization, self._toolchain, result)
+        self._ranks[outcome] = rank
+        self._check_usage(outcome)
+        if result.unfit and not self._order.only and specialization.args_from != "directive":
+            if specialization.args_from != "guess":
+                choice.unfit = outcome
+        elif any(rehearsal.mark(specialization, doubt) is not None for doubt in _DOUBTS):
+            return [outcome]
+        else:
+            self._choose(outcome)
+        return []
 
     async def _screen(self, tentative: list[Outcome]) -> None:
         """Keep those that lower. Of alternatives that all fail, the first is to blame."""
         tentative = [
-            each
-            for each in tentative
-            if each.specialization.args_from != "guess"
-            or not self._choices[each.kernel.name].chosen
+            outcome
+            for outcome in tentative
+            if outcome.specialization.args_from != "guess"
+            or not self._choices[outcome.kernel.name].chosen
         ]
         async with asyncio.TaskGroup() as group:
-            errors = {each: group.create_task(self._first_error(each)) for each in tentative}
-        for outcome in sorted(tentative, key=lambda each: errors[each].result() is not None):
+            errors = {
+                outcome: group.create_task(self._first_error(outcome)) for outcome in tentative
+            }
+        for outcome in sorted(tentative, key=lambda outcome: errors[outcome].result() is not None):
             choice, error = self._choices[outcome.kernel.name], errors[outcome].result()
             if error is None or not (outcome.is_doubtful or choice.chosen):
                 self._choose(outcome)
@@ -192,11 +196,11 @@ class Chooser:
         elaborated = outcome.elaborated
         lowered = elaborated.lowered
         if elaborated.unit and not lowered:
-            stages = self._daemon.stages
-            lowered, stored = await stages.lower(self._scope, self._toolchain, elaborated.unit)
+            compilation = self._tools.compilation
+            lowered, stored = await compilation.lower(self._scope, self._toolchain, elaborated.unit)
             outcome.just_lowered = not stored
         findings = elaborated.findings + (lowered.findings if lowered else [])
-        return next((each for each in findings if each.severity == "error"), None)
+        return next((finding for finding in findings if finding.severity == "error"), None)
 
     def _choose(self, outcome: Outcome) -> None:
         chosen, result = self._choices[outcome.kernel.name].chosen, outcome.elaborated
@@ -232,8 +236,8 @@ class Chooser:
             reasons.append(f"with arguments that tld is not sure of, it fails: {cause}")
         outcome.status, outcome.reached = "unspecialized", self._order.goal
         outcome.specialization = outcome.specialization._replace(kwargs={}, origin=None)
-        note = sources.unspecialized(choice.kernel, reasons, self._rehearsal.stumble)
-        outcome.diagnostics = locate.of_kernel([note], outcome, self._scope, self._daemon.files)
+        note = _unspecialized(choice.kernel, reasons, self._rehearsal.stumble)
+        outcome.diagnostics = outcome.placed([note], self._scope, self._tools.files)
         choice.chosen[outcome] = outcome
         self._start(outcome)
 
@@ -241,3 +245,22 @@ class Chooser:
 def _limit_count(kernel: str, count: int) -> None:
     if count > MAX_SPECIALIZATIONS:
         raise UsageError(f"`{kernel}` has more than {MAX_SPECIALIZATIONS} specializations")
+
+
+def _guess(variant: int) -> Specialization:
+    return Specialization("guess", options=[{rehearsal.GUESS: str(variant)}])
+
+
+def _unspecialized(kernel: KernelDef, reasons: list[str], stumble: Finding | None) -> Finding:
+    example = ", ".join(f"{name}=..." for name in kernel.parameters.names)
+    remarks = []
+    if stumble and stumble.position:
+        cause = stumble.message.partition("\n")[0]
+        remarks = [Remark(f"rehearsing the file failed here: {cause}", position=stumble.position)]
+    return Finding(
+        "unspecialized",
+        f"`{kernel.name}` is not checked, because tld has no arguments for it",
+        severity="info",
+        remarks=remarks,
+        notes=[*reasons, f"help: add a directive above it: # tld: {example}"],
+    )

@@ -2,8 +2,11 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Coroutine
 from typing import Any
+
+from tld._errors import ToolchainFault, UsageError
 
 _log = logging.getLogger(__name__)
 
@@ -15,9 +18,19 @@ def first_cause(error: BaseException) -> BaseException:
     return error
 
 
+def explained(error: BaseException) -> UsageError | ToolchainFault:
+    """The error as a client is told of it. One that tld has no words for is logged."""
+    cause = first_cause(error)
+    if isinstance(cause, UsageError | ToolchainFault):
+        return cause
+    _log.error("the daemon failed", exc_info=error)
+    return ToolchainFault(f"the daemon failed with {cause!r}; `tld logs` has the details")
+
+
 class Background:
     def __init__(self, parent: "Background | None" = None) -> None:
         """A parent waits for this work as for its own."""
+        self.failures: deque[str] = deque(maxlen=8)  # for `tld status`
         self._parent = parent
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -26,7 +39,7 @@ class Background:
             task = self._parent.start(work)
         else:
             task = asyncio.create_task(work)
-            task.add_done_callback(_log_failure)
+            task.add_done_callback(self._note_failure)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
@@ -43,7 +56,6 @@ class Background:
                 return
             await asyncio.sleep(0)  # lets the tasks' callbacks run
 
-
-def _log_failure(task: asyncio.Task[Any]) -> None:
-    if not task.cancelled() and task.exception():
-        _log.error("background work failed", exc_info=task.exception())
+    def _note_failure(self, task: asyncio.Task[Any]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            self.failures.append(str(explained(error)))

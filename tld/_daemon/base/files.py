@@ -2,38 +2,30 @@
 
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from tld import _paths
 from tld._daemon.base.lru import Lru
-from tld._errors import UsageError
 from tld._protocol import fingerprints
-from tld._source.discovery import MAX_FILE_BYTES, SourceFile, read_source
 
 Overlays = Mapping[str, bytes]  # unsaved buffers, by real path
+NoteInputs = Callable[[Mapping[str, str]], None]  # takes paths, each with its fingerprint
 
 
 class Files:
     def __init__(self) -> None:
         self._contents: Lru[str, tuple[str, bytes, str]] = Lru(12 << 20)
         self._digests: Lru[str, tuple[str, str]] = Lru(50_000)
-        self._sources: Lru[tuple[str, str], SourceFile] = Lru(12 << 20)
 
     def read(self, path: str, overlays: Overlays) -> bytes | None:
         """None if there is no such file, or none that can be read."""
-        return self._read(path, overlays)[0]
+        return self.read_with_fingerprint(path, overlays)[0]
 
-    def source(self, path: str, overlays: Overlays) -> SourceFile:
-        data, fingerprint = self._read(path, overlays)
-        if data is None:
-            raise UsageError(f"cannot read {path}")
-        if len(data) > MAX_FILE_BYTES:
-            raise UsageError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB")
-        source = self._sources.get((path, fingerprint))
-        if source is None:
-            source = read_source(path, data)
-            self._sources.put((path, fingerprint), source, 2 * len(data) + 4096)
-        return source
+    def read_as_input(self, path: str, note_inputs: NoteInputs) -> bytes | None:
+        """As it is on disk."""
+        data, fingerprint = self.read_with_fingerprint(path, {})
+        note_inputs({path: fingerprint})
+        return data
 
     def changed(self, fingerprinted: Mapping[str, str], overlays: Overlays) -> str | None:
         """The first of these paths that no longer has its fingerprint."""
@@ -60,7 +52,7 @@ class Files:
             self._digests.put(path, (signature, fingerprint))
         return fingerprint
 
-    def _read(self, path: str, overlays: Overlays) -> tuple[bytes | None, str]:
+    def read_with_fingerprint(self, path: str, overlays: Overlays) -> tuple[bytes | None, str]:
         if (unsaved := _overlay(path, overlays)) is not None:
             return unsaved, fingerprints.of_bytes(unsaved)
         if (status := _status_of_file(path)) is None:

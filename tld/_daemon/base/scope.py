@@ -1,32 +1,65 @@
 """On whose behalf a build runs: their surroundings, settings, unsaved buffers and urgency."""
 
-import contextlib
-import glob
 import os
-from dataclasses import dataclass, field, replace
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
-from tld import _settings
-from tld._daemon.base import gpu
-from tld._daemon.base.files import Files, Overlays
+from tld import _paths, _settings
+from tld._daemon.base import gpu, notices
+from tld._daemon.base.files import Files, NoteInputs, Overlays
 from tld._daemon.base.lru import Lru
 from tld._daemon.base.scheduler import Urgency
 from tld._errors import UsageError
 from tld._protocol import targets
 from tld._protocol.model import Context, Device, Specialization
-from tld._settings import Settings, StatedKernel
-from tld._source import addresses
-from tld._store import records_file
+from tld._settings import Settings
+
+_SETTINGS_WITH_PATHS = ("python", "exclude", "kernel", "records")
+
+
+def _ignore(inputs: Mapping[str, str]) -> None:
+    pass
 
 
 @dataclass(frozen=True)
-class Scope:
+class Asker:
+    """A client, and how it asks."""
+
     context: Context
-    settings: Settings
     urgency: Urgency = Urgency.CLIENT
     overlays: Overlays = field(default_factory=dict)
-    guesses: bool = False  # whether arguments may be guessed, as for an editor
-    may_compile: bool = True
+    guesses: bool = False  # whether arguments may be guessed
+    is_program: bool = False  # the `no-compile` setting is about those
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # laid over the settings on disk
+    overrides_from: str = "the command line"
+    note_inputs: NoteInputs = _ignore  # told of each file that a result depends on
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scope(Asker):
+    """An asker, with the settings that hold for one file."""
+
+    settings: Settings
     recorded_target: str = ""  # the target of the call that is being repeated
+
+    @property
+    def in_editor(self) -> bool:
+        return bool(self.overlays)
+
+    @property
+    def may_compile(self) -> bool:
+        return not (self.is_program and self.settings.no_compile)
+
+    def python(self, frontend: str) -> str:
+        """The interpreter that runs this frontend's files. It may not exist."""
+        stated = self.settings.python.get(frontend)
+        if not stated:
+            return self.context.python
+        if "/" in stated:
+            return self.settings.path(stated)
+        return shutil.which(stated, path=self.context.environ.get("PATH")) or stated
 
     def repeating(self, call: Specialization) -> "Scope":
         """As on the machine where a call was recorded."""
@@ -69,46 +102,24 @@ class Scopes:
         self._files = files
         self._parsed: Lru[tuple[str, bytes], list[Settings | None]] = Lru(64)
 
-    def at(self, path: str, context: Context, urgency: Urgency = Urgency.CLIENT) -> Scope:
-        settings = self.settings(path, context.cwd)
-        if settings.records:
-            recorded = self._recorded(settings, settings.path(settings.records), context)
-            if os.path.isfile(path):
-                recorded = [each for each in recorded if each.address.startswith(f"{path}:")]
-            settings = replace(settings, kernel=(*settings.kernel, *recorded))
-        return Scope(context, settings, urgency)
+    def at(self, path: str, asker: Asker) -> Scope:
+        """With the settings nearest above `path`, or else above the client's folder."""
+        folder, cwd = path if os.path.isdir(path) else os.path.dirname(path), asker.context.cwd
+        settings = None if _paths.is_installed(path) else self._nearest(folder, asker)
+        settings = settings or self._nearest(cwd, asker) or Settings(folder)
+        if asker.overrides:
+            if not settings.file and any(map(asker.overrides.get, _SETTINGS_WITH_PATHS)):
+                settings = Settings(cwd, asker.overrides_from)
+            settings = settings.updated(asker.overrides, asker.overrides_from)
+        for warning in settings.warnings():
+            notices.warn(warning)
+        return Scope(**{f.name: getattr(asker, f.name) for f in fields(Asker)}, settings=settings)
 
-    def for_program(self, path: str, context: Context) -> Scope:
-        """For a running program, which the `no-compile` setting is about."""
-        settings = self.settings(path, context.cwd)
-        return Scope(context, settings, may_compile=not settings.no_compile)
-
-    def settings(self, path: str, cwd: str) -> Settings:
-        """Those nearest above `path`, or else above `cwd`, as for an installed package."""
-        folder = path if os.path.isdir(path) else os.path.dirname(path)
-        own = None if "/site-packages/" in path else self._nearest(folder)
-        return own or self._nearest(cwd) or Settings(folder)
-
-    def _recorded(self, settings: Settings, path: str, context: Context) -> list[StatedKernel]:
-        """The entries of the records file, less those whose kernels are gone."""
-        entries = records_file.parse(path, self._files.read(path, {}) or b"")
-        search_path, found = module_folders(settings, context), {}
-        for address in {each.address for each in entries}:
-            with contextlib.suppress(UsageError):
-                file, name = addresses.resolve(address, os.path.dirname(path), search_path)
-                if any(each.name == name for each in self._files.source(file, {}).kernels):
-                    found[address] = f"{file}:{name}"
-        return [
-            StatedKernel(found[each.address], each.specialization)
-            for each in entries
-            if each.address in found
-        ]
-
-    def _nearest(self, folder: str) -> Settings | None:
+    def _nearest(self, folder: str, asker: Asker) -> Settings | None:
         while True:
             for name in _settings.FILE_NAMES:
                 path = os.path.join(folder, name)
-                data = self._files.read(path, {})
+                data = self._files.read_as_input(path, asker.note_inputs)
                 if data is not None and (found := self._parse(path, data)):
                     return found
             if folder == (folder := os.path.dirname(folder)):
@@ -120,17 +131,9 @@ class Scopes:
         return parsed[0]
 
 
-def module_folders(settings: Settings, context: Context) -> list[str]:
-    """Where modules are found, worked out without starting an interpreter."""
-    folders = [context.cwd, settings.root, f"{settings.root}/src", *context.search_path]
-    return folders + [each for name in settings.python for each in packages_of(settings, name)]
-
-
-def packages_of(settings: Settings, frontend: str) -> list[str]:
-    """The `site-packages` of the interpreter that the settings name for a frontend."""
-    python = settings.python.get(frontend, "")
-    prefix = os.path.dirname(os.path.dirname(settings.path(python)))
-    return glob.glob(f"{glob.escape(prefix)}/lib/python*/site-packages") if "/" in python else []
+def settings_at(path: str) -> Settings:
+    """For a command that needs no daemon."""
+    return Scopes(Files()).at(path, Asker(Context("", path, {}))).settings
 
 
 def _target_in(environ: dict[str, str], variable: str) -> str | None:

@@ -4,55 +4,41 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
 
-from tld._daemon.arguments.search import Chooser
+from tld._daemon.arguments.search import ArgumentSearch, SearchTools
 from tld._daemon.base.scope import Scope
-from tld._daemon.build import origin_notes
-from tld._daemon.diagnostics import locate
-from tld._daemon.execution.executor import Toolchain
-from tld._daemon.stages.outcome import Outcome, Stage
-from tld._protocol.model import Finding, Specialization
-from tld._source.discovery import Kernel, SourceFile
+from tld._daemon.build.history import History
+from tld._daemon.build.origin_notes import OriginNotes
+from tld._daemon.execution.executor import Executor, Toolchain
+from tld._daemon.stages.outcome import Order, Outcome
+from tld._protocol.model import Finding, KernelStatus, Stage
 
-if TYPE_CHECKING:
-    from tld._daemon.app import Daemon
+Observe = Callable[[Outcome], None]  # called after each stage of each specialization
 
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Order:
-    """What to build of a file."""
-
-    source: SourceFile
-    kernels: list[Kernel]
-    goal: Stage
-    only: Specialization | None = None  # exactly this, as a program asks for it
-    kwargs: dict[str, str] = field(default_factory=dict)  # from the command line
-    options: dict[str, str] = field(default_factory=dict)
-
-
-Observer = Callable[[Outcome], None]  # called after each stage of each specialization
-
-
 class Builder:
-    def __init__(self, daemon: "Daemon") -> None:
-        self._daemon = daemon
+    def __init__(
+        self, executor: Executor, tools: SearchTools, history: History, origins: OriginNotes
+    ) -> None:
+        self._executor = executor
+        self._tools = tools
+        self._history = history
+        self._origins = origins
 
     async def build(
-        self, scope: Scope, order: Order, observe: Observer = lambda _: None
+        self, scope: Scope, order: Order, observe: Observe = lambda _: None
     ) -> list[Outcome]:
         """Raises UsageError or ToolchainFault, perhaps in a group. Kernels' faults are outcomes."""
         if not order.kernels:
             return []
         build = partial(self._build, scope, order, observe)
-        return await self._daemon.executor.with_toolchain(scope, order.source.frontend, build)
+        return await self._executor.with_toolchain(scope, order.source.frontend, build)
 
     async def _build(
-        self, scope: Scope, order: Order, observe: Observer, toolchain: Toolchain
+        self, scope: Scope, order: Order, observe: Observe, toolchain: Toolchain
     ) -> list[Outcome]:
         started = time.monotonic()
 
@@ -70,25 +56,25 @@ class Builder:
                 observe(outcome)
 
         async with asyncio.TaskGroup() as group:
-            return await Chooser(self._daemon, scope, toolchain, order, start).run()
+            return await ArgumentSearch(self._tools, scope, toolchain, order, start).run()
 
     async def advance(
-        self, scope: Scope, outcome: Outcome, goal: Stage, observe: Observer = lambda _: None
+        self, scope: Scope, outcome: Outcome, goal: Stage, observe: Observe = lambda _: None
     ) -> None:
         """Take an elaborated kernel on to `goal`, or as far as it gets."""
-        stages, toolchain, elaborated = self._daemon.stages, outcome.toolchain, outcome.elaborated
+        compilation, toolchain = self._tools.compilation, outcome.toolchain
+        elaborated = outcome.elaborated
         unit, ready = elaborated.unit, not outcome.just_lowered
 
         def reach(stage: Stage, findings: list[Finding]) -> bool:
             outcome.reached = stage
-            if outcome.is_doubtful and any(each.severity == "error" for each in findings):
-                findings = [each._replace(severity="info") for each in findings]
+            if outcome.is_doubtful and any(finding.severity == "error" for finding in findings):
+                findings = [finding._replace(severity="info") for finding in findings]
                 outcome.status, outcome.reached = "unspecialized", goal
-            outcome.diagnostics += locate.of_kernel(findings, outcome, scope, self._daemon.files)
+            outcome.diagnostics += outcome.placed(findings, scope, self._tools.files)
             failed = any(finding.severity == "error" for finding in findings)
             if outcome.status == "building" and (failed or stage == goal):
-                done = "cached" if ready else "built" if goal == Stage.LINK else "checked"
-                outcome.status = "failed" if failed else done
+                outcome.status = "failed" if failed else _success(goal, ready)
             observe(outcome)
             return outcome.status == "building"
 
@@ -102,22 +88,28 @@ class Builder:
         assert unit is not None
         lowered = elaborated.lowered
         if lowered is None:
-            lowered, stored = await stages.lower(scope, toolchain, unit)
+            lowered, stored = await compilation.lower(scope, toolchain, unit)
             ready &= stored
         outcome.lowered = lowered
         if lowered.signature:
-            outcome.plan = await stages.plan(scope, toolchain, unit, lowered)
-            self._daemon.history.note(outcome)
+            outcome.plan = await compilation.plan(scope, toolchain, unit, lowered)
+            self._history.note(outcome)
         if reach(Stage.LOWER, lowered.findings) and outcome.plan:
-            outcome.plan, outcome.library, findings, ready = await stages.link(
+            outcome.plan, outcome.library, findings, ready = await compilation.link(
                 scope, toolchain, unit, lowered, outcome.plan
             )
-            origin_notes.note(self._daemon.cache, self._daemon.files, scope, outcome)
+            self._origins.note(scope, outcome)
             reach(Stage.LINK, findings)
 
 
+def _success(goal: Stage, was_ready: bool) -> KernelStatus:
+    if was_ready:
+        return "cached"
+    return "built" if goal == Stage.LINK else "checked"
+
+
 def _refusal(outcome: Outcome) -> Finding:
-    """An error only where somebody has asked for this very kernel."""
+    """For a kernel that can be checked but not built. An error if its arguments were stated."""
     return Finding(
         "pretence",
         f"tld checks `{outcome.kernel.name}` but cannot build it: {outcome.elaborated.unservable}",

@@ -40,7 +40,7 @@ class HeaderSearch:
         self._folders = list(flags.folders)
         known = (*self._own_folders, *self._folders)
         self._folders += [
-            each for each in dict.fromkeys(flags.other_folders()) if each not in known
+            folder for folder in dict.fromkeys(flags.other_folders()) if folder not in known
         ]
         for path in flags.other_pre_includes():
             self._include(path, None)

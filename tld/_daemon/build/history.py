@@ -52,7 +52,7 @@ class History:
     def note(self, outcome: Outcome) -> None:
         assert outcome.plan is not None and outcome.elaborated.unit is not None
         builds, key, args = self._builds(outcome), outcome.plan.key, outcome.elaborated.args
-        same_args = next((build for build in builds if build.args == args), None)
+        same_args = next((build for build in builds if _agree(build.args, args)), None)
         if same_args and same_args.key == key:
             return
         build = _Build(key, args, key_inputs(outcome), outcome.elaborated.unit.script)
@@ -60,13 +60,13 @@ class History:
             builds, key=lambda other: len(other.args.items() ^ args.items()), default=None
         )
         build = build._replace(reasons=list(_differences(before, build)) if before else [])
-        others = [each for each in builds if each is not same_args]
+        others = [build for build in builds if build is not same_args]
         self._cache.put("history", _key(outcome), _Builds([build, *others][:_BUILDS_KEPT]))
 
     def reasons(self, outcome: Outcome) -> list[str]:
         """Empty for the first build of a kernel."""
         key = outcome.plan.key if outcome.plan else None
-        return next((each.reasons for each in self._builds(outcome) if each.key == key), [])
+        return next((build.reasons for build in self._builds(outcome) if build.key == key), [])
 
     def _builds(self, outcome: Outcome) -> list[_Build]:
         known = self._cache.get("history", _key(outcome), _Builds)
@@ -77,9 +77,15 @@ def _key(outcome: Outcome) -> str:
     return fingerprints.key_of(outcome.source.path, outcome.kernel.name)
 
 
+def _agree(one: dict[str, str], other: dict[str, str]) -> bool:
+    """A program that makes its own TIR does not report the defaults."""
+    return one.items() <= other.items() or other.items() <= one.items()
+
+
 def _differences(old: _Build, new: _Build) -> Iterator[str]:
-    before = {f"argument {name}": value for name, value in old.args.items()} | old.inputs
-    after = {f"argument {name}": value for name, value in new.args.items()} | new.inputs
+    shared = [name for name in old.args if name in new.args]
+    before = {f"argument {name}": old.args[name] for name in shared} | old.inputs
+    after = {f"argument {name}": new.args[name] for name in shared} | new.inputs
     for name in before | after:
         if name != "TIR" and before.get(name) != after.get(name):
             yield f"{name} changed: {before.get(name, 'unset')} -> {after.get(name, 'unset')}"
@@ -88,7 +94,6 @@ def _differences(old: _Build, new: _Build) -> Iterator[str]:
             old.script.splitlines(), new.script.splitlines(), lineterm="", n=0
         )
         lines = list(diff)[2:]
-        more = [f"... and {len(lines) - _DIFF_LINES} more lines"] * (len(lines) > _DIFF_LINES)
-        yield "\n  ".join(
-            ["the TIR changed:" if lines else "the TIR changed", *lines[:_DIFF_LINES], *more]
-        )
+        if len(lines) > _DIFF_LINES:
+            lines[_DIFF_LINES:] = [f"... and {len(lines) - _DIFF_LINES} more lines"]
+        yield "\n  ".join(["the TIR changed:", *lines]) if lines else "the TIR changed"

@@ -24,101 +24,100 @@ _DISTRIBUTIONS = {"tvm": "apache-tvm"}
 _PACKED = re.compile(r"[a-z]+[1-7](?![0-9])")  # narrower than a byte
 
 
-def note(cache: Cache, files: Files, scope: Scope, outcome: Outcome) -> None:
-    elaborated, plan, library = outcome.elaborated, outcome.plan, outcome.library
-    if scope.overlays or not (elaborated.unit and plan and library):
-        return
-    derivation, inputs = _derivation(scope, outcome, library), elaborated.inputs
-    origin = of_unit(
-        files, scope, outcome.toolchain, elaborated.unit, plan, library, outcome.source
-    )
-    origin = origin._replace(
-        name=outcome.kernel.name,
-        arguments=elaborated.canonical or {},
-        derivation=derivation,
-        witnesses=fingerprints.without_times(inputs.files) | origin.witnesses,
-    )
-    keep(cache, origin, derivation and derivation.given, inputs.environ, inputs.surroundings)
+class OriginNotes:
+    def __init__(self, files: Files, cache: Cache) -> None:
+        self._files = files
+        self._cache = cache
+
+    def note(self, scope: Scope, outcome: Outcome) -> None:
+        elaborated, plan, library = outcome.elaborated, outcome.plan, outcome.library
+        unit, source, inputs = elaborated.unit, outcome.source, elaborated.inputs
+        if scope.in_editor or not (unit and plan and library):
+            return
+        headers = {path: plan.includes.inputs[path] for path in plan.includes.headers}
+        origin = Origin(
+            key=plan.key,
+            lower_key=plan.lower_key,
+            unit_key=origins.unit_key(unit),
+            target=unit.target,
+            file="",
+            name=unit.name,
+            root="",
+            arguments=elaborated.canonical or {},
+            headers=self._headers(scope, outcome.toolchain, unit, plan),
+            runtimes=_runtimes(outcome.toolchain, library),
+            derivation=_derivation(scope, outcome, library),
+            witnesses=fingerprints.without_times(inputs.files) | headers,
+        )
+        if source.digest:
+            origin = origin._replace(
+                file=source.path,
+                name=outcome.kernel.name,
+                root=_root(scope, source),
+                witnesses=origin.witnesses | {source.path: fingerprints.CONTENT + source.digest},
+            )
+        given = origin.derivation and origin.derivation.given
+        identity = (origin.file, origin.key, given, inputs.environ, inputs.surroundings)
+        key = origins.entry_key(origin, *identity)
+        if self._cache.get(ORIGIN, key, Origin) != origin:
+            self._cache.put(ORIGIN, key, origin)
+
+    def _headers(self, scope: Scope, toolchain: Toolchain, unit: Unit, plan: Plan) -> Headers:
+        context, folders = scope.context, toolchain.info.include_dirs
+        search = HeaderSearch(folders, self._files)
+        search.run(plan.device.source, unit.device_flags, context.environ, context.cwd)
+        listed = plan.includes.headers
+        unfound = (path for path in listed if os.path.normpath(path) not in search.found)
+        return Headers(
+            flags=unit.device_flags,
+            portable=search.portable,
+            toolchain_folders=folders,
+            searched=bool(plan.device.source),
+            any_found=bool(search.found),
+            others={path: plan.includes.inputs[path] for path in unfound},
+        )
 
 
 def _derivation(scope: Scope, outcome: Outcome, library: Library) -> Derivation | None:
     """None where the specialization does not spell out the arguments."""
     call, elaborated, path = outcome.specialization, outcome.elaborated, outcome.source.path
-    if any(rehearsal.mark(call, each) is not None for each in (rehearsal.REPLAY, rehearsal.GUESS)):
+    marks = (rehearsal.REPLAY, rehearsal.GUESS)
+    if outcome.from_client or any(rehearsal.mark(call, mark) is not None for mark in marks):
         return None
     options = [layer for layer in call.options if layer.keys().isdisjoint(rehearsal.MARKS)]
     searched_first = (module_of(path)[1], scope.settings.root)
     added = scope.context.search_path if elaborated.inputs.imports else []
     return Derivation(
-        outcome.source.digest,
-        Specialization(call.args_from, call.kwargs, call.args, options),
-        elaborated.inputs,
-        elaborated.calling,
-        elaborated.own_target,
-        scope.context.cwd,
-        [folder for folder in added if folder not in searched_first],
-        packed=any(_PACKED.match(each.dtype) for each in library.signature.parameters),
+        digest=outcome.source.digest,
+        given=Specialization(call.args_from, call.kwargs, call.args, options),
+        inputs=elaborated.inputs,
+        calling=elaborated.calling,
+        own_target=elaborated.own_target,
+        cwd=scope.context.cwd,
+        module_folders=[folder for folder in added if folder not in searched_first],
+        packed=any(_PACKED.match(parameter.dtype) for parameter in library.signature.parameters),
     )
 
 
 def version_of(package: str, search_path: list[str]) -> str:
     """Empty if it is not installed there."""
-    return _version(package, tuple((each, _modified(each)) for each in search_path))
+    return _version(package, tuple((folder, _modified(folder)) for folder in search_path))
 
 
-def of_unit(
-    files: Files,
-    scope: Scope,
-    toolchain: Toolchain,
-    unit: Unit,
-    plan: Plan,
-    library: Library,
-    source: SourceFile | None,
-) -> Origin:
-    info, includes = toolchain.info, plan.includes
-    needed = sorted({name.partition("/")[0] for name in library.signature.runtime})
-    own = {source.path: fingerprints.CONTENT + source.digest} if source else {}
-    context, search = scope.context, HeaderSearch(info.include_dirs, files)
-    search.run(plan.device.source, unit.device_flags, context.environ, context.cwd)
-    unfound = (path for path in includes.headers if os.path.normpath(path) not in search.found)
-    return Origin(
-        key=plan.key,
-        lower_key=plan.lower_key,
-        unit_key=origins.unit_key(unit),
-        target=unit.target,
-        file=source.path if source else "",
-        name=unit.name,
-        root=_root(scope, source) if source else "",
-        arguments={},
-        headers=Headers(
-            unit.device_flags,
-            search.portable,
-            info.include_dirs,
-            searched=bool(plan.device.source),
-            any_found=bool(search.found),
-            others={path: includes.inputs[path] for path in unfound},
-        ),
-        runtimes={
-            each: Runtime(info.packages[each], version_of(each, info.search_path))
-            for each in needed
-            if each in info.packages
-        },
-        witnesses=own | {path: includes.inputs[path] for path in includes.headers},
-    )
+def _runtimes(toolchain: Toolchain, library: Library) -> dict[str, Runtime]:
+    info, needed = toolchain.info, {name.partition("/")[0] for name in library.signature.runtime}
+    return {
+        package: Runtime(info.packages[package], version_of(package, info.search_path))
+        for package in sorted(needed & info.packages.keys())
+    }
 
 
 def _root(scope: Scope, source: SourceFile) -> str:
     folders = (module_of(source.path)[1], scope.settings.root, scope.context.cwd)
-    above = [each for each in folders if source.path.startswith(f"{each}/")]
+    above = [folder for folder in folders if source.path.startswith(f"{folder}/")]
     root = min(above, key=len, default="")
     # Paths that the file spells out stay where they are when the file moves.
     return "" if os.fsencode(f"{root}/") in source.data else root
-
-
-def keep(cache: Cache, origin: Origin, *identity: object) -> None:
-    key = origins.entry_key(origin, origin.file, origin.key, *identity)
-    if cache.get(ORIGIN, key, Origin) != origin:
-        cache.put(ORIGIN, key, origin)
 
 
 def _modified(folder: str) -> int:
@@ -133,4 +132,4 @@ def _version(package: str, folders: tuple[tuple[str, int], ...]) -> str:
     found = importlib.metadata.distributions(
         name=_DISTRIBUTIONS.get(package, package), path=[folder for folder, _ in folders]
     )
-    return next((each.version for each in found), "")
+    return next((distribution.version for distribution in found), "")

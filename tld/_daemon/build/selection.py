@@ -1,108 +1,82 @@
 """From the paths and addresses on a command line to the files and kernels that they mean."""
 
 import asyncio
-import difflib
 import os
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from tld._daemon.base.scope import Scope
-from tld._errors import UsageError
-from tld._protocol.model import Context
-from tld._source import addresses, scan
-from tld._source.discovery import MAX_FILE_BYTES, Kernel, SourceFile, may_hold_kernels
-
-if TYPE_CHECKING:
-    from tld._daemon.app import Daemon
-
-
-async def resolve(daemon: "Daemon", context: Context, address: str) -> addresses.Place:
-    search_path = []
-    if not os.path.exists(os.path.join(context.cwd, address.rpartition(":")[0] or address)):
-        search_path = await daemon.specializations.search_path(
-            daemon.scopes.at(context.cwd, context)
-        )
-    return addresses.resolve(address, context.cwd, search_path)
+from tld._daemon.arguments.rehearsals import Rehearsals
+from tld._daemon.arguments.sources import ArgumentSources
+from tld._daemon.base.resolver import Resolver
+from tld._daemon.base.scope import Asker, Scope, Scopes
+from tld._daemon.base.source_files import SourceFiles
+from tld._source import scan
+from tld._source.addresses import Place
+from tld._source.discovery import KernelDef, SourceFile
 
 
-async def select(
-    daemon: "Daemon", context: Context, places: list[str]
-) -> dict[SourceFile, list[Kernel]]:
-    names: dict[str, list[str | None]] = {}
-    for address in places:
-        place = await resolve(daemon, context, address)
-        found = [place]
-        if os.path.isdir(place.path):
-            found = await places_in(daemon, daemon.scopes.at(place.path, context), place.path)
-        elif not place.name:
-            found += await _called_by(daemon, context, daemon.files.source(place.path, {}))
-        for path, name in found:
+class Selected(NamedTuple):
+    scope: Scope
+    source: SourceFile
+    kernels: list[KernelDef]
+
+
+class Selector:
+    def __init__(
+        self,
+        scopes: Scopes,
+        sources: SourceFiles,
+        resolver: Resolver,
+        arguments: ArgumentSources,
+        rehearsals: Rehearsals,
+    ) -> None:
+        self._scopes = scopes
+        self._sources = sources
+        self._resolver = resolver
+        self._arguments = arguments
+        self._rehearsals = rehearsals
+        self._walker = scan.Walker()
+
+    async def select(self, asker: Asker, addresses: list[str]) -> list[Selected]:
+        places = []
+        for address in addresses:
+            place = await self._resolver.place(asker, address)
+            if os.path.isdir(place.path):
+                places += (await self.below(asker, place.path))[1]
+            else:
+                places += [place, *([] if place.name else await self._called_by(asker, place.path))]
+        names: dict[str, list[str | None]] = {}
+        for path, name in dict.fromkeys(places):
             names.setdefault(path, []).append(name)
-    selected = {}
-    for path, wanted in names.items():
-        source = daemon.files.source(path, {})
-        chosen = [
-            kernel_named(source, name) for name in dict.fromkeys(wanted) if name and parses(source)
+        return [await self.in_file(asker, path, wanted) for path, wanted in names.items()]
+
+    async def in_file(self, asker: Asker, path: str, names: list[str | None]) -> Selected:
+        """A name of None stands for every kernel."""
+        scope = self._scopes.at(path, asker)
+        source = await self._sources.read(scope, path)
+        named = [await self._resolver.kernel_at(scope, Place(path, n)) for n in names if n]
+        kernels = [addressed.kernel for addressed in named if addressed.kernel]
+        return Selected(scope, source, source.kernels if None in names else kernels)
+
+    async def below(self, asker: Asker, folder: str) -> tuple[set[str], list[Place]]:
+        """The folders and kernel files. A workspace's root also has all that its settings name."""
+        scope = self._scopes.at(folder, asker)
+        folders, paths = await asyncio.to_thread(self._walker.kernel_files, folder, scope.settings)
+        places = [Place(path, None) for path in paths]
+        if scope.settings.root == folder:
+            places += await self._arguments.stated_places(scope)
+        return folders, places
+
+    async def _called_by(self, asker: Asker, path: str) -> list[Place]:
+        """A file with no kernels of its own stands for those that it calls."""
+        scope = self._scopes.at(path, asker)
+        script = await self._sources.read(scope, path)
+        if script.kernels:
+            return []
+        found = await self._rehearsals.of(scope, script)
+        await self._rehearsals.remember_for_others(script.path, found)
+        called = sorted({Place(seen.file, seen.kernel) for seen in found.calls})
+        return [
+            place
+            for place in called
+            if (await self._sources.read(scope, place.path)).kernel(place.name)
         ]
-        selected[source] = source.kernels if None in wanted else chosen
-    return selected
-
-
-async def _called_by(
-    daemon: "Daemon", context: Context, script: SourceFile
-) -> list[addresses.Place]:
-    """A file with no kernels of its own stands for those that it calls."""
-    if script.kernels:
-        return []
-    rehearsals = daemon.specializations.rehearsals
-    found = await rehearsals.of(daemon.scopes.at(script.path, context), script)
-    await rehearsals.remember_for_others(script.path, found)
-    called = {addresses.Place(each.file, each.kernel) for each in found.calls}
-    return [
-        place
-        for place in sorted(called)
-        if any(each.name == place.name for each in daemon.files.source(place.path, {}).kernels)
-    ]
-
-
-async def places_in(daemon: "Daemon", scope: Scope, folder: str) -> list[addresses.Place]:
-    """The kernel files in a folder. A workspace's root also has all that its settings name."""
-    files = await asyncio.to_thread(_kernel_files, scope, folder)
-    places = [addresses.Place(path, None) for path in files]
-    if scope.settings.root == folder:
-        places += [place for place, _ in await daemon.specializations.stated_places(scope)]
-    return places
-
-
-def parses(source: SourceFile) -> bool:
-    return not any(finding.code == "syntax" for finding in source.findings)
-
-
-def kernel_named(source: SourceFile, name: str | None) -> Kernel:
-    """`name` may be left out where the file has one kernel."""
-    kernels = {kernel.name: kernel for kernel in source.kernels}
-    if name in kernels:
-        return kernels[name]
-    if not kernels:
-        raise UsageError(f"{source.path} has no kernels")
-    if name is None and len(kernels) == 1:
-        return source.kernels[0]
-    if name is None:
-        raise UsageError(f"{source.path} has several kernels; name one of {', '.join(kernels)}")
-    nearest = difflib.get_close_matches(name, kernels, n=1)
-    hint = f"did you mean `{nearest[0]}`?" if nearest else f"it has {', '.join(kernels)}"
-    raise UsageError(f"{source.path} has no kernel `{name}`; {hint}")
-
-
-def is_kernel_file(path: str) -> bool:
-    try:
-        if not os.path.isfile(path):
-            return False
-        with open(path, "rb") as file:
-            return may_hold_kernels(file.read(MAX_FILE_BYTES))
-    except OSError:
-        return False
-
-
-def _kernel_files(scope: Scope, folder: str) -> list[str]:
-    files = (path for _, paths in scan.walk(folder, scope.settings) for path in paths)
-    return list(dict.fromkeys(map(os.path.realpath, filter(is_kernel_file, files))))

@@ -15,7 +15,7 @@ from tld._daemon.base.background import Background
 from tld._daemon.base.lru import Lru
 from tld._daemon.base.scheduler import Urgency
 from tld._daemon.base.scope import Scope
-from tld._daemon.caching.team_cache import Access, TeamCache, access_for
+from tld._daemon.caching.team_cache import Login, TeamCache, access_for
 from tld._protocol import fingerprints
 from tld._store import entries
 from tld._store.store import DEFAULT_LIMIT, Store
@@ -46,7 +46,7 @@ class Cache:
         self._size: int | None = None  # unknown until the first write has the store measured
         self._pruning = False
         self._warned = False
-        self._teams: dict[Access, TeamCache] = {}
+        self._teams: dict[Login, TeamCache] = {}
         self._uploads = Background(background)
 
     async def find(
@@ -58,9 +58,11 @@ class Cache:
             return record
         if record is not None:
             # It may have been built in an editor, or while the team's cache was down or unset.
-            if _is_saved(scope):
+            if not scope.in_editor:
                 team.share(kind, key, record, replace=False)
-        elif _is_saved(scope) or scope.urgency != Urgency.EDIT:  # a keystroke waits for no network
+        elif (
+            not scope.in_editor or scope.urgency != Urgency.EDIT
+        ):  # a keystroke waits for no network
             record = await team.fetch(kind, key, expected)
             if record is not None:
                 self._limit = scope.settings.cache_size or DEFAULT_LIMIT
@@ -71,7 +73,8 @@ class Cache:
         """Keep a result that does not depend on this machine."""
         self._limit = scope.settings.cache_size or DEFAULT_LIMIT
         self.put(kind, key, record)
-        if _is_saved(scope) and (team := self._team(scope)):
+        # What comes of unsaved text stays on this machine.
+        if not scope.in_editor and (team := self._team(scope)):
             team.share(kind, key, record, replace=True)
 
     async def uploaded(self) -> None:
@@ -158,8 +161,3 @@ class Cache:
                     break
         finally:
             self._pruning = False
-
-
-def _is_saved(scope: Scope) -> bool:
-    """What comes of unsaved text or guessed arguments stays on this machine."""
-    return not scope.overlays and not scope.guesses

@@ -36,15 +36,15 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Access:
+class Login:
     url: str = field(repr=False)
     secret: str = field(repr=False)
-    login: frozenset[tuple[str, str]] = field(repr=False)
+    credentials: frozenset[tuple[str, str]] = field(repr=False)
     read_only: bool
     timeout: float
 
 
-def access_for(scope: Scope) -> Access | None:
+def access_for(scope: Scope) -> Login | None:
     """None if the client has no team cache, or one that cannot be used."""
     environ, settings = scope.context.environ, scope.settings
     if url := environ.get("TLD_REMOTE_CACHE"):
@@ -68,12 +68,12 @@ def access_for(scope: Scope) -> Access | None:
         for name, value in environ.items()
         if name.startswith(_LOGIN) or name.upper().endswith("_PROXY")
     )
-    return Access(url, secret, login, read_only, timeout)
+    return Login(url, secret, login, read_only, timeout)
 
 
 class TeamCache:
     def __init__(
-        self, access: Access, environ: dict[str, str], uploads: Background, counters: Counter[str]
+        self, access: Login, environ: dict[str, str], uploads: Background, counters: Counter[str]
     ) -> None:
         self._access = access
         self._uploads = uploads

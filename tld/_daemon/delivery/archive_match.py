@@ -5,25 +5,27 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from tld import _device_compiler
+from tld._daemon.base import module_path
+from tld._daemon.base.files import Files
 from tld._daemon.base.scope import Scope
 from tld._daemon.build import origin_notes
 from tld._daemon.build.header_scan import HeaderSearch
-from tld._daemon.delivery import calls, relocation
+from tld._daemon.delivery import calls
 from tld._daemon.delivery.relocation import Relocation
+from tld._daemon.execution.executor import Executor
 from tld._daemon.stages import freshness
+from tld._daemon.stages.compilation import Compilation
+from tld._daemon.stages.elaborations import program_for
 from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import Library, Lowered, Unit
-from tld._protocol.model import Specialization
-from tld._source.discovery import Kernel, SourceFile
+from tld._protocol.model import Context, Finding, Specialization
+from tld._source.discovery import KernelDef, SourceFile
 from tld._store import entries, origins
 from tld._store.origins import BY_ADDRESS, BY_UNIT, LOWERING, ORIGIN, Derivation, Origin
 from tld._store.store import LIBRARY, Store
-
-if TYPE_CHECKING:
-    from tld._daemon.app import Daemon
 
 _SURROUNDINGS = {
     "cwd": "the working directory",
@@ -47,80 +49,75 @@ class Match:
 
 
 class Prebuilt:
-    def __init__(self, daemon: "Daemon", scope: Scope, store: Store) -> None:
-        self._daemon = daemon
-        self._scope = scope
-        self._store = store
-        self._keys = origins.keys_in(store)
+    """The libraries of one store."""
 
-    def __bool__(self) -> bool:
-        return bool(self._keys)
+    def __init__(
+        self, store: Store, files: Files, executor: Executor, compilation: Compilation
+    ) -> None:
+        self._store = store
+        self._files = files
+        self._executor = executor
+        self._compilation = compilation
+
+    def is_empty(self) -> bool:
+        return not origins.keys_in(self._store)
 
     async def by_address(
-        self, source: SourceFile, kernel: Kernel, call: Specialization
+        self, scope: Scope, source: SourceFile, kernel: KernelDef, call: Specialization
     ) -> Match | None:
         """The origin that fits, or else the nearest."""
-        parameters = calls.parameters_at(source.data, kernel.line)
-        search_path = relocation.search_path(self._scope, source.frontend)
-        options, default_target = calls.options_of(call), await self._scope.default_target()
-        ranked = []
-        for origin in self._origins(BY_ADDRESS, origins.address_key(source.path, kernel.name)):
-            if derivation := origin.derivation:
-                moved = Relocation(origin, source.path, search_path)
-                reasons = [
-                    *calls.differences(call, parameters, origin),
-                    *_option_differences(options, default_target, moved, derivation),
-                    *[f"{source.path} has changed"] * (derivation.digest != source.digest),
-                ]
-                ranked.append((reasons, moved, derivation))
+        search_path = module_path.for_runtime(scope, source.frontend)
+        options, default_target = calls.options_of(call), await scope.default_target()
         matches = []
-        for reasons, moved, derivation in ranked:
-            reasons = reasons or await self._input_differences(source, moved, derivation)
-            flags = moved.origin.headers.flags
-            matches.append(
-                Match(moved.origin, reasons)
-                if reasons
-                else self._match(moved, [moved.flags(flags), moved.flags(flags, -1)])
-            )
+        for origin in self._origins(BY_ADDRESS, origins.address_key(source.path, kernel.name)):
+            if (derivation := origin.derivation) is None:
+                continue
+            moved = Relocation(origin, source.path, search_path)
+            reasons = [
+                *calls.differences(call, kernel.parameters, origin),
+                *_option_differences(options, default_target, moved, derivation),
+                *_text_differences(source, origin),
+            ] or await self._input_differences(scope, source, moved, derivation)
+            flags = [moved.flags(origin.headers.flags), moved.flags(origin.headers.flags, -1)]
+            matches.append(Match(origin, reasons) if reasons else self._match(scope, moved, flags))
             if matches[-1].library:
                 break
         return _nearest(matches)
 
-    async def by_unit(self, unit: Unit, frontend: str, file: str = "") -> Match | None:
-        search_path, matches = relocation.search_path(self._scope, frontend), []
+    async def by_unit(
+        self, scope: Scope, unit: Unit, frontend: str, file: str = ""
+    ) -> Match | None:
+        search_path, matches = module_path.for_runtime(scope, frontend), []
         for key in (origins.unit_key(unit), origins.first_release_key(unit)):
             for origin in self._origins(BY_UNIT, key):
                 if origin.unit_key != key:
                     continue
                 moved = Relocation(origin, file or origin.file, search_path)
-                match = self._match(moved, [unit.device_flags])
+                match = self._match(scope, moved, [unit.device_flags])
                 if match.library and key != origins.unit_key(unit) and not unit.prints_whole:
-                    match = await self._if_same_code(match, unit, frontend)
+                    match = await self._if_same_code(scope, match, unit, frontend)
                 if match.library:
                     return match
                 matches.append(match)
         return _nearest(matches)
 
-    async def _if_same_code(self, match: Match, unit: Unit, frontend: str) -> Match:
+    async def _if_same_code(self, scope: Scope, match: Match, unit: Unit, frontend: str) -> Match:
         """Where two kernels may share the first release's key, only lowering tells them apart."""
-        scope = replace(self._scope, may_compile=True)
-        toolchain = await self._daemon.executor.toolchain(scope, frontend)
-        lowered, _ = await self._daemon.stages.lower(scope, toolchain, unit)
+        scope = replace(scope, is_program=False)
+        toolchain = await self._executor.toolchain(scope, frontend)
+        lowered, _ = await self._compilation.lower(scope, toolchain, unit)
         if match.library and match.library.device_source == lowered.device_source:
             return match
         return Match(match.origin, ["its TIR is another"])
 
     def nearest_call(
-        self, source: SourceFile, kernel: Kernel, call: Specialization, unit: Unit
+        self, source: SourceFile, kernel: KernelDef, call: Specialization, unit: Unit
     ) -> Match | None:
         """Explains a miss of TIR that a client made."""
-        parameters = calls.parameters_at(source.data, kernel.line)
         matches = []
         for origin in self._origins(BY_ADDRESS, origins.address_key(source.path, kernel.name)):
-            reasons = calls.differences(call, parameters, origin)
-            reasons += _target_differences(unit.target, origin)
-            if origin.derivation and origin.derivation.digest != source.digest:
-                reasons.append(f"{source.path} has changed")
+            reasons = calls.differences(call, kernel.parameters, origin)
+            reasons += _target_differences(unit.target, origin) + _text_differences(source, origin)
             matches.append(Match(origin, reasons))
         return _nearest(matches)
 
@@ -128,17 +125,16 @@ class Prebuilt:
         return _read(self._store, LOWERING, origin.lower_key, Lowered)
 
     def _origins(self, part: slice, wanted: str) -> Iterator[Origin]:
-        for key in self._keys:
+        for key in origins.keys_in(self._store):
             if key[part] == wanted[part]:
                 signature = fingerprints.of_path(self._store.path(ORIGIN, key))
                 if origin := _origin(os.path.dirname(self._store.folder), key, signature):
                     yield origin
 
     async def _input_differences(
-        self, source: SourceFile, moved: Relocation, derivation: Derivation
+        self, scope: Scope, source: SourceFile, moved: Relocation, derivation: Derivation
     ) -> list[str]:
-        inputs, daemon = derivation.inputs, self._daemon
-        program = await daemon.elaborations.program(self._scope, source, moved.origin.target)
+        inputs, program = derivation.inputs, await program_for(scope, source, moved.origin.target)
         changed = freshness.changed_variables(inputs, program)
         reasons = [f"the variable {name} has another value" for name in changed]
         if inputs.unkeyed:
@@ -148,11 +144,11 @@ class Prebuilt:
                 reasons.append(f"the kernel asks about the GPU, now {program.device.name}")
             elif name != "cwd" or program.cwd not in moved.places(derivation.cwd):
                 reasons.append(f"the kernel reads {_SURROUNDINGS[name]}, which is another")
-        if path := moved.changed(daemon.files, inputs.files, derivation.module_folders):
+        if path := moved.changed(self._files, inputs.files, derivation.module_folders):
             reasons.append(f"{path} has changed")
         return reasons
 
-    def _match(self, moved: Relocation, flag_choices: list[list[str]]) -> Match:
+    def _match(self, scope: Scope, moved: Relocation, flag_choices: list[list[str]]) -> Match:
         """What is left to check once the TIR is known to be the same."""
         origin = moved.origin
         library = _read(self._store, LIBRARY, origin.key, Library)
@@ -161,34 +157,48 @@ class Prebuilt:
         reasons, packages, inputs = [], {}, list[str]()
         for name, runtime in origin.runtimes.items():
             version = origin_notes.version_of(name, moved.search_path)
-            folders = [each for each in moved.places(runtime.folder) if os.path.isdir(each)]
+            folders = [place for place in moved.places(runtime.folder) if os.path.isdir(place)]
             if version != runtime.version or not folders:
                 found = version if folders else ""
                 reasons.append(f"{name} is {found or 'not installed'} (built: {runtime.version})")
             packages[name] = folders[0] if folders else ""
         for flags in dict.fromkeys(map(tuple, flag_choices)):
-            search = self._search(origin, library, list(flags))
+            search = self._search(scope.context, origin, library, list(flags))
             inputs += search.tried
             if search.portable != origin.headers.portable:
                 reasons.append(_header_difference(search.portable, origin.headers.portable))
-        if path := moved.changed(self._daemon.files, origin.headers.others, []):
+        if path := moved.changed(self._files, origin.headers.others, []):
             reasons.append(f"the header {path} has changed")
         if origin.derivation:
             read = filter(os.path.isabs, origin.derivation.inputs.files)
             inputs += [place for path in read for place in moved.places(path)]
         return Match(origin, reasons, None if reasons else library, packages, inputs)
 
-    def _search(self, origin: Origin, library: Library, flags: list[str]) -> HeaderSearch:
-        context, known = self._scope.context, origin.headers
-        environ = context.environ
+    def _search(
+        self, context: Context, origin: Origin, library: Library, flags: list[str]
+    ) -> HeaderSearch:
+        known, environ = origin.headers, context.environ
         if not known.any_found:
             # These would only lead to this machine's own copy of the toolchain's headers.
             environ = {
                 k: v for k, v in environ.items() if k not in _device_compiler.SEARCH_VARIABLES
             }
         source = library.device_source if known.searched else ""
-        search = HeaderSearch(known.toolchain_folders, self._daemon.files)
+        search = HeaderSearch(known.toolchain_folders, self._files)
         return search.run(source, flags, environ, context.cwd)
+
+
+def not_built(name: str, nearest: list[Match | None]) -> Finding:
+    reasons = min((match.reasons for match in nearest if match), key=len, default=None)
+    if reasons is None:
+        missed = "no build of it is known"
+    else:
+        missed = "; ".join(reasons) or "its TIR or the toolchain is not that of any build"
+    return Finding(
+        "no-compile",
+        f"`{name}` is not built, and `no-compile` is set: {missed}",
+        notes=["help: add this call to the records file, and run `tld build`"],
+    )
 
 
 def _option_differences(
@@ -204,7 +214,7 @@ def _option_differences(
         given = asked.get(name)
         if name == "compile_flags" and isinstance(given, list):
             given = _device_compiler.with_paths(given, str)
-        if repr(_sorted(given)) not in (repr(_sorted(each)) for each in accepted):
+        if repr(_sorted(given)) not in (repr(_sorted(choice)) for choice in accepted):
             yield f"{name}={asked.get(name)} (built: {accepted[0]})"
 
 
@@ -213,11 +223,16 @@ def _sorted(value: object) -> object:
 
 
 def _target_differences(target: str, origin: Origin) -> list[str]:
-    return [f"target={target} (built: {origin.target})"] * (target != origin.target)
+    return [] if target == origin.target else [f"target={target} (built: {origin.target})"]
+
+
+def _text_differences(source: SourceFile, origin: Origin) -> list[str]:
+    has_changed = origin.derivation and origin.derivation.digest != source.digest
+    return [f"{source.path} has changed"] if has_changed else []
 
 
 def _header_difference(now: list[str], then: list[str]) -> str:
-    odd = [each for each in (*now, *then) if (each in now) != (each in then)]
+    odd = [entry for entry in (*now, *then) if (entry in now) != (entry in then)]
     name, _, fingerprint = (odd[0] if odd else "").rpartition(" ")
     if fingerprint.startswith(fingerprints.CONTENT):
         return f"the header {name} has changed"
@@ -228,7 +243,7 @@ def _nearest(matches: list[Match]) -> Match | None:
     """Among misses, a build from the present source says more than one from an older."""
 
     def distance(match: Match) -> tuple[int, bool]:
-        return len(match.reasons), any(each.endswith("has changed") for each in match.reasons)
+        return len(match.reasons), any(reason.endswith("has changed") for reason in match.reasons)
 
     return min(matches, key=distance, default=None)
 

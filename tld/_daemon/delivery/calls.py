@@ -2,39 +2,15 @@
 
 import ast
 import math
-import warnings
-from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
 from tld._protocol import values
 from tld._protocol.jobs import Elaborated
 from tld._protocol.model import Dimension, Specialization
+from tld._source.discovery import Parameters
 from tld._store.origins import Origin
 
 _UNREADABLE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
-
-
-@dataclass(frozen=True)
-class Parameters:
-    positional: list[str] = field(default_factory=list)
-    positional_only: bool = False
-    rest: str | None = None  # the name of `*args`
-    defaults: dict[str, str] = field(default_factory=dict)
-
-    def by_name(self, call: Specialization) -> dict[str, str] | None:
-        """None if the arguments do not fit."""
-        given = dict(zip(self.positional, call.args, strict=False))
-        if extra := call.args[len(self.positional) :]:
-            if not self.rest:
-                return None
-            given[self.rest] = f"({', '.join(extra)}{',' * (len(extra) == 1)})"
-        return None if given.keys() & call.kwargs.keys() else given | call.kwargs
-
-
-def parameters_at(text: bytes, line: int) -> Parameters:
-    """Those of the `def` on this line."""
-    return _signatures(text).get(line, Parameters())
 
 
 def repeatable(call: Specialization, parameters: Parameters, result: Elaborated) -> Specialization:
@@ -45,7 +21,9 @@ def repeatable(call: Specialization, parameters: Parameters, result: Elaborated)
     by_position = parameters.positional_only or len(call.args) > len(parameters.positional)
     if call.args and by_position:
         return call
-    constants = {each.name: result.canonical.get(each.name, "") for each in calling.constants}
+    constants = {
+        constant.name: result.canonical.get(constant.name, "") for constant in calling.constants
+    }
     if not all(constants.values()):
         return call
     kept = {name: value for name, value in given.items() if name not in calling.runtime}
@@ -60,11 +38,13 @@ def differences(call: Specialization, parameters: Parameters, origin: Origin) ->
     stated = origin.arguments if derivation is None else parameters.by_name(derivation.given) or {}
     built, required = stated | origin.arguments, set(stated)
     if derivation:
-        for each in derivation.calling.constants:
-            required.add(each.name)
-            built.setdefault(each.name, "unknown")
-            extent = None if derivation.packed else _extent(asked.get(each.parameter, ""), each)
-            asked = asked if extent is None else {each.name: extent} | asked
+        for constant in derivation.calling.constants:
+            required.add(constant.name)
+            built.setdefault(constant.name, "unknown")
+            extent = (
+                None if derivation.packed else _extent(asked.get(constant.parameter, ""), constant)
+            )
+            asked = asked if extent is None else {constant.name: extent} | asked
         for name in derivation.calling.runtime:
             asked.pop(name, None)
             required.discard(name)
@@ -130,24 +110,3 @@ def _extent(tensor: str, dimension: Dimension) -> str | None:
     except (*_UNREADABLE, IndexError):
         pass
     return None
-
-
-@lru_cache(maxsize=16)
-def _signatures(text: bytes) -> dict[int, Parameters]:
-    with warnings.catch_warnings(action="ignore"):
-        nodes = ast.walk(ast.parse(text))
-    return {n.lineno: _parameters(n.args) for n in nodes if isinstance(n, ast.FunctionDef)}
-
-
-def _parameters(arguments: ast.arguments) -> Parameters:
-    positional = [*arguments.posonlyargs, *arguments.args]
-    defaults = [
-        *zip(reversed(positional), reversed(arguments.defaults), strict=False),
-        *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
-    ]
-    return Parameters(
-        [each.arg for each in positional],
-        bool(arguments.posonlyargs),
-        arguments.vararg.arg if arguments.vararg else None,
-        {each.arg: ast.unparse(default) for each, default in defaults if default},
-    )

@@ -1,16 +1,12 @@
 """Where the files that a kernel was built from are now, on another machine or at another path."""
 
 import os
-import re
 from dataclasses import dataclass
 
-from tld import _device_compiler
+from tld import _device_compiler, _paths
 from tld._daemon.base.files import Files
-from tld._daemon.base.scope import Scope, packages_of
 from tld._protocol import fingerprints
 from tld._store.origins import Origin
-
-_INSTALLED = re.compile(r".*/(?:site|dist)-packages(?:/|$)")
 
 
 @dataclass(frozen=True)
@@ -21,11 +17,13 @@ class Relocation:
 
     def places(self, path: str) -> list[str]:
         """Every place that `path` may mean here, the likeliest first."""
-        if installed := _INSTALLED.match(path):
-            places = [os.path.join(each, path[installed.end() :]) for each in self.search_path]
-            if self.origin.file.startswith(installed[0]):
+        if installed := _paths.installation_of(path):
+            places = [
+                os.path.join(folder, path.removeprefix(installed)) for folder in self.search_path
+            ]
+            if self.origin.file.startswith(installed):
                 places.insert(0, self._moved(path))
-            return [each for each in places if os.path.exists(each)][:1]
+            return [place for place in places if os.path.exists(place)][:1]
         if self.origin.root and f"{path}/".startswith(f"{self.origin.root}/"):
             return [self._moved(path)]
         # There is no telling whether the file spelled this path out or derived it from its own.
@@ -37,7 +35,7 @@ class Relocation:
 
         def relocated(path: str) -> str:
             places = self.places(path)
-            existing = [each for each in places if os.path.exists(each)]
+            existing = [place for place in places if os.path.exists(place)]
             return (existing or places or [path])[choice]
 
         return _device_compiler.with_paths(flags, relocated)
@@ -45,16 +43,16 @@ class Relocation:
     def changed(self, files: Files, inputs: dict[str, str], modules: list[str]) -> str | None:
         """The first input that is not here what it was there. `modules` are import folders."""
         for path, known in inputs.items():
-            installed = _INSTALLED.match(path)
-            if not os.path.isabs(path) or (installed and installed.end() == len(path)):
+            installed = _paths.installation_of(path)
+            if not os.path.isabs(path) or installed == path:
                 continue
             places = self.places(path)
             if known == fingerprints.ABSENT:
                 # A package that has been installed since has its former rivals for neighbours.
-                places = [each for each in places if installed or not _INSTALLED.match(each)]
+                places = [place for place in places if installed or not _paths.is_installed(place)]
             elif path.endswith(".py") and not installed:
                 places += self._as_module(path, modules)
-            existing = [each for each in places if os.path.exists(each)]
+            existing = [place for place in places if os.path.exists(place)]
             # An image need not have the packages that only the build needed.
             if not existing and known != fingerprints.ABSENT and not installed:
                 return places[0]
@@ -68,10 +66,8 @@ class Relocation:
         return os.path.normpath(os.path.join(os.path.dirname(self.file), relative))
 
     def _as_module(self, path: str, modules: list[str]) -> list[str]:
-        names = [path[len(each) :] for each in modules if path.startswith(f"{each}/")]
-        places = (each + name for name in sorted(names, key=len)[:1] for each in self.search_path)
-        return [each for each in places if os.path.exists(each)][:1]
-
-
-def search_path(scope: Scope, frontend: str) -> list[str]:
-    return [*packages_of(scope.settings, frontend), *scope.context.search_path]
+        names = [path[len(module) :] for module in modules if path.startswith(f"{module}/")]
+        places = (
+            folder + name for name in sorted(names, key=len)[:1] for folder in self.search_path
+        )
+        return [place for place in places if os.path.exists(place)][:1]

@@ -3,6 +3,9 @@
 import re
 import signal
 
+from tld import _paths
+from tld._daemon.base.scope import Scope
+from tld._daemon.execution.executor import Toolchain
 from tld._daemon.execution.toolchain_server import JobDied
 from tld._protocol.jobs import ToolchainInfo
 from tld._protocol.model import Finding, Position, Remark
@@ -11,10 +14,12 @@ _FRAME = re.compile(r'^  File "(/.*)", line (\d+) in ', re.MULTILINE)
 _ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
 
 
-def finding_for(death: JobDied, doing: str, timeout: float, toolchain: ToolchainInfo) -> Finding:
+def finding_for(death: JobDied, doing: str, scope: Scope, toolchain: Toolchain) -> Finding:
     if death.status == -signal.SIGALRM:
         code, message = "timeout", f"timed out while {doing}"
-        notes = [f"help: if it is only slow, raise `timeout`, which is {timeout:g} s"]
+        notes = [
+            f"help: if it is only slow, raise `timeout`, which is {scope.settings.timeout:g} s"
+        ]
     elif death.status < 0:
         name = signal.Signals(-death.status).name if -death.status < signal.SIGRTMIN else "a signal"
         code, notes = "crash", []
@@ -22,8 +27,8 @@ def finding_for(death: JobDied, doing: str, timeout: float, toolchain: Toolchain
     else:
         code, notes = "crash", []
         message = f"the process exited with status {death.status} while {doing}"
-    frames = [place for place in _frames(death.stack) if _is_users(place.file, toolchain)]
-    callers = [Remark("called from here", position=each) for each in dict.fromkeys(frames[1:8])]
+    frames = [place for place in _frames(death.stack) if _is_users(place.file, toolchain.info)]
+    callers = [Remark("called from here", position=frame) for frame in dict.fromkeys(frames[1:8])]
     return Finding(code, message, position=next(iter(frames), None), remarks=callers, notes=notes)
 
 
@@ -37,6 +42,6 @@ def _frames(stack: str) -> list[Position]:
 
 def _is_users(file: str, toolchain: ToolchainInfo) -> bool:
     packages = [*toolchain.tools, "tld_compiler", "tld/_protocol"]
-    standard = "/lib/python3" in file and "-packages/" not in file
+    standard = "/lib/python3" in file and not _paths.is_installed(file)
     roots = [f"{folder}/{package}/" for folder in toolchain.search_path for package in packages]
     return not standard and not file.startswith(tuple(roots)) and "/tld_compiler/" not in file

@@ -28,7 +28,10 @@ def findings(lowered: Lowered, binary: DeviceBinary, launches: list[Launch]) -> 
         is_users = bool(message.header) or _is_prelude(lowered, message)
         if message.severity == "error" or (is_users and binary.code):
             found.setdefault((finding.site, finding.position, finding.quote), finding)
-    return [*found.values(), *(_spill(lowered, each) for each in launches if each.spill_bytes)]
+    return [
+        *found.values(),
+        *(_spill(lowered, launch) for launch in launches if launch.spill_bytes),
+    ]
 
 
 def in_headers(found: list[Finding], headers: Iterable[str]) -> list[Finding]:
@@ -79,13 +82,15 @@ def _is_prelude(lowered: Lowered, message: CompilerMessage) -> bool:
     above = "\n".join(lowered.device_source.split("\n")[: message.line])
     site = _site(lowered, message)
     return bool(site) and any(
-        each.site == site and f" {each.name}(" not in above for each in lowered.launches
+        launch.site == site and f" {launch.name}(" not in above for launch in lowered.launches
     )
 
 
 def _launch_site(lowered: Lowered, message: CompilerMessage) -> int:
-    named = (each for each in lowered.launches if re.search(rf"\b{each.name}\b", message.message))
-    return next((each.site for each in (*named, *lowered.launches)), 0)
+    named = (
+        launch for launch in lowered.launches if re.search(rf"\b{launch.name}\b", message.message)
+    )
+    return next((launch.site for launch in (*named, *lowered.launches)), 0)
 
 
 def _spill(lowered: Lowered, launch: Launch) -> Finding:

@@ -1,12 +1,14 @@
 """Puts findings in their places in the current text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from tld._daemon.base.background import explained
 from tld._daemon.base.files import Files
 from tld._daemon.base.scope import Scope
-from tld._daemon.stages.outcome import Outcome
+from tld._errors import UsageError
 from tld._protocol.model import Diagnostic, Finding, Fix, Position, Related, Site
+from tld._rendering import counted
 from tld._source import directives
 from tld._source.discovery import SourceFile
 from tld._source.text import lines_of, split_comment
@@ -16,54 +18,69 @@ _NUMBER = re.compile(r"\b\d[\d.]*\b")
 
 def of_file(source: SourceFile, scope: Scope, files: Files) -> list[Diagnostic]:
     """What is wrong before any kernel is run: the syntax, or a directive."""
-    return _Placer(source, scope, files, Position(source.path, 1), []).place(source.findings)
+    return placed(source.findings, source, scope, files)
 
 
-def of_kernel(
-    findings: list[Finding], outcome: Outcome, scope: Scope, files: Files
+def placed(
+    findings: list[Finding],
+    source: SourceFile,
+    scope: Scope,
+    files: Files,
+    line: int = 1,
+    sites: Sequence[Site] = (),
 ) -> list[Diagnostic]:
-    source, specialization = outcome.source, outcome.specialization
-    home = Position(source.path, outcome.kernel.line)
-    return [
-        each._replace(
-            kernel=outcome.kernel.name,
-            args=outcome.elaborated.args or specialization.kwargs,
-            args_from=specialization.args_from,
-            args_at=specialization.origin,
-        )
-        for each in _Placer(source, scope, files, home, outcome.elaborated.sites).place(findings)
-    ]
+    """A finding that names no place goes on `line`."""
+    return _Placer(source, scope, files, Position(source.path, line), sites).place(findings)
 
 
-def of_sites(
-    findings: list[Finding], home: Position, sites: list[Site], scope: Scope, files: Files
-) -> list[Diagnostic]:
-    """For TIR that a running program has elaborated."""
-    return _Placer(SourceFile("", b"", ""), scope, files, home, sites).place(findings)
+def of_fault(path: str, error: BaseException) -> Diagnostic:
+    """For where there is no exit status to say that the kernel is not at fault."""
+    cause = explained(error)
+    code = "settings" if isinstance(cause, UsageError) else "toolchain"
+    return whole_line(path, 1, "", code, str(cause))
+
+
+def whole_line(path: str, line: int, text: str, code: str, message: str) -> Diagnostic:
+    return Diagnostic(
+        file=path,
+        line=line,
+        column=1,
+        end_line=line,
+        end_column=len(text) + 1,
+        severity="error",
+        code=code,
+        message=message,
+    )
 
 
 def merged(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
     """One message for a fault that several kernels or specializations share, in order of place."""
     groups: dict[tuple[str, int, int, str, str], list[Diagnostic]] = {}
-    for each in diagnostics:
+    for diagnostic in diagnostics:
         # A sweep makes the same mistake with other sizes.
-        gist = each.severity + _NUMBER.sub("", each.message) if each.kernel else each.message
-        groups.setdefault((each.file, each.line, each.column, each.code, gist), []).append(each)
+        gist = (
+            diagnostic.severity + _NUMBER.sub("", diagnostic.message)
+            if diagnostic.kernel
+            else diagnostic.message
+        )
+        groups.setdefault(
+            (diagnostic.file, diagnostic.line, diagnostic.column, diagnostic.code, gist), []
+        ).append(diagnostic)
     return [_first_of(groups[key]) for key in sorted(groups)]
 
 
 def _first_of(group: list[Diagnostic]) -> Diagnostic:
     first = group[0]
-    others = len({(each.kernel, tuple(each.args.items())) for each in group}) - 1
+    others = len({(diagnostic.kernel, tuple(diagnostic.args.items())) for diagnostic in group}) - 1
     if not others:
         return first
-    note = f"also in {others} other specialization{'s' * (others > 1)}"
+    note = f"also in {counted(others, 'other specialization')}"
     return first._replace(notes=[*first.notes, note])
 
 
 class _Placer:
     def __init__(
-        self, source: SourceFile, scope: Scope, files: Files, home: Position, sites: list[Site]
+        self, source: SourceFile, scope: Scope, files: Files, home: Position, sites: Sequence[Site]
     ) -> None:
         self._source = source
         self._scope = scope
@@ -73,7 +90,7 @@ class _Placer:
         self._lines: dict[str, list[str]] = {}
 
     def place(self, findings: list[Finding]) -> list[Diagnostic]:
-        return [self._diagnostic(each) for each in findings if not self._is_ignored(each)]
+        return [self._diagnostic(finding) for finding in findings if not self._is_ignored(finding)]
 
     def _diagnostic(self, finding: Finding) -> Diagnostic:
         at, calls = self._resolve(finding.site, finding.position)
@@ -90,14 +107,16 @@ class _Placer:
             at = Position(
                 at.file, at.line, len(code) - len(code.lstrip()) + 1, at.line, len(code) + 1
             )
+        notes = finding.notes
+        if finding.quote and not quoted:
+            notes = [*notes, f"in the prelude: {finding.quote}"]
         return Diagnostic(
-            *at,
-            finding.severity,
-            finding.code,
-            finding.message,
+            **at._asdict(),
+            severity=finding.severity,
+            code=finding.code,
+            message=finding.message,
             related=list(dict.fromkeys(related)),
-            notes=finding.notes
-            + [f"in the prelude: {finding.quote}"] * bool(finding.quote and not quoted),
+            notes=notes,
             inferred=finding.inferred,
             fix=self._fix(finding, at),
         )
@@ -130,7 +149,7 @@ class _Placer:
         if finding.severity == "error":
             return False
         at, calls = self._resolve(finding.site, finding.position)
-        comments = (split_comment(self._line(each.file, each.line))[1] for each in (at, *calls))
+        comments = (split_comment(self._line(place.file, place.line))[1] for place in (at, *calls))
         return finding.code in self._scope.settings.ignore or any(
             finding.code in directives.ignored_codes(comment) for comment in comments
         )
@@ -141,7 +160,7 @@ class _Placer:
 
     def _text(self, path: str) -> list[str]:
         if path not in self._lines:
-            own = path == self._source.path
+            own = path == self._source.path and self._source.digest
             data = self._source.data if own else self._files.read(path, self._scope.overlays)
             self._lines[path] = lines_of(data or b"")
         return self._lines[path]

@@ -3,6 +3,7 @@
 With the `executor` setting, the jobs that carry all they need go to a Ray cluster instead.
 """
 
+import asyncio
 import contextlib
 import os
 import shutil
@@ -20,7 +21,7 @@ from tld._daemon.execution.ray_clusters import Clusters
 from tld._daemon.execution.toolchain_server import Deliver, JobDied, ServerLost, ServerSpec
 from tld._daemon.execution.toolchains import ToolchainChanged, Toolchains, spec_for
 from tld._errors import ToolchainFault
-from tld._protocol.jobs import Assignment, ToolchainInfo
+from tld._protocol.jobs import Assignment, Guards, ToolchainInfo
 
 _ATTEMPTS = 5
 _LEAST_FREE_BYTES = 16 << 20
@@ -66,6 +67,19 @@ class Executor:
                 if not isinstance(first_cause(error), ToolchainChanged):
                     raise
         return await work(await self.toolchain(scope, frontend))
+
+    async def guards(self, toolchain: Toolchain) -> Guards:
+        """What the machine allows is no part of an identity, so a stored answer may be old."""
+        return (await asyncio.shield(self._toolchains.server(toolchain.spec).ready)).guards
+
+    def started(self) -> list[ToolchainInfo]:
+        return self._toolchains.running()
+
+    def doubt_toolchains(self) -> None:
+        self._toolchains.doubt()
+
+    def is_first_to_precompile(self, toolchain: Toolchain, job: object) -> bool:
+        return self._toolchains.server(toolchain.spec).first_compiles.claim_spare(job)
 
     def warm(self, scope: Scope, frontend: str) -> None:
         """Start the server now, for an edit that is to come."""

@@ -48,7 +48,7 @@ class Cluster:
         for warning in ran.warnings:
             notices.warn(warning)
         if ran.death:
-            raise JobDied(*ran.death)
+            raise JobDied(**ran.death._asdict())
 
     async def close(self) -> None:
         await self._helper.close()
@@ -76,12 +76,12 @@ class Clusters:
     def meant_for(self, scope: Scope, spec: ServerSpec, job: object) -> Cluster | None:
         """None for a job that is to run here."""
         kind, _, address = scope.settings.executor.partition("://")
-        in_editor = scope.overlays or scope.guesses or scope.urgency == Urgency.EDIT
+        in_editor = scope.in_editor or scope.urgency == Urgency.EDIT
         if kind != "ray" or in_editor or not _travels(job):
             return None
         environ = scope.context.environ
         # A Ray that the driver starts takes its toolchain from the driver's environment.
-        own = frozenset(each for each in environ.items() if each[0].startswith("RAY_"))
+        own = frozenset(variable for variable in environ.items() if variable[0].startswith("RAY_"))
         key = (address, own, spec.environ)
         if key not in self._clusters:
             self._clusters[key] = Cluster(address, environ | dict(_paths(spec)), self._counters)

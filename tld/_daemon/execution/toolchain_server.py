@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import importlib.util
 import itertools
 import logging
 import os
@@ -18,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from tld._daemon.base import notices
+from tld._daemon.base import interpreter, notices
 from tld._daemon.execution.first_compiles import FirstCompiles
 from tld._errors import ToolchainFault
 from tld._protocol import jobs, journal, streams, wire
@@ -272,14 +271,12 @@ class ToolchainServer:
             await self._wind_up(failure)
 
     async def _spawn(self) -> None:
-        folders = {name: _folder_of(name) for name in ("msgpack", "tld", "tld_compiler")}
         descriptor = self._their_control.fileno()
+        arguments = (str(descriptor), self.spec.frontend, self.scratch)
         try:
             with self._their_control, open(f"{self.scratch}/output", "wb") as output:
                 self._process = await asyncio.create_subprocess_exec(
-                    *(self.spec.python, "-P", f"{folders['tld_compiler']}/boot.py"),
-                    *(str(descriptor), self.spec.frontend, self.scratch),
-                    *(f"{name}={folder}" for name, folder in folders.items()),
+                    *interpreter.command(self.spec.python, "tld_compiler.server", *arguments),
                     stdin=asyncio.subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
@@ -308,13 +305,6 @@ class ToolchainServer:
                 _kill_group(self._process.pid)
             await self._process.wait()
         shutil.rmtree(self.scratch, ignore_errors=True)
-
-
-def _folder_of(package: str) -> str:
-    spec = importlib.util.find_spec(package)
-    if spec is None or spec.origin is None:
-        raise ToolchainFault(f"the package {package} is missing; install tld again")
-    return os.path.dirname(spec.origin)
 
 
 def _kill_group(pid: int) -> None:

@@ -11,7 +11,7 @@ import shutil
 import time
 from functools import lru_cache
 
-from tld import _revision
+from tld import _device_compiler, _revision
 from tld._daemon.base.scope import Scope
 from tld._daemon.caching.cache import Cache
 from tld._daemon.execution.toolchain_server import ServerLost, ServerSpec, ToolchainServer
@@ -23,7 +23,8 @@ MAX_SERVERS = 4
 _TRUST_SECONDS = 1.0  # within one connection; a new one always checks
 
 _VARIABLES = (
-    *("CUDA_HOME", "CUDA_PATH", "CXX", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME", "HOME"),
+    *_device_compiler.TOOLCHAIN_VARIABLES,
+    *("LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME", "HOME"),
     *("PYTHONNOUSERSITE", "TL_TEMPLATE_PATH", "TL_CUTLASS_PATH", "TVM_LIBRARY_PATH"),
     "TVM_IMPORT_PYTHON_PATH",
 )
@@ -51,7 +52,7 @@ class Toolchains:
 
     def running(self) -> list[ToolchainInfo]:
         ready = (server.ready for server in self._servers.values() if server.is_usable)
-        return [each.result() for each in ready if each.done()]
+        return [future.result() for future in ready if future.done()]
 
     async def info(self, spec: ServerSpec) -> ToolchainInfo:
         if (checked := self._checked.get(spec)) and time.monotonic() < checked[1]:
@@ -73,7 +74,7 @@ class Toolchains:
             _log.info("starting %s in %s", spec.frontend, spec.python)
             server = ToolchainServer(spec, self.scratch)
             server.ready.add_done_callback(_log_start)
-            self._alive = [*(each for each in self._alive if not each.has_ended), server]
+            self._alive = [*(other for other in self._alive if not other.has_ended), server]
         self._servers[spec] = server
         if len(self._servers) > MAX_SERVERS:
             self._servers.pop(next(iter(self._servers))).retire()
@@ -110,25 +111,20 @@ class Toolchains:
 
 
 def spec_for(scope: Scope, frontend: str) -> ServerSpec:
-    context, python = scope.context, scope.context.python
-    if stated := scope.settings.python.get(frontend):
-        search = context.environ.get("PATH")
-        python = (
-            scope.settings.path(stated)
-            if "/" in stated
-            else shutil.which(stated, path=search) or stated
+    context, python = scope.context, scope.python(frontend)
+    if frontend in scope.settings.python and not os.path.isfile(python):
+        raise UsageError(
+            f"{scope.settings.file}: `python.{frontend}`: no such interpreter: {python}"
         )
-        if not os.path.isfile(python):
-            raise UsageError(
-                f"{scope.settings.file}: `python.{frontend}`: no such interpreter: {python}"
-            )
     environ = {"PATH": _programs_path(context.environ.get("PATH", os.defpath))}
     for name in _VARIABLES:
         value = context.environ.get(name, "")
         if name.endswith("PATH"):
-            entries = [os.path.join(context.cwd, each) for each in value.split(":") if each]
+            entries = [os.path.join(context.cwd, entry) for entry in value.split(":") if entry]
             kept = (
-                each for each in entries if not any(part in f"{each}/" for part in _IMPLIED_PATHS)
+                entry
+                for entry in entries
+                if not any(part in f"{entry}/" for part in _IMPLIED_PATHS)
             )
             value = ":".join(dict.fromkeys(map(os.path.normpath, kept)))
         if value:
@@ -142,11 +138,11 @@ def spec_for(scope: Scope, frontend: str) -> ServerSpec:
 @lru_cache(maxsize=64)
 def _programs_path(path: str) -> str:
     """Only the folders that supply compilers, so that different shells share a server."""
-    programs = ("nvcc", "g++", "gcc", "clang++", "c++", "as", "ld", "sh")
-    needed = {
-        os.path.dirname(found) for each in programs if (found := shutil.which(each, path=path))
-    }
-    return ":".join(dict.fromkeys(each for each in path.split(":") if each.rstrip("/") in needed))
+    found = (shutil.which(program, path=path) for program in _device_compiler.PROGRAMS)
+    needed = {os.path.dirname(program) for program in found if program}
+    return ":".join(
+        dict.fromkeys(folder for folder in path.split(":") if folder.rstrip("/") in needed)
+    )
 
 
 def _usual_name(python: str) -> str:
@@ -176,5 +172,5 @@ def _log_start(ready: asyncio.Future[ToolchainInfo]) -> None:
         return
     info = ready.result()
     _log.info("%s %s is ready", info.frontend, info.version)
-    if problem := info.problems.get("nvrtc"):
-        _log.warning("the fast path is off: %s", problem)
+    for tool, problem in info.problems.items():
+        _log.warning("%s: %s", tool, problem)

@@ -3,35 +3,44 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
-from functools import partial
+from typing import NamedTuple
 
 from tld._daemon.app import Daemon
 from tld._daemon.base import notices
-from tld._daemon.base.scope import Scope
-from tld._daemon.build import selection
-from tld._daemon.build.builder import Observer, Order
+from tld._daemon.base.scope import Asker
+from tld._daemon.build.builder import Observe
+from tld._daemon.build.selection import Selected
 from tld._daemon.diagnostics import locate
 from tld._daemon.handlers.routes import handles
 from tld._daemon.rpc.peer import Exchange
-from tld._daemon.stages.outcome import Outcome, Stage
+from tld._daemon.stages.outcome import Order, Outcome
 from tld._errors import UsageError
-from tld._protocol.model import Diagnostic
+from tld._protocol.model import Diagnostic, Stage
 from tld._protocol.requests import Build, Progress, Report, Selection
 from tld._store.store import LIBRARY
 
-Built = tuple[list[Outcome], list[Diagnostic]]
+
+class Built(NamedTuple):
+    outcomes: list[Outcome]
+    diagnostics: list[Diagnostic]
 
 
 @handles(Build)
 async def build(daemon: Daemon, request: Build, exchange: Exchange) -> Report:
-    goal = Stage.LINK if request.link else Stage.LOWER
-    run = partial(build_selection, daemon, request.selection, goal, settings=request.settings)
+    async def run(observe: Observe) -> Built:
+        selected = await daemon.selector.select(asker_of(request), request.selection.places)
+        return await _build_files(daemon, selected, request.selection, request.goal, observe)
+
     return await reported(daemon, exchange, run)
 
 
+def asker_of(request: Build) -> Asker:
+    overrides = {name: json.loads(value) for name, value in request.settings.items()}
+    return Asker(request.selection.context, overrides=overrides)
+
+
 async def reported(
-    daemon: Daemon, exchange: Exchange, run: Callable[[Observer], Awaitable[Built]]
+    daemon: Daemon, exchange: Exchange, run: Callable[[Observe], Awaitable[Built]]
 ) -> Report:
     """Run a build for a command, with progress on the way."""
 
@@ -46,38 +55,31 @@ async def reported(
     for outcome in outcomes:
         path = None
         if outcome.library and outcome.plan:
-            daemon.counters["hits" if outcome.status == "cached" else "misses"] += 1
+            daemon.count_request(outcome.status == "cached")
             path = daemon.cache.path_on_disk(LIBRARY, outcome.plan.key)
         reports.append(outcome.report(path))
     return Report(reports, diagnostics)
 
 
-def scope_for(daemon: Daemon, path: str, chosen: Selection, settings: dict[str, str]) -> Scope:
-    """With the settings that flags have given, as in `Build.settings`."""
-    scope = daemon.scopes.at(path, chosen.context)
-    overrides = {name: json.loads(value) for name, value in settings.items()}
-    return replace(scope, settings=scope.settings.updated(overrides, "the command line"))
+async def build_one_kernel(daemon: Daemon, chosen: Selection, goal: Stage) -> Built:
+    scope, source, kernel = await daemon.resolver.kernel(Asker(chosen.context), chosen.places[0])
+    selected = Selected(scope, source, [kernel] if kernel else [])
+    return await _build_files(daemon, [selected], chosen, goal, lambda _: None)
 
 
-async def build_selection(
-    daemon: Daemon,
-    chosen: Selection,
-    goal: Stage,
-    observe: Observer = lambda _: None,
-    settings: dict[str, str] | None = None,
+async def _build_files(
+    daemon: Daemon, selected: list[Selected], chosen: Selection, goal: Stage, observe: Observe
 ) -> Built:
-    selected = await selection.select(daemon, chosen.context, chosen.places)
     diagnostics, builds = [], []
     async with asyncio.TaskGroup() as group:
-        for source, kernels in selected.items():
-            scope = scope_for(daemon, source.path, chosen, settings or {})
+        for scope, source, kernels in selected:
             diagnostics += locate.of_file(source, scope, daemon.files)
             if chosen.kwargs and len(kernels) > 1:
-                kernels = [each for each in kernels if each.takes_arguments]
+                kernels = [kernel for kernel in kernels if kernel.takes_arguments]
             order = Order(source, kernels, goal, kwargs=chosen.kwargs, options=chosen.options)
             builds.append(group.create_task(daemon.builder.build(scope, order, observe)))
-    outcomes = [outcome for each in builds for outcome in each.result()]
-    diagnostics += [each for outcome in outcomes for each in outcome.diagnostics]
+    outcomes = [outcome for build in builds for outcome in build.result()]
+    diagnostics += [diagnostic for outcome in outcomes for diagnostic in outcome.diagnostics]
     if chosen.kwargs and not outcomes and not diagnostics:
         raise UsageError("there is no kernel here that takes arguments")
-    return outcomes, locate.merged(diagnostics)
+    return Built(outcomes, locate.merged(diagnostics))

@@ -1,12 +1,12 @@
 """`tld status`, `tld doctor` and `tld stop`."""
 
-import asyncio
 import os
 import time
 
 import tld
 from tld._daemon.app import Daemon
 from tld._daemon.base import gpu
+from tld._daemon.base.scope import Asker
 from tld._daemon.handlers.routes import handles
 from tld._daemon.incremental import workspaces
 from tld._daemon.rpc.peer import Exchange
@@ -18,7 +18,7 @@ async def status(daemon: Daemon, request: GetStatus, exchange: Exchange) -> Stat
     if request.wait:
         await daemon.workspaces.catch_up()
         await daemon.background.finish()
-    served, running = daemon.workspaces.served, daemon.toolchains.running()
+    served, running = daemon.workspaces.served, daemon.executor.started()
     return Status(
         pid=os.getpid(),
         version=tld.__version__,
@@ -27,26 +27,30 @@ async def status(daemon: Daemon, request: GetStatus, exchange: Exchange) -> Stat
         paths=[":".join(filter(None, place)) for place in served],
         jobs_running=daemon.executor.running,
         jobs_queued=daemon.executor.queued,
-        toolchains=[f"{each.frontend} {each.version}" for each in running if each.version],
+        toolchains=[
+            f"{toolchain.frontend} {toolchain.version}"
+            for toolchain in running
+            if toolchain.version
+        ],
         served=workspaces.combined(list(served.values())),
         fallbacks=dict(daemon.fallbacks),
+        failures=list(daemon.background.failures),
     )
 
 
 @handles(Examine)
 async def examine(daemon: Daemon, request: Examine, exchange: Exchange) -> Examined:
-    scope = daemon.scopes.at(request.context.cwd, request.context)
+    scope = daemon.scopes.at(request.context.cwd, Asker(request.context))
     target = await scope.default_target()
     toolchain = await daemon.executor.toolchain(scope, request.frontend)
-    # What the machine allows is no part of a toolchain's identity, so a stored answer may be old.
-    guards = (await asyncio.shield(daemon.toolchains.server(toolchain.spec).ready)).guards
+    guards = await daemon.executor.guards(toolchain)
     device = await gpu.local_device(request.context)
     return Examined(
-        toolchain.spec.python,
-        toolchain.info._replace(witnesses={}, guards=guards),
-        target,
-        device.name if device else None,
-        scope.settings.device_compiler,
+        python=toolchain.spec.python,
+        toolchain=toolchain.info._replace(witnesses={}, guards=guards),
+        target=target,
+        gpu=device.name if device else None,
+        device_compiler=scope.settings.device_compiler,
     )
 
 

@@ -1,43 +1,41 @@
 """`tld inspect` and `tld explain`."""
 
-import os
-
 from tld import _rendering
 from tld._daemon.app import Daemon
-from tld._daemon.base.scope import Scope
-from tld._daemon.build import history, selection
-from tld._daemon.handlers.build import build_selection
+from tld._daemon.base.scope import Asker, Scope
+from tld._daemon.build import history
+from tld._daemon.handlers.build import build_one_kernel
 from tld._daemon.handlers.routes import handles
 from tld._daemon.rpc.peer import Exchange
-from tld._daemon.stages.outcome import Outcome, Stage
+from tld._daemon.stages.outcome import Outcome
 from tld._errors import UsageError
 from tld._protocol import jobs, targets
-from tld._protocol.model import Diagnostic
-from tld._protocol.requests import Explain, Inspect, Selection, Text
+from tld._protocol.model import Stage
+from tld._protocol.requests import Explain, Inspect, Printed
 
 _NEEDS = {"tir": Stage.ELABORATE, "resources": Stage.LINK}
 
 
 @handles(Inspect)
-async def inspect(daemon: Daemon, request: Inspect, exchange: Exchange) -> Text:
+async def inspect(daemon: Daemon, request: Inspect, exchange: Exchange) -> Printed:
     goal = _NEEDS.get(request.stage, Stage.LOWER)
-    outcomes, diagnostics = await _one_kernel(daemon, request.selection, goal)
+    outcomes, diagnostics = await build_one_kernel(daemon, request.selection, goal)
     if not outcomes:
-        return Text("", diagnostics)
+        return Printed("", diagnostics)
     outcome, note = outcomes[0], ""
     if outcome.status == "unspecialized":
         raise UsageError(f"{outcome.elaborated.findings[0].message}; give it with --arg NAME=VALUE")
     if len(outcomes) > 1:
         shown = _rendering.arguments(outcome.elaborated.args)
         note = f"showing the first of {len(outcomes)} specializations, {shown}; choose with --arg"
-    scope = daemon.scopes.at(outcome.source.path, request.selection.context)
+    scope = daemon.scopes.at(outcome.source.path, Asker(request.selection.context))
     text = await _stage_text(daemon, scope, outcome, request.stage)
-    return Text(text, [d for d in diagnostics if d.kernel is None] + outcome.diagnostics, note)
+    return Printed(text, [d for d in diagnostics if d.kernel is None] + outcome.diagnostics, note)
 
 
 @handles(Explain)
-async def explain(daemon: Daemon, request: Explain, exchange: Exchange) -> Text:
-    outcomes, diagnostics = await _one_kernel(daemon, request.selection, Stage.LOWER)
+async def explain(daemon: Daemon, request: Explain, exchange: Exchange) -> Printed:
+    outcomes, diagnostics = await build_one_kernel(daemon, request.selection, Stage.LOWER)
     lines = []
     for outcome in outcomes:
         if outcome.plan and (unit := outcome.elaborated.unit):
@@ -47,21 +45,7 @@ async def explain(daemon: Daemon, request: Explain, exchange: Exchange) -> Text:
             )
             reasons = daemon.history.reasons(outcome) or ["this is its first build"]
             lines += ["  " + reason.replace("\n", "\n  ") for reason in reasons]
-    return Text("\n".join(lines), diagnostics)
-
-
-async def _one_kernel(
-    daemon: Daemon, chosen: Selection, goal: Stage
-) -> tuple[list[Outcome], list[Diagnostic]]:
-    place = await selection.resolve(daemon, chosen.context, chosen.places[0])
-    if os.path.isdir(place.path):
-        raise UsageError(f"{chosen.places[0]} is a folder; name a kernel, as in file.py:name")
-    source = daemon.files.source(place.path, {})
-    if selection.parses(source):
-        chosen = chosen._replace(
-            places=[f"{source.path}:{selection.kernel_named(source, place.name).name}"]
-        )
-    return await build_selection(daemon, chosen, goal)
+    return Printed("\n".join(lines), diagnostics)
 
 
 async def _stage_text(daemon: Daemon, scope: Scope, outcome: Outcome, stage: str) -> str:
@@ -72,7 +56,7 @@ async def _stage_text(daemon: Daemon, scope: Scope, outcome: Outcome, stage: str
     if stage == "tir":
         return unit.script
     if stage == "passes":
-        runs = await daemon.stages.collect(scope, outcome.toolchain, jobs.Trace(unit))
+        runs = await daemon.compilation.collect(scope, outcome.toolchain, jobs.Trace(unit))
         return "\n".join(
             f"== {run.name}: {run.seconds * 1000:.1f} ms"
             + (f"\n{run.diff}" if run.diff else ", no change")
@@ -84,7 +68,7 @@ async def _stage_text(daemon: Daemon, scope: Scope, outcome: Outcome, stage: str
         if unit.target == targets.CPU:
             raise UsageError("target c has no PTX")
         (binary,) = (
-            await daemon.stages.collect(scope, outcome.toolchain, jobs.EmitPtx(plan.device))
+            await daemon.compilation.collect(scope, outcome.toolchain, jobs.EmitPtx(plan.device))
         )[-1:]
         if not binary.code:
             outcome.diagnostics = []

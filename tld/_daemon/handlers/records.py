@@ -5,25 +5,17 @@ import os
 from functools import partial
 
 from tld._daemon.app import Daemon
-from tld._daemon.build import selection
-from tld._daemon.build.builder import Observer, Order
-from tld._daemon.delivery import recording
+from tld._daemon.base.scope import Asker
+from tld._daemon.build.builder import Observe
 from tld._daemon.diagnostics import locate
-from tld._daemon.handlers.build import Built, reported, scope_for
+from tld._daemon.handlers.build import Built, asker_of, reported
 from tld._daemon.handlers.routes import handles
 from tld._daemon.rpc.peer import Exchange
-from tld._daemon.stages.outcome import Stage
+from tld._daemon.stages.outcome import Order
 from tld._errors import UsageError
 from tld._protocol.model import Diagnostic
-from tld._protocol.requests import (
-    Build,
-    BuildRecords,
-    RecordsWritten,
-    Report,
-    WriteRecords,
-)
+from tld._protocol.requests import Build, BuildRecords, RecordsWritten, Report, WriteRecords
 from tld._settings import StatedKernel
-from tld._source import addresses
 from tld._source.text import read_lines
 from tld._store import records_file
 
@@ -31,7 +23,7 @@ from tld._store import records_file
 @handles(WriteRecords)
 async def write_records(daemon: Daemon, request: WriteRecords, _: Exchange) -> RecordsWritten:
     context = request.context
-    scope = daemon.scopes.for_program(context.cwd, context)
+    scope = daemon.scopes.at(context.cwd, Asker(context))
     path = scope.settings.path(scope.settings.records or records_file.DEFAULT_NAME)
     if request.path:
         path = os.path.normpath(os.path.join(context.cwd, request.path))
@@ -40,10 +32,11 @@ async def write_records(daemon: Daemon, request: WriteRecords, _: Exchange) -> R
     recorded = [
         (file, call)
         for file, remembered in daemon.records.all()
+        if (source := await daemon.sources.read_if_there(scope, file))
         for call in remembered
-        if call.specialization.args_from == "recorded" and _exists(daemon, file, call.kernel)
+        if call.specialization.args_from == "recorded" and source.kernel(call.kernel)
     ]
-    added = await recording.write(scope, path, recorded)
+    added = await daemon.supply.recorder.write(scope, path, recorded)
     return RecordsWritten(path, added, len(records_file.read(path)))
 
 
@@ -52,51 +45,40 @@ async def build_records(daemon: Daemon, request: BuildRecords, exchange: Exchang
     return await reported(daemon, exchange, partial(_build_files, daemon, request.build))
 
 
-async def _build_files(daemon: Daemon, request: Build, observe: Observer) -> Built:
+async def _build_files(daemon: Daemon, request: Build, observe: Observe) -> Built:
     chosen = request.selection
-    paths = [os.path.realpath(os.path.join(chosen.context.cwd, each)) for each in chosen.places]
-    entries = [(path, each) for path in paths for each in records_file.read(path)]
+    paths = [os.path.realpath(os.path.join(chosen.context.cwd, place)) for place in chosen.places]
+    entries = [(path, entry) for path in paths for entry in records_file.read(path)]
     async with asyncio.TaskGroup() as group:
         builds = [
             group.create_task(_build(daemon, request, path, entry, observe))
             for path, entry in entries
         ]
-    outcomes = [outcome for each in builds for outcome in each.result()[0]]
-    diagnostics = [found for each in builds for found in each.result()[1]]
-    return outcomes, locate.merged(diagnostics)
+    outcomes = [outcome for build in builds for outcome in build.result().outcomes]
+    diagnostics = [found for build in builds for found in build.result().diagnostics]
+    return Built(outcomes, locate.merged(diagnostics))
 
 
 async def _build(
-    daemon: Daemon, request: Build, path: str, entry: StatedKernel, observe: Observer
+    daemon: Daemon, request: Build, path: str, entry: StatedKernel, observe: Observe
 ) -> Built:
-    chosen, call = request.selection, entry.specialization
-    beside = daemon.scopes.for_program(path, chosen.context)
-    search_path = await daemon.specializations.search_path(beside)
+    chosen, call, asker = request.selection, entry.specialization, asker_of(request)
+    daemon.scopes.at(path, asker)  # bad settings are not the entry's fault
     try:
-        place = addresses.resolve(entry.address, os.path.dirname(path), search_path)
-        source = daemon.files.source(place.path, {})
-        kernels = [selection.kernel_named(source, place.name)] if selection.parses(source) else []
+        addressed = await daemon.resolver.kernel(asker, entry.address, os.path.dirname(path))
     except UsageError as error:
-        return [], [_gone(path, entry, error)]
-    scope = scope_for(daemon, source.path, chosen, request.settings)
-    options = [*call.options, *[chosen.options] * bool(chosen.options)]
+        return Built([], [_gone(path, entry, error)])
+    scope, source, kernel = addressed
+    options = [*call.options, chosen.options] if chosen.options else call.options
     call = call._replace(kwargs=call.kwargs | chosen.kwargs, options=options)
-    order = Order(source, kernels, Stage.LINK if request.link else Stage.LOWER, call)
+    order = Order(source, [kernel] if kernel else [], request.goal, call)
     outcomes = await daemon.builder.build(scope, order, observe)
-    found = [each for outcome in outcomes for each in outcome.diagnostics]
-    return outcomes, locate.of_file(source, scope, daemon.files) + found
+    found = [diagnostic for outcome in outcomes for diagnostic in outcome.diagnostics]
+    return Built(outcomes, locate.of_file(source, scope, daemon.files) + found)
 
 
 def _gone(path: str, entry: StatedKernel, error: UsageError) -> Diagnostic:
     lines = read_lines(path)
     number = next((n for n, line in enumerate(lines, 1) if f'"{entry.address}"' in line), 1)
-    end, notes = len(lines[number - 1]) + 1, ["help: correct the address, or delete its entries"]
-    return Diagnostic(
-        path, number, 1, number, end, "error", "stale-record", str(error), notes=notes
-    )
-
-
-def _exists(daemon: Daemon, file: str, name: str) -> bool:
-    return os.path.isfile(file) and any(
-        each.name == name for each in daemon.files.source(file, {}).kernels
-    )
+    found = locate.whole_line(path, number, lines[number - 1], "stale-record", str(error))
+    return found._replace(notes=["help: correct the address, or delete its entries"])

@@ -6,10 +6,11 @@ Each module of `handlers` marks its own with `@handles(RequestType)`.
 import importlib
 import pkgutil
 from collections.abc import Awaitable, Callable
-from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tld._daemon import handlers
+from tld._daemon.app import Daemon
+from tld._daemon.rpc.peer import Exchange
 from tld._errors import UsageError
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[object]])
@@ -24,13 +25,13 @@ def handles(request_type: type) -> Callable[[Handler], Handler]:
     return register
 
 
-@cache
-def load() -> None:
+def answering(daemon: Daemon) -> Callable[[object, Exchange], Awaitable[object]]:
     for module in pkgutil.iter_modules(handlers.__path__):
         importlib.import_module(f"{handlers.__name__}.{module.name}")
 
+    async def answer(request: object, exchange: Exchange) -> object:
+        if type(request) not in _handlers:
+            raise UsageError(f"{type(request).__name__} is not a request")
+        return await _handlers[type(request)](daemon, request, exchange)
 
-def handler_for(request: Any) -> Callable[..., Awaitable[object]]:
-    if type(request) not in _handlers:
-        raise UsageError(f"{type(request).__name__} is not a request")
-    return _handlers[type(request)]
+    return answer

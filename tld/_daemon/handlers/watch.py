@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from tld._daemon.app import Daemon
 from tld._daemon.base import notices
-from tld._daemon.build import selection
+from tld._daemon.base.scope import Asker
 from tld._daemon.handlers.routes import handles
 from tld._daemon.incremental import workspaces
 from tld._daemon.rpc.peer import Exchange
@@ -48,8 +48,8 @@ async def _send_snapshots(
                 changed.clear()
                 snapshot = Snapshot(
                     workspaces.combined(watched),
-                    sum(each.generation for each in watched),
-                    all(each.settled for each in watched),
+                    sum(workspace.generation for workspace in watched),
+                    all(workspace.settled for workspace in watched),
                 )
                 if snapshot != last:
                     exchange.send(last := snapshot)
@@ -61,9 +61,10 @@ async def _send_snapshots(
 
 
 async def _places(daemon: Daemon, context: Context, paths: list[str]) -> list[Place]:
-    places = [await selection.resolve(daemon, context, path) for path in paths]
-    for place in places:
-        daemon.scopes.at(place.path, context)  # bad settings are refused now, not logged later
-        if place.name and selection.parses(source := daemon.files.source(place.path, {})):
-            selection.kernel_named(source, place.name)
+    asker = Asker(context)
+    places = [await daemon.resolver.place(asker, path) for path in paths]
+    for place in places:  # mistakes are refused now, and not only shown later
+        daemon.scopes.at(place.path, asker)
+        if place.name:
+            await daemon.resolver.kernel_at(asker, place)
     return list(dict.fromkeys(places))

@@ -3,18 +3,15 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 from tld._daemon.base.scope import Scope
 from tld._daemon.diagnostics import locate
-from tld._daemon.stages.outcome import Outcome, Stage
+from tld._daemon.incremental.watched_file import BuildTools
+from tld._daemon.stages.outcome import Outcome
 from tld._protocol import editing
 from tld._protocol.editing import Code, Verdict, View
 from tld._protocol.jobs import Facts
-from tld._protocol.model import Diagnostic
-
-if TYPE_CHECKING:
-    from tld._daemon.app import Daemon
+from tld._protocol.model import Diagnostic, Stage
 
 _LOWERED = ("checked", "cached")
 
@@ -31,20 +28,20 @@ class KernelMemory:
 @dataclass
 class _Progress:
     outcome: Outcome
-    through: int = 0
-    found: dict[int, list[Diagnostic]] = field(default_factory=dict)  # by stage
+    through: Stage = Stage.NONE
+    found: dict[Stage, list[Diagnostic]] = field(default_factory=dict)
 
     def note(self, outcome: Outcome) -> None:
         self.outcome = outcome
         earlier = [d for stage in self.found if stage < outcome.reached for d in self.found[stage]]
         self.found[outcome.reached] = [d for d in outcome.diagnostics if d not in earlier]
         goes_on = outcome.status in ("building", *_LOWERED)
-        self.through = int(outcome.reached) if goes_on else editing.DEVICE_COMPILER
+        self.through = outcome.reached if goes_on else Stage.LINK
 
 
 @dataclass
 class KernelCheck:
-    daemon: "Daemon"
+    tools: BuildTools
     scope: Scope
     memory: KernelMemory
     chosen: str | None
@@ -89,12 +86,14 @@ class KernelCheck:
         # What may rest on pretence can be compiled for its diagnostics, since nobody is served.
         elaborated = progress.outcome.elaborated._replace(unservable="", import_failure=None)
         again = replace(progress.outcome, elaborated=elaborated, status="building", diagnostics=[])
-        await self.daemon.builder.advance(self.scope, again, Stage.LINK, observe)
-        progress.through = editing.DEVICE_COMPILER
+        await self.tools.builder.advance(self.scope, again, Stage.LINK, observe)
+        progress.through = Stage.LINK
         self._report_soon()
 
     def _to_show(self) -> Outcome | None:
-        labels = {editing.label(each.report()): each for each in self._progress if self.chosen}
+        labels = {
+            editing.label(outcome.report()): outcome for outcome in self._progress if self.chosen
+        }
         if self.chosen in labels:
             return labels[self.chosen]
         return next(iter(self._progress), None) if self._concluded or not self.chosen else None
@@ -110,7 +109,9 @@ class KernelCheck:
         unit, lowered = outcome.elaborated.unit, outcome.lowered
         code = unit and Code(unit.script)
         if unit and lowered:
-            facts = await self.daemon.stages.facts(self.scope, outcome.toolchain, unit) or Facts()
+            facts = (
+                await self.tools.compilation.facts(self.scope, outcome.toolchain, unit) or Facts()
+            )
             code = Code(
                 unit.script, lowered.script, lowered.device_source, lowered.device_sites, facts
             )
@@ -132,35 +133,35 @@ class KernelCheck:
             return
         first = progress[0].outcome
         all_seen = self._concluded or len(progress) >= self.memory.specializations
-        through = min(each.through for each in progress) if all_seen else 0
+        through = min(one.through for one in progress) if all_seen else Stage.NONE
         code, self._code = self._code, None
         sent = self.send(
             Verdict(
-                first.source.path,
-                first.kernel.name,
-                self.digests,
-                [
-                    locate.merged(d for each in progress for d in each.found.get(stage, []))
+                path=first.source.path,
+                kernel=first.kernel.name,
+                digests=self.digests,
+                diagnostics=[
+                    locate.merged(d for one in progress for d in one.found.get(stage, []))
                     for stage in editing.STAGES
                 ],
-                through,
-                any(each.outcome.has_errors and not each.outcome.lowered for each in progress),
-                [each.outcome.report() for each in progress],
-                self._view(code) if code else None,
+                through=through,
+                blocked=any(one.outcome.has_errors and not one.outcome.lowered for one in progress),
+                reports=[one.outcome.report() for one in progress],
+                view=self._view(code) if code else None,
             )
         )
         if sent:
             self.memory.code = code or self.memory.code
-            if self._concluded and not self._busy and through == editing.DEVICE_COMPILER:
+            if self._concluded and not self._busy and through == Stage.LINK:
                 self.on_done(first.kernel.name)
 
     def _view(self, code: Code) -> View:
         assert self._viewed is not None
         elaborated = self._viewed.elaborated
         return View(
-            self._viewed.report(),
-            elaborated.sites,
-            elaborated.names,
-            self._viewed.specialization.kwargs or elaborated.canonical or {},
-            None if code == self.memory.code else code,
+            report=self._viewed.report(),
+            sites=elaborated.sites,
+            names=elaborated.names,
+            arguments=self._viewed.specialization.kwargs or elaborated.canonical or {},
+            code=None if code == self.memory.code else code,
         )

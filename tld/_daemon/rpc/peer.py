@@ -1,7 +1,6 @@
 """A client's connection, as a request's handler sees it."""
 
 import asyncio
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +13,6 @@ MAX_UNREAD_BYTES = 64 << 20
 class Peer:
     writer: asyncio.StreamWriter
     state: dict[type, Any] = field(default_factory=dict)  # what handlers keep, by its type
-    on_close: list[Callable[[], object]] = field(default_factory=list)
 
     def send(self, request_id: int, record: object) -> None:
         """Never waits. A client that does not read is dropped instead."""

@@ -6,14 +6,14 @@ import logging
 import os
 import socket
 import time
+from collections.abc import Awaitable, Callable
+from typing import Protocol
 
 import tld
-from tld._daemon.app import Daemon
-from tld._daemon.base.background import first_cause
-from tld._daemon.handlers import routes
+from tld._daemon.base.background import explained
 from tld._daemon.rpc.peer import Exchange, Peer
 from tld._daemon.rpc.succession import Succession
-from tld._errors import ToolchainFault, UsageError
+from tld._errors import UsageError
 from tld._protocol import fingerprints, streams, wire
 from tld._protocol.requests import Fault, Hello, Ping, Pong, Refusal
 
@@ -26,10 +26,21 @@ _HELLO_SECONDS = 30
 _log = logging.getLogger(__name__)
 
 
+class Host(Protocol):
+    """What a server needs of its daemon."""
+
+    stopping: asyncio.Event
+
+    @property
+    def keeps_running(self) -> bool: ...
+
+    def on_connection(self) -> None: ...
+
+
 class Server:
-    def __init__(self, daemon: Daemon) -> None:
-        routes.load()
-        self.daemon = daemon
+    def __init__(self, host: Host, answer: Callable[[object, Exchange], Awaitable[object]]) -> None:
+        self._host = host
+        self._handle = answer
         self._succession = Succession()
         self._open_requests = 0
         self._last_active = time.monotonic()
@@ -44,7 +55,7 @@ class Server:
         server = await asyncio.start_unix_server(self._serve, sock=listener, backlog=1024)
         while is_ours() and not self._is_idle(idle_seconds):
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.daemon.stopping.wait(), min(idle_seconds / 4, 30))
+                await asyncio.wait_for(self._host.stopping.wait(), min(idle_seconds / 4, 30))
                 break
         if is_ours():
             os.unlink(path)
@@ -54,7 +65,7 @@ class Server:
         await self._serve(*await asyncio.open_unix_connection(sock=connection))
 
     def _is_idle(self, seconds: float) -> bool:
-        if self._open_requests or self.daemon.keeps_running:
+        if self._open_requests or self._host.keeps_running:
             self._last_active = time.monotonic()
         return time.monotonic() - self._last_active > seconds
 
@@ -66,7 +77,7 @@ class Server:
             if self._gives_way(peer, hello.folder):
                 return
             peer.send(0, Hello(wire.VERSION, tld.__version__))
-            self.daemon.toolchains.doubt()
+            self._host.on_connection()
             while True:
                 request_id, request = await streams.receive(reader, MAX_REQUEST_BYTES)
                 if isinstance(request, Ping):
@@ -87,15 +98,13 @@ class Server:
         finally:
             for task in requests:
                 task.cancel()
-            for callback in peer.on_close:
-                callback()
             # Closing would wait for a client that never reads.
             writer.transport.abort()
 
     def _gives_way(self, peer: Peer, clients_folder: str | None = None) -> bool:
         if self._succession.is_due(clients_folder):
             _log.info("tld has been upgraded, so this daemon gives way")
-            self.daemon.stopping.set()
+            self._host.stopping.set()
             peer.send(0, Refusal(Fault.OUTDATED, "tld has been upgraded"))
             return True
         return False
@@ -103,9 +112,11 @@ class Server:
     async def _answer(self, request: object, exchange: Exchange) -> None:
         self._open_requests += 1
         try:
-            exchange.send(await routes.handler_for(request)(self.daemon, request, exchange))
+            exchange.send(await self._handle(request, exchange))
         except Exception as error:
-            exchange.send(_refusal(error))
+            cause = explained(error)
+            fault = Fault.USAGE if isinstance(cause, UsageError) else Fault.TOOLCHAIN
+            exchange.send(Refusal(fault, str(cause)))
         finally:
             self._open_requests -= 1
             self._last_active = time.monotonic()
@@ -126,13 +137,3 @@ async def _hello_from(reader: asyncio.StreamReader, peer: Peer) -> Hello:
             f"the client is tld {hello.version} with protocol {hello.protocol}"
         )
     return hello
-
-
-def _refusal(error: BaseException) -> Refusal:
-    error = first_cause(error)
-    if isinstance(error, UsageError):
-        return Refusal(Fault.USAGE, str(error))
-    if isinstance(error, ToolchainFault):
-        return Refusal(Fault.TOOLCHAIN, str(error))
-    _log.error("a request failed", exc_info=error)
-    return Refusal(Fault.TOOLCHAIN, f"the daemon failed with {error!r}; `tld logs` has the details")

@@ -9,6 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tld import _device_compiler
 from tld._daemon.base import notices
 from tld._daemon.base.files import Files
 from tld._daemon.base.scheduler import Flight, Flights, Ticket
@@ -33,7 +34,7 @@ class NotBuilt(Exception):
 
 class HeadersChanged(ToolchainFault):
     def __init__(self) -> None:
-        super().__init__("the kernel's headers keep changing, or only NVRTC can preprocess them")
+        super().__init__("the kernel's headers keep changing, or the preprocessor rejects them")
 
 
 class Linking(NamedTuple):
@@ -61,7 +62,7 @@ def lower_key(toolchain: Toolchain, unit: Unit) -> str:
     )
 
 
-class Stages:
+class Compilation:
     def __init__(
         self, files: Files, cache: Cache, executor: Executor, counters: Counter[str]
     ) -> None:
@@ -70,7 +71,7 @@ class Stages:
         self._executor = executor
         self._counters = counters
         self._flights = Flights()
-        self._headers = header_list.Headers(files, cache, executor)
+        self._headers = header_list.HeaderLists(files, cache, executor)
 
     async def lower(self, scope: Scope, toolchain: Toolchain, unit: Unit) -> tuple[Lowered, bool]:
         """Also returns whether it was ready."""
@@ -111,6 +112,7 @@ class Stages:
         info = toolchain.info
         source = "" if lowered.precompiled else lowered.device_source
         includes = await self._headers.of(scope, toolchain, source, unit.target, unit.device_flags)
+        scope.note_inputs(includes.inputs)
         compiler = unit.device_compiler or scope.settings.device_compiler
         lowering = lower_key(toolchain, unit)
         device = fingerprints.key_of(
@@ -126,20 +128,20 @@ class Stages:
         )
         cwd = scope.context.cwd if includes.in_place or not includes.is_complete else ""
         return Plan(
-            fingerprints.key_of(lowering, device, host),
-            lowering,
-            device,
-            host,
-            jobs.DeviceInput(
-                source,
-                unit.target,
-                includes.flags,
-                includes.headers,
-                compiler,
-                cwd,
-                includes.is_complete,
+            key=fingerprints.key_of(lowering, device, host),
+            lower_key=lowering,
+            device_key=device,
+            host_key=host,
+            device=jobs.DeviceInput(
+                source=source,
+                target=unit.target,
+                flags=includes.flags,
+                headers=includes.headers,
+                compiler=compiler,
+                cwd=cwd,
+                preprocesses=includes.is_complete,
             ),
-            includes,
+            includes=includes,
         )
 
     async def link(
@@ -161,9 +163,7 @@ class Stages:
                 return await self._compile(scope, toolchain, lowered, plan, flight.ticket)
             except JobDied as death:
                 doing = "compiling the device code"
-                return None, [
-                    crashes.finding_for(death, doing, scope.settings.timeout, toolchain.info)
-                ]
+                return None, [crashes.finding_for(death, doing, scope, toolchain)]
 
         library = await self._cache.find(scope, LIBRARY, plan.key, Library)
         ready = library is not None
@@ -176,6 +176,13 @@ class Stages:
         paths = list(map(os.path.realpath, plan.includes.headers))
         return Linking(plan, library, device_findings.in_headers(findings, paths), ready)
 
+    async def prepare_for_edits(self, scope: Scope, toolchain: Toolchain, plan: Plan) -> None:
+        """Precompiled headers last only as long as their server, unlike a stored library."""
+        head = _device_compiler.precompiled_part(plan.device)
+        if head and self._executor.is_first_to_precompile(toolchain, jobs.EmitPtx(head)):
+            with contextlib.suppress(ToolchainFault):
+                await self.collect(scope, toolchain, jobs.EmitPtx(head))
+
     async def collect(self, scope: Scope, toolchain: Toolchain, job: object) -> list[Any]:
         """Run a job whose results are not kept."""
         results: list[Any] = []
@@ -183,9 +190,7 @@ class Stages:
             await self._executor.run(scope, toolchain, job, Ticket(scope.urgency), results.append)
         except JobDied as death:
             if not results:
-                finding = crashes.finding_for(
-                    death, "compiling", scope.settings.timeout, toolchain.info
-                )
+                finding = crashes.finding_for(death, "compiling", scope, toolchain)
                 raise ToolchainFault(finding.message) from None
         return results
 
@@ -193,7 +198,7 @@ class Stages:
         self, scope: Scope, toolchain: Toolchain, unit: Unit, ticket: Ticket, death: JobDied
     ) -> Lowered:
         """A crash is not stored: it may have been the machine's doing."""
-        finding = crashes.finding_for(death, "lowering", scope.settings.timeout, toolchain.info)
+        finding = crashes.finding_for(death, "lowering", scope, toolchain)
         results: list[Any] = [Lowered([finding])]
         try:
             job = jobs.Autopsy(unit, finding)
@@ -234,21 +239,20 @@ class Stages:
         job = jobs.Compile(plan.device, lowered.host_source, lowered.embedding, binary, host)
         await self._executor.run(scope, toolchain, job, ticket, receive)
         assert binary is not None and lowered.signature is not None
-        missing = toolchain.info.problems.get("nvrtc")
-        if missing and binary.compiler == "nvcc" and plan.device.compiler == "auto":
-            notices.warn(f"the fast path is off, so compiles are slow: {missing}")
+        if binary.notice:
+            notices.warn(binary.notice)
         launches = device_findings.with_usage(lowered.launches, binary)
         findings = device_findings.findings(lowered, binary, launches)
         if not code:
             return None, findings
         library = Library(
-            code,
-            lowered.signature,
-            plan.device.target,
-            lowered.device_source,
-            binary.compiler,
-            launches,
-            findings,
+            code=code,
+            signature=lowered.signature,
+            target=plan.device.target,
+            device_source=lowered.device_source,
+            compiler=binary.compiler,
+            launches=launches,
+            findings=findings,
         )
         if not is_sure():
             raise HeadersChanged

@@ -38,7 +38,7 @@ class Includes:
     is_complete: bool = True  # False if preprocessing fails, as the compile then will
 
 
-class Headers:
+class HeaderLists:
     def __init__(self, files: Files, cache: Cache, executor: Executor) -> None:
         self._files = files
         self._cache = cache
@@ -86,9 +86,7 @@ class Headers:
             try:
                 await self._executor.run(scope, toolchain, job, flight.ticket, results.append)
             except JobDied as death:
-                finding = crashes.finding_for(
-                    death, "preprocessing", scope.settings.timeout, toolchain.info
-                )
+                finding = crashes.finding_for(death, "preprocessing", scope, toolchain)
                 raise ToolchainFault(finding.message) from None
             if results[-1].is_complete:
                 self._cache.put("headers", key, results[-1])

@@ -1,30 +1,46 @@
-"""One specialization on its way through the stages."""
+"""What a build is asked for, and each specialization on its way through the stages."""
 
-import enum
 from dataclasses import dataclass, field
 
+from tld._daemon.base.files import Files
+from tld._daemon.base.scope import Scope
+from tld._daemon.diagnostics import locate
 from tld._daemon.execution.executor import Toolchain
 from tld._daemon.stages.compilation import Plan
 from tld._protocol import rehearsal
 from tld._protocol.jobs import Elaborated, Library, Lowered
-from tld._protocol.model import Diagnostic, KernelReport, Specialization
-from tld._source.discovery import Kernel, SourceFile
+from tld._protocol.model import (
+    Diagnostic,
+    Finding,
+    KernelReport,
+    KernelStatus,
+    Specialization,
+    Stage,
+)
+from tld._protocol.requests import Fetched
+from tld._source.discovery import KernelDef, SourceFile
 
 
-class Stage(enum.IntEnum):
-    ELABORATE = 1
-    LOWER = 2
-    LINK = 3
+@dataclass(frozen=True)
+class Order:
+    """What to build of a file."""
+
+    source: SourceFile
+    kernels: list[KernelDef]
+    goal: Stage
+    only: Specialization | None = None  # exactly this, as a program asks for it
+    kwargs: dict[str, str] = field(default_factory=dict)  # from the command line
+    options: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
 class Outcome:
     source: SourceFile
-    kernel: Kernel
+    kernel: KernelDef
     specialization: Specialization
     toolchain: Toolchain
     elaborated: Elaborated
-    status: str = "building"
+    status: KernelStatus = "building"
     reached: Stage = Stage.ELABORATE  # the last stage whose diagnostics are in
     lowered: Lowered | None = None
     plan: Plan | None = None
@@ -32,23 +48,37 @@ class Outcome:
     diagnostics: list[Diagnostic] = field(default_factory=list)
     seconds: float = 0.0
     just_lowered: bool = False  # before it was chosen, to see whether it would lower
-    rehearsal_inputs: dict[str, str] = field(default_factory=dict)
+    from_client: bool = False  # a running program has made the TIR
 
     @property
     def has_errors(self) -> bool:
-        return any(each.severity == "error" for each in self.diagnostics)
+        return any(diagnostic.severity == "error" for diagnostic in self.diagnostics)
 
     @property
     def is_doubtful(self) -> bool:
         """Whether the arguments may be wrong, so that a failure is not the user's."""
         marks = (rehearsal.GUESS, rehearsal.DOUBTFUL)
-        return any(rehearsal.mark(self.specialization, each) is not None for each in marks)
+        return any(rehearsal.mark(self.specialization, mark) is not None for mark in marks)
 
-    @property
-    def inputs(self) -> dict[str, str]:
-        """Every other file that the result depends on, with its fingerprint."""
-        headers = self.plan.includes.inputs if self.plan else {}
-        return self.rehearsal_inputs | self.elaborated.inputs.files | headers
+    def placed(self, findings: list[Finding], scope: Scope, files: Files) -> list[Diagnostic]:
+        sites = self.elaborated.sites
+        return [
+            diagnostic._replace(
+                kernel=self.kernel.name,
+                args=self.elaborated.args or self.specialization.kwargs,
+                args_from=self.specialization.args_from,
+                args_at=self.specialization.origin,
+            )
+            for diagnostic in locate.placed(
+                findings, self.source, scope, files, self.kernel.line, sites
+            )
+        ]
+
+    def fetched(self) -> Fetched:
+        if self.library is None or self.plan is None:
+            return Fetched(self.diagnostics)
+        calling, packages = self.elaborated.calling, self.toolchain.info.packages
+        return Fetched(self.diagnostics, self.plan.key, self.library, calling, packages)
 
     def report(self, library_path: str | None = None) -> KernelReport:
         unit, furthest = self.elaborated.unit, self.library or self.lowered

@@ -8,7 +8,7 @@ import sys
 
 def _start() -> None:
     folder = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [each for each in sys.path if each != folder]
+    sys.path[:] = [entry for entry in sys.path if entry != folder]
     if "tld._daemon" not in getattr(sys, "orig_argv", ()):
         # An interpreter that lacks tld, or is too old for it, runs as it would without.
         with contextlib.suppress(ImportError, SyntaxError, TypeError):

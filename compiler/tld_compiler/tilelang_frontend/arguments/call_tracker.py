@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import tvm
 
 from tld._protocol.model import Position
+from tld._protocol.rehearsal import CallState
 from tld_compiler.rehearsal.director import Director
 from tld_compiler.tilelang_frontend.elaborate.stand_ins import PretendKernel
 from tld_compiler.tilelang_frontend.private import jit
@@ -30,7 +31,7 @@ class Invocation:
     own_flags: list[str] = field(default_factory=list)  # those of its `@tilelang.jit`
     is_nested: bool = False  # of a function inside the one that `kernel` names
     direct: bool = True  # a call with these arguments alone gives the same kernel
-    state: str = "running"
+    state: CallState = "running"
     result: Any = None
     compiles: int = 0
     compiles_before: int = 0  # of any kernel, when it began
@@ -54,7 +55,7 @@ class Audience(Protocol):
         """`call.compiles` counts the earlier ones."""
 
 
-class Recorder:
+class CallTracker:
     def __init__(self, file: str, director: Director, audience: Audience) -> None:
         self._file = file
         self._director = director
@@ -78,7 +79,7 @@ class Recorder:
     ) -> Iterator[Invocation]:
         call = self._invocation(file, name, args, kwargs)
         # The body of a jit function, or a factory's own helper, is part of a call under way.
-        if any((each.file, each.kernel) == (file, call.kernel) for each in self._running):
+        if any((running.file, running.kernel) == (file, call.kernel) for running in self._running):
             yield call
             return
         if call.is_nested:
@@ -137,7 +138,7 @@ class Recorder:
     def _inherit(self, call: Invocation, kernel: Any) -> None:
         """A function inside another goes by the name of that one. `kernel` is it, if it is jit."""
         place = (call.file, call.kernel, False)
-        outer = self._latest(lambda each: (each.file, each.kernel, each.is_nested) == place)
+        outer = self._latest(lambda other: (other.file, other.kernel, other.is_nested) == place)
         if outer:
             self._audience.superseded(outer)
         if outer and outer.state == "running" and outer.compiles_before == self._compiles:
@@ -152,17 +153,17 @@ class Recorder:
     def _makers(self, func: Any) -> list[Invocation]:
         """The calls that `func` came from: several, where one factory returns another's result."""
         makers = {
-            (each.file, each.kernel): each for each in self._calls if _holds(each.result, func)
+            (call.file, call.kernel): call for call in self._calls if _holds(call.result, func)
         }
         if makers:
             return list(makers.values())
         if (defined := jit.function_of(func)) is None:  # a pass has been run over it
-            found = self._latest(lambda each: not each.compiles and each.state != "failed")
+            found = self._latest(lambda other: not other.compiles and other.state != "failed")
             return [found] if found else []
         file = defined.__code__.co_filename
         name, nested, _ = defined.__qualname__.partition(".<locals>")
         if nested:
-            found = self._latest(lambda each: (each.file, each.kernel) == (file, name))
+            found = self._latest(lambda other: (other.file, other.kernel) == (file, name))
             return [found] if found else []
         with self._following(Invocation(file, name, [], {})) as bare:
             bare.returns(func)
@@ -176,7 +177,7 @@ def _holds(result: Any, func: Any) -> bool:
     if isinstance(result, dict):
         result = list(result.values())
     parts = result if isinstance(result, list | tuple) else [result]
-    return any(isinstance(each, tvm.tirx.PrimFunc) and each.same_as(func) for each in parts)
+    return any(isinstance(part, tvm.tirx.PrimFunc) and part.same_as(func) for part in parts)
 
 
 def _by_name(
@@ -185,7 +186,9 @@ def _by_name(
     parameters = list(signature.parameters.values())[: len(args)]
     if len(parameters) < len(args) or any(p.kind != p.POSITIONAL_OR_KEYWORD for p in parameters):
         return list(args), dict(kwargs)
-    return [], {each.name: value for each, value in zip(parameters, args, strict=True)} | kwargs
+    return [], {
+        parameter.name: value for parameter, value in zip(parameters, args, strict=True)
+    } | kwargs
 
 
 def _caller_in(file: str, call: Invocation) -> Position:

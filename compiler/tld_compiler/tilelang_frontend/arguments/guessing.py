@@ -61,7 +61,9 @@ def guess(call: Call, variant: int) -> Elaborated:
             continue
         if dataclasses.is_dataclass(annotation) or hasattr(annotation, "_fields"):
             records[name] = annotation
-            choices |= {f"{name}.{field}": each for field, each in _fields(annotation, variant)}
+            choices |= {
+                f"{name}.{field}": possible for field, possible in _fields(annotation, variant)
+            }
         else:
             choices[name] = _choices(name, annotation, variant)
             if name in inner and choices[name][0] == _NUMBERS[-1][1][variant]:
@@ -70,7 +72,7 @@ def guess(call: Call, variant: int) -> Elaborated:
     def with_values(values: dict[str, Any]) -> Call:
         kwargs = {name: value for name, value in values.items() if "." not in name}
         for name, kind in records.items():
-            own = (each.partition(".") for each in values if each.startswith(f"{name}."))
+            own = (value.partition(".") for value in values if value.startswith(f"{name}."))
             kwargs[name] = kind(**{parts[2]: values["".join(parts)] for parts in own})
         return dataclasses.replace(call, kwargs=call.kwargs | kwargs)
 
@@ -86,7 +88,7 @@ def _search(
     function: Any,
 ) -> Elaborated:
     """Keep a change that gets the kernel's Python further, and go on from where it then fails."""
-    values = {name: each[0] for name, each in choices.items()}
+    values = {name: choice[0] for name, choice in choices.items()}
     changes: Iterator[dict[str, Any]] = iter([{}])
     failure: Exception | None = None
     furthest = [0]
@@ -115,15 +117,15 @@ def _changes(
 ) -> Iterator[dict[str, Any]]:
     """Other values for the arguments behind some lines: those that the lines name come first."""
     text = " ".join(lines)
-    literals: list[Any] = [int(each) for each in re.findall(r"\b[1-9]\d{0,5}\b", text)]
+    literals: list[Any] = [int(digits) for digits in re.findall(r"\b[1-9]\d{0,5}\b", text)]
     literals += re.findall(r"""["'](\w+)["']""", text)
     options = {}
     for word in _behind(re.findall(r"[^\W\d]\w*", text), tree):
-        for name in (each for each in choices if each.partition(".")[0] == word):
-            named = [each for each in literals if type(each) is type(values[name])]
-            equal = [each for each in values.values() if type(each) is type(values[name]) is int]
+        for name in (choice for choice in choices if choice.partition(".")[0] == word):
+            named = [literal for literal in literals if type(literal) is type(values[name])]
+            equal = [value for value in values.values() if type(value) is type(values[name]) is int]
             options[name] = [*named, *choices[name][1:], *equal]
-    for row in itertools.zip_longest(*([{n: v} for v in each] for n, each in options.items())):
+    for row in itertools.zip_longest(*([{n: v} for v in option] for n, option in options.items())):
         yield from filter(None, row)
     for (one, ones), (other, others) in itertools.combinations(options.items(), 2):
         yield from ({one: a, other: b} for a, b in itertools.product(ones[:3], others[:3]))
@@ -131,17 +133,17 @@ def _changes(
 
 def _behind(names: list[str], tree: ast.AST) -> list[str]:
     """`names`, then the names that they were computed from."""
-    assignments = [each for each in ast.walk(tree) if isinstance(each, ast.Assign)]
+    assignments = [node for node in ast.walk(tree) if isinstance(node, ast.Assign)]
     found = list(dict.fromkeys(names))
     for name in found:
-        for each in assignments:
-            if name in _names(each.targets[0]):
-                found += [source for source in _names(each.value) if source not in found]
+        for assignment in assignments:
+            if name in _names(assignment.targets[0]):
+                found += [source for source in _names(assignment.value) if source not in found]
     return found
 
 
 def _names(node: ast.AST) -> list[str]:
-    return list(dict.fromkeys(each.id for each in ast.walk(node) if isinstance(each, ast.Name)))
+    return list(dict.fromkeys(inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)))
 
 
 def _constants(tree: ast.AST) -> Iterator[str]:
@@ -151,23 +153,23 @@ def _constants(tree: ast.AST) -> Iterator[str]:
 
 
 def _shapes(node: ast.AST) -> Iterator[list[ast.expr]]:
-    return (each.elts for each in ast.walk(node) if isinstance(each, ast.Tuple | ast.List))
+    return (inner.elts for inner in ast.walk(node) if isinstance(inner, ast.Tuple | ast.List))
 
 
 def _inner_extents(tree: ast.AST) -> Iterator[str]:
     """An axis between a tensor's first and last tends to count heads or the like."""
     for node in ast.walk(tree):
         if isinstance(node, ast.AnnAssign | ast.arg) and node.annotation:
-            inner = (each for shape in _shapes(node.annotation) for each in shape[1:-1])
-            yield from (each.id for each in inner if isinstance(each, ast.Name))
+            inner = (extent for shape in _shapes(node.annotation) for extent in shape[1:-1])
+            yield from (extent.id for extent in inner if isinstance(extent, ast.Name))
 
 
 def _extents_of(tensors: set[str], tree: ast.AST) -> Iterator[str]:
     """The constants that an eager kernel reads off these arguments."""
     for node in ast.walk(tree):
         if isinstance(node, ast.AnnAssign) and ast.unparse(node.target) in tensors:
-            extents = (each for shape in _shapes(node.annotation) for each in shape)
-            yield from (each.id for each in extents if isinstance(each, ast.Name))
+            extents = (extent for shape in _shapes(node.annotation) for extent in shape)
+            yield from (extent.id for extent in extents if isinstance(extent, ast.Name))
 
 
 def _hints(owner: Any) -> dict[str, Any]:
@@ -180,9 +182,10 @@ def _hints(owner: Any) -> dict[str, Any]:
 def _required(signature: inspect.Signature, owner: Any) -> dict[str, Any]:
     hints = _hints(owner)
     return {
-        name: hints.get(name, each.annotation)
-        for name, each in signature.parameters.items()
-        if each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        name: hints.get(name, parameter.annotation)
+        for name, parameter in signature.parameters.items()
+        if parameter.default is parameter.empty
+        and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
 
 
@@ -197,8 +200,9 @@ def _choices(name: str, annotation: Any, variant: int) -> list[Any]:
         count = len(parts) if parts[1:2] not in ((), (...,)) else 2
         return list(itertools.islice(itertools.product(items, repeat=count), 16))
     if parts:  # a union
-        present = [each for each in parts if each is not type(None)]
-        return _choices(name, present[0], variant) + [None] * (len(present) < len(parts))
+        present = [part for part in parts if part is not type(None)]
+        choices = _choices(name, present[0], variant)
+        return [*choices, None] if len(present) < len(parts) else choices
     if isinstance(annotation, type) and issubclass(annotation, enum.Enum):
         return list(annotation)
     unknown = annotation in (inspect.Parameter.empty, Any)
@@ -211,7 +215,7 @@ def _choices(name: str, annotation: Any, variant: int) -> list[Any]:
     if annotation is str:
         return [""]
     number = next(values for pattern, values in _NUMBERS if re.search(pattern, name))[variant]
-    return [number, *(each for each in _OTHER_NUMBERS if each != number)]
+    return [number, *(other for other in _OTHER_NUMBERS if other != number)]
 
 
 def _dtypes(name: str, annotation: Any, variant: int) -> list[Any]:
@@ -220,15 +224,15 @@ def _dtypes(name: str, annotation: Any, variant: int) -> list[Any]:
         names.insert(0, "float32")
     elif re.search(r"ind(ex|ices)|idx|pos", name):
         names.insert(0, "int32")
-    dtypes = [T.dtype(each) for each in dict.fromkeys(names)]
+    dtypes = [T.dtype(name) for name in dict.fromkeys(names)]
     if "torch" in str(annotation):
-        return [each.as_torch() for each in dtypes]
+        return [dtype.as_torch() for dtype in dtypes]
     return list(map(str, dtypes)) if annotation is str else dtypes
 
 
 def _fields(kind: Any, variant: int) -> Iterator[tuple[str, list[Any]]]:
     hints = _hints(kind)
-    for name, each in inspect.signature(kind).parameters.items():
-        if repr(each.default) != "<factory>":
-            default = [each.default] * (each.default is not each.empty)
-            yield name, default + _choices(name, hints.get(name, each.annotation), variant)
+    for name, parameter in inspect.signature(kind).parameters.items():
+        if repr(parameter.default) != "<factory>":
+            default = [] if parameter.default is parameter.empty else [parameter.default]
+            yield name, default + _choices(name, hints.get(name, parameter.annotation), variant)

@@ -24,7 +24,7 @@ from tld_compiler.pretend.thrift import tensors_in
 from tld_compiler.rehearsal import script
 from tld_compiler.rehearsal.director import Curtain, Director
 from tld_compiler.rehearsal.stub import Stub, holds_stub
-from tld_compiler.tilelang_frontend.arguments.call_tracker import Audience, Invocation, Recorder
+from tld_compiler.tilelang_frontend.arguments.call_tracker import Audience, CallTracker, Invocation
 from tld_compiler.tilelang_frontend.elaborate import kernels, python_checks, stand_ins
 from tld_compiler.tilelang_frontend.ir import units
 from tld_compiler.tilelang_frontend.private import jit, pipeline, sampling
@@ -55,7 +55,7 @@ def replay(ledger: Ledger, call: Call, which: tuple[int, int]) -> Elaborated:
 def _perform(
     ledger: Ledger, director: Director, audience: Audience, after_each: Callable[[], None]
 ) -> None:
-    director.listener = recorder = Recorder(ledger.program.file, director, audience)
+    director.listener = recorder = CallTracker(ledger.program.file, director, audience)
     jit.intercept_compiles(recorder.compile)
     jit.intercept_builds(recorder.jit_call)
     jit.intercept_lowering(recorder.compile, stand_ins.lowered_artifact)
@@ -179,7 +179,7 @@ class _Reporter:
 class _Catcher:
     def __init__(self, call: Call, which: tuple[int, int]) -> None:
         self.director = Director(lambda _: None)
-        self.found: kernels.Found | None = None
+        self.found: kernels.FoundKernel | None = None
         self.error: BaseException | None = None
         self._wanted = (call.program.file, call.name, which[0])
         self._compile_index = which[1]
@@ -212,7 +212,7 @@ class _Catcher:
         return (call.file, call.kernel, call.ordinal) == self._wanted and self.found is None
 
     def _catch(self, call: Invocation, func: Any, options: jit.CompileOptions) -> None:
-        self.found = kernels.Found(func, call.kwargs, options=options)
+        self.found = kernels.FoundKernel(func, call.kwargs, options=options)
         raise Curtain
 
 

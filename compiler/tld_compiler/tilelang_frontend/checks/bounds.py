@@ -9,12 +9,12 @@ from tvm import tirx
 from tld._protocol.model import Finding, Remark
 from tld_compiler.tilelang_frontend.ir import sites
 from tld_compiler.tilelang_frontend.ir.index_eval import Samples, Unknown, Variables, spelt
-from tld_compiler.tilelang_frontend.ir.tree import WRITE, Access, Node, Outline, constant, shape_of
+from tld_compiler.tilelang_frontend.ir.tree import WRITE, Access, Node, Tree, constant, shape_of
 
 _ROUNDING = "help: `//` rounds down; `T.ceildiv` rounds up"
 
 
-def zero_extents(written: Outline) -> list[tuple[Finding, set[int]]]:
+def zero_extents(written: Tree) -> list[tuple[Finding, set[int]]]:
     """Each with the sites that it could make the compiler fail at."""
     found = []
     for buffer in written.allocations:
@@ -26,7 +26,7 @@ def zero_extents(written: Outline) -> list[tuple[Finding, set[int]]]:
                     (_empty(f"`{name}` has the shape {shape_of(buffer)}", site), {site, *users})
                 )
     for node in written.nodes:
-        inside = {each.site for each in node.walk()} if _has_no_trips(node) else set()
+        inside = {inner.site for inner in node.walk()} if _has_no_trips(node) else set()
         if inside and not any(inside & affected for _, affected in found):
             if node.is_loop():
                 what = f"the loop over `{node.stmt.loop_var.name}` never runs"
@@ -36,7 +36,7 @@ def zero_extents(written: Outline) -> list[tuple[Finding, set[int]]]:
     return found
 
 
-def out_of_bounds(written: Outline) -> Iterator[Finding]:
+def out_of_bounds(written: Tree) -> Iterator[Finding]:
     variables = Variables(written)
     for node in written.nodes:
         if node.is_action or isinstance(node.stmt, tirx.Bind):

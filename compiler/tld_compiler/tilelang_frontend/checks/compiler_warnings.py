@@ -19,9 +19,9 @@ _ROUTINE = re.compile(r"Relaxing|ConstrSet|NoCheck|merging to smaller|Skipping b
 
 
 def findings(attempt: Attempt) -> Iterator[Finding]:
-    for text in dict.fromkeys(each.strip() for each in _ENTRY.split(attempt.output)[2::2]):
+    for text in dict.fromkeys(entry.strip() for entry in _ENTRY.split(attempt.output)[2::2]):
         if text.startswith("Buffer read before initialization"):
-            yield from (_unwritten(attempt, each) for each in _UNWRITTEN.finditer(text))
+            yield from (_unwritten(attempt, match) for match in _UNWRITTEN.finditer(text))
         elif loop := _NOT_VECTORIZED.match(text):
             yield from map(_not_vectorized, _serial_loops(attempt, loop[1], loop[2]))
         elif not _ROUTINE.search(text):
@@ -33,7 +33,7 @@ def _unwritten(attempt: Attempt, match: re.Match[str]) -> Finding:
     site = named = wording.site_in(match[2] or "")
     if site not in written.by_site or not written.by_site[site].is_action:
         site = next((node.site for node in written.nodes if name in node.buffer_names), named)
-    buffers = [each for each in written.allocations if each.name == name]
+    buffers = [buffer for buffer in written.allocations if buffer.name == name]
     advice = f"help: call `T.clear({name})` first, or write it in another way"
     if match[3]:
         advice = f"help: `T.gemm` adds to `{name}`; call `T.clear({name})` first"
@@ -66,7 +66,7 @@ def _serial_loops(attempt: Attempt, name: str, extent: str) -> list[Node]:
         if node.is_loop(kind)
         for inner in node.walk()
     }
-    return [node for node in loops if not any(each.site in vectorized for each in node.walk())]
+    return [node for node in loops if not any(inner.site in vectorized for inner in node.walk())]
 
 
 def _not_vectorized(loop: Node) -> Finding:

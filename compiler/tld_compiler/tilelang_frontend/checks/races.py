@@ -25,20 +25,22 @@ from tld_compiler.tilelang_frontend.ir.index_eval import (
     Variables,
     spelt,
 )
-from tld_compiler.tilelang_frontend.ir.tree import Node, Outline, constant, handle
+from tld_compiler.tilelang_frontend.ir.tree import Node, Tree, constant, handle
 
 _MOST_ITERATIONS = 1 << 16
 _BLOCKS_TRIED = 4
 _RUN_TIME_SIZE = 1_000_003  # large and prime, so that it makes no two addresses equal by chance
 
 
-def races(written: Outline, laid_out: Outline) -> Iterator[Finding]:
+def races(written: Tree, laid_out: Tree) -> Iterator[Finding]:
     variables = Variables(laid_out)
     for node in laid_out.actions:
         if not isinstance(node.stmt, tirx.BufferStore) or not node.site:
             continue
         scope = str(node.stmt.buffer.scope())
-        loops = [each for each in node.ancestors() if each.is_loop(tirx.ForKind.PARALLEL)][::-1]
+        loops = [
+            ancestor for ancestor in node.ancestors() if ancestor.is_loop(tirx.ForKind.PARALLEL)
+        ][::-1]
         roles = []
         if scope in ("global", "shared", "shared.dyn") or (loops and scope == "local.fragment"):
             roles.append(PARALLEL if loops else THREAD)
@@ -61,10 +63,10 @@ class _Store:
         self._role = role
         self._samples = Samples(variables, node, self._offsets, _RUN_TIME_SIZE)
 
-    def race(self, written: Outline) -> Finding | None:
+    def race(self, written: Tree) -> Finding | None:
         store, runners = self._node.stmt, self._runners()
         indices = {handle(index) for index in store.indices}
-        if all(handle(each) in indices for each in runners):
+        if all(handle(runner) in indices for runner in runners):
             return None
         address = 0
         for index in store.indices:
@@ -82,7 +84,7 @@ class _Store:
         accumulates = self._accumulates()
         if clashes.any() and not accumulates:
             inputs = self._inputs(store.value, set())
-            clashes &= numpy.any([changes(each) for each in inputs], axis=0)
+            clashes &= numpy.any([changes(tensor) for tensor in inputs], axis=0)
         if not clashes.any():
             return None
         pair = order[clashes.argmax() :][:2]
@@ -111,13 +113,15 @@ class _Store:
         if self._role == PARALLEL:
             found = [loop.stmt.loop_var for loop in self._loops]
         else:
-            launched = (self._variables.threads.get(each, []) for each in self._node.ancestors())
-            found = [each for each in next(filter(None, launched), []) if handle(each) in ranges]
-            found = [each for each in found if ranges[handle(each)][0] == self._role]
-        extents = [constant(ranges[handle(each)][2]) for each in found]
+            launched = (
+                self._variables.threads.get(ancestor, []) for ancestor in self._node.ancestors()
+            )
+            found = [index for index in next(filter(None, launched), []) if handle(index) in ranges]
+            found = [index for index in found if ranges[handle(index)][0] == self._role]
+        extents = [constant(ranges[handle(index)][2]) for index in found]
         if self._role != BLOCK and not 0 < math.prod(n or 0 for n in extents) <= _MOST_ITERATIONS:
             raise Unknown
-        return [each for each, extent in zip(found, extents, strict=True) if extent != 1]
+        return [index for index, extent in zip(found, extents, strict=True) if extent != 1]
 
     def _who(self, runners: list[Any]) -> Values:
         if self._role == PARALLEL:
@@ -126,7 +130,7 @@ class _Store:
                 raise Unknown
             at = [self._samples.of(loop.stmt.loop_var) for loop in self._loops]
             return layouts.thread_of(layout, at)
-        return sum(self._samples.of(each) << (20 * axis) for axis, each in enumerate(runners))
+        return sum(self._samples.of(runner) << (20 * axis) for axis, runner in enumerate(runners))
 
     def _depends_on(self, role: str) -> bool:
         return any(
@@ -169,8 +173,8 @@ class _Store:
             operands = list(expr.indices)
         elif isinstance(expr, tirx.Call) and str(expr.dtype).startswith(("float", "bfloat")):
             operands = list(expr.args)
-        inner = (each for each in operands if isinstance(each, tirx.PrimExpr))
-        return [values for each in inner for values in self._inputs(each, seen)]
+        inner = (operand for operand in operands if isinstance(operand, tirx.PrimExpr))
+        return [values for operand in inner for values in self._inputs(operand, seen)]
 
     def _accumulates(self) -> bool:
         store = self._node.stmt
@@ -198,7 +202,7 @@ class _Store:
 def _unfused(example: dict[str, int], origin: Node | None) -> dict[str, int]:
     """TileLang may have fused a nest of parallel loops into one. Speak of those written."""
     outer = reversed(list(origin.ancestors())) if origin else []
-    loops = [each.stmt for each in outer if each.is_loop(tirx.ForKind.PARALLEL)]
+    loops = [loop.stmt for loop in outer if loop.is_loop(tirx.ForKind.PARALLEL)]
     names = [str(loop.loop_var.name) for loop in loops]
     fused = example.pop("_".join([*names, "fused"]), None)
     if fused is None:

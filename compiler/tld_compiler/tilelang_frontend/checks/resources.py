@@ -31,7 +31,9 @@ def launches(attempt: Attempt) -> list[Launch]:
     found, kernels = signatures.launches(attempt.result.device_ir), attempt.written.kernels
     if len(found) != len(kernels):
         return found
-    return [each._replace(site=kernel.site) for each, kernel in zip(found, kernels, strict=True)]
+    return [
+        launch._replace(site=kernel.site) for launch, kernel in zip(found, kernels, strict=True)
+    ]
 
 
 def exceeded(attempt: Attempt, all_launches: list[Launch]) -> Iterator[Finding]:
@@ -50,7 +52,9 @@ def register_users(attempt: Attempt, all_launches: list[Launch]) -> dict[str, li
     found = {}
     for launch in all_launches:
         if kernel := attempt.written.by_site.get(launch.site):
-            sized = [(each.bytes_per_thread, each.buffer) for each in _buffers(attempt, kernel)]
+            sized = [
+                (buffer.bytes_per_thread, buffer.buffer) for buffer in _buffers(attempt, kernel)
+            ]
             sized.sort(key=lambda pair: -pair[0])
             found[launch.name] = [
                 Remark(f"{buffer.name}: {count} registers a thread", sites.site_of(buffer))
@@ -63,29 +67,29 @@ def register_users(attempt: Attempt, all_launches: list[Launch]) -> dict[str, li
 def _buffers(attempt: Attempt, kernel: Node) -> list[layouts.Placed]:
     own = {handle(buffer) for node in kernel.walk() for buffer in allocated_by(node.stmt)}
     placed = layouts.placed(attempt.written, attempt.laid_out)
-    return [each for each in placed if handle(each.buffer) in own]
+    return [placed_buffer for placed_buffer in placed if handle(placed_buffer.buffer) in own]
 
 
 def _shared_memory(attempt: Attempt, kernel: Node, launch: Launch) -> list[Remark]:
     shared = [
-        (size_in_bytes(each.buffer) or 0, each)
-        for each in _buffers(attempt, kernel)
-        if each.buffer.scope() in ("shared", "shared.dyn")
+        (size_in_bytes(buffer.buffer) or 0, buffer)
+        for buffer in _buffers(attempt, kernel)
+        if buffer.buffer.scope() in ("shared", "shared.dyn")
     ]
     shared.sort(key=lambda pair: -pair[0] * pair[1].stages)
     remarks = [
         Remark(
-            f"{each.buffer.name}: {limits.size(size)}"
-            + f" × {each.stages} stages" * (each.stages > 1),
-            sites.site_of(each.buffer),
+            f"{laid.buffer.name}: {limits.size(size)}"
+            + (f" × {laid.stages} stages" if laid.stages > 1 else ""),
+            sites.site_of(laid.buffer),
         )
-        for size, each in shared[:_MOST_LISTED]
+        for size, laid in shared[:_MOST_LISTED]
     ]
     excess = launch.shared_bytes - limits.shared_bytes_allowed(attempt.unit.target)
     for loop in (node for node in kernel.walk() if node.is_loop()):
         stages = constant(loop.stmt.annotations.get("num_stages")) or 0
         used = {name for node in loop.walk() for name in node.buffer_names}
-        stage = sum(size for size, each in shared if each.stages > 1 and each.buffer.name in used)
+        stage = sum(size for size, laid in shared if laid.stages > 1 and laid.buffer.name in used)
         fewer = stages - math.ceil(excess / stage) if stage else 0
         if fewer > 0 and _fits(attempt, loop, fewer, launch):
             return [*remarks, Remark(f"help: num_stages={fewer} fits", loop.site)]
@@ -107,7 +111,7 @@ def _fits(attempt: Attempt, loop: Node, stages: int, launch: Launch) -> bool:
         result = Attempt(unit, func, attempt.configs).run().result
         allowed = limits.shared_bytes_allowed(unit.target)
         again = signatures.launches(result.device_ir) if result else []
-        if not any(each.name == launch.name and each.shared_bytes <= allowed for each in again):
+        if not any(trial.name == launch.name and trial.shared_bytes <= allowed for trial in again):
             os._exit(1)
 
     return process.in_fork(work) == 0
@@ -115,8 +119,8 @@ def _fits(attempt: Attempt, loop: Node, stages: int, launch: Launch) -> bool:
 
 def _added_threads(kernel: Node, launch: Launch) -> list[str]:
     stated = kernel.stmt.annotations.get("tl.launch_threads") or []
-    asked = math.prod(constant(each) or 1 for each in stated)
-    added = math.prod(int(each) for each in launch.block if each.isdecimal()) - asked
-    return [f"warp specialization adds {added} to the {asked} asked for"] * bool(
-        stated and added > 0
-    )
+    asked = math.prod(constant(extent) or 1 for extent in stated)
+    added = math.prod(int(extent) for extent in launch.block if extent.isdecimal()) - asked
+    if not stated or added <= 0:
+        return []
+    return [f"warp specialization adds {added} to the {asked} asked for"]

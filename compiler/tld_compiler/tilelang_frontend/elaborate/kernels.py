@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import inspect
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import tvm
@@ -11,9 +12,8 @@ import tvm
 from tld._protocol import targets
 from tld._protocol.jobs import Elaborated
 from tld._protocol.model import Calling
-from tld_compiler import binding, tir_identity
+from tld_compiler import binding, policy
 from tld_compiler.frontend import BadRequest, Call
-from tld_compiler.sandbox import audit
 from tld_compiler.tilelang_frontend.elaborate import python_checks, stand_ins
 from tld_compiler.tilelang_frontend.ir import units
 from tld_compiler.tilelang_frontend.lower import lowering
@@ -21,20 +21,13 @@ from tld_compiler.tilelang_frontend.private import customization, jit, pipeline,
 from tld_compiler.user.inputs import ledger
 
 
-class Found(NamedTuple):
+class FoundKernel(NamedTuple):
     """A prim_func with the options that its own file gives it."""
 
     func: Any
     arguments: dict[str, Any]
     calling: Calling = Calling(launches=False)
     options: jit.CompileOptions = jit.CompileOptions()
-
-
-class _Compiled(BaseException):
-    """Stops a function that goes on to compile the kernel that it has built."""
-
-    def __init__(self, func: Any, options: jit.CompileOptions) -> None:
-        self.func, self.options = func, options
 
 
 def intercept_compiles() -> None:
@@ -59,9 +52,9 @@ def elaborate(call: Call) -> Elaborated:
     return packed(call, find(call))
 
 
-def find(call: Call) -> Found:
+def find(call: Call) -> FoundKernel:
     def stop(func: Any, options: jit.CompileOptions) -> None:
-        raise _Compiled(func, options)
+        raise policy.CompileReached(func, options)
 
     jit.intercept_compiles(stop)
     jit.intercept_lowering(stop, lambda: None)
@@ -69,15 +62,9 @@ def find(call: Call) -> Found:
     return _find(call)
 
 
-def packed(call: Call, found: Found) -> Elaborated:
+def packed(call: Call, found: FoundKernel) -> Elaborated:
     own, given = found.options, call.options
-    stated, own_target = units.canonical_target(given.target), own.target
-    try:
-        own_target = units.canonical_target(own_target)
-    except targets.TargetError:
-        if not stated:
-            raise
-    target = stated or own_target or call.program.default_target
+    target, own_target = policy.targets_of(call, own.target, units.canonical_target)
     out_idx, pass_configs, flags = jit.with_function_options(
         found.func,
         own.out_idx if given.out_idx is None else given.out_idx,
@@ -85,34 +72,25 @@ def packed(call: Call, found: Found) -> Elaborated:
         [*own.compile_flags, *given.compile_flags],
     )
     unit, sites = units.unit_of(found.func, target, out_idx, pass_configs, flags)
-    lowered = None
-    if customization.describe() or not units.survives_transport(unit, found.func):
-        # Only this process can lower it, and anything that the file ran may have had a say.
-        with audit.children_allowed():
-            lowered = lowering.lower_as_customized(unit, found.func)
-        made = [lowered.device_source, lowered.host_source, lowered.embedding, lowered.findings]
-        unit = tir_identity.with_own_lowering(unit, made)
-    return Elaborated(
-        args={name: binding.shown(value) for name, value in found.arguments.items()},
-        canonical=binding.canonical(found.arguments),
+    is_own = customization.describe() or not units.survives_transport(unit, found.func)
+    lower_here = partial(lowering.lower_as_customized, unit, found.func) if is_own else None
+    return policy.elaborated(unit, found.arguments, lower_here)._replace(
         findings=python_checks.findings(found.func),
         names=python_checks.names(found.func),
-        unit=unit,
         sites=sites,
         calling=found.calling,
-        lowered=lowered,
-        own_target=str(own_target or ""),
+        own_target=own_target,
     )
 
 
-def _find(call: Call) -> Found:
+def _find(call: Call) -> FoundKernel:
     if call.args_from != "recorded":  # a program gets what it asks for, and never an untuned guess
         untuned = sampling.first_config(call.kernel, call.args, call.kwargs)
         call = dataclasses.replace(call, kwargs=call.kwargs | untuned)
     kernel = jit.without_autotuner(call.kernel)
     if isinstance(kernel, tvm.tirx.PrimFunc):
         binding.reject_any(call)
-        return Found(kernel, {}, Calling(launches=True))
+        return FoundKernel(kernel, {}, Calling(launches=True))
     if not jit.is_jit(kernel):
         return _from_factory(call, kernel)
     stated_target = units.canonical_target(call.options.target)
@@ -122,7 +100,7 @@ def _find(call: Call) -> Found:
     return found._replace(options=jit.options_of(kernel))
 
 
-def _from_factory(call: Call, factory: Any) -> Found:
+def _from_factory(call: Call, factory: Any) -> FoundKernel:
     """Arguments that the factory does not take are for the jit function that it returns."""
     signature = inspect.signature(factory)
     passed_on = {}
@@ -132,8 +110,8 @@ def _from_factory(call: Call, factory: Any) -> Found:
     arguments = binding.bind(dataclasses.replace(call, kwargs=own), signature, set(), False)
     try:
         result = factory(*call.args, **own)
-    except _Compiled as compiled:
-        result, options = compiled.func, compiled.options
+    except policy.CompileReached as compiled:
+        result, options = compiled.made, compiled.options
     else:
         options = jit.CompileOptions()
     if jit.is_jit(jit.without_autotuner(result)):
@@ -143,14 +121,14 @@ def _from_factory(call: Call, factory: Any) -> Found:
         return inner._replace(arguments=arguments | inner.arguments)
     binding.reject_unknown(call, [*own])
     if isinstance(result, list | tuple) and result and call.args_from != "recorded":
-        result = next((each for each in result if isinstance(each, tvm.tirx.PrimFunc)), result)
+        result = next((part for part in result if isinstance(part, tvm.tirx.PrimFunc)), result)
     if not isinstance(result, tvm.tirx.PrimFunc):
         returned = f"`{call.name}` returned {type(result).__name__}, not a prim_func"
         raise BadRequest("bad-argument", returned)
-    return Found(result, arguments, options=options)
+    return FoundKernel(result, arguments, options=options)
 
 
-def _from_jit(call: Call, kernel: Any) -> Found:
+def _from_jit(call: Call, kernel: Any) -> FoundKernel:
     runtime = jit.runtime_parameters(kernel)
     arguments = binding.bind(call, kernel.signature, set(runtime), extras_allowed=bool(runtime))
     compile_time = {name: value for name, value in arguments.items() if name not in runtime}
@@ -161,7 +139,7 @@ def _from_jit(call: Call, kernel: Any) -> Found:
             raise BadRequest("bad-argument", " ".join(str(error).split())) from None
         raise
     if kernel.mode == "lazy":
-        return Found(func, arguments, options=jit.options_of(kernel))
+        return FoundKernel(func, arguments, options=jit.options_of(kernel))
     constants = jit.constants(kernel, call.args, call.kwargs)
     accepted = [*kernel.signature.parameters, *(name for name, _, _ in constants)]
     if not binding.takes_any_keyword(kernel.signature):
@@ -179,4 +157,4 @@ def _from_jit(call: Call, kernel: Any) -> Found:
         constants=[dimension for _, dimension, _ in constants],
     )
     compile_time |= {name: value for name, _, value in constants}
-    return Found(func, compile_time, calling, jit.options_of(kernel))
+    return FoundKernel(func, compile_time, calling, jit.options_of(kernel))

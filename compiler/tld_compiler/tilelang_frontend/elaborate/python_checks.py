@@ -11,6 +11,7 @@ import tilelang.language as T
 from tvm import tirx
 
 from tld._protocol.model import Finding, Fix, Position, Remark
+from tld._rendering import shortened
 from tld_compiler.tilelang_frontend.ir import sites
 from tld_compiler.tilelang_frontend.private import builder, wording
 
@@ -40,7 +41,7 @@ class _EmptyCall(NamedTuple):
 
 
 class _Watch:
-    def __init__(self, progress: builder.Progress) -> None:
+    def __init__(self, progress: builder.BuilderState) -> None:
         self.findings: list[Finding] = []
         self.names: dict[str, list[str]] = {}
         self.body: Any = None
@@ -131,7 +132,7 @@ class _Watch:
 
     def _here(self, finding: Finding) -> Finding:
         place, *calls = self._progress.places
-        remarks = [Remark("in the macro called here", position=each) for each in calls]
+        remarks = [Remark("in the macro called here", position=call) for call in calls]
         return finding._replace(position=place, remarks=remarks)
 
     def _report(self, finding: Finding) -> None:
@@ -163,21 +164,21 @@ def findings(func: object) -> list[Finding]:
 
 def names(func: object) -> dict[str, str]:
     return {
-        name: ", ".join(values[:_MOST_VALUES] + ["..."] * (len(values) > _MOST_VALUES))
+        name: ", ".join(shortened(values, _MOST_VALUES))
         for watch in _watches_of(func)
         for name, values in watch.names.items()
     }
 
 
 def explain(error: BaseException, finding: Finding) -> Finding:
-    callers = [each for each in finding.remarks if not _is_decorator(each.position)]
+    callers = [remark for remark in finding.remarks if not _is_decorator(remark.position)]
     finding = finding._replace(message=wording.plain(finding.message), remarks=callers)
     if statement := builder.untranslatable(error):
         return finding._replace(position=statement)
     # A prim_func that failed at import is not the last one that ran, so look for its line.
-    places = [finding.position, *(each.position for each in finding.remarks)]
+    places = [finding.position, *(remark.position for remark in finding.remarks)]
     files = {place.file for place in places if place}
-    for watch in reversed([each for each in _watches if each.body is None]):
+    for watch in reversed([watch for watch in _watches if watch.body is None]):
         call = watch.empty_call
         if call and call.place.file in files and re.search(r"\bNone|\bnull\b", finding.message):
             return _missing_return(call, finding._replace(notes=[finding.message]))
@@ -194,7 +195,7 @@ def _is_decorator(place: Position | None) -> bool:
 
 
 def _watches_of(func: Any) -> list[_Watch]:
-    own = [each for each in _watches if each.body is not None and each.body.same_as(func.body)]
+    own = [watch for watch in _watches if watch.body is not None and watch.body.same_as(func.body)]
     return own or _watches[_started:][-1:]
 
 
@@ -233,7 +234,7 @@ def _rebound(name: str, binding: _Binding, use: list[Position]) -> Finding:
         remarks=[
             Remark("bound before, here", position=Position(*binding.overrides.place)),
             Remark("used here", position=use[0]),
-            *(Remark("in the macro called here", position=each) for each in use[1:]),
+            *(Remark("in the macro called here", position=call) for call in use[1:]),
         ],
         notes=[_USE_A_VARIABLE],
     )
@@ -261,12 +262,12 @@ def _misspelt(finding: Finding, name: str, known: list[str]) -> Finding:
     def letters(word: str) -> str:
         return word.lower().replace("_", "")
 
-    public = [each for each in known if not each.startswith("_")]
-    same = [each for each in public if letters(each) == letters(name)]
+    public = [candidate for candidate in known if not candidate.startswith("_")]
+    same = [candidate for candidate in public if letters(candidate) == letters(name)]
     nearest = same or difflib.get_close_matches(name, public, n=4)
     if not nearest:
         return finding
-    options = " or ".join(f"`{each}`" for each in nearest)
+    options = " or ".join(f"`{candidate}`" for candidate in nearest)
     fix = Fix(f"Change to `{same[0]}`", f".{name}", f".{same[0]}") if len(same) == 1 else None
     return finding._replace(notes=[*finding.notes, f"help: did you mean {options}?"], fix=fix)
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy
 from tvm import tirx
 
-from tld_compiler.tilelang_frontend.ir.tree import Node, Outline, callee, constant, handle
+from tld_compiler.tilelang_frontend.ir.tree import Node, Tree, callee, constant, handle
 
 Values = Any  # a number, or an array with an axis for each variable that is sampled
 Choice = Callable[[str, int], list[int]]  # a variable's role and extent: the offsets to try
@@ -64,14 +64,14 @@ def evaluate(expr: Any, value_of: Callable[[Any], Values]) -> Values:
     if kind is tirx.Cast and str(expr.dtype) in ("int32", "int64"):
         return evaluate(expr.value, value_of) + 0
     if function := _FUNCTIONS.get(callee(expr)):
-        return function(*(evaluate(each, value_of) for each in expr.args))
+        return function(*(evaluate(argument, value_of) for argument in expr.args))
     raise Unknown
 
 
 class Variables:
     """What each variable of a function is bound to, or ranges over."""
 
-    def __init__(self, outline: Outline) -> None:
+    def __init__(self, outline: Tree) -> None:
         self.bound: dict[int, Any] = {}
         self.ranges: dict[int, tuple[str, Any, Any]] = {}  # role, first value, extent
         self.threads: dict[Node, list[Any]] = {}  # by kernel: the variables of threads and blocks
@@ -81,7 +81,8 @@ class Variables:
             stmt = node.stmt
             if isinstance(stmt, tirx.Bind):
                 self.bound[handle(stmt.var)] = stmt.value
-                launched += [stmt.var] * (callee(stmt.value) == "tl.launch_thread_idx")
+                if callee(stmt.value) == "tl.launch_thread_idx":
+                    launched.append(stmt.var)
             elif isinstance(stmt, tirx.For):
                 self.ranges[handle(stmt.loop_var)] = _role(node), stmt.min, stmt.extent
             elif isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == "thread_extent":

@@ -9,7 +9,7 @@ from tvm import tirx
 
 from tld_compiler.tilelang_frontend.ir import sites
 from tld_compiler.tilelang_frontend.ir.index_eval import Unknown, Values, evaluate
-from tld_compiler.tilelang_frontend.ir.tree import Outline, constant, handle, size_in_bytes
+from tld_compiler.tilelang_frontend.ir.tree import Tree, constant, handle, size_in_bytes
 
 _MAP_ROWS, _MAP_COLUMNS = 16, 16
 
@@ -28,7 +28,7 @@ class Placed(NamedTuple):
         return (size_in_bytes(self.buffer) or 0) if self.buffer.scope() == "local" else 0
 
 
-def placed(written: Outline, laid_out: Outline | None) -> list[Placed]:
+def placed(written: Tree, laid_out: Tree | None) -> list[Placed]:
     later: dict[int, Any] = {}
     maps: dict[int, Any] = {}
     if laid_out:
@@ -67,14 +67,14 @@ def thread_map(layout: Any) -> list[list[int]]:
         threads = thread_of(layout, [*[0] * len(outer), row, column][-len(outer) - 1 :])
     except Unknown:
         return []
-    return [[int(each) for each in line] for line in numpy.broadcast_to(threads, row.shape)]
+    return [[int(thread) for thread in line] for line in numpy.broadcast_to(threads, row.shape)]
 
 
 def describe(layout: Any) -> str:
     if layout is None:
         return ""
     inputs = list(layout.get_forward_vars())[-len(layout.get_input_shape()) :]
-    element = f"({', '.join(str(each.name) for each in inputs)})"
+    element = f"({', '.join(str(tensor.name) for tensor in inputs)})"
     index = ", ".join(map(str, layout.get_forward_index()))
     if isinstance(layout, Fragment):
         count = math.prod(constant(extent) or 1 for extent in layout.get_output_shape())

@@ -11,22 +11,22 @@ from typing import Any
 from tvm import tirx
 
 from tld_compiler.tilelang_frontend.ir import sites
-from tld_compiler.tilelang_frontend.ir.tree import REGION, WRITE, Node, Outline, callee
+from tld_compiler.tilelang_frontend.ir.tree import REGION, WRITE, Node, Tree, callee
 
 _VERSION_SUFFIX = re.compile(r"(_desc|_local_cast)(_\d+)?$")
 
 
 class Provenance:
-    def __init__(self, written: Outline) -> None:
+    def __init__(self, written: Tree) -> None:
         self._written = written
         self._touching: dict[str, list[Node]] = {}
         self._bindings: dict[str, list[Node]] = {}
         self._traits: dict[Node, set[str]] = {}
         self._last = -1
 
-    def restore(self, func: Any) -> Outline:
+    def restore(self, func: Any) -> Tree:
         """Stamp a lowered function in place. Each node of the outline has its site, or 0."""
-        outline = Outline(func)
+        outline = Tree(func)
         self._last = -1
         for root in (node for node in outline.nodes if node.parent is None):
             self._restore(root, 0)
@@ -62,7 +62,7 @@ class Provenance:
             keys = {trait for trait in traits if trait.startswith("=")}
         else:
             keys = traits
-        candidates = list({each: 0 for key in keys for each in self._touching.get(key, [])})
+        candidates = list({touching: 0 for key in keys for touching in self._touching.get(key, [])})
 
         def unlikeness(candidate: Node) -> tuple[float, tuple[bool, int]]:
             theirs = self._traits[candidate]
@@ -78,20 +78,20 @@ class Provenance:
         if not isinstance(node.stmt, tirx.For | tirx.IfThenElse | tirx.While):
             return None
         known = self._written.by_site
-        inside = [known[each.site] for each in node.walk() if each.site in known]
+        inside = [known[inner.site] for inner in node.walk() if inner.site in known]
         if not inside:
             return None
         if node.is_loop():
             name = str(node.stmt.loop_var.name)
-            loops = [each for each in inside[-1].ancestors() if each.is_loop()]
+            loops = [ancestor for ancestor in inside[-1].ancestors() if ancestor.is_loop()]
             for loop in loops:
                 if name == str(loop.stmt.loop_var.name):
                     return loop
-            parallel = [each for each in loops if each.is_loop(tirx.ForKind.PARALLEL)]
+            parallel = [loop for loop in loops if loop.is_loop(tirx.ForKind.PARALLEL)]
             if parallel and node.is_loop(tirx.ForKind.PARALLEL):
                 return parallel[-1]
-        alone = all(each is inside[0] for each in inside) and inside[0].is_action
-        plain = all(each.site or not each.is_action for each in node.walk())
+        alone = all(member is inside[0] for member in inside) and inside[0].is_action
+        plain = all(inner.site or not inner.is_action for inner in node.walk())
         return inside[0] if alone and plain else None
 
     def _index(self) -> None:

@@ -22,7 +22,9 @@ record_macro_calls = builder.record_macro_calls
 
 def nodes(func: Any) -> list[Any]:
     """The statements and buffers of a prim_func. Site n is element n - 1."""
-    found = [func.buffer_map[each] for each in func.params if each in func.buffer_map]
+    found = [
+        func.buffer_map[parameter] for parameter in func.params if parameter in func.buffer_map
+    ]
 
     def visit(node: Any) -> None:
         if isinstance(node, tirx.Stmt):

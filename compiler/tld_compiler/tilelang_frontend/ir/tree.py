@@ -110,10 +110,10 @@ class Node:
     def buffer_names(self) -> set[str]:
         names = {str(access.buffer.name) for access in self.accesses}
         pointers = (part for part in self.parts if isinstance(part, tirx.Var))
-        return names | {str(each.name) for each in pointers if each.dtype == "handle"}
+        return names | {str(pointer.name) for pointer in pointers if pointer.dtype == "handle"}
 
 
-class Outline:
+class Tree:
     def __init__(self, func: Any) -> None:
         self.func = func
         self.nodes: list[Node] = []
@@ -143,8 +143,8 @@ class Outline:
 
     def _add(self, stmt: Any, parent: Node | None, in_else: bool) -> None:
         if isinstance(stmt, tirx.SeqStmt):
-            for each in stmt.seq:
-                self._add(each, parent, in_else)
+            for member in stmt.seq:
+                self._add(member, parent, in_else)
             return
         if isinstance(stmt, tirx.SBlockRealize):
             stmt = stmt.block

@@ -85,7 +85,13 @@ def _hides_a_type(func: Any) -> bool:
 
     def visit(node: Any) -> None:
         if isinstance(node, tvm.tirx.Call) and isinstance(node.op, tvm.ir.Op):
-            implied = {"", "void", "handle", "bool", *(str(each.dtype) for each in node.args)}
+            implied = {
+                "",
+                "void",
+                "handle",
+                "bool",
+                *(str(argument.dtype) for argument in node.args),
+            }
             if str(node.dtype) not in implied and not node.op.get_attr("TScriptDtypePrintLocation"):
                 hidden.append(node)
 

@@ -33,7 +33,7 @@ class Failure(NamedTuple):
     cause: str  # the gist of a message, or an exit status
 
 
-class Verdict(NamedTuple):
+class Culprit(NamedTuple):
     site: int = 0
     remarks: dict[int, str] = {}
 
@@ -106,7 +106,7 @@ class Search:
         self._deadline = time.monotonic() + min(_BUDGET_SECONDS, seconds_left() + _GRACE_SECONDS)
         written = attempt.written
         # The launch is the frame for all the rest.
-        around = {each for kernel in written.kernels for each in kernel.ancestors()}
+        around = {ancestor for kernel in written.kernels for ancestor in kernel.ancestors()}
         self._statements = [
             node
             for node in written.nodes
@@ -117,41 +117,41 @@ class Search:
         ]
         self._allocations = [sites.site_of(buffer) for buffer in written.allocations]
 
-    def run(self) -> Verdict:
+    def run(self) -> Culprit:
         try:
             return self._verdict()
         except TimeoutError:
-            return Verdict()
+            return Culprit()
 
-    def _verdict(self) -> Verdict:
+    def _verdict(self) -> Culprit:
         order = [*self._allocations, *(node.site for node in self._statements)]
         count = bisect_left(range(len(order)), True, key=lambda n: self._fails(set(order[n:])))
         if count <= len(self._allocations):
-            return Verdict(order[count - 1] if count else 0)
+            return Culprit(order[count - 1] if count else 0)
         culprit = self._attempt.written.by_site[order[count - 1]]
         later = set(order[count:])
         try:
             return self._annotated_loop(culprit, later) or self._with_partner(culprit, later)
         except TimeoutError:
-            return Verdict(culprit.site)
+            return Culprit(culprit.site)
 
-    def _annotated_loop(self, culprit: Node, later: set[int]) -> Verdict | None:
+    def _annotated_loop(self, culprit: Node, later: set[int]) -> Culprit | None:
         for loop in culprit.ancestors():
             if loop.is_loop() and loop.stmt.annotations and not self._fails(later, loop.site):
                 remark = "it fails once this statement is in the loop"
-                return Verdict(loop.site, {culprit.site: remark})
+                return Culprit(loop.site, {culprit.site: remark})
         return None
 
-    def _with_partner(self, culprit: Node, later: set[int]) -> Verdict:
+    def _with_partner(self, culprit: Node, later: set[int]) -> Culprit:
         earlier = [n.site for n in self._statements if n.is_action and n.index < culprit.index]
         if not earlier or self._fails(later | set(earlier)):
-            return Verdict(culprit.site)
+            return Culprit(culprit.site)
         last = bisect_left(
             range(len(earlier) - 1),
             True,
             key=lambda n: not self._fails(later | set(earlier[: n + 1])),
         )
-        return Verdict(culprit.site, {earlier[last]: "it fails only together with this statement"})
+        return Culprit(culprit.site, {earlier[last]: "it fails only together with this statement"})
 
     def _fails(self, removed: set[int], plain_loop: int = 0) -> bool:
         if time.monotonic() > self._deadline:
@@ -170,8 +170,10 @@ class Search:
 
 
 def _without_allocations(block: Any, removed: set[int]) -> Any:
-    kept = [each for each in block.alloc_buffers if sites.site_of(each) not in removed]
-    gone = {handle(each.data) for each in block.alloc_buffers} - {handle(b.data) for b in kept}
+    kept = [buffer for buffer in block.alloc_buffers if sites.site_of(buffer) not in removed]
+    gone = {handle(buffer.data) for buffer in block.alloc_buffers} - {
+        handle(buffer.data) for buffer in kept
+    }
     if not gone:
         return None
 

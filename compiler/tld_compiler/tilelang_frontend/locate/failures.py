@@ -7,7 +7,7 @@ from tld_compiler.tilelang_frontend.checks import bounds
 from tld_compiler.tilelang_frontend.ir import sites
 from tld_compiler.tilelang_frontend.ir.tree import size_in_bytes
 from tld_compiler.tilelang_frontend.locate import bisection
-from tld_compiler.tilelang_frontend.locate.bisection import Search, Verdict
+from tld_compiler.tilelang_frontend.locate.bisection import Culprit, Search
 from tld_compiler.tilelang_frontend.lower.attempt import Attempt
 from tld_compiler.tilelang_frontend.private import pipeline, wording
 
@@ -28,18 +28,18 @@ def of_error(attempt: Attempt) -> Finding:
     finding = Finding(
         _CODES.get(attempt.step, "lowering"),
         message,
-        notes=[f"in {attempt.step}"] * (attempt.step not in _CODES),
+        notes=[] if attempt.step in _CODES else [f"in {attempt.step}"],
         exception=f"{kind.__module__}:{kind.__qualname__}",
     )
     named = wording.site_in(str(error))
     verdict = Search(attempt, bisection.failure_of(attempt.step, error)).run()
     # The compiler mostly names an allocation. That is the fault, unless a later use of it is.
-    for buffer in (each for each in written.allocations if sites.site_of(each) == named):
+    for buffer in (buffer for buffer in written.allocations if sites.site_of(buffer) == named):
         uses = [node.site for node in written.actions if buffer.name in node.buffer_names]
         if verdict.site not in uses[1:]:
-            verdict = Verdict(named, dict.fromkeys(uses[:1], "first used here"))
+            verdict = Culprit(named, dict.fromkeys(uses[:1], "first used here"))
     if not verdict.site:
-        verdict = Verdict(named)
+        verdict = Culprit(named)
     placed = _placed(attempt, wording.with_advice(finding, error), verdict)
     return placed._replace(inferred=placed.inferred and (not named or verdict.site != named))
 
@@ -53,7 +53,7 @@ def of_death(attempt: Attempt, death: Finding) -> Finding:
     return _placed(attempt, finding, Search(attempt, failure, seconds).run())
 
 
-def _placed(attempt: Attempt, finding: Finding, verdict: Verdict) -> Finding:
+def _placed(attempt: Attempt, finding: Finding, verdict: Culprit) -> Finding:
     written = attempt.written
     for empty, affected in bounds.zero_extents(written):
         if verdict.site in affected or not verdict.site:
@@ -62,7 +62,7 @@ def _placed(attempt: Attempt, finding: Finding, verdict: Verdict) -> Finding:
     remarks = [Remark(text, site) for site, text in verdict.remarks.items()]
     culprit, mentioned = written.by_site.get(verdict.site), wording.names_in(finding.message)
     used = {name for node in culprit.walk() for name in node.buffer_names} if culprit else mentioned
-    buffers = [each for each in written.allocations if each.name in mentioned & used]
+    buffers = [buffer for buffer in written.allocations if buffer.name in mentioned & used]
     # No use of a buffer is to blame for its size being unknown.
     for buffer in buffers:
         if size_in_bytes(buffer) is None and buffer.scope().startswith("local"):

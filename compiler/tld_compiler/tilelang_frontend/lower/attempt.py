@@ -8,7 +8,7 @@ from typing import Any
 
 from tld._protocol.jobs import Unit
 from tld_compiler.tilelang_frontend.ir.provenance import Provenance
-from tld_compiler.tilelang_frontend.ir.tree import Outline
+from tld_compiler.tilelang_frontend.ir.tree import Tree
 from tld_compiler.tilelang_frontend.private import builder, pipeline
 
 
@@ -17,12 +17,12 @@ class Attempt:
         self.unit = unit
         self.func = func
         self.configs = configs
-        self.written = Outline(func)
-        self.result: pipeline.Result | None = None
+        self.written = Tree(func)
+        self.result: pipeline.PipelineResult | None = None
         self.error: Exception | None = None
         self.step = pipeline.FIRST_STEP  # the pass under way, or else the last one that ran
         self.output = ""  # what the native code printed
-        self.laid_out: Outline | None = None
+        self.laid_out: Tree | None = None
         self.mishaps: list[str] = []  # tracebacks of tld's own, for the log
         self._modules: dict[str, Any] = {}
         self._provenance = Provenance(self.written)
@@ -39,11 +39,11 @@ class Attempt:
             self.output = printed()
         return self
 
-    def after(self, name: str) -> list[Outline]:
+    def after(self, name: str) -> list[Tree]:
         """The functions as one of `pipeline.KEPT` left them, if it ran."""
         return self._restored(self._modules[name]) if name in self._modules else []
 
-    def furthest(self) -> list[Outline]:
+    def furthest(self) -> list[Tree]:
         return (
             self._restored(self.result.device_ir) if self.result else self.after(pipeline.TILE_OPS)
         )
@@ -62,7 +62,7 @@ class Attempt:
         elif name == pipeline.DEVICE_CODE:
             self._restored(module)
 
-    def _restored(self, module: Any) -> list[Outline]:
+    def _restored(self, module: Any) -> list[Tree]:
         try:
             return [self._provenance.restore(func) for func in module.functions.values()]
         except Exception:  # it would pass for the kernel's fault

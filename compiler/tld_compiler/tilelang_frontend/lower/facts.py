@@ -6,8 +6,9 @@ from typing import Any
 from tvm import tirx
 
 from tld._protocol.jobs import BufferFacts, Facts, StatementFacts
+from tld._rendering import shortened
 from tld_compiler.tilelang_frontend.ir import layouts, sites
-from tld_compiler.tilelang_frontend.ir.tree import Node, Outline, callee, shown, size_in_bytes
+from tld_compiler.tilelang_frontend.ir.tree import Node, Tree, callee, shown, size_in_bytes
 from tld_compiler.tilelang_frontend.lower.attempt import Attempt
 
 _MOST_LINES = 40
@@ -39,11 +40,11 @@ def facts_of(attempt: Attempt) -> Facts:
     written = attempt.written
     return Facts(
         [_statement(node, became) for node in _shown_statements(written)],
-        [_buffer(each) for each in layouts.placed(written, attempt.laid_out)],
+        [_buffer(placed_buffer) for placed_buffer in layouts.placed(written, attempt.laid_out)],
     )
 
 
-def _shown_statements(written: Outline) -> list[Node]:
+def _shown_statements(written: Tree) -> list[Node]:
     def is_shown(node: Node) -> bool:
         if isinstance(node.stmt, tirx.Bind):
             return callee(node.stmt.value) != "tl.launch_thread_idx"
@@ -54,15 +55,15 @@ def _shown_statements(written: Outline) -> list[Node]:
 
 
 def _statement(node: Node, became: dict[int, list[Node]]) -> StatementFacts:
-    own = [each.site for each in node.walk() if each.site]
-    lowered = dict.fromkeys(each for site in own for each in became.get(site, []))
-    outermost = [each for each in lowered if not any(up in lowered for up in each.ancestors())]
-    outermost.sort(key=lambda each: each.index)
+    own = [inner.site for inner in node.walk() if inner.site]
+    lowered = dict.fromkeys(counterpart for site in own for counterpart in became.get(site, []))
+    outermost = [piece for piece in lowered if not any(up in lowered for up in piece.ancestors())]
+    outermost.sort(key=lambda piece: piece.index)
     return StatementFacts(
         node.site,
         _text([node]),
         _text(outermost),
-        _instructions([each for each in lowered if not each.children]),
+        _instructions([piece for piece in lowered if not piece.children]),
         shown(node.stmt.extent) if node.is_loop() else "",
         own[1:],
     )
@@ -75,7 +76,7 @@ def _text(nodes: list[Node]) -> str:
             break
         printed = node.stmt.script().splitlines()
         lines += [line for line in printed if line and not _DECLARATION.match(line)]
-    return "\n".join(lines[:_MOST_LINES] + ["..."] * (len(lines) > _MOST_LINES))
+    return "\n".join(shortened(lines, _MOST_LINES))
 
 
 def _instructions(nodes: list[Node]) -> list[str]:
@@ -93,7 +94,7 @@ def _instructions(nodes: list[Node]) -> list[str]:
 
 
 def _detail(name: str, call: Any) -> list[str]:
-    texts = (str(each.value) for each in call.args if isinstance(each, tirx.StringImm))
+    texts = (str(argument.value) for argument in call.args if isinstance(argument, tirx.StringImm))
     return [text for text in texts if "MMA" in name and re.fullmatch(r"m\d+n\d+k\d+", text)]
 
 

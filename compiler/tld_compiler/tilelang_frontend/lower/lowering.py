@@ -1,15 +1,15 @@
 """Lowers a unit with TileLang's own pipeline, and collects what the later stages need."""
 
 import re
-import traceback
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from tld._protocol import targets
-from tld._protocol.jobs import Facts, Log, Lowered, Unit
+from tld._protocol.jobs import Log, Lowered, Unit
 from tld._protocol.model import Finding
-from tld_compiler.frontend import Send, blame_the_machine_for
+from tld_compiler.frontend import Send
 from tld_compiler.native import embedding
+from tld_compiler.policy import blame_the_machine_for, guarded, send_lowering
 from tld_compiler.tilelang_frontend.checks import bounds, compiler_warnings, races, resources
 from tld_compiler.tilelang_frontend.ir import sites, units
 from tld_compiler.tilelang_frontend.locate import failures
@@ -25,8 +25,7 @@ def lower(unit: Unit, send: Send) -> None:
     lowered = _lowered(attempt, send)
     if lowered.signature and units.configs_of(unit).get(units.LINE_DIRECTIVES):
         lowered = _with_own_directives(unit, lowered)
-    send(lowered)
-    send(next(iter(_guarded(lambda: [facts.facts_of(attempt)], send)), Facts()))
+    send_lowering(lowered, lambda: facts.facts_of(attempt), send)
 
 
 def autopsy(unit: Unit, death: Finding) -> Lowered:
@@ -90,7 +89,7 @@ def _lowered(attempt: Attempt, send: Send) -> Lowered:
         script=result.device_ir.script() if result.device_ir.functions else result.host_ir.script(),
         extras={"params": result.params_json},
         register_users=dict(
-            _guarded(lambda: resources.register_users(attempt, launches).items(), send)
+            guarded(lambda: resources.register_users(attempt, launches).items(), send)
         ),
     )
 
@@ -104,17 +103,10 @@ def _warnings(attempt: Attempt, send: Send) -> list[Finding]:
         lambda: races.races(written, laid_out) if laid_out and on_gpu else [],
         lambda: compiler_warnings.findings(attempt),
     ]
-    found = [finding for check in checks for finding in _guarded(check, send)]
-    return list({(each.code, each.site, each.message): each for each in found}.values())
-
-
-def _guarded(analysis: Callable[[], Iterable[Any]], send: Send) -> list[Any]:
-    """IR that an analysis does not expect must not cost the user a kernel that compiles."""
-    try:
-        return list(analysis())
-    except Exception:
-        send(Log(f"an analysis failed, and is left out:\n{traceback.format_exc()}"))
-        return []
+    found = [finding for check in checks for finding in guarded(check, send)]
+    return list(
+        {(finding.code, finding.site, finding.message): finding for finding in found}.values()
+    )
 
 
 def _without_directives(source: str) -> tuple[str, list[int]]:

@@ -10,7 +10,7 @@ from tvm import tirx
 from tld._protocol import targets
 from tld._protocol.jobs import Unit
 from tld._protocol.model import Launch, Parameter, Signature
-from tld_compiler.tilelang_frontend.ir.tree import Outline, shown, size_in_bytes
+from tld_compiler.tilelang_frontend.ir.tree import Tree, shown, size_in_bytes
 
 _PACKED_CALL = re.compile(r'TVMBackendGetFuncFromEnv\(\w+, "([^"]+)"')
 
@@ -20,14 +20,16 @@ def signature(unit: Unit, func: Any, host_source: str, launches: list[Launch]) -
     # Tensor maps and the like. It is slow to load, so only kernels that call into it ask for it.
     if set(_PACKED_CALL.findall(host_source)) - {
         "__tvm_set_device",
-        *(each.name for each in launches),
+        *(launch.name for launch in launches),
     }:
         runtime.append("tilelang/libtilelang.so")
     return Signature(
         name=unit.name,
         entry="main" if "__tvm_ffi_main(" in host_source else unit.name,
         device_type="cpu" if unit.target == targets.CPU else "cuda",
-        parameters=[_parameter(each, func.buffer_map.get(each)) for each in func.params],
+        parameters=[
+            _parameter(parameter, func.buffer_map.get(parameter)) for parameter in func.params
+        ],
         outputs=unit.out_idx,
         host_mapped=bool(func.attrs.get("tl.host_mapped_params")),
         runtime=runtime,
@@ -57,8 +59,8 @@ def _launch(func: Any) -> Launch:
     extents = {str(name): shown(value) for name, value in func.attrs["thread_extent"].items()}
     dynamic = func.attrs.get("dyn_shared_memory_buf", 0)
     shared = int(dynamic) if isinstance(dynamic, int | tirx.IntImm) else 0
-    static = [each for each in Outline(func).allocations if each.scope() == "shared"]
-    shared += sum(size_in_bytes(each) or 0 for each in static)
+    static = [buffer for buffer in Tree(func).allocations if buffer.scope() == "shared"]
+    shared += sum(size_in_bytes(buffer) or 0 for buffer in static)
     return Launch(
         name=str(func.attrs["global_symbol"]),
         grid=[extents.get(f"blockIdx.{axis}", "1") for axis in "xyz"],

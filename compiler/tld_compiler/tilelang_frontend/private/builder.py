@@ -28,7 +28,7 @@ _call_chains: list[list[Position]] = []
 _observing = True
 
 
-class Observer(Protocol):
+class BuilderListener(Protocol):
     """Follows the Python of one prim_func as it runs."""
 
     def bound(self, name: str, value: Any, is_loop_target: bool) -> None: ...
@@ -41,7 +41,7 @@ class Observer(Protocol):
     def finished(self, func: Any) -> None: ...
 
 
-class Progress:
+class BuilderState:
     """Where a builder stands."""
 
     def __init__(self, builder: Any) -> None:
@@ -69,18 +69,18 @@ class Progress:
 
     def region(self) -> Any:
         """The innermost branch or loop that runs on the device, if any."""
-        found = (each for each in reversed(self._builder.frames))
-        return next((each for each in found if isinstance(each, _RUN_TIME_FRAMES)), None)
+        found = (frame for frame in reversed(self._builder.frames))
+        return next((frame for frame in found if isinstance(frame, _RUN_TIME_FRAMES)), None)
 
     def is_open(self, region: Any) -> bool:
-        return region is None or any(each is region for each in self._builder.frames)
+        return region is None or any(frame is region for frame in self._builder.frames)
 
     def construct(self, region: Any) -> Any:
         """The `if` of an open branch. A loop stands for itself."""
         if not isinstance(region, frames.ThenFrame | frames.ElseFrame):
             return region
         stack = self._builder.frames
-        return next(stack[at - 1] for at, each in enumerate(stack) if each is region)
+        return next(stack[at - 1] for at, frame in enumerate(stack) if frame is region)
 
 
 def untranslatable(error: BaseException) -> Position | None:
@@ -96,15 +96,15 @@ def is_branch(region: Any) -> bool:
     return isinstance(region, frames.ThenFrame | frames.ElseFrame)
 
 
-def observe(make: Callable[[Progress], Observer]) -> None:
+def observe(make: Callable[[BuilderState], BuilderListener]) -> None:
     """Give each builder an observer. What the builder does stays as it was."""
 
-    def observer(builder: Any) -> Observer | None:
+    def observer(builder: Any) -> BuilderListener | None:
         if not _observing or builder is None:
             return None
         if "_tld_observer" not in vars(builder):
-            builder._tld_observer = make(Progress(builder))
-        found: Observer = builder._tld_observer
+            builder._tld_observer = make(BuilderState(builder))
+        found: BuilderListener = builder._tld_observer
         return found
 
     def hook(method: str, notify: Callable[..., None], ahead: bool = False) -> None:
@@ -129,7 +129,9 @@ def observe(make: Callable[[Progress], Observer]) -> None:
             frame = frame.f_back
         return frame.f_locals
 
-    def bound(seen: Observer, value: Any, name: str, *_: Any, loop_target: bool = False) -> None:
+    def bound(
+        seen: BuilderListener, value: Any, name: str, *_: Any, loop_target: bool = False
+    ) -> None:
         seen.bound(name, value, loop_target)
 
     Builder.get_parent_locals = parent_locals
@@ -161,12 +163,12 @@ def unobserved() -> Iterator[None]:
         del env.is_span_enable
 
 
-def _store(seen: Observer, target: Any, value: Any) -> None:
+def _store(seen: BuilderListener, target: Any, value: Any) -> None:
     if isinstance(target, tvm.tirx.Buffer):
         seen.stored(value)
 
 
-def _observe_macros(current: Callable[[], Observer | None]) -> None:
+def _observe_macros(current: Callable[[], BuilderListener | None]) -> None:
     call = Macro.__call__
 
     @functools.wraps(call)
@@ -207,7 +209,7 @@ def _line_of(builder: Any) -> tuple[str, int, str]:
     return calling if calling and current == stale else current
 
 
-def _observe_warnings(current: Callable[[], Observer | None]) -> None:
+def _observe_warnings(current: Callable[[], BuilderListener | None]) -> None:
     def note(record: logging.LogRecord) -> bool:
         if record.levelno >= logging.WARNING and (seen := current()):
             seen.warned(record.getMessage())

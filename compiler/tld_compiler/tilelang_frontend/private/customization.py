@@ -62,9 +62,9 @@ def find_earlier_changes() -> None:
     """For a baseline taken after user code has run: tell its changes by where they are defined."""
     namespaces = [vars(importlib.import_module(name)) for name in _CALLBACK_MODULES]
     own = {
-        each.__name__: each
-        for each in gc.get_referrers(*namespaces)
-        if isinstance(each, FunctionType)
+        referrer.__name__: referrer
+        for referrer in gc.get_referrers(*namespaces)
+        if isinstance(referrer, FunctionType)
     }
     for name, function in _CALLBACKS.items():
         if function is None:

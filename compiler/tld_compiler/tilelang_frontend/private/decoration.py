@@ -77,8 +77,9 @@ def _translated(function: Any) -> Any:
 def _is_prim_func(node: ast.FunctionDef, factory: Any) -> bool:
     """By TileLang's own test of whether the function around it is a factory."""
     return any(
-        isinstance(each, ast.Attribute)
-        and each.attr == "prim_func"
-        and _try_eval(each, utils.get_func_nonlocals(factory), factory.__globals__) is prim_func
-        for each in node.decorator_list
+        isinstance(decorator, ast.Attribute)
+        and decorator.attr == "prim_func"
+        and _try_eval(decorator, utils.get_func_nonlocals(factory), factory.__globals__)
+        is prim_func
+        for decorator in node.decorator_list
     )

@@ -120,8 +120,8 @@ def intercept_lowering(
     def lower(func: Any, target: Any = None, *_: Any, **__: Any) -> Any:
         configs = dict(tvm.transform.PassContext.current().config)
         plain = {str(name): getattr(value, "value", value) for name, value in configs.items()}
-        for each in func.functions.values() if isinstance(func, tvm.IRModule) else [func]:
-            handler(each, _options(target, None, plain, None))
+        for function in func.functions.values() if isinstance(func, tvm.IRModule) else [func]:
+            handler(function, _options(target, None, plain, None))
         return artifact()
 
     tilelang.lower = lower

@@ -35,7 +35,7 @@ _PYTHON_PASS = "pass_fn"
 _LAST_SHARED_PASS = "tirx.Filter"
 
 
-class Result(NamedTuple):
+class PipelineResult(NamedTuple):
     host_ir: Any
     device_ir: Any
     host_source: str
@@ -98,7 +98,7 @@ def watcher(before: Callable[[str, Any], None], after: Callable[[str, Any], None
 
 def lower(
     func: Any, target: str, out_idx: list[int], configs: dict[str, Any], instruments: Sequence[Any]
-) -> Result:
+) -> PipelineResult:
     context = create_backend_context(targets.config(target), None, "tvm_ffi")
     func, _ = prepare_tvm_ffi_callee_allocated_outputs(
         func, out_idx or None, supports_callee_allocated_outputs=True
@@ -116,7 +116,7 @@ def lower(
             host.import_module(device)
             pack = tvm_ffi.get_global_func("runtime.ModulePackImportsToTensor")
             modules = pack(host).numpy().tobytes()
-    return Result(
+    return PipelineResult(
         host_ir,
         device_ir,
         host.inspect_source(),

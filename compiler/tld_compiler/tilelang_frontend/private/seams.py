@@ -15,7 +15,7 @@ from tilelang.language.eager import builder
 _jit: Any = importlib.import_module("tilelang.jit")
 
 
-class Compile(NamedTuple):
+class CompileRequest(NamedTuple):
     """One compile, with the target and the execution backend resolved as TileLang resolves them."""
 
     func: Any
@@ -32,7 +32,7 @@ class Compile(NamedTuple):
         return [given] if isinstance(given, str) else list(given or [])
 
 
-def route_compiles(handler: Callable[[Compile], Any]) -> None:
+def route_compiles(handler: Callable[[CompileRequest], Any]) -> None:
     """Answer `@jit`, `compile` and both kinds of `par_compile` with `handler`."""
     stock_cached, stock_in_processes = KernelCache.cached, _jit._par_compile_process
 
@@ -44,7 +44,7 @@ def route_compiles(handler: Callable[[Compile], Any]) -> None:
             given.get("execution_backend") or env.get_default_execution_backend(),
         )
         return handler(
-            Compile(
+            CompileRequest(
                 func,
                 out_idx,
                 given.get("pass_configs"),

@@ -16,7 +16,7 @@ from tilelang.jit.adapter import CachedTextSource, TVMFFIKernelAdapter
 from tld._protocol import targets
 from tld._protocol.dropin import Provided
 from tld_compiler.tilelang_frontend.private import pipeline
-from tld_compiler.tilelang_frontend.private.seams import Compile
+from tld_compiler.tilelang_frontend.private.seams import CompileRequest
 
 # Beside lowering, a patch to these changes what TileLang builds.
 COMPILING_MODULES = ("tilelang.contrib.nvcc", "tilelang.contrib.nvrtc", "tilelang.jit.kernel")
@@ -39,7 +39,7 @@ _OUTSIDE_THE_KEY = (
 _kept: list[Any] = []  # as TileLang's cache would have, since a captured graph may rely on it
 
 
-def obstacle(request: Compile) -> str | None:
+def obstacle(request: CompileRequest) -> str | None:
     """Why only TileLang itself can do this compile, going by its options."""
     backend = request.backend
     name = backend.execution_backend.name
@@ -52,7 +52,7 @@ def obstacle(request: Compile) -> str | None:
     return _debugging(request)
 
 
-def target_name(request: Compile) -> str:
+def target_name(request: CompileRequest) -> str:
     target = request.backend.target
     return str(target.attrs.get("arch", target.kind.name))
 
@@ -66,7 +66,7 @@ def toolchain_variables() -> dict[str, str]:
     return {name: str(folder or "") for name, folder in folders.items()}
 
 
-def cache_can_key(request: Compile) -> bool:
+def cache_can_key(request: CompileRequest) -> bool:
     """Whether TileLang's cache key covers all that goes into this kernel."""
     package = str(env.TILELANG_PACKAGE_PATH)
     return not (
@@ -79,12 +79,12 @@ def cache_can_key(request: Compile) -> bool:
     )
 
 
-def compile_with_cache(request: Compile) -> Any:
+def compile_with_cache(request: CompileRequest) -> Any:
     """Under a key of its own: an entry from a plain run may have had a callback's help."""
     return request.through_cache("tld")
 
 
-def compile_afresh(request: Compile) -> Any:
+def compile_afresh(request: CompileRequest) -> Any:
     kernel = _new_kernel(request, request.backend, from_database=False)
     if env.is_cache_enabled():
         _kept.append(kernel)
@@ -97,7 +97,7 @@ def bypass_binary_cache() -> None:
     CUDABinaryCache.save = classmethod(lambda *_: None)
 
 
-def kernel_from(request: Compile, provided: Provided) -> Any:
+def kernel_from(request: CompileRequest, provided: Provided) -> Any:
     """A `JITKernel` like one from TileLang's disk cache, which needs no file to live on."""
     library, backend = provided.library, request.backend
     assert library is not None
@@ -150,7 +150,7 @@ def _library_file(code: bytes) -> IO[bytes]:
     return file
 
 
-def _new_kernel(request: Compile, backend: Any, from_database: bool) -> Any:
+def _new_kernel(request: CompileRequest, backend: Any, from_database: bool) -> Any:
     return JITKernel(
         request.func,
         out_idx=request.out_idx,
@@ -162,7 +162,7 @@ def _new_kernel(request: Compile, backend: Any, from_database: bool) -> Any:
     )
 
 
-def _debugging(request: Compile) -> str | None:
+def _debugging(request: CompileRequest) -> str | None:
     configs = pipeline.named(request.pass_configs or {})
     asked = {
         **{f"the pass config {name}": configs.get(name) for name in _DEBUG_CONFIGS},

@@ -57,7 +57,9 @@ def _load(self: Any, key: str) -> Any:
     if choice is None:
         return None
     # JSON has turned tuples into lists.
-    same = (each for each in self.configs if json.loads(json.dumps(each)) == choice.get("config"))
+    same = (
+        config for config in self.configs if json.loads(json.dumps(config)) == choice.get("config")
+    )
     if (config := next(same, None)) is None:
         return None
     arguments = {name: value for name, value in config.items() if name != "pass_configs"}

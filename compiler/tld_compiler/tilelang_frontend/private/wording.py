@@ -3,6 +3,7 @@
 import re
 
 from tld._protocol.model import Finding
+from tld._rendering import shortened
 from tld_compiler.tilelang_frontend.ir import sites
 
 _LONGEST_LINE, _MOST_LINES = 400, 6
@@ -36,8 +37,8 @@ def plain(message: str) -> str:
     text = _OPERATION.sub(r"`T.\1`", text).removeprefix("[Tilelang Semantic Check] ")
     text = _BLOCK.sub("", text)
     lines = [line.rstrip() for line in text.splitlines() if line.strip()]
-    lines = [line[:_LONGEST_LINE] + "..." * (len(line) > _LONGEST_LINE) for line in lines]
-    return "\n".join(lines[:_MOST_LINES] + ["..."] * (len(lines) > _MOST_LINES))
+    lines = [line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + "..." for line in lines]
+    return "\n".join(shortened(lines, _MOST_LINES))
 
 
 def site_in(message: str) -> int:

@@ -16,14 +16,14 @@ from typing import NamedTuple
 
 from tld._protocol import fingerprints
 from tld_compiler.frontend import ToolchainError
+from tld_compiler.native.messages import SOURCE_NAME
 
-SOURCE_NAME = "kernel.cu"
 _FIRST_WITH_PCH = (12, 8)
 _HEAP_BYTES = 768 << 20  # address space only; the largest headers seen need 270 MB
 _HEADERS_KEPT = 8
 
 
-class Result(NamedTuple):
+class NvrtcOutput(NamedTuple):
     code: bytes
     log: str
 
@@ -55,7 +55,7 @@ class Nvrtc:
 
     def compile(
         self, head: str, body: str, options: list[str], output: str, log: Callable[[str], None]
-    ) -> Result:
+    ) -> NvrtcOutput:
         """Compile `head + body` to `CUBIN` or `PTX`. Only the toolchain's headers go in `head`."""
         stem = os.path.join(self._folder, fingerprints.key_of(head, options)[:24])
         # The declaration ends the precompiled part before any header of the user's.
@@ -74,7 +74,7 @@ class Nvrtc:
 
     def _compile_and_precompile(
         self, stem: str, head: str, source: str, options: list[str], output: str
-    ) -> Result:
+    ) -> NvrtcOutput:
         with open(f"{stem}.h", "w") as file:
             file.write(head)
         unfinished = os.path.abspath("unfinished.pch")
@@ -82,7 +82,7 @@ class Nvrtc:
         with contextlib.suppress(OSError):
             os.rename(unfinished, f"{stem}.pch")
             stems = [path[:-4] for path in glob.glob(f"{glob.escape(self._folder)}/*.pch")]
-            stems.sort(key=lambda each: os.path.getmtime(f"{each}.lock"), reverse=True)
+            stems.sort(key=lambda kept: os.path.getmtime(f"{kept}.lock"), reverse=True)
             for unused in stems[_HEADERS_KEPT:]:
                 _remove(f"{unused}.pch")
         return result
@@ -102,7 +102,7 @@ class Nvrtc:
             raise ToolchainError(f"NVRTC cannot compile an empty kernel: {result.log.strip()}")
         return build[1].decode()
 
-    def _run(self, source: str, options: list[str], output: str) -> Result:
+    def _run(self, source: str, options: list[str], output: str) -> NvrtcOutput:
         library, program = self._library, ctypes.c_void_p()
         library.nvrtcCreateProgram(
             ctypes.byref(program), os.fsencode(source), SOURCE_NAME.encode(), 0, None, None
@@ -114,7 +114,7 @@ class Nvrtc:
         log = self._get(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
         code = self._get(program, output) if status == 0 else b""
         library.nvrtcDestroyProgram(ctypes.byref(program))
-        return Result(code, log)
+        return NvrtcOutput(code, log)
 
     def _get(self, program: ctypes.c_void_p, what: str) -> bytes:
         size = ctypes.c_size_t()

@@ -1,0 +1,133 @@
+"""`tld.install`: a library for TIR that a program has made itself.
+
+It comes from the same places, in the same order, as one that is asked for by its address.
+"""
+
+from dataclasses import dataclass
+
+from tld._daemon.base.scope import Scope
+from tld._daemon.base.source_files import SourceFiles
+from tld._daemon.delivery.archive_match import not_built
+from tld._daemon.delivery.by_address import Supply
+from tld._daemon.diagnostics import locate
+from tld._daemon.execution.executor import Executor, Toolchain
+from tld._daemon.stages.compilation import NotBuilt
+from tld._daemon.stages.outcome import Outcome
+from tld._errors import ToolchainFault
+from tld._protocol.dropin import Maker, Provide, Provided
+from tld._protocol.jobs import Elaborated, Library, Lowered
+from tld._protocol.model import Diagnostic, Finding, Specialization, Stage
+from tld._source.discovery import KernelDef, SourceFile
+
+FRONTEND = "tilelang"
+
+
+async def provide(
+    supply: Supply, sources: SourceFiles, executor: Executor, scope: Scope, request: Provide
+) -> Provided:
+    maker = request.maker
+    source = await sources.read_if_there(scope, maker.file) if maker.specialization else None
+    kernel = source.kernel(maker.name) if source else None
+    if not (source and kernel):
+        source, kernel = SourceFile(maker.file), KernelDef(maker.name, maker.line)
+    return await _Providing(supply, executor, scope, request, source, kernel).run()
+
+
+def placed(finding: Finding, maker: Maker, scope: Scope, supply: Supply) -> list[Diagnostic]:
+    found = locate.placed([finding], SourceFile(maker.file), scope, supply.files, maker.line)
+    return [_attributed(diagnostic, maker) for diagnostic in found]
+
+
+@dataclass(frozen=True)
+class _Providing:
+    supply: Supply
+    executor: Executor
+    scope: Scope
+    request: Provide
+    source: SourceFile  # unread, if the call cannot be repeated
+    kernel: KernelDef
+
+    @property
+    def call(self) -> Specialization | None:
+        return self.request.maker.specialization if self.source.digest else None
+
+    async def run(self) -> Provided:
+        unit, imported = self.request.unit, self.supply.imported
+        match = await imported.by_unit(
+            self.scope, unit, FRONTEND, self.source.path if self.call else ""
+        )
+        if match and match.library and (lowered := imported.lowering(match.origin)):
+            findings = lowered.findings + match.library.findings
+            files, sites = self.supply.files, self.request.sites
+            found = locate.placed(findings, self.source, self.scope, files, self.kernel.line, sites)
+            return self._success(found, match.origin.key, match.library, lowered, was_ready=True)
+        try:
+            provided = await self.executor.with_toolchain(self.scope, FRONTEND, self._build)
+            if not provided.library:
+                return provided
+        except (NotBuilt, ToolchainFault):
+            if self.scope.may_compile:
+                raise
+            miss = await self._miss()
+            provided = Provided(placed(miss, self.request.maker, self.scope, self.supply))
+        if self.call:
+            await self.supply.recorder.record(
+                self.scope, self.source.path, self.kernel.name, self.call, unit.target
+            )
+        return provided
+
+    async def _build(self, toolchain: Toolchain) -> Provided:
+        request = self.request
+        elaborated = Elaborated(
+            args=request.maker.args,
+            canonical=self.kernel.parameters.by_name(self.call) if self.call else None,
+            unit=request.unit,
+            sites=request.sites,
+        )
+        outcome = Outcome(
+            self.source,
+            self.kernel,
+            Specialization("recorded"),
+            toolchain,
+            elaborated,
+            from_client=True,
+        )
+        await self.supply.builder.advance(self.scope, outcome, Stage.LINK)
+        if not (outcome.plan and outcome.library and outcome.lowered):
+            return Provided(self._attributed(outcome.diagnostics))
+        was_ready = outcome.status == "cached"
+        return self._success(
+            outcome.diagnostics, outcome.plan.key, outcome.library, outcome.lowered, was_ready
+        )
+
+    async def _miss(self) -> Finding:
+        unit, stores = self.request.unit, (self.supply.imported, self.supply.stored)
+        nearest = [await store.by_unit(self.scope, unit, FRONTEND) for store in stores]
+        if self.call and not any(nearest):
+            nearest = [s.nearest_call(self.source, self.kernel, self.call, unit) for s in stores]
+        return not_built(self.kernel.name, nearest)
+
+    def _success(
+        self, found: list[Diagnostic], key: str, library: Library, lowered: Lowered, was_ready: bool
+    ) -> Provided:
+        return Provided(
+            diagnostics=self._attributed(found),
+            key=key,
+            library=library,
+            host_source=lowered.host_source,
+            params=lowered.extras["params"],
+            ready=was_ready,
+        )
+
+    def _attributed(self, found: list[Diagnostic]) -> list[Diagnostic]:
+        errors_first = sorted(found, key=lambda diagnostic: diagnostic.severity != "error")
+        return [_attributed(diagnostic, self.request.maker) for diagnostic in errors_first]
+
+
+def _attributed(diagnostic: Diagnostic, maker: Maker) -> Diagnostic:
+    return diagnostic._replace(
+        kernel=maker.name,
+        args=maker.args,
+        args_from="rehearsal" if maker.call else None,  # which reads as "the call"
+        args_at=maker.call,
+    )

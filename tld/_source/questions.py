@@ -1,0 +1,47 @@
+"""What only a client's own interpreter can say. A child process in it answers one question."""
+
+import importlib.util
+import os
+import socket
+from typing import NamedTuple
+
+from tld._protocol import wire
+from tld._source.discovery import read_source
+
+
+@wire.message
+class Parse(NamedTuple):
+    """Answered by a `SourceFile`."""
+
+    path: str
+    data: bytes
+
+
+@wire.message
+class FindPackage(NamedTuple):
+    """Answered by `PackageFolders`."""
+
+    name: str
+
+
+@wire.message
+class PackageFolders(NamedTuple):
+    folders: list[str]  # those that hold it, even if only an editable install's finder knows them
+
+
+def main(descriptor: str) -> None:
+    channel = socket.socket(fileno=int(descriptor))
+    match wire.receive(channel):
+        case Parse(path, data):
+            wire.send(channel, read_source(path, data))
+        case FindPackage(name):
+            wire.send(channel, PackageFolders(_folders_that_hold(name)))
+    os._exit(0)  # freeing a large tree takes as long as building it
+
+
+def _folders_that_hold(package: str) -> list[str]:
+    spec = None if package == "__main__" else importlib.util.find_spec(package)
+    if spec is None:
+        return []
+    places = spec.submodule_search_locations or [spec.origin or ""]
+    return [os.path.dirname(place) for place in places if os.path.isabs(place)]
