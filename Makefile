@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: setup test lint demo bench soak
+.PHONY: setup test test-quick lint demo bench soak
 
 setup: .venv/installed
 
@@ -21,6 +21,9 @@ include $(wildcard tests/setup/*.mk)
 test:
 	@$(MAKE) --no-print-directory --jobs 2 setup $(TEST_NEEDS)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
+
+test-quick: setup .tools/servers/installed
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not slow" $(PYTEST_ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,6 +1,15 @@
 import pytest
 
 from harness import Workspace
+from rig import Rig
+
+REAL_COMPILERS = {"shared_home", "module_home", "unobserved_home"}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not REAL_COMPILERS.isdisjoint(item.fixturenames):
+            item.add_marker("slow")
 
 
 def pytest_runtest_setup(item):
@@ -13,7 +22,7 @@ def pytest_runtest_setup(item):
 
 def _home_in(folder):
     yield folder / "home"
-    Workspace.at(folder, folder / "home").tld("stop")
+    Workspace.at(folder, folder / "home").stop()
 
 
 @pytest.fixture(scope="session")
@@ -39,12 +48,38 @@ def own_workspace(tmp_path):
     """An empty folder with a home of its own, for tests that harm the daemon or need it cold."""
     workspace = Workspace.at(tmp_path / "work", tmp_path / "home")
     yield workspace
-    workspace.tld("stop")
+    workspace.stop()
 
 
 @pytest.fixture(scope="session")
 def unobserved_home(tmp_path_factory):
-    """The home of a daemon on a Linux that has neither Landlock nor seccomp's listener."""
+    """The home of a daemon on a Linux with neither Landlock nor seccomp's listener."""
     folder = tmp_path_factory.mktemp("unobserved")
     Workspace.at(folder, folder / "home").start_daemon_without("landlock", "listener")
     yield from _home_in(folder)
+
+
+@pytest.fixture(scope="session")
+def scripted_home(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scripted")
+    Workspace.at(folder, folder / "home").start_scripted_daemon()
+    yield from _home_in(folder)
+
+
+@pytest.fixture
+def scripted(tmp_path, scripted_home):
+    """An empty folder, served by a daemon that has the executor of scripted.py."""
+    return Workspace.at(tmp_path / "work", scripted_home)
+
+
+@pytest.fixture
+def own_scripted(own_workspace):
+    own_workspace.start_scripted_daemon()
+    return own_workspace
+
+
+@pytest.fixture
+async def rig(tmp_path):
+    rig = Rig(tmp_path)
+    yield rig
+    await rig.close()

@@ -1,5 +1,6 @@
 """Drives tld as its users do: real files, the real command, real processes."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -9,10 +10,19 @@ import textwrap
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
-REPOSITORY = Path(__file__).parent.parent
+from click.testing import CliRunner
+
+from tld._cli import main
+from tld._client import connection
+from tld._codes import CODES
+
+TESTS = Path(__file__).parent
+REPOSITORY = TESTS.parent
+LIGHT_PYTHON = REPOSITORY / ".venv-tvm" / "bin" / "python"
 EXAMPLES = REPOSITORY / "examples"
-DATA = Path(__file__).parent / "data"
+DATA = TESTS / "data"
 TLD = [sys.executable, "-P", "-m", "tld"]
 IMPORTS = "import tilelang\nimport tilelang.language as T\n"
 EAGER = """
@@ -28,6 +38,11 @@ def eager(x, factor: T.float32, offset=0):
 """
 
 _numbers = itertools.count(1)
+_OWN_PATH = json.loads(
+    subprocess.check_output(
+        [sys.executable, "-Pc", "import sys, json; print(json.dumps(sys.path))"]
+    )
+)
 
 
 def fresh_number():
@@ -48,6 +63,17 @@ def {name}({parameters}):
                 y[block * 128 + i] = x[block * 128 + i] * {factor or fresh_number()}
 
     return main
+"""
+
+
+def light_kernel(value=None, head=""):
+    """The text of a TVMScript file with one small kernel, for GPUs."""
+    return f"""from tvm.script import tirx as T
+{head}
+@T.prim_func(s_tir=True)
+def fill(A: T.Buffer((128,), "float32")):
+    for tx in T.thread_binding(128, thread="threadIdx.x"):
+        A[tx] = T.float32({value or fresh_number()})
 """
 
 
@@ -117,8 +143,32 @@ class Workspace:
         assert "/tld/_" not in done.stderr, f"tld printed a traceback:\n{done.stderr}"
         return done
 
+    def here(self, *arguments, status=0, env=None):
+        """As `tld`, but the command's own part runs in this process, to save its start."""
+        environ = dict.fromkeys(os.environ) | self.environ | (env or {})
+        extra = filter(None, (environ.get("PYTHONPATH") or "").split(":"))
+        with (
+            contextlib.chdir(self.root),
+            mock.patch.object(sys, "path", list(dict.fromkeys([*extra, *_OWN_PATH]))),
+            mock.patch.object(connection, "_shared", connection._PerThread()) as shared,
+        ):
+            result = CliRunner().invoke(
+                main, list(map(str, arguments)), env=environ, catch_exceptions=False
+            )
+            if shared.connection:
+                shared.connection.close()
+        assert status in (None, result.exit_code), f"{result.exit_code}\n{result.output}"
+        return subprocess.CompletedProcess(
+            arguments, result.exit_code, result.stdout, result.stderr
+        )
+
     def json(self, *arguments, **options):
-        return json.loads(self.tld(*arguments, "--json", **options).stdout)
+        printed = json.loads(self.here(*arguments, "--json", **options).stdout)
+        assert {found["code"] for found in printed.get("diagnostics", [])} <= CODES.keys()
+        return printed
+
+    def stop(self):
+        self.here("stop")
 
     def python(self, code, **options):
         return self.run([sys.executable, "-c", textwrap.dedent(code)], **options)
@@ -134,15 +184,12 @@ class Workspace:
 
     def start_daemon_without(self, *features):
         """See restricted.py."""
-        self.run(
-            [
-                sys.executable,
-                Path(__file__).with_name("restricted.py"),
-                *features,
-                "--",
-                *TLD,
-                "cache",
-                "record",
-                self.home.parent / "records.toml",
-            ]
-        )
+        starting = [*TLD, "cache", "record", self.home.parent / "records.toml"]
+        self.run([sys.executable, TESTS / "restricted.py", *features, "--", *starting])
+
+    def start_scripted_daemon(self):
+        self.run([sys.executable, "-P", TESTS / "scripted.py"], start_new_session=True)
+
+    def use_light_compiler(self, settings=""):
+        """For `light_kernel`. That interpreter has no torch, so its server starts far sooner."""
+        self.write("tld.toml", f'python.tvm = "{LIGHT_PYTHON}"\n{settings}')

@@ -106,9 +106,9 @@ def fetch(image, name, **kwargs):
 
 
 def test_imported_kernels_run_with_no_compiler_started(image, exported):
-    image.tld("stop")
-    image.tld("cache", "prune", "--size", "0")
-    image.tld("cache", "clear")
+    image.here("stop")
+    image.here("cache", "prune", "--size", "0")
+    image.here("cache", "clear")
     scale, x = tld.load("kernels/ops.py:scale"), torch.randn(3, 64)
 
     for kernel in (scale(64), scale(n=64), scale(64, block=32)):
@@ -119,7 +119,7 @@ def test_imported_kernels_run_with_no_compiler_started(image, exported):
     assert fetch(image, "twisted").key == exported[2]["twisted"]
 
     assert image.counters()["elaborations"] == 0
-    assert "compilers" not in image.tld("status").stdout
+    assert "compilers" not in image.here("status").stdout
 
 
 @pytest.mark.parametrize(
@@ -204,10 +204,10 @@ def test_an_unchanged_program_is_served_and_never_compiles(image):
 def test_a_tvmscript_kernel_needs_no_tvm(workspace, image, tmp_path):
     shutil.copy(EXAMPLES / "tvmscript/layers.py", workspace.root)
     archive = tmp_path / "tvm.tar"
-    workspace.tld("cache", "export", archive, "layers.py:Layers.rms_norm", "--target", "c")
+    workspace.here("cache", "export", archive, "layers.py:Layers.rms_norm", "--target", "c")
     shutil.copy(workspace.root / "layers.py", image.root)
     image.write("tld.toml", 'target = "c"\npython = { tvm = "not-in-the-image/bin/python" }')
-    image.tld("cache", "import", archive)
+    image.here("cache", "import", archive)
 
     x, y = torch.randn(2, 256), torch.empty(2, 256)
     tld.load("layers:Layers.rms_norm")(x, y)
@@ -224,7 +224,7 @@ def test_export_takes_all_that_is_current(workspace, tmp_path):
     (built,) = workspace.json("build", "ops.py:scale", "--arg", "n=96", "--target", "c")["kernels"]
 
     def export(name):
-        done = workspace.tld("cache", "export", name, status=None)
+        done = workspace.here("cache", "export", name, status=None)
         if done.returncode:
             return done, []
         with tarfile.open(workspace.root / name) as archive:
@@ -272,7 +272,7 @@ def add_a_stray(members):
 )
 def test_nothing_is_taken_from_a_faulty_archive(own_workspace, exported, tmp_path, change, words):
     repacked(exported[0], tmp_path / "bad.tar", change)
-    assert words in own_workspace.tld("cache", "import", tmp_path / "bad.tar", status=2).stderr
+    assert words in own_workspace.here("cache", "import", tmp_path / "bad.tar", status=2).stderr
     assert [each.name for each in tmp_path.rglob("*") if each.is_file()] == ["bad.tar"]
 
 
@@ -280,4 +280,4 @@ def test_nothing_is_taken_from_a_faulty_archive(own_workspace, exported, tmp_pat
 def test_an_archive_that_is_cut_short_is_refused(own_workspace, exported, share):
     data = exported[0].read_bytes()
     own_workspace.write("cut.tar.gz", data[: int(len(data) * share)])
-    assert "is damaged" in own_workspace.tld("cache", "import", "cut.tar.gz", status=2).stderr
+    assert "is damaged" in own_workspace.here("cache", "import", "cut.tar.gz", status=2).stderr

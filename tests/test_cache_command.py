@@ -10,8 +10,8 @@ from harness import IMPORTS, Workspace, scale_kernel
 
 
 @pytest.fixture(scope="module")
-def libraries(tmp_path_factory, shared_home):
-    builder = Workspace.at(tmp_path_factory.mktemp("libraries"), shared_home)
+def libraries(tmp_path_factory, scripted_home):
+    builder = Workspace.at(tmp_path_factory.mktemp("libraries"), scripted_home)
     builder.write("ops.py", IMPORTS + scale_kernel("older") + scale_kernel("newer"))
     return [Path(each["library"]) for each in builder.json("build", "--target", "c")["kernels"]]
 
@@ -31,11 +31,11 @@ def test_stats_and_ls_describe_the_store(own_workspace, stored):
     stats = own_workspace.json("cache", "stats")
     totals = {"entries": 2, "bytes": sum(each.stat().st_size for each in stored)}
     assert (stats["kinds"], stats["limit"]) == ({"library": totals}, 3 << 20)
-    assert "2 entries" in own_workspace.tld("cache", "stats").stdout
+    assert "2 entries" in own_workspace.here("cache", "stats").stdout
 
     listed = own_workspace.json("cache", "ls")["libraries"]
     assert [each["library"] for each in listed] == [str(stored[1]), str(stored[0])]
-    assert own_workspace.tld("cache", "ls").stdout.startswith(stored[1].stem[:12])
+    assert own_workspace.here("cache", "ls").stdout.startswith(stored[1].stem[:12])
     assert not own_workspace.json("status")["running"]
 
 
@@ -50,9 +50,9 @@ def test_verify_removes_only_what_is_damaged(own_workspace, stored):
 
 def test_prune_keeps_the_most_recently_used_and_clear_nothing(own_workspace, stored):
     assert own_workspace.json("cache", "prune")["removed"]["entries"] == 0
-    own_workspace.tld("cache", "prune", "--size", stored[1].stat().st_size)
+    own_workspace.here("cache", "prune", "--size", stored[1].stat().st_size)
     assert [each.exists() for each in stored] == [False, True]
-    own_workspace.tld("cache", "clear")
+    own_workspace.here("cache", "clear")
     assert not stored[1].exists()
 
 
@@ -67,5 +67,5 @@ def test_prune_keeps_the_most_recently_used_and_clear_nothing(own_workspace, sto
     ],
 )
 def test_a_mistake_gets_one_line(own_workspace, command, words):
-    (line,) = own_workspace.tld("cache", *command, status=2).stderr.splitlines()
+    (line,) = own_workspace.here("cache", *command, status=2).stderr.splitlines()
     assert words in line

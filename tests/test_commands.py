@@ -3,7 +3,7 @@
 import click
 import pytest
 
-from harness import IMPORTS, line_of, scale_kernel
+from harness import IMPORTS, TLD, line_of, scale_kernel
 from tld._cli import main
 
 
@@ -35,7 +35,7 @@ def project(workspace):
     ],
 )
 def test_a_mistake_in_the_command_gets_one_line(project, command, words):
-    done = project.tld(*command.split(), status=2)
+    done = project.here(*command.split(), status=2)
     assert done.stdout == ""
     assert words in done.stderr
     assert done.stderr.count("\n") == 1
@@ -78,7 +78,7 @@ def test_build_reports_each_field_and_copies_the_library(project):
     ],
 )
 def test_inspect_prints_each_stage(project, stage, words):
-    shown = project.tld("inspect", "kernel.py", "--stage", stage, "--target", "sm_90a")
+    shown = project.here("inspect", "kernel.py", "--stage", stage, "--target", "sm_90a")
     assert words in shown.stdout
     assert shown.stderr == ""
 
@@ -86,7 +86,7 @@ def test_inspect_prints_each_stage(project, stage, words):
 def test_strict_fails_on_an_unspecialized_kernel(project):
     report = project.json("check", "two.py")
     assert report["kernels"][1]["status"] == "unspecialized"
-    assert "# tld: n=" in project.tld("check", "two.py", "--strict", status=1).stdout
+    assert "# tld: n=" in project.here("check", "two.py", "--strict", status=1).stdout
 
 
 def test_directives_and_settings_each_give_specializations(workspace):
@@ -143,14 +143,14 @@ def test_the_help_of_every_command_has_an_example():
     assert [name for name, command in every_command() if f"  tld {name}" not in command.help] == []
 
 
-def test_the_shell_completes_commands_and_choices(workspace):
+def test_the_shell_completes_commands_and_choices(scripted):
     def completions(line):
         env = {
             "_TLD_COMPLETE": "bash_complete",
             "COMP_WORDS": line,
             "COMP_CWORD": str(line.count(" ")),
         }
-        return workspace.tld(env=env).stdout.split()
+        return scripted.tld(env=env).stdout.split()
 
     assert completions("tld ins") == ["plain,inspect"]
     assert completions("tld inspect k.py --stage p") == ["plain,ptx", "plain,passes"]
@@ -158,7 +158,7 @@ def test_the_shell_completes_commands_and_choices(workspace):
 
 def test_a_failure_under_the_defaults_names_them(workspace):
     workspace.write("kernel.py", IMPORTS + scale_kernel(factor="nothing"))
-    assert "with n=256, from the defaults" in workspace.tld("check", status=1).stdout
+    assert "with n=256, from the defaults" in workspace.here("check", status=1).stdout
 
 
 def test_a_top_level_mistake_that_no_kernel_needs_is_a_warning(workspace):
@@ -166,3 +166,12 @@ def test_a_top_level_mistake_that_no_kernel_needs_is_a_warning(workspace):
     (diagnostic,) = workspace.json("check")["diagnostics"]
     assert (diagnostic["code"], diagnostic["severity"]) == ("module-error", "warning")
     assert diagnostic["line"] == line_of(path, "UNUSED")
+
+
+def test_closed_and_full_streams_and_a_plain_locale_do_no_harm(scripted):
+    scripted.write("größe.py", IMPORTS + scale_kernel())
+    command = " ".join([*TLD, "build", "größe.py"])
+    plain = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    assert "größe.py:scale" in scripted.run(["sh", "-c", f"{command} 2>&-"], env=plain).stdout
+    full = scripted.run(["sh", "-c", f"{command} >/dev/full"], status=3)
+    assert full.stderr == "error: cannot write the output: No space left on device\n"

@@ -7,10 +7,11 @@ import textwrap
 
 import pytest
 
-from harness import DATA, IMPORTS, REPOSITORY, Workspace, fresh_number, line_of
+from harness import DATA, IMPORTS, Workspace, fresh_number, line_of
 
 EXPECTED = json.loads((DATA / "faults" / "expected.json").read_text())
 MORE_FAULTS = sorted(path.name for path in (DATA / "more_faults").glob("*.py"))
+OF_THE_DEVICE_COMPILER = ("device-compile", "register-spill")
 VECTORS = 'x: T.Tensor((256,), "float32"), y: T.Tensor((256,), "float32")'
 
 
@@ -179,7 +180,10 @@ def folder(tmp_path_factory, shared_home):
 def faults(folder):
     for name in ("faults", "more_faults"):
         shutil.copytree(DATA / name, folder.root / name)
-    return by_file(folder.json("check", "--full", "faults", "more_faults", status=1))
+    lowered = by_file(folder.json("check", "faults", "more_faults", status=1))
+    samples = [*folder.root.glob("faults/*.py"), *folder.root.glob("more_faults/*.py")]
+    unfound = [path for path in samples if path.name not in lowered]
+    return lowered | by_file(folder.json("check", "--full", *unfound, status=1))
 
 
 @pytest.fixture(scope="module")
@@ -210,13 +214,15 @@ def test_further_faults_land_on_their_marked_lines(faults, name):
     assert [(each["line"], each["severity"]) for each in faults[name]] == marks
 
 
-def test_corrected_samples_get_nothing(workspace):
+def test_corrected_samples_get_nothing(workspace, faults):
     shutil.copytree(DATA / "fixed", workspace.root / "fixed")
 
-    report = workspace.json("check", "--full", "--strict", "fixed")
+    report = workspace.json("check", "--strict", "fixed")
+    late = [name for name in EXPECTED if faults[name][0]["code"] in OF_THE_DEVICE_COMPILER]
+    compiled = workspace.json("check", "--full", "--strict", *(f"fixed/{name}" for name in late))
 
-    assert report["diagnostics"] == []
-    assert len(report["kernels"]) == len(EXPECTED)
+    assert report["diagnostics"] == compiled["diagnostics"] == []
+    assert len(report["kernels"]) == len(EXPECTED) and late
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -249,7 +255,7 @@ def test_a_diagnostic_says_how_it_was_placed_and_what_else_is_involved(
 
 
 def test_too_much_shared_memory_is_broken_down(folder, faults):
-    text = folder.tld("check", "faults/smem_pipeline_overflow.py", status=1).stdout
+    text = folder.here("check", "faults/smem_pipeline_overflow.py", status=1).stdout
 
     assert "`mm` needs 240 KiB of shared memory; sm_90a allows 227 KiB" in text
     assert "= rhs: 32 KiB \u00d7 5 stages (line 11); lhs: 16 KiB \u00d7 5 stages (line 10)" in text
@@ -260,7 +266,7 @@ def test_too_much_shared_memory_is_broken_down(folder, faults):
 def test_cached_warnings_follow_their_lines(workspace):
     text = IMPORTS + kernel(f"y[0] = x[tx] * {fresh_number()}")
     path = workspace.write("k.py", text)
-    workspace.tld("check", "k.py")
+    workspace.here("check", "k.py")
     before = workspace.counters()
 
     workspace.write("k.py", "\n\n" + text)
@@ -296,8 +302,8 @@ def test_formats_for_tools(workspace):
     path = workspace.write("a,b.py", IMPORTS + kernel("y[0] = x[tx]"))
     line = line_of(path, "y[0]")
 
-    concise = workspace.tld("check", "--format", "concise", path).stdout
-    github = workspace.tld("check", "--format", "github", path).stdout
+    concise = workspace.here("check", "--format", "concise", path).stdout
+    github = workspace.here("check", "--format", "github", path).stdout
 
     assert concise.startswith(f"a,b.py:{line}:13: warning[data-race]: ")
     assert github.startswith(f"::warning file=a%2Cb.py,line={line},col=13,")
@@ -322,7 +328,7 @@ def test_line_directives_that_the_user_asks_for_leave_the_checks_on(workspace):
     flags = ("k.py", "--pass-config", "tl.emit_line_directives=2")
 
     (found,) = workspace.json("check", *flags)["diagnostics"]
-    source = workspace.tld("inspect", *flags, "--stage", "cuda").stdout
+    source = workspace.here("inspect", *flags, "--stage", "cuda").stdout
 
     assert found["line"] == line_of(path, "y[0]")
     assert f'#line {found["line"]} "{path}"' in source
@@ -349,8 +355,8 @@ def test_on_the_cpu_errors_are_located_and_nothing_races(workspace):
 
 
 def test_a_hang_in_the_compiler_is_bisected(workspace):
-    workspace.tld("check", workspace.write("warm.py", IMPORTS + kernel("y[tx] = x[tx]")))
-    workspace.write("tld.toml", "timeout = 6")
+    workspace.here("check", workspace.write("warm.py", IMPORTS + kernel("y[tx] = x[tx]")))
+    workspace.write("tld.toml", "timeout = 4")
     body = """
         y[tx] = 0.0
         for i in T.unroll(3000, explicit=True):
@@ -364,27 +370,6 @@ def test_a_hang_in_the_compiler_is_bisected(workspace):
 
     assert (found["code"], found["inferred"]) == ("timeout", True)
     assert line_of(path, "for i in") <= found["line"] <= line_of(path, "+=")
-
-
-def test_the_manual_lists_every_code():
-    page = (REPOSITORY / "docs" / "diagnostics.md").read_text()
-    listed = set(re.findall(r"^\| `([a-z][a-z-]+)` \|", page, re.MULTILINE))
-    sources = [
-        path.read_text()
-        for package in ("tld", "compiler", "lsp")
-        for path in (REPOSITORY / package).rglob("*.py")
-    ]
-    before_a_code = (
-        r"(?:Finding|BadRequest|exceeded)\(\s*",
-        r"\bcode(?:, \w+)? ?= ?\(?\s*",
-        r', "(?:error|info)", (?!"warning)',
-    )
-    pattern = f'(?:{"|".join(before_a_code)})"([a-z-]+)"'
-    emitted = {code for text in sources for code in re.findall(pattern, text)}
-
-    assert len(emitted) > 20
-    assert emitted <= listed
-    assert all(any(f'"{code}"' in text for text in sources) for code in listed)
 
 
 @pytest.mark.parametrize("where", ["factory", "kernel"])

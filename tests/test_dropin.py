@@ -324,6 +324,7 @@ def test_no_compile_forbids_stock_too(workspace):
     assert workspace.tld("run", "main.py", env=CPU).stderr.endswith("tld: 2 kernels: 2 failed\n")
 
 
+@pytest.mark.slow
 def test_a_program_outlives_its_daemon_and_runs_with_none(own_workspace):
     program(
         own_workspace,

@@ -6,17 +6,21 @@ import pytest
 
 from harness import REPOSITORY, Workspace, line_of
 
+pytestmark = pytest.mark.slow
+
 REFERENCE = REPOSITORY / "benchmarks" / "kernels" / "reference.py"
 SCRIPT = f"""
 import json, runpy, tilelang
-from tld_compiler.tilelang_frontend import lowering, observing, sites, units
+from tld_compiler.tilelang_frontend.elaborate import python_checks
+from tld_compiler.tilelang_frontend.ir import sites, units
+from tld_compiler.tilelang_frontend.lower import lowering
 from tld_compiler.tilelang_frontend.private import pipeline
 
 pipeline.defer_device_compiles()
 kernels = runpy.run_path({str(REFERENCE)!r})
 unwatched = kernels["gemm"].get_tir(alpha=0.5)
 sites.record_macro_calls()
-observing.install()
+python_checks.install()
 kernels = runpy.run_path({str(REFERENCE)!r})
 
 def lower(func):
@@ -29,7 +33,7 @@ def lower(func):
         "statements": {{places[s.site - 1].line: s._asdict() for s in reversed(facts.statements)}},
         "buffers": {{each.name: each._asdict() for each in facts.buffers}},
         "cuda": [(places[site - 1].line, text) for text, site in lines if site],
-        "names": observing.names(func),
+        "names": python_checks.names(func),
     }}
 
 lowered, sound = lower(kernels["gemm"].get_tir(alpha=0.5))

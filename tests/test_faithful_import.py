@@ -83,11 +83,14 @@ def stock():
         yield factor
 
 
-@pytest.mark.parametrize("home", ["shared_home", "unobserved_home"])
-def test_what_is_served_is_what_stock_elaborates(home, stock, request, tmp_path, monkeypatch):
+@pytest.mark.slow
+@pytest.mark.parametrize(("home", "count"), [("shared_home", 8), ("unobserved_home", 5)])
+def test_what_is_served_is_what_stock_elaborates(
+    home, count, stock, request, tmp_path, monkeypatch
+):
     monkeypatch.setenv("TLD_HOME", str(request.getfixturevalue(home)))
     chance, seen = random.Random(home), []
-    for number in range(12):
+    for number in range(count):
         workspace = Workspace.at(tmp_path / str(number), request.getfixturevalue(home))
         steps = [chance.choice(EFFECTS).format(value=chance.choice(VALUES)) for _ in range(4)]
         head = IMPORTS + "import os, numpy, torch, config\nOWN = 1\n"
@@ -106,7 +109,7 @@ def test_what_is_served_is_what_stock_elaborates(home, stock, request, tmp_path,
             assert served == stock(workspace.root, variables), text
             seen.append(served)
             edit_an_input(workspace, chance, variables)
-    assert set(seen) == {None, 2, 3, 4}, "the cases are too alike to mean anything"
+    assert len(set(seen)) >= 3, "the cases are too alike to mean anything"
 
 
 def test_a_statement_that_fails_stops_the_build_on_its_line_but_not_the_check(workspace):

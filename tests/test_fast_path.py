@@ -8,20 +8,24 @@ from pathlib import Path
 
 import pytest
 
-from harness import IMPORTS, TLD, Workspace, scale_kernel
+from harness import EXAMPLES, IMPORTS, TLD, Workspace, light_kernel, scale_kernel
+from scripted import INFO
+from tld._cli.doctor import _compiler_check
+from tld._protocol.requests import Examined
 
 
 @pytest.fixture
 def apart(tmp_path, module_home):
     """For odd toolchains, whose servers would crowd out those of the shared daemon."""
     workspace = Workspace.at(tmp_path / "apart", module_home)
-    without_tvm = os.path.realpath(sys.executable)  # or `doctor` would import it for each
-    workspace.write("tld.toml", f'python.tvm = "{without_tvm}"')
+    without_tilelang = os.path.realpath(sys.executable)  # or `doctor` would import it for each
+    workspace.use_light_compiler(f'python.tilelang = "{without_tilelang}"')
+    workspace.write("kernel.py", light_kernel())
     return workspace
 
 
 def compiler_used(workspace, *flags):
-    resources = workspace.tld("inspect", "kernel.py", "--stage", "resources", *flags).stdout
+    resources = workspace.here("inspect", "kernel.py", "--stage", "resources", *flags).stdout
     assert "registers:" in resources
     return resources.split()[-1]
 
@@ -31,21 +35,21 @@ def test_nvrtc_builds_each_architecture_and_uses_its_precompiled_header(workspac
     for _ in range(2):
         workspace.write("kernel.py", IMPORTS + scale_kernel())
         assert compiler_used(workspace, "--target", target) == "nvrtc"
-    assert "ignored its precompiled header" not in workspace.tld("logs", "-n", "10000").stdout
+    assert "ignored its precompiled header" not in workspace.here("logs", "-n", "10000").stdout
 
 
 def test_the_setting_selects_nvcc(workspace):
     workspace.write("kernel.py", IMPORTS + scale_kernel())
     workspace.write("tld.toml", 'device-compiler = "nvcc"')
     assert compiler_used(workspace) == "nvcc"
-    assert "off: the settings say" in workspace.tld("doctor").stdout
+    assert "off: the settings say" in workspace.here("doctor").stdout
 
 
 def test_a_flag_that_nvrtc_lacks_selects_nvcc_and_the_log_says_so(workspace):
     jit = 'compile_flags=["--expt-relaxed-constexpr"]'
     workspace.write("kernel.py", IMPORTS + scale_kernel(jit=jit))
     assert compiler_used(workspace) == "nvcc"
-    assert "NVRTC lacks one of its flags" in workspace.tld("logs").stdout
+    assert "NVRTC lacks one of its flags" in workspace.here("logs").stdout
 
 
 def test_code_that_only_nvrtc_rejects_is_not_blamed(workspace):
@@ -61,23 +65,29 @@ def test_doctor_finds_the_fast_path_on(workspace):
 
 
 def test_a_missing_toolkit_is_the_toolchains_fault(apart):
-    apart.write("kernel.py", IMPORTS + scale_kernel())
     env = {"CUDA_HOME": "/no/such/toolkit"}
-    said = apart.tld("build", status=3, env=env).stderr
+    said = apart.here("build", status=3, env=env).stderr
     assert said == "error: CUDA_HOME is /no/such/toolkit, which holds no CUDA headers\n"
-    assert "fast path  off: CUDA_HOME is" in apart.tld("doctor", status=3, env=env).stdout
-    apart.tld("check", env=env)
-    apart.tld("build", "--target", "c", env=env)
+    assert "fast path  off: CUDA_HOME is" in apart.here("doctor", status=3, env=env).stdout
+    apart.here("check", env=env)
+    shutil.copy(EXAMPLES / "tvmscript/layers.py", apart.root)
+    apart.here("build", "layers.py:Layers.linear", "--target", "c", env=env)
 
 
-def test_doctor_warns_of_a_tilelang_that_is_not_supported(apart):
-    metadata = "Metadata-Version: 2.1\nName: tilelang\nVersion: 0.1.160\n"
-    apart.write("site/tilelang-0.1.160.dist-info/METADATA", metadata)
-    checks = apart.json("doctor", env={"PYTHONPATH": "site"})["checks"]
-    (check,) = (each for each in checks if each["name"] == "tilelang")
-    assert check["status"] == "warning"
-    assert check["detail"].startswith("0.1.160 in ")
-    assert check["detail"].endswith("is not supported; tld is tested with 0.1.16")
+@pytest.mark.parametrize(("version", "status"), [("0.1.16+cu130", "ok"), ("0.1.160", "warning")])
+def test_doctor_warns_of_a_tilelang_that_is_not_supported(version, status):
+    info = INFO._replace(version=version, tested_versions=["0.1.16"])
+    check = _compiler_check(Examined("python", info, "c", None, "auto"))
+    assert check.status == status
+    assert check.detail.endswith("tld is tested with 0.1.16") == (status == "warning")
+
+
+def test_a_tilelang_that_is_too_old_gets_one_message(apart):
+    apart.write("site/tilelang/__init__.py", "__version__ = '0.1.8'")
+    apart.write("site/tqdm.py", "class tqdm: pass")
+    apart.write("old.py", IMPORTS + scale_kernel())
+    said = apart.here("check", "old.py", env={"PYTHONPATH": "site"}, status=3).stderr
+    assert said.startswith("error: TileLang 0.1.8 is too old; tld needs ")
 
 
 def doctor(workspace, env=None):
@@ -103,8 +113,6 @@ def without_nvrtc(workspace, tmp_path_factory):
 
 @pytest.mark.parametrize("command", ["build", "watch"])
 def test_a_toolkit_without_its_nvrtc_works_and_warns(apart, without_nvrtc, command):
-    apart.write("kernel.py", IMPORTS + scale_kernel())
-
     with apart.start([*TLD, command], without_nvrtc, stderr=subprocess.STDOUT) as process:
         printed = ""
         for line in process.stdout:

@@ -108,7 +108,9 @@ def test_a_broken_prim_func_spares_its_neighbour_with_two_launches(workspace):
     workspace.write("k.py", IMPORTS + text)
     report = workspace.json("check", "k.py", status=1)
     assert [each["status"] == "failed" for each in report["kernels"]] == [True, False]
-    assert workspace.tld("inspect", "k.py:both", "--stage", "cuda").stdout.count("threadIdx.x") >= 2
+    assert (
+        workspace.here("inspect", "k.py:both", "--stage", "cuda").stdout.count("threadIdx.x") >= 2
+    )
 
 
 def test_directives_reach_methods_nested_functions_and_autotuned_kernels(workspace):
@@ -136,7 +138,7 @@ def test_typecheck_comments_may_stand_anywhere_and_name_a_kernel_and_a_target():
     text = IMPORTS + "# <typecheck> n=1, kernel=two, target=c" + scale_kernel("one")
     text += "# <typecheck> n=2" + scale_kernel("two").replace("main\n", "main  # <typecheck> n=3\n")
     one, two = read_source("/k.py", text.encode()).kernels
-    assert one.directives == ()
+    assert one.directives == []
     assert [(each.kwargs["n"], each.options) for each in two.directives] == [
         ("1", [{"target": "'c'"}]),
         ("2", [{}]),

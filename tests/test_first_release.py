@@ -19,7 +19,7 @@ def image(tmp_path, module_home, workspace):
     shutil.copytree(RELEASE / "app", tmp_path / "app")
     image = Workspace.at(tmp_path / "app", module_home)
     image.write("tld.toml", "no-compile = true")
-    image.tld("cache", "import", RELEASE / "kernels.tar.gz")
+    image.here("cache", "import", RELEASE / "kernels.tar.gz")
     if os.uname().machine != "x86_64":
         recompile_for_this_processor(image, workspace)
     return image
@@ -67,7 +67,7 @@ def test_its_home_opens_whole(own_workspace):
         archive.extractall(own_workspace.home, filter="data")
     count = len(list(own_workspace.home.glob("store/v1/*/*")))
     assert own_workspace.json("cache", "stats")["entries"] == count
-    assert own_workspace.tld("cache", "ls").stdout.count("main") == 2
-    own_workspace.tld("cache", "verify")
+    assert own_workspace.here("cache", "ls").stdout.count("main") == 2
+    own_workspace.here("cache", "verify")
     assert len(list(own_workspace.home.glob("store/v1/*/*"))) == count
-    assert "/srv/app" in own_workspace.tld("trust").stdout
+    assert "/srv/app" in own_workspace.here("trust").stdout

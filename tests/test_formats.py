@@ -53,7 +53,7 @@ def test_a_records_file_of_format_1(tmp_path):
 def test_an_archive_of_format_1_serves_its_kernel(own_workspace, monkeypatch):
     for name in ("ops.py", "factor.py"):
         shutil.copy(FORMATS / name, own_workspace.root)
-    own_workspace.tld("cache", "import", FORMATS / "archive-v1.tar.gz")
+    own_workspace.here("cache", "import", FORMATS / "archive-v1.tar.gz")
     monkeypatch.setenv("TLD_HOME", str(own_workspace.home))
 
     context = connection.current_context()._replace(device=CALL.device)
@@ -68,6 +68,6 @@ def test_an_archive_of_format_1_serves_its_kernel(own_workspace, monkeypatch):
 def test_entries_of_an_unknown_format_are_left_alone(own_workspace, command):
     names = (f"store/v2/library/{KEY}.so", f"imported/v2/library/{KEY}.so", "records/v2/any.json")
     paths = [put(own_workspace.home / name, b"from the future") for name in names]
-    own_workspace.tld("cache", *command)
+    own_workspace.here("cache", *command)
     assert [path.read_bytes() for path in paths] == [b"from the future"] * 3
     assert own_workspace.json("cache", "stats")["entries"] == 0

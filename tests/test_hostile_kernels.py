@@ -25,7 +25,7 @@ def test_a_misdeed_fails_only_its_own_kernel(workspace, misdeed):
     path = workspace.write(
         "k.py", IMPORTS + scale_kernel("one") + doing(statement) + scale_kernel("two")
     )
-    workspace.tld("check", "k.py:one")
+    workspace.here("check", "k.py:one")
     pid = workspace.json("status")["pid"]
 
     report = workspace.json("check", status=1)
@@ -49,7 +49,7 @@ def test_a_crash_at_import_is_placed(workspace):
 
 def test_a_flood_of_output_reaches_nobody(workspace):
     workspace.write("k.py", IMPORTS + doing("for _ in range(2000): print('x' * 100_000)"))
-    done = workspace.tld("check")
+    done = workspace.here("check")
     assert (done.stdout, done.stderr) == ("1 checked\n", "")
     assert sum(path.stat().st_size for path in (workspace.home / "logs").iterdir()) < 1 << 20
 
@@ -61,8 +61,8 @@ def test_a_patch_to_tilelang_applies_to_its_own_file_alone(workspace):
     workspace.write("patched.py", IMPORTS + patch + kernel)
     workspace.write("plain.py", IMPORTS + kernel)
 
-    assert "const float* __restrict__ x" not in workspace.tld("inspect", "patched.py").stdout
-    assert "const float* __restrict__ x" in workspace.tld("inspect", "plain.py").stdout
+    assert "const float* __restrict__ x" not in workspace.here("inspect", "patched.py").stdout
+    assert "const float* __restrict__ x" in workspace.here("inspect", "plain.py").stdout
 
 
 def test_users_text_reaches_no_shell_and_steers_no_terminal(workspace):
@@ -72,7 +72,7 @@ def test_users_text_reaches_no_shell_and_steers_no_terminal(workspace):
         f"{folder}/k.py", IMPORTS + scale_kernel(jit=flags) + doing("raise Exception('\\x1b[2J')")
     )
 
-    printed = workspace.tld("build", folder, status=1).stdout
+    printed = workspace.here("build", folder, status=1).stdout
 
     assert "1 built" in printed
     assert "\x1b" not in printed

@@ -1,32 +1,61 @@
-"""A header is in the key however the flags spell its folder."""
+"""A header is in the key, and is compiled, however it is found."""
 
 import pytest
+import torch
 
+import tld
 from harness import IMPORTS, scale_kernel
+
+VALUE = 'extern "C" float value() {{ return {}; }}'
 
 
 @pytest.mark.parametrize(
-    "flags",
+    ("target", "flags"),
     [
-        ["-I{other},{include}"],
-        ["-Xcompiler=-I{include}"],
-        ["-Xcompiler", "-O2,-I{other},-I{include}"],
-        ["-Xcompiler=-iquote,{include}"],
-        ["-isystem{include}"],
-        ["-idirafter", "{include}"],
-        ["-Xcompiler=-include,{include}/own.h"],
-        ["-imacros", "{include}/own.h"],
+        ("sm_90a", "-I{other},{include}"),
+        ("sm_90a", "-Xcompiler -O2,-I{other},-I{include}"),
+        ("sm_90a", "-Xcompiler=-iquote,{include}"),
+        ("sm_90a", "-Xcompiler=-include,{include}/own.h"),
+        ("c", "-isystem{include}"),
+        ("c", "-idirafter {include}"),
+        ("c", "-imacros {include}/own.h -I{include}"),
     ],
-    ids=" ".join,
 )
-def test_the_key_follows_a_header_found_through(workspace, flags):
-    folders = {name: workspace.root / name for name in ("include", "other")}
-    kernel = scale_kernel(factor="2", jit=f"compile_flags={[f.format(**folders) for f in flags]}")
+def test_the_key_follows_a_header_found_through(workspace, target, flags):
+    flags = flags.format(**{name: workspace.root / name for name in ("include", "other")})
+    kernel = scale_kernel(factor="2", jit=f"compile_flags={flags.split()}")
     prelude = """128, prelude='#include "own.h"') as"""
     workspace.write("kernel.py", IMPORTS + kernel.replace("128) as", prelude))
 
     def key_with(text):
         workspace.write("include/own.h", text)
-        return workspace.json("check", "kernel.py")["kernels"][0]["key"]
+        return workspace.json("check", "kernel.py", "--target", target)["kernels"][0]["key"]
 
     assert key_with("// one") != key_with("// two")
+
+
+def test_headers_that_only_a_preprocessor_finds_are_followed(workspace, monkeypatch):
+    monkeypatch.setenv("TLD_HOME", str(workspace.home))
+    path = workspace.write(
+        "k.py", IMPORTS + scale_kernel(factor='T.call_extern("float32", "value")')
+    )
+    first = (
+        '#define NAME <linked/value.hh>\n#include NAME\n#if __has_include("more.h")\n#error\n#endif'
+    )
+    workspace.write("include/first.h", first.encode("utf-8-sig"))
+    (workspace.root / "include/linked").symlink_to(workspace.root / "real")
+    flags = [f"-I{workspace.root}/include", "-include", "first.h"]
+    for value in (2, 3):
+        workspace.write("real/value.hh", VALUE.format(value))
+        assert tld.load(path, target="c", compile_flags=flags)()(torch.ones(256))[0] == value
+    workspace.write("include/more.h", "")
+    with pytest.raises(tld.CompileError, match="#error"):
+        tld.load(path, target="c", compile_flags=flags)()
+
+
+def test_the_users_folder_comes_before_the_toolkits_cccl(workspace):
+    workspace.write("include/cuda/barrier", "#error this is the user's")
+    kernel = scale_kernel(jit='compile_flags=["-Iinclude"]')
+    prelude = "128, prelude='#include <cuda/barrier>') as"
+    workspace.write("kernel.py", IMPORTS + kernel.replace("128) as", prelude))
+    assert "this is the user's" in workspace.here("build", status=1).stdout

@@ -3,7 +3,6 @@
 import bz2
 import gzip
 import os
-import site
 import sqlite3
 import subprocess
 import sys
@@ -15,7 +14,7 @@ import numpy as np
 import pytest
 import torch
 
-from harness import IMPORTS, Workspace, scale_kernel
+from harness import IMPORTS, LIGHT_PYTHON, Workspace, light_kernel, scale_kernel
 
 HEAD = IMPORTS + (
     "import ctypes, glob, importlib.util, json, os, sys\n"
@@ -193,20 +192,32 @@ READERS = {
 }
 
 
-@pytest.fixture(scope="module", params=["shared_home", "unobserved_home"])
-def factors(request, tmp_path_factory):
+# Without the observer nothing is reused, so a few readers stand for all.
+UNOBSERVED = ["json", "sqlite", "fopen", "exists", "native getenv"]
+
+
+@pytest.fixture(scope="module")
+def observed(tmp_path_factory, shared_home):
+    return factors(tmp_path_factory, shared_home, READERS)
+
+
+@pytest.fixture(scope="module")
+def unobserved(tmp_path_factory, unobserved_home):
+    return factors(tmp_path_factory, unobserved_home, {name: READERS[name] for name in UNOBSERVED})
+
+
+def factors(tmp_path_factory, home, readers):
     """For each reader, F before and after the change, as told by its kernel's key."""
-    home = request.getfixturevalue(request.param)
     workspace = Workspace.at(tmp_path_factory.mktemp("readers"), home)
     for value in (2, 3):
         workspace.write(f"{value}/k.py", IMPORTS + scale_kernel(factor=f"{value}.0"))
-    for name, (code, _) in READERS.items():
+    for name, (code, _) in readers.items():
         workspace.write(f"{name}/k.py", HEAD + code + scale_kernel(factor="float(F)"))
     workspace.write("tld.toml", 'rehearse = false\ntarget = "c"')
 
     def factors_after(value, variables):
         with pytest.MonkeyPatch.context() as patch:
-            for name, (_, make) in READERS.items():
+            for name, (_, make) in readers.items():
                 patch.chdir(workspace.root / name)
                 if variables == {}:
                     make(value)
@@ -218,13 +229,18 @@ def factors(request, tmp_path_factory):
     by_file = factors_after(3, {})
     return {
         name: (before[name], (by_variable if make is by_the_environment else by_file)[name])
-        for name, (_, make) in READERS.items()
+        for name, (_, make) in readers.items()
     }
 
 
 @pytest.mark.parametrize("reader", READERS)
-def test_a_change_is_noticed(factors, reader):
-    assert factors[reader] == (2, 3)
+def test_a_change_is_noticed(observed, reader):
+    assert observed[reader] == (2, 3)
+
+
+@pytest.mark.parametrize("reader", UNOBSERVED)
+def test_a_change_is_noticed_without_the_observer(unobserved, reader):
+    assert unobserved[reader] == (2, 3)
 
 
 def test_what_was_not_read_repeats_nothing(workspace):
@@ -232,10 +248,10 @@ def test_what_was_not_read_repeats_nothing(workspace):
     workspace.write("c.json", "1")
     code = "from helper import F\njson.load(open('c.json'))\nos.environ['MINE'] = '1'"
     workspace.write("k.py", HEAD + code + scale_kernel(factor="F"))
-    workspace.tld("check", "k.py")
+    workspace.here("check", "k.py")
     before = workspace.counters()["elaborations"]
     workspace.write("unrelated.py", "")
-    workspace.tld("check", "k.py", env={"UNRELATED": "1"})
+    workspace.here("check", "k.py", env={"UNRELATED": "1"})
     assert workspace.counters()["elaborations"] == before
 
 
@@ -243,10 +259,10 @@ def test_a_read_that_cannot_be_keyed_is_repeated_and_named(workspace):
     workspace.write("k.py", HEAD + "open('/proc/self/status').read()" + scale_kernel())
     assert (
         "since it reads /proc/self/status"
-        in workspace.tld("inspect", "k.py", "--stage", "key").stdout
+        in workspace.here("inspect", "k.py", "--stage", "key").stdout
     )
     before = workspace.counters()
-    workspace.tld("check", "k.py")
+    workspace.here("check", "k.py")
     assert workspace.counters() == before | {"elaborations": before["elaborations"] + 1}
 
 
@@ -265,18 +281,20 @@ def test_the_clients_module_path_decides(workspace):
     assert printed.split() == ["False", "True"]
 
 
-def test_an_editable_install_that_is_pointed_elsewhere_is_followed(workspace):
+@pytest.mark.slow
+def test_an_editable_install_that_is_pointed_elsewhere_is_followed(own_workspace):
+    workspace = own_workspace
     venv = workspace.root / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     (packages,) = venv.glob("lib/*/site-packages")
     (packages / "base.pth").write_text(
-        f"import site; site.addsitedir({site.getsitepackages()[0]!r})"
+        str(next(LIGHT_PYTHON.parent.parent.glob("lib/*/site-packages")))
     )
-    workspace.write("app/k.py", IMPORTS + "from mylib import F\n" + scale_kernel(factor="F"))
-    workspace.write("app/tld.toml", f"python.tilelang = '{venv}/bin/python'")
+    workspace.write("app/k.py", light_kernel("F", "from mylib import F"))
+    workspace.write("app/tld.toml", f"python.tvm = '{venv}/bin/python'")
     for value in (2.0, 3.0):
         checkout = workspace.write(f"v{value}/mylib.py", f"F = {value}").parent
         (packages / "__editable__.mylib.pth").write_text(str(checkout))
         assert (
-            f"T.float32({value})" in workspace.tld("inspect", "app/k.py", "--stage", "tir").stdout
+            f"T.float32({value})" in workspace.here("inspect", "app/k.py", "--stage", "tir").stdout
         )

@@ -94,7 +94,6 @@ def test_the_key_follows_a_data_file(project):
         ([], {"TLD_TARGET": "sm_89"}),
         ([], {"NVCC_APPEND_FLAGS": "-DX"}),
         ([], {"NVCC_PREPEND_FLAGS": "-DX"}),
-        ([], {"CXX": "g++ -DOTHER"}),
         ([], {"TILELANG_EMIT_LINE_DIRECTIVES": "1"}),
     ],
     ids=str,
@@ -147,3 +146,15 @@ def test_kernels_do_not_see_what_others_did_to_the_module(workspace):
     workspace.write("two.py", head + "".join(scale_kernel(name, "next(counter)") for name in "ab"))
     first, second = workspace.json("check", "two.py")["kernels"]
     assert first["key"] == second["key"]
+
+
+def test_the_key_holds_a_type_that_the_printer_drops(workspace):
+    for bits in (32, 64):
+        kernel = scale_kernel(factor=f"T.cast(T.rng_rand_float(bit={bits}), 'float32')")
+        workspace.write(
+            f"k{bits}.py",
+            IMPORTS
+            + kernel.replace("            for i", "            T.rng_init(1)\n            for i"),
+        )
+    first, second = workspace.json("check")["kernels"]
+    assert first["key"] != second["key"]

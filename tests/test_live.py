@@ -99,12 +99,23 @@ def test_each_build_of_an_eager_kernel_follows(workspace):
     )
 
 
+@pytest.mark.slow
 def test_a_kernel_follows_in_a_fork_and_across_daemons(own_workspace):
-    own_workspace.write("ops.py", IMPORTS + scale_kernel(factor=2.0))
+    own_workspace.use_light_compiler()
+    own_workspace.write(
+        "ops.py",
+        """
+        from tvm.script import tirx as T
+
+        @T.prim_func(s_tir=True)
+        def scale(x: T.Buffer((256,), "float32"), y: T.Buffer((256,), "float32")):
+            y[0] = x[0] * T.float32(2.0)
+        """,
+    )
     run(
         own_workspace,
         """
-        kernel, x = tld.load("ops.py", target="c", live=True)(), torch.ones(256)
+        kernel, x = tld.load("ops.py", target="c", out_idx=1, live=True), torch.ones(256)
         if (child := os.fork()) == 0:
             edit("ops.py", "2.0", "3.0")
             until(lambda: kernel(x)[0] == 3)

@@ -64,7 +64,7 @@ def test_a_lazy_kernel_is_returned_by_a_call_or_by_compile(load, workspace):
     assert scale(300) is scale(300)
     flags = ("--target", "c", "--arg", "n=300")
     assert kernel.key == workspace.json("build", "lazy.py", *flags)["kernels"][0]["key"]
-    assert kernel.get_kernel_source() == workspace.tld("inspect", "lazy.py", *flags).stdout
+    assert kernel.get_kernel_source() == workspace.here("inspect", "lazy.py", *flags).stdout
 
 
 def test_a_bare_prim_func_takes_every_parameter_at_any_length(load):
@@ -154,3 +154,23 @@ def test_tilelang_still_works_in_a_process_that_has_loaded_kernels(workspace):
             assert "main_kernel" in tilelang.lower(lazy.scale.get_tir(), target).kernel_source
         assert torch.equal(kernel(x), x * 3)
     """)
+
+
+def test_a_store_through_a_view_of_another_type_is_seen(load, workspace):
+    """With strict aliasing, the last load would still give what the first store wrote."""
+    workspace.write(
+        "views.py",
+        IMPORTS
+        + """
+@T.prim_func
+def views(x: T.Tensor((4,), "float32"), y: T.Tensor((4,), "float32")):
+    with T.Kernel(1):
+        bits = T.view(x, dtype="int32")
+        x[0] = 1.0
+        bits[0] = 0x40000000
+        y[0] = x[0]
+""",
+    )
+    x, y = torch.zeros(2, 4)
+    load("views.py")(x, y)
+    assert y[0] == 2

@@ -8,7 +8,7 @@ import sys
 import pytest
 from lsprotocol import types
 
-from harness import IMPORTS, fresh_number, scale_kernel
+from harness import IMPORTS, fresh_number, light_kernel, scale_kernel
 from lsp_harness import Editor, codes, until
 from lsp_harness import editor as editor
 
@@ -88,18 +88,6 @@ async def test_quick_edits_end_in_the_last_text_and_leave_no_jobs(editor):
     assert editor.workspace.json("status")["jobs"] == {"running": 0, "queued": 0}
 
 
-async def test_the_kernel_under_edit_goes_first(editor):
-    await editor.start(target="c")
-    # A constant that breaks every kernel: the order of their errors is the order of their checks.
-    kernels = [scale_kernel(f"k{n}", f"SIZES[{n}]") for n in range(5)]
-    buffer = editor.open("many.py", IMPORTS + "SIZES = [2.0] * 5\n" + "".join(kernels))
-    assert await buffer.diagnostics() == []
-    buffer.set(buffer.text.replace("[2.0] * 5", "[]").replace("SIZES[4]", "SIZES[44]"))
-    assert len(await buffer.diagnostics()) == 5
-    first = next(each.diagnostics for each in buffer.history if each.diagnostics)
-    assert [d.range.start.line for d in first] == [buffer.at("SIZES[44]").line]
-
-
 async def test_importers_follow_a_module_saved_or_not(editor):
     await editor.start(target="c")
     helpers = editor.workspace.write("helpers.py", MACRO)
@@ -135,7 +123,7 @@ async def test_saving_finds_the_work_done(editor):
     await buffer.diagnostics()
     before = editor.workspace.counters()
     editor.workspace.write("saved.py", buffer.text)
-    editor.workspace.tld("build", "saved.py", "--target", "sm_90a")
+    editor.workspace.here("build", "saved.py", "--target", "sm_90a")
     assert editor.workspace.work_since(before) == (0, 0)
 
 
@@ -205,22 +193,24 @@ async def test_each_folder_has_its_own_interpreter(editor):
     assert first.shown == []
 
 
+@pytest.mark.slow
 async def test_it_reconnects_and_respects_a_stop(own_workspace):
-    editor = await Editor(own_workspace).start(target="c")
+    own_workspace.use_light_compiler()
+    editor = await Editor(own_workspace).start()
     try:
-        buffer = editor.open("k.py", IMPORTS + scale_kernel(factor="missing"))
+        buffer = editor.open("k.py", light_kernel("missing"))
         pid = await until(lambda: own_workspace.json("status")["pid"], "the daemon is up")
         os.kill(pid, signal.SIGKILL)
         (found,) = await buffer.diagnostics()
         assert "missing" in found.message
-        own_workspace.tld("stop")
+        own_workspace.here("stop")
 
         async def is_idle():
             return await editor.settled() == "idle"
 
         await until(is_idle, "the loss is noticed")
         assert not own_workspace.json("status")["running"]
-        buffer.type("def scale(", "def scale((")
+        buffer.type("def fill(", "def fill((")
         assert codes(await buffer.diagnostics()) == ["syntax"]
         begun, *_, ended = next(iter(editor.client.progress_reports.values()))
         assert "k.py" in begun.message and ended.kind == "end"

@@ -140,7 +140,7 @@ async def test_lenses_show_resources_and_open_the_code(gemm):
     assert any(re.fullmatch(r"256 threads · 24 KiB shared · \d+ registers .*", t) for t in lenses)
     await gemm.editor.command(lenses["show CUDA"].command, *lenses["show CUDA"].arguments)
     copy = Path(path_of(gemm.client.shown_documents[-1].uri))
-    inspected = gemm.editor.workspace.tld("inspect", "gemm.py", "--target", "sm_90a").stdout
+    inspected = gemm.editor.workspace.here("inspect", "gemm.py", "--target", "sm_90a").stdout
     assert copy.read_text().strip() == inspected.strip()
 
 

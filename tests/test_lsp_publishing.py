@@ -2,9 +2,8 @@
 
 import pytest
 
-from tld._protocol import editing
 from tld._protocol.editing import Checking, Extent, Verdict
-from tld._protocol.model import Diagnostic
+from tld._protocol.model import Diagnostic, Stage
 from tld_lsp.diagnostics import Publisher
 from tld_lsp.documents import Documents
 
@@ -31,7 +30,7 @@ def test_an_error_that_came_too_late_for_its_text_is_not_shown_for_the_next(news
 
     def reject(text, name):
         found = [[error(3, name)], [], []]
-        verdict = Verdict(PATH, "k", {}, found, editing.ELABORATION, True, [])
+        verdict = Verdict(PATH, "k", {}, found, Stage.ELABORATE, True, [])
         analysis.kernels["k"].accept(verdict, lambda _: text)
         publisher.publish()
 

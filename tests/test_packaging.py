@@ -5,9 +5,12 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from harness import IMPORTS, REPOSITORY, scale_kernel
 
 
+@pytest.mark.slow
 def test_the_wheel_does_the_main_job_and_notices_being_overwritten(own_workspace, tmp_path):
     workspace, venv = own_workspace, tmp_path / "venv"
     workspace.run([sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, REPOSITORY])

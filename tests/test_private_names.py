@@ -5,6 +5,8 @@ Replacing an attribute that has moved raises nothing, so only a test can notice 
 
 import ast
 
+import pytest
+
 from harness import REPOSITORY
 
 PRIVATE = REPOSITORY / "compiler" / "tld_compiler" / "tilelang_frontend" / "private"
@@ -61,5 +63,6 @@ def test_only_the_private_folder_imports_undocumented_names():
     assert {name for file in outside for name in tilelang_imports(file)} == DOCUMENTED
 
 
+@pytest.mark.slow
 def test_every_name_that_is_used_or_replaced_exists(workspace):
     assert workspace.python(LOOK_UP).stdout.splitlines()[-1].split() == []

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tld
+from tld._daemon.rpc.server import Server
 from tld._protocol import values, wire
 from tld._protocol.jobs import Library
 from tld._protocol.model import Context, Position, Signature, Specialization
@@ -33,7 +34,7 @@ texts = st.dictionaries(st.text(), st.text(), max_size=3)
 paths = st.binary().map(os.fsdecode)
 contexts = st.builds(Context, paths, paths, texts, st.lists(paths, max_size=2), st.none())
 specializations = st.builds(
-    lambda *fields: Specialization(*fields), st.text(), texts, st.lists(st.text(), max_size=2)
+    lambda *fields: Specialization("cli", *fields), texts, st.lists(st.text(), max_size=2)
 )
 fetches = st.builds(lambda *fields: Fetch(*fields), contexts, paths, st.text(), specializations)
 
@@ -112,9 +113,9 @@ def test_any_directive_is_read_or_refused(start, rest):
 
 
 @pytest.fixture
-def connect(workspace):
-    workspace.tld("check")
-    (path,) = (workspace.home / "run").glob("*.sock")
+def connect(scripted):
+    scripted.here("check")
+    (path,) = (scripted.home / "run").glob("*.sock")
     with contextlib.ExitStack() as stack:
 
         def connection(greet=True):
@@ -180,22 +181,16 @@ def test_a_client_that_never_reads_is_dropped(connect):
             sock.sendall(requests)
 
 
-def test_another_user_cannot_connect(connect, workspace):
-    """Root can become another user, and lifts the file's mode to test the daemon itself."""
-    (path,) = (workspace.home / "run").glob("*.sock")
+def test_the_socket_is_private(connect, scripted):
+    (path,) = (scripted.home / "run").glob("*.sock")
     assert path.stat().st_mode & 0o077 == 0
-    if os.geteuid() == 0:
-        path.chmod(0o666)
-        try:
-            said = workspace.python(f"""
-                import os, socket
-                from tld._protocol import requests, wire
-                descriptor = os.open({str(path)!r}, os.O_PATH)
-                os.seteuid(65534)
-                sock = socket.socket(socket.AF_UNIX)
-                sock.connect(f"/proc/self/fd/{{descriptor}}")
-                print(wire.receive(sock).message)
-            """)
-        finally:
-            path.chmod(0o600)
-        assert "another user" in said.stdout
+
+
+async def test_another_user_is_refused(rig, monkeypatch):
+    """Only root could really be another, so the daemon takes itself for one."""
+    monkeypatch.setattr(os, "getuid", lambda: os.geteuid() + 1)
+    ours, theirs = socket.socketpair()
+    with ours:
+        wire.send(ours, Hello(wire.VERSION, tld.__version__))
+        await Server(rig.daemon, None).serve_socket(theirs)
+        assert "another user" in wire.receive(ours).message

@@ -10,11 +10,11 @@ import pytest
 
 import ray_cluster
 import servers
-from harness import IMPORTS, TLD, Workspace, fresh_number, scale_kernel, wait_until
+from harness import IMPORTS, TLD, Workspace, fresh_number, light_kernel, scale_kernel, wait_until
 from tld._protocol.jobs import Library
 from tld._store import entries
 
-SIZES = 6
+SIZES = 4
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,7 @@ def built_locally(workspace, text):
 
 def warm(client, cluster, *nodes):
     client.write("warm.py", IMPORTS + scale_kernel())
-    client.tld("check", "warm.py")
+    client.here("check", "warm.py")
     wait_until(lambda: all(len(cluster.compilers(n)) > 2 for n in nodes), "the nodes are warm", 300)
 
 
@@ -82,7 +82,7 @@ def test_a_sweep_gives_the_keys_and_cuda_of_a_local_build(workspace, client, clu
     warm(client, cluster, "head", "second")
     server = cluster.compilers("head")[0]
     client.write("k.py", sweep(2))
-    client.tld("build", "k.py")
+    client.here("build", "k.py")
     assert cluster.compilers("head")[0] == server
 
 
@@ -91,7 +91,7 @@ def test_headers_travel_with_the_job(client, cluster):
     kernel = scale_kernel(jit=f"out_idx=[-1], compile_flags=['-I{header.parent}']")
     client.write("k.py", IMPORTS + kernel.replace("=128", "=128, prelude='#include \"mine.h\"'"))
     warm(client, cluster, "head", "second")
-    client.tld("check", "k.py")
+    client.here("check", "k.py")
     compilers = [*cluster.compilers("head"), *cluster.compilers("second")]
     for each in compilers:
         each.suspend()
@@ -165,7 +165,7 @@ def test_a_node_with_another_toolchain_is_refused_by_name(client, cluster):
 
     def warning():
         client.write("k.py", IMPORTS + scale_kernel())
-        return client.tld("check", "k.py").stderr
+        return client.here("check", "k.py").stderr
 
     said = wait_until(warning, "the node has been examined", 300)
     assert said.startswith("warning: the Ray node odd-one (127.0.0.1) is refused: its c++ is ")
@@ -175,8 +175,9 @@ def test_a_node_with_another_toolchain_is_refused_by_name(client, cluster):
 
 
 def test_a_cluster_in_which_no_node_fits_is_the_toolchains_fault(client):
-    client.write("k.py", IMPORTS + scale_kernel())
-    said = client.tld("build", "k.py", env={"CXX": "g++ -fno-common"}, status=3).stderr
+    client.use_light_compiler((client.root / "tld.toml").read_text())
+    client.write("k.py", light_kernel())
+    said = client.here("build", "k.py", env={"CXX": "g++ -fno-common"}, status=3).stderr
     assert "no node can take the jobs; " in said
     assert "the Ray node head (127.0.0.1) is refused: its c++ is " in said
 
@@ -188,14 +189,15 @@ def test_a_cluster_in_which_no_node_fits_is_the_toolchains_fault(client):
 def test_a_wrong_address_gets_one_message(alone, address, said):
     alone.write("k.py", IMPORTS + scale_kernel())
     executor = f"ray://{address.format(*servers.free_ports(1))}"
-    (line,) = alone.tld("build", "k.py", "--executor", executor, status=3).stderr.splitlines()
+    (line,) = alone.here("build", "k.py", "--executor", executor, status=3).stderr.splitlines()
     assert line.startswith("error: cannot use Ray: ") and said in line
 
 
 def test_without_an_address_a_private_ray_runs_on_loopback_and_ends_with_the_daemon(alone):
-    alone.write("k.py", IMPORTS + scale_kernel())
+    alone.use_light_compiler()
+    alone.write("k.py", light_kernel())
     before = counters(alone)
-    alone.tld("build", "k.py", "--target", "c", "--executor", "ray")
+    alone.here("build", "k.py", "--executor", "ray")
     assert (counters(alone) - before)["ray_jobs"] == 2
 
     daemon = alone.json("status")["pid"]
@@ -205,7 +207,7 @@ def test_without_an_address_a_private_ray_runs_on_loopback_and_ends_with_the_dae
     assert servers.addresses_in_use(daemon) == {servers.LOOPBACK}
     assert "_raylet" not in Path(f"/proc/{daemon}/maps").read_text()
 
-    alone.tld("stop")
+    alone.here("stop")
     wait_until(lambda: not any(map(is_alive, started)), "Ray has ended")
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import tld
-from harness import EAGER, IMPORTS, Workspace, fresh_number, scale_kernel
+from harness import DATA, EAGER, IMPORTS, Workspace, scale_kernel
 from tld._client import connection
 from tld._protocol import targets
 from tld._protocol.model import Specialization
@@ -124,7 +124,7 @@ def test_the_command_writes_what_ran_without_the_setting(project):
 def test_an_entry_whose_kernel_is_gone_stops_only_a_build_of_the_file(project):
     project.write(RECORDS, 'format = 1\n[[kernel]]\naddress = "ops.py:scaled"\n')
     tld.load("ops.py")(128)
-    project.tld("build")
+    project.here("build")
     report = project.json("build", RECORDS, status=1)
     assert [each["status"] for each in report["kernels"]] == ["cached"]
     (diagnostic,) = report["diagnostics"]
@@ -145,7 +145,7 @@ def test_a_file_that_cannot_be_read_is_left_alone_and_stops_no_program(project, 
     project.write(RECORDS, text)
     assert tld.load("ops.py")(128).key
     assert (project.root / RECORDS).read_text() == text
-    assert words in project.tld("build", RECORDS, status=2).stderr
+    assert words in project.here("build", RECORDS, status=2).stderr
 
 
 def test_writers_at_once_lose_nothing(tmp_path):
@@ -170,26 +170,26 @@ def test_no_compile_names_the_argument_and_tld_build_mends_it(project):
         scale(384)
     assert project.work_since(before) == (0, 0)
 
-    project.tld("build")
+    project.here("build")
     assert scale(384).key != built
 
 
+@pytest.mark.slow
 def test_load_builds_in_a_subprocess_when_no_daemon_can_listen(own_workspace):
-    factor = fresh_number()
-    own_workspace.write("ops.py", IMPORTS + scale_kernel(factor=factor))
+    own_workspace.use_light_compiler()
+    shutil.copy(DATA / "tvmscript/portable.py", own_workspace.root)
     own_workspace.home.mkdir()
     (own_workspace.home / "run").write_text("a file where the sockets' folder should be")
-    program = f"""
+    program = """
         import torch, tld
-        x = torch.ones(256)
-        assert torch.equal(tld.load("ops.py", target="c")()(x), x * {factor})
+        assert tld.load("portable.py:double", target="c", out_idx=1)(8)(torch.ones(8))[0] == 2
     """
     own_workspace.python(program)
-    own_workspace.write("tld.toml", "no-compile = true")
+    own_workspace.use_light_compiler("no-compile = true")
     own_workspace.python(program)  # from the store
-    assert own_workspace.json("build", "--target", "c")["kernels"][0]["status"] == "cached"
+    assert own_workspace.json("check", "portable.py:double")["kernels"][0]["status"] == "cached"
     assert not own_workspace.json("status")["running"]
-    assert "cannot use" in own_workspace.tld("serve", status=3).stderr
+    assert "cannot use" in own_workspace.here("serve", status=3).stderr
 
 
 def test_an_unchanged_program_is_recorded_and_then_kept_from_compiling(project):

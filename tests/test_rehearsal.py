@@ -339,7 +339,7 @@ def test_a_rehearsal_that_finds_nothing_says_where_it_failed(workspace):
     (note,) = report["diagnostics"]
     assert (report["kernels"][0]["status"], note["severity"]) == ("unspecialized", "info")
     assert note["related"][0]["line"] == line_of(path, "absent")
-    assert "# tld: n=..." in workspace.tld("check", "k.py", "--strict", status=1).stdout
+    assert "# tld: n=..." in workspace.here("check", "k.py", "--strict", status=1).stdout
 
 
 @pytest.mark.parametrize(
@@ -358,8 +358,8 @@ def test_a_kernel_that_stops_the_rehearsal_spares_its_neighbours(workspace, faul
 
 
 def test_a_rehearsal_that_never_ends_keeps_what_it_found(workspace):
-    workspace.tld("check", workspace.write("warm.py", HEAD + scale_kernel()))
-    workspace.write("tld.toml", "timeout = 6")
+    workspace.here("check", workspace.write("warm.py", HEAD + scale_kernel()))
+    workspace.write("tld.toml", "timeout = 3")
     workspace.write("k.py", script(MAIN + "import threading; scale(256); threading.Event().wait()"))
     assert sizes(workspace.json("check", "k.py")["kernels"]) == [256]
 
@@ -412,7 +412,7 @@ class TestMemory:
         self.check(workspace)
         workspace.edit("k.py", "    return main", "\n\n    assert n > 999\n    return main")
         line = line_of(path, "scale(256)")
-        assert f"line {line}" in workspace.tld("check", "k.py", status=1).stdout
+        assert f"line {line}" in workspace.here("check", "k.py", status=1).stdout
 
     def test_mending_a_kernel_finds_those_that_need_its_result(self, workspace):
         first = EAGER.replace("scale", "first").replace("T.Parallel", "T.Parallelo")
@@ -424,7 +424,7 @@ class TestMemory:
         workspace.edit("k.py", "Paralle(", "Parallel(")
         assert sizes(self.check(workspace)[0]["kernels"]) == [256, 256]
 
-    def test_arguments_of_every_kind_survive_a_restart(self, own_workspace):
+    def test_arguments_of_every_kind_are_stored(self, workspace):
         kernel = SCALE.replace("(n)", "(n, a, b, shape, tiling, like)")
         driver = """
         import dataclasses
@@ -434,12 +434,14 @@ class TestMemory:
         like = torch.ones(3, 5).cuda().T
         scale(T.dynamic("n"), torch.int8, T.bfloat16, (1, (2, 3)), Tiling(64), like)
         """
-        own_workspace.write("k.py", script(driver, kernel))
-        before = own_workspace.json("check", "k.py")["kernels"]
-        own_workspace.tld("stop")
-        own_workspace.edit("k.py", "2.0", "3.0")
-        (after,) = own_workspace.json("check", "k.py")["kernels"]
-        assert own_workspace.counters().get("rehearsals", 0) == 0
+        workspace.write("k.py", script(driver, kernel))
+        before = workspace.json("check", "k.py")["kernels"]
+        rehearsals = workspace.counters()["rehearsals"]
+        for entry in workspace.home.glob("store/v1/rehearsal/*"):
+            entry.touch()  # so that it is read from the disk again
+        workspace.edit("k.py", "2.0", "3.0")
+        (after,) = workspace.json("check", "k.py")["kernels"]
+        assert workspace.counters()["rehearsals"] == rehearsals
         assert after["args"] == before[0]["args"]
         assert after["key"] != before[0]["key"]
         assert after["args"]["tiling"] == "Tiling(rows=64)"

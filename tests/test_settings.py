@@ -43,6 +43,7 @@ def test_a_variant_reads_as_the_clean_file(data):
         ("jobs = true", "`jobs`: must be a whole number above 0"),
         ('cache-size = "lots"', 'such as "10 GiB"'),
         ('exclude = "vendor"', "`exclude`: must be a list"),
+        ('exclude = ["!"]', "`exclude`: '!' is not a pattern"),
         ('python = { tmv = "x" }', "did you mean `tvm`?"),
         ("[[kernel]]\nargs = {}", "needs an `address`"),
         ('[[kernel]]\naddress = "a"\narg = {}', "did you mean `args`?"),
@@ -67,9 +68,9 @@ def test_a_kernels_pass_configs_may_be_dotted_or_quoted():
     )
 
 
-def test_bad_settings_stop_a_command_with_status_2(workspace):
-    path = workspace.write("pyproject.toml", "[tool.tld]\njbos = 2")
+def test_bad_settings_stop_a_command_with_status_2(scripted):
+    path = scripted.write("pyproject.toml", "[tool.tld]\njbos = 2")
     assert (
-        workspace.tld("check", status=2).stderr
+        scripted.tld("check", status=2).stderr
         == f"error: {path}: unknown key `jbos`; did you mean `jobs`?\n"
     )

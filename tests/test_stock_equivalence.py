@@ -42,7 +42,9 @@ def stock_sources(tmp_path_factory, shared_home):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case[0]}-{case[2]}")
 def test_the_generated_code_is_stocks(workspace, stock_sources, case):
     name, _, target = case
-    shown = workspace.tld("inspect", EXAMPLES / f"{name}.py", "--stage", "cuda", "--target", target)
+    shown = workspace.here(
+        "inspect", EXAMPLES / f"{name}.py", "--stage", "cuda", "--target", target
+    )
     assert shown.stdout == re.sub(r"(?m)^#line .*\n", "", stock_sources[case])
 
 
@@ -54,11 +56,11 @@ def test_a_registered_callback_is_applied_and_keyed(workspace):
     workspace.write("plain.py", IMPORTS + scale_kernel(factor=factor))
     workspace.write("hooked.py", IMPORTS + callback + scale_kernel(factor=factor))
 
-    assert workspace.tld("inspect", "hooked.py").stdout.endswith("// one\n")
-    assert "// one" not in workspace.tld("inspect", "plain.py").stdout
+    assert workspace.here("inspect", "hooked.py").stdout.endswith("// one\n")
+    assert "// one" not in workspace.here("inspect", "plain.py").stdout
     before = workspace.json("build", "hooked.py")["kernels"][0]["key"]
     workspace.edit("hooked.py", "// one", "// two")
-    assert workspace.tld("inspect", "hooked.py").stdout.endswith("// two\n")
+    assert workspace.here("inspect", "hooked.py").stdout.endswith("// two\n")
     assert workspace.json("build", "hooked.py")["kernels"][0]["key"] != before
 
 

@@ -5,15 +5,19 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
-from harness import IMPORTS, Workspace, scale_kernel, wait_until
+import tld
+from harness import IMPORTS, scale_kernel, wait_until
+from tld._client import connection
+from tld._protocol.model import Specialization
+from tld._protocol.requests import Fetch, Fetched
 
 
-@pytest.fixture(scope="module")
-def victim(tmp_path_factory, module_home):
-    workspace = Workspace.at(tmp_path_factory.mktemp("store"), module_home)
-    workspace.write("kernel.py", IMPORTS + scale_kernel(factor=3, jit='out_idx=[-1], target="c"'))
-    return workspace
+@pytest.fixture
+def victim(own_scripted):
+    own_scripted.write("kernel.py", IMPORTS + scale_kernel(factor=3))
+    return own_scripted
 
 
 def build(workspace):
@@ -52,29 +56,27 @@ def test_a_library_planted_under_another_key_is_not_served(victim):
     assert Path(build(victim)["library"]).read_bytes() == sound
 
 
-def test_a_loaded_kernel_outlives_the_whole_store(victim):
-    victim.python("""
-        import os, shutil, torch, tld
-        function, x = tld.load("kernel.py"), torch.ones(256)
-        kernel = function.compile()
-        for folder in ("store", "scratch"):
-            shutil.rmtree(os.path.join(os.environ["TLD_HOME"], folder))
-        assert torch.equal(kernel(x), x * 3)
-        assert torch.equal(function.compile(128)(x[:128]), x[:128] * 3)
-    """)
+def test_a_loaded_kernel_outlives_its_library(workspace, monkeypatch):
+    monkeypatch.setenv("TLD_HOME", str(workspace.home))
+    path = workspace.write("kernel.py", IMPORTS + scale_kernel(factor=3))
+    kernel = tld.load(path, target="c").compile()
+    truncate(Path(workspace.json("build", "--target", "c")["kernels"][0]["library"]))
+    assert kernel(torch.ones(256))[0] == 3
 
 
-def test_a_store_that_cannot_be_written_costs_only_persistence(victim):
+def test_a_store_that_cannot_be_written_costs_only_persistence(victim, monkeypatch):
     build(victim)
     store = victim.home / "store"
     shutil.rmtree(store)
     store.write_text("not a folder, so that even root cannot write there")
     try:
-        victim.python("""
-            import torch, tld
-            assert torch.equal(tld.load("kernel.py")(384)(torch.ones(384)), torch.full((384,), 3.0))
-        """)
-        assert "cannot write to the store" in victim.tld("logs").stdout
+        (kernel,) = victim.json("build", "kernel.py", "--arg", "n=384")["kernels"]
+        assert (kernel["status"], kernel["library"]) == ("built", None)
+        call = Specialization("recorded", {"n": "384"})
+        monkeypatch.setenv("TLD_HOME", str(victim.home))
+        request = Fetch(connection.current_context(), str(victim.root / "kernel.py"), "scale", call)
+        assert connection.ask(request, Fetched).library
+        assert "cannot write to the store" in victim.here("logs").stdout
     finally:
         store.unlink()
     assert Path(
@@ -88,7 +90,7 @@ def test_what_a_killed_writer_left_is_swept_away(victim):
     dead.communicate()
     leftover = library.with_name(f".{library.name}.{dead.pid}.tmp")
     leftover.write_bytes(b"half")
-    victim.tld("cache", "verify")
+    victim.here("cache", "verify")
     assert not leftover.exists()
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 import servers
-from harness import EXAMPLES, IMPORTS, TLD, Workspace, scale_kernel, wait_until
+from harness import EXAMPLES, IMPORTS, Workspace, scale_kernel, wait_until
 from tld._remote import signing, storage
 from tld._store.entries import Damaged
 
@@ -17,7 +17,9 @@ KINDS = ("redis", "s3", "folder")
 
 
 def every(*kinds):
-    return pytest.mark.parametrize("remote", kinds or KINDS, indirect=True)
+    slow = pytest.param("s3", marks=pytest.mark.slow)
+    cases = [slow if kind == "s3" else kind for kind in kinds or KINDS]
+    return pytest.mark.parametrize("remote", cases, indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -43,21 +45,28 @@ def remote(request, tmp_path_factory, s3_servers):
 
 def joined(workspace, remote):
     """The daemon runs before there is a remote, so only a client's environment can name it."""
-    workspace.tld("check", workspace.write("nothing.py", ""), status=None)
-    workspace.environ |= remote.environ | {"TLD_REMOTE_SECRET": SECRET, "TLD_REMOTE_TIMEOUT": "30"}
+    workspace.here("check", workspace.write("nothing.py", ""), status=None)
+    workspace.environ |= remote.environ | {"TLD_REMOTE_SECRET": SECRET, "TLD_REMOTE_TIMEOUT": "5"}
     return workspace
 
 
 @pytest.fixture
-def alice(workspace, remote):
-    return joined(workspace, remote)
+def alice(scripted, remote):
+    return joined(scripted, remote)
 
 
 @pytest.fixture
-def bob(tmp_path, module_home, remote):
-    workspace = Workspace.at(tmp_path / "another" / "checkout", module_home)
-    workspace.tld("cache", "clear")
-    return joined(workspace, remote)
+def bob(tmp_path, remote):
+    workspace = Workspace.at(tmp_path / "another" / "checkout", tmp_path / "home")
+    workspace.start_scripted_daemon()
+    yield joined(workspace, remote)
+    workspace.stop()
+
+
+@pytest.fixture
+def with_compilers(tmp_path, workspace, unobserved_home, remote):
+    other = Workspace.at(tmp_path / "another" / "checkout", unobserved_home)
+    return joined(workspace, remote), joined(other, remote)
 
 
 class Built:
@@ -65,7 +74,7 @@ class Built:
 
     def __init__(self, workspace, *arguments, **options):
         before = Counter(workspace.json("status")["counters"])
-        done = workspace.tld("build", *(arguments or ["k.py"]), "--json", **options)
+        done = workspace.here("build", *(arguments or ["k.py"]), "--json", **options)
         self.counted = Counter(workspace.json("status")["counters"]) - before
         self.work = (self.counted["lowerings"], self.counted["device_compiles"])
         self.kernels = json.loads(done.stdout)["kernels"]
@@ -85,7 +94,16 @@ def library_in(remote, key):
 
 
 @every()
-def test_a_second_home_at_another_path_builds_the_examples_without_compiling(alice, bob, remote):
+def test_a_second_home_takes_what_the_first_has_built(alice, bob, remote):
+    give_kernel(alice, bob)
+    first = Built(alice)
+    assert library_in(remote, first.keys[0])
+    second = Built(bob)
+    assert (second.work, second.keys, second.warnings) == ((0, 0), first.keys, [])
+
+
+def test_a_home_at_another_path_builds_the_examples_without_compiling(with_compilers, remote):
+    alice, bob = with_compilers
     files = ["flash_attention.py", "gemm.py", "rms_norm.py", "scale_add.py", "tiled_copy.py"]
     for each in (alice, bob):
         shutil.copytree(EXAMPLES, each.root, dirs_exist_ok=True)
@@ -106,7 +124,8 @@ def test_a_second_home_at_another_path_builds_the_examples_without_compiling(ali
     assert Built(bob, *files, "--target", "sm_90a").counted["remote_hits"] == 0
 
 
-def test_a_program_runs_a_teammates_kernel_whose_header_is_at_another_path(alice, bob):
+def test_a_program_runs_a_teammates_kernel_whose_header_is_at_another_path(with_compilers):
+    alice, bob = with_compilers
     kernel = scale_kernel(factor=3).replace(
         "threads=128", "threads=128, prelude='#include \"a.h\"'"
     )
@@ -137,7 +156,7 @@ def test_a_tampered_entry_is_refused_rebuilt_and_mended(alice, bob, remote):
     assert (built.work, built.counted["remote_refused"]) == ((0, 1), 1)
     (warning,) = built.warnings
     assert warning.startswith("warning: refused an entry of the remote cache")
-    bob.tld("cache", "clear")
+    bob.here("cache", "clear")
     assert Built(bob).work == (0, 0)
 
 
@@ -173,7 +192,7 @@ def test_a_reader_writes_nothing_and_a_writer_shares_what_it_built_before(alice,
 
 
 def test_a_frozen_server_costs_one_time_out_and_is_used_again_when_it_is_back(alice, remote):
-    alice.environ["TLD_REMOTE_TIMEOUT"] = "1"
+    alice.environ["TLD_REMOTE_TIMEOUT"] = "0.5"
     remote.process.send_signal(signal.SIGSTOP)
     errors = 0
     for _ in range(2):
@@ -183,11 +202,11 @@ def test_a_frozen_server_costs_one_time_out_and_is_used_again_when_it_is_back(al
         assert built.work == (2, 2)
         assert built.warnings == [
             f"warning: building without the remote cache redis://127.0.0.1:{remote.port}: "
-            "no answer in 1 s"
+            "no answer in 0.5 s"
         ]
     assert errors == 1
     remote.process.send_signal(signal.SIGCONT)
-    wait_until(lambda: alice.tld("build", "k.py").stderr == "", "it is used again")
+    wait_until(lambda: alice.here("build", "k.py").stderr == "", "it is used again")
     assert all(library_in(remote, key) for key in built.keys)
 
 
@@ -215,9 +234,9 @@ def test_a_full_server_is_still_read(alice, bob, remote):
 )
 def test_a_wrong_set_up_costs_one_warning_without_credentials(alice, remote, variable, value, said):
     give_kernel(alice)
-    done = alice.tld("check", "k.py", "--strict", env={variable: value.format(port=remote.port)})
+    done = alice.here("check", "k.py", "--strict", env={variable: value.format(port=remote.port)})
     assert [said in line for line in done.stderr.splitlines()] == [True]
-    printed = done.stderr + alice.tld("logs", "-n", "1000").stdout
+    printed = done.stderr + alice.here("logs", "-n", "1000").stdout
     assert [each for each in ("hush", servers.PASSWORD, SECRET) if each in printed] == []
     assert remote.names() == []
 
@@ -243,27 +262,23 @@ def test_a_url_is_shown_without_its_login(url, shown):
     assert storage.public_name(url) == shown
 
 
-def test_the_daemon_imports_no_client_library(workspace):
+def test_the_daemon_imports_no_client_library(scripted):
     code = """
         import sys
-        from tld._daemon import lifecycle, routes
-        routes.load()
+        from tld._daemon import lifecycle
+        lifecycle.routes.answering(None)
         print(sorted({"redis", "fsspec", "s3fs", "botocore", "ray"} & sys.modules.keys()))
     """
-    assert workspace.python(code).stdout == "[]\n"
+    assert scripted.python(code).stdout == "[]\n"
 
 
 @every("redis", "s3")
-def test_a_server_killed_in_mid_build_fails_nothing(alice, remote):
+def test_a_server_that_dies_while_it_is_connected_fails_nothing(alice, remote):
+    give_kernel(alice)
+    Built(alice)
+    remote.kill()
     give_kernel(alice, directive="# tld: n=sweep(*range(128, 1152, 128))")
-    alice.write("tld.toml", "jobs = 1")
-    command = [*TLD, "build", "k.py", "--json"]
-    with alice.start(command, env={"TLD_REMOTE_TIMEOUT": "5"}) as build:
-        wait_until(remote.names, "the first upload")
-        remote.kill()
-        assert build.poll() is None
-        stdout, stderr = build.communicate()
-    assert build.returncode == 0
-    assert [kernel["status"] for kernel in json.loads(stdout)["kernels"]] == ["built"] * 8
-    assert 1 <= stderr.count("warning: ") <= 2  # one for reading, one for writing
-    assert servers.PASSWORD not in stderr + alice.tld("logs", "-n", "1000").stdout
+    built = Built(alice)
+    assert [kernel["status"] for kernel in built.kernels] == ["built"] * 8
+    assert 1 <= len(built.warnings) <= 2  # one for reading, one for writing
+    assert servers.PASSWORD not in str(built.warnings) + alice.here("logs", "-n", "1000").stdout

@@ -3,24 +3,26 @@
 import importlib.util
 from pathlib import Path
 
+import pytest
+
 from harness import DATA
 from tld._source.discovery import read_source
 
-PACKAGE = Path(importlib.util.find_spec("tile_kernels").origin).parent
 
-
+@pytest.mark.slow
 def test_every_cuda_kernel_is_found():
-    files = [path for path in PACKAGE.rglob("*.py") if not path.name.endswith("_asc.py")]
+    package = Path(importlib.util.find_spec("tile_kernels").origin).parent
+    files = [path for path in package.rglob("*.py") if not path.name.endswith("_asc.py")]
     found = {path: read_source(str(path), path.read_bytes()).kernels for path in files}
     decorated = {path: path.read_text().count("\n@tilelang.jit") for path in files}
     assert {path: len(kernels) for path, kernels in found.items()} == decorated
     assert sum(decorated.values()) == 45
 
 
-def test_a_script_that_calls_its_wrappers_gives_the_arguments(own_workspace):
-    script = own_workspace.write("use.py", (DATA / "tile_kernels" / "use.py").read_text())
+def test_a_script_that_calls_its_wrappers_gives_the_arguments(workspace):
+    script = workspace.write("use.py", (DATA / "tile_kernels" / "use.py").read_text())
 
-    report = own_workspace.json("check", script, "--target", "sm_90a")
+    report = workspace.json("check", script, "--target", "sm_90a")
 
     assert [each for each in report["diagnostics"] if each["severity"] == "error"] == []
     kernels = {each["name"]: each for each in report["kernels"]}

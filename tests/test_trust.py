@@ -31,7 +31,7 @@ def test_trust_is_granted_listed_and_revoked(own_workspace):
 def test_a_list_of_the_first_format_is_read_and_extended(own_workspace):
     own_workspace.home.mkdir()
     stored = shutil.copy(DATA / "trust/format-1.json", own_workspace.home / "trust.json")
-    own_workspace.tld("trust", ".")
+    own_workspace.here("trust", ".")
     folders = sorted(["/srv/kernels", "/srv/other work", str(own_workspace.root)])
     assert json.loads(stored.read_text()) == {"format": 1, "folders": folders}
 
@@ -46,7 +46,7 @@ def test_a_list_of_the_first_format_is_read_and_extended(own_workspace):
 )
 def test_a_list_that_cannot_be_read_is_left_alone(own_workspace, stored, said):
     path = own_workspace.write(own_workspace.home / "trust.json", stored)
-    assert said in own_workspace.tld("trust", ".", status=3).stderr
+    assert said in own_workspace.here("trust", ".", status=3).stderr
     assert path.read_text() == stored
 
 
@@ -64,11 +64,11 @@ async def test_an_untrusted_folder_is_only_read_until_it_is_trusted(editor):
     buffer.type("def scale((", "def scale(")
     assert workspace.json("status").get("counters") == before
 
-    workspace.tld("trust", ".")
+    workspace.here("trust", ".")
     await until(lambda: codes(buffer.shown) == ["settings"], "the settings are read")
     (workspace.root / "tld.toml").unlink()
     await until(lambda: any("was run" in d.message for d in buffer.shown), "the file is run")
-    workspace.tld("trust", "--revoke", ".")
+    workspace.here("trust", "--revoke", ".")
     await until(lambda: codes(buffer.shown) == ["untrusted"], "the trust is gone")
 
     assert f"Trust {workspace.root}" in await buffer.actions("def scale")

@@ -56,9 +56,9 @@ def test_one_daemon_builds_both_kinds_of_file_on_the_fast_path(workspace, versio
     assert {(each["code"], each["kernel"]) for each in report["diagnostics"]} == {
         ("default-schedule", name) for name in ("Layers.linear", "Layers.rms_norm", "matmul_blocks")
     }
-    assert f"tvm {version}" in workspace.tld("logs").stdout
+    assert f"tvm {version}" in workspace.here("logs").stdout
     halves = ["shared_matmul.py", "--arg", "dtype='float16'"]
-    assert "nvrtc" in workspace.tld("inspect", *halves, "--stage", "resources").stdout
+    assert "nvrtc" in workspace.here("inspect", *halves, "--stage", "resources").stdout
 
 
 def test_the_cuda_is_what_stock_tvm_generates(workspace, version):
@@ -69,7 +69,7 @@ print(tvm.tirx.build(shared_matmul.matmul(512, 512, 512), target).imports[0].ins
 """
     command = [INTERPRETERS[version], "-c", stock]
     expected = workspace.run(command, env={"TVM_COMPILE_FORCE_FALLBACK": "1"}).stdout
-    ours = workspace.tld("inspect", "shared_matmul.py", "--stage", "cuda").stdout
+    ours = workspace.here("inspect", "shared_matmul.py", "--stage", "cuda").stdout
     assert "__syncthreads" in ours
     assert ours.strip() == expected.strip()
 
@@ -134,7 +134,7 @@ def test_an_edit_in_a_module_lowers_that_function_and_its_callers(workspace, ver
 
 def test_a_diagnostic_follows_its_line_with_no_new_lowering(workspace, version):
     path = workspace.write("k.py", TVM_IMPORTS + fill(value=f"A[128] * {fresh_number()}"))
-    workspace.tld("check", path, status=1)
+    workspace.here("check", path, status=1)
     before = workspace.counters()
     workspace.edit("k.py", "    for tx", "    # one more line\n    for tx")
     report = workspace.json("check", path, status=1)
@@ -153,7 +153,7 @@ def test_a_diagnostic_follows_its_line_with_no_new_lowering(workspace, version):
 def test_a_factory_may_return_a_module_or_compile_it(workspace, ending):
     factory = f"\ndef make(value):{fill(value='T.float32(value)', indent='    ')}    {ending}\n"
     workspace.write("k.py", TVM_IMPORTS + factory)
-    cuda = workspace.tld("inspect", "k.py", "--arg", "value=3", "--stage", "cuda").stdout
+    cuda = workspace.here("inspect", "k.py", "--arg", "value=3", "--stage", "cuda").stdout
     assert "0x1.8p+1f" in cuda
 
 
@@ -174,7 +174,7 @@ def test_a_jit_function_in_tirx_is_built_with_its_own_pipeline(workspace, versio
     )
     (kernel,) = workspace.json("build", "k.py")["kernels"]
     assert (kernel["args"], kernel["status"]) == ({"width": "64"}, "built")
-    assert "__launch_bounds__(64" in workspace.tld("inspect", "k.py", "--stage", "cuda").stdout
+    assert "__launch_bounds__(64" in workspace.here("inspect", "k.py", "--stage", "cuda").stdout
 
 
 def test_a_registered_callback_has_its_say(workspace, version):
@@ -184,9 +184,9 @@ def postprocess(code, target):
     return code + "// first version"
 """
     workspace.write("k.py", TVM_IMPORTS + callback + fill())
-    assert "// first version" in workspace.tld("inspect", "k.py", "--stage", "cuda").stdout
+    assert "// first version" in workspace.here("inspect", "k.py", "--stage", "cuda").stdout
     workspace.edit("k.py", "first", "second")
-    assert "// second version" in workspace.tld("inspect", "k.py", "--stage", "cuda").stdout
+    assert "// second version" in workspace.here("inspect", "k.py", "--stage", "cuda").stdout
 
 
 def test_every_stage_can_be_inspected(workspace, version):
@@ -199,16 +199,16 @@ def test_every_stage_can_be_inspected(workspace, version):
         "resources": "65536 bytes",
     }
     for stage, text in expected.items():
-        assert text in workspace.tld("inspect", "bound.py:Module.flip", "--stage", stage).stdout
+        assert text in workspace.here("inspect", "bound.py:Module.flip", "--stage", stage).stdout
 
 
 def test_pass_configs_are_tvms_own(workspace, version):
     cuda = ["inspect", "bound.py:Module.flip", "--stage", "cuda"]
-    assert "float4" in workspace.tld(*cuda).stdout
+    assert "float4" in workspace.here(*cuda).stdout
     assert (
-        "float4" not in workspace.tld(*cuda, "--pass-config", "tirx.disable_vectorize=True").stdout
+        "float4" not in workspace.here(*cuda, "--pass-config", "tirx.disable_vectorize=True").stdout
     )
-    refused = workspace.tld(*cuda, "--pass-config", "tirx.disable_vectorise=True", status=2)
+    refused = workspace.here(*cuda, "--pass-config", "tirx.disable_vectorise=True", status=2)
     assert "did you mean `tirx.disable_vectorize`?" in refused.stderr
 
 
@@ -266,7 +266,7 @@ def test_an_undefined_function_is_reported_for_the_cpu_too(workspace, version):
 
 
 def test_a_hang_in_lowering_is_traced_to_its_loop(workspace):
-    workspace.write("tld.toml", "timeout = 10")
+    workspace.write("tld.toml", "timeout = 3")
     endless = "        for i in T.unroll(1 << 30):\n            A[tx] = A[tx] + 1.0\n"
     path = workspace.write("k.py", TVM_IMPORTS + fill() + endless)
     (found,) = workspace.json("check", path, status=1)["diagnostics"]
@@ -356,7 +356,7 @@ def test_without_apache_tvm_one_diagnostic_says_what_to_install(workspace, tmp_p
     assert problems(report) == [("missing-compiler", 3)]
     statuses = {kernel["name"]: kernel["status"] for kernel in report["kernels"]}
     assert statuses == {"first": "failed", "second": "failed", "scale": "checked"}
-    printed = workspace.tld("check", "k.py", status=1)
+    printed = workspace.here("check", "k.py", status=1)
     assert "pip install '.[tvm]'" in printed.stdout + printed.stderr
 
     # Installing it takes effect under the running daemon.

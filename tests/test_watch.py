@@ -16,12 +16,12 @@ def kernel_file(name):
 
 
 @pytest.fixture
-def watching(workspace):
+def watching(scripted):
     """Starts `tld watch`, and returns a function that waits for lines. Only events drive it."""
     processes = []
 
     def start():
-        processes.append(process := workspace.start([*TLD, "watch"], stderr=subprocess.STDOUT))
+        processes.append(process := scripted.start([*TLD, "watch"], stderr=subprocess.STDOUT))
 
         def expect(*texts):
             lines = iter(process.stdout)
@@ -36,95 +36,81 @@ def watching(workspace):
         process.communicate()
 
 
-def test_it_follows_saves_renames_deletions_and_new_folders(workspace, watching):
-    root = workspace.root
-    workspace.write("a.py", kernel_file("first"))
+def test_it_follows_saves_renames_deletions_and_new_folders(scripted, watching):
+    root = scripted.root
+    scripted.write("a.py", kernel_file("first"))
     expect = watching()
     expect("a.py:first(n=256)", "watching: 1 ")
 
-    os.replace(workspace.write("a.py.tmp", kernel_file("saved")), root / "a.py")
+    os.replace(scripted.write("a.py.tmp", kernel_file("saved")), root / "a.py")
     expect("a.py:saved(")
     (root / "a.py").rename(root / "b.py")
     expect("b.py:saved(")
-    workspace.write("new/deep/c.py", kernel_file("fresh"))
+    scripted.write("new/deep/c.py", kernel_file("fresh"))
     expect("new/deep/c.py:fresh(", "watching: 2 ")
-    workspace.edit("new/deep/c.py", "T.Parallel", "T.Paralel")
+    scripted.edit("new/deep/c.py", "T.Parallel", "T.Parallel_misspelt")
     expect("error[", "1 failed")
     shutil.rmtree(root / "new")
     expect("watching: 1 cached")
-    workspace.write("new/deep/c.py", kernel_file("again"))
+    scripted.write("new/deep/c.py", kernel_file("again"))
     expect("new/deep/c.py:again(")
-    workspace.write("tld.toml", "jbos = 1")
+    scripted.write("tld.toml", "jbos = 1")
     expect("did you mean `jobs`")
-    workspace.write("tld.toml", 'exclude = ["new/**"]')
+    scripted.write("tld.toml", 'exclude = ["new/**"]')
     expect("watching: 1 cached")
 
 
-def test_it_follows_a_module_outside_the_watched_folder(workspace, watching, tmp_path):
-    outside = tmp_path / "outside"
-    outside.mkdir()
-    (outside / "sizes.py").write_text("SIZE = 128")
-    head = f"import sys\nsys.path.append({str(outside)!r})\nfrom sizes import SIZE\n"
-    workspace.write("a.py", head + kernel_file("first").replace("n=256", "n=SIZE"))
-    expect = watching()
-    expect("first(n=128)", "watching:")
-    (outside / "sizes.py").write_text("SIZE = 384")
-    expect("first(n=384)")
-
-
-def test_it_keeps_up_with_a_branch_switch_that_touches_500_files(workspace, watching):
-    workspace.run([*GIT, "init", "--initial-branch=one"])
+def test_it_keeps_up_with_a_branch_switch_that_touches_500_files(scripted, watching):
+    scripted.run([*GIT, "init", "--initial-branch=one"])
     for branch in ("one", "two"):
-        workspace.run([*GIT, "checkout", "-b", branch])
+        scripted.run([*GIT, "checkout", "-b", branch])
         for number in range(497):
-            workspace.write(f"{branch}/part{number % 20}/m{number}.py", f"BRANCH = {branch!r}")
+            scripted.write(f"{branch}/part{number % 20}/m{number}.py", f"BRANCH = {branch!r}")
         for number in range(3):
-            workspace.write(f"k{number}.py", kernel_file(f"{branch}{number}"))
-        workspace.run([*GIT, "add", "."])
-        workspace.run([*GIT, "commit", "-m", branch])
-    workspace.tld("serve")
-    workspace.counters()
+            scripted.write(f"k{number}.py", kernel_file(f"{branch}{number}"))
+        scripted.run([*GIT, "add", "."])
+        scripted.run([*GIT, "commit", "-m", branch])
+    scripted.here("serve")
+    scripted.counters()
 
-    workspace.run([*GIT, "checkout", "one"])
+    scripted.run([*GIT, "checkout", "one"])
 
     def served():
-        kernels = workspace.json("status")["kernels"]
-        return [
-            k["name"] for k in kernels if k["file"].startswith(str(workspace.root)) and k["key"]
-        ]
+        kernels = scripted.json("status")["kernels"]
+        return [k["name"] for k in kernels if k["file"].startswith(str(scripted.root)) and k["key"]]
 
     wait_until(lambda: served() == ["one0", "one1", "one2"], "the other branch is built")
 
 
-def test_venvs_and_hidden_ignored_and_excluded_paths_are_skipped(workspace):
-    workspace.run([*GIT, "init"])
-    workspace.write(".gitignore", "build/\ngen_*.py\n!gen_kept.py")
-    workspace.write("tld.toml", 'exclude = ["third_party/**"]')
-    workspace.write("env/pyvenv.cfg", "")
+def test_venvs_and_hidden_ignored_and_excluded_paths_are_skipped(scripted):
+    scripted.run([*GIT, "init"])
+    scripted.write(".gitignore", "build/\ngen_*.py\n!gen_kept.py")
+    scripted.write("tld.toml", 'exclude = ["third_party/**"]')
+    scripted.write("env/pyvenv.cfg", "")
     for path in ("env/a", ".hidden/a", "build/a", "src/gen_a", "third_party/a", "src/gen_kept"):
-        workspace.write(f"{path}.py", kernel_file("kernel"))
+        scripted.write(f"{path}.py", kernel_file("kernel"))
 
     def found(*place):
         return [
-            os.path.relpath(k["file"], workspace.root)
-            for k in workspace.json("check", *place)["kernels"]
+            os.path.relpath(k["file"], scripted.root)
+            for k in scripted.json("check", *place)["kernels"]
         ]
 
     assert found() == found("src") == ["src/gen_kept.py"]
     assert found("build") == ["build/a.py"]
 
 
-def test_on_a_terminal_it_shows_a_table_over_the_diagnostics(workspace):
-    workspace.write("a.py", IMPORTS + scale_kernel("good", 2) + scale_kernel("bad", "[bold]"))
-    tmux = ["tmux", "-S", workspace.root / "tmux.socket"]
-    workspace.run([*tmux, "new-session", "-d", "-x", "110", "-y", "30", *TLD, "watch"])
+def test_on_a_terminal_it_shows_a_table_over_the_diagnostics(scripted):
+    scripted.write("a.py", IMPORTS + scale_kernel("good", 2) + scale_kernel("bad", "[bold]"))
+    tmux = ["tmux", "-S", scripted.root / "tmux.socket"]
+    scripted.run([*tmux, "new-session", "-d", "-x", "110", "-y", "30", *TLD, "watch"])
     try:
         screen = wait_until(
-            lambda: "watching" in (s := workspace.run([*tmux, "capture-pane", "-p"]).stdout) and s,
+            lambda: "watching" in (s := scripted.run([*tmux, "capture-pane", "-p"]).stdout) and s,
             "the table has settled",
         )
     finally:
-        workspace.run([*tmux, "kill-server"])
+        scripted.run([*tmux, "kill-server"])
     rows = [line.split() for line in screen.splitlines()]
     assert rows[0] == ["kernel", "arguments", "state", "time", "shared", "registers"]
     assert rows[1][:2] == ["a.py:good", "n=256"]

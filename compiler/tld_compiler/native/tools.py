@@ -20,6 +20,7 @@ _AWAITED_PACKAGES = ("cu13", "cuda_nvrtc")  # where pip puts CUDA 13, and the NV
 class NativeTools:
     def __init__(self, installed: Installation, scratch: str) -> None:
         self.installed = installed
+        self.scratch = scratch
         self.found: dict[str, str] = {}
         self.problems: dict[str, str] = {}
         self.witnesses: list[str] = []  # absent ones too, so that installing a tool takes effect

@@ -1,10 +1,14 @@
 """The C++ compiler, for the CPU."""
 
+import os
+import subprocess
+from pathlib import Path
+
 from tld._device_compiler import INCLUDE, PRE_INCLUDE
-from tld._protocol import targets
+from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import DeviceBinary, DeviceInput
 from tld_compiler.native.compilers import Workbench
-from tld_compiler.native.compilers.common import cuda_flags, run
+from tld_compiler.native.compilers.common import cuda_flags, run, split
 from tld_compiler.native.tools import NativeTools
 
 NAME = "c++"
@@ -20,7 +24,26 @@ def compile(device: DeviceInput, bench: Workbench) -> DeviceBinary:
     tools = bench.tools
     # Hidden, or the first library's `main_kernel` could answer for every later one.
     options = ["-O2", *_AS_IF_UNOPTIMIZED, "-fPIC", "-fpermissive", "-fvisibility=hidden", "-c"]
-    return run(NAME, [*tools.cxx, *options, *_cxx_flags(tools, device)], device)
+    command = [*tools.cxx, *options, *_cxx_flags(tools, device)]
+    head, _ = split(device.source, tools)
+    if "#include" in head and not device.flags:
+        command += _precompiled(head, command, tools)
+    return run(NAME, command, device)
+
+
+def _precompiled(head: str, command: list[str], tools: NativeTools) -> list[str]:
+    """Flags that use the toolchain's headers precompiled. That pays from their second use on."""
+    header = Path(tools.scratch, f"{fingerprints.key_of(head)[:24]}.h")
+    if not header.exists():
+        Path("head.h").write_text(head)
+        os.rename("head.h", header)
+        return []
+    if not os.path.exists(f"{header}.gch"):
+        making = [*command, "-x", "c++-header", str(header), "-o", "head.gch"]
+        if subprocess.run(making, capture_output=True, check=False).returncode != 0:
+            return []
+        os.rename("head.gch", f"{header}.gch")
+    return ["-include", str(header)]
 
 
 def preprocessor(device: DeviceInput, tools: NativeTools) -> list[str]:
