@@ -1,5 +1,7 @@
 """`tld bench`."""
 
+import json
+
 import pytest
 import torch
 
@@ -50,7 +52,8 @@ def test_a_tvmscript_kernel_with_a_reference_in_its_own_file(workspace):
             return x + x
         """
     workspace.write("kernel.py", source)
-    report = workspace.json("bench", "kernel.py", "--target", "c", "--ref", "kernel.py:reference")
+    command = ("bench", "kernel.py", "--target", "c", "--ref", "kernel.py:reference", "--json")
+    report = json.loads(workspace.tld(*command).stdout)  # its TVM cannot share a process with ours
     assert report["kernels"][0]["reference"]["mismatches"] == []
 
 

@@ -53,7 +53,7 @@ def walk(workspace, steps, factor, parts, restart=None):
 def test_what_is_served_computes_what_the_files_say(workspace, monkeypatch):
     monkeypatch.setenv("TLD_HOME", str(workspace.home))
     factor, keys = 'T.call_extern("float32", "from_header") * FROM_MODULE * {own}', {}
-    for path, state in walk(workspace, 14, factor, ["own", "module", "header", "flag"]):
+    for path, state in walk(workspace, 20, factor, ["own", "module", "header", "flag"]):
         flags = [f"-DFLAG={state['flag']}", f"-include {path.parent}/part.h"]
         kernel = tld.load(path, target="c", out_idx=-1, compile_flags=flags)()
         expected = (state["header"] + 8 * state["flag"]) * state["module"] * state["own"]
