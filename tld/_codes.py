@@ -69,6 +69,9 @@ CODES = {
     "suspicious-statement": _warning("TileLang drops a statement or a value", "Remove or use it"),
     "device-warning": _warning("The device compiler warns of your own C++", "Follow the message"),
     "module-error": _warning("A top-level statement raises", "Mend it, or nothing can be built"),
+    "no-kernel-reached": _warning(
+        "A named script or test fails before any kernel", "Mend the line"
+    ),
     "runtime-call": _warning("A TVMScript library calls a foreign function", "Register it"),
     "unspecialized": _info("No source gives the kernel arguments", "Add a directive"),
     "compiler-note": _info("One of TileLang's passes printed a warning", "Follow the message"),

@@ -3,10 +3,13 @@
 import contextlib
 import difflib
 import inspect
+import re
 from typing import Any
 
 from tld._protocol import values
 from tld_compiler.frontend import BadRequest, Call
+
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=>)")
 
 
 def bind(
@@ -58,12 +61,12 @@ def reject_unknown(call: Call, accepted: list[str]) -> None:
 
 
 def shown(value: Any) -> str:
-    """A repr, except where that would be an address or the word `buffer`."""
+    """A repr, without addresses, and except where that would be the word `buffer`."""
     if hasattr(value, "shape") or callable(value):
         with contextlib.suppress(values.Undescribable):
             if not isinstance(value, str):
                 return values.describe(value)
-    return repr(value)
+    return _ADDRESS.sub("", repr(value))
 
 
 def canonical(arguments: dict[str, Any]) -> dict[str, str] | None:

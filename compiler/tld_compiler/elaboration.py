@@ -1,6 +1,5 @@
 """The jobs that run user code: `Elaborate`, which gets each kernel's TIR, and `Rehearse`."""
 
-import ast
 import contextlib
 import inspect
 from collections.abc import Callable
@@ -10,10 +9,19 @@ from typing import Any
 from tld._protocol import rehearsal
 from tld._protocol.jobs import Elaborate, Elaborated, Imported, Inputs, Task
 from tld._protocol.model import Finding, Position
-from tld._protocol.rehearsal import Rehearse, Rehearsed
+from tld._protocol.rehearsal import AS_SCRIPT, Rehearse, Rehearsed
 from tld._protocol.targets import TargetError
 from tld_compiler import binding, process
-from tld_compiler.frontend import BadRequest, Call, Frontend, Resourceful, Send, ToolchainError
+from tld_compiler.frontend import (
+    BadRequest,
+    Call,
+    Frontend,
+    NoKernel,
+    Resourceful,
+    ReturnsJit,
+    Send,
+    ToolchainError,
+)
 from tld_compiler.toolchain import LoadedToolchain
 from tld_compiler.user import arguments, failures, session
 from tld_compiler.user.inputs import Ledger
@@ -33,10 +41,10 @@ def rehearse(job: Rehearse, toolchain: LoadedToolchain, send: Send) -> None:
     kernels = {name.partition(".")[0] for name in job.program.kernel_lines}
     if any(toolchain.sandbox.guards) or job.program.unconfined:
         ledger = session.enter(job.program, toolchain, kernels)
-        frontend.rehearse(ledger, job.fatal, send)
+        frontend.rehearse(ledger, job, send)
     else:
         at = Position(job.program.file, 1)
-        send(Rehearsed(Inputs(), Finding("elaboration", _UNCONFINED, position=at)))
+        send(Rehearsed(Inputs(), {AS_SCRIPT: Finding("elaboration", _UNCONFINED, position=at)}))
 
 
 def run(job: Elaborate, toolchain: LoadedToolchain, send: Send) -> None:
@@ -82,6 +90,12 @@ def _explained(task: Task, work: _Work, frontend: Frontend, ledger: Ledger) -> E
         excused = unstated and (code == "undefined-kernel" or isinstance(error, TargetError))
         finding = Finding(code, str(error), position=specialization.origin)
         return Elaborated(findings=[finding], unfit=excused or code == "bad-argument")
+    except NoKernel:
+        finding = Finding("undefined-kernel", f"`{task.kernel}` is a macro, not a kernel")
+        return Elaborated(findings=[finding], unfit=True, is_no_kernel=True)
+    except ReturnsJit as returned:
+        finding = Finding("bad-argument", f"`{task.kernel}` returns a jit function, not a kernel")
+        return Elaborated(findings=[finding], unfit=True, calling=returned.calling)
     except ToolchainError:
         raise
     except BaseException as error:
@@ -114,7 +128,9 @@ def _elaborate(
     if variant := rehearsal.mark(specialization, rehearsal.GUESS):
         result = _resourceful(frontend).guess(call, int(variant))
     else:
-        result = frontend.elaborate(call)
+        result = _unless_mistyped(frontend, call)
+    if not result.unit:
+        return result
     unservable = ledger.take_pretence() or module.pretence_behind(names)
     result = result._replace(unservable=unservable)
     if failure := module.import_failure:
@@ -130,6 +146,20 @@ def _elaborate(
     return result
 
 
+def _unless_mistyped(frontend: Frontend, call: Call) -> Elaborated:
+    """A kernel that gets no arguments at all can still be wrong."""
+    try:
+        return frontend.elaborate(call)
+    except BadRequest as error:
+        lacks_arguments = error.code == "bad-argument" and call.args_from == "defaults"
+        if not (lacks_arguments and isinstance(frontend, Resourceful)):
+            raise
+        if typos := frontend.typos(call):
+            return Elaborated(findings=typos)
+        finding = Finding(error.code, str(error))
+        return Elaborated(findings=[finding], unfit=True, missing=frontend.needs(call))
+
+
 def _located(error: BaseException, frontend: Frontend, ledger: Ledger) -> Finding:
     finding = frontend.explain(error, failures.finding_for(error, ledger))
     return failures.on_leading_import(finding, error, ledger)
@@ -137,13 +167,14 @@ def _located(error: BaseException, frontend: Frontend, ledger: Ledger) -> Findin
 
 def _replay(frontend: Frontend, ledger: Ledger, task: Task, bound: dict[str, Any]) -> Elaborated:
     specialization = task.specialization
-    which = ast.literal_eval(str(rehearsal.mark(specialization, rehearsal.REPLAY)))
+    cue = rehearsal.cue_of(specialization)
+    assert cue is not None
     # Its `kwargs` are only for show.
     values = arguments.Evaluator(
         specialization._replace(kwargs={}), {}, frontend.expression_scope()
     )
     call = Call(task.kernel, None, [], {}, values.options(), "rehearsal", ledger.program, bound)
-    return _resourceful(frontend).replay(ledger, call, which)
+    return _resourceful(frontend).replay(ledger, call, cue)
 
 
 def _find(name: str, module: KernelModule, bind_self: bool) -> Any:

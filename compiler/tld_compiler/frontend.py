@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from tld._protocol.jobs import Elaborated, Lowered, Program, Unit
-from tld._protocol.model import ArgsFrom, Finding
+from tld._protocol.model import ArgsFrom, Calling, Finding
+from tld._protocol.rehearsal import Cue, Rehearse
 from tld_compiler.user.inputs import Ledger
 
 Send = Callable[[object], None]
@@ -21,6 +22,17 @@ class BadRequest(Exception):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+class NoKernel(Exception):
+    """What looked like a kernel is none."""
+
+
+class ReturnsJit(Exception):
+    """A program has called a factory whose result takes arguments of its own."""
+
+    def __init__(self, calling: Calling) -> None:
+        self.calling = calling
 
 
 @dataclass(frozen=True)
@@ -98,11 +110,17 @@ class Frontend(Protocol):
 class Resourceful(Protocol):
     """A frontend that can also find arguments which nobody has stated."""
 
-    def rehearse(self, ledger: Ledger, fatal: list[str], send: Send) -> None:
+    def rehearse(self, ledger: Ledger, job: Rehearse, send: Send) -> None:
         """Do the `Rehearse` job."""
 
-    def replay(self, ledger: Ledger, call: Call, which: tuple[int, int]) -> Elaborated:
+    def replay(self, ledger: Ledger, call: Call, cue: Cue) -> Elaborated:
         """Rehearse as far as one call of the kernel, and elaborate that."""
 
     def guess(self, call: Call, variant: int) -> Elaborated:
         """Elaborate, with made-up values for the arguments that `call` lacks."""
+
+    def needs(self, call: Call) -> list[str]:
+        """The names that a directive must give."""
+
+    def typos(self, call: Call) -> list[Finding]:
+        """The errors that the kernel has whatever its arguments are."""

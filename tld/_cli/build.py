@@ -16,6 +16,9 @@ from tld._errors import ToolchainFault, UsageError
 from tld._protocol.model import Stage
 from tld._protocol.remote import Notice
 from tld._protocol.requests import Build, BuildRecords, Progress, Report
+from tld._rendering import printable
+
+_MOST_NOTES = 5  # on kernels that are not checked; more would bury the errors
 
 _format_option = click.option(
     "--format",
@@ -60,7 +63,7 @@ def build(
     report = run(Build(options.selection(places, **chosen), Stage.LINK, settings), "Building")
     if folder:
         _copy_libraries(report, folder)
-    _print(report, form, as_json, list_kernels=True)
+    _print(report, form, as_json, list_kernels=True, is_check=False)
     output.exit_on_errors(report.diagnostics)
 
 
@@ -68,11 +71,20 @@ def build(
 @options.places_argument
 @options.specialization_options
 @click.option("--full", is_flag=True, help="Run the device compiler too.")
+@click.option("--guess", is_flag=True, help="Make up arguments for kernels that nothing calls.")
+@click.option("-v", "--verbose", is_flag=True, help="List each kernel, and why any is not checked.")
 @click.option("--strict", is_flag=True, help="Fail on warnings and unspecialized kernels.")
 @_format_option
 @options.json_option
 def check(
-    places: tuple[str, ...], full: bool, strict: bool, form: str, as_json: bool, **chosen: Any
+    places: tuple[str, ...],
+    full: bool,
+    guess: bool,
+    verbose: bool,
+    strict: bool,
+    form: str,
+    as_json: bool,
+    **chosen: Any,
 ) -> None:
     """Lower kernels, and report what is wrong with them.
 
@@ -81,14 +93,14 @@ def check(
       tld check kernels/ --full --strict
     """
     goal = Stage.LINK if full else Stage.LOWER
-    report = run(Build(options.selection(places, **chosen), goal), "Checking")
+    report = run(Build(options.selection(places, **chosen), goal, guesses=guess), "Checking")
     kernels = [
         kernel._replace(
             status="checked" if kernel.status == "built" else kernel.status, library=None
         )
         for kernel in report.kernels
     ]
-    _print(report._replace(kernels=kernels), form, as_json, list_kernels=False)
+    _print(report._replace(kernels=kernels), form, as_json, list_kernels=verbose, is_check=True)
     output.exit_on_errors(report.diagnostics)
     warned = any(diagnostic.severity == "warning" for diagnostic in report.diagnostics)
     if strict and (warned or any(kernel.status == "unspecialized" for kernel in kernels)):
@@ -104,13 +116,11 @@ def run(request: Build, doing: str) -> Report:
             requests.append(BuildRecords(part) if records else part)
     warnings: list[str] = []
     with Spinner(doing) as spinner:
-        finished = 0
 
         def show(reply: object) -> None:
-            nonlocal finished
             if isinstance(reply, Progress):
-                finished += 1
-                spinner.update(f"{doing}: {finished} done, last {reply.kernel.name}")
+                count = f" {reply.done} of {reply.total}" if reply.total else ""
+                spinner.update(f"{doing}{count}: {printable(reply.job)}")
             elif isinstance(reply, Notice):
                 warnings.append(reply.message)
 
@@ -125,13 +135,18 @@ def run(request: Build, doing: str) -> Report:
     )
 
 
-def _print(report: Report, form: str, as_json: bool, list_kernels: bool) -> None:
+def _print(report: Report, form: str, as_json: bool, list_kernels: bool, is_check: bool) -> None:
     if as_json:
         output.print_json(output.report_json(report))
         return
-    output.print_diagnostics(report.diagnostics, form)
+    notes = [note for note in report.diagnostics if note.code == "unspecialized"]
+    hidden = notes if len(notes) > _MOST_NOTES and form == "full" and not list_kernels else []
+    output.print_diagnostics([found for found in report.diagnostics if found not in hidden], form)
     for kernel in report.kernels if list_kernels and form == "full" else []:
         click.echo(output.kernel_line(kernel))
+    if report.kernels and is_check:
+        hint = "; `-v` says why the others are not" if hidden else ""
+        click.echo(output.coverage_line(report) + hint, err=form != "full")
     click.echo(output.summary(report), err=form != "full")
 
 

@@ -30,11 +30,24 @@ def print_json(value: object) -> None:
 
 
 def report_json(report: Report) -> dict[str, Any]:
-    fields = ("file", "name", "args", "args_from", "target", "key", "status", "library")
+    fields = ("file", "name", "args", "args_from", "target", "key", "status", "library", "reason")
     return {
         "kernels": [{name: getattr(kernel, name) for name in fields} for kernel in report.kernels],
         "diagnostics": [_rendering.as_json(diagnostic) for diagnostic in report.diagnostics],
+        "summary": coverage(report),
     }
+
+
+def coverage(report: Report) -> dict[str, int]:
+    """In kernels, and not in specializations. One that fails has been checked."""
+    found = {(kernel.file, kernel.name) for kernel in report.kernels}
+    checked = {(k.file, k.name) for k in report.kernels if k.status != "unspecialized"}
+    return {"found": len(found), "checked": len(checked)}
+
+
+def coverage_line(report: Report) -> str:
+    counts = coverage(report)
+    return f"{counts['checked']} of {counted(counts['found'], 'kernel')} checked"
 
 
 def print_diagnostics(diagnostics: list[Diagnostic], form: str = "full", err: bool = False) -> None:

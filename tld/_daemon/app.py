@@ -5,9 +5,11 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
+from tld._daemon.arguments.projects import Projects
 from tld._daemon.arguments.rehearsals import Rehearsals
 from tld._daemon.arguments.search import SearchTools
 from tld._daemon.arguments.sources import ArgumentSources
+from tld._daemon.arguments.surveys import Surveys
 from tld._daemon.base.background import Background
 from tld._daemon.base.files import Files
 from tld._daemon.base.resolver import Resolver
@@ -55,12 +57,16 @@ class Daemon:
         elaborations = Elaborations(files, cache, executor, counters)
         self.compilation = compilation = Compilation(files, cache, executor, counters)
 
-        rehearsals = Rehearsals(files, sources, records, cache, executor, elaborations, counters)
-        arguments = ArgumentSources(files, scopes, sources, resolver, records, rehearsals)
-        search = SearchTools(files, arguments, rehearsals, elaborations, compilation)
+        rehearsals = Rehearsals(files, sources, cache, executor, elaborations, counters)
+        arguments = ArgumentSources(files, sources, resolver, records)
+        projects = Projects()
+        surveys = Surveys(files, sources, rehearsals, projects, self.background, scratch)
+        search = SearchTools(
+            files, arguments, sources, rehearsals, surveys, elaborations, compilation
+        )
         self.history = History(cache)
         self.builder = Builder(executor, search, self.history, OriginNotes(files, cache))
-        self.selector = Selector(scopes, sources, resolver, arguments, rehearsals)
+        self.selector = Selector(scopes, sources, resolver, arguments, rehearsals, projects, files)
 
         self.supply = Supply(
             files=files,

@@ -204,6 +204,8 @@ class Elaborated(NamedTuple):
     calling: Calling = Calling(launches=False)
     expansion: list[Specialization] = []  # what a sweep multiplies out to
     unfit: bool = False  # the arguments do not fit the signature
+    missing: list[str] = []  # the arguments that it needs, if they do not
+    is_no_kernel: bool = False  # it only looked like one
     unservable: str = ""  # why the TIR may rest on pretence
     lowered: Lowered | None = None  # where only the user's own process could lower it
     names: dict[str, str] = {}  # compile-time names: their values, for hover

@@ -7,6 +7,10 @@ Severity = Literal["error", "warning", "info"]
 ArgsFrom = Literal["cli", "directive", "settings", "recorded", "rehearsal", "defaults", "guess"]
 KernelStatus = Literal["building", "built", "checked", "cached", "failed", "unspecialized"]
 
+# Among a specialization's arguments, this names the jit function that takes them: one that a
+# factory defines, or one that hides behind a wrapper.
+JIT_ARGUMENT = "_jit"
+
 
 class Stage(enum.IntEnum):
     """How far a specialization has come. Linking includes the device compile."""
@@ -164,6 +168,7 @@ class Calling(NamedTuple):
     runtime: list[str] = []  # the parameters that are passed on to the launch
     runtime_defaults: dict[str, str] = {}
     constants: list[Dimension] = []
+    returns_jit: str = ""  # the name of a jit function that it returns, which takes `parameters`
 
 
 class Parameter(NamedTuple):
@@ -210,3 +215,4 @@ class KernelReport(NamedTuple):
     library: str | None = None
     seconds: float = 0.0
     launches: list[Launch] = []
+    reason: str | None = None  # why it is unspecialized

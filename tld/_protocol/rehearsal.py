@@ -3,6 +3,7 @@
 A mark is a layer of a specialization's options, so it travels and is remembered with them.
 """
 
+import ast
 from typing import Literal, NamedTuple
 
 from tld._protocol.jobs import Inputs, Program
@@ -10,7 +11,7 @@ from tld._protocol.model import Finding, Specialization
 from tld._protocol.wire import message
 
 # The arguments cannot be written down, so elaboration runs the file up to this call again.
-# The value is a pair: which call of the kernel, and which compile in that call (-1 for none).
+# The value is the repr of a `Cue`, and the file to run is that of the specialization's origin.
 REPLAY = "replay"
 # The worker chooses the arguments. The value says which of its guesses to make.
 GUESS = "guess"
@@ -20,11 +21,39 @@ ALTERNATIVE = "alternative"
 DOUBTFUL = "doubtful"
 MARKS = (REPLAY, GUESS, ALTERNATIVE, DOUBTFUL)
 
+AS_SCRIPT = ""  # stands where a test's name does, for the file's top level
+
 CallState = Literal["running", "done", "failed"]
+
+
+class Cue(NamedTuple):
+    """Which call a replay waits for."""
+
+    file: str  # the kernel's
+    test: str  # pytest's id of the case that makes the call, if one does
+    arguments: str  # a digest
+    compile_index: int  # which compile in that call, or -1 for none
+
+
+def is_doubtful(specialization: Specialization) -> bool:
+    """Whether the arguments may be wrong, so that a failure is not the user's."""
+    return any(mark(specialization, name) is not None for name in (GUESS, DOUBTFUL))
+
+
+def cue_of(specialization: Specialization) -> Cue | None:
+    text = mark(specialization, REPLAY)
+    return Cue(*ast.literal_eval(text)) if text else None
 
 
 def mark(specialization: Specialization, name: str) -> str | None:
     return next((layer[name] for layer in specialization.options if name in layer), None)
+
+
+class Aims(NamedTuple):
+    """What a rehearsal is for, if not for all that the file calls."""
+
+    file: str
+    kernels: dict[str, list[str]]  # a test's name, or `AS_SCRIPT`: those that it may reach
 
 
 @message
@@ -32,7 +61,8 @@ class Rehearse(NamedTuple):
     """Answered by a `Seen` as each call begins and as it goes on, and by `Rehearsed`."""
 
     program: Program
-    fatal: list[str] = []  # `file:kernel` of those that ended an earlier attempt; they are not run
+    aims: Aims | None = None
+    fatal: list[str] = []  # `file:kernel` or a test that ended an earlier attempt; it is not run
 
 
 @message
@@ -44,11 +74,13 @@ class Seen(NamedTuple):
     kernel: str
     specialization: Specialization | None  # None if the call cannot be repeated
     state: CallState
+    is_conclusive: bool = False  # it was compiled, or failed by itself
 
 
 @message
 class Rehearsed(NamedTuple):
     """Sent whenever there is news, because the user's code may end the worker at any time."""
 
-    inputs: Inputs
-    stumble: Finding | None = None  # the first failure outside a kernel
+    inputs: Inputs | None = None  # None if they are as they were
+    stumbles: dict[str, Finding] = {}  # the first failure outside a kernel, of each test
+    test: str = AS_SCRIPT  # the one that is running

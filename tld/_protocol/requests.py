@@ -58,16 +58,19 @@ class Selection(NamedTuple):
 
 @message
 class Build(NamedTuple):
-    """Answered by `Progress` as specializations finish, then `Report`."""
+    """Answered by `Progress` as the work goes on, then `Report`."""
 
     selection: Selection
     goal: Stage
     settings: dict[str, str] = {}  # for this request only, with values in JSON
+    guesses: bool = False  # whether arguments may be guessed
 
 
 @message
 class Progress(NamedTuple):
-    kernel: KernelReport
+    done: int  # kernels
+    total: int
+    job: str
 
 
 @message

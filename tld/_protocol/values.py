@@ -1,8 +1,8 @@
 """Kernel arguments as Python expressions, which is how they travel and are remembered.
 
-Beside builtins, the expressions use `T`, `torch`, and two helpers that workers supply:
-`tensor(shape, dtype, strides)` and `lookup("module:name")`. Values are recognized by their type's
-name, so that describing one imports nothing.
+Beside builtins, the expressions use `T`, `torch`, and three helpers that workers supply:
+`tensor(shape, dtype, strides)`, `lookup("module:name")` and `instance(class, attributes)`. Values
+are recognized by their type's name, so that describing one imports nothing.
 """
 
 import enum
@@ -17,13 +17,20 @@ class Undescribable(TypeError):
 
 
 def describe(value: Any) -> str:
+    try:
+        return _describe(value)
+    except RecursionError:
+        raise Undescribable("a value that holds itself cannot be sent to the compiler") from None
+
+
+def _describe(value: Any) -> str:
     kind = type(value)
     if value is None or kind in (bool, int, str, bytes, range):
         return repr(value)
     if kind is float:
         return repr(value) if math.isfinite(value) else f'float("{value}")'
     if isinstance(value, enum.Enum):
-        return f"{_lookup(kind)}({describe(value.value)})"
+        return f"{_lookup(kind)}({_describe(value.value)})"
     if kind in (tuple, list, set, frozenset, dict):
         return _container(value)
     for base in kind.__mro__:
@@ -37,16 +44,34 @@ def describe(value: Any) -> str:
         return _construction(value, [f.name for f in dataclasses.fields(value) if f.init])
     if callable(value):
         return _lookup(value)
+    if _is_plain_object(value):
+        return f"instance({_lookup(kind)}, {_describe(vars(value))})"
     raise Undescribable(
         f"a {kind.__qualname__} cannot be sent to the compiler; pass numbers, strings, dtypes, "
-        "tensors, enums, dataclasses, importable functions, or containers of those"
+        "tensors, enums, dataclasses, importable functions, or containers and objects of those"
     )
+
+
+def _is_plain_object(value: Any) -> bool:
+    """Whether its attributes are all there is to it, by the test that `pickle` uses."""
+    kind: Any = type(value)
+    if kind.__reduce_ex__ is not object.__reduce_ex__ or not hasattr(value, "__dict__"):
+        return False
+    try:
+        _, made_with, state, *items = value.__reduce_ex__(2)
+    except (TypeError, ValueError):
+        return False
+    return made_with == (kind,) and _is_attributes(state, value) and not any(items)
+
+
+def _is_attributes(state: Any, value: Any) -> bool:
+    return isinstance(state or {}, dict) and (state or {}).keys() == vars(value).keys()
 
 
 def _container(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{describe(k)}: {describe(v)}" for k, v in value.items()) + "}"
-    items = [describe(item) for item in value]
+        return "{" + ", ".join(f"{_describe(k)}: {_describe(v)}" for k, v in value.items()) + "}"
+    items = [_describe(item) for item in value]
     if isinstance(value, list):
         return f"[{', '.join(items)}]"
     if isinstance(value, tuple):
@@ -55,7 +80,7 @@ def _container(value: Any) -> str:
 
 
 def _construction(value: Any, fields: Any) -> str:
-    arguments = ", ".join(f"{name}={describe(getattr(value, name))}" for name in fields)
+    arguments = ", ".join(f"{name}={_describe(getattr(value, name))}" for name in fields)
     return f"{_lookup(type(value))}({arguments})"
 
 
@@ -79,12 +104,12 @@ def _tensor(value: Any) -> str:
 
 
 def _buffer(value: Any) -> str:
-    shape, strides = describe(tuple(value.shape)), describe(tuple(value.strides))
+    shape, strides = _describe(tuple(value.shape)), _describe(tuple(value.strides))
     return f'T.StridedTensor({shape}, {strides}, "{value.dtype}")'
 
 
 def _operator(symbol: str) -> Callable[[Any], str]:
-    return lambda value: f"({describe(value.a)} {symbol} {describe(value.b)})"
+    return lambda value: f"({_describe(value.a)} {symbol} {_describe(value.b)})"
 
 
 _FOREIGN: dict[tuple[str, str], Callable[[Any], str]] = {
@@ -92,7 +117,7 @@ _FOREIGN: dict[tuple[str, str], Callable[[Any], str]] = {
     ("torch", "device"): lambda value: f'torch.device("{value.type}")',
     ("torch", "Size"): lambda value: f"torch.Size({list(value)})",
     ("torch", "Tensor"): _tensor,
-    ("numpy", "generic"): lambda value: f"{_lookup(type(value))}({describe(value.item())})",
+    ("numpy", "generic"): lambda value: f"{_lookup(type(value))}({_describe(value.item())})",
     ("numpy", "dtype"): lambda value: f'lookup("numpy:dtype")("{value}")',
     ("tvm_ffi", "dtype"): lambda value: f'T.dtype("{value}")',
     ("tvm", "Buffer"): _buffer,

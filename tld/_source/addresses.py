@@ -58,6 +58,14 @@ def module_of(path: str, depth: int = 0) -> tuple[str, str]:
     return ".".join(part.replace(".", "_") for part in parts), folder
 
 
+def project_of(path: str) -> str | None:
+    """The nearest folder above a file that looks like a project's root."""
+    for folder in PurePath(path).parents:
+        if any(os.path.exists(folder / mark) for mark in _ROOT_MARKS):
+            return str(folder)
+    return None
+
+
 def folders_for(path: str, imports: list[str]) -> list[str]:
     """The folders around a file that hold modules which it imports, nearest first.
 
@@ -65,8 +73,7 @@ def folders_for(path: str, imports: list[str]) -> list[str]:
     `python -m` or pytest from the project's root, or an editable install.
     """
     above = [str(parent) for parent in PurePath(path).parents]
-    is_root = (any(os.path.exists(f"{folder}/{mark}") for mark in _ROOT_MARKS) for folder in above)
-    inside = next((count for count, found in enumerate(is_root, 1) if found), 1)
+    inside = above.index(root) + 1 if (root := project_of(path)) else 1
     names = [name for name in imports if name not in sys.stdlib_module_names]
     nearby = [folder for parent in above[:inside] for folder in (parent, f"{parent}/src")]
     holding = [

@@ -1,4 +1,4 @@
-"""Finds the kernels in a file from its syntax alone."""
+"""Finds what may be a kernel from a file's syntax. Running the file has the last word."""
 
 import ast
 import io
@@ -10,13 +10,11 @@ from typing import NamedTuple
 from tld._protocol import fingerprints
 from tld._protocol.model import Finding, Position, Specialization, position_of
 from tld._protocol.wire import message
-from tld._source import directives, outline
+from tld._source import directives, outline, recognition
 from tld._source.outline import Outline
 from tld._source.text import lines_of
 
 MAX_FILE_BYTES = 8 << 20
-
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class Parameters(NamedTuple):
@@ -70,9 +68,9 @@ class SourceFile(NamedTuple):
 
 def may_hold_kernels(data: bytes) -> bool:
     """A quick look that spares most files the parser."""
-    return b"prim_func" in data or (
-        b"jit" in data and any(word in data for word in (b"tilelang", b"tvm", b".Kernel("))
-    )
+    if b"prim_func" in data or b".Kernel(" in data:
+        return True
+    return b"jit" in data and (b"tilelang" in data or b"tvm" in data)
 
 
 def read_source(path: str, data: bytes) -> SourceFile:
@@ -83,31 +81,27 @@ def read_source(path: str, data: bytes) -> SourceFile:
             compile(tree, path, "exec", dont_inherit=True)  # some errors show only here
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         return SourceFile(path, data, digest, findings=[_syntax_finding(path, error)])
-    names = _imported_names(tree)
+    names = recognition.imported_names(tree)
     packages = {name.partition(".")[0] for name in names.values()}
     frontend = "tvm" if "tvm" in packages and "tilelang" not in packages else "tilelang"
     lines, findings = lines_of(data), list[Finding]()
     kernels = {}  # by name, since a later definition replaces an earlier one
     interiors: set[ast.AST] = set()
-    for name, node in _functions(tree.body, ""):
-        own = _kernel_decorator(node, names)
-        if inner := [
-            statement for statement in _statements(node) if _makes_kernel(statement, names)
-        ]:
-            interiors.update(inner)
-            first = min(part.lineno for part in [node, *node.decorator_list])
-            end = node.end_lineno or node.lineno
-            stated = list(_directives(path, lines, first, node.lineno, findings))
-            kernels[name] = KernelDef(
-                name=name,
-                line=node.lineno,
-                first_line=first,
-                end_line=end,
-                takes_arguments=own != "prim_func",
-                parameters=_parameters(node.args),
-                directives=stated,
-                text_digest=_edit_digest(lines[first - 1 : end], stated),
-            )
+    for name, node, inner in recognition.kernels_in(tree, names):
+        interiors.update(inner)
+        first = min(part.lineno for part in [node, *node.decorator_list])
+        end = node.end_lineno or node.lineno
+        stated = list(_directives(path, lines, first, node.lineno, findings))
+        kernels[name] = KernelDef(
+            name=name,
+            line=node.lineno,
+            first_line=first,
+            end_line=end,
+            takes_arguments=not recognition.is_prim_func(node, names),
+            parameters=_parameters(node.args),
+            directives=stated,
+            text_digest=_edit_digest(lines[first - 1 : end], stated),
+        )
     if kernels and b"<typecheck>" in data:
         _add_typechecks(path, lines, kernels, findings)
     drawn = outline.of(tree, lines, interiors, set(kernels))
@@ -142,100 +136,6 @@ def _syntax_finding(path: str, error: BaseException) -> Finding:
         )
     said = f"{type(error).__name__}: {error.msg}"
     return Finding("syntax", said, position=position_of(error, path))
-
-
-def _imported_names(tree: ast.Module) -> dict[str, str]:
-    """Local name: the dotted name that it stands for."""
-    names = {}
-    for node in _statements(tree):
-        if isinstance(node, ast.Import):
-            for alias in node.names:
-                root = alias.name.partition(".")[0]
-                names[alias.asname or root] = alias.name if alias.asname else root
-        elif isinstance(node, ast.ImportFrom):
-            for alias in node.names:
-                names[alias.asname or alias.name] = f"{node.module or ''}.{alias.name}"
-    # `jit = tilelang.jit`, `fast = tilelang.jit(pass_configs=...)` or a `partial` of it
-    for node in tree.body:
-        if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
-            value = node.value
-            if isinstance(value, ast.Call):
-                is_partial = _full_name(value.func, names) == "functools.partial" and value.args
-                value = value.args[0] if is_partial else value.func
-            if (full := _full_name(value, names)).startswith(("tilelang", "tvm")):
-                names[target.id] = full
-    return names
-
-
-def _statements(root: ast.AST) -> list[ast.AST]:
-    """As `ast.walk`, but far quicker for leaving out expressions. It runs on every keystroke."""
-    found = [root]
-    for node in found:
-        for block in ("body", "orelse", "finalbody", "handlers", "cases"):
-            found += getattr(node, block, ())
-    return found
-
-
-def _full_name(node: ast.expr, names: dict[str, str]) -> str:
-    if isinstance(node, ast.Attribute):
-        return f"{_full_name(node.value, names)}.{node.attr}"
-    return names.get(node.id, node.id) if isinstance(node, ast.Name) else ""
-
-
-def _functions(body: list[ast.stmt], prefix: str) -> Iterator[tuple[str, _Function]]:
-    for node in body:
-        if isinstance(node, _Function):
-            yield prefix + node.name, node
-        elif isinstance(node, ast.ClassDef):
-            helpers = _private_helpers(node)
-            own = [statement for statement in node.body if statement not in helpers]
-            yield from _functions(own, f"{prefix}{node.name}.")
-        else:
-            for part in [*getattr(node, "handlers", []), *getattr(node, "cases", [])]:
-                yield from _functions(part.body, prefix)
-            for block in ("body", "orelse", "finalbody"):
-                yield from _functions(getattr(node, block, []), prefix)
-
-
-def _private_helpers(module: ast.ClassDef) -> list[ast.stmt]:
-    """The private prim_funcs that others of an IRModule call. They are built with their callers."""
-    calls = (node.func for node in ast.walk(module) if isinstance(node, ast.Call))
-    called = {
-        call.attr
-        for call in calls
-        if isinstance(call, ast.Attribute) and ast.unparse(call.value) in (module.name, "cls")
-    }
-    return [
-        statement
-        for statement in module.body
-        if isinstance(statement, _Function)
-        and statement.name in called
-        and any("private=True" in ast.unparse(decorator) for decorator in statement.decorator_list)
-    ]
-
-
-def _makes_kernel(node: ast.AST, names: dict[str, str]) -> bool:
-    if isinstance(node, ast.Return | ast.Assign) and isinstance(node.value, ast.Call):
-        return _full_name(node.value.func, names).endswith(".prim_func")  # `T.prim_func(body)`
-    return isinstance(node, _Function) and _kernel_decorator(node, names) is not None
-
-
-def _kernel_decorator(node: _Function, names: dict[str, str]) -> str | None:
-    for decorator in node.decorator_list:
-        full = _full_name(decorator.func if isinstance(decorator, ast.Call) else decorator, names)
-        last = full.rpartition(".")[2]
-        if last == "prim_func":
-            return last
-        # A `jit` that came through a module of the user's own is known by what it decorates.
-        if last == "jit" and (full.startswith(("tilelang.", "tvm.")) or _launches(node)):
-            return last
-    return None
-
-
-def _launches(node: _Function) -> bool:
-    return any(
-        isinstance(inner, ast.Attribute) and inner.attr == "Kernel" for inner in ast.walk(node)
-    )
 
 
 def _add_typechecks(

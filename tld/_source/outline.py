@@ -14,9 +14,14 @@ _CALLED = re.compile(r"(?<![\w.])(?<!def )(\w+)\s*(?:\.compile\s*)?\(")
 class Outline(NamedTuple):
     digest: str = ""  # blind to comments, to layout, and to edits inside a kernel or a macro
     anchors: list[int] = []  # the line of each statement that the digest covers
-    drives: bool = False  # whether running the file, or its tests, may call a kernel
+    is_script: bool = False  # whether running the file may call a kernel
+    has_tests: bool = False
     imports: list[str] = []  # the top-level names of the modules that it imports
     depth: int = 0  # the most dots in a relative import
+
+    @property
+    def drives(self) -> bool:
+        return self.is_script or self.has_tests
 
 
 def of(tree: ast.Module, lines: list[str], interiors: set[ast.AST], kernels: set[str]) -> Outline:
@@ -38,20 +43,44 @@ def of(tree: ast.Module, lines: list[str], interiors: set[ast.AST], kernels: set
                 [node.module.partition(".")[0]] if node.module and not node.level else []
             )
         hidden = isinstance(node, ast.FunctionDef) and _is_interior(node, lines, interiors, roots)
+        if hidden:
+            parts += _inner_signatures(node)
         for name, value in ast.iter_fields(node):
             items = (
                 [] if hidden and name == "body" else value if isinstance(value, list) else [value]
             )
             pending += [item for item in items if isinstance(item, ast.AST)]
             parts.append(repr([isinstance(item, ast.AST) or (item,) for item in items]))
-    drives = _drives(tree, {name.partition(".")[0] for name in kernels})
-    return Outline(fingerprints.key_of(parts), sorted(anchors), drives, sorted(imports), depth)
+    return Outline(
+        digest=fingerprints.key_of(parts),
+        anchors=sorted(anchors),
+        is_script=_is_script(tree, {name.partition(".")[0] for name in kernels}),
+        has_tests=any(map(is_test, tree.body)),
+        imports=sorted(imports),
+        depth=depth,
+    )
+
+
+def is_test(node: ast.stmt) -> bool:
+    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return False
+    return node.name.lower().startswith("test") or "TestCase" in str(_bases(node))
 
 
 def moved(line: int, before: list[int], after: list[int]) -> int:
     """Where a line is now, given the anchors of two texts with one digest."""
     index = bisect.bisect_right(before, line) - 1
     return line + after[index] - before[index] if 0 <= index < len(after) else line
+
+
+def _inner_signatures(factory: ast.AST) -> list[str]:
+    """Callers give arguments to a jit function inside a factory too."""
+    return [
+        f"{node.name} {[parameter.arg for parameter in node.args.args]}"
+        for node in getattr(factory, "body", [])
+        if isinstance(node, ast.FunctionDef)
+        and any("jit" in _names(decorator) for decorator in node.decorator_list)
+    ]
 
 
 def _is_interior(
@@ -75,14 +104,12 @@ def _is_interior(
     return not any(name in kernels and name != node.name for name in called)
 
 
-def _drives(tree: ast.Module, kernels: set[str]) -> bool:
+def _is_script(tree: ast.Module, kernels: set[str]) -> bool:
     """In a file without kernels, any call may lead to one of another module."""
     definitions, executed = {}, []
     for node in tree.body:
         if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             executed.append(node)
-        elif node.name.lower().startswith("test") or "TestCase" in str(_bases(node)):
-            return True
         else:
             definitions[node.name] = node
     calls = [inner for node in executed for inner in _run(node) if isinstance(inner, ast.Call)]

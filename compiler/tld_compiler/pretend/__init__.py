@@ -1,9 +1,13 @@
 """The pretend GPU that user code sees in a worker."""
 
-from tld_compiler.pretend import cuda, tensors
+from collections.abc import Callable
+
+import torch
+
+from tld_compiler.pretend import cuda, packages, tensors
 from tld_compiler.pretend.tensors import tensor
 
-__all__ = ["prepare", "switch_on", "tensor"]
+__all__ = ["for_rehearsal", "prepare", "switch_on", "tensor"]
 
 
 def prepare() -> None:
@@ -14,3 +18,11 @@ def prepare() -> None:
 def switch_on() -> None:
     cuda.install()
     tensors.install()
+    packages.install()
+
+
+def for_rehearsal(on_operation: Callable[[], None]) -> None:
+    """Go further than an elaboration may, whose results are served."""
+    tensors.make_all_pretend(on_operation)
+    # Libraries take a CPU build of torch for a machine without a GPU.
+    torch.version.cuda = torch.version.cuda or cuda.CUDA_VERSION

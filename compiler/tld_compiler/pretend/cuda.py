@@ -13,6 +13,7 @@ from tld_compiler.user.inputs import ledger
 
 SHARED_WITHOUT_OPT_IN = 48 << 10
 REGISTERS = 64 << 10
+CUDA_VERSION = "13.0"
 
 _DO_NOTHING = (
     *("init", "_lazy_init", "synchronize", "set_device", "set_stream", "empty_cache"),
@@ -45,6 +46,7 @@ def properties() -> Any:
         warp_size=32,
         is_integrated=0,
         is_multi_gpu_board=0,
+        gcnArchName=device.name,
     )
 
 
@@ -81,11 +83,12 @@ def install() -> None:
         "mem_get_info": _free_and_total,
     }
     for name, answer in answers.items():
-        setattr(torch.cuda, name, _ignoring_arguments(answer))
+        setattr(torch.cuda, name, ignoring_arguments(answer))
     for name in ("Stream", "Event", "CUDAGraph", "graph", "device", "stream"):
         setattr(torch.cuda, name, _Idle)
     for name in ("current_stream", "default_stream"):
-        setattr(torch.cuda, name, _ignoring_arguments(_Idle))
+        setattr(torch.cuda, name, ignoring_arguments(_Idle))
+    _answer_accelerator(answers)
     for name in ("range_push", "range_pop", "mark"):
         setattr(torch.cuda.nvtx, name, _Idle)
     replacements = {"Generator": _Generator, "compile": _uncompiled, "save": _save}
@@ -93,7 +96,21 @@ def install() -> None:
     vars(torch.serialization).update(save=_save)
 
 
-def _ignoring_arguments(answer: Callable[[], Any]) -> Callable[..., Any]:
+def _answer_accelerator(of_cuda: dict[str, Callable[[], Any]]) -> None:
+    answers = of_cuda | {
+        "current_accelerator": lambda: torch.device("cuda"),
+        "current_device_index": of_cuda["current_device"],
+        "set_device_index": of_cuda["set_device"],
+        "get_memory_info": _free_and_total,
+        "current_stream": _Idle,
+        "device_index": _Idle,
+    }
+    del answers["get_device_capability"]  # there it lists dtypes
+    for name in answers.keys() & vars(torch.accelerator).keys():
+        setattr(torch.accelerator, name, ignoring_arguments(answers[name]))
+
+
+def ignoring_arguments(answer: Callable[[], Any]) -> Callable[..., Any]:
     return lambda *_, **__: answer()
 
 

@@ -4,6 +4,7 @@ During elaboration only those that were put on the GPU are pretend, and to look 
 the result unfit to serve. In a rehearsal every tensor is, so that none costs much.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -25,12 +26,16 @@ _READS = _TO_HOST | {
     *("repeat_interleave", "one_hot", "tensor_split", "__dlpack__"),
 }
 _IN_PLACE = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ior__")
+_DESCRIPTION = frozenset(
+    {"shape", "dtype", "ndim", "size", "stride", "dim", "numel", "element_size", "is_contiguous"}
+)
 _SIZED = ("zeros", "ones", "empty", "full", "arange", "view", "reshape", "narrow", "expand")
 
 
 class _PretendGpu(TorchFunctionMode):
     rehearsing = False
     integers_read = False
+    on_operation: Callable[[], None] | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
@@ -39,6 +44,8 @@ class _PretendGpu(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name == "__get__":
             name = getattr(func.__self__, "__name__", "")
+        if name in _DESCRIPTION:
+            return func(*args, **kwargs)
         inputs = [tensor for tensor in tensors_in([args, kwargs]) if self.holds(tensor)]
         if name in ("cuda", "pin_memory"):
             return _tagged(args[0]) if name == "cuda" else args[0]
@@ -50,8 +57,10 @@ class _PretendGpu(TorchFunctionMode):
         is_in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
         if is_in_place or "out" in kwargs:
             note_writes_to([kwargs.get("out", args[:1])], "it copies from a tensor on the GPU")
+        if self.on_operation:
+            self.on_operation()
         try:
-            with Thrift():
+            with _WithCustomOps():
                 return _tagged(func(*args, **kwargs))
         except Exception:
             ledger().note_pretence("an operation fails on the GPU that tld pretends to have")
@@ -77,7 +86,18 @@ class _PretendGpu(TorchFunctionMode):
         return None
 
 
+class _WithCustomOps(Thrift):
+    """Runs the body that a library has registered for the GPU, and not its fake."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if body := _gpu_bodies.get(op._name):
+            with _mode, torch._C._EnableTorchFunction():
+                return body(*args, **kwargs or {})
+        return super().__torch_dispatch__(op, types, args, kwargs)
+
+
 _mode = _PretendGpu()
+_gpu_bodies: dict[str, Callable[..., Any]] = {}
 
 
 def prepare() -> None:
@@ -95,10 +115,29 @@ def install() -> None:
             return apply(self, *args)
 
     node.apply = apply_on_gpu
+    _note_custom_ops()
 
 
-def make_all_pretend() -> None:
-    _mode.rehearsing = True
+def _note_custom_ops() -> None:
+    """`custom_op`, `register_kernel` and `impl` all end in this method."""
+    register = torch.library.Library.impl
+
+    def impl(library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> None:
+        register(library, op_name, fn, dispatch_key, **options)
+        key = dispatch_key or library.dispatch_key
+        name = f"{library.ns}::{str(getattr(op_name, '_name', op_name)).rpartition('::')[2]}"
+        if key == "CUDA" or (key.startswith("CompositeExplicit") and name not in _gpu_bodies):
+            _gpu_bodies[name] = fn
+
+    torch.library.Library.impl = impl
+
+
+def make_all_pretend(on_operation: Callable[[], None]) -> None:
+    _mode.rehearsing, _mode.on_operation = True, on_operation
+
+
+def forget_reads() -> None:
+    _mode.integers_read = False
 
 
 def note_writes_to(values: Any, why: str) -> None:

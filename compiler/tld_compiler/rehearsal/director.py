@@ -1,23 +1,31 @@
-"""Decides, for rewritten code, which failures to step over and when to stop waiting."""
+"""Decides, for rewritten code, which failures to step over and when to stop waiting.
+
+Patience is counted in work, not in time, so the speed of the machine changes no result. An
+operation of torch counts wherever it is, and a trip of a loop only in scripts and tests. Nothing
+counts while a module is imported or a kernel's own Python runs.
+"""
 
 import contextlib
-import signal
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
+from tld._protocol.rehearsal import AS_SCRIPT
 from tld_compiler.rehearsal.stub import Stub
 
-# In CPU time, so that a busy machine changes no result. The first three count from the last news.
-_FOR_SECONDS = 1.0
-_WHILE_SECONDS = 3.0
-_STALL_SECONDS = 8.0
-_TOTAL_SECONDS = 45.0
+_OPERATION = 100  # in trips
+_FOR_LOOP = 500 * _OPERATION  # this and the next two count from the last news
+_WHILE_LOOP = 2_000 * _OPERATION
+_STATEMENT = 5_000 * _OPERATION
+_CASE = 100_000 * _OPERATION
 
 
 class Curtain(BaseException):
-    """Ends the rehearsal."""
+    """Ends the script or the test that is running."""
+
+
+class Abandoned(BaseException):
+    """Ends a statement of a script or a test, and all of a library's code that it has called."""
 
 
 class Listener(Protocol):
@@ -25,47 +33,50 @@ class Listener(Protocol):
     def is_building(self) -> bool:
         """Whether a kernel's own Python is running, whose failures must never be stepped over."""
 
-    @property
-    def has_compiled(self) -> bool: ...
-
     def kernel(self, file: str, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """A context manager around a kernel's body, whose value has `returns(result)`."""
 
 
 class Director:
     Failure = Exception
+    FailureOrAbandoned = (Exception, Abandoned)
     stub = Stub
     listener: Listener
 
     def __init__(self, on_stumble: Callable[[BaseException], None]) -> None:
         self.on_stumble = on_stumble
         self.guards: list[bool] = []  # the `try` blocks under way; True for one that must fail
-        self.doubtful = False  # the real program might not have come this way
-        self._started = self._news = time.process_time()
+        self.imports = 0  # under way
+        self.begin_case(AS_SCRIPT, doubtful=False)
 
-    def start_clock(self) -> None:
-        signal.signal(signal.SIGPROF, self._on_stall)
-        self.note_news()
-
-    def stop_clock(self) -> None:
-        signal.setitimer(signal.ITIMER_PROF, 0)
+    def begin_case(self, case: str, doubtful: bool) -> None:
+        self.case = case
+        self.doubtful = doubtful  # the real program might not have come this way
+        self.has_compiled = False
+        self._work = self._news = self._fresh_start = 0
 
     def note_news(self) -> None:
-        self._news = time.process_time()
-        signal.setitimer(signal.ITIMER_PROF, _STALL_SECONDS, _STALL_SECONDS)
+        self._news = self._fresh_start = self._work
+
+    def note_operation(self) -> None:
+        if self._is_counting():
+            self._work += _OPERATION
+            self._insist(_STATEMENT, self._fresh_start)
 
     def kernel(self, file: str, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         return self.listener.kernel(file, name, args, kwargs)
 
-    def tolerates(self, deliberate: bool) -> bool:
-        self._check_total()
-        if self.guards or self.listener.is_building:
+    def tolerates(self, deliberate: bool, in_library: bool) -> bool:
+        error = sys.exception()
+        assert error is not None
+        if isinstance(error, Abandoned):
+            self._fresh_start = self._work
+        elif self.guards or self.listener.is_building:
             return False
-        # After a kernel, a check is about its made-up results. Before, it is about its arguments.
-        if deliberate and not self.listener.has_compiled:
+        # After a kernel, a test's check is about made-up results. Any other is about arguments.
+        if deliberate and (in_library or not self.has_compiled):
             self.doubtful = True
-        if error := sys.exception():
-            self.on_stumble(error)
+        self.on_stumble(error)
         return True
 
     @contextlib.contextmanager
@@ -77,30 +88,36 @@ class Director:
             self.guards.pop()
 
     def paced(self, items: Iterable[Any]) -> Iterable[Any]:
-        return items if self.listener.is_building else self._paced(items)
+        return self._paced(items) if self._is_counting() else items
 
     def is_moving(self) -> bool:
-        if self.listener.is_building or time.process_time() - self._news < _WHILE_SECONDS:
-            return True
-        self._check_total()
-        self.note_news()
-        return False
+        if self._is_counting():
+            self._work += 1
+            self._insist(_WHILE_LOOP, self._fresh_start)
+        return True
+
+    @staticmethod
+    def unfinished(variables: dict[str, Any], name: str) -> Any:
+        """What a name holds after its loop was left: no half of a sum or of a table."""
+        value = variables.get(name)
+        is_data = isinstance(value, int | float | str | list | tuple | dict | set)
+        return Stub(name) if is_data or name not in variables else value
 
     def _paced(self, items: Iterable[Any]) -> Iterator[Any]:
         """Leave a loop that calls no new kernel, as a reference's or a benchmark's does."""
-        since = 0.0
-        for count, item in enumerate(items):
-            self._check_total()
-            if count == 1:  # the first round pays for imports
-                since = time.process_time()
-            elif count and time.process_time() - max(since, self._news) > _FOR_SECONDS:
-                return
+        first_trip = last_trip = self._work
+        for item in items:
+            if self._news <= last_trip:
+                self._insist(_FOR_LOOP, max(first_trip, self._news))
+            last_trip = self._work
+            self._work += 1
             yield item
 
-    def _check_total(self) -> None:
-        if time.process_time() - self._started > _TOTAL_SECONDS:
-            raise Curtain
+    def _is_counting(self) -> bool:
+        return not (self.imports or self.listener.is_building)
 
-    def _on_stall(self, *_: object) -> None:
-        self._check_total()
-        raise TimeoutError(f"no kernel was called for {_STALL_SECONDS:g} s")
+    def _insist(self, limit: int, since: int) -> None:
+        if self._work > _CASE:
+            raise Curtain("it does more work than a rehearsal has room for")
+        if self._work - since > limit:
+            raise Abandoned("it does much work and calls no new kernel, so tld has left it")

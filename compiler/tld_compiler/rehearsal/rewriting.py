@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterator
 from types import CodeType
 from typing import TypeVar
 
+from tld._source import recognition
+
 DIRECTOR = "_tld_director"  # a builtin, while a rehearsal lasts
 
 _Node = TypeVar("_Node", bound=ast.AST)
@@ -15,12 +17,14 @@ _CALL = "_tld_call"
 _KERNEL_DECORATORS = ("prim_func", "jit")
 _CANNOT_FAIL = (ast.Global, ast.Nonlocal, ast.Pass, ast.Break, ast.Continue)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
-def compile_for_rehearsal(source: bytes, path: str, kernels: Collection[str] = ()) -> CodeType:
-    """`kernels` names functions that are known to be kernels, whatever they look like."""
+def compile_for_rehearsal(source: bytes, path: str, in_library: bool) -> CodeType:
+    """A library's loops are left as they are."""
     tree = ast.parse(source, path)
-    _Rewriter(path, kernels).rewrite(tree)
+    kernels = recognition.kernels_in(tree, recognition.imported_names(tree))
+    _Rewriter(path, {kernel.name for kernel in kernels}, in_library).rewrite(tree)
     try:
         return compile(ast.fix_missing_locations(tree), path, "exec", dont_inherit=True)
     except SyntaxError:  # the added blocks may nest deeper than Python allows
@@ -28,19 +32,48 @@ def compile_for_rehearsal(source: bytes, path: str, kernels: Collection[str] = (
 
 
 class _Rewriter:
-    def __init__(self, path: str, kernels: Collection[str]) -> None:
+    def __init__(self, path: str, kernels: Collection[str], in_library: bool) -> None:
         self._path = path
         self._kernels = kernels
+        self._in_library = in_library
         self._outermost = ""  # the function that is being rewritten
+        self._variables: set[str] = set()  # of the scope that is being rewritten
 
     def rewrite(self, tree: ast.Module) -> None:
+        self._variables = _stored_in(tree)
         tree.body = self._block(tree.body, "")
 
     def _block(self, body: list[ast.stmt], prefix: str | None) -> list[ast.stmt]:
         """`prefix` is that of the names defined here, or None inside a function."""
+        recoveries = list(map(self._recovery, body))
         for node in body:
             self._descend(node, prefix)
-        return [node if prefix or _is_inert(node) else _tolerant(node) for node in body]
+        return [
+            node if prefix or _is_inert(node) else self._tolerant(node, recovery)
+            for node, recovery in zip(body, recoveries, strict=True)
+        ]
+
+    def _recovery(self, node: ast.stmt) -> list[str]:
+        """The statements that take the place of one that has failed."""
+        if isinstance(node, ast.For | ast.While) and not self._in_library:
+            names = sorted((_stored_in(node) | _altered_in(node)) & self._variables)
+            return [f"{name} = {DIRECTOR}.unfinished(locals(), {name!r})" for name in names]
+        if isinstance(node, ast.Return):
+            return [f"return {DIRECTOR}.stub()"]
+        return [f"{name} = {DIRECTOR}.stub({name!r})" for name in _bound(node)]
+
+    def _tolerant(self, node: ast.stmt, recovery: list[str]) -> ast.stmt:
+        deliberate = isinstance(node, ast.Assert | ast.Raise)
+        caught = "Failure" if self._in_library else "FailureOrAbandoned"
+        text = (
+            f"try: pass\nexcept {DIRECTOR}.{caught}:\n"
+            f" if not {DIRECTOR}.tolerates({deliberate}, {self._in_library}): raise\n"
+            f" {'; '.join(recovery)}"
+        )
+        attempt = _at(ast.parse(text).body[0], node)
+        assert isinstance(attempt, ast.Try)
+        attempt.body = [node]
+        return attempt
 
     def _descend(self, node: ast.stmt, prefix: str | None) -> None:
         if isinstance(node, ast.FunctionDef):
@@ -53,7 +86,9 @@ class _Rewriter:
                 for field in ("body", "orelse", "finalbody"):
                     if block := getattr(owner, field, None):
                         setattr(owner, field, self._block(block, prefix))
-            _direct(node)
+            _guard(node)
+            if not self._in_library:
+                _pace(node)
 
     def _function(self, node: ast.FunctionDef, prefix: str | None) -> None:
         decorators = _decorators(node)
@@ -65,24 +100,31 @@ class _Rewriter:
             name = f"{self._outermost}.<locals>"
         else:
             name = self._outermost = prefix + node.name
-        is_kernel = name in self._kernels or _holds_kernel(node)
+        is_kernel = name in self._kernels or (
+            self._outermost in self._kernels and _holds_kernel(node)
+        )
         if is_kernel:
             for inner in _own_nodes(node):
                 if isinstance(inner, ast.Return) and inner.value:
                     inner.value = _filled(f"{_CALL}.returns(...)", inner.value)
+        outer, self._variables = self._variables, set() if self._in_library else _stored_in(node)
         node.body = self._block(node.body, None)
+        self._variables = outer
         if is_kernel:
             call = f"{DIRECTOR}.kernel({self._path!r}, {name!r}, {_arguments(node, decorators)})"
             node.body = [_within(f"{call} as {_CALL}", node.body)]
 
 
-def _direct(node: ast.stmt) -> None:
-    """Let the director cut loops short, and tell it where the code expects a failure."""
+def _pace(node: ast.stmt) -> None:
     if isinstance(node, ast.For):
         node.iter = _filled(f"{DIRECTOR}.paced(...)", node.iter)
     elif isinstance(node, ast.While):
         node.test = _filled(f"{DIRECTOR}.is_moving() and ...", node.test)
-    elif isinstance(node, ast.Try) and node.handlers:
+
+
+def _guard(node: ast.stmt) -> None:
+    """Tell the director where the code expects a failure."""
+    if isinstance(node, ast.Try) and node.handlers:
         node.body = [_within(f"{DIRECTOR}.guarded()", node.body)]
     elif isinstance(node, ast.With):
         managers = " ".join(ast.unparse(item.context_expr) for item in node.items).lower()
@@ -90,20 +132,20 @@ def _direct(node: ast.stmt) -> None:
             node.body = [_within(f"{DIRECTOR}.guarded({'raises' in managers})", node.body)]
 
 
-def _tolerant(node: ast.stmt) -> ast.stmt:
-    deliberate = isinstance(node, ast.Assert | ast.Raise)
-    stub = f"{DIRECTOR}.stub"
-    recovery = [f"{name} = {stub}({name!r})" for name in _bound(node)]
-    if isinstance(node, ast.Return):
-        recovery.append(f"return {stub}()")
-    text = (
-        f"try: pass\nexcept {DIRECTOR}.Failure:\n"
-        f" if not {DIRECTOR}.tolerates({deliberate}): raise\n {'; '.join(recovery)}"
-    )
-    attempt = _at(ast.parse(text).body[0], node)
-    assert isinstance(attempt, ast.Try)
-    attempt.body = [node]
-    return attempt
+def _stored_in(scope: ast.AST) -> set[str]:
+    names = (node for node in _own_nodes(scope) if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+
+
+def _altered_in(loop: ast.AST) -> set[str]:
+    """As by `table[key] = value` or `items.append(item)`."""
+    targets: list[ast.expr] = []
+    for node in _own_nodes(loop):
+        if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+            targets.append(node)
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            targets.append(node.value.func)
+    return {ast.unparse(target).partition("[")[0].partition(".")[0] for target in targets}
 
 
 def _bound(node: ast.stmt) -> list[str]:
@@ -143,7 +185,7 @@ def _holds_kernel(node: ast.FunctionDef) -> bool:
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
     for child in ast.iter_child_nodes(node):
         yield child
-        if not isinstance(child, _SCOPES):
+        if not isinstance(child, _SCOPES + _COMPREHENSIONS):
             yield from _own_nodes(child)
 
 

@@ -1,30 +1,43 @@
 """Runs a file as a script, then its tests."""
 
 import argparse
+import ast
 import builtins
 import contextlib
 import importlib
+import importlib.util
 import random
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
-from tld_compiler.rehearsal import rewriting, tests
-from tld_compiler.rehearsal.director import Curtain, Director
+from tld._protocol.rehearsal import AS_SCRIPT
+from tld._source import outline
+from tld._source.usage import is_test_code
+from tld_compiler.rehearsal import rewriting
+from tld_compiler.rehearsal.cases import Agenda
+from tld_compiler.rehearsal.director import Director
 from tld_compiler.rehearsal.stub import Stub
 from tld_compiler.user.imports import Importer, show_as_source
 from tld_compiler.user.inputs import Ledger
 
 
-def perform(ledger: Ledger, director: Director, after_each: Callable[[], None]) -> None:
+def perform(ledger: Ledger, director: Director, agenda: Agenda) -> None:
     program = ledger.program
-    code = rewriting.compile_for_rehearsal(program.source, program.file, program.kernel_lines)
 
     def run_module(module: ModuleType, source: bytes, path: str) -> None:
         is_own = path == program.file
-        exec(code if is_own else rewriting.compile_for_rehearsal(source, path), vars(module))
+        in_library = not (is_own or is_test_code(path, program.file))
+        make = partial(rewriting.compile_for_rehearsal, source, path, in_library)
+        code = ledger.code.get(f"rehearsal {in_library}", path, source, make)
+        director.imports += not is_own
+        try:
+            exec(code, vars(module))
+        finally:
+            director.imports -= not is_own
 
     show_as_source(program.file, program.source)
     setattr(builtins, rewriting.DIRECTOR, director)
@@ -33,32 +46,40 @@ def perform(ledger: Ledger, director: Director, after_each: Callable[[], None]) 
     main.__file__ = program.file
     is_package = program.file.endswith("/__init__.py")
     main.__package__ = program.module if is_package else program.module.rpartition(".")[0]
+    tests = [node for node in ast.parse(program.source).body if outline.is_test(node)]
+    has_pytest = bool(tests) and importlib.util.find_spec("pytest") is not None
+    run_pytest = importlib.import_module("pytest").main if has_pytest else None
     _disarm(program.source)
+    # Without a `__main__` block, pytest's import does all that running the file would.
+    if not run_pytest or (b"__main__" in program.source and agenda.wants_script()):
+        _attempt(
+            director, agenda, AS_SCRIPT, partial(run_module, main, program.source, program.file)
+        )
+    if run_pytest and agenda.wants_tests():
+        from tld_compiler.rehearsal.pytest_plugin import run_tests
 
-    def attempt(case: tests.Case) -> None:
-        director.doubtful = case.doubtful
-        try:
-            case.run()
-        except Curtain:
-            raise
-        except BaseException as error:
-            if not isinstance(error, SystemExit) or error.code:
-                director.on_stumble(error)
-        after_each()
+        run = partial(run_tests, run_pytest, program.file, director, agenda)
+        _attempt(director, agenda, AS_SCRIPT, run)
+    elif not run_pytest:
+        for name in (getattr(node, "name", "") for node in tests):
+            _attempt(director, agenda, name, vars(main).get(name, Stub()))
 
-    director.start_clock()
-    with contextlib.suppress(Curtain, Exception):
-        attempt(tests.Case(lambda: exec(code, vars(main)), doubtful=False))
-        for case in tests.cases(vars(main)):
-            attempt(case)
-    director.stop_clock()
+
+def _attempt(director: Director, agenda: Agenda, name: str, run: Callable[[], object]) -> None:
+    director.begin_case(name, doubtful=False)
+    agenda.begins(name)
+    try:
+        run()
+    except BaseException as error:
+        if not isinstance(error, SystemExit) or error.code:
+            director.on_stumble(error)
 
 
 def _disarm(source: bytes) -> None:
     random.seed(0)
     time.sleep = lambda _: None
     _forgive_required_arguments()
-    # The tests are run afterwards. A runner would import the file anew, with all its plug-ins.
+    # The tests are run afterwards, and only as many as are needed.
     for runner, signs in (("pytest", b"pytest testing.main"), ("unittest", b"unittest")):
         if any(sign in source for sign in signs.split()) and b"main" in source:
             with contextlib.suppress(ImportError):

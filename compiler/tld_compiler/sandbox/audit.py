@@ -6,6 +6,7 @@ Here the error can say why, and it works on every machine.
 import contextlib
 import errno
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -16,6 +17,7 @@ from tld_compiler.sandbox.observer import ALLOW_CHILDREN, HARMLESS_DEVICES
 from tld_compiler.sandbox.seccomp import OWN_CALL, WRITE_FLAGS
 
 _CHILDREN = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork", "os.forkpty"}
+_VERSION_QUERY = re.compile(r"([\w./+-]*/)?(nvcc|ptxas) (--version|-V)")
 _NETWORK = {"socket.connect", "socket.bind", "socket.sendto", "socket.getaddrinfo"}
 _SIGNALS = {"os.kill", "os.killpg"}
 # Event: for each path among its arguments, its index and that of the folder it is relative to.
@@ -65,7 +67,7 @@ def _forbidden_deed(event: str, args: tuple[Any, ...], scratch: str) -> str:
     if event in _SIGNALS:
         return "signal another process" if args[1] and args[0] != os.getpid() else ""
     if event in _CHILDREN:
-        if not (_children_allowed or _is_compilers_own()):
+        if not (_children_allowed or _asks_for_version(event, args) or _is_compilers_own()):
             return "start a process"
         if event != "os.fork":
             with contextlib.suppress(OSError):
@@ -78,6 +80,16 @@ def _forbidden_deed(event: str, args: tuple[Any, ...], scratch: str) -> str:
         if path and path not in HARMLESS_DEVICES and not _paths.is_within(path, scratch):
             return f"change {path}"
     return ""
+
+
+def _asks_for_version(event: str, args: tuple[Any, ...]) -> bool:
+    """Libraries choose their code paths by `nvcc --version`."""
+    if event not in ("subprocess.Popen", "os.posix_spawn"):
+        return False
+    words = list(map(os.fsdecode, args[1]))
+    if words[:2] == ["/bin/sh", "-c"]:
+        words = words[2].split()
+    return bool(_VERSION_QUERY.fullmatch(" ".join(words)))
 
 
 def _real(path: Any, folder: int | None) -> str:

@@ -11,11 +11,12 @@ import torch
 from tld._protocol import targets
 from tld._protocol.jobs import Elaborated, Lowered, Program, Unit
 from tld._protocol.model import Finding
+from tld._protocol.rehearsal import Cue, Rehearse
 from tld_compiler import pretend
 from tld_compiler.frontend import Call, Installation, Send
 from tld_compiler.tilelang_frontend import warm_kernels
 from tld_compiler.tilelang_frontend.arguments import guessing, rehearsing
-from tld_compiler.tilelang_frontend.elaborate import kernels, python_checks
+from tld_compiler.tilelang_frontend.elaborate import kernels, python_checks, typos
 from tld_compiler.tilelang_frontend.ir import sites, units
 from tld_compiler.tilelang_frontend.lower import lowering, trace
 from tld_compiler.tilelang_frontend.private import (
@@ -60,14 +61,20 @@ class TileLangFrontend:
     def elaborate(self, call: Call) -> Elaborated:
         return kernels.elaborate(call)
 
-    def rehearse(self, ledger: Ledger, fatal: list[str], send: Send) -> None:
-        rehearsing.rehearse(ledger, fatal, send)
+    def rehearse(self, ledger: Ledger, job: Rehearse, send: Send) -> None:
+        rehearsing.rehearse(ledger, job, send)
 
-    def replay(self, ledger: Ledger, call: Call, which: tuple[int, int]) -> Elaborated:
-        return rehearsing.replay(ledger, call, which)
+    def replay(self, ledger: Ledger, call: Call, cue: Cue) -> Elaborated:
+        return rehearsing.replay(ledger, call, cue)
 
     def guess(self, call: Call, variant: int) -> Elaborated:
         return guessing.guess(call, variant)
+
+    def needs(self, call: Call) -> list[str]:
+        return list(guessing.needs(call)[0])
+
+    def typos(self, call: Call) -> list[Finding]:
+        return typos.find(call)
 
     def explain(self, error: BaseException, finding: Finding) -> Finding:
         return python_checks.explain(error, finding)

@@ -47,7 +47,7 @@ class Evaluator:
     ) -> None:
         self._specialization = specialization
         self._module = module
-        helpers = {**provided, "sweep": Sweep, "lookup": self._lookup}
+        helpers = {**provided, "sweep": Sweep, "lookup": self._lookup, "instance": _instance}
         by_people = specialization.args_from in _WRITTEN_BY_PEOPLE
         self._scope = helpers | module if by_people else module | helpers
         self.args = [self._evaluate(text, text) for text in specialization.args]
@@ -100,6 +100,12 @@ class Evaluator:
         for part in rest:
             found = getattr(found, part)
         return found
+
+
+def _instance(kind: type, attributes: dict[str, Any]) -> Any:
+    made: Any = object.__new__(kind)
+    vars(made).update(attributes)
+    return made
 
 
 def _merge(options: Options, name: str, value: Any) -> None:

@@ -7,6 +7,7 @@ from tld._protocol.jobs import EVERY_MODULE, Inputs, Program
 from tld._protocol.journal import JournalEntry
 from tld_compiler.sandbox import observer
 from tld_compiler.sandbox.guards import Sandbox
+from tld_compiler.user.code_cache import CodeCache
 from tld_compiler.user.environment import Environment
 
 _UNOBSERVED = "this machine does not let tld observe what it reads"
@@ -19,9 +20,11 @@ class Ledger:
         toolchain_folders: list[str],
         own_variables: dict[str, str],
         sandbox: Sandbox,
+        code: CodeCache,
     ) -> None:
         """`own_variables` are the worker's, which stand whatever the client's are."""
         self.program = program
+        self.code = code
         self.is_observed = sandbox.guards.observer
         self.environment = Environment(program.environ | own_variables)
         self.imports: set[str] = set()  # the top-level modules that were searched for

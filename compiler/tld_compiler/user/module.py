@@ -13,7 +13,8 @@ import importlib
 import importlib.util
 import sys
 import traceback
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property, partial
 from types import CodeType, ModuleType
 from typing import NamedTuple
 
@@ -101,28 +102,47 @@ class KernelModule:
         return Script(self._tree, self.program.kernel_lines)
 
     def _run_module(self, module: ModuleType, source: bytes, path: str) -> None:
-        is_own, namespace = path == self.program.file, vars(module)
-        tree = self._tree if is_own else ast.parse(source, path)
-        nodes = without_main_block(tree)
-        if is_own:
-            self.namespace = namespace
-            if self.program.short_cut:
-                in_package = "." in self.program.module or path.endswith("/__init__.py")
-                nodes = self._script.short_cut(self._wanted, in_package)
         importers_pretence = self._ledger.take_pretence()
         try:
-            for node, code in zip(nodes, _compiled(nodes, tree, path), strict=True):
-                failure = self._run_statement(node, code, namespace)
-                if failure and is_own:
-                    self._failures.append(failure)
-                elif failure and not failure.is_tainted:
-                    raise failure.error
+            if path == self.program.file:
+                self._run_own(vars(module))
+            else:
+                self._run_other(vars(module), source, path)
         finally:
             self._ledger.note_pretence(importers_pretence)
 
+    def _run_own(self, namespace: Namespace) -> None:
+        self.namespace, path = namespace, self.program.file
+        nodes = without_main_block(self._tree)
+        if self.program.short_cut:
+            in_package = "." in self.program.module or path.endswith("/__init__.py")
+            nodes = self._script.short_cut(self._wanted, in_package)
+        for index, code in enumerate(_compiled(nodes, self._tree, path)):
+            error, is_tainted = self._run_statement(
+                partial(nodes.__getitem__, index), code, namespace
+            )
+            if error:
+                self._failures.append(_Failure(nodes[index], error, is_tainted))
+
+    def _run_other(self, namespace: Namespace, source: bytes, path: str) -> None:
+        """Its code mostly comes from the cache, and then only pretence calls for its syntax."""
+        tree = cache(lambda: ast.parse(source, path))
+
+        def node(index: int) -> ast.stmt:
+            return without_main_block(tree())[index]
+
+        codes = self._ledger.code.get(
+            "statements", path, source, lambda: _compiled(without_main_block(tree()), tree(), path)
+        )
+        for index, code in enumerate(codes):
+            error, is_tainted = self._run_statement(partial(node, index), code, namespace)
+            if error and not is_tainted:
+                raise error
+
     def _run_statement(
-        self, node: ast.stmt, code: CodeType, namespace: Namespace
-    ) -> _Failure | None:
+        self, node: Callable[[], ast.stmt], code: CodeType, namespace: Namespace
+    ) -> tuple[BaseException | None, bool]:
+        """What it raises, and whether it is tainted."""
         error = None
         try:
             exec(code, namespace)
@@ -130,8 +150,7 @@ class KernelModule:
             error = raised
             if _is_from_missing_gpu(error):
                 self._ledger.note_pretence("it needs more of a GPU than tld pretends to have")
-        why = self._taint.spread(node, code, namespace, self._ledger.take_pretence())
-        return None if error is None else _Failure(node, error, bool(why))
+        return error, bool(self._taint.spread(node, code, namespace, self._ledger.take_pretence()))
 
     def _is_users(self, namespace: Namespace) -> bool:
         file, package = namespace.get("__file__"), str(namespace.get("__name__")).partition(".")[0]

@@ -13,6 +13,7 @@ from tld_compiler import process
 from tld_compiler.sandbox import audit
 from tld_compiler.toolchain import LoadedToolchain
 from tld_compiler.user import inputs
+from tld_compiler.user.code_cache import CodeCache
 from tld_compiler.user.mirror import Mirror
 
 _OWN_VARIABLES = ("TMPDIR", "TILELANG_CACHE_DIR", "TL_TEMPLATE_PATH", "TL_CUTLASS_PATH")
@@ -27,7 +28,9 @@ def enter(program: Program, toolchain: LoadedToolchain, wanted: Collection[str])
     folders = [os.path.dirname(str(sys.modules[package].__file__)) for package in packages]
     folders += [sysconfig.get_path("stdlib"), toolchain.scratch, os.path.dirname(folder)]
     variables = {name: os.environ[name] for name in _OWN_VARIABLES if name in os.environ}
-    ledger = inputs.Ledger(program, folders, variables, toolchain.sandbox)
+    ledger = inputs.Ledger(
+        program, folders, variables, toolchain.sandbox, CodeCache(toolchain.scratch)
+    )
     inputs.make_current(ledger)
     sys.argv = [program.file]
     with contextlib.suppress(OSError):  # it may have been deleted under the client

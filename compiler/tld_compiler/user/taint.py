@@ -17,7 +17,9 @@ class Taint:
         self._reasons: dict[Hashable, str] = {}
         self._kept: list[object] = []  # so that no other object gets the address of one
 
-    def spread(self, node: ast.stmt, code: CodeType, namespace: Namespace, pretence: str) -> str:
+    def spread(
+        self, syntax: Callable[[], ast.stmt], code: CodeType, namespace: Namespace, pretence: str
+    ) -> str:
         """After a statement has run, with the pretence that it met. Returns why it is tainted."""
         why = pretence
         if self._reasons and not why:
@@ -25,6 +27,7 @@ class Taint:
             reach.add_code(code, namespace)
             why = self._reason_within(reach)
         if why:
+            node = syntax()
             effects = Reach(self._is_users, into_kernels=False)
             effects.add_code(code, namespace, nested=not isinstance(node, ast.FunctionDef))
             touched = [*effects.touched, *_imports_in(node)]

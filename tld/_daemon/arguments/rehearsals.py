@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 from collections import Counter
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -18,16 +19,16 @@ from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.execution.toolchain_server import JobDied
 from tld._daemon.stages.elaborations import Elaborations, program_for
 from tld._daemon.stages.freshness import is_fresh
-from tld._protocol import fingerprints
+from tld._protocol import fingerprints, rehearsal
 from tld._protocol.jobs import Inputs, Program, Task
 from tld._protocol.model import Finding
-from tld._protocol.rehearsal import Rehearse, Rehearsed, Seen
+from tld._protocol.rehearsal import AS_SCRIPT, Aims, Rehearse, Rehearsed, Seen
 from tld._source import outline
-from tld._source.discovery import SourceFile
-from tld._store.records import Records, Remembered
+from tld._source.discovery import SourceFile, may_hold_kernels
+from tld._store.records import Remembered
 
-FORMAT = 1
-_ATTEMPTS = 3  # each without the kernels that ended the earlier ones
+_ATTEMPTS = 3  # each without the kernels and tests that ended the earlier ones
+_OF_THE_TERMINAL = ("COLUMNS", "LINES", "TERM", "PYTEST_CURRENT_TEST")
 
 _log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ _log = logging.getLogger(__name__)
 class Rehearsal(NamedTuple):
     calls: list[Seen] = []
     inputs: Inputs = Inputs()
-    stumble: Finding | None = None
+    stumbles: dict[str, Finding] = {}  # by test
     anchors: list[int] = []  # of the text that the calls' origins refer to
     outlines: dict[str, str] = {}  # the digests of the inputs that hold kernels
     texts: dict[str, str] = {}  # the digest of each file in which a call failed
@@ -48,12 +49,33 @@ class Rehearsal(NamedTuple):
         ]
 
 
+@dataclass
+class _Heard:
+    """What a rehearsal has sent so far."""
+
+    calls: dict[int, Seen] = field(default_factory=dict)
+    inputs: Inputs = field(default_factory=Inputs)
+    stumbles: dict[str, Finding] = field(default_factory=dict)
+    running: dict[int, str] = field(default_factory=dict)  # the kernels whose Python is
+    test: str = AS_SCRIPT
+
+    def add(self, scope: Scope, file: str, result: object) -> None:
+        if isinstance(result, Seen):
+            self.calls[result.number] = result._replace(file=os.path.realpath(result.file))
+            self.running.pop(result.number, None)
+            if result.state == "running":
+                self.running[result.number] = f"{result.file}:{result.kernel}"
+        elif isinstance(result, Rehearsed):
+            self.inputs, self.test = result.inputs or self.inputs, result.test
+            self.stumbles |= result.stumbles
+            scope.note_job(f"rehearsing {os.path.basename(file)} {result.test}".rstrip())
+
+
 class Rehearsals:
     def __init__(
         self,
         files: Files,
         sources: SourceFiles,
-        records: Records,
         cache: Cache,
         executor: Executor,
         elaborations: Elaborations,
@@ -61,7 +83,6 @@ class Rehearsals:
     ) -> None:
         self._files = files
         self._sources = sources
-        self._records = records
         self._cache = cache
         self._executor = executor
         self._elaborations = elaborations
@@ -71,11 +92,13 @@ class Rehearsals:
     def applies(self, scope: Scope, source: SourceFile) -> bool:
         return scope.settings.rehearse and source.frontend == "tilelang" and source.outline.drives
 
-    async def known(self, scope: Scope, source: SourceFile) -> Rehearsal | None:
+    async def known(
+        self, scope: Scope, source: SourceFile, aims: Aims | None = None
+    ) -> Rehearsal | None:
         """What can be said without a rehearsal."""
         if not self.applies(scope, source):
             return Rehearsal()
-        toolchain, program, key = await self._setting(scope, source)
+        toolchain, program, key = await self._setting(scope, source, aims)
         stored = self._cache.get("rehearsal", key, Rehearsal)
         if stored is None or (fresh := await self._if_fresh(stored, scope, program)) is None:
             return None
@@ -85,13 +108,13 @@ class Rehearsals:
         scope.note_inputs(placed.inputs.files)
         return placed
 
-    async def of(self, scope: Scope, source: SourceFile) -> Rehearsal:
-        found = await self.known(scope, source)
+    async def of(self, scope: Scope, source: SourceFile, aims: Aims | None = None) -> Rehearsal:
+        found = await self.known(scope, source, aims)
         if found is None:
-            toolchain, program, key = await self._setting(scope, source)
+            toolchain, program, key = await self._setting(scope, source, aims)
 
             async def run(flight: Flight[Rehearsal]) -> Rehearsal:
-                result = await self._run(scope, toolchain, program, flight.ticket)
+                result = await self._run(scope, toolchain, Rehearse(program, aims), flight.ticket)
                 result = await self._with_digests(result, scope, source)
                 self._cache.put("rehearsal", key, result)
                 return result
@@ -99,67 +122,52 @@ class Rehearsals:
             flight = fingerprints.key_of(key, dict(scope.overlays), scope.context)
             found = _placed(await self._flights.join(flight, scope.urgency, run), source)
             scope.note_inputs(found.inputs.files)
-            if not scope.in_editor:
-                await self.remember_for_others(source.path, found)
         return found
 
-    async def remember_for_others(self, script: str, found: Rehearsal) -> None:
-        """Keep a script's calls of other files' kernels with those files, in place of its last."""
-        for file in {seen.file for seen in found.calls} - {script}:
-            if new := found.calls_of(file):
-                await self._records.update(file, partial(_replaced, script, new))
-
-    async def _setting(self, scope: Scope, source: SourceFile) -> tuple[Toolchain, Program, str]:
+    async def _setting(
+        self, scope: Scope, source: SourceFile, aims: Aims | None
+    ) -> tuple[Toolchain, Program, str]:
         toolchain = await self._executor.toolchain(scope, source.frontend)
         program = await program_for(scope, source)
         key = fingerprints.key_of(
-            FORMAT,
             toolchain.info.python_identity,
             [program.file, source.outline.digest, program.module, program.search_path],
-            [program.default_target, scope.settings.timeout, program.unconfined],
+            [program.default_target, scope.settings.timeout, program.unconfined, aims],
         )
         return toolchain, program, key
 
     async def _run(
-        self, scope: Scope, toolchain: Toolchain, program: Program, ticket: Ticket
+        self, scope: Scope, toolchain: Toolchain, job: Rehearse, ticket: Ticket
     ) -> Rehearsal:
         self._counters["rehearsals"] += 1
-        calls: dict[int, Seen] = {}
-        news, fatal = Rehearsed(Inputs()), list[str]()
-
-        def receive(result: object) -> None:
-            nonlocal news
-            if isinstance(result, Seen):
-                calls[result.number] = result._replace(file=os.path.realpath(result.file))
-                running.pop(result.number, None)
-                if result.state == "running":
-                    running[result.number] = f"{result.file}:{result.kernel}"
-            elif isinstance(result, Rehearsed):
-                news = result
-
+        file, heard = job.program.file, _Heard()
         for _ in range(_ATTEMPTS):
-            running: dict[int, str] = {}
+            heard.running, heard.test = {}, AS_SCRIPT
             try:
-                job = Rehearse(program, fatal)
-                await self._executor.run(scope, toolchain, job, ticket, receive)
+                await self._executor.run(
+                    scope, toolchain, job, ticket, partial(heard.add, scope, file)
+                )
                 break
             except JobDied as death:
-                _log.info("the rehearsal of %s ended with status %d", program.file, death.status)
-                if not running:
+                _log.info("the rehearsal of %s ended with status %d", file, death.status)
+                heard.inputs = heard.inputs._replace(files=death.inputs.files | heard.inputs.files)
+                if not heard.running:
                     why = crashes.finding_for(death, "running the file", scope, toolchain)
-                    read = news.inputs._replace(files=death.inputs.files | news.inputs.files)
-                    news = Rehearsed(read, why)
+                    heard.stumbles[heard.test] = why
+                if not (culprit := heard.running.popitem()[1] if heard.running else heard.test):
                     break
-                fatal = [*fatal, running.popitem()[1]]
-        news.inputs.files.pop(program.file, None)  # its outline is in the key
-        return Rehearsal(list(calls.values()), _worth_rehearsing_for(news.inputs), news.stumble)
+                job = job._replace(fatal=[*job.fatal, culprit])
+        inputs = _worth_rehearsing_for(heard.inputs, file)
+        return Rehearsal(list(heard.calls.values()), inputs, heard.stumbles)
 
     async def _with_digests(self, found: Rehearsal, scope: Scope, source: SourceFile) -> Rehearsal:
         outlines, texts = {}, {}
         for path, fingerprint in found.inputs.files.items():
             if path.endswith(".py") and fingerprint.startswith(fingerprints.CONTENT):
-                other = await self._sources.read_if_there(scope, path)
-                if other and other.kernels and fingerprints.CONTENT + other.digest == fingerprint:
+                data = self._files.read(path, scope.overlays) or b""
+                has_insides = may_hold_kernels(data) or b".macro" in data
+                other = await self._sources.read_if_there(scope, path) if has_insides else None
+                if other and fingerprints.CONTENT + other.digest == fingerprint:
                     outlines[path] = other.outline.digest
         for path in {seen.file for seen in found.calls if seen.state != "done"}:
             if failed := await self._text_of(path, scope, source):
@@ -187,6 +195,7 @@ class Rehearsals:
                 now = await self._text_of(seen.file, scope, source)
                 if now and now.digest != stored.texts.get(seen.file):
                     task = Task(seen.kernel, seen.specialization)
+                    now = source if rehearsal.cue_of(seen.specialization) else now
                     attempts.append(
                         partial(self._elaborations.elaborate, scope, toolchain, now, task)
                     )
@@ -197,21 +206,22 @@ class Rehearsals:
         return script if path == script.path else await self._sources.read_if_there(scope, path)
 
 
-def _worth_rehearsing_for(inputs: Inputs) -> Inputs:
+def _worth_rehearsing_for(inputs: Inputs, script: str) -> Inputs:
     """A rehearsal is slow and only proposes arguments, so a mere doubt does not repeat it."""
+
+    def matters(path: str, known: str) -> bool:
+        # pytest looks at all that lies on the way to a test. The script's outline is in the key.
+        if known.startswith(fingerprints.LISTING):
+            return not _paths.is_within(script, path)
+        is_neighbour = _paths.is_within(script, os.path.dirname(path))
+        is_glance = is_neighbour and known.startswith((fingerprints.STAT, fingerprints.LINK))
+        return path != script and not is_glance and not _paths.is_virtual(path)
+
     surroundings = {k: v for k, v in inputs.surroundings.items() if k in ("cwd", "device")}
     files = fingerprints.without_times(inputs.files)
-    files = {path: known for path, known in files.items() if not _paths.is_virtual(path)}
-    return inputs._replace(files=files, surroundings=surroundings, unkeyed="")
-
-
-def is_from(remembered: Remembered, script: str) -> bool:
-    found = remembered.specialization
-    return found.args_from == "rehearsal" and bool(found.origin and found.origin.file == script)
-
-
-def _replaced(script: str, new: list[Remembered], old: list[Remembered]) -> list[Remembered]:
-    return [call for call in old if not is_from(call, script)] + new
+    files = {path: known for path, known in files.items() if matters(path, known)}
+    environ = {k: v for k, v in inputs.environ.items() if k not in _OF_THE_TERMINAL}
+    return inputs._replace(files=files, environ=environ, surroundings=surroundings, unkeyed="")
 
 
 def _placed(found: Rehearsal, source: SourceFile) -> Rehearsal:
@@ -224,9 +234,12 @@ def _placed(found: Rehearsal, source: SourceFile) -> Rehearsal:
         moved = seen.specialization._replace(origin=origin._replace(line=line))
         return seen._replace(specialization=moved)
 
-    stumble = found.stumble
-    if stumble and (at := stumble.position) and at.file == source.path:
+    def moved(stumble: Finding) -> Finding:
+        if (at := stumble.position) is None or at.file != source.path:
+            return stumble
         line = outline.moved(at.line, found.anchors, source.outline.anchors)
-        stumble = stumble._replace(position=at._replace(line=line, column=0))
+        return stumble._replace(position=at._replace(line=line, column=0))
+
+    stumbles = {test: moved(stumble) for test, stumble in found.stumbles.items()}
     calls = list(map(follow, found.calls))
-    return found._replace(calls=calls, stumble=stumble, anchors=source.outline.anchors)
+    return found._replace(calls=calls, stumbles=stumbles, anchors=source.outline.anchors)

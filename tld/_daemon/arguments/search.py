@@ -1,23 +1,23 @@
 """Elaborates a file's kernels with arguments from the best source that fits each of them."""
 
-import ast
 import asyncio
-import contextlib
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from tld._daemon.arguments.rehearsals import Rehearsal, Rehearsals
 from tld._daemon.arguments.sources import ArgumentSources, Tier
+from tld._daemon.arguments.surveys import Survey, Surveys
 from tld._daemon.base.files import Files
 from tld._daemon.base.scope import Scope
+from tld._daemon.base.source_files import SourceFiles
 from tld._daemon.execution.executor import Toolchain
 from tld._daemon.stages.compilation import Compilation
 from tld._daemon.stages.elaborations import Elaborations
 from tld._daemon.stages.outcome import Order, Outcome
 from tld._errors import UsageError
-from tld._protocol import rehearsal, targets
-from tld._protocol.jobs import Task
+from tld._protocol import rehearsal
+from tld._protocol.jobs import Elaborated, Task
 from tld._protocol.model import Finding, Remark, Specialization
 from tld._source.discovery import KernelDef
 
@@ -40,7 +40,9 @@ class _Choice:
 class SearchTools:
     files: Files
     sources: ArgumentSources
+    texts: SourceFiles
     rehearsals: Rehearsals
+    surveys: Surveys
     elaborations: Elaborations
     compilation: Compilation
 
@@ -61,7 +63,9 @@ class ArgumentSearch:
         self._order = order
         self._start = start
         self._choices = {kernel.name: _Choice(kernel) for kernel in order.kernels}
+        self._rehearsal_scope = scope.aimed_at(order.options)
         self._rehearsal = Rehearsal()
+        self._survey = Survey()
         self._ranks: dict[Outcome, int] = {}  # the order in which they were proposed
         self._numbers = itertools.count()
 
@@ -85,19 +89,23 @@ class ArgumentSearch:
         return [choice.kernel for choice in self._choices.values() if not choice.chosen]
 
     async def _search(self, kernels: list[KernelDef]) -> None:
-        source, rehearsals = self._order.source, self._tools.rehearsals
-        known = await self._tools.sources.known(self._scope, source, kernels)
-        scope = self._rehearsal_scope()
-        found = await rehearsals.known(scope, source)
-        if found is None:  # what is known does not wait for the rehearsal
+        source, tools = self._order.source, self._tools
+        stated = await tools.sources.stated(self._scope, source)
+        others = [tools.sources.recorded(self._scope, source), self._order.calls]
+        known = {
+            kernel.name: [call for tier in (stated, *others) for call in tier.get(kernel.name, [])]
+            for kernel in kernels
+        }
+        found = await tools.rehearsals.known(self._rehearsal_scope, source)
+        if found is None or self._lacking(stated, found):  # what is known does not wait
             async with asyncio.TaskGroup() as group:
-                rehearsing = group.create_task(rehearsals.of(scope, source))
+                rehearsing = group.create_task(self._rehearse(stated))
                 await self._try(known)
             found, known = rehearsing.result(), {}
         self._rehearsal = found
         rehearsed, queues = found.calls_of(source.path), {}
         for kernel in kernels:
-            best = known.get(kernel.name, [])
+            best = known.get(kernel.name, []) + self._survey.calls.get(kernel.name, [])
             best += [call.specialization for call in rehearsed if call.kernel == kernel.name]
             queues[kernel.name] = [best] if best else []
             if not self._choices[kernel.name].chosen:
@@ -106,13 +114,19 @@ class ArgumentSearch:
             await self._try(tier)
             queues = {name: queues[name] for name in queues if not self._choices[name].chosen}
 
-    def _rehearsal_scope(self) -> Scope:
-        """A script chooses its arguments by the GPU, so it sees that of a target given by flag."""
-        if stated := self._order.options.get("target"):
-            with contextlib.suppress(ValueError, SyntaxError):
-                if target := targets.canonical(ast.literal_eval(stated)):
-                    return replace(self._scope, recorded_target=target)
-        return self._scope
+    async def _rehearse(self, stated: Tier) -> Rehearsal:
+        """The file itself, then the rest of its project."""
+        scope, source = self._rehearsal_scope, self._order.source
+        found = await self._tools.rehearsals.of(scope, source)
+        self._survey = await self._tools.surveys.of(scope, source, self._lacking(stated, found))
+        return found
+
+    def _lacking(self, stated: Tier, own: Rehearsal) -> list[str]:
+        """All such kernels of the file, if any is wanted, so that every order has one survey."""
+        called = {call.kernel for call in own.calls_of(self._order.source.path)}
+        lacking = [name for name, calls in stated.items() if not calls and name not in called]
+        is_wanted = (self._choices.keys() - self._order.calls.keys()) & set(lacking)
+        return lacking if is_wanted else []
 
     def _last_resorts(self, kernel: KernelDef) -> list[list[Specialization]]:
         defaults = Specialization("defaults")
@@ -154,9 +168,7 @@ class ArgumentSearch:
     async def _elaborate(self, task: Task, rank: int) -> list[Outcome]:
         source, specialization = self._order.source, task.specialization
         choice = self._choices[task.kernel]
-        result = await self._tools.elaborations.elaborate(
-            self._scope, self._toolchain, source, task
-        )
+        result = await self._elaborated(task)
         if result.expansion:
             choice.swept += len(result.expansion)
             _limit_count(task.kernel, choice.swept)
@@ -165,6 +177,8 @@ class ArgumentSearch:
         self._ranks[outcome] = rank
         self._check_usage(outcome)
         if result.unfit and not self._order.only and specialization.args_from != "directive":
+            if specialization.args_from == "rehearsal":
+                choice.rejected = choice.rejected or result.findings[0]
             if specialization.args_from != "guess":
                 choice.unfit = outcome
         elif any(rehearsal.mark(specialization, doubt) is not None for doubt in _DOUBTS):
@@ -172,6 +186,14 @@ class ArgumentSearch:
         else:
             self._choose(outcome)
         return []
+
+    async def _elaborated(self, task: Task) -> Elaborated:
+        source, call = self._order.source, task.specialization
+        if rehearsal.cue_of(call) and call.origin and call.origin.file != source.path:
+            source = await self._tools.texts.read_if_there(self._scope, call.origin.file) or source
+        # What a script has chosen for a GPU is elaborated for that GPU.
+        scope = self._rehearsal_scope if call.args_from == "rehearsal" else self._scope
+        return await self._tools.elaborations.elaborate(scope, self._toolchain, source, task)
 
     async def _screen(self, tentative: list[Outcome]) -> None:
         """Keep those that lower. Of alternatives that all fail, the first is to blame."""
@@ -228,6 +250,8 @@ class ArgumentSearch:
     def _give_up(self, choice: _Choice) -> None:
         outcome = choice.unfit
         assert outcome is not None, "the defaults either fit or do not"
+        if outcome.elaborated.is_no_kernel and not self._order.kwargs:
+            return
         reasons = [outcome.elaborated.findings[0].message]
         if self._order.kwargs:
             raise UsageError(reasons[0])
@@ -236,10 +260,20 @@ class ArgumentSearch:
             reasons.append(f"with arguments that tld is not sure of, it fails: {cause}")
         outcome.status, outcome.reached = "unspecialized", self._order.goal
         outcome.specialization = outcome.specialization._replace(kwargs={}, origin=None)
-        note = _unspecialized(choice.kernel, reasons, self._rehearsal.stumble)
+        note = _unspecialized(
+            choice.kernel, reasons, self._attempts(choice.kernel), outcome.elaborated.missing
+        )
         outcome.diagnostics = outcome.placed([note], self._scope, self._tools.files)
         choice.chosen[outcome] = outcome
         self._start(outcome)
+
+    def _attempts(self, kernel: KernelDef) -> list[Remark]:
+        """Where the rehearsals stopped that might have called it."""
+        own = []
+        for stumble in list(self._rehearsal.stumbles.values())[:1]:
+            cause = stumble.message.partition("\n")[0]
+            own = [Remark(f"rehearsing the file failed here: {cause}", position=stumble.position)]
+        return own + self._survey.tried.get(kernel.name, [])
 
 
 def _limit_count(kernel: str, count: int) -> None:
@@ -251,12 +285,10 @@ def _guess(variant: int) -> Specialization:
     return Specialization("guess", options=[{rehearsal.GUESS: str(variant)}])
 
 
-def _unspecialized(kernel: KernelDef, reasons: list[str], stumble: Finding | None) -> Finding:
-    example = ", ".join(f"{name}=..." for name in kernel.parameters.names)
-    remarks = []
-    if stumble and stumble.position:
-        cause = stumble.message.partition("\n")[0]
-        remarks = [Remark(f"rehearsing the file failed here: {cause}", position=stumble.position)]
+def _unspecialized(
+    kernel: KernelDef, reasons: list[str], remarks: list[Remark], missing: list[str]
+) -> Finding:
+    example = ", ".join(f"{name}=..." for name in missing or kernel.parameters.names)
     return Finding(
         "unspecialized",
         f"`{kernel.name}` is not checked, because tld has no arguments for it",

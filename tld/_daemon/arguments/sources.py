@@ -1,18 +1,17 @@
-"""Where arguments are stated or remembered: directives, the settings, records and rehearsals."""
+"""Where arguments are stated or remembered: directives, the settings and records."""
 
 import contextlib
 import os
 
-from tld._daemon.arguments.rehearsals import Rehearsals, is_from
 from tld._daemon.base.files import Files
 from tld._daemon.base.resolver import Resolver
-from tld._daemon.base.scope import Scope, Scopes
+from tld._daemon.base.scope import Scope
 from tld._daemon.base.source_files import SourceFiles
 from tld._errors import UsageError
 from tld._protocol.model import Specialization
 from tld._settings import StatedKernel
 from tld._source.addresses import Place
-from tld._source.discovery import KernelDef, SourceFile
+from tld._source.discovery import SourceFile
 from tld._store import records_file
 from tld._store.records import Records, Remembered
 
@@ -23,31 +22,29 @@ class ArgumentSources:
     def __init__(
         self,
         files: Files,
-        scopes: Scopes,
         sources: SourceFiles,
         resolver: Resolver,
         records: Records,
-        rehearsals: Rehearsals,
     ) -> None:
         self._files = files
-        self._scopes = scopes
         self._sources = sources
         self._resolver = resolver
         self._records = records
-        self._rehearsals = rehearsals
 
-    async def known(self, scope: Scope, source: SourceFile, kernels: list[KernelDef]) -> Tier:
-        """Those that were stated, and those that programs and other files' rehearsals asked for."""
-        calls = await self._stated(scope, source)
+    async def stated(self, scope: Scope, source: SourceFile) -> Tier:
+        """For each kernel of the file, those that the project spells out."""
+        tier = {kernel.name: list(kernel.directives) for kernel in source.kernels}
+        for call in await self._stated(scope, source):
+            tier.get(call.kernel, []).append(call.specialization)
+        return tier
+
+    def recorded(self, scope: Scope, source: SourceFile) -> Tier:
+        """Those that programs have asked for here. The first release kept rehearsed ones too."""
         self._files.read_as_input(self._records.path(source.path), scope.note_inputs)
-        remembered = self._records.of(source.path)
-        calls += [call for call in remembered if call.specialization.args_from != "rehearsal"]
-        if scope.settings.rehearse:
-            calls += await self._from_scripts(scope, source, remembered)
-        tier = {kernel.name: list(kernel.directives) for kernel in kernels}
-        for call in calls:
-            if call.kernel in tier:
-                tier[call.kernel].append(call.specialization)
+        tier: Tier = {}
+        for call in self._records.of(source.path):
+            if call.specialization.args_from != "rehearsal":
+                tier.setdefault(call.kernel, []).append(call.specialization)
         return tier
 
     async def stated_places(self, scope: Scope) -> list[Place]:
@@ -98,20 +95,3 @@ class ArgumentSources:
                 place = await self._resolver.place(scope, address, folder)
                 by_place.setdefault(place, []).extend(stated)
         return by_place
-
-    async def _from_scripts(
-        self, scope: Scope, source: SourceFile, remembered: list[Remembered]
-    ) -> list[Remembered]:
-        found = [call.specialization for call in remembered]
-        origins = (call.origin for call in found if call.args_from == "rehearsal")
-        calls = []
-        for path in dict.fromkeys(origin.file for origin in origins if origin):
-            script = await self._sources.read_if_there(scope, path)
-            if script is None:
-                continue
-            if scope.in_editor or not script.parses:  # an editor runs only kernel files
-                calls += [call for call in remembered if is_from(call, path)]
-                continue
-            rehearsal = await self._rehearsals.of(self._scopes.at(path, scope), script)
-            calls += rehearsal.calls_of(source.path)
-        return calls

@@ -1,8 +1,10 @@
 """On whose behalf a build runs: their surroundings, settings, unsaved buffers and urgency."""
 
+import ast
+import contextlib
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -19,7 +21,7 @@ from tld._settings import Settings
 _SETTINGS_WITH_PATHS = ("python", "exclude", "kernel", "records")
 
 
-def _ignore(inputs: Mapping[str, str]) -> None:
+def _ignore(news: object) -> None:
     pass
 
 
@@ -35,6 +37,7 @@ class Asker:
     overrides: Mapping[str, Any] = field(default_factory=dict)  # laid over the settings on disk
     overrides_from: str = "the command line"
     note_inputs: NoteInputs = _ignore  # told of each file that a result depends on
+    note_job: Callable[[str], None] = _ignore  # told, in words, of work that is under way
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +70,13 @@ class Scope(Asker):
             return self
         context = self.context._replace(device=call.device or self.context.device)
         return replace(self, context=context, recorded_target=call.default_target)
+
+    def aimed_at(self, options: Mapping[str, str]) -> "Scope":
+        """A script chooses its arguments by the GPU, so it sees that of a target given by flag."""
+        with contextlib.suppress(KeyError, ValueError, SyntaxError):
+            if target := targets.canonical(ast.literal_eval(options["target"])):
+                return replace(self, recorded_target=target)
+        return self
 
     async def default_target(self) -> str:
         """The target of a kernel for which nobody states one."""

@@ -2,22 +2,44 @@
 
 import asyncio
 import os
+from functools import partial
 from typing import NamedTuple
 
+from tld._daemon.arguments import projects
+from tld._daemon.arguments.projects import Projects
 from tld._daemon.arguments.rehearsals import Rehearsals
-from tld._daemon.arguments.sources import ArgumentSources
+from tld._daemon.arguments.sources import ArgumentSources, Tier
+from tld._daemon.base.files import Files
 from tld._daemon.base.resolver import Resolver
 from tld._daemon.base.scope import Asker, Scope, Scopes
 from tld._daemon.base.source_files import SourceFiles
+from tld._daemon.diagnostics import locate
+from tld._protocol.model import Diagnostic, Finding, Remark
+from tld._protocol.rehearsal import Seen
 from tld._source import scan
 from tld._source.addresses import Place
 from tld._source.discovery import KernelDef, SourceFile
+from tld._source.usage import Definition, Usage
 
 
 class Selected(NamedTuple):
     scope: Scope
     source: SourceFile
     kernels: list[KernelDef]
+
+
+class Chosen(NamedTuple):
+    files: list[Selected]
+    calls: dict[str, Tier] = {}  # by kernel file: what the scripts that were named ask of it
+    warnings: list[Diagnostic] = []
+
+
+class _Meant(NamedTuple):
+    """By one address."""
+
+    places: list[Place]
+    calls: list[Seen] = []
+    warnings: list[Diagnostic] = []
 
 
 class Selector:
@@ -28,26 +50,35 @@ class Selector:
         resolver: Resolver,
         arguments: ArgumentSources,
         rehearsals: Rehearsals,
+        index: Projects,
+        files: Files,
     ) -> None:
         self._scopes = scopes
         self._sources = sources
         self._resolver = resolver
         self._arguments = arguments
         self._rehearsals = rehearsals
+        self._projects = index
+        self._files = files
         self._walker = scan.Walker()
 
-    async def select(self, asker: Asker, addresses: list[str]) -> list[Selected]:
-        places = []
-        for address in addresses:
-            place = await self._resolver.place(asker, address)
-            if os.path.isdir(place.path):
-                places += (await self.below(asker, place.path))[1]
-            else:
-                places += [place, *([] if place.name else await self._called_by(asker, place.path))]
+    async def select(self, asker: Asker, addresses: list[str], options: dict[str, str]) -> Chosen:
+        places, chosen = list[Place](), Chosen([], {}, [])
+        async with asyncio.TaskGroup() as group:
+            finding = [group.create_task(self._at(asker, a, options)) for a in addresses]
+        for found, calls, warnings in (task.result() for task in finding):
+            places += found
+            chosen.warnings.extend(warnings)
+            for seen in calls:
+                own = chosen.calls.setdefault(seen.file, {}).setdefault(seen.kernel, [])
+                own += filter(None, [seen.specialization])
         names: dict[str, list[str | None]] = {}
         for path, name in dict.fromkeys(places):
             names.setdefault(path, []).append(name)
-        return [await self.in_file(asker, path, wanted) for path, wanted in names.items()]
+        chosen.files.extend(
+            [await self.in_file(asker, path, wanted) for path, wanted in names.items()]
+        )
+        return chosen
 
     async def in_file(self, asker: Asker, path: str, names: list[str | None]) -> Selected:
         """A name of None stands for every kernel."""
@@ -66,17 +97,61 @@ class Selector:
             places += await self._arguments.stated_places(scope)
         return folders, places
 
-    async def _called_by(self, asker: Asker, path: str) -> list[Place]:
-        """A file with no kernels of its own stands for those that it calls."""
-        scope = self._scopes.at(path, asker)
-        script = await self._sources.read(scope, path)
-        if script.kernels:
+    async def _at(self, asker: Asker, address: str, options: dict[str, str]) -> _Meant:
+        """A file with no kernels of its own stands for those that it calls, or that use it."""
+        place = await self._resolver.place(asker, address)
+        if os.path.isdir(place.path):
+            return _Meant((await self.below(asker, place.path))[1])
+        scope = self._scopes.at(place.path, asker)
+        source = await self._sources.read(scope, place.path)
+        if place.name or source.kernels:
+            return _Meant([place])
+        found = await self._rehearsals.of(scope.aimed_at(options), source)
+        called = [Place(seen.file, seen.kernel) for seen in found.calls]
+        kernels = await self._kernels_among(scope, called + await self._users(scope, source))
+        if kernels or not found.stumbles:
+            return _Meant([place, *kernels], found.calls)
+        warning = _stopped(source, *next(iter(found.stumbles.items())))
+        return _Meant([place], [], locate.placed([warning], source, scope, self._files))
+
+    async def _users(self, scope: Scope, source: SourceFile) -> list[Place]:
+        """All that may use what a file of macros defines."""
+        root = projects.root_of(scope, source.path)
+        if root is None or not (b"tilelang" in source.data or b".macro" in source.data):
             return []
-        found = await self._rehearsals.of(scope, script)
-        await self._rehearsals.remember_for_others(script.path, found)
-        called = sorted({Place(seen.file, seen.kernel) for seen in found.calls})
-        return [
-            place
-            for place in called
-            if (await self._sources.read(scope, place.path)).kernel(place.name)
-        ]
+        users = await self._projects.ask(scope, root, partial(_users_of, source.path))
+        return [Place(*user) for user in users]
+
+    async def _kernels_among(self, scope: Scope, places: list[Place]) -> list[Place]:
+        """The name of a class stands for its methods."""
+        found = []
+        for path, name in sorted(set(places)):
+            source = (
+                await self._sources.read_if_there(scope, path)
+                if scan.is_kernel_file(path)
+                else None
+            )
+            names = [kernel.name for kernel in source.kernels] if source else []
+            found += [Place(path, n) for n in names if name in (n, n.partition(".")[0])]
+        return found
+
+
+def _users_of(file: str, usage: Usage) -> set[Definition]:
+    module = usage.modules.get(file)
+    own = [name for name, item in module.items.items() if item.names] if module else []
+    return {user for name in own for user in usage.leading_to(Definition(file, name))}
+
+
+def _stopped(script: SourceFile, test: str, stumble: Finding) -> Finding:
+    """On the script's own line, with the failure as related if that is elsewhere."""
+    places = [stumble.position, *(remark.position for remark in stumble.remarks)]
+    own = next((at for at in places if at and at.file == script.path), None)
+    elsewhere = stumble.position and stumble.position != own
+    cause = stumble.message.partition("\n")[0]
+    return Finding(
+        "no-kernel-reached",
+        f"{f'`{test}`' if test else 'the file'} stops before it calls a kernel: {cause}",
+        severity="warning",
+        position=own,
+        remarks=[Remark("it fails here", position=stumble.position)] if elsewhere else [],
+    )

@@ -3,13 +3,13 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from tld._daemon.app import Daemon
 from tld._daemon.base import notices
 from tld._daemon.base.scope import Asker
-from tld._daemon.build.builder import Observe
-from tld._daemon.build.selection import Selected
+from tld._daemon.build.selection import Chosen, Selected
 from tld._daemon.diagnostics import locate
 from tld._daemon.handlers.routes import handles
 from tld._daemon.rpc.peer import Exchange
@@ -25,31 +25,51 @@ class Built(NamedTuple):
     diagnostics: list[Diagnostic]
 
 
+class Progression:
+    """Tells a command how far its build is."""
+
+    def __init__(self, send: Callable[[object], object]) -> None:
+        self.total = 0
+        self.done = 0
+        self._send = send
+
+    def note_job(self, job: str) -> None:
+        self._send(Progress(self.done, self.total, job))
+
+    def observe(self, outcome: Outcome) -> None:
+        if outcome.status == "building":
+            doing = "lowering" if outcome.reached == Stage.ELABORATE else "compiling"
+            self.note_job(f"{doing} {outcome.kernel.name}")
+
+    async def counted(self, kernels: int, build: Awaitable[list[Outcome]]) -> list[Outcome]:
+        self.total += kernels
+        outcomes = await build
+        self.done += kernels
+        return outcomes
+
+
 @handles(Build)
 async def build(daemon: Daemon, request: Build, exchange: Exchange) -> Report:
-    async def run(observe: Observe) -> Built:
-        selected = await daemon.selector.select(asker_of(request), request.selection.places)
-        return await _build_files(daemon, selected, request.selection, request.goal, observe)
+    async def run(progression: Progression) -> Built:
+        selection = request.selection
+        asker = replace(asker_of(request), note_job=progression.note_job)
+        chosen = await daemon.selector.select(asker, selection.places, selection.options)
+        return await _build_files(daemon, chosen, selection, request.goal, progression)
 
     return await reported(daemon, exchange, run)
 
 
 def asker_of(request: Build) -> Asker:
     overrides = {name: json.loads(value) for name, value in request.settings.items()}
-    return Asker(request.selection.context, overrides=overrides)
+    return Asker(request.selection.context, guesses=request.guesses, overrides=overrides)
 
 
 async def reported(
-    daemon: Daemon, exchange: Exchange, run: Callable[[Observe], Awaitable[Built]]
+    daemon: Daemon, exchange: Exchange, run: Callable[[Progression], Awaitable[Built]]
 ) -> Report:
     """Run a build for a command, with progress on the way."""
-
-    def observe(outcome: Outcome) -> None:
-        if outcome.status != "building":
-            exchange.send(Progress(outcome.report()))
-
     with notices.sent_to(exchange.send):
-        outcomes, diagnostics = await run(observe)
+        outcomes, diagnostics = await run(Progression(exchange.send))
         await daemon.cache.uploaded()  # in CI, the machine may end with this command
     reports = []
     for outcome in outcomes:
@@ -64,20 +84,28 @@ async def reported(
 async def build_one_kernel(daemon: Daemon, chosen: Selection, goal: Stage) -> Built:
     scope, source, kernel = await daemon.resolver.kernel(Asker(chosen.context), chosen.places[0])
     selected = Selected(scope, source, [kernel] if kernel else [])
-    return await _build_files(daemon, [selected], chosen, goal, lambda _: None)
+    return await _build_files(daemon, Chosen([selected]), chosen, goal, Progression(lambda _: None))
 
 
 async def _build_files(
-    daemon: Daemon, selected: list[Selected], chosen: Selection, goal: Stage, observe: Observe
+    daemon: Daemon, found: Chosen, chosen: Selection, goal: Stage, progression: Progression
 ) -> Built:
-    diagnostics, builds = [], []
+    diagnostics, builds = list(found.warnings), []
     async with asyncio.TaskGroup() as group:
-        for scope, source, kernels in selected:
+        for scope, source, kernels in found.files:
             diagnostics += locate.of_file(source, scope, daemon.files)
             if chosen.kwargs and len(kernels) > 1:
                 kernels = [kernel for kernel in kernels if kernel.takes_arguments]
-            order = Order(source, kernels, goal, kwargs=chosen.kwargs, options=chosen.options)
-            builds.append(group.create_task(daemon.builder.build(scope, order, observe)))
+            order = Order(
+                source,
+                kernels,
+                goal,
+                kwargs=chosen.kwargs,
+                options=chosen.options,
+                calls=found.calls.get(source.path, {}),
+            )
+            building = daemon.builder.build(scope, order, progression.observe)
+            builds.append(group.create_task(progression.counted(len(kernels), building)))
     outcomes = [outcome for build in builds for outcome in build.result()]
     diagnostics += [diagnostic for outcome in outcomes for diagnostic in outcome.diagnostics]
     if chosen.kwargs and not outcomes and not diagnostics:

@@ -6,9 +6,8 @@ from functools import partial
 
 from tld._daemon.app import Daemon
 from tld._daemon.base.scope import Asker
-from tld._daemon.build.builder import Observe
 from tld._daemon.diagnostics import locate
-from tld._daemon.handlers.build import Built, asker_of, reported
+from tld._daemon.handlers.build import Built, Progression, asker_of, reported
 from tld._daemon.handlers.routes import handles
 from tld._daemon.rpc.peer import Exchange
 from tld._daemon.stages.outcome import Order
@@ -45,13 +44,13 @@ async def build_records(daemon: Daemon, request: BuildRecords, exchange: Exchang
     return await reported(daemon, exchange, partial(_build_files, daemon, request.build))
 
 
-async def _build_files(daemon: Daemon, request: Build, observe: Observe) -> Built:
+async def _build_files(daemon: Daemon, request: Build, progression: Progression) -> Built:
     chosen = request.selection
     paths = [os.path.realpath(os.path.join(chosen.context.cwd, place)) for place in chosen.places]
     entries = [(path, entry) for path in paths for entry in records_file.read(path)]
     async with asyncio.TaskGroup() as group:
         builds = [
-            group.create_task(_build(daemon, request, path, entry, observe))
+            group.create_task(_build(daemon, request, path, entry, progression))
             for path, entry in entries
         ]
     outcomes = [outcome for build in builds for outcome in build.result().outcomes]
@@ -60,7 +59,7 @@ async def _build_files(daemon: Daemon, request: Build, observe: Observe) -> Buil
 
 
 async def _build(
-    daemon: Daemon, request: Build, path: str, entry: StatedKernel, observe: Observe
+    daemon: Daemon, request: Build, path: str, entry: StatedKernel, progression: Progression
 ) -> Built:
     chosen, call, asker = request.selection, entry.specialization, asker_of(request)
     daemon.scopes.at(path, asker)  # bad settings are not the entry's fault
@@ -72,7 +71,7 @@ async def _build(
     options = [*call.options, chosen.options] if chosen.options else call.options
     call = call._replace(kwargs=call.kwargs | chosen.kwargs, options=options)
     order = Order(source, [kernel] if kernel else [], request.goal, call)
-    outcomes = await daemon.builder.build(scope, order, observe)
+    outcomes = await progression.counted(1, daemon.builder.build(scope, order, progression.observe))
     found = [diagnostic for outcome in outcomes for diagnostic in outcome.diagnostics]
     return Built(outcomes, locate.of_file(source, scope, daemon.files) + found)
 

@@ -1,5 +1,6 @@
 """What a build is asked for, and each specialization on its way through the stages."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tld._daemon.base.files import Files
@@ -31,6 +32,7 @@ class Order:
     only: Specialization | None = None  # exactly this, as a program asks for it
     kwargs: dict[str, str] = field(default_factory=dict)  # from the command line
     options: dict[str, str] = field(default_factory=dict)
+    calls: Mapping[str, list[Specialization]] = field(default_factory=dict)  # of named scripts
 
 
 @dataclass(eq=False)
@@ -56,9 +58,7 @@ class Outcome:
 
     @property
     def is_doubtful(self) -> bool:
-        """Whether the arguments may be wrong, so that a failure is not the user's."""
-        marks = (rehearsal.GUESS, rehearsal.DOUBTFUL)
-        return any(rehearsal.mark(self.specialization, mark) is not None for mark in marks)
+        return rehearsal.is_doubtful(self.specialization)
 
     def placed(self, findings: list[Finding], scope: Scope, files: Files) -> list[Diagnostic]:
         sites = self.elaborated.sites
@@ -93,4 +93,14 @@ class Outcome:
             library=library_path,
             seconds=self.seconds,
             launches=furthest.launches if furthest else [],
+            reason=self._reason() if self.status == "unspecialized" else None,
         )
+
+    def _reason(self) -> str:
+        """Why it is not checked, in a line."""
+        for note in self.diagnostics[:1]:
+            if note.code != "unspecialized":
+                return f"with arguments that tld is not sure of, it fails: {note.message}"
+            attempts = [f"{r.message} ({r.file}:{r.line})" for r in note.related]
+            return "; ".join([*note.notes[:-1], *(attempts or ["no test or script names it"])])
+        return "tld has no arguments for it"

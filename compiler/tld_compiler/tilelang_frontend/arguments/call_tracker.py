@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import FrameType
@@ -11,11 +10,13 @@ from typing import Any, Protocol
 
 import tvm
 
-from tld._protocol.model import Position
+from tld._protocol.model import JIT_ARGUMENT, Position
 from tld._protocol.rehearsal import CallState
 from tld_compiler.rehearsal.director import Director
 from tld_compiler.tilelang_frontend.elaborate.stand_ins import PretendKernel
 from tld_compiler.tilelang_frontend.private import jit
+
+_FACTORY = "_tld_factory"  # on a jit function: the call that defined it
 
 
 @dataclass(eq=False)
@@ -26,13 +27,13 @@ class Invocation:
     kernel: str
     args: list[Any]
     kwargs: dict[str, Any]
-    ordinal: int = 0  # among the calls of this kernel
     origin: Position | None = None
-    own_flags: list[str] = field(default_factory=list)  # those of its `@tilelang.jit`
-    is_nested: bool = False  # of a function inside the one that `kernel` names
+    own_options: jit.CompileOptions = field(default_factory=jit.CompileOptions)  # its decorator's
+    inner: str = ""  # the name of the function that is called, if it is inside `kernel`
     direct: bool = True  # a call with these arguments alone gives the same kernel
     state: CallState = "running"
     result: Any = None
+    defined: dict[str, Any] = field(default_factory=dict)  # its jit functions, by name
     compiles: int = 0
     compiles_before: int = 0  # of any kernel, when it began
 
@@ -62,16 +63,11 @@ class CallTracker:
         self._audience = audience
         self._calls: list[Invocation] = []
         self._running: list[Invocation] = []
-        self._counts: Counter[tuple[str, str]] = Counter()
         self._compiles = 0
 
     @property
     def is_building(self) -> bool:
         return bool(self._running) and self._running[-1].compiles_before == self._compiles
-
-    @property
-    def has_compiled(self) -> bool:
-        return self._compiles > 0
 
     @contextlib.contextmanager
     def kernel(
@@ -82,26 +78,39 @@ class CallTracker:
         if any((running.file, running.kernel) == (file, call.kernel) for running in self._running):
             yield call
             return
-        if call.is_nested:
-            self._inherit(call, None)
+        if call.inner:
+            place = (call.file, call.kernel, "")
+            outer = self._latest(lambda other: (other.file, other.kernel, other.inner) == place)
+            self._inherit(call, outer, None)
         with self._following(call):
             yield call
 
+    def jit_made(self, kernel: Any) -> None:
+        if code := getattr(jit.function_of(kernel), "__code__", None):
+            place = (code.co_filename, code.co_qualname.partition(".<locals>")[0])
+            for running in self._running:
+                if (running.file, running.kernel) == place and not running.inner:
+                    running.defined[code.co_name] = kernel
+                    setattr(kernel, _FACTORY, running)
+
     def jit_call(self, kernel: Any, args: Any, kwargs: Any, build: Callable[[], Any]) -> Any:
-        function = jit.function_of(kernel)
+        code = jit.function_of(kernel).__code__
         arguments = _by_name(kernel.signature, args, kwargs)
-        call = self._invocation(function.__code__.co_filename, function.__qualname__, *arguments)
-        call.own_flags = jit.options_of(kernel).compile_flags
-        if call.is_nested:
-            self._inherit(call, kernel)
+        call = self._invocation(code.co_filename, code.co_qualname, *arguments)
+        if call.inner or jit.has_its_name(kernel):
+            call.own_options = jit.options_of(kernel)
+        else:
+            call.kwargs[JIT_ARGUMENT] = code.co_name
+        if call.inner:
+            self._inherit(call, getattr(kernel, _FACTORY, None), kernel)
         with self._following(call):
             return call.returns(build())
 
     def _invocation(
         self, file: str, qualified: str, args: list[Any], kwargs: dict[str, Any]
     ) -> Invocation:
-        name, nested, _ = qualified.partition(".<locals>")
-        return Invocation(file, name, args, kwargs, is_nested=bool(nested))
+        name, nested, rest = qualified.partition(".<locals>")
+        return Invocation(file, name, args, kwargs, inner=rest.rpartition(".")[2] or nested)
 
     def compile(self, func: Any, options: jit.CompileOptions) -> PretendKernel:
         for call in self._makers(func):
@@ -112,14 +121,13 @@ class CallTracker:
             self._audience.compiled(call, func, options, call.direct and direct)
             call.compiles += 1
         self._compiles += 1
+        self._director.has_compiled = True
         return PretendKernel(func, options.out_idx)
 
     @contextlib.contextmanager
     def _following(self, call: Invocation) -> Iterator[Invocation]:
-        call.ordinal = self._counts[call.file, call.kernel]
         call.origin = _caller_in(self._file, call)
         call.compiles_before = self._compiles
-        self._counts[call.file, call.kernel] += 1
         self._calls.append(call)
         self._running.append(call)
         try:
@@ -135,20 +143,21 @@ class CallTracker:
         finally:
             self._running.pop()
 
-    def _inherit(self, call: Invocation, kernel: Any) -> None:
+    def _inherit(self, call: Invocation, outer: Invocation | None, kernel: Any) -> None:
         """A function inside another goes by the name of that one. `kernel` is it, if it is jit."""
-        place = (call.file, call.kernel, False)
-        outer = self._latest(lambda other: (other.file, other.kernel, other.is_nested) == place)
-        if outer:
-            self._audience.superseded(outer)
-        if outer and outer.state == "running" and outer.compiles_before == self._compiles:
-            call.args, call.kwargs, call.direct = outer.args, outer.kwargs, outer.direct
-        elif outer:
-            returned = kernel is not None and jit.without_autotuner(outer.result) is kernel
-            call.direct = returned and not call.args and outer.kwargs.keys().isdisjoint(call.kwargs)
-            call.args, call.kwargs = outer.args, outer.kwargs | call.kwargs
-        else:
+        if outer is None:
             call.direct = False
+            return
+        self._audience.superseded(outer)
+        if outer.state == "running" and outer.compiles_before == self._compiles:
+            call.args, call.kwargs, call.direct = outer.args, outer.kwargs, outer.direct
+            return
+        is_named = kernel is not None and outer.defined.get(call.inner) is kernel
+        fits_beside = not call.args and outer.kwargs.keys().isdisjoint(call.kwargs)
+        call.direct = outer.direct and is_named and fits_beside
+        call.args, call.kwargs = outer.args, outer.kwargs | call.kwargs
+        if is_named and jit.without_autotuner(outer.result) is not kernel:
+            call.kwargs[JIT_ARGUMENT] = call.inner
 
     def _makers(self, func: Any) -> list[Invocation]:
         """The calls that `func` came from: several, where one factory returns another's result."""

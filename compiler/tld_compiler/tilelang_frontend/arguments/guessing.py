@@ -8,7 +8,6 @@ import itertools
 import linecache
 import re
 import textwrap
-import time
 import traceback
 import typing
 from collections.abc import Callable, Iterator
@@ -18,10 +17,10 @@ import tilelang.language as T
 
 from tld._protocol.jobs import Elaborated
 from tld_compiler.frontend import BadRequest, Call
-from tld_compiler.tilelang_frontend.elaborate import kernels
+from tld_compiler.tilelang_frontend.elaborate import kernels, wrappers
 from tld_compiler.tilelang_frontend.private import jit, sampling
 
-_SEARCH_SECONDS = 1.5  # of CPU time
+_MOST_TRIALS = 60
 _FEW = 4
 # By name, the first that matches: a value for each variant.
 _NUMBERS = [
@@ -41,24 +40,35 @@ _NUMBERS = [
 ]
 _OTHER_NUMBERS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096)
 _FLAG = re.compile(r"^(is|has|use|with|enable|do|need|trans|save|round)(_|$|pose)|causal|exists$")
+_TENSOR = re.compile(r"(?!torch\.)\w+\.(\w*Tensor|ptr)\b")
 _FRACTION = re.compile(r"eps|scale$|alpha|beta|^lr$|clamp|scalar|_value$|theta")
 
 
-def guess(call: Call, variant: int) -> Elaborated:
-    kernel = jit.without_autotuner(call.kernel)
-    function = jit.function_of(kernel) if jit.is_jit(kernel) else inspect.unwrap(kernel)
-    tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
-    settled = {*call.kwargs, *sampling.first_config(call.kernel, [], call.kwargs)}
+def needs(call: Call) -> tuple[dict[str, Any], ast.Module, Any]:
+    """The annotation of each argument that the call lacks, and the function with its syntax."""
+    tuned = jit.without_caches(call.kernel)
+    kernel = jit.without_autotuner(tuned)
+    function = wrappers.defined(call) or inspect.unwrap(kernel)
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
+    except (OSError, TypeError, SyntaxError):
+        return {}, ast.Module([], []), function
+    settled = {*call.kwargs, *sampling.first_config(tuned, [], call.kwargs), *_tensors(tree)}
     settled.update(jit.runtime_parameters(kernel) if jit.is_jit(kernel) else [])
-    signature = kernel.signature if jit.is_jit(kernel) else inspect.signature(kernel)
+    signature = inspect.signature(kernel if inspect.ismethod(kernel) else function)
     constants = set(_constants(tree)) - set(_extents_of(set(call.kwargs), tree))
     annotations = _required(signature, function) | dict.fromkeys(sorted(constants), int)
+    for name in _inner_parameters(tree):
+        annotations.setdefault(name, inspect.Parameter.empty)
+    return {name: kind for name, kind in annotations.items() if name not in settled}, tree, function
+
+
+def guess(call: Call, variant: int) -> Elaborated:
+    annotations, tree, function = needs(call)
     choices: dict[str, list[Any]] = {}
     records = {}  # a dataclass's fields are guessed one by one, as `parameter.field`
     inner = set(_inner_extents(tree)) if variant else set()
     for name, annotation in annotations.items():
-        if name in settled:
-            continue
         if dataclasses.is_dataclass(annotation) or hasattr(annotation, "_fields"):
             records[name] = annotation
             choices |= {
@@ -92,8 +102,9 @@ def _search(
     changes: Iterator[dict[str, Any]] = iter([{}])
     failure: Exception | None = None
     furthest = [0]
-    deadline = time.process_time() + _SEARCH_SECONDS
-    while (change := next(changes, None)) is not None and time.process_time() < deadline:
+    for _ in range(_MOST_TRIALS):
+        if (change := next(changes, None)) is None:
+            break
         try:
             trial = with_values(values | change)
             found = kernels.find(trial)
@@ -150,6 +161,28 @@ def _constants(tree: ast.AST) -> Iterator[str]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "const":
             yield from re.findall(r"\w+", str(getattr(next(iter(node.args), None), "value", "")))
+
+
+def _tensors(tree: ast.Module) -> Iterator[str]:
+    """The parameters that the launch gives, as the text shows them behind any wrapper."""
+    for function in _jit_functions(tree):
+        declared = [(parameter.arg, parameter.annotation) for parameter in function.args.args]
+        statements = (node for node in ast.walk(function) if isinstance(node, ast.AnnAssign))
+        declared += [(ast.unparse(node.target), node.annotation) for node in statements]
+        yield from (name for name, kind in declared if kind and _TENSOR.match(ast.unparse(kind)))
+
+
+def _inner_parameters(tree: ast.Module) -> Iterator[str]:
+    """Those without a default, of the jit function that a factory defines."""
+    for function in _jit_functions(tree)[1:2]:
+        parameters = function.args.args
+        yield from (p.arg for p in parameters[: len(parameters) - len(function.args.defaults)])
+
+
+def _jit_functions(tree: ast.Module) -> list[ast.FunctionDef]:
+    """The kernel's own function, then those inside it."""
+    found = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+    return found[:1] + [f for f in found[1:] if "jit" in ast.dump(ast.Tuple(f.decorator_list))]
 
 
 def _shapes(node: ast.AST) -> Iterator[list[ast.expr]]:

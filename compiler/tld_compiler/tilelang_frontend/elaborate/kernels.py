@@ -11,10 +11,10 @@ import tvm
 
 from tld._protocol import targets
 from tld._protocol.jobs import Elaborated
-from tld._protocol.model import Calling
+from tld._protocol.model import JIT_ARGUMENT, Calling
 from tld_compiler import binding, policy
-from tld_compiler.frontend import BadRequest, Call
-from tld_compiler.tilelang_frontend.elaborate import python_checks, stand_ins
+from tld_compiler.frontend import BadRequest, Call, NoKernel, ReturnsJit
+from tld_compiler.tilelang_frontend.elaborate import python_checks, stand_ins, wrappers
 from tld_compiler.tilelang_frontend.ir import units
 from tld_compiler.tilelang_frontend.lower import lowering
 from tld_compiler.tilelang_frontend.private import customization, jit, pipeline, sampling
@@ -53,13 +53,17 @@ def elaborate(call: Call) -> Elaborated:
 
 
 def find(call: Call) -> FoundKernel:
+    _stop_at_compiles()
+    python_checks.start()
+    return _find(call)
+
+
+def _stop_at_compiles() -> None:
     def stop(func: Any, options: jit.CompileOptions) -> None:
         raise policy.CompileReached(func, options)
 
     jit.intercept_compiles(stop)
     jit.intercept_lowering(stop, lambda: None)
-    python_checks.start()
-    return _find(call)
 
 
 def packed(call: Call, found: FoundKernel) -> Elaborated:
@@ -84,15 +88,20 @@ def packed(call: Call, found: FoundKernel) -> Elaborated:
 
 
 def _find(call: Call) -> FoundKernel:
+    call = dataclasses.replace(call, kernel=jit.without_caches(call.kernel))
     if call.args_from != "recorded":  # a program gets what it asks for, and never an untuned guess
         untuned = sampling.first_config(call.kernel, call.args, call.kwargs)
         call = dataclasses.replace(call, kwargs=call.kwargs | untuned)
     kernel = jit.without_autotuner(call.kernel)
+    if jit.is_macro(kernel):
+        raise NoKernel
     if isinstance(kernel, tvm.tirx.PrimFunc):
         binding.reject_any(call)
         return FoundKernel(kernel, {}, Calling(launches=True))
+    if JIT_ARGUMENT in call.kwargs:
+        return _from_named_jit(call)
     if not jit.is_jit(kernel):
-        return _from_factory(call, kernel)
+        return _from_function(call)
     stated_target = units.canonical_target(call.options.target)
     if not stated_target or kernel.target is None:
         return _from_jit(call, kernel)
@@ -100,32 +109,94 @@ def _find(call: Call) -> FoundKernel:
     return found._replace(options=jit.options_of(kernel))
 
 
-def _from_factory(call: Call, factory: Any) -> FoundKernel:
-    """Arguments that the factory does not take are for the jit function that it returns."""
-    signature = inspect.signature(factory)
+def _from_named_jit(call: Call) -> FoundKernel:
+    """The arguments were seen at a jit function, so no wrapper may change them again."""
+    kwargs = dict(call.kwargs)
+    name = kwargs.pop(JIT_ARGUMENT)
+    call, function = dataclasses.replace(call, kwargs=kwargs), wrappers.defined(call)
+    if function and name == function.__name__ and not wrappers.defines(function, name):
+        # A lazy wrapper may have to import TileLang first. The options come with the call.
+        with contextlib.suppress(Exception, policy.CompileReached):
+            wrappers.call_through(call, function)
+        found = _find(dataclasses.replace(call, kernel=jit.plain_jit(function)))
+    else:
+        intercept_compiles()  # the factory may use its other kernels
+        factory = call.kernel if inspect.ismethod(call.kernel) else function or call.kernel
+        found = _from_factory(dataclasses.replace(call, kernel=factory), name)
+    return found._replace(arguments=found.arguments | {JIT_ARGUMENT: name})
+
+
+def _from_function(call: Call) -> FoundKernel:
+    """A factory, the body of an eager kernel, or a wrapper of the library's own around either."""
+    function = wrappers.defined(call)
+    if function is None or not wrappers.is_jitted_elsewhere(call.kernel, function):
+        return _from_factory(call)
+    if function is call.kernel:
+        return _find(dataclasses.replace(call, kernel=wrappers.jit_of(function)))
+    passage = wrappers.call_through(call, function)
+    if passage.reached is None:
+        return _from_result(call, passage.result, passage.options, {}, {})
+    if call.args_from == "recorded" and not passage.is_transparent:
+        does_more = "does more than call its jit function, so only `tld run` can serve it"
+        raise BadRequest("bad-argument", f"the wrapper of `{call.name}` {does_more}")
+    return _find(passage.reached)
+
+
+def _from_factory(call: Call, jit_name: str = "") -> FoundKernel:
+    """Arguments that the factory does not take are for a jit function that it defines."""
+    signature = inspect.signature(call.kernel)
     passed_on = {}
-    if jit.defines_jit(factory) and not binding.takes_any_keyword(signature):
+    passes_on = jit_name or wrappers.may_define_jit(wrappers.defined(call))
+    if passes_on and not binding.takes_any_keyword(signature):
         passed_on = {k: v for k, v in call.kwargs.items() if k not in signature.parameters}
     own = {name: value for name, value in call.kwargs.items() if name not in passed_on}
     arguments = binding.bind(dataclasses.replace(call, kwargs=own), signature, set(), False)
+    made: list[Any] = []
+    jit.observe_creation(made.append)
     try:
-        result = factory(*call.args, **own)
+        result, options = call.kernel(*call.args, **own), jit.CompileOptions()
     except policy.CompileReached as compiled:
         result, options = compiled.made, compiled.options
-    else:
-        options = jit.CompileOptions()
-    if jit.is_jit(jit.without_autotuner(result)):
+    by_name = {jit.function_of(kernel).__name__: kernel for kernel in made}
+    if jit_name:
+        if jit_name not in by_name:
+            raise BadRequest("bad-argument", f"`{call.name}` defines no jit function `{jit_name}`")
+        _stop_at_compiles()
+        inner = _find(
+            dataclasses.replace(call, kernel=by_name[jit_name], args=[], kwargs=passed_on)
+        )
+        return inner._replace(arguments=arguments | inner.arguments)
+    if by_name and call.args_from != "recorded" and not _holds_kernel(result):
+        result = next(iter(by_name.values()))  # it returns a function that calls them
+    return _from_result(call, result, options, arguments, passed_on)
+
+
+def _from_result(
+    call: Call,
+    result: Any,
+    options: jit.CompileOptions,
+    arguments: dict[str, Any],
+    passed_on: dict[str, Any],
+) -> FoundKernel:
+    if isinstance(result, list | tuple) and call.args_from != "recorded":
+        result = next(filter(_holds_kernel, result), result)
+    if jit.is_jit(kernel := jit.without_autotuner(result)):
         if call.args_from == "recorded":
-            raise BadRequest("bad-argument", f"`{call.name}` returns a jit function, not a kernel")
+            names = list(kernel.signature.parameters)
+            raise ReturnsJit(Calling(False, names, returns_jit=jit.function_of(kernel).__name__))
         inner = _find(dataclasses.replace(call, kernel=result, args=[], kwargs=passed_on))
         return inner._replace(arguments=arguments | inner.arguments)
-    binding.reject_unknown(call, [*own])
-    if isinstance(result, list | tuple) and result and call.args_from != "recorded":
-        result = next((part for part in result if isinstance(part, tvm.tirx.PrimFunc)), result)
+    binding.reject_unknown(call, [name for name in call.kwargs if name not in passed_on])
     if not isinstance(result, tvm.tirx.PrimFunc):
         returned = f"`{call.name}` returned {type(result).__name__}, not a prim_func"
         raise BadRequest("bad-argument", returned)
-    return FoundKernel(result, arguments, options=options)
+    return FoundKernel(result, arguments or call.kwargs, options=options)
+
+
+def _holds_kernel(result: Any) -> bool:
+    if isinstance(result, list | tuple):
+        return any(map(_holds_kernel, result))
+    return isinstance(result, tvm.tirx.PrimFunc) or jit.is_jit(jit.without_autotuner(result))
 
 
 def _from_jit(call: Call, kernel: Any) -> FoundKernel:

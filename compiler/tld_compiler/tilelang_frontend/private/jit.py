@@ -1,14 +1,16 @@
 """The insides of `@tilelang.jit`, `@tilelang.autotune` and `tilelang.compile`."""
 
+import contextlib
+import functools
 import importlib
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import tilelang
 import tvm
 from tilelang.autotuner.tuner import AutoTuneImpl
 from tilelang.jit import JITImpl, JITKernel, _merge_func_compile_args
+from tilelang.language.eager.builder import Macro
 
 from tld._protocol import values
 from tld._protocol.model import Dimension
@@ -33,14 +35,60 @@ def without_autotuner(kernel: Any) -> Any:
     return kernel.jit_impl if isinstance(kernel, AutoTuneImpl) else kernel
 
 
+def without_caches(kernel: Any) -> Any:
+    while isinstance(kernel, functools._lru_cache_wrapper):
+        kernel = kernel.__wrapped__
+    return kernel
+
+
+def is_macro(value: Any) -> bool:
+    return isinstance(value, Macro)
+
+
+def plain_jit(function: Any) -> Any:
+    """With no options."""
+    return _module.jit(function)
+
+
+def has_its_name(kernel: Any) -> bool:
+    """Whether its function's name stands for this very jit function, and not for a wrapper."""
+    function = function_of(kernel)
+    first, *rest = function.__code__.co_qualname.split(".")
+    found = function.__globals__.get(first)
+    for part in rest:
+        found = getattr(found, part, None)
+    return without_autotuner(without_caches(found)) is kernel
+
+
+def observe_creation(observer: Callable[[Any], None]) -> None:
+    """Tell `observer` of each new jit function."""
+    initialize = JITImpl.__post_init__
+
+    def observed(kernel: Any) -> None:
+        initialize(kernel)
+        observer(kernel)
+
+    JITImpl.__post_init__ = observed
+
+
+@contextlib.contextmanager
+def calls_diverted(function: Any, handler: Callable[..., Any]) -> Iterator[None]:
+    """Answer each call of a jit function of `function` with `handler(kernel, *args, **kwargs)`."""
+    call = JITImpl.__call__
+
+    def diverted(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return (handler if function_of(kernel) is function else call)(kernel, *args, **kwargs)
+
+    JITImpl.__call__ = diverted
+    try:
+        yield
+    finally:
+        JITImpl.__call__ = call
+
+
 def function_of(kernel: Any) -> Any:
     """The user's own function behind a jit function or a prim_func. A pass loses a prim_func's."""
     return getattr(kernel.func if is_jit(kernel) else kernel, "orig_func", None)
-
-
-def defines_jit(function: Any) -> bool:
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return code is not None and any("jit" in name for name in code.co_names)
 
 
 def options_of(kernel: Any) -> CompileOptions:

@@ -1,0 +1,71 @@
+"""Which of a file's test cases are worth running, and in what order."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from tld._protocol.rehearsal import AS_SCRIPT, Aims
+
+ENOUGH = 2  # calls of a kernel that a rehearsal aims at
+_MOST_CASES = 16  # of one test
+_CASES_FOR_VARIETY = 3  # of one test, once each kernel that it may reach has been called
+_PATIENCE = 96  # cases in a row that reach no kernel for the first time
+
+
+class Case(NamedTuple):
+    id: str  # pytest's, without the file
+    test: str  # the top-level function or class
+    is_doubtful: bool  # it is marked to be skipped, or to fail
+
+
+class Agenda(Protocol):
+    def wants_script(self) -> bool: ...
+
+    def wants_tests(self) -> bool: ...
+
+    def choose(self, cases: list[Case]) -> Iterator[Case]:
+        """Each is run before the next is asked for."""
+
+    def begins(self, test: str) -> None: ...
+
+
+def thriftily(
+    cases: list[Case], aims: Aims | None, calls: Counter[str], fatal: list[str]
+) -> Iterator[Case]:
+    """`calls` counts those of each kernel, and grows as the cases are run."""
+    in_vain = 0
+    for turn, case in _in_turns([case for case in cases if case.test not in fatal]):
+        if aims:
+            reachable = aims.kernels.get(case.test, [])
+            fewest = min((calls[kernel] for kernel in reachable), default=ENOUGH)
+            if fewest >= ENOUGH or (fewest and (turn >= _CASES_FOR_VARIETY or case.is_doubtful)):
+                continue
+            if in_vain >= _PATIENCE:
+                return
+        reached = len(calls)
+        yield case
+        in_vain = 0 if len(calls) > reached else in_vain + 1
+
+
+def has_tests(aims: Aims | None) -> bool:
+    return aims is None or bool(aims.kernels.keys() - {AS_SCRIPT})
+
+
+def _in_turns(cases: list[Case]) -> Iterator[tuple[int, Case]]:
+    """The first case of each test comes before the second of any, and doubtful ones come last."""
+    for doubtful in (False, True):
+        by_function: dict[str, list[Case]] = {}
+        for case in cases:
+            if case.is_doubtful == doubtful:
+                by_function.setdefault(case.id.partition("[")[0], []).append(case)
+        for turn, row in enumerate(itertools.zip_longest(*map(_spread, by_function.values()))):
+            yield from ((turn, case) for case in row if case)
+
+
+def _spread(cases: list[Case]) -> list[Case]:
+    """The first, the last, then ever closer between them: neighbours mostly take one path."""
+    last, order = len(cases) - 1, dict[int, None]()
+    for parts in (1, 2, 4, 8, 16, 32):
+        order.update(dict.fromkeys(last * part // parts for part in range(parts + 1)))
+    return [cases[index] for index in order][:_MOST_CASES]

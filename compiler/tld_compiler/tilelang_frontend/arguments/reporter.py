@@ -1,0 +1,274 @@
+"""Tells the daemon of a rehearsal's calls, each as a specialization that makes it again."""
+
+import ast
+import contextlib
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+
+from tld._protocol import fingerprints, rehearsal, values
+from tld._protocol.model import Finding, Specialization
+from tld._protocol.rehearsal import AS_SCRIPT, Cue, Rehearse, Rehearsed, Seen
+from tld._protocol.targets import TargetError
+from tld._source.usage import is_test_code
+from tld_compiler import binding
+from tld_compiler.frontend import Send
+from tld_compiler.pretend import tensors
+from tld_compiler.pretend.thrift import tensors_in
+from tld_compiler.rehearsal import cases
+from tld_compiler.rehearsal.cases import Case
+from tld_compiler.rehearsal.director import Director
+from tld_compiler.rehearsal.stub import holds_stub
+from tld_compiler.tilelang_frontend.arguments.call_tracker import Invocation
+from tld_compiler.tilelang_frontend.ir import units
+from tld_compiler.tilelang_frontend.private import jit, pipeline
+from tld_compiler.user import arguments, failures, statements
+from tld_compiler.user.inputs import Ledger
+
+MAX_PER_KERNEL = 16
+
+_LOOKED_UP = re.compile(r'lookup\("([\w.]+):')
+_real_path = cache(os.path.realpath)
+
+
+class _Arguments(NamedTuple):
+    """A call's, as they were when it began."""
+
+    written: Specialization | None  # None if they cannot be written down
+    shown: dict[str, str]
+    digest: str
+    marks: dict[str, str]
+    case: str
+
+
+class Reporter:
+    def __init__(self, ledger: Ledger, job: Rehearse, send: Send) -> None:
+        self.director = Director(self._stumble)
+        self._ledger = ledger
+        self._aims = job.aims
+        self._fatal = job.fatal
+        self._send = send
+        self._script = statements.Script(
+            ast.parse(ledger.program.source), ledger.program.kernel_lines
+        )
+        self._test = AS_SCRIPT
+        self._stumbles: dict[str, Finding] = {}
+        self._kernels_error: BaseException | None = None
+        self._arguments: dict[Invocation, _Arguments | None] = {}
+        self._open: dict[Invocation, Seen] = {}  # until a compile gives it options
+        self._known: set[str] = set()
+        self._told: Counter[tuple[object, ...]] = Counter()
+        self._conclusive: Counter[str] = Counter()  # by kernel
+        self._modules = 0
+
+    def report(self, with_inputs: bool = False) -> None:
+        """Inputs are many, and mostly come with imports."""
+        with_inputs |= len(sys.modules) != self._modules
+        self._modules = len(sys.modules)
+        inputs = self._ledger.snapshot() if with_inputs else None
+        self._send(Rehearsed(inputs, self._stumbles, self._test))
+
+    def wants_script(self) -> bool:
+        return self._aims is None or AS_SCRIPT in self._aims.kernels
+
+    def wants_tests(self) -> bool:
+        return cases.has_tests(self._aims)
+
+    def choose(self, found: list[Case]) -> Iterator[Case]:
+        return cases.thriftily(found, self._aims, self._conclusive, self._fatal)
+
+    def begins(self, test: str) -> None:
+        self._test = test
+        tensors.forget_reads()
+        self.report()
+
+    def began(self, call: Invocation) -> None:
+        self._ledger.take_pretence()
+        if self._aims is None or self._aims.file == _real_path(call.file):
+            self._arguments[call] = self._described(call)
+            if seen := self._tell(call, self._specialization(call, call.direct, -1, {}), None):
+                self._open[call] = seen
+        if f"{call.file}:{call.kernel}" in self._fatal:
+            raise RuntimeError(f"`{call.kernel}` crashes or hangs")
+
+    def ended(self, call: Invocation, error: BaseException | None) -> None:
+        self._kernels_error = error
+        if self._ledger.take_pretence() and any(True for _ in tensors_in(call.kwargs)):
+            call.direct = False  # it has read a tensor's data, which no description holds
+        if seen := self._open.get(call):
+            self.director.note_news()
+            self._send(self._counted(seen._replace(state=call.state, is_conclusive=bool(error))))
+
+    def superseded(self, call: Invocation) -> None:
+        if seen := self._open.pop(call, None):
+            self._told[_quota(call, seen.specialization)] -= 1
+            self._send(seen._replace(specialization=None, state="done"))
+
+    def compiled(
+        self, call: Invocation, func: Any, options: jit.CompileOptions, direct: bool
+    ) -> None:
+        if call not in self._arguments:
+            return
+        try:
+            # A function that compiles its own kernel will state the options again.
+            layer = {} if call.state == "running" else _layer(options, call.own_options)
+            found = self._specialization(call, direct, call.compiles, layer)
+        except (TargetError, values.Undescribable):
+            found = None  # as for another vendor's GPU
+        self._tell(call, found, self._open.pop(call, None), is_conclusive=True)
+
+    def _tell(
+        self,
+        call: Invocation,
+        found: Specialization | None,
+        earlier: Seen | None,
+        is_conclusive: bool = False,
+    ) -> Seen | None:
+        identity = repr((call.file, call.kernel, call.inner, call.state, _identity(found)))
+        is_new = identity not in self._known
+        if earlier is None:
+            if not is_new or self._told[_quota(call, found)] >= self._limit(found):
+                return None
+            self._told[_quota(call, found)] += 1
+            self.director.note_news()
+            self.report()
+        self._known.add(identity)
+        number = earlier.number if earlier else len(self._known)
+        state = "done" if earlier else call.state
+        seen = Seen(number, call.file, call.kernel, found, state, is_conclusive)
+        self._send(self._counted(seen))
+        return seen
+
+    def _counted(self, seen: Seen) -> Seen:
+        found = seen.specialization
+        if seen.is_conclusive and found and not rehearsal.is_doubtful(found):
+            self._conclusive[seen.kernel] += 1
+        return seen
+
+    def _limit(self, found: Specialization | None) -> int:
+        if self._aims is None:
+            return MAX_PER_KERNEL
+        is_one_of_several = found and rehearsal.mark(found, rehearsal.ALTERNATIVE) is not None
+        return 2 * cases.ENOUGH if is_one_of_several else cases.ENOUGH
+
+    def _described(self, call: Invocation) -> _Arguments | None:
+        """None for a call that is not worth repeating."""
+        known = {name: value for name, value in call.kwargs.items() if not holds_stub(value)}
+        given, lost = [*call.args, *known.values()], len(known) < len(call.kwargs)
+        if any(self.director.guards) or holds_stub(given) or (lost and not given):
+            return None
+        marks = {rehearsal.ALTERNATIVE: ""} if self.director.guards else {}
+        if lost:  # as when a size comes out of a module that is not installed
+            marks[rehearsal.GUESS] = "0"
+        if self.director.doubtful or (tensors.integers_were_read() and _is_degenerate(given)):
+            marks[rehearsal.DOUBTFUL] = ""
+        written = None
+        with contextlib.suppress(values.Undescribable):
+            kwargs = {name: values.describe(value) for name, value in known.items()}
+            written = Specialization("rehearsal", kwargs, list(map(values.describe, call.args)))
+        if written and self._needs_running(call, written):
+            written = None
+        shown = {name: binding.shown(value) for name, value in call.kwargs.items()}
+        return _Arguments(written, shown, digest_of(call), marks, self.director.case)
+
+    def _needs_running(self, call: Invocation, written: Specialization) -> bool:
+        """Whether an import of the kernel's file lacks something that the call rests on."""
+        if call.file == self._ledger.program.file:
+            names = {call.kernel.partition(".")[0], *arguments.names_in(written)}
+            if self._script.needs_running(names):
+                return True
+        modules = _LOOKED_UP.findall(" ".join([*written.args, *written.kwargs.values()]))
+        files = {getattr(sys.modules.get(module), "__file__", None) for module in modules}
+        return any(
+            file == self._ledger.program.file or is_test_code(file, self._ledger.program.file)
+            for file in filter(None, files - {call.file})
+        )
+
+    def _specialization(
+        self, call: Invocation, direct: bool, compile_index: int, layer: dict[str, str]
+    ) -> Specialization | None:
+        if (given := self._arguments[call]) is None:
+            return None
+        if direct and given.written:
+            options = [*filter(None, (layer, given.marks))]
+            return given.written._replace(options=options, origin=call.origin)
+        if rehearsal.GUESS in given.marks:
+            return None
+        cue = Cue(call.file, given.case, given.digest, compile_index)
+        marks = given.marks | {rehearsal.REPLAY: repr(tuple(cue))}
+        return Specialization("rehearsal", given.shown, [], [marks], call.origin)
+
+    def _stumble(self, error: BaseException) -> None:
+        if self._test not in self._stumbles and error is not self._kernels_error:
+            self._stumbles[self._test] = failures.finding_for(error, self._ledger)
+
+
+def digest_of(call: Invocation) -> str:
+    """The same for the same call in another run, even where its arguments cannot be written."""
+    return fingerprints.key_of(call.inner, _sketch([call.args, call.kwargs], depth=4))
+
+
+def _sketch(value: Any, depth: int) -> str:
+    with contextlib.suppress(values.Undescribable):
+        return values.describe(value)
+    if isinstance(value, list | tuple | dict):
+        parts = list(value.values() if isinstance(value, dict) else value)
+    elif code := getattr(value, "__code__", None):
+        parts = [code.co_qualname, getattr(value, "__defaults__", None)]
+    else:
+        parts = list(getattr(value, "__dict__", {}).values())
+    inside = [_sketch(part, depth - 1) for part in parts] if depth else []
+    return f"{type(value).__name__}({', '.join(inside)})"
+
+
+def _quota(call: Invocation, found: Specialization | None) -> tuple[object, ...]:
+    """Calls that may come to nothing must not crowd out the others."""
+    marks = (rehearsal.DOUBTFUL, rehearsal.GUESS, rehearsal.ALTERNATIVE)
+    kind = found and [rehearsal.mark(found, mark) is None for mark in marks]
+    return call.file, call.kernel, call.inner, repr(kind)
+
+
+def _identity(specialization: Specialization | None) -> object:
+    """Equal for two calls that give one kernel, wherever and whenever they are made."""
+    if specialization is None:
+        return None
+    if cue := rehearsal.cue_of(specialization):
+        return cue.arguments, cue.compile_index, rehearsal.is_doubtful(specialization)
+    return specialization.kwargs, specialization.args, specialization.options
+
+
+def _layer(options: jit.CompileOptions, own: jit.CompileOptions) -> dict[str, str]:
+    """What a compile has been given beyond the options of the kernel's own decorator."""
+    own_configs = pipeline.named(own.pass_configs)
+    stated = {
+        "target": None if options.target is own.target else units.canonical_target(options.target),
+        "out_idx": None if options.out_idx == own.out_idx else options.out_idx,
+        "pass_configs": {
+            name: value
+            for name, value in pipeline.named(options.pass_configs).items()
+            if name not in own_configs or own_configs[name] != value
+        },
+        "compile_flags": [flag for flag in options.compile_flags if flag not in own.compile_flags],
+    }
+    return {name: values.describe(value) for name, value in stated.items() if value or value == 0}
+
+
+def _is_degenerate(given: list[Any]) -> bool:
+    """Made-up counts are 0 or 1."""
+    return any(number <= 1 for number in _numbers(given))
+
+
+def _numbers(value: Any) -> Iterator[int]:
+    if isinstance(value, torch.Tensor):
+        yield from value.shape
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _numbers(item)
+    elif type(value) is int:
+        yield value

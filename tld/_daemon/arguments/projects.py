@@ -1,0 +1,80 @@
+"""The Python files of the project around a kernel, and who uses what in them."""
+
+import asyncio
+import itertools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from tld import _paths
+from tld._daemon.base.lru import Lru
+from tld._daemon.base.scheduler import Flights
+from tld._daemon.base.scope import Scope
+from tld._protocol import fingerprints
+from tld._settings import Settings
+from tld._source import addresses, scan
+from tld._source.discovery import MAX_FILE_BYTES
+from tld._source.usage import ModuleText, Usage
+
+_MOST_FILES = 20_000
+
+Answer = TypeVar("Answer")
+
+
+def root_of(scope: Scope, path: str) -> str | None:
+    """None for an installed file, and for one that lies loose in a home or a shared folder."""
+    if _paths.is_installed(path):
+        return None
+    cwd, folder = os.path.realpath(scope.context.cwd), addresses.module_of(path)[1]
+    environ = scope.context.environ
+    too_wide = {"/", "/tmp", environ.get("HOME"), environ.get("TMPDIR")}
+    roots = [addresses.project_of(path), cwd if _paths.is_within(path, cwd) else None, folder]
+    return next((root for root in roots if root and root not in too_wide), None)
+
+
+class _Project:
+    def __init__(self, root: str) -> None:
+        self.usage = Usage({})
+        self._root = root
+        self._statuses: dict[str, str] = {}
+
+    def refresh(self, settings: Settings) -> None:
+        found = (path for _, paths in scan.walk(self._root, settings) for path in paths)
+        modules, statuses = {}, {}
+        for path in itertools.islice(found, _MOST_FILES):
+            try:
+                status = os.stat(path)
+                if fingerprints.is_settled(status):
+                    statuses[path] = fingerprints.of_status(status)
+                if path in statuses and statuses[path] == self._statuses.get(path):
+                    modules[path] = self.usage.modules[path]
+                elif os.path.isfile(path):
+                    with open(path, "rb") as file:
+                        modules[path] = ModuleText(path, file.read(MAX_FILE_BYTES))
+            except OSError:
+                statuses.pop(path, None)
+        self._statuses = {path: status for path, status in statuses.items() if path in modules}
+        if modules != self.usage.modules:
+            self.usage = Usage(modules)
+
+
+class Projects:
+    def __init__(self) -> None:
+        self._projects: Lru[str, _Project] = Lru(4)
+        self._flights = Flights()
+        self._thread = ThreadPoolExecutor(1)  # more would only take turns with the event loop
+
+    async def ask(self, scope: Scope, root: str, question: Callable[[Usage], Answer]) -> Answer:
+        """About the files as they are on disk."""
+        project = self._projects.get(root) or _Project(root)
+        self._projects.put(root, project)
+
+        def refresh(_: object) -> "asyncio.Future[None]":
+            return self._aside(lambda: project.refresh(scope.settings))
+
+        await self._flights.join(f"{root} {scope.settings.exclude}", scope.urgency, refresh)
+        return await self._aside(lambda: question(project.usage))
+
+    def _aside(self, work: Callable[[], Answer]) -> "asyncio.Future[Answer]":
+        return asyncio.get_running_loop().run_in_executor(self._thread, work)
