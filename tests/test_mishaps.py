@@ -13,6 +13,8 @@ from rig import until
 from tld._daemon.base import gpu
 from tld._daemon.base.background import first_cause
 from tld._daemon.execution.toolchain_server import JobDied, ServerSpec, ToolchainServer
+from tld._daemon.execution.toolchains import Toolchains
+from tld._errors import ToolchainFault
 from tld._protocol.model import Specialization
 from tld._protocol.requests import Fetch
 from tld._store import records
@@ -91,3 +93,10 @@ def exhausted(code, target):
     workspace.use_light_compiler()
     workspace.write("k.py", light_kernel(head=exhausted))
     assert "TVM cannot lower here: MemoryError" in workspace.here("check", status=3).stderr
+
+
+async def test_no_server_starts_once_the_daemon_is_stopping(tmp_path):
+    toolchains = Toolchains(None, str(tmp_path))
+    await toolchains.close()
+    with pytest.raises(ToolchainFault, match="stopping"):
+        toolchains.server(ServerSpec("tvm", str(LIGHT_PYTHON), ()))

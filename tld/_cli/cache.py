@@ -17,7 +17,7 @@ from tld._protocol.jobs import Library
 from tld._protocol.model import Stage
 from tld._protocol.requests import Build, GetStatus, RecordsWritten, Status, WriteRecords
 from tld._rendering import counted, printable, short_path
-from tld._store import archive, entries, origins
+from tld._store import archive, entries, origins, records_file
 from tld._store.store import DEFAULT_LIMIT, LIBRARY, Entry, Store
 
 
@@ -175,8 +175,10 @@ def record(file: str | None, as_json: bool) -> None:
     """
     request = WriteRecords(connection.current_context(), file)
     written = connection.ask(request, RecordsWritten, private_fallback=True)
+    for omission in written.omitted:
+        output.print_warning(records_file.omission_warning(omission))
     if as_json:
-        output.print_json(written._asdict())
+        output.print_json({"path": written.path, "added": written.added, "total": written.total})
     else:
         total = counted(written.total, "specialization")
         click.echo(f"{short_path(written.path)} has {total}, {written.added} new")

@@ -41,7 +41,7 @@ def report_json(report: Report) -> dict[str, Any]:
 def coverage(report: Report) -> dict[str, int]:
     """In kernels, and not in specializations. One that fails has been checked."""
     found = {(kernel.file, kernel.name) for kernel in report.kernels}
-    checked = {(k.file, k.name) for k in report.kernels if k.status != "unspecialized"}
+    checked = {(k.file, k.name) for k in report.kernels if not k.reason}
     return {"found": len(found), "checked": len(checked)}
 
 
@@ -80,7 +80,7 @@ def kernel_line(kernel: KernelReport) -> str:
     ]
     shown = ", ".join(str(detail) for detail in details if detail)
     name = _rendering.printable(f"{_rendering.short_path(kernel.file)}:{kernel.name}{arguments}")
-    return f"{status} {name} {click.style(shown, dim=True)}".rstrip()
+    return f"{status} {name} {click.style(shown, dim=True)}" if shown else f"{status} {name}"
 
 
 def summary(report: Report) -> str:

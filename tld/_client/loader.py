@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from tld._client import connection
 from tld._client.dispatch import EagerCalls, FactoryCalls
@@ -10,7 +10,7 @@ from tld._client.kernel import Kernel
 from tld._client.live import Family, LiveKernel, is_capturing
 from tld._errors import CompileError, UsageError
 from tld._protocol import targets, values
-from tld._protocol.model import Calling, Context, Device, Specialization
+from tld._protocol.model import JIT_ARGUMENT, Calling, Context, Device, Specialization
 from tld._protocol.requests import Fetch, Fetched, Resolve, Resolved
 
 
@@ -48,12 +48,36 @@ def load(
     return KernelFunction(resolved, options, live)
 
 
+class _FactoryCall(NamedTuple):
+    """One that has returned a jit function."""
+
+    call: Specialization
+    calling: Calling
+
+    def then(self, call: Specialization) -> Specialization:
+        """Both calls as one."""
+        names, name = self.calling.parameters, self.calling.returns_jit
+        given = dict(zip(names, call.args, strict=False)) | call.kwargs
+        if len(given) != len(call.args) + len(call.kwargs):
+            raise TypeError(f"`{name}` takes ({', '.join(names)}), each once")
+        if shared := given.keys() & self.call.kwargs.keys():
+            raise UsageError(f"`{name}` and its factory both take `{min(shared)}`; rename one")
+        return self.call._replace(kwargs=self.call.kwargs | given | {JIT_ARGUMENT: repr(name)})
+
+
 class KernelFunction:
     """Called as the original function is: a factory returns a kernel, an eager kernel runs."""
 
-    def __init__(self, resolved: Resolved, options: dict[str, str], live: bool) -> None:
+    def __init__(
+        self,
+        resolved: Resolved,
+        options: dict[str, str],
+        live: bool,
+        factory: _FactoryCall | None = None,
+    ) -> None:
         self._resolved = resolved
-        self._options = [options] if options else []
+        self._options = options
+        self._factory = factory
         self._family = Family() if live else None
         self._forget()
 
@@ -80,10 +104,16 @@ class KernelFunction:
             "recorded",
             {name: values.describe(value) for name, value in kwargs.items()},
             [values.describe(value) for value in args],
-            self._options,
+            [self._options] if self._options else [],
         )
+        if self._factory:
+            specialization = self._factory.then(specialization)
         request = Fetch(_context(), self._resolved.file, self._resolved.name, specialization)
         fetched = connection.ask(request, Fetched, private_fallback=True)
+        if fetched.calling.returns_jit:
+            factory = _FactoryCall(specialization, fetched.calling)
+            function = KernelFunction(self._resolved, self._options, bool(self._family), factory)
+            return cast(Kernel, function), fetched.calling
         if fetched.library is None:
             raise CompileError(fetched.diagnostics)
         if self._family:

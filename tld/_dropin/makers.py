@@ -2,6 +2,7 @@
 
 import contextlib
 import dis
+import functools
 import inspect
 import os
 import sys
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 from tld import _paths
 from tld._protocol import values
 from tld._protocol.dropin import Maker
-from tld._protocol.model import Position, Specialization
+from tld._protocol.model import JIT_ARGUMENT, Position, Specialization
 from tld_compiler.tilelang_frontend.ir import units
 from tld_compiler.tilelang_frontend.private import jit, pipeline
 from tld_compiler.tilelang_frontend.private.jit import CompileOptions
@@ -32,6 +33,15 @@ class _Note(NamedTuple):
     options: CompileOptions = CompileOptions()
 
 
+def note_jit_made(kernel: Any) -> None:
+    """A jit function inside a factory is asked for with the factory's arguments too."""
+    with contextlib.suppress(Exception):
+        factory, nested, _ = jit.function_of(kernel).__code__.co_qualname.partition(".<locals>")
+        frames = (frame for frame in _users_frames() if frame.f_code.co_qualname == factory)
+        if nested and (frame := next(frames, None)):
+            setattr(kernel, _NOTE, _note(frame.f_code, _arguments_of(frame)))
+
+
 def note_jit_call(func: Any, kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     positional = dict(zip(kernel.signature.parameters, args, strict=False))
     given = positional | kwargs
@@ -39,37 +49,50 @@ def note_jit_call(func: Any, kernel: Any, args: tuple[Any, ...], kwargs: dict[st
         runtime = jit.runtime_parameters(kernel)
         given = {name: value for name, value in given.items() if name not in runtime}
         given |= {name: value for name, _, value in jit.constants(kernel, list(args), kwargs)}
-    code = inspect.unwrap(kernel.func).__code__
-    if len(args) > code.co_argcount:
-        setattr(func, _NOTE, _Note(code))  # `*args` have no names to be recorded under
-    else:
-        _note(func, code, given, jit.options_of(kernel))
+    code, factory = jit.function_of(kernel).__code__, getattr(kernel, _NOTE, None)
+    # `*args` have no names to be recorded under.
+    note = _note(code, given if len(args) <= code.co_argcount else None)
+    if factory or jit.has_its_name(kernel):
+        note = note._replace(options=jit.options_of(kernel))
+    if not jit.has_its_name(kernel):
+        note = _inside(factory or _Note(code, {}, {}), note)
+    setattr(func, _NOTE, note)
 
 
 def note_definition(func: Any) -> None:
     """Called as `@T.prim_func` finishes: in a plain factory, whose frame has its arguments."""
     frame = next(_users_frames(), None)
-    if frame is None or not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-        return
+    if frame and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        setattr(func, _NOTE, _note(frame.f_code, _arguments_of(frame)))
+
+
+def _inside(outer: _Note, inner: _Note) -> _Note:
+    expressions = None
+    is_known = outer.expressions is not None and inner.expressions is not None
+    if is_known and outer.shown.keys().isdisjoint(inner.shown):
+        named = {JIT_ARGUMENT: repr(inner.code.co_name)}
+        expressions = (outer.expressions or {}) | (inner.expressions or {}) | named
+    return _Note(outer.code, outer.shown | inner.shown, expressions, inner.options)
+
+
+def _arguments_of(frame: FrameType) -> dict[str, Any] | None:
+    """Those that are not the defaults, or None if what it was called with is lost."""
     code = frame.f_code
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) or _stored_in(code) & {*names}:
+        return None
+    defaults = _defaults(frame)
+    arguments = {name: frame.f_locals[name] for name in names if name != "cls"}
+    return {k: v for k, v in arguments.items() if k not in defaults or v is not defaults[k]}
+
+
+@functools.lru_cache(maxsize=256)
+def _stored_in(code: CodeType) -> set[str]:
     stored: set[str] = set()
-    for instruction in dis.get_instructions(code):
-        if instruction.opname.startswith(
-            ("STORE_FAST", "STORE_DEREF", "DELETE_FAST", "DELETE_DEREF")
-        ):
-            stored.update(
-                instruction.argval
-                if isinstance(instruction.argval, tuple)
-                else [instruction.argval]
-            )
-    if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) or stored.intersection(names):
-        setattr(func, _NOTE, _Note(code))  # what it was called with is lost
-    else:
-        defaults = _defaults(frame)
-        arguments = {name: frame.f_locals[name] for name in names}
-        given = {k: v for k, v in arguments.items() if k not in defaults or v is not defaults[k]}
-        _note(func, code, given, CompileOptions())
+    for step in dis.get_instructions(code):
+        if step.opname.startswith(("STORE_FAST", "STORE_DEREF", "DELETE_FAST", "DELETE_DEREF")):
+            stored.update(step.argval if isinstance(step.argval, tuple) else [step.argval])
+    return stored
 
 
 def maker_of(request: CompileRequest) -> Maker:
@@ -94,7 +117,9 @@ def maker_of(request: CompileRequest) -> Maker:
     )
 
 
-def _note(func: Any, code: CodeType, arguments: dict[str, Any], options: CompileOptions) -> None:
+def _note(code: CodeType, arguments: dict[str, Any] | None) -> _Note:
+    if arguments is None:
+        return _Note(code)
     expressions, shown = {}, {}
     for name, value in arguments.items():
         with contextlib.suppress(values.Undescribable):
@@ -102,7 +127,7 @@ def _note(func: Any, code: CodeType, arguments: dict[str, Any], options: Compile
         opaque = not isinstance(value, str) and (hasattr(value, "shape") or callable(value))
         shown[name] = expressions[name] if opaque and name in expressions else repr(value)
     complete = len(expressions) == len(arguments)
-    setattr(func, _NOTE, _Note(code, shown, expressions if complete else None, options))
+    return _Note(code, shown, expressions if complete else None)
 
 
 def _defaults(frame: FrameType) -> dict[str, Any]:

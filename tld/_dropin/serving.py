@@ -19,7 +19,14 @@ from tld._protocol.dropin import AskForStock, Declined, Forbidden, Maker, Provid
 from tld._protocol.model import Context, Diagnostic
 from tld._protocol.remote import AskWidth, Width
 from tld_compiler.tilelang_frontend.ir import sites, units
-from tld_compiler.tilelang_frontend.private import customization, pipeline, seams, stock, tuning
+from tld_compiler.tilelang_frontend.private import (
+    customization,
+    jit,
+    pipeline,
+    seams,
+    stock,
+    tuning,
+)
 from tld_compiler.tilelang_frontend.private.seams import CompileRequest
 
 _RETRY_SECONDS = 30  # after a daemon could not be had
@@ -47,6 +54,7 @@ def attach(late: bool) -> None:
         _registries = customization.registries_digest()
     sites.record_macro_calls()
     seams.observe_elaboration(makers.note_jit_call, makers.note_definition)
+    jit.observe_creation(makers.note_jit_made)
     seams.observe_failures(reporting.locate)
     seams.route_compiles(_compile)
     tuning.route_sweeps()

@@ -215,4 +215,4 @@ class KernelReport(NamedTuple):
     library: str | None = None
     seconds: float = 0.0
     launches: list[Launch] = []
-    reason: str | None = None  # why it is unspecialized
+    reason: str | None = None  # why it is not checked

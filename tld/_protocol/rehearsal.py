@@ -56,13 +56,25 @@ class Aims(NamedTuple):
     kernels: dict[str, list[str]]  # a test's name, or `AS_SCRIPT`: those that it may reach
 
 
-@message
-class Rehearse(NamedTuple):
-    """Answered by a `Seen` as each call begins and as it goes on, and by `Rehearsed`."""
+class Errand(NamedTuple):
+    """One file to run."""
 
-    program: Program
+    file: str
     aims: Aims | None = None
     fatal: list[str] = []  # `file:kernel` or a test that ended an earlier attempt; it is not run
+
+    @property
+    def is_for_tests(self) -> bool:
+        """Such errands can share one collection by pytest, and so one import of a library."""
+        return self.aims is not None and AS_SCRIPT not in self.aims.kernels
+
+
+@message
+class Rehearse(NamedTuple):
+    """Each errand is answered by a `Seen` as each call begins and goes on, and by `Rehearsed`."""
+
+    program: Program  # of the first errand
+    errands: list[Errand]
 
 
 @message
@@ -84,3 +96,4 @@ class Rehearsed(NamedTuple):
     inputs: Inputs | None = None  # None if they are as they were
     stumbles: dict[str, Finding] = {}  # the first failure outside a kernel, of each test
     test: str = AS_SCRIPT  # the one that is running
+    is_over: bool = False  # what follows is about the next errand

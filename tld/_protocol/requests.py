@@ -183,6 +183,7 @@ class RecordsWritten(NamedTuple):
     path: str
     added: int
     total: int
+    omitted: list[str] = []
 
 
 @message

@@ -9,7 +9,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -18,6 +18,7 @@ from tld._errors import UsageError
 from tld._protocol import targets, wire
 from tld._protocol.model import Device, Specialization
 from tld._settings import StatedKernel
+from tld._source.text import read_lines
 from tld._store import atomic
 
 FORMAT = 1
@@ -29,6 +30,7 @@ _HEADING = """\
 # Kernels that programs have asked for. `tld build` builds them, with no need of a GPU.
 # tld adds entries and never removes any. Delete those that you no longer need.
 """
+_OMITTED = "# not recorded: "
 _KEYS = {"address": str, "args": dict, "positional": list, "options": dict}
 _KEYS |= {"target": str, "device": str}
 
@@ -41,11 +43,25 @@ def read(path: str) -> tuple[StatedKernel, ...]:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
 
 
-def holds(path: str, entries: list[StatedKernel]) -> bool:
-    return os.path.exists(path) and all(map(read(path).__contains__, entries))
+def omissions(path: str) -> list[str]:
+    """What programs have compiled that the file cannot list, each with the reason."""
+    return [line.removeprefix(_OMITTED) for line in read_lines(path) if line.startswith(_OMITTED)]
 
 
-def merge(path: str, new: list[StatedKernel]) -> int:
+def omission_warning(omission: str) -> str:
+    return (
+        f"not recorded: {omission}. To deploy it, run `tld cache export` with no paths "
+        "where the program has run, which carries it by its TIR."
+    )
+
+
+def holds(path: str, entries: list[StatedKernel], omitted: Collection[str] = ()) -> bool:
+    if not os.path.exists(path):
+        return False
+    return all(map(read(path).__contains__, entries)) and set(omitted) <= set(omissions(path))
+
+
+def merge(path: str, new: list[StatedKernel], omitted: Collection[str] = ()) -> int:
     """Returns how many were not there yet. Raises UsageError."""
     folder = os.path.dirname(path)
     try:
@@ -57,7 +73,9 @@ def merge(path: str, new: list[StatedKernel]) -> int:
             known = read(path) if os.path.exists(path) else ()
             before, text = _text(list(known), folder), _text([*known, *new], folder)
             added = len(parse(path, text)) - len(parse(path, before))
-            if added or not known:
+            notes = sorted({*omissions(path), *omitted})
+            text += "".join(f"\n{_OMITTED}{note}\n" for note in notes).encode(errors="replace")
+            if added or omitted or not known:
                 atomic.write(os.path.realpath(path), text, durable=True)
             return added
         finally:

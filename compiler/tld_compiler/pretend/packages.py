@@ -11,6 +11,8 @@ from tld_compiler.user.inputs import ledger
 
 
 def install() -> None:
+    for name in _DISARM.keys() & sys.modules.keys():  # torch imports them, if they are installed
+        _DISARM[name](sys.modules[name])
     sys.meta_path.insert(0, _Disarmer())
 
 

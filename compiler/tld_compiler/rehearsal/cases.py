@@ -2,10 +2,10 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
-from tld._protocol.rehearsal import AS_SCRIPT, Aims
+from tld._protocol.rehearsal import Aims
 
 ENOUGH = 2  # calls of a kernel that a rehearsal aims at
 _MOST_CASES = 16  # of one test
@@ -14,6 +14,7 @@ _PATIENCE = 96  # cases in a row that reach no kernel for the first time
 
 
 class Case(NamedTuple):
+    file: str
     id: str  # pytest's, without the file
     test: str  # the top-level function or class
     is_doubtful: bool  # it is marked to be skipped, or to fail
@@ -22,12 +23,10 @@ class Case(NamedTuple):
 class Agenda(Protocol):
     def wants_script(self) -> bool: ...
 
-    def wants_tests(self) -> bool: ...
+    def test_files(self) -> list[str]: ...
 
-    def choose(self, cases: list[Case]) -> Iterator[Case]:
-        """Each is run before the next is asked for."""
-
-    def begins(self, test: str) -> None: ...
+    def go_through(self, cases: list[Case], run: Callable[[Case], None]) -> None:
+        """Run those that are needed."""
 
 
 def thriftily(
@@ -46,10 +45,6 @@ def thriftily(
         reached = len(calls)
         yield case
         in_vain = 0 if len(calls) > reached else in_vain + 1
-
-
-def has_tests(aims: Aims | None) -> bool:
-    return aims is None or bool(aims.kernels.keys() - {AS_SCRIPT})
 
 
 def _in_turns(cases: list[Case]) -> Iterator[tuple[int, Case]]:

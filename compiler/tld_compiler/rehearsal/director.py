@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 from tld._protocol.rehearsal import AS_SCRIPT
+from tld_compiler import process
 from tld_compiler.rehearsal.stub import Stub
 
 _OPERATION = 100  # in trips
@@ -50,6 +51,7 @@ class Director:
         self.begin_case(AS_SCRIPT, doubtful=False)
 
     def begin_case(self, case: str, doubtful: bool) -> None:
+        process.restart_clock()
         self.case = case
         self.doubtful = doubtful  # the real program might not have come this way
         self.has_compiled = False

@@ -13,16 +13,18 @@ from tld_compiler.rehearsal.stub import Stub
 
 _OPTIONS = [
     *("--assert=plain", "--capture=no", "--tb=no", "--no-header", "--no-summary"),
-    *("-p", "no:faulthandler", "-p", "no:randomly"),
+    *("-p", "no:faulthandler", "-p", "no:randomly", "-p", "no:unraisableexception"),
 ]
 # Plug-in: the option that keeps it from starting processes or tracing every line.
 _SWITCHES = {"xdist": "--numprocesses=0", "pytest_cov": "--no-cov"}
 _DOUBTS = ("skip", "skipif", "xfail")
 
 
-def run_tests(main: Callable[..., Any], file: str, director: Director, agenda: Agenda) -> None:
+def run_tests(
+    main: Callable[..., Any], files: list[str], director: Director, agenda: Agenda
+) -> None:
     vars(pytest)["importorskip"] = _forgiving(pytest.importorskip)
-    arguments = [file, *_OPTIONS, "-o", f"cache_dir={tempfile.mkdtemp()}"]
+    arguments = [*files, *_OPTIONS, "-o", f"cache_dir={tempfile.mkdtemp()}"]
     # The project's options may be those of a plug-in that is not installed.
     for more in ([], ["-o", "addopts=", "-o", "required_plugins="]):
         plugin = _RehearsalPlugin(director, agenda)
@@ -48,19 +50,22 @@ class _RehearsalPlugin:
         self.has_started = True
         return (yield from self._reporting_failure())
 
+    def pytest_collectstart(self) -> None:
+        process.restart_clock()
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         items = {_case_of(item): item for item in session.items}
-        for case in self._agenda.choose(list(items)):
+
+        def run(case: Case) -> None:
             item = items[case]
             # A skipped test may still be all that calls a kernel.
             for node in item.listchain():
                 node.own_markers[:] = [m for m in node.own_markers if m.name not in _DOUBTS]
-            process.restart_clock()
-            self._director.begin_case(case.id, case.is_doubtful)
-            self._agenda.begins(case.test)
             # With its module as what comes next, the fixtures that tests share stay.
             item.ihook.pytest_runtest_protocol(item=item, nextitem=item.getparent(pytest.Module))
+
+        self._agenda.go_through(list(items), run)
         return True
 
     @pytest.hookimpl(tryfirst=True)
@@ -93,7 +98,7 @@ def _case_of(item: pytest.Item) -> Case:
     name = item.nodeid.partition("::")[2]
     marks = (mark for mark in item.iter_markers() if mark.name in _DOUBTS)
     is_doubtful = any(mark.name == "skip" or _holds(mark) for mark in marks)
-    return Case(name, name.partition("[")[0].partition("::")[0], is_doubtful)
+    return Case(str(item.path), name, name.partition("[")[0].partition("::")[0], is_doubtful)
 
 
 def _holds(mark: pytest.Mark) -> bool:

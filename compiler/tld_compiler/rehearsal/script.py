@@ -11,14 +11,14 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tld._protocol.rehearsal import AS_SCRIPT
-from tld._source import outline
+from tld._source import addresses, outline
 from tld._source.usage import is_test_code
 from tld_compiler.rehearsal import rewriting
-from tld_compiler.rehearsal.cases import Agenda
+from tld_compiler.rehearsal.cases import Agenda, Case
 from tld_compiler.rehearsal.director import Director
 from tld_compiler.rehearsal.stub import Stub
 from tld_compiler.user.imports import Importer, show_as_source
@@ -46,28 +46,34 @@ def perform(ledger: Ledger, director: Director, agenda: Agenda) -> None:
     main.__file__ = program.file
     is_package = program.file.endswith("/__init__.py")
     main.__package__ = program.module if is_package else program.module.rpartition(".")[0]
-    tests = [node for node in ast.parse(program.source).body if outline.is_test(node)]
-    has_pytest = bool(tests) and importlib.util.find_spec("pytest") is not None
+    has_tests = bool(_tests_in(program.file, program.source))
+    has_pytest = has_tests and importlib.util.find_spec("pytest") is not None
     run_pytest = importlib.import_module("pytest").main if has_pytest else None
     _disarm(program.source)
     # Without a `__main__` block, pytest's import does all that running the file would.
-    if not run_pytest or (b"__main__" in program.source and agenda.wants_script()):
-        _attempt(
-            director, agenda, AS_SCRIPT, partial(run_module, main, program.source, program.file)
-        )
-    if run_pytest and agenda.wants_tests():
+    if agenda.wants_script() and (not has_pytest or b"__main__" in program.source):
+        _attempt(director, partial(run_module, main, program.source, program.file))
+    files = agenda.test_files() if has_tests else []
+    if files and run_pytest:
         from tld_compiler.rehearsal.pytest_plugin import run_tests
 
-        run = partial(run_tests, run_pytest, program.file, director, agenda)
-        _attempt(director, agenda, AS_SCRIPT, run)
-    elif not run_pytest:
-        for name in (getattr(node, "name", "") for node in tests):
-            _attempt(director, agenda, name, vars(main).get(name, Stub()))
+        _attempt(director, partial(run_tests, run_pytest, files, director, agenda))
+    elif files:
+        cases = [case for file in files for case in _tests_in(file, Path(file).read_bytes())]
+        agenda.go_through(cases, lambda case: _attempt(director, partial(_call_plainly, case)))
 
 
-def _attempt(director: Director, agenda: Agenda, name: str, run: Callable[[], object]) -> None:
-    director.begin_case(name, doubtful=False)
-    agenda.begins(name)
+def _tests_in(file: str, source: bytes) -> list[Case]:
+    names = (getattr(node, "name", "") for node in ast.parse(source).body if outline.is_test(node))
+    return [Case(file, name, name, is_doubtful=False) for name in names]
+
+
+def _call_plainly(case: Case) -> None:
+    """Where pytest is not installed, a test that takes no arguments can still be called."""
+    getattr(importlib.import_module(addresses.module_of(case.file)[0]), case.test)()
+
+
+def _attempt(director: Director, run: Callable[[], object]) -> None:
     try:
         run()
     except BaseException as error:

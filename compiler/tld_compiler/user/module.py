@@ -75,7 +75,8 @@ class KernelModule:
             for failure in self._failures:
                 if self._script.statement(failure.node).affects(needed):
                     return failure.error
-        return self._package_failure
+        # The package's failure may only follow from a statement that has been stepped over here.
+        return self._package_failure and (self.import_failure or self._package_failure)
 
     def own_mistake(self) -> BaseException | None:
         """The import's failure, unless it is this machine's doing or is reported for a kernel."""

@@ -1,36 +1,30 @@
 """Runs rehearsals, and remembers what they saw for as long as the calling code stays the same."""
 
 import asyncio
-import logging
 import os
 from collections import Counter
-from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 from tld import _paths
+from tld._daemon.arguments.errands import Errands
 from tld._daemon.base.files import Files
-from tld._daemon.base.scheduler import Flight, Flights, Ticket
+from tld._daemon.base.scheduler import Flight, Flights
 from tld._daemon.base.scope import Scope
 from tld._daemon.base.source_files import SourceFiles
 from tld._daemon.caching.cache import Cache
-from tld._daemon.diagnostics import crashes
 from tld._daemon.execution.executor import Executor, Toolchain
-from tld._daemon.execution.toolchain_server import JobDied
 from tld._daemon.stages.elaborations import Elaborations, program_for
 from tld._daemon.stages.freshness import is_fresh
 from tld._protocol import fingerprints, rehearsal
 from tld._protocol.jobs import Inputs, Program, Task
 from tld._protocol.model import Finding
-from tld._protocol.rehearsal import AS_SCRIPT, Aims, Rehearse, Rehearsed, Seen
+from tld._protocol.rehearsal import Aims, Seen
 from tld._source import outline
 from tld._source.discovery import SourceFile, may_hold_kernels
 from tld._store.records import Remembered
 
-_ATTEMPTS = 3  # each without the kernels and tests that ended the earlier ones
 _OF_THE_TERMINAL = ("COLUMNS", "LINES", "TERM", "PYTEST_CURRENT_TEST")
-
-_log = logging.getLogger(__name__)
 
 
 class Rehearsal(NamedTuple):
@@ -47,28 +41,6 @@ class Rehearsal(NamedTuple):
             for seen in self.calls
             if seen.file == file and seen.specialization
         ]
-
-
-@dataclass
-class _Heard:
-    """What a rehearsal has sent so far."""
-
-    calls: dict[int, Seen] = field(default_factory=dict)
-    inputs: Inputs = field(default_factory=Inputs)
-    stumbles: dict[str, Finding] = field(default_factory=dict)
-    running: dict[int, str] = field(default_factory=dict)  # the kernels whose Python is
-    test: str = AS_SCRIPT
-
-    def add(self, scope: Scope, file: str, result: object) -> None:
-        if isinstance(result, Seen):
-            self.calls[result.number] = result._replace(file=os.path.realpath(result.file))
-            self.running.pop(result.number, None)
-            if result.state == "running":
-                self.running[result.number] = f"{result.file}:{result.kernel}"
-        elif isinstance(result, Rehearsed):
-            self.inputs, self.test = result.inputs or self.inputs, result.test
-            self.stumbles |= result.stumbles
-            scope.note_job(f"rehearsing {os.path.basename(file)} {result.test}".rstrip())
 
 
 class Rehearsals:
@@ -88,6 +60,7 @@ class Rehearsals:
         self._elaborations = elaborations
         self._counters = counters
         self._flights = Flights()
+        self._errands = Errands(executor)
 
     def applies(self, scope: Scope, source: SourceFile) -> bool:
         return scope.settings.rehearse and source.frontend == "tilelang" and source.outline.drives
@@ -114,7 +87,10 @@ class Rehearsals:
             toolchain, program, key = await self._setting(scope, source, aims)
 
             async def run(flight: Flight[Rehearsal]) -> Rehearsal:
-                result = await self._run(scope, toolchain, Rehearse(program, aims), flight.ticket)
+                self._counters["rehearsals"] += 1
+                heard = await self._errands.run(scope, toolchain, program, aims, flight.ticket)
+                inputs = _worth_rehearsing_for(heard.inputs, source.path)
+                result = Rehearsal(list(heard.calls.values()), inputs, heard.stumbles)
                 result = await self._with_digests(result, scope, source)
                 self._cache.put("rehearsal", key, result)
                 return result
@@ -135,30 +111,6 @@ class Rehearsals:
             [program.default_target, scope.settings.timeout, program.unconfined, aims],
         )
         return toolchain, program, key
-
-    async def _run(
-        self, scope: Scope, toolchain: Toolchain, job: Rehearse, ticket: Ticket
-    ) -> Rehearsal:
-        self._counters["rehearsals"] += 1
-        file, heard = job.program.file, _Heard()
-        for _ in range(_ATTEMPTS):
-            heard.running, heard.test = {}, AS_SCRIPT
-            try:
-                await self._executor.run(
-                    scope, toolchain, job, ticket, partial(heard.add, scope, file)
-                )
-                break
-            except JobDied as death:
-                _log.info("the rehearsal of %s ended with status %d", file, death.status)
-                heard.inputs = heard.inputs._replace(files=death.inputs.files | heard.inputs.files)
-                if not heard.running:
-                    why = crashes.finding_for(death, "running the file", scope, toolchain)
-                    heard.stumbles[heard.test] = why
-                if not (culprit := heard.running.popitem()[1] if heard.running else heard.test):
-                    break
-                job = job._replace(fatal=[*job.fatal, culprit])
-        inputs = _worth_rehearsing_for(heard.inputs, file)
-        return Rehearsal(list(heard.calls.values()), inputs, heard.stumbles)
 
     async def _with_digests(self, found: Rehearsal, scope: Scope, source: SourceFile) -> Rehearsal:
         outlines, texts = {}, {}

@@ -3,6 +3,7 @@
 import contextlib
 import os
 
+from tld._daemon.base import notices
 from tld._daemon.base.files import Files
 from tld._daemon.base.resolver import Resolver
 from tld._daemon.base.scope import Scope
@@ -39,11 +40,11 @@ class ArgumentSources:
         return tier
 
     def recorded(self, scope: Scope, source: SourceFile) -> Tier:
-        """Those that programs have asked for here. The first release kept rehearsed ones too."""
+        """Those that programs have asked for on this machine."""
         self._files.read_as_input(self._records.path(source.path), scope.note_inputs)
         tier: Tier = {}
         for call in self._records.of(source.path):
-            if call.specialization.args_from != "rehearsal":
+            if call.specialization.args_from == "recorded":
                 tier.setdefault(call.kernel, []).append(call.specialization)
         return tier
 
@@ -56,6 +57,9 @@ class ArgumentSources:
             ]
         except UsageError as error:
             raise UsageError(f"{scope.settings.file}: `kernel`: {error}") from None
+        if scope.settings.records:
+            for omission in records_file.omissions(scope.settings.path(scope.settings.records)):
+                notices.warn(records_file.omission_warning(omission))
         for place in await self._by_place(scope, *self._records_file(scope)):
             source = await self._sources.read_if_there(scope, place.path)
             if source and source.kernel(place.name):

@@ -3,6 +3,7 @@
 It comes from the same places, in the same order, as one that is asked for by its address.
 """
 
+import os
 from dataclasses import dataclass
 
 from tld._daemon.base.scope import Scope
@@ -12,14 +13,16 @@ from tld._daemon.delivery.by_address import Supply
 from tld._daemon.diagnostics import locate
 from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.stages.compilation import NotBuilt
-from tld._daemon.stages.outcome import Outcome
+from tld._daemon.stages.outcome import Order, Outcome
 from tld._errors import ToolchainFault
 from tld._protocol.dropin import Maker, Provide, Provided
 from tld._protocol.jobs import Elaborated, Library, Lowered
 from tld._protocol.model import Diagnostic, Finding, Specialization, Stage
 from tld._source.discovery import KernelDef, SourceFile
+from tld._store import origins
 
 FRONTEND = "tilelang"
+_NO_CALL = "no call with arguments that can be written down gives it"
 
 
 async def provide(
@@ -70,11 +73,26 @@ class _Providing:
                 raise
             miss = await self._miss()
             provided = Provided(placed(miss, self.request.maker, self.scope, self.supply))
+        recorder, place = self.supply.recorder, (self.source.path, self.kernel.name)
         if self.call:
-            await self.supply.recorder.record(
-                self.scope, self.source.path, self.kernel.name, self.call, unit.target
-            )
+            await recorder.record(self.scope, *place, self.call, unit.target, self._obstacle)
+        elif os.path.isfile(self.source.path):
+            await recorder.omit(self.scope, *place, _NO_CALL)
         return provided
+
+    async def _obstacle(self, call: Specialization) -> str:
+        """Make the call as a build from the records would, and compare."""
+        order = Order(self.source, [self.kernel], Stage.ELABORATE, call)
+        try:
+            (outcome,) = await self.supply.builder.build(self.scope, order)
+        except (ToolchainFault, ExceptionGroup):
+            return ""  # a serving image may be unable to tell
+        again = outcome.elaborated
+        if failure := again.import_failure or (None if again.unit else again.findings[0]):
+            return f"calling it again fails: {failure.message}"
+        if again.unit and origins.unit_key(again.unit) != origins.unit_key(self.request.unit):
+            return "the same call gives another kernel when its file is merely imported"
+        return again.unservable
 
     async def _build(self, toolchain: Toolchain) -> Provided:
         request = self.request

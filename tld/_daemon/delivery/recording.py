@@ -4,18 +4,21 @@ import asyncio
 import contextlib
 import logging
 import os
+from collections.abc import Awaitable, Callable
 
 from tld import _paths
-from tld._daemon.base import module_path
+from tld._daemon.base import module_path, notices
 from tld._daemon.base.resolver import Resolver
 from tld._daemon.base.scope import Scope
 from tld._errors import UsageError
-from tld._protocol import targets
+from tld._protocol import rehearsal, targets
 from tld._protocol.model import Specialization
 from tld._settings import StatedKernel
 from tld._source import addresses
 from tld._store import records_file
 from tld._store.records import Records, Remembered
+
+_OMITTED = "omitted"
 
 _log = logging.getLogger(__name__)
 
@@ -26,9 +29,15 @@ class Recorder:
         self._resolver = resolver
 
     async def record(
-        self, scope: Scope, file: str, name: str, call: Specialization, target: str
+        self,
+        scope: Scope,
+        file: str,
+        name: str,
+        call: Specialization,
+        target: str,
+        obstacle: Callable[[Specialization], Awaitable[str]] | None = None,
     ) -> None:
-        """A record that cannot be written costs the program nothing."""
+        """`obstacle` says why a call does not give its kernel again. It is asked of new ones."""
         device = scope.context.device
         if device and target != targets.CPU:
             usual = targets.usual_card(target)
@@ -40,25 +49,41 @@ class Recorder:
             default_target=target,
             device=device,
         )
-        await self._records.add(file, Remembered(name, call))
+        remembered = Remembered(name, call)
+        is_new = scope.settings.records and remembered not in self._records.of(file)
+        if is_new and obstacle and (why := await obstacle(call)):
+            await self.omit(scope, file, name, why)
+        else:
+            await self._keep(scope, file, remembered)
+
+    async def omit(self, scope: Scope, file: str, name: str, why: str) -> None:
+        """Note a kernel that cannot be asked for again, so that no export silently lacks it."""
+        note = Specialization("guess", options=[{_OMITTED: " ".join(why.split())}])
         if scope.settings.records:
-            path = scope.settings.path(scope.settings.records)
-            try:
-                await self.write(scope, path, [(file, Remembered(name, call))])
-            except UsageError as error:
-                _log.warning("cannot record `%s`: %s", name, error)
+            notices.warn(records_file.omission_warning(f"{file}:{name}: {why}"))
+        await self._keep(scope, file, Remembered(name, note))
 
     async def write(self, scope: Scope, path: str, calls: list[tuple[str, Remembered]]) -> int:
         """Merge in those calls whose kernels have an address that holds on another machine."""
-        entries = [
-            StatedKernel(f"{address}:{call.kernel}", call.specialization)
-            for file, call in calls
-            if (address := await self._address(scope, file, os.path.dirname(path)))
-            and len(call.specialization.options) <= 1
-        ]
-        if records_file.holds(path, entries):
+        entries, omitted = [], []
+        for file, (name, call) in calls:
+            address = await self._address(scope, file, os.path.dirname(path))
+            if address and (why := rehearsal.mark(call, _OMITTED)):
+                omitted.append(f"{address}:{name}: {why}")
+            elif address and call.args_from == "recorded" and len(call.options) <= 1:
+                entries.append(StatedKernel(f"{address}:{name}", call))
+        if records_file.holds(path, entries, omitted):
             return 0
-        return await asyncio.to_thread(records_file.merge, path, entries)
+        return await asyncio.to_thread(records_file.merge, path, entries, omitted)
+
+    async def _keep(self, scope: Scope, file: str, call: Remembered) -> None:
+        """A record that cannot be written costs the program nothing."""
+        await self._records.add(file, call)
+        if scope.settings.records:
+            try:
+                await self.write(scope, scope.settings.path(scope.settings.records), [(file, call)])
+            except UsageError as error:
+                _log.warning("cannot record `%s`: %s", call.kernel, error)
 
     async def _address(self, scope: Scope, file: str, folder: str) -> str | None:
         folder, settings = os.path.realpath(folder), scope.settings

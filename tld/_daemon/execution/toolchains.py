@@ -44,6 +44,7 @@ class Toolchains:
         self.scratch = scratch
         self._servers: dict[ServerSpec, ToolchainServer] = {}  # least recently used first
         self._alive: list[ToolchainServer] = []  # retired ones too
+        self._is_closed = False
         self._checked: dict[ServerSpec, tuple[ToolchainInfo, float]] = {}
 
     def doubt(self) -> None:
@@ -67,6 +68,8 @@ class Toolchains:
 
     def server(self, spec: ServerSpec) -> ToolchainServer:
         """It may still be starting."""
+        if self._is_closed:  # a job that has lost its server must not keep the daemon alive
+            raise ToolchainFault("the daemon is stopping")
         server = self._servers.pop(spec, None)
         if server is None or not server.is_usable:
             if server:
@@ -92,6 +95,7 @@ class Toolchains:
         return self.server(spec)
 
     async def close(self) -> None:
+        self._is_closed = True
         await asyncio.gather(*(server.close() for server in self._alive))
 
     async def _from_server(self, spec: ServerSpec) -> ToolchainInfo:

@@ -5,6 +5,7 @@ import os
 from functools import partial
 
 from tld._daemon.app import Daemon
+from tld._daemon.base import notices
 from tld._daemon.base.scope import Asker
 from tld._daemon.diagnostics import locate
 from tld._daemon.handlers.build import Built, Progression, asker_of, reported
@@ -33,10 +34,10 @@ async def write_records(daemon: Daemon, request: WriteRecords, _: Exchange) -> R
         for file, remembered in daemon.records.all()
         if (source := await daemon.sources.read_if_there(scope, file))
         for call in remembered
-        if call.specialization.args_from == "recorded" and source.kernel(call.kernel)
+        if source.kernel(call.kernel.partition(".<locals>")[0])
     ]
     added = await daemon.supply.recorder.write(scope, path, recorded)
-    return RecordsWritten(path, added, len(records_file.read(path)))
+    return RecordsWritten(path, added, len(records_file.read(path)), records_file.omissions(path))
 
 
 @handles(BuildRecords)
@@ -48,6 +49,8 @@ async def _build_files(daemon: Daemon, request: Build, progression: Progression)
     chosen = request.selection
     paths = [os.path.realpath(os.path.join(chosen.context.cwd, place)) for place in chosen.places]
     entries = [(path, entry) for path in paths for entry in records_file.read(path)]
+    for omission in (omission for path in paths for omission in records_file.omissions(path)):
+        notices.warn(records_file.omission_warning(omission))
     async with asyncio.TaskGroup() as group:
         builds = [
             group.create_task(_build(daemon, request, path, entry, progression))

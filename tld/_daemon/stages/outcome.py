@@ -76,7 +76,7 @@ class Outcome:
 
     def fetched(self) -> Fetched:
         if self.library is None or self.plan is None:
-            return Fetched(self.diagnostics)
+            return Fetched(self.diagnostics, calling=self.elaborated.calling)
         calling, packages = self.elaborated.calling, self.toolchain.info.packages
         return Fetched(self.diagnostics, self.plan.key, self.library, calling, packages)
 
@@ -93,14 +93,20 @@ class Outcome:
             library=library_path,
             seconds=self.seconds,
             launches=furthest.launches if furthest else [],
-            reason=self._reason() if self.status == "unspecialized" else None,
+            reason=self._why_unchecked(),
         )
 
-    def _reason(self) -> str:
-        """Why it is not checked, in a line."""
-        for note in self.diagnostics[:1]:
-            if note.code != "unspecialized":
-                return f"with arguments that tld is not sure of, it fails: {note.message}"
-            attempts = [f"{r.message} ({r.file}:{r.line})" for r in note.related]
-            return "; ".join([*note.notes[:-1], *(attempts or ["no test or script names it"])])
-        return "tld has no arguments for it"
+    def _why_unchecked(self) -> str | None:
+        note = next(iter(self.diagnostics), None)
+        if self.status != "unspecialized":
+            return (
+                f"its file cannot be imported: {note.message}"
+                if note and note.code == "import"
+                else None
+            )
+        if note is None:
+            return "tld has no arguments for it"
+        if note.code != "unspecialized":
+            return f"with arguments that tld is not sure of, it fails: {note.message}"
+        attempts = [f"{found.message} ({found.file}:{found.line})" for found in note.related]
+        return "; ".join([*note.notes[:-1], *(attempts or ["no test or script leads to it"])])

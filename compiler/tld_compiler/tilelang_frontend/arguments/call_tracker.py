@@ -15,6 +15,7 @@ from tld._protocol.rehearsal import CallState
 from tld_compiler.rehearsal.director import Director
 from tld_compiler.tilelang_frontend.elaborate.stand_ins import PretendKernel
 from tld_compiler.tilelang_frontend.private import jit
+from tld_compiler.user.inputs import ledger
 
 _FACTORY = "_tld_factory"  # on a jit function: the call that defined it
 
@@ -57,8 +58,7 @@ class Audience(Protocol):
 
 
 class CallTracker:
-    def __init__(self, file: str, director: Director, audience: Audience) -> None:
-        self._file = file
+    def __init__(self, director: Director, audience: Audience) -> None:
         self._director = director
         self._audience = audience
         self._calls: list[Invocation] = []
@@ -126,7 +126,7 @@ class CallTracker:
 
     @contextlib.contextmanager
     def _following(self, call: Invocation) -> Iterator[Invocation]:
-        call.origin = _caller_in(self._file, call)
+        call.origin = _caller_in(ledger().program.file, call)
         call.compiles_before = self._compiles
         self._calls.append(call)
         self._running.append(call)

@@ -1,7 +1,7 @@
 """Rehearses a TileLang program: to report its calls, or to get the kernel of one of them."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -27,12 +27,12 @@ from tld_compiler.user.inputs import Ledger
 def rehearse(ledger: Ledger, job: Rehearse, send: Send) -> None:
     reporter = Reporter(ledger, job, send)
     _perform(ledger, reporter)
-    reporter.report(with_inputs=True)
+    reporter.finish()
 
 
 def replay(ledger: Ledger, call: Call, cue: Cue) -> Elaborated:
     """Raises what the kernel raises."""
-    catcher = _Catcher(call.name, cue)
+    catcher = _Catcher(ledger.program.file, call.name, cue)
     _perform(ledger, catcher)
     if catcher.error:
         raise catcher.error
@@ -44,7 +44,7 @@ def replay(ledger: Ledger, call: Call, cue: Cue) -> Elaborated:
 
 def _perform(ledger: Ledger, audience: "Reporter | _Catcher") -> None:
     director = audience.director
-    director.listener = tracker = CallTracker(ledger.program.file, director, audience)
+    director.listener = tracker = CallTracker(director, audience)
     jit.observe_creation(tracker.jit_made)
     jit.intercept_compiles(tracker.compile)
     jit.intercept_builds(tracker.jit_call)
@@ -70,10 +70,11 @@ def _unchanged(fn: Any = None, *_: Any, **__: Any) -> Any:
 
 
 class _Catcher:
-    def __init__(self, kernel: str, cue: Cue) -> None:
+    def __init__(self, file: str, kernel: str, cue: Cue) -> None:
         self.director = Director(lambda _: None)
         self.found: kernels.FoundKernel | None = None
         self.error: BaseException | None = None
+        self._file = file
         self._kernel = kernel
         self._cue = cue
         self._wanted: list[Invocation] = []
@@ -81,24 +82,27 @@ class _Catcher:
     def wants_script(self) -> bool:
         return self._cue.test == AS_SCRIPT
 
-    def wants_tests(self) -> bool:
-        return not (self.found or self.error)
+    def test_files(self) -> list[str]:
+        return [self._file] if self._is_waiting() else []
 
-    def choose(self, cases: list[Case]) -> Iterator[Case]:
-        return (case for case in cases if case.id == self._cue.test and self.wants_tests())
+    def go_through(self, cases: list[Case], run: Callable[[Case], None]) -> None:
+        for case in cases:
+            if case.id == self._cue.test and self._is_waiting():
+                self.director.begin_case(case.id, case.is_doubtful)
+                run(case)
 
-    def begins(self, test: str) -> None:
-        pass
+    def _is_waiting(self) -> bool:
+        return self.found is None and self.error is None
 
     def began(self, call: Invocation) -> None:
         self.director.note_news()
         is_kernel = (call.file, call.kernel) == (self._cue.file, self._kernel)
-        if is_kernel and self.wants_tests() and digest_of(call) == self._cue.arguments:
+        if is_kernel and self._is_waiting() and digest_of(call) == self._cue.arguments:
             self._wanted.append(call)
             python_checks.start()
 
     def ended(self, call: Invocation, error: BaseException | None) -> None:
-        if call not in self._wanted or not self.wants_tests():
+        if call not in self._wanted or not self._is_waiting():
             return
         if error:
             self.error = error
@@ -112,7 +116,7 @@ class _Catcher:
     def compiled(
         self, call: Invocation, func: Any, options: jit.CompileOptions, direct: bool
     ) -> None:
-        if call in self._wanted and self.wants_tests() and call.compiles >= self._cue.compile_index:
+        if call in self._wanted and self._is_waiting() and call.compiles >= self._cue.compile_index:
             self._catch(call, func, options)
 
     def _catch(self, call: Invocation, func: Any, options: jit.CompileOptions) -> None:

@@ -6,18 +6,19 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
 
+from tld import _paths
 from tld._protocol import fingerprints, rehearsal, values
 from tld._protocol.model import Finding, Specialization
-from tld._protocol.rehearsal import AS_SCRIPT, Cue, Rehearse, Rehearsed, Seen
+from tld._protocol.rehearsal import AS_SCRIPT, Aims, Cue, Errand, Rehearse, Rehearsed, Seen
 from tld._protocol.targets import TargetError
 from tld._source.usage import is_test_code
-from tld_compiler import binding
+from tld_compiler import binding, process
 from tld_compiler.frontend import Send
 from tld_compiler.pretend import tensors
 from tld_compiler.pretend.thrift import tensors_in
@@ -51,14 +52,19 @@ class Reporter:
     def __init__(self, ledger: Ledger, job: Rehearse, send: Send) -> None:
         self.director = Director(self._stumble)
         self._ledger = ledger
-        self._aims = job.aims
-        self._fatal = job.fatal
+        self._errands = job.errands  # that are not over
+        self._files = {errand.file for errand in job.errands}
+        # What is called while the tests are collected belongs to none of them.
+        self._is_shared = job.errands[0].is_for_tests
+        self._aims = Aims("", {}) if self._is_shared else job.errands[0].aims
+        self._fatal = job.errands[0].fatal
         self._send = send
         self._script = statements.Script(
             ast.parse(ledger.program.source), ledger.program.kernel_lines
         )
         self._test = AS_SCRIPT
         self._stumbles: dict[str, Finding] = {}
+        self._at_import: list[Finding] = []
         self._kernels_error: BaseException | None = None
         self._arguments: dict[Invocation, _Arguments | None] = {}
         self._open: dict[Invocation, Seen] = {}  # until a compile gives it options
@@ -67,26 +73,51 @@ class Reporter:
         self._conclusive: Counter[str] = Counter()  # by kernel
         self._modules = 0
 
-    def report(self, with_inputs: bool = False) -> None:
+    def wants_script(self) -> bool:
+        return not self._is_shared
+
+    def test_files(self) -> list[str]:
+        wanted = (e for e in self._errands if not e.aims or e.aims.kernels.keys() - {AS_SCRIPT})
+        return list(dict.fromkeys(errand.file for errand in wanted))
+
+    def go_through(self, found: list[Case], run: Callable[[Case], None]) -> None:
+        """Each errand has a fork of its own, so that none sees what another has run."""
+        if not self._is_shared:
+            self._run_cases(found, run)
+        self._ledger.snapshot()
+        while self._is_shared and self._errands:
+            if status := process.in_fork(partial(self._do, self._errands[0], found, run)):
+                process.die_as(status)
+            self._errands = self._errands[1:]
+            self._ledger.skip_forks_entries()
+
+    def finish(self) -> None:
+        for _ in self._errands:  # several are left only if pytest has stopped early
+            self._report(is_over=True)
+
+    def _do(self, errand: Errand, found: list[Case], run: Callable[[Case], None]) -> None:
+        self._aims, self._fatal = errand.aims, errand.fatal
+        self._ledger.program = self._ledger.program._replace(file=errand.file)
+        others = self._files - {errand.file}
+        of_file = [stumble for stumble in self._at_import if _files_of(stumble).isdisjoint(others)]
+        self._stumbles = {AS_SCRIPT: of_file[0]} if of_file else {}
+        self._run_cases([case for case in found if _real_path(case.file) == errand.file], run)
+        self._report(is_over=True)
+
+    def _run_cases(self, found: list[Case], run: Callable[[Case], None]) -> None:
+        for case in cases.thriftily(found, self._aims, self._conclusive, self._fatal):
+            self._test = case.test
+            self.director.begin_case(case.id, case.is_doubtful)
+            tensors.forget_reads()
+            self._report()
+            run(case)
+
+    def _report(self, is_over: bool = False) -> None:
         """Inputs are many, and mostly come with imports."""
-        with_inputs |= len(sys.modules) != self._modules
+        with_inputs = is_over or len(sys.modules) != self._modules
         self._modules = len(sys.modules)
         inputs = self._ledger.snapshot() if with_inputs else None
-        self._send(Rehearsed(inputs, self._stumbles, self._test))
-
-    def wants_script(self) -> bool:
-        return self._aims is None or AS_SCRIPT in self._aims.kernels
-
-    def wants_tests(self) -> bool:
-        return cases.has_tests(self._aims)
-
-    def choose(self, found: list[Case]) -> Iterator[Case]:
-        return cases.thriftily(found, self._aims, self._conclusive, self._fatal)
-
-    def begins(self, test: str) -> None:
-        self._test = test
-        tensors.forget_reads()
-        self.report()
+        self._send(Rehearsed(inputs, self._stumbles, self._test, is_over))
 
     def began(self, call: Invocation) -> None:
         self._ledger.take_pretence()
@@ -137,7 +168,7 @@ class Reporter:
                 return None
             self._told[_quota(call, found)] += 1
             self.director.note_news()
-            self.report()
+            self._report()
         self._known.add(identity)
         number = earlier.number if earlier else len(self._known)
         state = "done" if earlier else call.state
@@ -205,8 +236,12 @@ class Reporter:
         return Specialization("rehearsal", given.shown, [], [marks], call.origin)
 
     def _stumble(self, error: BaseException) -> None:
-        if self._test not in self._stumbles and error is not self._kernels_error:
-            self._stumbles[self._test] = failures.finding_for(error, self._ledger)
+        is_collecting = self._is_shared and self._test == AS_SCRIPT
+        if error is not self._kernels_error and (is_collecting or self._test not in self._stumbles):
+            finding = _in_project(failures.finding_for(error, self._ledger))
+            self._stumbles.setdefault(self._test, finding)
+            if is_collecting:
+                self._at_import.append(finding)
 
 
 def digest_of(call: Invocation) -> str:
@@ -225,6 +260,18 @@ def _sketch(value: Any, depth: int) -> str:
         parts = list(getattr(value, "__dict__", {}).values())
     inside = [_sketch(part, depth - 1) for part in parts] if depth else []
     return f"{type(value).__name__}({', '.join(inside)})"
+
+
+def _in_project(finding: Finding) -> Finding:
+    """On the innermost line that is not pytest's or another installed package's."""
+    places = [finding.position, *(remark.position for remark in finding.remarks)]
+    own = (place for place in places if place and not _paths.is_installed(place.file))
+    return finding._replace(position=next(own, finding.position))
+
+
+def _files_of(finding: Finding) -> set[str]:
+    places = [finding.position, *(remark.position for remark in finding.remarks)]
+    return {place.file for place in places if place}
 
 
 def _quota(call: Invocation, found: Specialization | None) -> tuple[object, ...]:

@@ -146,7 +146,8 @@ def _from_factory(call: Call, jit_name: str = "") -> FoundKernel:
     """Arguments that the factory does not take are for a jit function that it defines."""
     signature = inspect.signature(call.kernel)
     passed_on = {}
-    passes_on = jit_name or wrappers.may_define_jit(wrappers.defined(call))
+    is_programs = call.args_from == "recorded"
+    passes_on = jit_name or (wrappers.may_define_jit(wrappers.defined(call)) and not is_programs)
     if passes_on and not binding.takes_any_keyword(signature):
         passed_on = {k: v for k, v in call.kwargs.items() if k not in signature.parameters}
     own = {name: value for name, value in call.kwargs.items() if name not in passed_on}
@@ -166,7 +167,7 @@ def _from_factory(call: Call, jit_name: str = "") -> FoundKernel:
             dataclasses.replace(call, kernel=by_name[jit_name], args=[], kwargs=passed_on)
         )
         return inner._replace(arguments=arguments | inner.arguments)
-    if by_name and call.args_from != "recorded" and not _holds_kernel(result):
+    if by_name and not is_programs and not _holds_kernel(result):
         result = next(iter(by_name.values()))  # it returns a function that calls them
     return _from_result(call, result, options, arguments, passed_on)
 

@@ -1,0 +1,173 @@
+"""Runs rehearsals as jobs. Test files that wait together share one, and one import of a library."""
+
+import asyncio
+import logging
+import math
+import os
+from dataclasses import dataclass, field
+
+from tld._daemon.base.scheduler import Ticket
+from tld._daemon.base.scope import Scope
+from tld._daemon.diagnostics import crashes
+from tld._daemon.execution.executor import Executor, Toolchain
+from tld._daemon.execution.toolchain_server import JobDied
+from tld._protocol.jobs import Inputs, Program
+from tld._protocol.model import Finding
+from tld._protocol.rehearsal import AS_SCRIPT, Aims, Errand, Rehearse, Rehearsed, Seen
+
+_ATTEMPTS = 3  # each without the kernels and tests that ended the earlier ones
+_GATHERING_SECONDS = 0.05
+_SHARE = (8, 48)  # the errands of a job: at least, if so many wait, and at most
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Heard:
+    """What a rehearsal has sent so far."""
+
+    calls: dict[int, Seen] = field(default_factory=dict)
+    inputs: Inputs = field(default_factory=Inputs)
+    stumbles: dict[str, Finding] = field(default_factory=dict)
+    running: dict[int, str] = field(default_factory=dict)  # the kernels whose Python is
+    test: str = AS_SCRIPT
+
+    def add(self, result: object) -> None:
+        if isinstance(result, Seen):
+            self.calls[result.number] = result._replace(file=os.path.realpath(result.file))
+            self.running.pop(result.number, None)
+            if result.state == "running":
+                self.running[result.number] = f"{result.file}:{result.kernel}"
+        elif isinstance(result, Rehearsed):
+            self.inputs, self.test = result.inputs or self.inputs, result.test
+            self.stumbles |= result.stumbles
+
+
+@dataclass(eq=False)
+class _Request:
+    scope: Scope
+    toolchain: Toolchain
+    program: Program
+    errand: Errand
+    ticket: Ticket
+    result: asyncio.Future[Heard]
+    heard: Heard = field(default_factory=Heard)
+
+    @property
+    def world(self) -> object:
+        """Equal for those that can share a job."""
+        program = self.program._replace(file="", module="", source=b"", kernel_lines={})
+        return self.toolchain, self.scope.settings, program._replace(trailing_path=[])
+
+
+class Errands:
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        self._waiting: list[_Request] = []
+        self._jobs: dict[asyncio.Task[None], list[_Request]] = {}
+
+    async def run(
+        self,
+        scope: Scope,
+        toolchain: Toolchain,
+        program: Program,
+        aims: Aims | None,
+        ticket: Ticket,
+    ) -> Heard:
+        loop, errand = asyncio.get_running_loop(), Errand(program.file, aims)
+        request = _Request(scope, toolchain, program, errand, ticket, loop.create_future())
+        if not errand.is_for_tests:
+            await self._carry_out([request])
+            return request.result.result()
+        self._waiting.append(request)
+        loop.call_later(_GATHERING_SECONDS, self._start_jobs)
+        try:
+            return await request.result
+        except asyncio.CancelledError:
+            for job, requests in self._jobs.items():
+                if not _unanswered(requests):
+                    job.cancel()
+            raise
+
+    def _start_jobs(self) -> None:
+        """One for each slot. Those that must wait for a slot anyway wait here, for company."""
+        slots = self._executor.slots.size
+        self._waiting = sorted(_unanswered(self._waiting), key=lambda r: r.ticket.urgency)
+        while self._waiting and len(self._jobs) < slots:
+            world = self._waiting[0].world
+            alike = [request for request in self._waiting if request.world == world]
+            alike[1:] = sorted(alike[1:], key=lambda request: request.errand.file)
+            requests = alike[: min(max(math.ceil(len(alike) / slots), _SHARE[0]), _SHARE[1])]
+            self._waiting = [request for request in self._waiting if request not in requests]
+            job = asyncio.create_task(self._carry_out(requests))
+            self._jobs[job] = requests
+            job.add_done_callback(self._end_job)
+
+    def _end_job(self, job: asyncio.Task[None]) -> None:
+        del self._jobs[job]
+        asyncio.get_running_loop().call_later(_GATHERING_SECONDS, self._start_jobs)
+
+    async def _carry_out(self, requests: list[_Request]) -> None:
+        try:
+            while unanswered := _unanswered(requests):
+                await self._attempt(unanswered)
+        except Exception as error:
+            for request in _unanswered(requests):
+                request.result.set_exception(error)
+
+    async def _attempt(self, requests: list[_Request]) -> None:
+        first, left = requests[0], list(requests)
+        files = {request.errand.file for request in requests}
+        folders = [folder for request in requests for folder in request.program.trailing_path]
+        program = first.program._replace(trailing_path=list(dict.fromkeys(folders)))
+        first.heard.running, first.heard.test = {}, AS_SCRIPT
+
+        def receive(result: object) -> None:
+            if not left:
+                return
+            request, heard = left[0], left[0].heard
+            heard.add(result)
+            if isinstance(result, Rehearsed):
+                name = os.path.basename(request.errand.file)
+                request.scope.note_job(f"rehearsing {name} {result.test}".rstrip())
+                if result.is_over:
+                    _answer(left.pop(0), files)
+
+        job = Rehearse(program, [request.errand for request in requests])
+        try:
+            await self._executor.run(first.scope, first.toolchain, job, first.ticket, receive)
+        except JobDied as death:
+            _log.info("the rehearsal of %s ended with status %d", program.file, death.status)
+            if len(left) == len(requests) > 1 and first.heard.test == AS_SCRIPT:
+                await self._carry_out(left[: len(left) // 2])  # any of them may be the cause
+            elif left and not _may_go_on(left[0], death):
+                _answer(left[0], files)
+        else:
+            for request in left:
+                _answer(request, files)
+
+
+def _unanswered(requests: list[_Request]) -> list[_Request]:
+    return [request for request in requests if not request.result.done()]
+
+
+def _may_go_on(request: _Request, death: JobDied) -> bool:
+    """Without the kernel or the test that has ended the job, if there is one."""
+    heard, errand = request.heard, request.errand
+    heard.inputs = heard.inputs._replace(files=death.inputs.files | heard.inputs.files)
+    if not heard.running:
+        why = crashes.finding_for(death, "running the file", request.scope, request.toolchain)
+        heard.stumbles[heard.test] = why
+    culprit = heard.running.popitem()[1] if heard.running else heard.test
+    request.errand = errand._replace(fatal=[*errand.fatal, culprit])
+    return bool(culprit) and len(request.errand.fatal) < _ATTEMPTS
+
+
+def _answer(request: _Request, companions: set[str]) -> None:
+    inputs = request.heard.inputs
+    files = {path: known for path, known in inputs.files.items() if path not in companions}
+    request.heard.inputs = inputs._replace(
+        files=files, trailing_path=request.program.trailing_path if inputs.imports else []
+    )
+    if not request.result.done():
+        request.result.set_result(request.heard)
