@@ -69,3 +69,9 @@ def test_cases_stop_once_each_kernel_has_enough():
 
 def test_a_kernel_that_is_never_reached_costs_a_bounded_number_of_cases():
     assert len(run(Aims("k.py", {"a": ["one"]}), lambda case: [])) == 16
+
+
+def test_a_kernel_that_no_name_leads_to_has_the_tests_that_are_named_after_its_file():
+    names = ("rms_norm_kernel.py", "test_norm.py", "test_kernel.py")
+    usage = Usage({f"/p/{name}": ModuleText(f"/p/{name}", b"def test_a(): ...") for name in names})
+    assert [*usage.namesakes_of("/p/rms_norm_kernel.py")] == [("/p/test_norm.py", "test_a")]

@@ -26,17 +26,22 @@ class Silence:
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._ticks = 0
+        self._cpu_time = ""
+        self._was_busy = False
 
     def tick(self) -> bool:
         """Count one wait in vain. Returns whether it is time to ask for a sign of life."""
         self._ticks += 1
+        before, self._cpu_time = self._cpu_time, " ".join(_status_of(self._pid)[11:13])
+        self._was_busy = self._cpu_time != before
         return self._ticks == _PING_AFTER
 
     @property
     def is_too_long(self) -> bool:
         if self._ticks < _GIVE_UP_AFTER:
             return False
-        return _state_of(self._pid) != "R" or self._ticks >= _GIVE_UP_ON_RUNNING_AFTER
+        is_busy = self._was_busy or _state_of(self._pid) == "R"
+        return not is_busy or self._ticks >= _GIVE_UP_ON_RUNNING_AFTER
 
 
 def replace(pid: int) -> None:
@@ -61,8 +66,13 @@ def wait_for_end(pid: int) -> None:
 
 
 def _state_of(pid: int) -> str:
+    return "".join(_status_of(pid)[:1])
+
+
+def _status_of(pid: int) -> list[str]:
+    """The fields of its `stat` after the name."""
     try:
         with open(f"/proc/{pid}/stat", errors="replace") as file:
-            return file.read().rpartition(") ")[2][:1]
+            return file.read().rpartition(") ")[2].split()
     except OSError:
-        return ""
+        return []

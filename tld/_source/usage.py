@@ -10,12 +10,17 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import PurePath
 from typing import NamedTuple
 
 from tld._protocol.rehearsal import AS_SCRIPT
 from tld._source import outline
 
-_FARTHEST = 10  # steps from a function to a test
+_FARTHEST = 20  # steps from a function to a test; each import on the way is one
+_PACKAGE_DEPTH = 4
+_SAYING_NOTHING = {"", "kernel", "kernels", "tilelang", "tl", "op", "ops", "fwd", "bwd", "example"}
+_OWN = ""  # the owner of a plain name
+_ANY = "*"  # and of one that may be looked up anywhere, as in a string
 _WORD = re.compile(r"[^\W\d]\w*")
 _DOTTED = re.compile(r"[\w.:/]{1,200}")
 _TEST_CODE = re.compile(r"(^|/)((tests?|bench|benchmarks?)(/|_)|conftest\.py$)|_test\.py$")
@@ -27,16 +32,19 @@ class Definition(NamedTuple):
     name: str  # at the top level; `AS_SCRIPT` for the statements that bind nothing
 
 
+class _Reference(NamedTuple):
+    owner: str  # the last word of the module that it is taken from, `_OWN` or `_ANY`
+    name: str
+
+
 @dataclass
 class _Item:
     """All the top-level statements of a module that bind one name."""
 
-    names: set[str] = field(default_factory=set)  # that they use
-    attributes: set[str] = field(
-        default_factory=set
-    )  # and words in strings, which may be looked up
+    references: set[_Reference] = field(default_factory=set)
     aliases: set[str] = field(default_factory=set)  # as `@register("name")` gives
     is_test: bool = False
+    is_import: bool = False
 
 
 class ModuleText:
@@ -45,51 +53,87 @@ class ModuleText:
     def __init__(self, path: str, data: bytes) -> None:
         self.path = path
         self.words = b" %s " % b" ".join(set(re.findall(rb"[\w\x80-\xff]+", data)))
+        self.has_star_import = b"import *" in data
         self._data = data
+        self._imported: set[str] = set()  # the words of its imports, and of names in strings
+        self._starred: set[str] = set()
+        self._renamed: dict[str, str] = {}
 
-    @property
-    def items(self) -> dict[str, _Item]:
-        return self._parsed[0]
-
-    def may_import(self, path: str) -> bool:
-        """Itself, or through a package that it lies in."""
-        folder, name = os.path.split(path)
-        is_below = self.path.startswith(f"{folder}/")
-        if path == self.path or (is_below and name in ("conftest.py", "__init__.py")):
-            return True
-        return not self._parsed[1].isdisjoint([name.removesuffix(".py"), *folder.split("/")[-4:]])
+    def users_of(self, name: str, home: str) -> Iterator[str]:
+        """The items that may use what the file `home` offers under this name."""
+        items, (folder, file) = self.items, os.path.split(home)
+        owners = {file.removesuffix(".py"), *PurePath(folder).parts[-_PACKAGE_DEPTH:]}
+        is_fixture = file == "conftest.py" and self.path.startswith(f"{folder}/")
+        is_offered = is_fixture or not owners.isdisjoint(self._starred)
+        if home == self.path or not owners.isdisjoint(self._imported):
+            owners.add(_ANY)
+        if home == self.path or (is_offered and name not in items):
+            owners.add(_OWN)
+        wanted = {_Reference(owner, name) for owner in owners}
+        yield from (user for user, item in items.items() if not wanted.isdisjoint(item.references))
+        if _OWN in owners and home != self.path and not is_fixture:
+            yield name  # others may take it from here
 
     @cached_property
-    def _parsed(self) -> tuple[dict[str, _Item], set[str]]:
-        """Its items, and the words of its imports."""
-        items: dict[str, _Item] = {}
-        imported: set[str] = set()
+    def items(self) -> dict[str, _Item]:
         try:
             with warnings.catch_warnings(action="ignore"):
                 body = ast.parse(self._data).body
         except (SyntaxError, ValueError, RecursionError):
             body = []
         self._data = b""
+        items: dict[str, _Item] = {}
         for statement in _top_level(body):
             if isinstance(statement, ast.Import | ast.ImportFrom):
-                for alias in statement.names:
-                    items.setdefault(alias.asname or alias.name, _Item()).attributes.add(alias.name)
-                imported.update(_WORD.findall(ast.unparse(statement)))
+                for name, reference in self._import(statement):
+                    items.setdefault(name, _Item(is_import=True)).references.add(reference)
                 continue
-            used = _uses(statement, imported)
+            references = set(self._references(statement))
             for name in _bound_by(statement):
                 item = items.setdefault(name, _Item())
-                item.names |= used.names
-                item.attributes |= used.attributes
-                item.aliases |= used.aliases
+                item.references |= references
+                item.aliases.update(_aliases(statement))
                 item.is_test |= outline.is_test(statement)
-        return items, imported
+        return items
+
+    def _import(self, node: ast.Import | ast.ImportFrom) -> list[tuple[str, _Reference]]:
+        """Each name that it binds, with what that stands for."""
+        self._imported.update(_WORD.findall(ast.unparse(node)))
+        for alias in node.names:
+            if alias.asname:
+                self._renamed[alias.asname] = alias.name.rpartition(".")[2]
+        if isinstance(node, ast.Import):
+            return []
+        package = PurePath(self.path).parts[-1 - node.level :][0]
+        owner = (node.module or package).rpartition(".")[2]
+        if node.names[0].name == "*":
+            self._starred.add(owner)
+        return [(alias.asname or alias.name, _Reference(owner, alias.name)) for alias in node.names]
+
+    def _references(self, statement: ast.stmt) -> Iterator[_Reference]:
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+                yield _Reference(_OWN, node.id)
+            elif isinstance(node, ast.arg) and _may_take_fixtures(statement):
+                yield _Reference(_OWN, node.arg)
+            elif isinstance(node, ast.Attribute):
+                owner = getattr(node.value, "id", None) or getattr(node.value, "attr", _ANY)
+                is_operator = getattr(getattr(node.value, "value", None), "attr", "") == "ops"
+                yield _Reference(self._renamed.get(owner, owner), node.attr)
+                if is_operator:  # as in `torch.ops.library.name`
+                    yield _Reference(_ANY, node.attr)
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                yield from (reference for _, reference in self._import(node))
+            elif words := _words_of_name(node):
+                self._imported.update(words)
+                yield _Reference(_ANY, words[-1])
 
 
 class Usage:
     def __init__(self, modules: dict[str, ModuleText]) -> None:
         self.modules = modules
         self._users: dict[Definition, list[Definition]] = {}
+        self._by_word: dict[str, list[ModuleText]] = {}
 
     def leading_to(self, start: Definition) -> dict[Definition, int]:
         """All that may call it, each with the number of steps in between."""
@@ -107,27 +151,43 @@ class Usage:
         return {
             found: steps
             for found, steps in self.leading_to(start).items()
-            if found.file != start.file
-            and (found.name == AS_SCRIPT or self.modules[found.file].items[found.name].is_test)
+            if found.file != start.file and (found.name == AS_SCRIPT or self._item(found).is_test)
         }
+
+    def namesakes_of(self, file: str) -> dict[Definition, int]:
+        """The tests in files that are named after this one, for when no name leads to any."""
+        path = PurePath(file)
+        words = {*path.stem.split("_"), path.parent.name} - _SAYING_NOTHING
+        return {
+            Definition(module.path, name): _FARTHEST
+            for module in self.modules.values()
+            if (stem := PurePath(module.path).stem).startswith("test_") and module.path != file
+            if not words.isdisjoint(stem.split("_")[1:])
+            for name, item in module.items.items()
+            if item.is_test
+        }
+
+    def _item(self, definition: Definition) -> _Item:
+        module = self.modules.get(definition.file)
+        return (module.items.get(definition.name) if module else None) or _Item()
 
     def _users_of(self, used: Definition) -> list[Definition]:
         if used not in self._users:
-            home = self.modules.get(used.file)
-            item = home.items.get(used.name) if home else None
-            names = [used.name, *sorted(item.aliases if item else ())] if used.name else []
-            self._users[used] = [user for name in names for user in self._mentions(name, used.file)]
+            names = {used.name, *self._item(used).aliases} - {AS_SCRIPT, "_"}
+            self._users[used] = [
+                Definition(module.path, user)
+                for name in sorted(names)
+                for module in self._mentioning(name)
+                for user in module.users_of(name, used.file)
+            ]
         return self._users[used]
 
-    def _mentions(self, name: str, home: str) -> Iterator[Definition]:
-        word = b" %s " % name.encode()
-        for module in self.modules.values():
-            if word in module.words and module.may_import(home):
-                # In another module, a plain name is that module's own, unless it binds none such.
-                is_visible = module.path == home or name not in module.items
-                for user, item in module.items.items():
-                    if name in item.attributes or (is_visible and name in item.names):
-                        yield Definition(module.path, user)
+    def _mentioning(self, name: str) -> list[ModuleText]:
+        if name not in self._by_word:
+            word = b" %s " % name.encode()
+            modules = self.modules.values()
+            self._by_word[name] = [m for m in modules if word in m.words or m.has_star_import]
+        return self._by_word[name]
 
 
 def is_test_code(path: str, beside: str) -> bool:
@@ -153,6 +213,10 @@ def _condition(node: ast.stmt) -> str:
 def _bound_by(node: ast.stmt) -> list[str]:
     if isinstance(node, _DEFINITIONS):
         return [node.name]
+    if isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
+        # As in `library.impl("name", function)`, after which others go by that name.
+        given = [*call.args, *(keyword.value for keyword in call.keywords)][:1]
+        return [AS_SCRIPT, *(word for first in given for word in _words_of_name(first)[-1:])]
     if not isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
         return [AS_SCRIPT]
     targets = node.targets if isinstance(node, ast.Assign) else [node.target]
@@ -162,26 +226,16 @@ def _bound_by(node: ast.stmt) -> list[str]:
     return [*names, AS_SCRIPT] if isinstance(node.value, ast.Call) else names
 
 
-def _uses(statement: ast.stmt, imported: set[str]) -> _Item:
-    """Adds to `imported` what it imports by itself."""
-    item = _Item()
-    for node in ast.walk(statement):
-        if isinstance(node, ast.Name):
-            item.names.add(node.id)
-        elif isinstance(node, ast.arg):  # it may ask for a fixture
-            item.names.add(node.arg)
-        elif isinstance(node, ast.Attribute):
-            item.attributes.add(node.attr)
-        elif isinstance(node, ast.Import | ast.ImportFrom):
-            imported.update(_WORD.findall(ast.unparse(node)))
-            item.attributes.update(alias.name for alias in node.names)
-        elif words := _words_of_name(node):
-            item.attributes.update(words)
-            imported.update(words)
-    decorators = getattr(statement, "decorator_list", [])
-    for call in (node for node in decorators if isinstance(node, ast.Call) and node.args):
-        item.aliases.update(_words_of_name(call.args[0])[-1:])
-    return item
+def _aliases(statement: ast.stmt) -> Iterator[str]:
+    """The names under which its decorators register a function."""
+    for call in getattr(statement, "decorator_list", []):
+        if isinstance(call, ast.Call) and call.args and "mark" not in ast.unparse(call.func):
+            yield from _words_of_name(call.args[0])[-1:]
+
+
+def _may_take_fixtures(statement: ast.stmt) -> bool:
+    decorators = map(ast.unparse, getattr(statement, "decorator_list", []))
+    return outline.is_test(statement) or any("fixture" in decorator for decorator in decorators)
 
 
 def _words_of_name(node: ast.AST) -> list[str]:

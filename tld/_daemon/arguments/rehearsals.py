@@ -135,7 +135,11 @@ class Rehearsals:
             if other and other.outline.digest == digest:
                 files[path] = fingerprints.CONTENT + other.digest
         inputs = stored.inputs._replace(files=files)
-        return stored._replace(inputs=inputs) if is_fresh(inputs, program, self._files) else None
+        return (
+            stored._replace(inputs=inputs)
+            if is_fresh(inputs, program, self._files, scope.verified)
+            else None
+        )
 
     async def _is_mended(
         self, stored: Rehearsal, scope: Scope, toolchain: Toolchain, source: SourceFile

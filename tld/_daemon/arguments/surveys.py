@@ -127,23 +127,26 @@ class Surveys:
 
 
 def _routes(file: str, kernels: list[str], usage: Usage) -> _Routes:
-    return {name: usage.drivers_of(Definition(file, name.partition(".")[0])) for name in kernels}
+    return {
+        name: usage.drivers_of(Definition(file, name.partition(".")[0])) or usage.namesakes_of(file)
+        for name in kernels
+    }
 
 
 def _likeliest(file: str, kernel: str, drivers: dict[Definition, int]) -> list[str]:
-    """Tests before benchmarks and scripts, then the near ones, then those with a like name."""
+    """Tests before benchmarks and scripts, then those with a like name, then the near ones."""
     words = _words(f"{os.path.basename(file)} {kernel}")
 
     def rank(driver: Definition) -> tuple[object, ...]:
         name = os.path.basename(driver.file)
         kind = 2 if driver.name == AS_SCRIPT else int("bench" in name)
-        return kind, drivers[driver], -len(words & _words(name)), driver.file
+        return kind, -len(words & _words(name)), drivers[driver], driver.file
 
     return list(dict.fromkeys(driver.file for driver in sorted(drivers, key=rank)))[:_MOST_DRIVERS]
 
 
 def _words(text: str) -> set[str]:
-    return set(re.findall(r"[a-z0-9]+", text.lower()))
+    return set(re.findall(r"[a-z0-9]+", text.lower())) - {"py", "kernel"}
 
 
 def _aims(file: str, driver: str, routes: _Routes) -> Aims:

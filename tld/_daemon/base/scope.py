@@ -37,6 +37,8 @@ class Asker:
     overrides: Mapping[str, Any] = field(default_factory=dict)  # laid over the settings on disk
     overrides_from: str = "the command line"
     note_inputs: NoteInputs = _ignore  # told of each file that a result depends on
+    # Inputs that one command has found unchanged. A library's kernels share thousands.
+    verified: set[tuple[str, str]] | None = None
     note_job: Callable[[str], None] = _ignore  # told, in words, of work that is under way
 
 

@@ -138,7 +138,7 @@ class Selector:
 
 def _users_of(file: str, usage: Usage) -> set[Definition]:
     module = usage.modules.get(file)
-    own = [name for name, item in module.items.items() if item.names] if module else []
+    own = [name for name, item in module.items.items() if not item.is_import] if module else []
     return {user for name in own for user in usage.leading_to(Definition(file, name))}
 
 

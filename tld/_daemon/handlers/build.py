@@ -52,7 +52,7 @@ class Progression:
 async def build(daemon: Daemon, request: Build, exchange: Exchange) -> Report:
     async def run(progression: Progression) -> Built:
         selection = request.selection
-        asker = replace(asker_of(request), note_job=progression.note_job)
+        asker = replace(asker_of(request), note_job=progression.note_job, verified=set())
         chosen = await daemon.selector.select(asker, selection.places, selection.options)
         return await _build_files(daemon, chosen, selection, request.goal, progression)
 

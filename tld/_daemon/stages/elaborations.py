@@ -88,7 +88,7 @@ class Elaborations:
             [task.kernel, task.specialization._replace(default_target="", device=None)],
         )
         for stored in self._variants(key):
-            if is_fresh(stored.inputs, program, self._files):
+            if is_fresh(stored.inputs, program, self._files, scope.verified):
                 return stored
         is_own = False
 
@@ -106,7 +106,7 @@ class Elaborations:
 
         result = await self._flights.join(key, scope.urgency, run)
         # Another's run may have had other surroundings, or begun before a file changed.
-        if is_own or is_fresh(result.inputs, program, self._files):
+        if is_own or is_fresh(result.inputs, program, self._files, scope.verified):
             return result
         return await run(Flight(scope.urgency))
 

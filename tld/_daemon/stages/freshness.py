@@ -7,14 +7,21 @@ from tld._protocol import fingerprints
 from tld._protocol.jobs import EVERY_MODULE, Inputs, Program
 
 
-def is_fresh(inputs: Inputs, program: Program, files: Files) -> bool:
-    return (
+def is_fresh(
+    inputs: Inputs, program: Program, files: Files, verified: set[tuple[str, str]] | None
+) -> bool:
+    """`verified` has the files that need no second look, and gains those that get one."""
+    unverified = dict(inputs.files.items() - verified) if verified else inputs.files
+    holds = (
         not inputs.unkeyed
         and not changed_variables(inputs, program)
         and not changed_surroundings(inputs, program)
         and _finds_same_modules(inputs, program)
-        and files.changed(inputs.files, program.overlays) is None
+        and files.changed(unverified, program.overlays) is None
     )
+    if holds and verified is not None:
+        verified.update(unverified.items())
+    return holds
 
 
 def changed_variables(inputs: Inputs, program: Program) -> list[str]:
