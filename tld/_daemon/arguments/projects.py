@@ -73,7 +73,11 @@ class Projects:
         def refresh(_: object) -> "asyncio.Future[None]":
             return self._aside(lambda: project.refresh(scope.settings))
 
-        await self._flights.join(f"{root} {scope.settings.exclude}", scope.urgency, refresh)
+        walk = (root, f"walked without {scope.settings.exclude}")
+        if scope.verified is None or walk not in scope.verified or not project.usage.modules:
+            await self._flights.join(repr(walk), scope.urgency, refresh)
+        if scope.verified is not None:
+            scope.verified.add(walk)
         return await self._aside(lambda: question(project.usage))
 
     def _aside(self, work: Callable[[], Answer]) -> "asyncio.Future[Answer]":

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tld import _paths
-from tld._daemon.arguments.errands import Errands
+from tld._daemon.arguments.errands import Errands, Heard
 from tld._daemon.base.files import Files
 from tld._daemon.base.scheduler import Flight, Flights
 from tld._daemon.base.scope import Scope
@@ -89,7 +89,7 @@ class Rehearsals:
             async def run(flight: Flight[Rehearsal]) -> Rehearsal:
                 self._counters["rehearsals"] += 1
                 heard = await self._errands.run(scope, toolchain, program, aims, flight.ticket)
-                inputs = _worth_rehearsing_for(heard.inputs, source.path)
+                inputs = _worth_rehearsing_for(heard, source.path)
                 result = Rehearsal(list(heard.calls.values()), inputs, heard.stumbles)
                 result = await self._with_digests(result, scope, source)
                 self._cache.put("rehearsal", key, result)
@@ -162,10 +162,17 @@ class Rehearsals:
         return script if path == script.path else await self._sources.read_if_there(scope, path)
 
 
-def _worth_rehearsing_for(inputs: Inputs, script: str) -> Inputs:
+def _worth_rehearsing_for(heard: Heard, script: str) -> Inputs:
     """A rehearsal is slow and only proposes arguments, so a mere doubt does not repeat it."""
+    inputs, called = heard.inputs, {seen.file for seen in heard.calls.values()}
 
     def matters(path: str, known: str) -> bool:
+        if known == fingerprints.ABSENT and path.endswith((".so", ".pyc")):
+            return False
+        # An upgrade shows in the listing of `site-packages`, or in a package's first file.
+        if (packages := _paths.installation_of(path)) and path not in called:
+            below = os.path.relpath(path, packages).removesuffix("/__init__.py")
+            return "/" not in below and not below.endswith("-info")
         # pytest looks at all that lies on the way to a test. The script's outline is in the key.
         if known.startswith(fingerprints.LISTING):
             return not _paths.is_within(script, path)
