@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from tld._protocol.rehearsal import Aims
-from tld._source.usage import Definition, ModuleText, Usage
+from tld._source.usage import Definition, ModuleText, UsageGraph
 from tld_compiler.rehearsal.cases import Case, thriftily
 
 KERNEL = {"lib/impl.py": "def kernel(): ...\nclass Op:\n    def run(self): kernel()"}
@@ -45,7 +45,7 @@ KERNEL = {"lib/impl.py": "def kernel(): ...\nclass Op:\n    def run(self): kerne
 )
 def test_names_lead_to_tests(files, expected):
     texts = {f"/project/{name}": text for name, text in (KERNEL | files).items()}
-    usage = Usage({path: ModuleText(path, text.encode()) for path, text in texts.items()})
+    usage = UsageGraph({path: ModuleText(path, text.encode()) for path, text in texts.items()})
     drivers = usage.drivers_of(Definition("/project/lib/impl.py", "kernel"))
     assert [driver.name for driver in drivers] == expected
 
@@ -73,5 +73,7 @@ def test_a_kernel_that_is_never_reached_costs_a_bounded_number_of_cases():
 
 def test_a_kernel_that_no_name_leads_to_has_the_tests_that_are_named_after_its_file():
     names = ("rms_norm_kernel.py", "test_norm.py", "test_kernel.py")
-    usage = Usage({f"/p/{name}": ModuleText(f"/p/{name}", b"def test_a(): ...") for name in names})
+    usage = UsageGraph(
+        {f"/p/{name}": ModuleText(f"/p/{name}", b"def test_a(): ...") for name in names}
+    )
     assert [*usage.namesakes_of("/p/rms_norm_kernel.py")] == [("/p/test_norm.py", "test_a")]

@@ -144,7 +144,7 @@ def _print(report: Report, form: str, as_json: bool, list_kernels: bool, is_chec
     output.print_diagnostics([found for found in report.diagnostics if found not in hidden], form)
     for kernel in report.kernels if list_kernels and form == "full" else []:
         click.echo(output.kernel_line(kernel))
-    if report.kernels and is_check:
+    if is_check and (len(report.kernels) > 1 or any(k.reason for k in report.kernels)):
         hint = "; `-v` says why the others are not" if hidden else ""
         click.echo(output.coverage_line(report) + hint, err=form != "full")
     click.echo(output.summary(report), err=form != "full")

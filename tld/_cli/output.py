@@ -30,9 +30,13 @@ def print_json(value: object) -> None:
 
 
 def report_json(report: Report) -> dict[str, Any]:
-    fields = ("file", "name", "args", "args_from", "target", "key", "status", "library", "reason")
+    fields = ("file", "name", "args", "args_from", "target", "key", "status", "library")
+    kernels = [{name: getattr(kernel, name) for name in fields} for kernel in report.kernels]
+    for entry, kernel in zip(kernels, report.kernels, strict=True):
+        if kernel.reason:
+            entry["reason"] = kernel.reason
     return {
-        "kernels": [{name: getattr(kernel, name) for name in fields} for kernel in report.kernels],
+        "kernels": kernels,
         "diagnostics": [_rendering.as_json(diagnostic) for diagnostic in report.diagnostics],
         "summary": coverage(report),
     }

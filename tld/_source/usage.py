@@ -129,7 +129,7 @@ class ModuleText:
                 yield _Reference(_ANY, words[-1])
 
 
-class Usage:
+class UsageGraph:
     def __init__(self, modules: dict[str, ModuleText]) -> None:
         self.modules = modules
         self._users: dict[Definition, list[Definition]] = {}

@@ -15,7 +15,7 @@ from tld._protocol import fingerprints
 from tld._settings import Settings
 from tld._source import addresses, scan
 from tld._source.discovery import MAX_FILE_BYTES
-from tld._source.usage import ModuleText, Usage
+from tld._source.usage import ModuleText, UsageGraph
 
 _MOST_FILES = 20_000
 
@@ -35,7 +35,7 @@ def root_of(scope: Scope, path: str) -> str | None:
 
 class _Project:
     def __init__(self, root: str) -> None:
-        self.usage = Usage({})
+        self.usage = UsageGraph({})
         self._root = root
         self._statuses: dict[str, str] = {}
 
@@ -56,7 +56,7 @@ class _Project:
                 statuses.pop(path, None)
         self._statuses = {path: status for path, status in statuses.items() if path in modules}
         if modules != self.usage.modules:
-            self.usage = Usage(modules)
+            self.usage = UsageGraph(modules)
 
 
 class Projects:
@@ -65,7 +65,9 @@ class Projects:
         self._flights = Flights()
         self._thread = ThreadPoolExecutor(1)  # more would only take turns with the event loop
 
-    async def ask(self, scope: Scope, root: str, question: Callable[[Usage], Answer]) -> Answer:
+    async def ask(
+        self, scope: Scope, root: str, question: Callable[[UsageGraph], Answer]
+    ) -> Answer:
         """About the files as they are on disk."""
         project = self._projects.get(root) or _Project(root)
         self._projects.put(root, project)

@@ -26,7 +26,7 @@ from tld._protocol import fingerprints, rehearsal
 from tld._protocol.model import Position, Remark, Specialization
 from tld._protocol.rehearsal import AS_SCRIPT, Aims, Seen
 from tld._source.discovery import SourceFile
-from tld._source.usage import Definition, Usage
+from tld._source.usage import Definition, UsageGraph
 from tld._store import atomic
 
 _MOST_DRIVERS = 4  # that are tried for one kernel
@@ -126,7 +126,7 @@ class Surveys:
         return known.survey
 
 
-def _routes(file: str, kernels: list[str], usage: Usage) -> _Routes:
+def _routes(file: str, kernels: list[str], usage: UsageGraph) -> _Routes:
     return {
         name: usage.drivers_of(Definition(file, name.partition(".")[0])) or usage.namesakes_of(file)
         for name in kernels

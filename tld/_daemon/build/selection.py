@@ -19,7 +19,7 @@ from tld._protocol.rehearsal import Seen
 from tld._source import scan
 from tld._source.addresses import Place
 from tld._source.discovery import KernelDef, SourceFile
-from tld._source.usage import Definition, Usage
+from tld._source.usage import Definition, UsageGraph
 
 
 class Selected(NamedTuple):
@@ -136,7 +136,7 @@ class Selector:
         return found
 
 
-def _users_of(file: str, usage: Usage) -> set[Definition]:
+def _users_of(file: str, usage: UsageGraph) -> set[Definition]:
     module = usage.modules.get(file)
     own = [name for name, item in module.items.items() if not item.is_import] if module else []
     return {user for name in own for user in usage.leading_to(Definition(file, name))}
