@@ -158,6 +158,21 @@ HABITS = {
         """),
         [256, 512],
     ),
+    "missing_helpers": (
+        script("""
+        from no_such_library import contiguous, normalize
+
+        @contiguous
+        def run(x):
+            x, _ = normalize(x)
+            small, large = x.view(1, 1, 1, -1), torch.ones(1, 1, 4096, 256, device="cuda")
+            attended = torch.nn.functional.scaled_dot_product_attention(small, large, large)
+            scale(attended.shape[-1])
+
+        run(torch.randn(256, device="cuda"))
+        """),
+        [256],
+    ),
     "checks_and_benchmarks": (
         script("""
         from tilelang.profiler import do_bench

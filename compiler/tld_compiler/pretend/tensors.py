@@ -11,7 +11,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
-from tld_compiler.pretend.thrift import Thrift, made_up, tensors_in
+from tld_compiler.pretend.thrift import Thrift, as_shapes, made_up, tensors_in
 from tld_compiler.user.inputs import ledger
 
 _GPU = torch.device("cuda", 0)
@@ -29,6 +29,7 @@ _IN_PLACE = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", 
 _DESCRIPTION = frozenset(
     {"shape", "dtype", "ndim", "size", "stride", "dim", "numel", "element_size", "is_contiguous"}
 )
+_COMPARING_DEVICES = ("scaled_dot_product_attention",)  # before `Thrift` gets to see it
 _SIZED = ("zeros", "ones", "empty", "full", "arange", "view", "reshape", "narrow", "expand")
 
 
@@ -59,6 +60,8 @@ class _PretendGpu(TorchFunctionMode):
             note_writes_to([kwargs.get("out", args[:1])], "it copies from a tensor on the GPU")
         if self.on_operation:
             self.on_operation()
+        if name in _COMPARING_DEVICES and any(tensor.is_meta for tensor in inputs):
+            args, kwargs = as_shapes([args, kwargs])
         try:
             with _WithCustomOps():
                 return _tagged(func(*args, **kwargs))

@@ -33,6 +33,10 @@ def made_up(tensor: torch.Tensor) -> torch.Tensor:
     return torch.ones((), dtype=tensor.dtype, device="cpu").expand(tensor.shape)
 
 
+def as_shapes(value: Any) -> Any:
+    return _mapped(_shape_of, value)
+
+
 class Thrift(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -115,7 +119,7 @@ def _without_data(op: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -
 
 
 def _on_meta(op: Any, args: Any, kwargs: Any) -> Any:
-    args, kwargs = _mapped(_shape_of, [args, kwargs])
+    args, kwargs = as_shapes([args, kwargs])
     if any(argument.name == "device" and argument.kwarg_only for argument in op._schema.arguments):
         kwargs["device"] = _META
     return op(*args, **kwargs)

@@ -98,6 +98,14 @@ class Director:
             self._insist(_WHILE_LOOP, self._fresh_start)
         return True
 
+    def unchanged(self, variables: dict[str, Any], name: str) -> Any:
+        """What a name holds after `x = normalized(x)` fails: a tensor mostly keeps its shape."""
+        value = variables.get(name)
+        if isinstance(value, Stub) or not hasattr(value, "stride"):
+            return Stub(name)
+        self.doubtful = True
+        return value
+
     @staticmethod
     def unfinished(variables: dict[str, Any], name: str) -> Any:
         """What a name holds after its loop was left: no half of a sum or of a table."""

@@ -60,7 +60,14 @@ class _Rewriter:
             return [f"{name} = {DIRECTOR}.unfinished(locals(), {name!r})" for name in names]
         if isinstance(node, ast.Return):
             return [f"return {DIRECTOR}.stub()"]
-        return [f"{name} = {DIRECTOR}.stub({name!r})" for name in _bound(node)]
+        value = node.value if isinstance(node, ast.Assign) else ast.Pass()
+        read = {used.id for used in ast.walk(value) if isinstance(used, ast.Name)}
+        return [
+            f"{name} = {DIRECTOR}.unchanged(locals(), {name!r})"
+            if name in read
+            else f"{name} = {DIRECTOR}.stub({name!r})"
+            for name in _bound(node)
+        ]
 
     def _tolerant(self, node: ast.stmt, recovery: list[str]) -> ast.stmt:
         deliberate = isinstance(node, ast.Assert | ast.Raise)

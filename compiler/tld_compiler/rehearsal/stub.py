@@ -1,6 +1,7 @@
 """What a name is bound to when the statement that should have bound it has failed."""
 
 import contextlib
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,6 +34,9 @@ class Stub:
         return Stub(name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        is_decorator = len(args) == 1 and inspect.isfunction(args[0]) and not kwargs
+        if is_decorator and "bench" not in self._name and args[0].__name__ != "<lambda>":
+            return args[0]
         if "bench" in self._name and args:  # what is timed may be the only call of a kernel
             with contextlib.suppress(Exception):
                 args[0]()
