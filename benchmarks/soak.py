@@ -178,7 +178,7 @@ def main() -> int:
             soak.sample()
         harness.tld("stop")
         leftovers = [
-            path for path in Path(os.environ["TLD_HOME"], "scratch").iterdir() if path.is_dir()
+            path for path in Path(os.environ["TLD_HOME"], "scratch").glob("*/*") if path.is_dir()
         ]
     done, wrong, failed = sum(soak.done), sum(soak.wrong), sum(soak.failed)
     print(f"{done} requests from {options.clients} clients in {time.monotonic() - started:.0f} s")

@@ -38,7 +38,7 @@ def is_alive(process):
 
 
 def scratch_folders(workspace):
-    return [path for path in (workspace.home / "scratch").iterdir() if path.is_dir()]
+    return [path for path in workspace.home.glob("scratch/*/*") if path.is_dir()]
 
 
 def start_gated(workspace, value):
@@ -102,8 +102,8 @@ def test_a_build_survives_the_killing_of_its_job_its_server_and_its_daemon(light
         assert f"T.float32({value}.0)" in stdout, f"{part}: {stderr}"
         if part != "job":
             wait_until(lambda: not any(map(is_alive, family)), "the orphans have ended")  # noqa: B023
-    assert not scratch[0].exists()
-    assert len(scratch_folders(light)) == 1
+    light.stop()
+    assert scratch and scratch_folders(light) == []
 
     client, _ = start_gated(light, 9)
     client.kill()

@@ -46,7 +46,7 @@ def test_the_setting_selects_nvcc(workspace):
 
 
 def test_a_flag_that_nvrtc_lacks_selects_nvcc_and_the_log_says_so(workspace):
-    jit = 'compile_flags=["--expt-relaxed-constexpr"]'
+    jit = 'compile_flags=["-Xcompiler=-Wall"]'
     workspace.write("kernel.py", IMPORTS + scale_kernel(jit=jit))
     assert compiler_used(workspace) == "nvcc"
     assert "NVRTC lacks one of its flags" in workspace.here("logs").stdout
@@ -87,7 +87,7 @@ def test_a_tilelang_that_is_too_old_gets_one_message(apart):
     apart.write("site/tqdm.py", "class tqdm: pass")
     apart.write("old.py", IMPORTS + scale_kernel())
     said = apart.here("check", "old.py", env={"PYTHONPATH": "site"}, status=3).stderr
-    assert said.startswith("error: TileLang 0.1.8 is too old; tld needs ")
+    assert said.startswith("error: TileLang 0.1.8 is too old; tld works with 0.1.12 ")
 
 
 def doctor(workspace, env=None):

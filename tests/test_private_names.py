@@ -12,28 +12,13 @@ from harness import REPOSITORY
 PRIVATE = REPOSITORY / "compiler" / "tld_compiler" / "tilelang_frontend" / "private"
 DOCUMENTED = {"tilelang", "tilelang.language", "tilelang.layout.Fragment"}
 LOOK_UP = """
-import ast, importlib, importlib.util, pathlib, sys, tilelang, tvm
+import importlib.util, tilelang, tvm
 from tld_compiler.tilelang_frontend import private
+from tld_compiler.tilelang_frontend.private.versions import support
 
-def is_tilelangs(value):
-    home = value.__name__ if isinstance(value, type(sys)) else getattr(value, "__module__", "")
-    return str(home).partition(".")[0] == "tilelang"
-
-looked_up, missing = set(), []
-for path in pathlib.Path(private.__file__).parent.glob("[a-z]*.py"):
-    scope = vars(importlib.import_module(f"{private.__name__}.{path.stem}"))
-    for node in ast.walk(ast.parse(path.read_text())):
-        if not isinstance(node, ast.Attribute):
-            continue
-        name = ast.unparse(node)
-        first, *rest = name.split(".")
-        if all(map(str.isidentifier, rest)) and is_tilelangs(scope.get(first)):
-            looked_up.add(name)
-            try:
-                eval(name, scope)
-            except AttributeError:
-                missing.append(name)
-assert {"KernelCache.cached", "tuner.AutoTuner._save_result_to_disk"} <= looked_up
+missing = list(support.missing_names())
+del tilelang.autotuner.tuner.AutoTuner._save_result_to_disk
+assert "tuner.AutoTuner._save_result_to_disk" in support.missing_names()
 
 customization, stock = private.customization, private.stock
 modules = (*customization._LOWERING_PACKAGES, *stock.COMPILING_MODULES)
@@ -44,7 +29,8 @@ missing += [
     if function and not customization._registered(name)
 ]
 configs = {each.value for each in tilelang.PassConfigKey}
-missing += set(stock._DEBUG_CONFIGS) - configs - set(tvm.transform.PassContext.list_configs())
+if tilelang.__version__.startswith(support.TESTED[-1]):
+    missing += set(stock._DEBUG_CONFIGS) - configs - set(tvm.transform.PassContext.list_configs())
 missing += {"_GetDeviceAttr"} - set(dir(tvm.runtime.Device))
 print(*missing)
 """
@@ -59,7 +45,7 @@ def tilelang_imports(path):
 
 
 def test_only_the_private_folder_imports_undocumented_names():
-    outside = [f for f in (REPOSITORY / "compiler").rglob("*.py") if f.parent != PRIVATE]
+    outside = [f for f in (REPOSITORY / "compiler").rglob("*.py") if PRIVATE not in f.parents]
     assert {name for file in outside for name in tilelang_imports(file)} == DOCUMENTED
 
 

@@ -11,7 +11,11 @@ from tld._protocol import targets
 from tld._protocol.jobs import DeviceInput
 
 INCLUDE, PRE_INCLUDE, OPTIONS_FILE = "-I", "--pre-include=", "--options-file="
+CUT = "nvcc on cut headers"  # the name of the fast path
+HOST_COMPILER = "-ccbin="
 SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
+# nvcc reads these, and hands the flags of the last two to one of its tools.
+FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "PTXAS_FLAGS", "CUDAFE_FLAGS")
 TOOLCHAIN_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CXX")
 PROGRAMS = ("nvcc", "g++", "gcc", "clang++", "c++", "as", "ld", "sh")  # looked up on PATH
 
@@ -19,9 +23,11 @@ _SPELLINGS = {
     INCLUDE: ("-I", "--include-path", "-isystem", "--system-include"),
     PRE_INCLUDE: ("-include", "--pre-include"),
     OPTIONS_FILE: ("-optf", "--options-file"),
+    HOST_COMPILER: ("-ccbin", "--compiler-bindir"),
     "-D": ("-D", "--define-macro"),
     "-U": ("-U", "--undefine-macro"),
 }
+_RESTATED = (HOST_COMPILER, "-O")  # stock's own command line comes later, and wins
 _MAY_NAME_FILE = re.compile(r"/|(?:^|[=,])(?:-I|-i|@)|include")
 _FOLDER_FLAG = "(?:-I|-isystem|-iquote|-idirafter)"
 _FOLDER_LIST = re.compile(rf"(?:^|[\0=,]){_FOLDER_FLAG}[\0,]?(/[^\0]*)")
@@ -82,10 +88,13 @@ def resolve(
 ) -> Flags:
     """`own_folders` are the toolchain's. `read` gets the files of options."""
     searched = [folder for name in SEARCH_VARIABLES for folder in environ.get(name, "").split(":")]
+    prepended = _joined(_split(environ, "NVCC_PREPEND_FLAGS"))
     tokens = [
-        *_split(environ, "NVCC_PREPEND_FLAGS"),
+        *(flag for flag in prepended if not flag.startswith(_RESTATED)),
         *given,
         *_split(environ, "NVCC_APPEND_FLAGS"),
+        *(f"--ptxas-options={flag}" for flag in _split(environ, "PTXAS_FLAGS")),
+        *(f"-Xcudafe={flag}" for flag in _split(environ, "CUDAFE_FLAGS")),
         *(INCLUDE + folder for folder in searched if folder),
     ]
     flags = Flags([], [], [])

@@ -22,15 +22,19 @@ class Home(NamedTuple):
 
     @property
     def log(self) -> str:
-        return f"{self.state}/logs/daemon-{tld.__version__}.log"
+        return f"{self.state}/logs/daemon-{tld.__version__}-{_host()}.log"
 
     @property
     def store(self) -> str:
         return f"{self.cache}/store"
 
+    @property
+    def scratch(self) -> str:
+        return f"{self.cache}/scratch/{_host()}"
+
     def create(self) -> None:
         """Make the folders private, since what is in them gets loaded and run."""
-        for folder in self:
+        for folder in (self.cache, self.state, self.run):
             try:
                 os.makedirs(folder, mode=0o700, exist_ok=True)
                 status = os.stat(folder)
@@ -46,16 +50,22 @@ class Home(NamedTuple):
 
 
 def current() -> Home:
+    """Hosts may share a home, but never a socket, a lock, a log or scratch files."""
     if root := os.environ.get("TLD_HOME"):
         root = os.path.abspath(os.path.expanduser(root))
-        return Home(f"{root}/run", root, root)
+        return Home(f"{root}/run/{_host()}", root, root)
     import platformdirs
 
     state = platformdirs.user_state_dir("tld")
-    runtime = os.environ.get("XDG_RUNTIME_DIR")
-    # Hosts may share a home folder, but never a socket.
-    run = f"{runtime}/tld" if runtime else f"{state}/run/{os.uname().nodename}"
+    runtime = os.environ.get("XDG_RUNTIME_DIR", "")
+    # A batch job inherits the variable from a login on another host, or under another user.
+    is_usable = os.path.isdir(runtime) and os.stat(runtime).st_uid == os.getuid()
+    run = f"{runtime}/tld" if is_usable else f"{state}/run/{_host()}"
     return Home(run, platformdirs.user_cache_dir("tld"), state)
+
+
+def _host() -> str:
+    return os.uname().nodename
 
 
 @contextlib.contextmanager

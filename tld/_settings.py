@@ -40,6 +40,7 @@ class Settings:
     cache_size: int | None = None
     rehearse: bool = True
     unconfined: bool = False
+    poll: bool = False
     ignore: tuple[str, ...] = ()
     records: str | None = None
     no_compile: bool = False
@@ -201,6 +202,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "cache-size": parse_size,
     "rehearse": _flag,
     "unconfined": _flag,
+    "poll": _flag,
     "ignore": _list(_text),
     "records": _text,
     "no-compile": _flag,

@@ -41,6 +41,9 @@ class LoadedToolchain:
             revision, name, installed.version, _contents(installed.compiler_files)
         )
         headers = _contents(installed.header_files)
+        native.identity = fingerprints.key_of(
+            revision, installed.version, headers, native.device_versions()
+        )
         self.frontend.warm_up()
         self.info = ToolchainInfo(
             frontend=name,
@@ -49,9 +52,7 @@ class LoadedToolchain:
                 compiler, sys.version, search_path, installed.preloaded, of_python, list(os.uname())
             ),
             compiler_identity=compiler,
-            device_identity=fingerprints.key_of(
-                revision, installed.version, headers, native.device_versions()
-            ),
+            device_identity=native.identity,
             host_identity=fingerprints.key_of(
                 revision,
                 installed.version,

@@ -10,7 +10,7 @@ import click
 from tld import _rendering
 from tld._cli import options, output
 from tld._cli.progress import Spinner
-from tld._client import connection, loader
+from tld._client import connection, driver
 from tld._client.bench import inputs, measuring
 from tld._client.bench.measuring import Measurement
 from tld._client.bench.reference import Reference
@@ -102,7 +102,7 @@ def _gather(selection: Selection) -> tuple[list[Contender], list[Diagnostic]]:
             ]
 
     with Spinner("Compiling"):
-        gpu = loader.current_gpu()
+        gpu = driver.current_gpu()
         request = Gather(selection._replace(context=selection.context._replace(device=gpu)))
         gathered = connection.ask(request, Gathered, collect, private_fallback=True)
     return contenders, gathered.diagnostics

@@ -1,6 +1,7 @@
 """`tld doctor`."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import tld
 from tld import _home
 from tld._cli import options, output
 from tld._cli.progress import Spinner
-from tld._client import connection
+from tld._client import connection, driver
 from tld._errors import ToolchainFault
 from tld._protocol.jobs import Guards
 from tld._protocol.requests import Examine, Examined
@@ -82,7 +83,7 @@ def _compiler_check(examined: Examined) -> _Check:
     found, tested = f"{version} in {examined.python}", examined.toolchain.tested_versions
     if f"{version.partition('+')[0]}.".startswith(tuple(f"{v}." for v in tested)):
         return _Check("ok", frontend, found)
-    supported = " and ".join(tested)
+    supported = ", ".join(tested)
     return _Check("warning", frontend, f"{found} is not supported; tld is tested with {supported}")
 
 
@@ -96,6 +97,9 @@ def _native_checks(examined: Examined) -> Iterator[_Check]:
             yield _Check("ok", name, tools[name])
         elif name == "toolkit" or problems[name] != problems.get("toolkit"):
             yield _Check("error" if name in needed else "warning", name, problems[name])
+    version = re.match(r"CUDA (\d+)", tools.get("toolkit", ""))
+    if version and (objection := driver.objection_to_cuda(int(version[1]))):
+        yield _Check("error", "driver", objection)
     if examined.device_compiler == "nvcc":
         yield _Check("note", "fast path", 'off: the settings say device-compiler = "nvcc"')
     elif "nvrtc" in problems:

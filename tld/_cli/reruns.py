@@ -88,10 +88,11 @@ class Reruns:
                 stirred.set()
 
         watcher, last = Watcher(notice), None
+        must_poll = settings_at(os.getcwd()).poll
         while True:
             stirred.clear()
             folders = set(self._folders())
-            watcher.watch(folders)
+            watcher.watch(folders, must_poll)
             sources = {path: fingerprints.of_path(path) for path in self._sources(folders)}
             if sources != last:
                 self._ask()

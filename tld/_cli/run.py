@@ -7,7 +7,6 @@ import resource
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 
 import click
@@ -44,10 +43,11 @@ def run(is_module: bool, program: str, arguments: tuple[str, ...]) -> None:
     if not is_module and program != "-" and not os.path.exists(program):
         raise UsageError(f"no such script: {program}")
     command = [sys.executable, "-m", program] if is_module else [sys.executable, program]
-    descriptor, results = tempfile.mkstemp(prefix="tld-run-")
-    os.close(descriptor)
+    results = tally.start()
     try:
         status = _supervise([*command, *arguments], hooked_environment(results))
+        for warning in tally.hidden_warnings(results):
+            click.echo(warning, err=True)
         click.echo(f"tld: {printable(tally.summary(results))}", err=True)
     finally:
         with contextlib.suppress(OSError):

@@ -1,53 +1,97 @@
 """A built kernel, called with PyTorch tensors."""
 
+import itertools
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from tld._client import mismatches, runtime
+from tld._client import mismatches, outputs, runtime
 from tld._protocol.model import Signature
 from tld._protocol.requests import Fetched
 
+# A compiled graph cannot hold an object, so it holds that object's number.
+_numbered: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
 
-class Kernel:
+
+class Param(NamedTuple):
+    name: str
+    dtype: Any  # torch's
+    shape: list[int | str]  # empty for a scalar; a dynamic extent is its expression
+
+
+class Traceable:
+    """A callable that `torch.compile` can put in a graph."""
+
+    def __init__(self) -> None:
+        import torch
+
+        self._is_compiling = torch.compiler.is_compiling
+        self._number = next(_numbers)
+        _numbered[self._number] = self
+
+
+def numbered(number: int) -> Any:
+    return _numbered[number]
+
+
+class Kernel(Traceable):
     """Takes the kernel's inputs, and returns its outputs if it has `out_idx`.
 
     It runs on the device of its tensors, in that device's current stream.
     """
 
     def __init__(self, fetched: Fetched) -> None:
-        self._adopt(fetched)
-
-    @property
-    def key(self) -> str:
-        """Identifies the library: all its inputs, through every stage."""
-        return self._key
-
-    def get_kernel_source(self) -> str:
-        return self._source
-
-    def __call__(self, *inputs: Any) -> Any:
-        return self._launch(inputs)
-
-    def __repr__(self) -> str:
-        return f"<tld kernel {self._name} {self._key[:12]}>"
-
-    def _adopt(self, fetched: Fetched) -> None:
+        super().__init__()
         library = fetched.library
         assert library is not None
         function = runtime.entry_point(fetched.key, library, fetched.packages)
         self._launch = _launcher(function, library.signature)
-        self._key, self._source, self._name = (
-            fetched.key,
-            library.device_source,
-            library.signature.name,
-        )
+        self._fetched, self._library = fetched, library
+
+    @property
+    def key(self) -> str:
+        """Identifies the library: all its inputs, through every stage."""
+        return self._fetched.key
+
+    @property
+    def params(self) -> list[Param]:
+        """Inputs and outputs, in the order of the prim_func."""
+        return [
+            Param(
+                parameter.name,
+                outputs.torch_dtype(parameter),
+                [int(extent) if extent.isdigit() else extent for extent in parameter.shape or []],
+            )
+            for parameter in self._library.signature.parameters
+        ]
+
+    @property
+    def out_idx(self) -> list[int]:
+        return list(self._library.signature.outputs)
+
+    def get_kernel_source(self) -> str:
+        return self._library.device_source
+
+    def __call__(self, *inputs: Any) -> Any:
+        if self._is_compiling():
+            from tld._client.tracing import call_in_graph
+
+            return call_in_graph(self._number, *inputs)
+        return self._launch(inputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kernel, (self._fetched._replace(diagnostics=[]),)
+
+    def __repr__(self) -> str:
+        return f"<tld kernel {self._library.signature.name} {self.key[:12]}>"
 
 
 def _launcher(function: Any, signature: Signature) -> Callable[[tuple[Any, ...]], Any]:
     import torch
 
-    parameters = [p for i, p in enumerate(signature.parameters) if i not in signature.outputs]
-    count, outputs = len(parameters), len(signature.outputs)
+    parameters = outputs.inputs_of(signature)
+    count, results = len(parameters), len(signature.outputs)
     tensors = [index for index, parameter in enumerate(parameters) if parameter.shape is not None]
     on_gpu = signature.device_type == "cuda"
     several_gpus = on_gpu and torch.cuda.device_count() > 1
@@ -65,9 +109,14 @@ def _launcher(function: Any, signature: Signature) -> Callable[[tuple[Any, ...]]
             raise mismatches.wrong_count(signature.name, parameters, len(inputs))
         anchor, arguments = anchor_of(inputs), inputs
         try:
-            if outputs:
+            made = None
+            if results:
                 anchor = torch.empty(0, device=signature.device_type) if anchor is None else anchor
-                arguments = (*inputs, anchor)
+                if signature.allocates_outputs:
+                    arguments = (*inputs, anchor)
+                else:
+                    made = outputs.allocate(signature, inputs, anchor.device)
+                    arguments = _interleaved(inputs, made, signature.outputs)
             if anchor is None and on_gpu:
                 import tvm_ffi
 
@@ -88,6 +137,15 @@ def _launcher(function: Any, signature: Signature) -> Callable[[tuple[Any, ...]]
             if clearer := mismatches.explain(signature, parameters, inputs):
                 raise clearer from error
             raise
-        return result if outputs == 1 else list(result) if outputs else None
+        if made:
+            result = made[0] if results == 1 else made
+        return result if results == 1 else list(result) if results else None
 
     return launch
+
+
+def _interleaved(inputs: tuple[Any, ...], made: list[Any], places: list[int]) -> tuple[Any, ...]:
+    arguments = list(inputs)
+    for place in sorted(places):
+        arguments.insert(place, made[places.index(place)])
+    return tuple(arguments)

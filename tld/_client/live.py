@@ -15,7 +15,7 @@ import weakref
 from collections import deque
 from typing import Any
 
-from tld._client import connection
+from tld._client import connection, driver
 from tld._client.kernel import Kernel
 from tld._errors import CompileError, ToolchainFault, UsageError
 from tld._protocol.requests import Fetch, Fetched, Follow, Rebuilt, Unfollow
@@ -45,7 +45,7 @@ class LiveKernel:
         _follower.add(self)
 
     def __call__(self, *inputs: Any) -> Any:
-        if self._has_news:
+        if self._has_news and not self._kernel._is_compiling():
             self._catch_up()
         return self._kernel(*inputs)
 
@@ -56,6 +56,10 @@ class LiveKernel:
         if self._has_news:
             self._catch_up()
         return getattr(self._kernel, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without this process's environment, which may hold secrets."""
+        return _revived, (self._fetch._replace(context=None), self._kernel._fetched)  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
         return repr(self._kernel).replace("<tld", "<live tld", 1)
@@ -98,6 +102,11 @@ class LiveKernel:
             self._family.broken_revision = news.revision
             message = f"`{self._fetch.name}` keeps its last good build:{reason}"
             warnings.warn_explicit(message, RuntimeWarning, file, line, module="tld")
+
+
+def _revived(fetch: Fetch, fetched: Fetched) -> LiveKernel:
+    context = connection.current_context()._replace(device=driver.current_gpu())
+    return LiveKernel(fetch._replace(context=context), fetched, Family())
 
 
 def is_capturing() -> bool:

@@ -1,16 +1,15 @@
 """`tld.load`: a kernel function whose builds come from the daemon."""
 
 import os
-import sys
 from typing import Any, NamedTuple, cast
 
-from tld._client import connection
+from tld._client import connection, driver
 from tld._client.dispatch import EagerCalls, FactoryCalls
-from tld._client.kernel import Kernel
+from tld._client.kernel import Kernel, Traceable
 from tld._client.live import Family, LiveKernel, is_capturing
 from tld._errors import CompileError, UsageError
 from tld._protocol import targets, values
-from tld._protocol.model import JIT_ARGUMENT, Calling, Context, Device, Specialization
+from tld._protocol.model import JIT_ARGUMENT, Calling, Context, Specialization
 from tld._protocol.requests import Fetch, Fetched, Resolve, Resolved
 
 
@@ -65,7 +64,7 @@ class _FactoryCall(NamedTuple):
         return self.call._replace(kwargs=self.call.kwargs | given | {JIT_ARGUMENT: repr(name)})
 
 
-class KernelFunction:
+class KernelFunction(Traceable):
     """Called as the original function is: a factory returns a kernel, an eager kernel runs."""
 
     def __init__(
@@ -75,6 +74,7 @@ class KernelFunction:
         live: bool,
         factory: _FactoryCall | None = None,
     ) -> None:
+        super().__init__()
         self._resolved = resolved
         self._options = options
         self._factory = factory
@@ -87,10 +87,17 @@ class KernelFunction:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Like `@tilelang.jit`, this keeps each kernel that it has fetched."""
+        if self._is_compiling():
+            from tld._client.tracing import call
+
+            return call(self._number, args, kwargs)
         if self._family and self._family.called_differently and not is_capturing():
             self._family = Family()
             self._forget()
         return self._call(args, kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KernelFunction, (self._resolved, self._options, bool(self._family), self._factory)
 
     def __repr__(self) -> str:
         return f"<tld function {self._resolved.file}:{self._resolved.name}>"
@@ -143,25 +150,4 @@ def _raise_compile_error(reply: object) -> None:
 
 
 def _context() -> Context:
-    return connection.current_context()._replace(device=current_gpu())
-
-
-def current_gpu() -> Device | None:
-    if "torch" not in sys.modules and not os.path.exists("/dev/nvidiactl"):
-        return None
-    import torch
-
-    if not torch.cuda.is_available():
-        return None
-    gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
-    return Device(
-        gpu.name,
-        gpu.major,
-        gpu.minor,
-        gpu.multi_processor_count,
-        gpu.shared_memory_per_block_optin,
-        gpu.shared_memory_per_multiprocessor,
-        gpu.max_threads_per_multi_processor,
-        gpu.total_memory,
-        gpu.L2_cache_size,
-    )
+    return connection.current_context()._replace(device=driver.current_gpu())

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tld._client import outputs
 from tld._protocol.model import Parameter, Signature
 
 
@@ -31,7 +32,19 @@ def explain(
             )
         if problem := _shape_problem(parameter, tuple(value.shape), symbols):
             return ValueError(f"{subject} have shape {problem}")
+        if not _has_its_strides(parameter, value):
+            wanted = f"({', '.join(parameter.strides)}{',' * (len(parameter.strides) == 1)})"
+            wanted = f"have strides {wanted}" if parameter.strides else "be contiguous"
+            cure = "; pass `.contiguous()`" if not value.is_contiguous() else ""
+            return ValueError(f"{subject} {wanted}, not strides {value.stride()}{cure}")
     return None
+
+
+def _has_its_strides(parameter: Parameter, value: Any) -> bool:
+    if not parameter.strides or outputs.packing(parameter) > 1:
+        return bool(parameter.strides or value.is_contiguous())
+    axes = zip(parameter.strides, value.stride(), value.shape, strict=True)
+    return all(not wanted.isdigit() or int(wanted) == real or n <= 1 for wanted, real, n in axes)
 
 
 def _shape_problem(

@@ -7,7 +7,7 @@ import os
 import threading
 from typing import Any
 
-from tld._client import ffi
+from tld._client import driver, ffi
 from tld._errors import ToolchainFault
 from tld._protocol.jobs import Library
 
@@ -20,6 +20,8 @@ _load_numbers = itertools.count(1)
 def entry_point(key: str, library: Library, packages: dict[str, str]) -> Any:
     with _lock:
         if key not in _functions:
+            if objection := driver.objection_to(library.code):
+                raise ToolchainFault(f"`{library.signature.name}` cannot run here: {objection}")
             tvm_ffi = ffi.import_tvm_ffi()
             for name in library.signature.runtime:
                 _load_runtime(name, packages)

@@ -6,11 +6,9 @@ import logging
 import logging.handlers
 import os
 import resource
-import shutil
 import signal
 import socket
 import sys
-import tempfile
 from collections.abc import Awaitable, Callable, Iterator
 
 from filelock import FileLock, Timeout
@@ -21,7 +19,9 @@ from tld._daemon.app import Daemon, MakeExecutor
 from tld._daemon.execution.executor import Executor
 from tld._daemon.handlers import routes, watch
 from tld._daemon.rpc.server import Server
+from tld._daemon.scratch import scratch_folder
 from tld._errors import ToolchainFault
+from tld._protocol import wire
 from tld._protocol.requests import Serve
 
 IDLE_SECONDS = 30 * 60
@@ -43,6 +43,7 @@ def serve_all(
         raise ToolchainFault(f"another daemon holds {home.socket}.lock") from None
     with lock, _listening(home.socket) as listener:
         _start_log(home, attached=ready is None)
+        _stop_first_release(home)
 
         async def serve(daemon: Daemon, server: Server) -> None:
             if first:
@@ -81,7 +82,7 @@ def _run(
     os.chdir("/")
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
-    with _scratch_folder(home) as scratch:
+    with scratch_folder(home) as scratch:
         asyncio.run(main(scratch))
 
 
@@ -97,27 +98,15 @@ def _listening(path: str) -> Iterator[socket.socket]:
         yield listener
 
 
-@contextlib.contextmanager
-def _scratch_folder(home: _home.Home) -> Iterator[str]:
-    """A folder that is locked while its daemon lives. Those of dead daemons are swept away."""
-    parent = f"{home.cache}/scratch"
-    try:
-        os.makedirs(parent, mode=0o700, exist_ok=True)
-        with FileLock(f"{parent}/lock"):
-            for entry in os.scandir(parent):
-                if entry.is_dir():
-                    with contextlib.suppress(Timeout), FileLock(f"{entry.path}/lock", timeout=0):
-                        shutil.rmtree(entry.path, ignore_errors=True)
-            folder = tempfile.mkdtemp(dir=parent)
-            lock = FileLock(f"{folder}/lock").acquire()
-    except OSError:
-        folder = tempfile.mkdtemp(prefix="tld-")
-        lock = FileLock(f"{folder}/lock").acquire()
-    with lock:
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+def _stop_first_release(home: _home.Home) -> None:
+    """Its daemon listens in the folder that all hosts share, where no client looks any more."""
+    path = f"{home.cache}/run/{os.path.basename(home.socket)}"
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as older:
+        with _home.socket_address(path) as address:
+            older.connect(address)
+        pid, user = wire.peer_of(older)
+        if pid and user == os.getuid():
+            os.kill(pid, signal.SIGTERM)
 
 
 def _start_log(home: _home.Home, attached: bool) -> None:

@@ -55,14 +55,14 @@ class _AfterImport:
 
 def _attach(late: bool) -> None:
     try:
-        from tld_compiler.tilelang_frontend.private import releases
+        from tld_compiler.tilelang_frontend.private.versions import support
 
-        releases.adapt()
+        support.require()
         from tld._dropin import serving
 
         serving.attach(late)
     except Exception as error:
         print(
-            f"tld: this TileLang compiles by itself, since tld cannot attach: {error}",
+            f"tld: TileLang compiles by itself: {error}",
             file=sys.stderr,
         )

@@ -146,7 +146,7 @@ def _added_options(request: CompileRequest, own: CompileOptions) -> dict[str, st
         request.func, own.out_idx, pipeline.named(own.pass_configs), list(own.compile_flags)
     )
     configs = units.plain(pipeline.named(configs))
-    given_configs = units.plain(pipeline.named(request.pass_configs or {}))
+    given_configs = units.plain(pipeline.named(request.pass_configs))
     added = {
         "out_idx": None if request.out_idx == out_idx else request.out_idx,
         "pass_configs": {k: v for k, v in sorted(given_configs.items()) if configs.get(k) != v}

@@ -1,12 +1,17 @@
 """How diagnostics reach a program's user: on its exceptions, and on stderr."""
 
+import builtins
+import contextlib
+import logging
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Hashable
 
 from tld import _rendering
-from tld._dropin import makers
+from tld._dropin import makers, tally
+from tld._protocol.jobs import CompilerWarning
 from tld._protocol.model import Diagnostic, Finding
 from tld._protocol.remote import Notice
 from tld._source.text import read_lines
@@ -45,6 +50,18 @@ def warn(diagnostics: list[Diagnostic]) -> None:
             )
 
 
+def repeat(said: list[CompilerWarning]) -> None:
+    """TileLang's own warnings, each where it would have gone had TileLang compiled here."""
+    for channel, message in said:
+        if channel.startswith("tilelang"):
+            logging.getLogger(channel).warning("%s", message)
+        elif channel:
+            warnings.warn(message, getattr(builtins, channel, UserWarning), stacklevel=2)
+        elif message:
+            with contextlib.suppress(OSError):
+                os.write(2, message.encode(errors="replace"))
+
+
 def pass_on(reply: object) -> None:
     if isinstance(reply, Notice):
         _say_once(reply, f"tld: {_rendering.printable(reply.message)}")
@@ -54,3 +71,4 @@ def _say_once(subject: Hashable, text: str) -> None:
     if subject not in _shown:
         _shown.add(subject)
         print(text, file=sys.stderr)
+        tally.note_warning(text)

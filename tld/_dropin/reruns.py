@@ -11,7 +11,6 @@ import os
 import select
 import signal
 import sys
-import tempfile
 import termios
 import time
 import types
@@ -33,8 +32,7 @@ class _Run:
         self._script = printable(script)
         self._started = time.monotonic()
         self._terminal = termios.tcgetattr(0) if os.isatty(0) else None
-        descriptor, self.results = tempfile.mkstemp(prefix="tld-run-")
-        os.close(descriptor)
+        self.results = tally.start()
         _say(f"running {self._script}")
         self.pid = os.fork()
 

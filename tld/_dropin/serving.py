@@ -11,7 +11,7 @@ from typing import Any
 import tilelang
 import torch
 
-from tld._client import connection, loader
+from tld._client import connection, driver
 from tld._dropin import makers, reporting, tally
 from tld._errors import CompileError, ToolchainFault, UsageError
 from tld._protocol import fingerprints, targets
@@ -24,10 +24,12 @@ from tld_compiler.tilelang_frontend.private import (
     jit,
     pipeline,
     seams,
+    served,
     stock,
     tuning,
 )
 from tld_compiler.tilelang_frontend.private.seams import CompileRequest
+from tld_compiler.tilelang_frontend.private.versions import backends
 
 _RETRY_SECONDS = 30  # after a daemon could not be had
 # TileLang would build these and fail only at the launch, or would take the program down.
@@ -48,7 +50,7 @@ def attach(late: bool) -> None:
     global _registries
     if not _first_attach.acquire(blocking=False):
         return
-    customization.take_baseline(stock.COMPILING_MODULES)
+    customization.take_baseline(stock.COMPILING_MODULES, exempt=stock.CONSTRUCTOR)
     if late:
         customization.find_earlier_changes()
         _registries = customization.registries_digest()
@@ -64,8 +66,13 @@ def attach(late: bool) -> None:
 
 
 def _compile(request: CompileRequest) -> Any:
-    maker = makers.maker_of(request)
-    reply = _ask(_question(request, maker))
+    try:
+        maker = makers.maker_of(request)
+        question = _question(request, maker)
+    except Exception as error:  # a bad argument, or a TileLang or a torch that tld misreads
+        tally.note(tally.STOCK, f"tld cannot read the request: {error!r}")
+        return stock.compile_afresh(request)
+    reply = _ask(question)
     if isinstance(reply, Forbidden):
         tally.note(tally.FAILED)
         raise CompileError(reply.diagnostics)
@@ -73,31 +80,34 @@ def _compile(request: CompileRequest) -> Any:
         return _by_stock(request, reply.reason)
     if reply.library is None:
         return _failure(request, maker, reply.diagnostics)
+    if objection := driver.objection_to(reply.library.code):
+        return _leave(request, maker, objection)
     kernel = _kernels.get(reply.key)
     if kernel is None:
         try:
-            kernel = _kernels[reply.key] = stock.kernel_from(request, reply)
-        except (OSError, RuntimeError) as error:
-            return _leave(request, maker, f"the library does not load: {error}")
+            kernel = _kernels[reply.key] = served.kernel_from(request, reply)
+        except Exception as error:
+            return _leave(request, maker, f"the library cannot be used: {error}")
+        reporting.repeat(reply.said)
     reporting.warn(reply.diagnostics)
     tally.note(tally.CACHED if reply.ready else tally.BUILT)
     return kernel
 
 
 def _question(request: CompileRequest, maker: Maker) -> Provide | AskForStock:
-    context = _context()
+    context, backend = _context(), backends.resolve(request.options)
     try:
-        reason = stock.obstacle(request) or customization.describe() or _replacement()
-        target = None if reason else units.canonical_target(request.backend.target)
+        reason = stock.obstacle(request, backend) or customization.describe() or _replacement()
+        target = None if reason else units.canonical_target(backend.target)
     except targets.TargetError:
         reason = target = None
     if target is None:
-        reason = reason or f"tld does not build for {stock.target_name(request)}"
+        reason = reason or f"tld does not build for {stock.target_name(backend)}"
         return AskForStock(context, maker, reason)
     try:
         with _packing:
             unit, positions = units.unit_of(
-                request.func, target, request.out_idx, request.pass_configs or {}, request.flags
+                request.func, target, request.out_idx, request.pass_configs, request.flags
             )
     except Exception as error:  # TileLang has its own words for a bad option
         return AskForStock(context, maker, str(error))
@@ -123,7 +133,7 @@ def _unusual_libraries() -> str:
 def _context() -> Context:
     context = connection.current_context()
     # Asking would start CUDA, which a program that means to fork may not want yet.
-    gpu = loader.current_gpu() if torch.cuda.is_initialized() else None
+    gpu = driver.current_gpu() if torch.cuda.is_initialized() else None
     return context._replace(environ=context.environ | stock.toolchain_variables(), device=gpu)
 
 

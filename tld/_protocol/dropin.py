@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tld._protocol.jobs import Library, Unit
+from tld._protocol.jobs import CompilerWarning, Library, Unit
 from tld._protocol.model import Context, Diagnostic, Position, Site, Specialization
 from tld._protocol.wire import message
 
@@ -38,7 +38,7 @@ class Provided(NamedTuple):
     key: str = ""
     library: Library | None = None
     host_source: str = ""
-    params: str = ""  # TileLang's params.json
+    said: list[CompilerWarning] = []
     ready: bool = False
 
 

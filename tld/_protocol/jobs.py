@@ -174,6 +174,13 @@ class Embedding(NamedTuple):
     size_fields: list[int]  # offsets in `before` of the 64-bit sizes that enclose the hole
 
 
+class CompilerWarning(NamedTuple):
+    """In the compiler's own words, for a program that would have heard them."""
+
+    channel: str  # a logger, a category of Python's warnings, or nothing for stderr
+    message: str
+
+
 @message
 class Lowered(NamedTuple):
     """Without a signature, lowering failed and the findings say why."""
@@ -187,7 +194,7 @@ class Lowered(NamedTuple):
     precompiled: bool = False  # the user's own callback has filled the embedding
     launches: list[Launch] = []
     script: str = ""
-    extras: dict[str, str] = {}  # what else the frontend needs in a client
+    said: list[CompilerWarning] = []
     register_users: dict[str, list[Remark]] = {}  # by launch: its largest arrays, should it spill
 
 
@@ -325,6 +332,7 @@ class DeviceBinary(NamedTuple):
     messages: list[CompilerMessage] = []
     usage: dict[str, Usage] = {}
     notice: str = ""  # for the user, about the compiler and not the kernel
+    cut: str = ""  # the key of the headers' cut, until whole nvcc has confirmed the code
 
 
 @message

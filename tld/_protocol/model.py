@@ -176,6 +176,8 @@ class Parameter(NamedTuple):
     dtype: str
     shape: list[str] | None  # None for a scalar; an extent is a number or a symbolic expression
     torch_dtype: str = ""
+    strides: list[str] = []  # none for a contiguous tensor
+    may_be_written: bool = True
 
 
 class Signature(NamedTuple):
@@ -185,9 +187,10 @@ class Signature(NamedTuple):
     entry: str
     device_type: str  # cuda or cpu
     parameters: list[Parameter]
-    outputs: list[int] = []  # allocated by the library, which takes an anchor tensor in their place
+    outputs: list[int] = []
     host_mapped: bool = False
     runtime: list[str] = []  # shared objects to load first, as `package/path/in/it`
+    allocates_outputs: bool = True  # and takes an anchor tensor in their place
 
 
 class Launch(NamedTuple):

@@ -68,8 +68,10 @@ def architecture(target: str) -> str | None:
 
 
 def usual_card(target: str) -> Device:
-    arch = architecture(target) or DEFAULT
-    return _CARDS[int(arch.removeprefix("sm_").rstrip("af"))]
+    """For a GPU that is not in the table, the nearest that is stands in."""
+    number = int((architecture(target) or DEFAULT).removeprefix("sm_").rstrip("af"))
+    nearest = max((known for known in _CARDS if known <= number), default=min(_CARDS))
+    return _CARDS[nearest]._replace(major=number // 10, minor=number % 10)
 
 
 def of_device(device: Device) -> str:

@@ -47,7 +47,7 @@ def link_library(job: jobs.Compile, tools: NativeTools, send: Send) -> None:
     if job.embedding is None:
         Path("device.o").write_bytes(binary.code)
         inputs = ["device.o"] if binary.code else []
-        inputs += ["-Wl,-z,defs"]
+        inputs += ["-Wl,-z,defs", "-lstdc++", "-lm"]  # the compiler may be named as `gcc`
         inputs += [flag for flag in job.device.flags if flag == "-fopenmp"]
     else:
         Path("modules.bin").write_bytes(_fill(job.embedding, binary.code))

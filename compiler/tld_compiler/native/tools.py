@@ -14,6 +14,8 @@ from tld_compiler.frontend import Installation, ToolchainError
 from tld_compiler.native.nvrtc_library import Nvrtc
 
 _INSTALL_HINT = "install the CUDA toolkit, or tld's `cuda` extra"
+_USUAL_HOME = "/usr/local/cuda"
+_PARTS = ("crt/host_defines.h", "cccl/cuda/std/utility", "cuda/std/utility")  # CCCL has moved
 _AWAITED_PACKAGES = ("cu13", "cuda_nvrtc")  # where pip puts CUDA 13, and the NVRTC of CUDA 12
 
 
@@ -21,6 +23,7 @@ class NativeTools:
     def __init__(self, installed: Installation, scratch: str) -> None:
         self.installed = installed
         self.scratch = scratch
+        self.identity = ""  # of the device compilers and the toolchain's headers
         self.found: dict[str, str] = {}
         self.problems: dict[str, str] = {}
         self.witnesses: list[str] = []  # absent ones too, so that installing a tool takes effect
@@ -76,8 +79,8 @@ class NativeTools:
                 *glob.glob(f"{glob.escape(home)}/targets/*/include"),
             ]:
                 header = f"{include}/cuda_runtime_api.h"
-                self.witnesses.append(header)
-                if os.path.isfile(f"{include}/vector_types.h") and os.path.isfile(header):
+                self.witnesses += [header, *(f"{include}/{name}" for name in _PARTS)]
+                if _is_complete(include):
                     with open(header, errors="replace") as file:
                         version = re.search(r"#define\s+CUDART_VERSION\s+(\d+)", file.read())
                     self.cuda_version = int(version[1]) if version else 0
@@ -126,7 +129,14 @@ def _likely_homes(nvcc: str | None) -> list[str]:
         plan = _output([nvcc, "--dryrun", "--cubin", "-x", "cu", os.devnull])
         programs += [f"{here}/nvcc" for here in re.findall(r"_HERE_=(.*)", plan)]
     homes = [os.path.dirname(os.path.dirname(program)) for program in programs]
-    return [*homes, *map(os.path.dirname, _pip_folders("bin")), "/usr/local/cuda"]
+    homes += [*map(os.path.dirname, _pip_folders("bin")), _USUAL_HOME]
+    return sorted(homes, key=lambda home: not os.path.exists(f"{home}/bin/nvcc"))
+
+
+def _is_complete(include: str) -> bool:
+    """The wheels that torch needs have some of the headers, and neither of these parts."""
+    runtime, *libraries = (os.path.exists(f"{include}/{name}") for name in _PARTS)
+    return runtime and any(libraries) and os.path.isfile(f"{include}/cuda_runtime_api.h")
 
 
 def _pip_folders(name: str) -> list[str]:

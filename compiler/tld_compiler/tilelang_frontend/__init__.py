@@ -10,9 +10,9 @@ def load(scratch: str) -> Frontend:
     import tqdm
 
     tqdm.tqdm.monitor_interval = 0  # its thread would make forks unsafe
-    from tld_compiler.tilelang_frontend.private import releases
+    from tld_compiler.tilelang_frontend.private.versions import support
 
-    releases.adapt()
+    support.require()
     from tld_compiler.tilelang_frontend.frontend import TileLangFrontend
 
     return TileLangFrontend()

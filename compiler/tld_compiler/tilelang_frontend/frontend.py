@@ -7,6 +7,7 @@ from typing import Any
 import tilelang
 import tilelang.language as T
 import torch
+from tvm import tirx
 
 from tld._protocol import targets
 from tld._protocol.jobs import Elaborated, Lowered, Program, Unit
@@ -26,6 +27,7 @@ from tld_compiler.tilelang_frontend.private import (
     installation,
     pipeline,
 )
+from tld_compiler.tilelang_frontend.private.versions import support
 from tld_compiler.user.inputs import Ledger
 
 
@@ -38,12 +40,15 @@ class TileLangFrontend:
         sites.record_macro_calls()
         python_checks.install()
         pretend.prepare()
-        for kernel in warm_kernels.ALL:
-            unit, _ = units.unit_of(kernel(), targets.DEFAULT, [-1], {}, [])
-            lowering.lower(unit, lambda result: None)
-        # The first native error of a process spends two seconds on reading symbols.
+        try:
+            for kernel in warm_kernels.ALL:
+                _lower_for_practice(kernel())
+        except Exception as error:
+            raise support.refusal(f"{type(error).__name__}: {error}") from error
+        # The first native error of a process spends a second or two on reading symbols.
         with contextlib.suppress(Exception):
-            tilelang.tvm.ir.load_json("")
+            one = tirx.const(1, "int32")
+            one.astype("int32x4") + one.astype("int32x2")
         customization.take_baseline()
 
     def registries_digest(self) -> str:
@@ -87,3 +92,17 @@ class TileLangFrontend:
 
     def trace(self, unit: Unit, send: Send) -> None:
         trace.trace(unit, send)
+
+
+def _lower_for_practice(func: Any) -> None:
+    """This is also the self-test of a version that tld has not met."""
+    unit, places = units.unit_of(func, targets.DEFAULT, [-1], {}, [])
+    results: list[Any] = []
+    lowering.lower(unit, results.append)
+    lowered = next(result for result in results if isinstance(result, Lowered))
+    if lowered.signature is None:
+        raise ValueError(lowered.findings[0].message)
+    if not (lowered.embedding and lowered.embedding.size_fields):
+        raise ValueError("a library has no place for its machine code")
+    if not any(places[site - 1].line for site in lowered.device_sites if site):
+        raise ValueError("no CUDA leads back to a line")

@@ -15,6 +15,7 @@ NoteInputs = Callable[[Mapping[str, str]], None]  # takes paths, each with its f
 class Files:
     def __init__(self) -> None:
         self._contents: Lru[str, tuple[str, bytes, str]] = Lru(12 << 20)
+        self.polled: set[str] = set()  # folders whose settings say that events cannot be trusted
         self._digests: Lru[str, tuple[str, str]] = Lru(50_000)
 
     def read(self, path: str, overlays: Overlays) -> bytes | None:

@@ -4,17 +4,24 @@ import contextlib
 import math
 import os
 import re
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+
+from tld import _paths
+from tld._daemon.base import mounts
+
+GROUPS, MEMORY = Path("/proc/self/cgroup"), Path("/proc/meminfo")
 
 _TYPICAL_JOB_BYTES = 768 << 20
 
 
 def job_slots() -> int:
     cores = len(os.sched_getaffinity(0))
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
+    for group in _control_groups("cpu"):
+        match _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            case [quota, period]:
+                cores = min(cores, math.ceil(quota / period))
     return max(1, min(cores, _memory("MemAvailable") // _TYPICAL_JOB_BYTES))
 
 
@@ -37,8 +44,29 @@ def processor() -> str:
 
 
 def _memory(name: str) -> int:
-    match = re.search(rf"{name}:\s*(\d+)", Path("/proc/meminfo").read_text())
+    match = re.search(rf"{name}:\s*(\d+)", MEMORY.read_text())
     size = int(match[1]) << 10 if match else 8 << 30
-    with contextlib.suppress(OSError, ValueError):
-        size = min(size, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    for group in _control_groups("memory"):
+        size = min([size, *_numbers(group, "memory.max", "memory.limit_in_bytes")])
     return size
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's groups and of those above them, in either version."""
+    lines = GROUPS.read_text().splitlines() if GROUPS.exists() else []
+    for _, controllers, group in (line.split(":", 2) for line in lines):
+        for mount in mounts.listed():
+            is_v1 = controller in controllers.split(",") and controller in mount.options
+            if (mount.kind == "cgroup" and is_v1) or (mount.kind == "cgroup2" and not controllers):
+                is_seen = _paths.is_within(group, mount.root)
+                below = Path(os.path.relpath(group, mount.root) if is_seen else ".")
+                yield from (mount.point / folder for folder in [below, *below.parents])
+
+
+def _numbers(group: Path, *names: str) -> list[int]:
+    """No limit is spelled `max` or -1."""
+    words = []
+    for name in names:
+        with contextlib.suppress(OSError):
+            words += (group / name).read_text().split()
+    return [int(word) for word in words if word.isdigit()]

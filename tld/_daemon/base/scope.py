@@ -123,6 +123,8 @@ class Scopes:
             if not settings.file and any(map(asker.overrides.get, _SETTINGS_WITH_PATHS)):
                 settings = Settings(cwd, asker.overrides_from)
             settings = settings.updated(asker.overrides, asker.overrides_from)
+        if settings.poll:
+            self._files.polled.add(folder)
         for warning in settings.warnings():
             notices.warn(warning)
         return Scope(**{f.name: getattr(asker, f.name) for f in fields(Asker)}, settings=settings)

@@ -133,7 +133,7 @@ class _Providing:
             key=key,
             library=library,
             host_source=lowered.host_source,
-            params=lowered.extras["params"],
+            said=lowered.said,
             ready=was_ready,
         )
 

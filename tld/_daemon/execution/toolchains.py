@@ -133,6 +133,8 @@ def spec_for(scope: Scope, frontend: str) -> ServerSpec:
             value = ":".join(dict.fromkeys(map(os.path.normpath, kept)))
         if value:
             environ[name] = value
+    if "CXX" not in environ and context.environ.get("CC"):  # as stock does
+        environ["CXX"] = context.environ["CC"]
     if "/" not in (cxx := environ.get("CXX", "/").partition(" ")[0]):
         found = shutil.which(cxx, path=context.environ.get("PATH"))
         environ["CXX"] = environ["CXX"].replace(cxx, found or cxx, 1)

@@ -92,7 +92,8 @@ class InputTracker(Generic[Work]):
             self._new_paths |= self._known_paths
         while self._new_paths:
             self._index(self._new_paths.pop())
-        is_new_watch = self._watcher.watch(self._folders | self._tree)
+        folders = self._folders | self._tree
+        is_new_watch = self._watcher.watch(folders, not self._files.polled.isdisjoint(folders))
         paths = set(filter(None, doubts))
         if anywhere := anywhere or is_new_watch or None in doubts:
             self._undisturbed.clear()

@@ -10,6 +10,8 @@ from watchdog import events
 from watchdog.observers.api import BaseObserver, ObservedWatch
 from watchdog.observers.inotify import InotifyObserver
 
+from tld._daemon.base import mounts
+
 Listener = Callable[[str | None], None]  # a path, or None if anything may have changed
 
 POLL_SECONDS = 1.0
@@ -34,7 +36,7 @@ class Watcher(events.FileSystemEventHandler):
         self._watches: dict[str, tuple[ObservedWatch, int]] = {}
         self._poll: asyncio.TimerHandle | None = None
 
-    def watch(self, folders: set[str]) -> bool:
+    def watch(self, folders: set[str], must_poll: bool = False) -> bool:
         """Watch exactly these. Returns whether any is new, and so may have changed unseen."""
         inodes = {folder: inode for folder in folders if (inode := _inode(folder))}
         for folder, (watch, inode) in list(self._watches.items()):
@@ -43,6 +45,9 @@ class Watcher(events.FileSystemEventHandler):
                 with contextlib.suppress(KeyError, OSError):
                     self._observer.unschedule(watch)
         added = [] if self._poll else sorted(inodes.keys() - self._watches.keys())
+        if not self._poll and (must_poll or (added and mounts.any_on_network(added))):
+            _log.info("files are polled, for a network file system or the setting `poll`")
+            self._tick()
         try:
             for folder in added:
                 with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
@@ -50,7 +55,8 @@ class Watcher(events.FileSystemEventHandler):
                     self._watches[folder] = (watch, inodes[folder])
         except (OSError, RuntimeError) as error:
             _log.warning("inotify has run out, so files are polled instead: %s", error)
-            self._tick()
+            if not self._poll:
+                self._tick()
         return not self._watches.keys().isdisjoint(added)
 
     def close(self) -> None:

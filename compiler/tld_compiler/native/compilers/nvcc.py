@@ -14,6 +14,10 @@ def obstacle(device: DeviceInput, tools: NativeTools) -> str | None:
 
 
 def compile(device: DeviceInput, bench: Workbench) -> DeviceBinary:
+    return run(NAME, command(device, bench), device)
+
+
+def command(device: DeviceInput, bench: Workbench) -> list[str]:
     tools = bench.tools
     arch = str(targets.architecture(device.target))
     codes = targets.config(device.target).get("code")
@@ -23,11 +27,11 @@ def compile(device: DeviceInput, bench: Workbench) -> DeviceBinary:
         machine = ["-gencode", f"arch={arch.replace('sm', 'compute')},code=[{','.join(codes)}]"]
     if bench.ptx:
         form, machine = "--ptx", [f"-arch={arch}"]
-    command = [tools.nvcc, f"-ccbin={tools.cxx[0]}", form, "-O3", *machine, VERBOSE_PTXAS]
-    return run(NAME, [*command, *cuda_flags(tools, device)], device)
+    start = [tools.nvcc, f"-ccbin={tools.cxx[0]}", form, "-O3", *machine, VERBOSE_PTXAS]
+    return [*start, *cuda_flags(tools, device)]
 
 
 def preprocessor(device: DeviceInput, tools: NativeTools) -> list[str]:
     arch = targets.architecture(device.target)
-    command = [tools.nvcc, f"-ccbin={tools.cxx[0]}", "-E", "-Xcompiler=-dD,-v", f"-arch={arch}"]
-    return [*command, *cuda_flags(tools, device)]
+    start = [tools.nvcc, f"-ccbin={tools.cxx[0]}", "-E", "-Xcompiler=-dD,-v", f"-arch={arch}"]
+    return [*start, *cuda_flags(tools, device)]

@@ -1,6 +1,7 @@
 """NVRTC, with the toolchain's headers precompiled."""
 
 import os
+import re
 
 from tld._device_compiler import INCLUDE, PRE_INCLUDE
 from tld._protocol import fingerprints, targets
@@ -11,6 +12,9 @@ from tld_compiler.native.compilers.common import VERBOSE_PTXAS, cuda_flags, spli
 from tld_compiler.native.tools import NativeTools
 
 NAME = "nvrtc"
+
+# For the host compiler, or what NVRTC does in any case.
+_NEEDLESS = re.compile(r"-O\d$|-ccbin=|--?expt-(relaxed-constexpr|extended-lambda)$")
 
 
 def obstacle(device: DeviceInput, tools: NativeTools) -> str | None:
@@ -30,7 +34,7 @@ def compile(device: DeviceInput, bench: Workbench) -> DeviceBinary:
         "-default-device",
         f"--gpu-architecture={targets.architecture(device.target)}",
         VERBOSE_PTXAS,
-        *cuda_flags(tools, device),
+        *(flag for flag in cuda_flags(tools, device) if not _NEEDLESS.match(flag)),
     ]
     if tools.nvrtc.version < (13, 0):
         options.append(f"-I{tools.device_includes[-1]}/cuda/std")

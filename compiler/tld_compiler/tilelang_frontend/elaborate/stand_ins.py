@@ -57,11 +57,7 @@ class PretendKernel:
 
     @property
     def params(self) -> list[Any]:
-        func = self.prim_func
-        return [
-            pipeline.parameter(func.buffer_map.get(parameter, parameter))
-            for parameter in func.params
-        ]
+        return pipeline.parameters(self.prim_func)
 
     def get_kernel_source(self, *_: Any, **__: Any) -> str:
         ledger().note_pretence("it reads the source of a kernel that was not really compiled")
@@ -84,7 +80,7 @@ class PretendKernel:
     def _tensor(self, at: int, symbols: dict[Any, Any]) -> Any:
         buffer = self._buffer(at)
         shape = tuple(_extent(extent, symbols) for extent in buffer.shape)
-        return pretend.tensor(shape, pipeline.parameter(buffer).torch_dtype())
+        return pretend.tensor(shape, self.params[at].torch_dtype())
 
 
 class _Profiler:

@@ -46,7 +46,7 @@ def number(func: Any) -> None:
     """Replace positions with site numbers, in place."""
     for site, node in enumerate(nodes(func), 1):
         stamp(node, site)
-    spans.place_function(func, SITE_FILE, 0)
+    spans.place(func, SITE_FILE, 0)
 
 
 def stamp(node: Any, site: int) -> None:

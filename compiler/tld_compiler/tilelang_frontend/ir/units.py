@@ -1,7 +1,6 @@
 """Packs a prim_func and its options into a `Unit`, the same way whoever elaborated it."""
 
 import json
-import warnings
 from typing import Any
 
 import tvm
@@ -29,8 +28,7 @@ def unit_of(
     func: Any, target: str, out_idx: Any, pass_configs: dict[Any, Any], compile_flags: Any
 ) -> tuple[Unit, list[Site]]:
     """Takes the options that `tilelang.compile` passes on, with the function's own merged in."""
-    with warnings.catch_warnings(action="ignore"):
-        configs = {name: plain(value) for name, value in pipeline.normalize(pass_configs).items()}
+    configs = plain(pipeline.normalize_quietly(pass_configs))
     flags = flag_tokens(configs.pop("tl.device_compile_flags", None)) + flag_tokens(compile_flags)
     _check(configs)
     compiler = configs.pop("tl.cuda_compiler", "")

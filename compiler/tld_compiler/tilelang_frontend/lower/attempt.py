@@ -1,12 +1,14 @@
 """One run of the pipeline over a numbered function, and what was seen on the way."""
 
 import contextlib
+import logging
 import os
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tld._protocol.jobs import Unit
+from tld._protocol.jobs import CompilerWarning, Unit
 from tld_compiler.tilelang_frontend.ir.provenance import Provenance
 from tld_compiler.tilelang_frontend.ir.tree import Tree
 from tld_compiler.tilelang_frontend.private import builder, pipeline
@@ -22,6 +24,7 @@ class Attempt:
         self.error: Exception | None = None
         self.step = pipeline.FIRST_STEP  # the pass under way, or else the last one that ran
         self.output = ""  # what the native code printed
+        self.said: list[CompilerWarning] = []  # by its Python
         self.laid_out: Tree | None = None
         self.mishaps: list[str] = []  # tracebacks of tld's own, for the log
         self._modules: dict[str, Any] = {}
@@ -29,7 +32,7 @@ class Attempt:
 
     def run(self) -> "Attempt":
         unit, watcher = self.unit, pipeline.watcher(self._before, self._after)
-        with builder.unobserved(), _captured_stderr() as printed:
+        with builder.unobserved(), _captured_stderr() as printed, _noting_warnings(self.said):
             try:
                 self.result = pipeline.lower(
                     self.func, unit.target, unit.out_idx, self.configs, [watcher]
@@ -80,3 +83,16 @@ def _captured_stderr() -> Iterator[Callable[[], str]]:
         os.dup2(saved, 2)
         os.close(saved)
         os.close(capture)
+
+
+@contextlib.contextmanager
+def _noting_warnings(said: list[CompilerWarning]) -> Iterator[None]:
+    handler, logger = logging.Handler(logging.WARNING), logging.getLogger("tilelang")
+    handler.emit = lambda record: said.append(CompilerWarning(record.name, record.getMessage()))  # type: ignore[method-assign]
+    logger.addHandler(handler)
+    try:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            yield
+    finally:
+        logger.removeHandler(handler)
+    said += [CompilerWarning(one.category.__name__, str(one.message)) for one in caught]

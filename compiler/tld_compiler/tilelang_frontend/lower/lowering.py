@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tld._protocol import targets
-from tld._protocol.jobs import Log, Lowered, Unit
+from tld._protocol.jobs import CompilerWarning, Log, Lowered, Unit
 from tld._protocol.model import Finding
 from tld_compiler.frontend import Send
 from tld_compiler.native import embedding
@@ -15,7 +15,7 @@ from tld_compiler.tilelang_frontend.ir import sites, units
 from tld_compiler.tilelang_frontend.locate import failures
 from tld_compiler.tilelang_frontend.lower import facts, signatures
 from tld_compiler.tilelang_frontend.lower.attempt import Attempt
-from tld_compiler.tilelang_frontend.private import pipeline
+from tld_compiler.tilelang_frontend.private import pipeline, wording
 
 _LINE_DIRECTIVE = re.compile(r'#line (\d+)(?: "(.*)")?\s*$')
 
@@ -79,7 +79,7 @@ def _lowered(attempt: Attempt, send: Send) -> Lowered:
     launches = resources.launches(attempt)
     return Lowered(
         findings=[*resources.exceeded(attempt, launches), *_warnings(attempt, send)],
-        signature=signatures.signature(unit, attempt.func, host_source, launches),
+        signature=signatures.signature(unit, attempt.func, result, launches),
         device_source=device_source,
         device_sites=device_sites,
         host_source=host_source,
@@ -87,7 +87,10 @@ def _lowered(attempt: Attempt, send: Send) -> Lowered:
         precompiled=hole is not None and not hole.size_fields,
         launches=launches,
         script=result.device_ir.script() if result.device_ir.functions else result.host_ir.script(),
-        extras={"params": result.params_json},
+        said=[
+            *dict.fromkeys(attempt.said),
+            CompilerWarning("", wording.without_sites(attempt.output)),
+        ],
         register_users=dict(
             guarded(lambda: resources.register_users(attempt, launches).items(), send)
         ),

@@ -10,12 +10,15 @@ from tvm import tirx
 from tld._protocol import targets
 from tld._protocol.jobs import Unit
 from tld._protocol.model import Launch, Parameter, Signature
-from tld_compiler.tilelang_frontend.ir.tree import Tree, shown, size_in_bytes
+from tld_compiler.tilelang_frontend.ir.tree import READ, Tree, callee, handle, shown, size_in_bytes
+from tld_compiler.tilelang_frontend.private.pipeline import PipelineResult
 
+_PURE = 1  # of TVM's `CallEffectKind`
 _PACKED_CALL = re.compile(r'TVMBackendGetFuncFromEnv\(\w+, "([^"]+)"')
 
 
-def signature(unit: Unit, func: Any, host_source: str, launches: list[Launch]) -> Signature:
+def signature(unit: Unit, func: Any, result: PipelineResult, launches: list[Launch]) -> Signature:
+    host_source, written = result.host_source, _possibly_written(func)
     runtime = ["tilelang/libtvm_runtime.so"]
     # Tensor maps and the like. It is slow to load, so only kernels that call into it ask for it.
     if set(_PACKED_CALL.findall(host_source)) - {
@@ -27,12 +30,11 @@ def signature(unit: Unit, func: Any, host_source: str, launches: list[Launch]) -
         name=unit.name,
         entry="main" if "__tvm_ffi_main(" in host_source else unit.name,
         device_type="cpu" if unit.target == targets.CPU else "cuda",
-        parameters=[
-            _parameter(parameter, func.buffer_map.get(parameter)) for parameter in func.params
-        ],
+        parameters=[_parameter(name, func.buffer_map.get(name), written) for name in func.params],
         outputs=unit.out_idx,
         host_mapped=bool(func.attrs.get("tl.host_mapped_params")),
         runtime=runtime,
+        allocates_outputs=result.allocates_outputs,
     )
 
 
@@ -45,14 +47,42 @@ def _is_kernel(func: Any) -> bool:
     return "global_symbol" in func.attrs and bool(func.attrs.get("thread_extent"))
 
 
-def _parameter(variable: Any, buffer: Any) -> Parameter:
+def _possibly_written(func: Any) -> set[int]:
+    """The data of each buffer that is used in any way but as a value, or as a region to read."""
+    found = set()
+
+    def visit(node: Any) -> None:
+        if isinstance(node, tirx.BufferStore):
+            found.add(handle(node.buffer.data))
+        elif isinstance(node, tirx.Var):
+            found.add(handle(node))
+        elif isinstance(node, tirx.Call) and not _only_reads(node):
+            loads = (argument for argument in node.args if isinstance(argument, tirx.BufferLoad))
+            found.update(handle(load.buffer.data) for load in loads)
+
+    tirx.stmt_functor.post_order_visit(func.body, visit)
+    return found
+
+
+def _only_reads(call: Any) -> bool:
+    if callee(call).endswith(".region"):
+        return bool(call.args[1] == READ)
+    is_pure = getattr(call.op, "get_attr", lambda _: None)("TCallEffectKind") == _PURE
+    return bool(is_pure and call.dtype != "handle")
+
+
+def _parameter(variable: Any, buffer: Any, written: set[int]) -> Parameter:
     if buffer is None:
         return Parameter(str(variable.name), str(variable.dtype), None)
     torch_dtype = ""
     with contextlib.suppress(Exception):  # torch has no counterpart for some
         torch_dtype = str(T.dtype(buffer.dtype).as_torch())
     shape = [shown(extent) for extent in buffer.shape]
-    return Parameter(str(buffer.name), str(buffer.dtype), shape, torch_dtype)
+    strides = [shown(stride) for stride in buffer.strides]
+    may_be_written = not written.isdisjoint([handle(buffer.data), handle(variable)])
+    return Parameter(
+        str(buffer.name), str(buffer.dtype), shape, torch_dtype, strides, may_be_written
+    )
 
 
 def _launch(func: Any) -> Launch:

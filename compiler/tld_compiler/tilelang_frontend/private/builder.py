@@ -14,13 +14,14 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import tvm
-from tilelang import env, ir
 from tilelang.language.eager import builder as eager
 from tilelang.language.eager.ast import DSLMutator
 from tilelang.language.eager.builder import Builder, Macro
 from tvm.script.ir_builder.tirx import frame as frames
 
 from tld._protocol.model import Position
+from tld_compiler.tilelang_frontend.private import spans
+from tld_compiler.tilelang_frontend.private.versions import positions
 
 _RUN_TIME_FRAMES = (frames.ThenFrame, frames.ElseFrame, frames.ForFrame, frames.WhileFrame)
 
@@ -129,13 +130,16 @@ def observe(make: Callable[[BuilderState], BuilderListener]) -> None:
             frame = frame.f_back
         return frame.f_locals
 
-    def bound(
-        seen: BuilderListener, value: Any, name: str, *_: Any, loop_target: bool = False
-    ) -> None:
-        seen.bound(name, value, loop_target)
+    def bound(seen: BuilderListener, value: Any, name: str, *_: Any, **__: Any) -> None:
+        builder = Builder.current()
+        seen.bound(name, value, vars(builder).get("_tld_loop") == _line_of(builder))
+
+    def looping(*_: Any) -> None:
+        Builder.current()._tld_loop = _line_of(Builder.current())
 
     Builder.get_parent_locals = parent_locals
     hook("bind", bound)
+    hook("ctx_for", looping, ahead=True)
     hook("aug_assign", lambda seen, value, *_, name="": seen.bound(name, value, False))
     hook("rval", lambda seen, value, name, _: seen.read(name, value))
     hook("assign_slice", lambda seen, to, at, value, *_: _store(seen, to, value), ahead=True)
@@ -155,12 +159,12 @@ def unobserved() -> Iterator[None]:
     they stand for.
     """
     global _observing
-    _observing, env.is_span_enable = False, lambda: False
+    _observing = False
     try:
-        yield
+        with positions.paused():
+            yield
     finally:
         _observing = True
-        del env.is_span_enable
 
 
 def _store(seen: BuilderListener, target: Any, value: Any) -> None:
@@ -225,7 +229,12 @@ class _FileInMacro(str):
 
 
 def record_macro_calls() -> None:
-    set_fileline, make_span = Builder.set_fileline, ir.make_span
+    def make_span(file: str, line: int) -> Any:
+        chain = file.chain if isinstance(file, _FileInMacro) else 0
+        return spans.whole_line(str(file), line, 1 + chain)
+
+    positions.make_spans_with(make_span)
+    set_fileline = Builder.set_fileline
 
     def noting_set_fileline(self: Any, filename: str, lineno: int, name: str) -> None:
         if self.macro_fileline_stack:
@@ -235,13 +244,7 @@ def record_macro_calls() -> None:
             filename.chain = len(_call_chains)
         set_fileline(self, filename, lineno, name)
 
-    def noting_make_span(file: str, line: int) -> Any:
-        if isinstance(file, _FileInMacro):
-            return tvm.ir.Span(tvm.ir.SourceName(str(file)), line, line, 1 + file.chain, 1 << 20)
-        return make_span(file, line)
-
     Builder.set_fileline = noting_set_fileline
-    ir.make_span = noting_make_span
 
 
 def macro_calls(span: Any) -> list[Position]:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import gc
-import importlib
 import sys
 import threading
 from types import FrameType, FunctionType, MethodType
@@ -24,7 +23,10 @@ _CALLBACKS = {
     "tl.gemm_sp.lower": "gemm_sp_lower",
     "tl.gemm_sp.infer_layout": "gemm_sp_infer_layout",
 }
-_CALLBACK_MODULES = ("tilelang.cuda.backend", "tilelang.tileop.gemm", "tilelang.tileop.gemm_sp")
+_CALLBACK_MODULES = (
+    *("tilelang.cuda.backend", "tilelang.engine.lower"),
+    *("tilelang.tileop.gemm", "tilelang.tileop.gemm_sp"),
+)
 _LOWERING_PACKAGES = (
     *("tilelang.analysis", "tilelang.backend", "tilelang.cpu", "tilelang.cuda", "tilelang.engine"),
     *("tilelang.layout", "tilelang.tileop", "tilelang.transform"),
@@ -46,7 +48,7 @@ class _Probed(Exception):
     pass
 
 
-def take_baseline(more_modules: tuple[str, ...] = ()) -> None:
+def take_baseline(more_modules: tuple[str, ...] = (), exempt: str = "") -> None:
     _callbacks.update({name: _registered(name) for name in _CALLBACKS})
     _definitions.clear()
     _registries[:] = [Registries(_LOWERING_PACKAGES)]
@@ -56,11 +58,12 @@ def take_baseline(more_modules: tuple[str, ...] = ()) -> None:
             for value in vars(module).values():
                 if isinstance(value, type) and value.__module__ == name:
                     _remember(f"{name}.{value.__name__}", value)
+    _definitions[:] = [known for known in _definitions if f"{known[0]}.{known[2]}" != exempt]
 
 
 def find_earlier_changes() -> None:
     """For a baseline taken after user code has run: tell its changes by where they are defined."""
-    namespaces = [vars(importlib.import_module(name)) for name in _CALLBACK_MODULES]
+    namespaces = [vars(sys.modules[name]) for name in _CALLBACK_MODULES if name in sys.modules]
     own = {
         referrer.__name__: referrer
         for referrer in gc.get_referrers(*namespaces)

@@ -10,7 +10,8 @@ import tvm_ffi
 from tvm.libinfo import find_include_path
 
 from tld_compiler.frontend import Installation
-from tld_compiler.tilelang_frontend.private import pipeline, releases
+from tld_compiler.tilelang_frontend.private import pipeline
+from tld_compiler.tilelang_frontend.private.versions import support
 
 
 def describe() -> Installation:
@@ -40,5 +41,5 @@ def describe() -> Installation:
         link_libraries=[libraries["libtvm_runtime.so"], tvm_ffi.libinfo.find_libtvm_ffi()],
         device_flags=["-std=c++20"],
         nvrtc_prelude="#include <tl_templates/cuda/nvrtc_std.h>\n",
-        tested_versions=releases.VERSIONS,
+        tested_versions=support.TESTED,
     )

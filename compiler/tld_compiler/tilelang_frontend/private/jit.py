@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import tilelang
 import tvm
 from tilelang.autotuner.tuner import AutoTuneImpl
-from tilelang.jit import JITImpl, JITKernel, _merge_func_compile_args
+from tilelang.jit import JITImpl, JITKernel
 from tilelang.language.eager.builder import Macro
 
 from tld._protocol import values
@@ -123,13 +123,14 @@ def with_function_options(
     func: Any, out_idx: Any, pass_configs: dict[str, Any], flags: list[str]
 ) -> tuple[Any, dict[str, Any], list[str]]:
     """Merge in what `T.empty`, `T.annotate_pass_configs` and the like have put on the function."""
-    try:
-        merged: tuple[Any, dict[str, Any], list[str]] = _merge_func_compile_args(
-            func, out_idx, pass_configs, flags
-        )
-    except ValueError as error:
-        raise BadRequest("bad-option", str(error)) from None
-    return merged
+    attributes = func.attrs or {}
+    if "tilelang_out_idx" in attributes:
+        if out_idx is not None:
+            message = "Out index conflict: `out_idx` is given for a kernel that returns `T.empty`"
+            raise BadRequest("bad-option", message)
+        out_idx = list(attributes["tilelang_out_idx"])
+    pass_configs = dict(attributes.get("tilelang_pass_configs", {})) | pass_configs
+    return out_idx, pass_configs, [*attributes.get("tilelang_compile_flags", []), *flags]
 
 
 def intercept_compiles(handler: Callable[[Any, CompileOptions], Any]) -> None:

@@ -1,28 +1,20 @@
 """TileLang's lowering, called as `JITKernel` calls it, but short of the device compiler."""
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tvm
 import tvm_ffi
-from tilelang.backend.module import create_backend_context
-from tilelang.engine.lower import (
-    device_codegen,
-    device_codegen_without_compile,
-    host_codegen,
-    lower_to_host_device_ir,
-)
-from tilelang.engine.param import KernelParam, dump_kernel_params
+from tilelang.engine.param import KernelParam
 from tilelang.env import TL_LIBS
-from tilelang.jit.abi import prepare_tvm_ffi_callee_allocated_outputs
 from tilelang.transform.pass_config import PassConfigKey, normalize_pass_configs
 from tvm import tirx
 
 from tld._protocol import targets
 from tld_compiler.native.embedding import PLACEHOLDER
-
-normalize = normalize_pass_configs
+from tld_compiler.tilelang_frontend.private.versions import backends, directives
 
 FIRST_STEP = "semantic checks"  # passes written in Python, which have no names
 LAYOUTS = "tl.LayoutInference"
@@ -41,7 +33,7 @@ class PipelineResult(NamedTuple):
     host_source: str
     device_source: str
     device_modules: bytes  # serialized, around a placeholder for the binary
-    params_json: str
+    allocates_outputs: bool
 
 
 def named(pass_configs: dict[Any, Any]) -> dict[str, Any]:
@@ -51,9 +43,18 @@ def named(pass_configs: dict[Any, Any]) -> dict[str, Any]:
     }
 
 
-def parameter(of: Any) -> Any:
-    """A buffer or a scalar, as an element of `JITKernel.params`."""
-    return KernelParam.from_buffer(of) if isinstance(of, tirx.Buffer) else KernelParam.from_var(of)
+def normalize_quietly(pass_configs: dict[Any, Any]) -> dict[str, Any]:
+    with warnings.catch_warnings(action="ignore"):
+        return dict(normalize_pass_configs(pass_configs))
+
+
+def parameters(func: Any) -> list[Any]:
+    """As `JITKernel.params` has them."""
+    buffers = func.buffer_map
+    return [
+        KernelParam.from_buffer(buffers[name]) if name in buffers else KernelParam.from_var(name)
+        for name in func.params
+    ]
 
 
 def native_libraries() -> dict[str, str]:
@@ -99,30 +100,23 @@ def watcher(before: Callable[[str, Any], None], after: Callable[[str, Any], None
 def lower(
     func: Any, target: str, out_idx: list[int], configs: dict[str, Any], instruments: Sequence[Any]
 ) -> PipelineResult:
-    context = create_backend_context(targets.config(target), None, "tvm_ffi")
-    func, _ = prepare_tvm_ffi_callee_allocated_outputs(
-        func, out_idx or None, supports_callee_allocated_outputs=True
+    backend = backends.resolve({"target": targets.config(target), "execution_backend": "tvm_ffi"})
+    func, _, allocates_outputs = backends.with_outputs(func, out_idx or None, backend)
+    passes = tvm.transform.PassContext(
+        opt_level=3, config=directives.known_configs(configs), instruments=list(instruments)
     )
-    passes = tvm.transform.PassContext(opt_level=3, config=configs, instruments=list(instruments))
-    with passes, context.target:
-        host_ir, device_ir, params, _, _ = lower_to_host_device_ir(func, context)
+    with passes, backend.target:
+        host_ir, device_ir = backends.split(func, backend)
+        device, source = backends.device_code(device_ir, backend, directives.CONFIG in configs)
         if target == targets.CPU:
-            device_source = device_codegen_without_compile(device_ir, context).inspect_source()
-            host, modules = host_codegen(_with_external_calls(host_ir), context), b""
+            host, modules = backends.host_code(_with_external_calls(host_ir), backend), b""
         else:
-            device = device_codegen(device_ir, context)
-            device_source = device.inspect_source()
-            host = host_codegen(host_ir, context)
+            host = backends.host_code(host_ir, backend)
             host.import_module(device)
             pack = tvm_ffi.get_global_func("runtime.ModulePackImportsToTensor")
             modules = pack(host).numpy().tobytes()
     return PipelineResult(
-        host_ir,
-        device_ir,
-        host.inspect_source(),
-        device_source,
-        modules,
-        dump_kernel_params(params),
+        host_ir, device_ir, host.inspect_source(), source, modules, allocates_outputs
     )
 
 

@@ -8,7 +8,9 @@ from typing import Any
 
 import tilelang
 from tilelang.autotuner.param import AutotuneResult
-from tilelang.autotuner.tuner import _PASS_CONFIGS_KEY, AutoTuneImpl, AutoTuner
+from tilelang.autotuner.tuner import AutoTuneImpl, AutoTuner
+
+from tld_compiler.tilelang_frontend.private.versions import optional
 
 SAMPLES = 3
 
@@ -27,10 +29,9 @@ def sample_instead_of_tuning(
             return _result(build(), None)
         results, failures = [], []
         for config in _spread(configs):
-            chosen = {name: value for name, value in config.items() if name != "pass_configs"}
             try:
                 with trying():
-                    kernel = build(**chosen, **{_PASS_CONFIGS_KEY: config.get("pass_configs")})
+                    kernel = build(**optional.tuning_arguments(config))
                 results.append(_result(kernel, config))
             except Exception as error:
                 failures.append(error)

@@ -6,62 +6,53 @@ import importlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from tilelang import env
-from tilelang.backend.module import create_backend_context
 from tilelang.cache.kernel_cache import KernelCache
 from tilelang.language.eager import builder
+
+from tld_compiler.tilelang_frontend.private.versions import optional
 
 # By name, because the attribute `tilelang.jit` is the decorator.
 _jit: Any = importlib.import_module("tilelang.jit")
 
 
 class CompileRequest(NamedTuple):
-    """One compile, with the target and the execution backend resolved as TileLang resolves them."""
-
     func: Any
     out_idx: Any
-    pass_configs: dict[Any, Any] | None
-    compile_flags: Any
-    backend: Any
-    verbose: bool
+    options: dict[str, Any]  # the other arguments of its `JITKernel`
     through_cache: Callable[..., Any]  # TileLang's own way. Arguments are added to its key.
 
     @property
+    def pass_configs(self) -> dict[Any, Any]:
+        return self.options.get("pass_configs") or {}
+
+    @property
     def flags(self) -> list[Any]:
-        given = self.compile_flags
+        given = self.options.get("compile_flags")
         return [given] if isinstance(given, str) else list(given or [])
 
 
 def route_compiles(handler: Callable[[CompileRequest], Any]) -> None:
     """Answer `@jit`, `compile` and both kinds of `par_compile` with `handler`."""
-    stock_cached, stock_in_processes = KernelCache.cached, _jit._par_compile_process
+    stock_cached = KernelCache.cached
 
     @functools.wraps(stock_cached)
     def cached(cache: Any, func: Any = None, out_idx: Any = None, *args: Any, **given: Any) -> Any:
-        backend = given.get("backend_context") or create_backend_context(
-            given.get("target") or env.get_default_target(),
-            given.get("target_host"),
-            given.get("execution_backend") or env.get_default_execution_backend(),
-        )
-        return handler(
-            CompileRequest(
-                func,
-                out_idx,
-                given.get("pass_configs"),
-                given.get("compile_flags"),
-                backend,
-                bool(given.get("verbose")),
-                functools.partial(stock_cached, cache, func, out_idx, *args, **given),
-            )
-        )
-
-    @functools.wraps(stock_in_processes)
-    def in_threads(funcs: Any, **given: Any) -> Any:
-        """The daemon's workers are the processes, and they have no imports to wait for."""
-        return _jit.par_compile(funcs, **given, executor="thread")
+        through_cache = functools.partial(stock_cached, cache, func, out_idx, *args, **given)
+        return handler(CompileRequest(func, out_idx, given, through_cache))
 
     KernelCache.cached = cached
-    _jit._par_compile_process = in_threads
+    optional.replace_process_pool(_in_threads)
+
+
+def _in_threads(in_processes: Callable[..., Any]) -> Callable[..., Any]:
+    """The daemon's workers are the processes, and they have no imports to wait for."""
+
+    @functools.wraps(in_processes)
+    def compile_all(funcs: Any, **given: Any) -> Any:
+        in_processes([], **given)  # checks the arguments
+        return _jit.par_compile(funcs, **given, executor="thread")
+
+    return compile_all
 
 
 def observe_elaboration(

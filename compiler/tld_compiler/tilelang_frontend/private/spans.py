@@ -1,20 +1,39 @@
-"""Reads and writes the positions that TileLang keeps on TIR."""
+"""Reads and writes the positions on TIR, through reflection, which every version has."""
 
+import functools
 from typing import Any
 
-from tilelang import ir
-from tvm import tirx
+import tvm
+
+_LINE_END = 1 << 20
 
 
 def span_of(node: Any) -> Any:
     """That of a statement or a buffer, or None."""
-    return ir.get_buffer_span(node) if isinstance(node, tirx.Buffer) else ir.get_stmt_span(node)
+    span = _field(node.__class__).getter(node)
+    return span if span is not None and span.source_name is not None else None
+
+
+def set_span(node: Any, span: Any) -> None:
+    _field(node.__class__).setter(node, span)
+
+
+def whole_line(file: str, line: int, column: int = 1) -> Any:
+    return tvm.ir.Span(_source(file), line, line, column, _LINE_END)
 
 
 def place(node: Any, file: str, line: int) -> None:
-    setter = ir.set_buffer_span if isinstance(node, tirx.Buffer) else ir.set_stmt_span
-    setter(node, ir.make_span(file, line))
+    set_span(node, whole_line(file, line))
 
 
-def place_function(func: Any, file: str, line: int) -> None:
-    ir.set_prim_func_span(func, ir.make_span(file, line))
+@functools.cache
+def _source(file: str) -> Any:
+    return tvm.ir.SourceName(file)
+
+
+@functools.cache
+def _field(kind: Any) -> Any:
+    info = kind.__tvm_ffi_type_info__
+    while not (found := [field for field in info.fields if field.name == "span"]):
+        info = info.parent_type_info
+    return found[0]

@@ -1,28 +1,26 @@
-"""TileLang's own compile: when it is needed, how to keep it fresh, and the object it returns."""
+"""TileLang's own compile: when it is needed, and how to keep it fresh."""
 
 import os
-import tempfile
-from typing import IO, Any
+from typing import Any
 
 from tilelang import JITKernel, env
-from tilelang.backend.module import create_backend_context
 from tilelang.cache.cuda_binary_cache import CUDABinaryCache
 from tilelang.contrib import nvcc
-from tilelang.engine.param import load_kernel_params
-from tilelang.instrumentation import session
-from tilelang.jit.abi import prepare_tvm_ffi_callee_allocated_outputs
-from tilelang.jit.adapter import CachedTextSource, TVMFFIKernelAdapter
 
-from tld._protocol import targets
-from tld._protocol.dropin import Provided
+from tld._device_compiler import FLAG_VARIABLES, SEARCH_VARIABLES
 from tld_compiler.tilelang_frontend.private import pipeline
 from tld_compiler.tilelang_frontend.private.seams import CompileRequest
+from tld_compiler.tilelang_frontend.private.versions import optional
+from tld_compiler.tilelang_frontend.private.versions.backends import Backend
 
 # Beside lowering, a patch to these changes what TileLang builds.
 COMPILING_MODULES = ("tilelang.contrib.nvcc", "tilelang.contrib.nvrtc", "tilelang.jit.kernel")
+# A served kernel is made by calling this, so a wrapper around it takes effect.
+CONSTRUCTOR = "tilelang.jit.kernel.JITKernel.__init__"
 
 _SERVED_BACKENDS = {"cuda": "tvm_ffi", "cpu": "cython"}
 _DEBUG_CONFIGS = (
+    "cuda.kernels_output_dir",
     "tl.ast_print_enable",
     "tl.debug_merge_shared_memory_allocations",
     "tl.enable_dump_ir",
@@ -32,29 +30,27 @@ _DEBUG_CONFIGS = (
     "tl.pass_profile",
 )
 _OUTSIDE_THE_KEY = (
-    *("NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "CPATH", "CPLUS_INCLUDE_PATH", "CXX", "CC"),
-    "TILELANG_ENABLE_DATA_RACE_CHECK",
+    *FLAG_VARIABLES,
+    *SEARCH_VARIABLES,
+    *("CXX", "CC", "TILELANG_ENABLE_DATA_RACE_CHECK"),
 )
 
 _kept: list[Any] = []  # as TileLang's cache would have, since a captured graph may rely on it
 
 
-def obstacle(request: CompileRequest) -> str | None:
+def obstacle(request: CompileRequest, backend: Backend) -> str | None:
     """Why only TileLang itself can do this compile, going by its options."""
-    backend = request.backend
-    name = backend.execution_backend.name
-    if backend.module.name not in _SERVED_BACKENDS:
-        return f"tld does not build for the {backend.module.name} back end"
-    if name != _SERVED_BACKENDS[backend.module.name]:
-        return f"the execution backend is {name}"
-    if backend.target_host.kind.name != "c":
-        return f"the host target is {backend.target_host.kind.name}"
+    if backend.name not in _SERVED_BACKENDS:
+        return f"tld does not build for the {backend.name} back end"
+    if backend.execution != _SERVED_BACKENDS[backend.name]:
+        return f"the execution backend is {backend.execution}"
+    if backend.host.kind.name != "c":
+        return f"the host target is {backend.host.kind.name}"
     return _debugging(request)
 
 
-def target_name(request: CompileRequest) -> str:
-    target = request.backend.target
-    return str(target.attrs.get("arch", target.kind.name))
+def target_name(backend: Backend) -> str:
+    return str(backend.target.attrs.get("arch", backend.target.kind.name))
 
 
 def toolchain_variables() -> dict[str, str]:
@@ -71,7 +67,7 @@ def cache_can_key(request: CompileRequest) -> bool:
     package = str(env.TILELANG_PACKAGE_PATH)
     return not (
         request.flags
-        or pipeline.named(request.pass_configs or {}).get("tl.device_compile_flags")
+        or pipeline.named(request.pass_configs).get("tl.device_compile_flags")
         or _debugging(request)
         or any(os.environ.get(name) for name in _OUTSIDE_THE_KEY)
         or any(not folder.startswith(package) for folder in toolchain_variables().values())
@@ -85,7 +81,7 @@ def compile_with_cache(request: CompileRequest) -> Any:
 
 
 def compile_afresh(request: CompileRequest) -> Any:
-    kernel = _new_kernel(request, request.backend, from_database=False)
+    kernel = JITKernel(request.func, out_idx=request.out_idx, **request.options)
     if env.is_cache_enabled():
         _kept.append(kernel)
     return kernel
@@ -97,82 +93,12 @@ def bypass_binary_cache() -> None:
     CUDABinaryCache.save = classmethod(lambda *_: None)
 
 
-def kernel_from(request: CompileRequest, provided: Provided) -> Any:
-    """A `JITKernel` like one from TileLang's disk cache, which needs no file to live on."""
-    library, backend = provided.library, request.backend
-    assert library is not None
-    if library.target == targets.CPU:
-        backend = create_backend_context(backend.target, backend.target_host, "tvm_ffi")
-    kernel = _new_kernel(request, backend, from_database=True)
-    func, outputs = prepare_tvm_ffi_callee_allocated_outputs(
-        request.func, request.out_idx, supports_callee_allocated_outputs=True
-    )
-    with _library_file(library.code) as file:
-        adapter = _Adapter.from_database(
-            params=load_kernel_params(provided.params),
-            result_idx=outputs,
-            target=backend.target,
-            func_or_mod=func,
-            host_kernel_source=CachedTextSource(text=provided.host_source),
-            device_kernel_source=CachedTextSource(text=library.device_source),
-            kernel_lib_path=file.name,
-            pass_configs=kernel.pass_configs,
-            compile_flags=kernel.compile_flags,
-        )
-    adapter.code = library.code
-    if library.signature.entry != "main":
-        adapter.module = adapter.executable
-        adapter.executable = adapter.module[library.signature.entry]
-    kernel._set_adapter(adapter)
-    return kernel
-
-
-class _Adapter(TVMFFIKernelAdapter):
-    code: bytes
-    _file: IO[bytes] | None = None
-
-    @property
-    def libpath(self) -> str:
-        """Written only when asked for, as by `export_library`."""
-        if self._file is None or not os.path.exists(self._file.name):
-            self._file = _library_file(self.code)
-        return self._file.name
-
-    @libpath.setter
-    def libpath(self, _: str) -> None:
-        pass
-
-
-def _library_file(code: bytes) -> IO[bytes]:
-    file = tempfile.NamedTemporaryFile(prefix="tld-kernel-", suffix=".so")  # noqa: SIM115
-    file.write(code)
-    file.flush()
-    return file
-
-
-def _new_kernel(request: CompileRequest, backend: Any, from_database: bool) -> Any:
-    return JITKernel(
-        request.func,
-        out_idx=request.out_idx,
-        verbose=request.verbose,
-        pass_configs=request.pass_configs,
-        compile_flags=request.compile_flags,
-        backend_context=backend,
-        from_database=from_database,
-    )
-
-
 def _debugging(request: CompileRequest) -> str | None:
-    configs = pipeline.named(request.pass_configs or {})
+    configs = pipeline.named(request.pass_configs)
     asked = {
         **{f"the pass config {name}": configs.get(name) for name in _DEBUG_CONFIGS},
-        "`verbose`": request.verbose or env.get_default_verbose(),
-        "TILELANG_PASS_DIFF": env.get_pass_diff_mode(),
-        "TL_LOWER_TRACE": env.get_lower_trace_mode(),
-        "TILELANG_PASS_PROFILE": env.is_pass_profile_enabled(),
-        "TILELANG_JIT_DIAGNOSTICS": env.is_jit_diagnostics_enabled(),
+        "`verbose`": request.options.get("verbose") or env.get_default_verbose(),
         "TILELANG_CLEANUP_TEMP_FILES": not env.should_cleanup_temp_files(),
-        "a pass instrument": session._tool_factories
-        or session.current_compile_pass_instrumentation(),
     }
-    return next((f"{name} asks for debug output" for name, on in asked.items() if on), None)
+    asking = next((name for name, is_on in asked.items() if is_on), optional.debug_request())
+    return asking and f"{asking} asks for debug output"

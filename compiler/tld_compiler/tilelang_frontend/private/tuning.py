@@ -14,6 +14,8 @@ from typing import Any
 from tilelang import env
 from tilelang.autotuner import param, tuner
 
+from tld_compiler.tilelang_frontend.private.versions import optional
+
 # Beside TileLang's own entry, which it would refuse to load without a binary.
 _CHOICE = "{key}.tld-v1.json"
 
@@ -43,7 +45,7 @@ def widen_sweeps(width: Callable[[], int]) -> None:
 
 def _save(self: Any, key: str, result: Any) -> None:
     choice = {"config": result.config, "latency": result.latency, "ref_latency": result.ref_latency}
-    path = self.write_cache_dir / _CHOICE.format(key=key)
+    path = optional.tuning_folders(self)[0] / _CHOICE.format(key=key)
     temporary = path.with_name(f".{path.name}.{os.getpid()}")
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -52,7 +54,7 @@ def _save(self: Any, key: str, result: Any) -> None:
 
 
 def _load(self: Any, key: str) -> Any:
-    choices = (_read(self._get_cache_dir(root), key) for root in env.get_cache_read_dirs())
+    choices = (_read(folder, key) for folder in optional.tuning_folders(self)[1])
     choice = next(filter(None, choices), None)
     if choice is None:
         return None
@@ -62,12 +64,9 @@ def _load(self: Any, key: str) -> Any:
     )
     if (config := next(same, None)) is None:
         return None
-    arguments = {name: value for name, value in config.items() if name != "pass_configs"}
     compile_config, _ = self._ensure_jit_functions()
     try:
-        kernel = compile_config(
-            **arguments, **{tuner._PASS_CONFIGS_KEY: config.get("pass_configs")}
-        )
+        kernel = compile_config(**optional.tuning_arguments(config))
     except Exception:
         return None  # after an edit, another configuration may still build
     measured = {"latency": choice.get("latency"), "ref_latency": choice.get("ref_latency")}

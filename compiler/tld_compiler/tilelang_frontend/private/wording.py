@@ -41,6 +41,10 @@ def plain(message: str) -> str:
     return "\n".join(shortened(lines, _MOST_LINES))
 
 
+def without_sites(message: str) -> str:
+    return _SITE.sub("", message)
+
+
 def site_in(message: str) -> int:
     found = _SITE.search(message)
     return int(found[1]) if found else 0

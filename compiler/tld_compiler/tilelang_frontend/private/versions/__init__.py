@@ -1,0 +1,1 @@
+"""All that differs among the versions of TileLang. Each difference is probed for by itself."""

@@ -1,0 +1,85 @@
+"""Puts lines on statements and buffers. TileLang 0.1.12 knows the line, and does not keep it."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tilelang import env, ir
+from tilelang.language.eager.builder import Builder
+from tvm import tirx
+
+from tld_compiler.tilelang_frontend.private import spans
+
+_HAS_SPANS = hasattr(ir, "make_span")
+_BODIES = ("body", "then_case", "else_case", "block")
+
+_is_paused = False
+
+
+def make_spans_with(make_span: Callable[[str, int], Any]) -> None:
+    if _HAS_SPANS:
+        ir.make_span = make_span
+        return
+    set_fileline, with_frame = Builder.set_fileline, Builder.with_frame
+
+    def move_to_line(self: Any, filename: str, lineno: int, name: str) -> None:
+        _place_new_statements(self, _current_span(self))
+        set_fileline(self, filename, lineno, name)
+        self._tld_span = None if _is_paused else make_span(filename, lineno)
+
+    @contextlib.contextmanager
+    def within(self: Any, frame: Any) -> Iterator[Any]:
+        opened_at = _current_span(self)
+        _place_new_statements(self, opened_at)
+        with with_frame(self, frame) as value:
+            yield value
+            _place_new_statements(self, _current_span(self))
+        _place_new_statements(self, opened_at)
+
+    Builder.set_fileline, Builder.with_frame = move_to_line, within
+    Builder.bind, Builder.arg = _placing_buffers(Builder.bind), _placing_buffers(Builder.arg)
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    global _is_paused
+    _is_paused, env.is_span_enable = True, lambda: False
+    try:
+        yield
+    finally:
+        _is_paused = False
+        del env.is_span_enable
+
+
+def _current_span(builder: Any) -> Any:
+    return vars(builder).get("_tld_span")
+
+
+def _placing_buffers(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def placing(self: Any, *args: Any, **kwargs: Any) -> Any:
+        value, span = method(self, *args, **kwargs), _current_span(self)
+        if span is not None and isinstance(value, tirx.Buffer) and spans.span_of(value) is None:
+            spans.set_span(value, span)
+        return value
+
+    return placing
+
+
+def _place_new_statements(builder: Any, span: Any) -> None:
+    frames = [] if span is None else builder.ir_builder.frames
+    statements = getattr(frames[-1], "stmts", []) if frames else []
+    for index in reversed(range(len(statements))):
+        if not _place(statements[index], span):
+            break
+
+
+def _place(stmt: Any, span: Any) -> bool:
+    """With those inside it that have no line yet. Returns whether it had none."""
+    if not isinstance(stmt, tirx.Stmt) or spans.span_of(stmt) is not None:
+        return False
+    spans.set_span(stmt, span)
+    for inner in [*getattr(stmt, "seq", []), *(getattr(stmt, name, None) for name in _BODIES)]:
+        _place(inner, span)
+    return True

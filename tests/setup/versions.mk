@@ -1,0 +1,20 @@
+# A venv for each older TileLang. Torch, CUDA and tld itself are those of .venv.
+OLDER_TILELANGS := 0.1.12 0.1.13 0.1.14 0.1.15
+CORE_TESTS := tests/test_keys.py tests/test_diagnostics.py tests/test_dropin.py tests/test_load.py \
+	tests/test_lsp_features.py tests/test_private_names.py tests/test_stock_equivalence.py
+TEST_NEEDS += .venv-tilelang/0.1.12/installed
+
+.PHONY: test-versions
+
+.venv-tilelang/%/installed: | setup
+	$(BIN)/python -m venv --without-pip $(@D)
+	$(BIN)/python -m pip --python $(@D)/bin/python install --quiet --no-deps \
+		tilelang==$* apache-tvm-ffi==0.1.11 'z3-solver<4.15.5'
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(echo $(@D)/lib/*/site-packages)/shared.pth"
+	touch $@
+
+test-versions: setup $(OLDER_TILELANGS:%=.venv-tilelang/%/installed)
+	for python in $(OLDER_TILELANGS:%=.venv-tilelang/%/bin/python) $(BIN)/python; do \
+		$$python -m pytest --numprocesses 2 --dist loadfile $(CORE_TESTS) $(PYTEST_ARGS) || exit; \
+	done

@@ -1,0 +1,63 @@
+"""This process's GPU, and whether its driver can run what a toolkit has built."""
+
+import ctypes
+import functools
+import os
+import re
+import sys
+
+from tld._protocol import targets
+from tld._protocol.model import Device
+
+_FIRST_DRIVERS = {12: 525, 13: 580}  # by CUDA's major version
+_BUILT_WITH = re.compile(rb"Cuda compilation tools, release (\d+)\.")  # a note in each cubin
+
+
+def current_gpu() -> Device | None:
+    if "torch" not in sys.modules and not os.path.exists("/dev/nvidiactl"):
+        return None
+    import torch
+
+    if torch.version.hip or not torch.cuda.is_available():
+        return None
+    gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
+    usual = targets.usual_card(f"sm_{gpu.major}{gpu.minor}")  # for what an older torch lacks
+    return Device(
+        gpu.name,
+        gpu.major,
+        gpu.minor,
+        gpu.multi_processor_count,
+        getattr(gpu, "shared_memory_per_block_optin", usual.shared_per_block),
+        getattr(gpu, "shared_memory_per_multiprocessor", usual.shared_per_sm),
+        getattr(gpu, "max_threads_per_multi_processor", usual.threads_per_sm),
+        gpu.total_memory,
+        getattr(gpu, "L2_cache_size", usual.l2_cache),
+    )
+
+
+def objection_to(library: bytes) -> str | None:
+    built_with = _BUILT_WITH.search(library)
+    return built_with and objection_to_cuda(int(built_with[1]))
+
+
+def objection_to_cuda(major: int) -> str | None:
+    supported = _supported_version()
+    if not supported or supported // 1000 >= major:
+        return None
+    needed = f"driver {_FIRST_DRIVERS[major]}" if major in _FIRST_DRIVERS else "a newer driver"
+    return (
+        f"code from CUDA {major} needs {needed}, and this one supports CUDA "
+        f"{supported // 1000}.{supported % 1000 // 10}; upgrade it, or build with CUDA "
+        f"{supported // 1000}"
+    )
+
+
+@functools.cache
+def _supported_version() -> int:
+    """0 without a driver. Asking does not start it."""
+    version = ctypes.c_int()
+    try:
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except (OSError, AttributeError):
+        return 0
+    return version.value

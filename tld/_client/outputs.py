@@ -1,0 +1,59 @@
+"""Makes a kernel's outputs from its signature, where its library does not, or does not run."""
+
+import functools
+from types import SimpleNamespace
+from typing import Any
+
+from tld._protocol.model import Parameter, Signature
+
+# What a printed extent may call. Its numbers are Python's, so no cast has anything to do.
+_T = SimpleNamespace(
+    min=min,
+    max=max,
+    int32=lambda value: value,
+    int64=lambda value: value,
+    Cast=lambda _, value: value,
+    ceildiv=lambda a, b: -(-a // b),
+    Div=lambda a, b: a // b,
+)
+
+
+def inputs_of(signature: Signature) -> list[Parameter]:
+    return [given for at, given in enumerate(signature.parameters) if at not in signature.outputs]
+
+
+def allocate(signature: Signature, inputs: tuple[Any, ...], device: Any) -> list[Any]:
+    import torch
+
+    symbols: dict[str, Any] = {}
+    for parameter, value in zip(inputs_of(signature), inputs, strict=True):
+        if parameter.shape is None:
+            symbols[parameter.name] = value
+        elif isinstance(value, torch.Tensor):
+            shape = list(value.shape)
+            shape[-1:] = [extent * packing(parameter) for extent in shape[-1:]]
+            symbols = dict(zip(parameter.shape, shape, strict=False)) | symbols
+            symbols = dict(zip(parameter.strides, value.stride(), strict=False)) | symbols
+    outputs = []
+    for parameter in (signature.parameters[at] for at in signature.outputs):
+        shape = [eval(_compiled(extent), {"T": _T}, symbols) for extent in parameter.shape or []]
+        shape[-1:] = [extent // packing(parameter) for extent in shape[-1:]]
+        outputs.append(torch.empty(shape, dtype=torch_dtype(parameter), device=device))
+    return outputs
+
+
+def torch_dtype(parameter: Parameter) -> Any:
+    import torch
+
+    return getattr(torch, (parameter.torch_dtype or parameter.dtype).removeprefix("torch."), None)
+
+
+def packing(parameter: Parameter) -> int:
+    """Elements for each of torch's. Types narrower than a byte are packed along the last axis."""
+    is_narrow = parameter.dtype.startswith(("float4", "int4", "uint4"))
+    return 2 if is_narrow and not parameter.dtype.endswith("x2") else 1
+
+
+@functools.cache
+def _compiled(extent: str) -> Any:
+    return compile(extent, "<extent>", "eval")

@@ -1,0 +1,133 @@
+"""Loaded kernels inside `torch.compile`. Dynamo imports this when it first meets one.
+
+Each library becomes a custom operator, whose schema says which inputs it may write.
+"""
+
+import ast
+import functools
+import weakref
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import is_fake
+from torch.fx.experimental.symbolic_shapes import guard_scalar
+from torch.utils._python_dispatch import _disable_current_modes
+
+from tld._client import mismatches, outputs
+from tld._client.kernel import Kernel, numbered
+from tld._protocol import values
+from tld._protocol.model import Calling, Parameter, Signature
+
+_SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+_operators: dict[str, Any] = {}
+_fetched: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+
+@torch.compiler.allow_in_graph
+def call_in_graph(number: int, /, *args: Any, **kwargs: Any) -> Any:
+    """Dynamo runs this on fake tensors, and what comes after Dynamo sees only the operator."""
+    target = numbered(number)
+    if isinstance(target, Kernel):
+        return _through_operator(target, *args)
+    if not any(map(is_fake, [*args, *kwargs.values()])):  # the eager back end
+        return target._call(args, kwargs)
+    if not target._resolved.takes_arguments:
+        return _through_operator(_fetch_once(target, (), {})[0], *args)
+    examples = tuple(map(_example, args)), {name: _example(v) for name, v in kwargs.items()}
+    kernel, calling = _fetch_once(target, *examples)
+    return _through_operator(kernel, *_specialized_inputs(calling, args, kwargs))
+
+
+def call(number: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A call of a loaded function. One with no tensors is taken to be a factory's."""
+    if any(isinstance(value, torch.Tensor) for value in [*args, *kwargs.values()]):
+        return call_in_graph(number, *args, **kwargs)
+    fixed = tuple(map(_constant, args)), {name: _constant(v) for name, v in kwargs.items()}
+    return functools.partial(call_in_graph, _number_of_result(number, *fixed))
+
+
+def _constant(value: Any) -> Any:
+    return guard_scalar(value) if isinstance(value, int | float) else value
+
+
+@torch.compiler.assume_constant_result
+def _number_of_result(number: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+    """That of the kernel which a factory returns."""
+    result = numbered(number)._call(args, kwargs)
+    return int(getattr(result, "_kernel", result)._number)
+
+
+def _fetch_once(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Calling]:
+    known, call = _fetched.setdefault(function, {}), values.describe([args, kwargs])
+    if call not in known:
+        known[call] = function._fetch(args, kwargs)
+    found: tuple[Any, Calling] = known[call]
+    return found
+
+
+def _example(value: Any) -> Any:
+    """With the sizes of this very call. Reading them does not tie the graph to them."""
+    if isinstance(value, torch.Tensor):
+        shape, strides = (list(map(_example, sizes)) for sizes in (value.shape, value.stride()))
+        with _disable_current_modes():
+            return torch.empty_strided(shape, strides, dtype=value.dtype, device="meta")
+    return value.node.hint if isinstance(value, _SYMBOLS) else value
+
+
+def _specialized_inputs(calling: Calling, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+    """Tie the graph to all that the kernel is compiled for, and return what its launch takes."""
+    given = dict(zip(calling.parameters, args, strict=False)) | kwargs
+    fixed = [value for name, value in given.items() if name not in calling.runtime]
+    for constant in calling.constants:
+        if (tensor := given.get(constant.parameter)) is not None:
+            fixed.append((tensor.stride() if constant.is_stride else tensor.shape)[constant.axis])
+    for value in fixed:
+        if isinstance(value, _SYMBOLS):
+            guard_scalar(value)
+    defaults = {name: ast.literal_eval(text) for name, text in calling.runtime_defaults.items()}
+    return [(defaults | given)[name] for name in calling.runtime]
+
+
+def _through_operator(kernel: Any, *inputs: Any) -> Any:
+    kernel = getattr(kernel, "_kernel", kernel)  # a graph keeps a live kernel's present build
+    signature = kernel._library.signature
+    if len(inputs) != len(parameters := outputs.inputs_of(signature)):
+        raise mismatches.wrong_count(signature.name, parameters, len(inputs))
+    if kernel.key not in _operators:
+        _operators[kernel.key] = _operator(kernel.key, signature, kernel._launch)
+    result = _operators[kernel.key](*inputs)
+    return list(result) if isinstance(result, tuple) else result
+
+
+def _operator(key: str, signature: Signature, launch: Any) -> Any:
+    parameters = {f"input{at}": given for at, given in enumerate(outputs.inputs_of(signature))}
+    declared = ", ".join(f"{_type(name, given)} {name}" for name, given in parameters.items())
+    returned = ", ".join("Tensor" for _ in signature.outputs)
+
+    def run(*inputs: Any) -> Any:
+        result = launch(inputs)
+        return tuple(result) if isinstance(result, list) else result
+
+    def pretend(*inputs: Any) -> Any:
+        devices = (value.device for value in inputs if isinstance(value, torch.Tensor))
+        own = (device for device in devices if device.type == signature.device_type)
+        made = outputs.allocate(signature, inputs, next(own, signature.device_type))
+        return made[0] if len(made) == 1 else tuple(made) or None
+
+    operator = torch.library.custom_op(
+        f"tld::kernel_{key[:32]}",
+        run,
+        mutates_args=[name for name, given in parameters.items() if "!" in _type(name, given)],
+        schema=f"({declared}) -> {returned if len(signature.outputs) == 1 else f'({returned})'}",
+    )
+    operator.register_fake(pretend)
+    return operator
+
+
+def _type(name: str, parameter: Parameter) -> str:
+    if parameter.shape is not None or parameter.dtype == "handle":
+        return f"Tensor({name}!)?" if parameter.may_be_written else "Tensor?"
+    return (
+        "SymInt" if "int" in parameter.dtype else "bool" if parameter.dtype == "bool" else "float"
+    )

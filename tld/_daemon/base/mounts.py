@@ -1,0 +1,48 @@
+"""The file systems that this process sees."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from tld import _paths
+
+TABLE = Path("/proc/self/mountinfo")
+
+_NETWORK_KINDS = (
+    *("nfs", "lustre", "gpfs", "beegfs", "wekafs", "panfs", "ceph", "afs", "cifs", "smb"),
+    *("9p", "virtiofs", "fuse."),
+)
+
+
+class Mount(NamedTuple):
+    root: str  # the part of the file system that is mounted
+    point: str
+    kind: str
+    options: list[str]
+
+
+def listed() -> list[Mount]:
+    found = []
+    for line in os.fsdecode(TABLE.read_bytes()).splitlines():
+        before, _, after = line.partition(" - ")
+        root, point = map(_unescaped, before.split(" ")[3:5])
+        kind, _, options = after.split(" ")[:3]
+        found.append(Mount(root, point, kind, options.split(",")))
+    return found
+
+
+def any_on_network(paths: Iterable[str]) -> bool:
+    """There, another host's changes give no event, and large scratch files are slow."""
+    kinds = {mount.point: mount.kind for mount in listed()}
+    remote = {point for point, kind in kinds.items() if kind.startswith(_NETWORK_KINDS)}
+    for path in map(os.path.realpath, paths) if remote else []:
+        above = (point for point in kinds if _paths.is_within(path, point))
+        if max(above, key=len, default="") in remote:
+            return True
+    return False
+
+
+def _unescaped(path: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
