@@ -35,7 +35,7 @@ def edit(name: str, old: str, new: str) -> None:
 
 
 def main() -> None:
-    step("Build every example. This first time starts the compiler and precompiles its headers.")
+    step("Build every example. This first time starts the compiler and indexes its headers.")
     tld("serve", ".")
     tld("build", ".")
 

@@ -200,7 +200,6 @@ def lower(job):
         device_sites=list(range(1, len(lines))),
         launches=[Launch("main_kernel", ["1"], ["128"], 0)],
         script=job.unit.script,
-        extras={"params": ""},
     )
     yield jobs.Facts()
 
@@ -221,6 +220,7 @@ SCRIPTS = {
     Rehearse: lambda job: [Rehearsed(jobs.Inputs())],
     jobs.Lower: lower,
     jobs.Compile: compile_device,
+    jobs.CompileDevice: lambda job: [jobs.DeviceBinary("scripted", b"code", cut="all")],
 }
 
 if __name__ == "__main__":

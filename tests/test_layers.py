@@ -31,7 +31,7 @@ FORBIDDEN = {
 # Each imports only those before it.
 DAEMON_LAYERS = [
     *("base", "caching", "execution", "diagnostics", "stages", "arguments", "build", "delivery"),
-    *("incremental", "rpc", "app", "handlers", "lifecycle", "__main__"),
+    *("incremental", "rpc", "app", "handlers", "scratch", "lifecycle", "__main__"),
 ]
 SOURCES = [path for top in ("tld", "compiler", "lsp") for path in (REPOSITORY / top).rglob("*.py")]
 

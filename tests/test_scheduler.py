@@ -6,9 +6,7 @@ import pytest
 
 from tld._daemon.base import scheduler
 from tld._daemon.base.scheduler import Flights, Slots, Ticket, Urgency
-from tld._daemon.execution.first_compiles import FirstCompiles
 from tld._errors import ToolchainFault
-from tld._protocol.jobs import Compile, DeviceBinary, DeviceInput
 
 
 async def enqueue(slots, *urgencies):
@@ -64,18 +62,18 @@ async def test_shared_work_runs_once_and_ends_when_the_last_waiter_leaves():
     assert flight.task.cancelled()
 
 
-async def test_only_compiles_that_need_the_same_header_wait_for_the_first():
-    def job(header, name, target="sm_90a"):
-        source = f'#include <{header}>\nextern "C" __global__ void {name}() {{}}'
-        return Compile(DeviceInput(source, target, [], {}, "auto"), "", None)
-
-    compiles, second = FirstCompiles(), job("a.h", "two")
-    with compiles.running(job("a.h", "one")):
-        made = compiles.under_way(second)
-        assert not made.is_set()
-        assert not compiles.under_way(job("b.h", "two"))
-        assert not compiles.under_way(job("a.h", "two", "sm_80"))
-        assert not compiles.under_way(second._replace(binary=DeviceBinary("nvrtc", b"cubin")))
-    assert made.is_set()
-    with compiles.running(second):
-        assert not compiles.under_way(job("a.h", "three"))
+async def test_idle_work_waits_for_all_other_and_never_holds_it_up():
+    slots = Slots(1)
+    first, idle, second = (
+        Ticket(Urgency.BACKGROUND),
+        Ticket(Urgency.IDLE),
+        Ticket(Urgency.BACKGROUND),
+    )
+    await slots.acquire(first)
+    waiting = asyncio.create_task(slots.acquire(idle))
+    await asyncio.sleep(0)
+    assert slots.running == {first}
+    first.release()
+    await waiting
+    await slots.acquire(second)
+    assert slots.running == {idle, second}

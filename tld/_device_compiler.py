@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from tld._errors import UsageError
-from tld._protocol import targets
-from tld._protocol.jobs import DeviceInput
 
 INCLUDE, PRE_INCLUDE, OPTIONS_FILE = "-I", "--pre-include=", "--options-file="
 CUT = "nvcc on cut headers"  # the name of the fast path
+VERIFICATIONS = {
+    "pending": "not yet verified against whole nvcc",
+    "same": "verified against whole nvcc",
+    "replaced": "in place of a build on cut headers, whose code differed",
+}
 HOST_COMPILER = "-ccbin="
 SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
 # nvcc reads these, and hands the flags of the last two to one of its tools.
@@ -111,17 +114,6 @@ def resolve(
         else:
             flags.plain.append(flag)
     return flags
-
-
-def precompiled_part(device: DeviceInput) -> DeviceInput | None:
-    """The start of a source, which a server compiles once for all the kernels that share it."""
-    if device.target == targets.CPU or device.compiler == "nvcc":
-        return None
-    return device._replace(source=device.source.partition('extern "C"')[0])
-
-
-def precompiles(compiler: str) -> bool:
-    return compiler == "nvrtc"
 
 
 def means_this_machine(flags: list[str]) -> bool:

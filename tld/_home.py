@@ -29,6 +29,10 @@ class Home(NamedTuple):
         return f"{self.cache}/store"
 
     @property
+    def header_indexes(self) -> str:
+        return f"{self.cache}/headers"
+
+    @property
     def scratch(self) -> str:
         return f"{self.cache}/scratch/{_host()}"
 

@@ -29,7 +29,7 @@ _FORK_SAFE = {
 }
 
 
-def main(descriptor: str, frontend: str, scratch: str) -> NoReturn:
+def main(descriptor: str, frontend: str, scratch: str, shelf: str) -> NoReturn:
     control = socket.socket(fileno=int(descriptor))
     control.set_inheritable(False)
     os.environ.update(_FORK_SAFE)
@@ -39,7 +39,7 @@ def main(descriptor: str, frontend: str, scratch: str) -> NoReturn:
     workers: set[int] = set()
     try:
         try:
-            toolchain = LoadedToolchain(frontend, scratch, Sandbox(scratch))
+            toolchain = LoadedToolchain(frontend, scratch, shelf, Sandbox(scratch))
         except (ToolchainError, OSError) as error:
             wire.send(control, Unavailable(str(error)))
         else:

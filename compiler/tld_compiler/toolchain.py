@@ -18,7 +18,7 @@ from tld_compiler.sandbox.guards import Sandbox
 
 
 class LoadedToolchain:
-    def __init__(self, name: str, scratch: str, sandbox: Sandbox) -> None:
+    def __init__(self, name: str, scratch: str, shelf: str, sandbox: Sandbox) -> None:
         self.scratch = scratch
         self.sandbox = sandbox
         revision = _revision.current()
@@ -26,7 +26,7 @@ class LoadedToolchain:
         search_path = [folder for folder in sys.path if os.path.isabs(folder)]
         self.frontend: Frontend = _load_frontend(name, scratch)
         installed = self.frontend.installation()
-        self.native = native = NativeTools(installed, scratch)
+        self.native = native = NativeTools(installed, scratch, shelf)
         watched = [
             sys.executable,
             *installed.compiler_files,

@@ -22,13 +22,16 @@ _HANDLERS: dict[type, Callable[[Any, LoadedToolchain, Send], None]] = {
     jobs.ListHeaders: lambda job, toolchain, send: includes.list_headers(
         job, toolchain.native, send
     ),
-    jobs.EmitPtx: lambda job, toolchain, send: build.emit_ptx(job, toolchain.native, send),
+    jobs.CompileDevice: lambda job, toolchain, send: build.compile_alone(
+        job, toolchain.native, send
+    ),
+    jobs.Verify: lambda job, toolchain, send: build.verify(job, toolchain.native, send),
 }
 _RUN_USER_CODE = (jobs.Elaborate.__name__, rehearsal.Rehearse.__name__)
 
 
 def main(channel: socket.socket, toolchain: LoadedToolchain, server: int) -> NoReturn:
-    # Always `os._exit`: exit handlers belong to the server, and NVRTC's would delete its files.
+    # Always `os._exit`: exit handlers belong to the server.
     try:
         channel.set_inheritable(False)
         process.isolate(toolchain.scratch, server)

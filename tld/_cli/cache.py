@@ -1,6 +1,7 @@
 """`tld cache`. These work on the files themselves, and need no daemon."""
 
 import os
+import shutil
 import time
 from collections import Counter
 from typing import Any
@@ -9,16 +10,25 @@ import click
 
 from tld import _home, _settings
 from tld._cli import build, options, output
+from tld._cli.progress import Spinner
 from tld._client import connection
 from tld._daemon.base.files import Files
 from tld._daemon.base.scope import settings_at
 from tld._errors import UsageError
 from tld._protocol.jobs import Library
 from tld._protocol.model import Stage
-from tld._protocol.requests import Build, GetStatus, RecordsWritten, Status, WriteRecords
+from tld._protocol.requests import (
+    Build,
+    Done,
+    GetStatus,
+    RecordsWritten,
+    Status,
+    VerifyStored,
+    WriteRecords,
+)
 from tld._rendering import counted, printable, short_path
 from tld._store import archive, entries, origins, records_file
-from tld._store.store import DEFAULT_LIMIT, LIBRARY, Entry, Store
+from tld._store.store import DEFAULT_LIMIT, LIBRARY, UNVERIFIED, Entry, Store
 
 
 @click.group()
@@ -158,6 +168,7 @@ def clear(imported: bool, as_json: bool) -> None:
     """
     stores = _stores()[: 2 if imported else 1]
     removed = [entry for store in stores for entry in store.prune(-1)[1]]
+    shutil.rmtree(f"{_home.current().header_indexes}/indexes", ignore_errors=True)
     _report_removal(removed, as_json)
 
 
@@ -207,10 +218,20 @@ def export(file: str, places: tuple[str, ...], as_json: bool, **chosen: Any) -> 
         output.print_diagnostics(report.diagnostics, err=True)
         output.exit_on_errors(report.diagnostics)
         keys = {kernel.key for kernel in report.kernels if kernel.key}
+    if any(entry.kind == UNVERIFIED for entry in _stores()[0].entries()):
+        with Spinner("Verifying"):
+            request = VerifyStored(
+                connection.current_context(), None if keys is None else sorted(keys)
+            )
+            connection.ask(request, Done, private_fallback=True)
     files = Files()
     exported = archive.export(_stores()[0], file, keys, lambda known: not files.changed(known, {}))
     for address in exported.outdated:
         click.echo(f"left out {short_path(address)}: it has changed since it was built", err=True)
+    for address in exported.unverified:
+        click.echo(
+            f"left out {short_path(address)}: it cannot be verified; build it again", err=True
+        )
     if not exported.libraries:
         raise UsageError("there is nothing to export; build first, or name what to build")
     _report_transfer("exported", exported.libraries, file, as_json)

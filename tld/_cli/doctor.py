@@ -96,19 +96,30 @@ def _native_checks(examined: Examined) -> Iterator[_Check]:
         if name in tools:
             yield _Check("ok", name, tools[name])
         elif name == "toolkit" or problems[name] != problems.get("toolkit"):
-            yield _Check("error" if name in needed else "warning", name, problems[name])
+            lesser = "note" if name == "nvrtc" else "warning"
+            yield _Check("error" if name in needed else lesser, name, problems[name])
     version = re.match(r"CUDA (\d+)", tools.get("toolkit", ""))
     if version and (objection := driver.objection_to_cuda(int(version[1]))):
         yield _Check("error", "driver", objection)
-    if examined.device_compiler == "nvcc":
-        yield _Check("note", "fast path", 'off: the settings say device-compiler = "nvcc"')
-    elif "nvrtc" in problems:
-        yield _Check("warning", "fast path", f"off: {problems['nvrtc']}")
-    else:
-        yield _Check("ok", "fast path", "on: NVRTC with precompiled headers")
+    yield _fast_path_check(examined)
     yield from _guard_checks(examined.toolchain.guards)
     gpu = examined.gpu or "no GPU here, which only running kernels needs"
     yield _Check("ok", "target", f"{examined.target}; {gpu}")
+
+
+def _fast_path_check(examined: Examined) -> _Check:
+    trial, chosen = examined.trial, examined.device_compiler
+    assert trial is not None
+    if not trial.code:
+        return _Check("error", "fast path", f"off: {trial.messages[0].message}")
+    if chosen != "auto":
+        caveat = ", whose code differs from stock's" if chosen == "nvrtc" else ""
+        return _Check(
+            "note", "fast path", f'off: the settings say device-compiler = "{chosen}"{caveat}'
+        )
+    if trial.cut:
+        return _Check("ok", "fast path", f"on: {trial.compiler}")
+    return _Check("warning", "fast path", f"off: {trial.why_slow or trial.notice}")
 
 
 def _guard_checks(guards: Guards) -> Iterator[_Check]:

@@ -29,6 +29,7 @@ from tld._daemon.incremental.watched_file import BuildTools
 from tld._daemon.incremental.workspaces import Workspaces
 from tld._daemon.stages.compilation import Compilation
 from tld._daemon.stages.elaborations import Elaborations
+from tld._daemon.stages.verification import Verifier
 from tld._home import Home
 from tld._store import origins
 from tld._store.records import Records
@@ -53,9 +54,11 @@ class Daemon:
         self.resolver = resolver = Resolver(scopes, sources)
 
         self.cache = cache = Cache(Store(home.store), self.background, counters)
-        self.executor = executor = make_executor(Toolchains(cache, scratch), counters)
+        toolchains = Toolchains(cache, scratch, home.header_indexes)
+        self.executor = executor = make_executor(toolchains, counters)
         elaborations = Elaborations(files, cache, executor, counters)
-        self.compilation = compilation = Compilation(files, cache, executor, counters)
+        self.verifier = verifier = Verifier(cache, executor, self.background, counters)
+        self.compilation = compilation = Compilation(files, cache, executor, verifier, counters)
 
         rehearsals = Rehearsals(files, sources, cache, executor, elaborations, counters)
         arguments = ArgumentSources(files, sources, resolver, records)
@@ -93,6 +96,7 @@ class Daemon:
 
     async def close(self) -> None:
         self.workspaces.close()
+        self.verifier.close()
         await self.background.finish(seconds=3)
         await self.cache.close()
         await self.executor.close()

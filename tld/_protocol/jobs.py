@@ -5,7 +5,7 @@ the store's records. Only `Elaborate`, `Rehearse` and `ListHeaders` refer to the
 other jobs carry all they need, and can run anywhere with the same toolchain.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tld._protocol.model import (
     Calling,
@@ -21,6 +21,8 @@ from tld._protocol.model import (
 from tld._protocol.wire import message
 
 EVERY_MODULE = "*"
+# Of a library from cut headers, beside the code of the whole compiler. Empty for any other.
+Verification = Literal["", "pending", "same", "replaced"]
 
 # Toolchain servers
 
@@ -48,7 +50,7 @@ class ToolchainInfo(NamedTuple):
     include_dirs: list[str]  # covered by `device_identity`
     packages: dict[str, str]  # package: folder, for `Signature.runtime`
     tools: dict[str, str]  # for people: what was found, and where
-    problems: dict[str, str]  # tool: why it cannot be used. For `nvrtc`, why the fast path is off.
+    problems: dict[str, str]  # tool: why it cannot be used.
     guards: Guards = Guards()
     registries: str = ""  # a digest of the compiler's own, before any user code
     tested_versions: list[str] = []
@@ -291,7 +293,6 @@ class DeviceInput(NamedTuple):
     headers: dict[str, bytes]  # the user's, by absolute path
     compiler: str  # auto, nvrtc or nvcc
     cwd: str = ""  # the client's, if the headers must be read where they are and not from copies
-    preprocesses: bool = True  # False if the preprocessor has failed on it
 
 
 @message
@@ -333,6 +334,7 @@ class DeviceBinary(NamedTuple):
     usage: dict[str, Usage] = {}
     notice: str = ""  # for the user, about the compiler and not the kernel
     cut: str = ""  # the key of the headers' cut, until whole nvcc has confirmed the code
+    why_slow: str = ""  # why the headers were not cut
 
 
 @message
@@ -352,15 +354,23 @@ class Compile(NamedTuple):
 
 
 @message
+class Verify(NamedTuple):
+    """Answered by the whole compiler's `DeviceBinary`, and if its code differs, by `Linked`."""
+
+    compile: Compile
+
+
+@message
 class Linked(NamedTuple):
     code: bytes
 
 
 @message
-class EmitPtx(NamedTuple):
-    """Answered by a `DeviceBinary` whose code is PTX."""
+class CompileDevice(NamedTuple):
+    """Answered by a `DeviceBinary`."""
 
     device: DeviceInput
+    ptx: bool = False  # stop there
 
 
 class Library(NamedTuple):
@@ -373,3 +383,4 @@ class Library(NamedTuple):
     compiler: str
     launches: list[Launch] = []
     findings: list[Finding] = []  # the device compiler's
+    verification: Verification = ""

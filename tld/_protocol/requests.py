@@ -8,7 +8,7 @@ and closing the connection cancels them.
 import enum
 from typing import NamedTuple
 
-from tld._protocol.jobs import Library, ToolchainInfo
+from tld._protocol.jobs import DeviceBinary, Library, ToolchainInfo
 from tld._protocol.model import Calling, Context, Diagnostic, KernelReport, Specialization, Stage
 from tld._protocol.wire import message
 
@@ -77,6 +77,14 @@ class Progress(NamedTuple):
 class Report(NamedTuple):
     kernels: list[KernelReport]
     diagnostics: list[Diagnostic]
+
+
+@message
+class VerifyStored(NamedTuple):
+    """Verify these libraries now, or all that are not yet. Answered by `Done`."""
+
+    context: Context
+    keys: list[str] | None
 
 
 @message
@@ -246,6 +254,7 @@ class Examined(NamedTuple):
     target: str
     gpu: str | None
     device_compiler: str
+    trial: DeviceBinary | None = None  # of an empty kernel
 
 
 @message

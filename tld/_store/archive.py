@@ -17,6 +17,7 @@ from typing import NamedTuple
 from tld import _paths
 from tld._errors import UsageError
 from tld._protocol import fingerprints, wire
+from tld._protocol.jobs import Library
 from tld._store import entries, origins
 from tld._store.origins import LOWERING, ORIGIN, Origin
 from tld._store.store import LIBRARY, Store
@@ -31,6 +32,7 @@ _MEMBER = re.compile(rf"({LIBRARY}|{LOWERING}|{ORIGIN})/([0-9a-f]{{64}})")
 class Exported(NamedTuple):
     libraries: int
     outdated: list[str]  # the kernels that have been built, but not as their sources now stand
+    unverified: list[str]
 
 
 def export(
@@ -38,14 +40,17 @@ def export(
 ) -> Exported:
     """Write the libraries of `keys`, or all, of which `holds` finds the sources unchanged."""
     members: dict[tuple[str, str], bytes | None] = {}  # None for those that stay in the store
-    seen, current = set(), set()
+    seen, current, unverified = set(), set(), set()
     for origin in _origins(store):
         if keys is not None and origin.key not in keys:
             continue
         address = f"{origin.file}:{origin.name}"
         seen.add(address)
-        if holds(origin.witnesses) and _sound(store, LIBRARY, origin.key):
+        if holds(origin.witnesses) and (data := _sound(store, LIBRARY, origin.key)):
             current.add(address)
+            if entries.decode(LIBRARY, origin.key, data, Library).verification == "pending":
+                unverified.add(address)
+                continue
             portable = _portable(origin)
             members[LIBRARY, origin.key] = None
             if _sound(store, LOWERING, origin.lower_key):
@@ -54,7 +59,8 @@ def export(
             members[ORIGIN, key] = entries.encode(ORIGIN, key, portable)
     if members:
         _write(path, store, dict(sorted(members.items())))
-    return Exported(sum(kind == LIBRARY for kind, _ in members), sorted(seen - current))
+    libraries = sum(kind == LIBRARY for kind, _ in members)
+    return Exported(libraries, sorted(seen - current), sorted(unverified))
 
 
 def import_into(store: Store, path: str) -> int:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tld._store import atomic, entries
 
 DEFAULT_LIMIT = 10 << 30
-LIBRARY = "library"
+LIBRARY, UNVERIFIED = "library", "unverified"
 
 _KIND = re.compile(r"[a-z]+")
 _KEY = re.compile(r"[0-9a-f]{64}")

@@ -9,6 +9,8 @@ from pathlib import Path
 from tld._protocol import jobs
 from tld_compiler.frontend import Send, ToolchainError
 from tld_compiler.native.compilers import Workbench
+from tld_compiler.native.cubins import machine_code
+from tld_compiler.native.cutting import shelf
 from tld_compiler.native.device import compile_device
 from tld_compiler.native.embedding import BARE
 from tld_compiler.native.tools import NativeTools
@@ -24,6 +26,7 @@ _EMBED = """\
 """
 # A launcher does integer arithmetic only, and libstdc++'s <cmath> would be most of its compile.
 _PLAIN_MATH_HEADER = "-D_GLIBCXX_INCLUDE_NEXT_C_HEADERS"
+_NICEST = 19
 _UNDEFINED = re.compile(r"undefined (?:reference to .|symbol: )(\w+)")
 
 
@@ -71,8 +74,25 @@ def link_library(job: jobs.Compile, tools: NativeTools, send: Send) -> None:
     send(jobs.Linked(Path("kernel.so").read_bytes()))
 
 
-def emit_ptx(job: jobs.EmitPtx, tools: NativeTools, send: Send) -> None:
-    send(compile_device(job.device, Workbench(tools, send, ptx=True)))
+def verify(job: jobs.Verify, tools: NativeTools, send: Send) -> None:
+    os.nice(_NICEST)
+    fast = job.compile.binary
+    assert fast is not None
+    whole = compile_device(job.compile.device._replace(compiler="nvcc"), Workbench(tools, send))
+    if whole.code and (machine_code(whole.code), whole.usage) == (
+        machine_code(fast.code),
+        fast.usage,
+    ):
+        send(fast._replace(cut=""))
+        return
+    shelf.retire(tools.shelf, fast.cut)
+    send(whole)
+    if whole.code:
+        link_library(job.compile._replace(binary=whole), tools, send)
+
+
+def compile_alone(job: jobs.CompileDevice, tools: NativeTools, send: Send) -> None:
+    send(compile_device(job.device, Workbench(tools, send, ptx=job.ptx)))
 
 
 def _start_host_compile(source: str, tools: NativeTools, on_cpu: bool) -> subprocess.Popen[str]:

@@ -1,4 +1,4 @@
-"""Compiles device code: with the first compiler that takes it.
+"""Compiles device code: on cut headers if that works, and else on whole ones.
 
 The user's headers come with the job and are written under `headers/` in the worker's folder, so
 what is compiled is exactly what was hashed, on this machine or another. Where a path cannot be
@@ -13,45 +13,46 @@ from tld._protocol import targets
 from tld._protocol.jobs import DeviceBinary, DeviceInput, Log
 from tld_compiler.frontend import ToolchainError
 from tld_compiler.native import messages
-from tld_compiler.native.compilers import DeviceCompiler, Workbench, cxx, nvcc, nvrtc
+from tld_compiler.native.compilers import DeviceCompiler, Workbench, cut_nvcc, cxx, nvcc, nvrtc
 from tld_compiler.native.compilers.common import split
 from tld_compiler.native.tools import NativeTools
 
-# By the `device-compiler` setting. Only the last that can be tried may blame a kernel.
-_ORDERS: dict[str, list[DeviceCompiler]] = {
-    "auto": [nvrtc, nvcc],
-    "nvrtc": [nvrtc],
-    "nvcc": [nvcc],
-}
+_NOT_STOCKS = "NVRTC builds the kernels, and its code differs from stock's, at times for the worse"
 
 
 def compile_device(device: DeviceInput, bench: Workbench) -> DeviceBinary:
     device, tools = _with_local_headers(device), bench.tools
-    order: list[DeviceCompiler] = [cxx]
+    compiler = _whole_compiler(device, tools)
+    why_slow = None
+    if compiler is nvcc and device.compiler == "auto":
+        why_slow = cut_nvcc.obstacle(device, tools)
+        if not why_slow:
+            binary = cut_nvcc.compile(device, bench)
+            if binary.code:
+                return binary
+            why_slow = binary.messages[0].message
+    binary = compiler.compile(device, bench)
+    if not binary.code:
+        _confirm_failure(compiler, binary, device, bench)
+    elif why_slow:
+        bench.send(Log(f"the fast path is off for this kernel, so whole nvcc built it: {why_slow}"))
+        return binary._replace(why_slow=why_slow)
+    elif compiler is nvrtc and device.compiler == "auto":
+        return binary._replace(notice=f"{_NOT_STOCKS}: {tools.problems['nvcc']}")
+    return binary
+
+
+def _whole_compiler(device: DeviceInput, tools: NativeTools) -> DeviceCompiler:
+    """The one that may blame a kernel."""
+    compiler: DeviceCompiler = cxx
     if device.target != targets.CPU:
         tools.require("toolkit")
-        order = _ORDERS[device.compiler]
-    obstacles = {compiler.NAME: compiler.obstacle(device, tools) for compiler in order}
-    usable = [compiler for compiler in order if not obstacles[compiler.NAME]]
-    if not usable:
-        raise ToolchainError(obstacles[order[-1].NAME])
-    for compiler in usable:
-        binary = compiler.compile(device, bench)
-        if binary.code:
-            break
-        said = binary.messages[0].message
-        how = "lacks one of its flags" if "option" in said else "failed"
-        obstacles[compiler.NAME] = f"{compiler.NAME.upper()} {how} ({said})"
-    else:
-        _confirm_failure(usable[-1], binary, device, bench)
-        return binary
-    if why := obstacles[order[0].NAME]:
-        bench.send(
-            Log(f"the fast path is off for this kernel, so {binary.compiler} built it: {why}")
-        )
-    if missing := tools.problems.get(order[0].NAME):
-        return binary._replace(notice=f"the fast path is off, so compiles are slow: {missing}")
-    return binary
+        must_make_do = "nvcc" in tools.problems and not nvrtc.obstacle(device, tools)
+        is_nvrtc = device.compiler == "nvrtc" or (device.compiler == "auto" and must_make_do)
+        compiler = nvrtc if is_nvrtc else nvcc
+    if obstacle := compiler.obstacle(device, tools):
+        raise ToolchainError(obstacle)
+    return compiler
 
 
 def preprocessor_command(device: DeviceInput, tools: NativeTools) -> list[str]:
@@ -88,6 +89,6 @@ def _with_local_headers(device: DeviceInput) -> DeviceInput:
         prefix = next(
             (option for option in (INCLUDE, PRE_INCLUDE) if flag.startswith(f"{option}/")), ""
         )
-        # Relative, so that the options, and with them the precompiled header, suit every worker.
+        # Relative, so that the options suit every worker.
         flags.append(prefix + messages.HEADER_FOLDER + flag[len(prefix) :] if prefix else flag)
     return device._replace(flags=flags)

@@ -11,7 +11,6 @@ import sys
 import msgpack
 
 from tld_compiler.frontend import Installation, ToolchainError
-from tld_compiler.native.nvrtc_library import Nvrtc
 
 _INSTALL_HINT = "install the CUDA toolkit, or tld's `cuda` extra"
 _USUAL_HOME = "/usr/local/cuda"
@@ -20,9 +19,10 @@ _AWAITED_PACKAGES = ("cu13", "cuda_nvrtc")  # where pip puts CUDA 13, and the NV
 
 
 class NativeTools:
-    def __init__(self, installed: Installation, scratch: str) -> None:
+    def __init__(self, installed: Installation, scratch: str, shelf: str = "") -> None:
         self.installed = installed
         self.scratch = scratch
+        self.shelf = shelf or f"{scratch}/headers"  # where indexes of headers are kept
         self.identity = ""  # of the device compilers and the toolchain's headers
         self.found: dict[str, str] = {}
         self.problems: dict[str, str] = {}
@@ -34,16 +34,16 @@ class NativeTools:
         self.late_includes: list[str] = []  # those of them that come after the user's
         self.nvcc = ""
         self.nvcc_version = ""
-        self.nvrtc: Nvrtc | None = None
+        self.nvrtc = ""
         self._find_cxx()
         if home := self._find_toolkit():
             self._find_nvcc(home)
-            self._find_nvrtc(home, scratch)
+            self._find_nvrtc(home)
         else:
             self.problems["nvcc"] = self.problems["nvrtc"] = self.problems["toolkit"]
 
     def device_versions(self) -> list[object]:
-        nvrtc = self.nvrtc.build if self.nvrtc else ""
+        nvrtc = os.path.getsize(self.nvrtc) if self.nvrtc else 0  # asking it would take loading it
         return [self.cuda_version, self.nvcc_version, nvrtc, self.host_version]
 
     def require(self, tool: str) -> None:
@@ -104,22 +104,14 @@ class NativeTools:
                 return
         self.problems["nvcc"] = f"no working nvcc in {home}/bin or on PATH; {_INSTALL_HINT}"
 
-    def _find_nvrtc(self, home: str, scratch: str) -> None:
+    def _find_nvrtc(self, home: str) -> None:
         major = self.cuda_version // 1000
-        folders = [f"{home}/lib64", f"{home}/lib", *_pip_folders("lib")]
-        problem = f"no NVRTC {major} to match the headers in {home}; {_INSTALL_HINT}"
-        for path in (f"{folder}/libnvrtc.so.{major}" for folder in folders):
-            self.witnesses.append(path)
-            if not os.path.isfile(path):
-                continue
-            try:
-                self.nvrtc = Nvrtc(path, scratch)
-            except ToolchainError as error:
-                problem = str(error)
-            else:
-                self.found["nvrtc"] = f"{self.nvrtc.build} at {path}"
+        for folder in [f"{home}/lib64", f"{home}/lib", *_pip_folders("lib")]:
+            self.witnesses.append(path := f"{folder}/libnvrtc.so.{major}")
+            if os.path.isfile(path):
+                self.nvrtc, self.found["nvrtc"] = path, f"{major} at {path}"
                 return
-        self.problems["nvrtc"] = problem
+        self.problems["nvrtc"] = f"no NVRTC {major} to match the headers in {home}; {_INSTALL_HINT}"
 
 
 def _likely_homes(nvcc: str | None) -> list[str]:

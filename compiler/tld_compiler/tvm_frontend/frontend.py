@@ -25,8 +25,7 @@ from tld_compiler.tvm_frontend import (
     warm_kernels,
 )
 
-# The headers that TVM's code includes come here to be precompiled. NVRTC cannot read <cuda.h>, of
-# which device code needs one type, and has no <math.h>.
+# NVRTC cannot read <cuda.h>, of which device code needs one type, and has no <math.h>.
 _NVRTC_PRELUDE = """\
 #define __cuda_cuda_h__
 struct alignas(64) CUtensorMap { unsigned long long opaque[16]; };

@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
 
@@ -16,6 +17,7 @@ class Urgency(enum.IntEnum):
     CLIENT = 0  # a program or a person is waiting
     EDIT = 1  # the kernel that was just changed
     BACKGROUND = 2
+    IDLE = 3  # it starts only when nothing else runs, and takes no other job's slot
 
 
 class Ticket:
@@ -42,6 +44,7 @@ class Slots:
     def __init__(self, size: int) -> None:
         self.size = size
         self.running: set[Ticket] = set()
+        self.last_busy = 0.0  # when a job that someone waits for last ended
         self._queues: list[dict[Ticket, asyncio.Future[None]]] = [{} for _ in Urgency]
 
     @property
@@ -59,6 +62,8 @@ class Slots:
 
     def release(self, ticket: Ticket) -> None:
         ticket.slots = None
+        if ticket.urgency != Urgency.IDLE:
+            self.last_busy = time.monotonic()
         self._queues[ticket.urgency].pop(ticket, None)
         self.running.discard(ticket)
         self._grant()
@@ -79,7 +84,10 @@ class Slots:
                     granted.set_result(None)
 
     def _has_room(self, urgency: Urgency) -> bool:
-        if len(self.running) < self.size:
+        working = sum(ticket.urgency != Urgency.IDLE for ticket in self.running)
+        if urgency == Urgency.IDLE:
+            return not working and len(self.running) < max(1, self.size // 2)
+        if working < self.size:
             return True
         return urgency != Urgency.BACKGROUND and all(t.urgency != urgency for t in self.running)
 

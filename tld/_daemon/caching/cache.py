@@ -17,6 +17,7 @@ from tld._daemon.base.scheduler import Urgency
 from tld._daemon.base.scope import Scope
 from tld._daemon.caching.team_cache import Login, TeamCache, access_for
 from tld._protocol import fingerprints
+from tld._protocol.jobs import Library
 from tld._store import entries
 from tld._store.store import DEFAULT_LIMIT, Store
 
@@ -58,7 +59,7 @@ class Cache:
             return record
         if record is not None:
             # It may have been built in an editor, or while the team's cache was down or unset.
-            if not scope.in_editor:
+            if not scope.in_editor and _is_final(record):
                 team.share(kind, key, record, replace=False)
         elif (
             not scope.in_editor or scope.urgency != Urgency.EDIT
@@ -74,8 +75,16 @@ class Cache:
         self._limit = scope.settings.cache_size or DEFAULT_LIMIT
         self.put(kind, key, record)
         # What comes of unsaved text stays on this machine.
-        if not scope.in_editor and (team := self._team(scope)):
+        if not scope.in_editor and _is_final(record) and (team := self._team(scope)):
             team.share(kind, key, record, replace=True)
+
+    def shares(self, scope: Scope) -> bool:
+        access = access_for(scope)
+        return not scope.in_editor and access is not None and not access.read_only
+
+    def remove(self, kind: str, key: str) -> None:
+        self._hot.drop((kind, key))
+        self.store.remove(kind, key)
 
     async def uploaded(self) -> None:
         """Wait for the uploads that have been started, but not for later ones."""
@@ -161,3 +170,7 @@ class Cache:
                     break
         finally:
             self._pruning = False
+
+
+def _is_final(record: object) -> bool:
+    return not (isinstance(record, Library) and record.verification == "pending")

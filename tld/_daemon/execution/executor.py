@@ -52,7 +52,9 @@ class Executor:
         return sum(slots.queued for slots in (self.slots, *self._clusters.slots))
 
     async def toolchain(self, scope: Scope, frontend: str) -> Toolchain:
-        spec = spec_for(scope, frontend)
+        return await self.toolchain_of(spec_for(scope, frontend))
+
+    async def toolchain_of(self, spec: ServerSpec) -> Toolchain:
         with self._blaming_full_disk():
             return Toolchain(spec, await self._toolchains.info(spec))
 
@@ -78,9 +80,6 @@ class Executor:
     def doubt_toolchains(self) -> None:
         self._toolchains.doubt()
 
-    def is_first_to_precompile(self, toolchain: Toolchain, job: object) -> bool:
-        return self._toolchains.server(toolchain.spec).first_compiles.claim_spare(job)
-
     def warm(self, scope: Scope, frontend: str) -> None:
         """Start the server now, for an edit that is to come."""
         self._toolchains.server(spec_for(scope, frontend))
@@ -97,27 +96,17 @@ class Executor:
                 return await cluster.run(python, info, job, assignment, ticket, deliver)
             await self.slots.acquire(ticket)
             with self._blaming_full_disk():
-                await self._run_here(toolchain, job, assignment, ticket, deliver)
+                await self._run_here(toolchain, job, assignment, deliver)
         finally:
             ticket.release()
 
     async def _run_here(
-        self,
-        toolchain: Toolchain,
-        job: object,
-        assignment: Assignment,
-        ticket: Ticket,
-        deliver: Deliver,
+        self, toolchain: Toolchain, job: object, assignment: Assignment, deliver: Deliver
     ) -> None:
         for attempt in range(1, _ATTEMPTS + 1):
             try:
                 server = await self._toolchains.current_server(toolchain.spec, toolchain.info)
-                if header := server.first_compiles.under_way(job):
-                    ticket.release()
-                    await header.wait()
-                    await self.slots.acquire(ticket)
-                with server.first_compiles.running(job):
-                    return await server.run(job, assignment, deliver)
+                return await server.run(job, assignment, deliver)
             except ServerLost:
                 continue
             except JobDied as death:

@@ -18,7 +18,6 @@ from typing import Any
 import psutil
 
 from tld._daemon.base import interpreter, notices
-from tld._daemon.execution.first_compiles import FirstCompiles
 from tld._errors import ToolchainFault
 from tld._protocol import jobs, journal, streams, wire
 
@@ -64,12 +63,12 @@ class _Worker:
 
 
 class ToolchainServer:
-    def __init__(self, spec: ServerSpec, scratch: str) -> None:
+    def __init__(self, spec: ServerSpec, scratch: str, shelf: str = "") -> None:
         os.makedirs(scratch, mode=0o700, exist_ok=True)
         self.spec = spec
         self.scratch = tempfile.mkdtemp(dir=scratch)
         self.active_jobs = 0
-        self.first_compiles = FirstCompiles()
+        self._shelf = shelf
         self._closed = False
         self._retired = False
         self._exits: dict[int, asyncio.Future[int]] = {}
@@ -272,7 +271,7 @@ class ToolchainServer:
 
     async def _spawn(self) -> None:
         descriptor = self._their_control.fileno()
-        arguments = (str(descriptor), self.spec.frontend, self.scratch)
+        arguments = (str(descriptor), self.spec.frontend, self.scratch, self._shelf)
         try:
             with self._their_control, open(f"{self.scratch}/output", "wb") as output:
                 self._process = await asyncio.create_subprocess_exec(

@@ -39,7 +39,9 @@ class ToolchainChanged(ToolchainFault):
 
 
 class Toolchains:
-    def __init__(self, cache: Cache, scratch: str) -> None:
+    def __init__(self, cache: Cache, scratch: str, shelf: str = "") -> None:
+        """Without a `shelf`, each server indexes headers for itself."""
+        self._shelf = shelf
         self._cache = cache
         self.scratch = scratch
         self._servers: dict[ServerSpec, ToolchainServer] = {}  # least recently used first
@@ -75,7 +77,7 @@ class Toolchains:
             if server:
                 server.retire()
             _log.info("starting %s in %s", spec.frontend, spec.python)
-            server = ToolchainServer(spec, self.scratch)
+            server = ToolchainServer(spec, self.scratch, self._shelf)
             server.ready.add_done_callback(_log_start)
             self._alive = [*(other for other in self._alive if not other.has_ended), server]
         self._servers[spec] = server

@@ -16,7 +16,7 @@ from tld._daemon.rpc.peer import Exchange
 from tld._daemon.stages.outcome import Order, Outcome
 from tld._errors import UsageError
 from tld._protocol.model import Diagnostic, Stage
-from tld._protocol.requests import Build, Progress, Report, Selection
+from tld._protocol.requests import Build, Done, Progress, Report, Selection, VerifyStored
 from tld._store.store import LIBRARY
 
 
@@ -59,6 +59,13 @@ async def build(daemon: Daemon, request: Build, exchange: Exchange) -> Report:
     return await reported(daemon, exchange, run)
 
 
+@handles(VerifyStored)
+async def verify_stored(daemon: Daemon, request: VerifyStored, exchange: Exchange) -> Done:
+    scope = daemon.scopes.at(request.context.cwd, Asker(request.context))
+    await daemon.verifier.verify_stored(scope, request.keys)
+    return Done()
+
+
 def asker_of(request: Build) -> Asker:
     overrides = {name: json.loads(value) for name, value in request.settings.items()}
     return Asker(request.selection.context, guesses=request.guesses, overrides=overrides)
@@ -70,6 +77,7 @@ async def reported(
     """Run a build for a command, with progress on the way."""
     with notices.sent_to(exchange.send):
         outcomes, diagnostics = await run(Progression(exchange.send))
+        await daemon.verifier.catch_up()
         await daemon.cache.uploaded()  # in CI, the machine may end with this command
     reports = []
     for outcome in outcomes:

@@ -10,6 +10,9 @@ from tld._daemon.base.scope import Asker
 from tld._daemon.handlers.routes import handles
 from tld._daemon.incremental import workspaces
 from tld._daemon.rpc.peer import Exchange
+from tld._errors import ToolchainFault
+from tld._protocol import targets
+from tld._protocol.jobs import CompilerMessage, DeviceBinary
 from tld._protocol.requests import Done, Examine, Examined, GetStatus, Status, Stop
 
 
@@ -45,12 +48,18 @@ async def examine(daemon: Daemon, request: Examine, exchange: Exchange) -> Exami
     toolchain = await daemon.executor.toolchain(scope, request.frontend)
     guards = await daemon.executor.guards(toolchain)
     device = await gpu.local_device(request.context)
+    gpu_target = targets.DEFAULT if target == targets.CPU else target
+    try:
+        trial = await daemon.compilation.try_device_compiler(scope, toolchain, gpu_target)
+    except ToolchainFault as fault:
+        trial = DeviceBinary("", messages=[CompilerMessage("error", str(fault), 0)])
     return Examined(
         python=toolchain.spec.python,
         toolchain=toolchain.info._replace(witnesses={}, guards=guards),
         target=target,
         gpu=device.name if device else None,
         device_compiler=scope.settings.device_compiler,
+        trial=trial,
     )
 
 

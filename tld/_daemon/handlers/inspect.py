@@ -1,6 +1,6 @@
 """`tld inspect` and `tld explain`."""
 
-from tld import _rendering
+from tld import _device_compiler, _rendering
 from tld._daemon.app import Daemon
 from tld._daemon.base.scope import Asker, Scope
 from tld._daemon.build import history
@@ -68,7 +68,9 @@ async def _stage_text(daemon: Daemon, scope: Scope, outcome: Outcome, stage: str
         if unit.target == targets.CPU:
             raise UsageError("target c has no PTX")
         (binary,) = (
-            await daemon.compilation.collect(scope, outcome.toolchain, jobs.EmitPtx(plan.device))
+            await daemon.compilation.collect(
+                scope, outcome.toolchain, jobs.CompileDevice(plan.device, ptx=True)
+            )
         )[-1:]
         if not binary.code:
             outcome.diagnostics = []
@@ -100,6 +102,8 @@ def _resources(outcome: Outcome) -> str:
             rows["registers"] = str(launch.registers)
             rows["spills"] = f"{launch.spill_bytes} bytes"
             rows["compiled by"] = outcome.library.compiler
+            if state := _device_compiler.VERIFICATIONS.get(outcome.library.verification):
+                rows["compiled by"] += f", {state}"
         sections.append(_table(rows))
     return "\n\n".join(sections) or "no device kernels"
 

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from tld import _device_compiler
 from tld._daemon.base.background import Background
 from tld._daemon.base.files import Files
 from tld._daemon.base.scheduler import Urgency
@@ -113,12 +112,4 @@ class WatchedFile:
                 self._diagnostics[name] = [d for sibling in own for d in sibling.diagnostics]
                 self._on_progress()
 
-        unhurried = replace(scope, urgency=Urgency.BACKGROUND)
-        for outcome in await tools.builder.build(
-            scope, Order(source, kernels, Stage.LINK), observe
-        ):
-            plan, library = outcome.plan, outcome.library
-            is_cached = outcome.status == "cached"
-            if is_cached and plan and library and _device_compiler.precompiles(library.compiler):
-                warming = tools.compilation.prepare_for_edits(unhurried, outcome.toolchain, plan)
-                tools.background.start(warming)
+        await tools.builder.build(scope, Order(source, kernels, Stage.LINK), observe)

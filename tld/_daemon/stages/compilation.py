@@ -19,6 +19,7 @@ from tld._daemon.diagnostics import crashes, device_findings
 from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.execution.toolchain_server import JobDied
 from tld._daemon.stages import header_list
+from tld._daemon.stages.verification import Verifier
 from tld._errors import ToolchainFault
 from tld._protocol import fingerprints, jobs
 from tld._protocol.jobs import DeviceBinary, Facts, HostObject, Library, Lowered, Unit
@@ -64,11 +65,17 @@ def lower_key(toolchain: Toolchain, unit: Unit) -> str:
 
 class Compilation:
     def __init__(
-        self, files: Files, cache: Cache, executor: Executor, counters: Counter[str]
+        self,
+        files: Files,
+        cache: Cache,
+        executor: Executor,
+        verifier: Verifier,
+        counters: Counter[str],
     ) -> None:
         self._files = files
         self._cache = cache
         self._executor = executor
+        self._verifier = verifier
         self._counters = counters
         self._flights = Flights()
         self._headers = header_list.HeaderLists(files, cache, executor)
@@ -139,7 +146,6 @@ class Compilation:
                 headers=includes.headers,
                 compiler=compiler,
                 cwd=cwd,
-                preprocesses=includes.is_complete,
             ),
             includes=includes,
         )
@@ -156,8 +162,13 @@ class Compilation:
     async def _link(
         self, scope: Scope, toolchain: Toolchain, lowered: Lowered, plan: Plan
     ) -> Linking:
+        def usable(stored: Library | None) -> Library | None:
+            is_pending = stored is not None and stored.verification == "pending"
+            is_stuck = is_pending and scope.may_compile and not self._verifier.can_verify(plan.key)
+            return None if is_stuck else stored
+
         async def work(flight: Flight[Any]) -> tuple[Library | None, list[Finding]]:
-            if stored := self._cache.get(LIBRARY, plan.key, Library):
+            if stored := usable(self._cache.get(LIBRARY, plan.key, Library)):
                 return stored, stored.findings
             try:
                 return await self._compile(scope, toolchain, lowered, plan, flight.ticket)
@@ -165,7 +176,7 @@ class Compilation:
                 doing = "compiling the device code"
                 return None, [crashes.finding_for(death, doing, scope, toolchain)]
 
-        library = await self._cache.find(scope, LIBRARY, plan.key, Library)
+        library = usable(await self._cache.find(scope, LIBRARY, plan.key, Library))
         ready = library is not None
         if library:
             findings = library.findings
@@ -173,15 +184,23 @@ class Compilation:
             library, findings = await self._flights.join(plan.key, scope.urgency, work)
         else:
             raise NotBuilt
+        if library and library.verification == "pending" and scope.may_compile:
+            self._verifier.schedule(scope, plan.key)
         paths = list(map(os.path.realpath, plan.includes.headers))
         return Linking(plan, library, device_findings.in_headers(findings, paths), ready)
 
-    async def prepare_for_edits(self, scope: Scope, toolchain: Toolchain, plan: Plan) -> None:
-        """Precompiled headers last only as long as their server, unlike a stored library."""
-        head = _device_compiler.precompiled_part(plan.device)
-        if head and self._executor.is_first_to_precompile(toolchain, jobs.EmitPtx(head)):
-            with contextlib.suppress(ToolchainFault):
-                await self.collect(scope, toolchain, jobs.EmitPtx(head))
+    async def try_device_compiler(
+        self, scope: Scope, toolchain: Toolchain, target: str
+    ) -> DeviceBinary:
+        """Compile an empty kernel, with the flags that the client's environment adds."""
+        source = 'extern "C" __global__ void empty() {}\n'
+        includes = await self._headers.of(scope, toolchain, source, target, [])
+        cwd = scope.context.cwd if includes.in_place else ""
+        compiler = scope.settings.device_compiler
+        device = jobs.DeviceInput(source, target, includes.flags, includes.headers, compiler, cwd)
+        results = await self.collect(scope, toolchain, jobs.CompileDevice(device))
+        binary: DeviceBinary = results[-1]
+        return binary._replace(code=binary.code[:1])
 
     async def collect(self, scope: Scope, toolchain: Toolchain, job: object) -> list[Any]:
         """Run a job whose results are not kept."""
@@ -245,6 +264,7 @@ class Compilation:
         findings = device_findings.findings(lowered, binary, launches)
         if not code:
             return None, findings
+        was_cut = binary.compiler == _device_compiler.CUT
         library = Library(
             code=code,
             signature=lowered.signature,
@@ -253,8 +273,11 @@ class Compilation:
             compiler=binary.compiler,
             launches=launches,
             findings=findings,
+            verification="pending" if binary.cut else "same" if was_cut else "",
         )
         if not is_sure():
             raise HeadersChanged
+        if binary.cut:
+            self._verifier.note(plan.key, toolchain, job._replace(binary=binary), plan.device_key)
         self._cache.publish(scope, LIBRARY, plan.key, library)
         return library, findings

@@ -10,7 +10,6 @@ from tld_compiler.native.tools import NativeTools
 class Workbench(NamedTuple):
     tools: NativeTools
     send: Send  # for the log
-    shelf: str  # the folder of header indexes
     ptx: bool = False  # stop at PTX
 
 

@@ -94,11 +94,13 @@ def _cut(device: DeviceInput, bench: Workbench, plan: _Plan) -> tuple[Cut, str]:
     head, body = split(device.source, tools)
     body = f'# {head.count(chr(10)) + 1} "{SOURCE_NAME}"\n{body}'
     # The user's folders play no part in the toolchain's headers, or else the texts will differ.
-    own = [word for word in plan.preprocessor if not word.startswith(INCLUDE + messages.HEADER_FOLDER)]
+    own = [
+        word for word in plan.preprocessor if not word.startswith(INCLUDE + messages.HEADER_FOLDER)
+    ]
     if any(flag.startswith(PRE_INCLUDE) for flag in device.flags):
         raise _Refused("a header of the user's comes before the toolchain's")
     key = fingerprints.key_of(tools.identity, sys.version_info[:2], own, head)
-    headers = Shelf(bench.shelf, key, lambda: _preprocess(own, head + _ENTERS_THE_BODY, plan))
+    headers = Shelf(tools.shelf, key, lambda: _preprocess(own, head + _ENTERS_THE_BODY, plan))
     is_plain = not device.headers and not _NEEDS_THE_PREPROCESSOR.search(body.partition("\n")[2])
     if not is_plain:
         printed = _preprocess(plan.preprocessor, head + _ENTERS_THE_BODY + body, plan)

@@ -1,14 +1,17 @@
-"""NVRTC, with the toolchain's headers precompiled."""
+"""NVRTC, through ctypes. Its machine code is not nvcc's, and for some kernels is slower."""
 
+import ctypes
+import glob
 import os
 import re
 
-from tld._device_compiler import INCLUDE, PRE_INCLUDE
-from tld._protocol import fingerprints, targets
-from tld._protocol.jobs import DeviceBinary, DeviceInput, Log
+from tld._protocol import targets
+from tld._protocol.jobs import DeviceBinary, DeviceInput
+from tld_compiler.frontend import ToolchainError
 from tld_compiler.native import messages
 from tld_compiler.native.compilers import Workbench
-from tld_compiler.native.compilers.common import VERBOSE_PTXAS, cuda_flags, split
+from tld_compiler.native.compilers.common import VERBOSE_PTXAS, cuda_flags
+from tld_compiler.native.messages import SOURCE_NAME
 from tld_compiler.native.tools import NativeTools
 
 NAME = "nvrtc"
@@ -18,48 +21,54 @@ _NEEDLESS = re.compile(r"-O\d$|-ccbin=|--?expt-(relaxed-constexpr|extended-lambd
 
 
 def obstacle(device: DeviceInput, tools: NativeTools) -> str | None:
-    if not device.preprocesses and device.compiler != NAME and "nvcc" not in tools.problems:
-        return "nvcc cannot preprocess it"
     if "code" in targets.config(device.target):
-        return "the target lists `code` architectures"
+        return "NVRTC cannot build for a target that lists `code` architectures"
     return tools.problems.get(NAME)
 
 
 def compile(device: DeviceInput, bench: Workbench) -> DeviceBinary:
     tools = bench.tools
-    assert tools.nvrtc is not None
-    head, body = split(device.source, tools)
+    library, version = _load(tools.nvrtc)
     options = [
-        f"-D__CUDACC_VER_MAJOR__={tools.nvrtc.version[0]}",
+        f"-D__CUDACC_VER_MAJOR__={version[0]}",
         "-default-device",
         f"--gpu-architecture={targets.architecture(device.target)}",
         VERBOSE_PTXAS,
         *(flag for flag in cuda_flags(tools, device) if not _NEEDLESS.match(flag)),
     ]
-    if tools.nvrtc.version < (13, 0):
+    if version < (13, 0):
         options.append(f"-I{tools.device_includes[-1]}/cuda/std")
-    first_line = head.count("\n") + 1
-    result = tools.nvrtc.compile(
-        # NVRTC would not notice an edit to a header that it has precompiled.
-        f"// {fingerprints.key_of(_headers_in_preamble(device, tools))}\n"
-        + tools.installed.nvrtc_prelude
-        + head,
-        f"#line {first_line}\n{body}",
-        options,
-        "PTX" if bench.ptx else "CUBIN",
-        lambda text: bench.send(Log(text)),
+    if version >= (12, 9):
+        options.append("--no-cache")  # its own cache would start the CUDA driver
+    source = f"{tools.installed.nvrtc_prelude}#line 1\n{device.source}"
+    program, encoded = ctypes.c_void_p(), list(map(os.fsencode, options))
+    library.nvrtcCreateProgram(
+        ctypes.byref(program), os.fsencode(source), SOURCE_NAME.encode(), 0, None, None
     )
-    return messages.read(NAME, result.code, result.log, device)
+    status = library.nvrtcCompileProgram(
+        program, len(encoded), (ctypes.c_char_p * len(encoded))(*encoded)
+    )
+    log = _get(library, program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+    code = _get(library, program, "PTX" if bench.ptx else "CUBIN") if status == 0 else b""
+    return messages.read(NAME, code, log, device)
 
 
-def _headers_in_preamble(device: DeviceInput, tools: NativeTools) -> dict[str, bytes]:
-    """The user's headers, if any may come before the end of the toolchain's."""
-    folders = [flag.removeprefix(INCLUDE) for flag in device.flags if flag.startswith(INCLUDE)]
-    names = (
-        path.removeprefix(folder.removeprefix(messages.HEADER_FOLDER))
-        for path in device.headers
-        for folder in folders
-    )
-    hides_own = any(os.path.isfile(own + name) for name in names for own in tools.late_includes)
-    is_forced = any(flag.startswith(PRE_INCLUDE) for flag in device.flags)
-    return device.headers if hides_own or is_forced else {}
+def _load(path: str) -> tuple[ctypes.CDLL, tuple[int, int]]:
+    try:
+        # NVRTC asks for its builtins by bare name, which finds them only if already loaded.
+        for builtins in glob.glob(f"{glob.escape(os.path.dirname(path))}/libnvrtc-builtins.so*"):
+            ctypes.CDLL(builtins)
+        library = ctypes.CDLL(path)
+    except OSError as error:
+        raise ToolchainError(f"NVRTC does not load: {error}") from None
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    library.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    return library, (major.value, minor.value)
+
+
+def _get(library: ctypes.CDLL, program: ctypes.c_void_p, what: str) -> bytes:
+    size = ctypes.c_size_t()
+    getattr(library, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+    buffer = ctypes.create_string_buffer(size.value)
+    getattr(library, f"nvrtcGet{what}")(program, buffer)
+    return buffer.raw

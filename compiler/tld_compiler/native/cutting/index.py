@@ -90,7 +90,7 @@ class _Indexer:
         elif reading.name:
             names = [self._full_name(namespace, reading.name)]
             names += [f"{namespace}::{name}" for name in reading.also]
-        if not names and reading.kind != Kind.INERT or self._is_emitted(declaration):
+        if (not names and reading.kind != Kind.INERT) or self._is_emitted(declaration):
             self.index.always.append(number)
         for full_name in names:
             is_own = full_name.endswith(f"::{reading.name[-1]}") or full_name != names[0]
@@ -105,13 +105,17 @@ class _Indexer:
         if reading.is_template or reading.kind not in (Kind.FUNCTION, Kind.OTHER):
             return False
         marks = " ".join(_IN_THE_BINARY.findall(self._text[start:end].partition("{")[0]))
-        return bool(marks.replace("((device))", "").count("((") or marks and reading.kind == Kind.OTHER)
+        return bool(
+            marks.replace("((device))", "").count("((") or (marks and reading.kind == Kind.OTHER)
+        )
 
     def _namespace(self, scopes: tuple[str, ...]) -> str:
         if scopes not in self._namespace_of:
             namespace, named = self._namespace(scopes[:-1]), self.index.namespaces.named
             opening = syntax.without_decoration(syntax.without_text(scopes[-1]))
-            for inline, name in re.findall(r"(inline )?(?:namespace |::) *(?!inline)(\w+)", opening):
+            for inline, name in re.findall(
+                r"(inline )?(?:namespace |::) *(?!inline)(\w+)", opening
+            ):
                 full_name = f"{namespace}::{name}"
                 namespace = named.setdefault(full_name, [namespace if inline else full_name])[0]
             self._namespace_of[scopes] = namespace
@@ -175,7 +179,9 @@ class _Indexer:
         special = {number: r for number, r in readings if r.kind == Kind.TYPE and r.arguments}
         general = [self.index.pieces[number] for number, r in readings if not r.arguments]
         texts = [self._text[piece.start : piece.end] for piece in general]
-        if len(special) < _MANY or any("{" in text and "always_false" not in text for text in texts):
+        if len(special) < _MANY or any(
+            "{" in text and "always_false" not in text for text in texts
+        ):
             return {}
         values = {
             number: list(leading_values(r.arguments, r.template_parameters))

@@ -31,7 +31,9 @@ _STAND_IN = 'extern "C++" {{ template <class... Any> void {}(struct ::tld_left_o
 def references_in(code: str) -> set[tuple[str, str]]:
     """Each name as it is written, with the bracket after it if it may be called."""
     code = syntax.without_text("\n" + code)
-    code += " ".join(["", *(names for pattern, names in _IMPLIED_BY.items() if pattern.search(code))])
+    code += " ".join(
+        ["", *(names for pattern, names in _IMPLIED_BY.items() if pattern.search(code))]
+    )
     found = {("".join(name.split()), bracket) for name, bracket in _REFERENCE.findall(code)}
     return found | {(name, "using") for name in _DIRECTIVE.findall(code)}
 

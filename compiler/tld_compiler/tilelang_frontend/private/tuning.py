@@ -24,7 +24,7 @@ def route_sweeps() -> None:
     stock_mode = tuner.AutoTuner._resolve_grouped_compile_mode
 
     def ungrouped(self: Any, **_: Any) -> Any:
-        """Grouping saves on nvcc's headers, which the daemon has precompiled."""
+        """Grouping saves on nvcc's headers, which the daemon has cut down."""
         return stock_mode(self, enable_grouped_compile=False, group_compile_size=1)
 
     tuner.AutoTuner._resolve_grouped_compile_mode = ungrouped
