@@ -1,6 +1,7 @@
 """Splits preprocessed C++ into its namespace-level declarations, and reads what each declares."""
 
 import enum
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -51,7 +52,8 @@ class Unreadable(Exception):
 
 def split(text: str) -> Iterator[Declaration]:
     """A declaration starts where the last one ended, so directives go with what follows them."""
-    code = syntax.without_decoration(syntax.without_text("\n" + text)[1:])
+    named = syntax.with_literal_operators_named(text)
+    code = syntax.without_decoration(syntax.without_text("\n" + named)[1:])
     scopes: tuple[str, ...] = ()
     start = position = 0
     outline = ""  # the declaration so far
@@ -119,10 +121,10 @@ def _read_plain(tokens: list[str]) -> Reading:
             return Reading(Kind.INERT)
         case ["using", "namespace", *target, ";"]:
             return Reading(Kind.DIRECTIVE, target=tuple(target))
-        case ["namespace", name, "=", *target, ";"]:
-            return Reading(Kind.NAMESPACE_ALIAS, (name,), target=tuple(target))
-        case ["using", name, "=", *target, ";"]:
-            return Reading(Kind.ALIAS, (name,), target=tuple(target))
+        case ["namespace", alias, "=", *target, ";"]:
+            return Reading(Kind.NAMESPACE_ALIAS, (alias,), target=tuple(target))
+        case ["using", alias, "=", *target, ";"]:
+            return Reading(Kind.ALIAS, (alias,), target=tuple(target))
         case ["using", *target, ";"] if "," not in target and "enum" not in target:
             return Reading(Kind.ALIAS, (target[-1],), target=tuple(target))
         case ["using", *_]:
@@ -145,7 +147,7 @@ def _read_plain(tokens: list[str]) -> Reading:
 
 def _read_typedef(tokens: list[str]) -> Reading:
     names = list(_other_names(tokens, 0))
-    for token, following in zip(tokens, tokens[1:], strict=False):
+    for token, following in itertools.pairwise(tokens):
         if token[0] == "(" and following[0] in "([":  # as in `(*name)(int)`
             names = [*filter(is_name, re.findall(NAME, token)), *names[1:]]
             break

@@ -17,6 +17,8 @@ _PRAGMA = re.compile(r"^#pragma (.*)", re.MULTILINE)
 _LOCAL_PRAGMA = re.compile(r"\w+_disable|GCC (diagnostic|visibility|system_header)|once|warning")
 _IN_THE_BINARY = re.compile(r"__attribute__\s*\(\((?:global|constant|managed|used|device)\)\)")
 _QUALIFIERS = {"const", "volatile", "struct", "class", "enum", "union", "typename"}
+# The standard's `<<` and `>>` for temporaries take any type, as long as it derives from `ios_base`.
+_ANY_STREAM = re.compile(r"\b_[OI]stream ?&&")
 _MANY = 16  # specializations of one template, beyond which they are told apart by their values
 
 # A declaration's number; whether it is a function; the classes that it needs; the values of its
@@ -168,6 +170,8 @@ class _Indexer:
                 *self._needed_by(reading.arguments, where, reading),
                 *self._needed_by(reading.parameters, where, reading),
             } - {full_name}
+            if full_name == "::std::operator" and _ANY_STREAM.search(reading.parameters):
+                needs.add("::std::ios_base")
             is_function = reading.kind == Kind.FUNCTION
             entries.append((number, is_function, tuple(sorted(needs)), values.get(number, ())))
 
@@ -223,7 +227,8 @@ class _Indexer:
                 yield full_name if len(piece.types) == 1 else piece.types[0]
             elif reading.kind == Kind.ALIAS:
                 name, rest = _leading_name([t for t in reading.target if t not in _QUALIFIERS])
-                is_plain = not (rest or reading.is_template or reading.also)
+                is_decorated = any(token[0] != "<" for token in rest)
+                is_plain = not (is_decorated or reading.is_template or reading.also)
                 if (found := self._class_named(piece.namespace, name)) or name != [reading.name[0]]:
                     yield found if is_plain else ""
             elif reading.kind == Kind.OTHER:

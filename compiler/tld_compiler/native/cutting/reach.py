@@ -1,8 +1,8 @@
 """Follows names from a kernel through the headers, as C++ would look them up, and a little further.
 
 A name keeps every declaration that it could mean, in each namespace that is visible. Where all of a
-function's overloads are left out, a stand-in that no call can match keeps the name declared, so that
-it still hides those of the namespaces around it.
+function's overloads are left out, a stand-in that no call can match keeps the name declared, so
+that it still hides those of the namespaces around it.
 """
 
 import re
@@ -13,6 +13,7 @@ from tld_compiler.native.cutting.syntax import NAME
 
 # A name after `.` or `->` is a member, and comes with its class.
 _REFERENCE = re.compile(rf"(?<![\w.])(?<!->)((?:::\s*)?{NAME}(?:\s*::\s*{NAME})*)\s*([(<]?)")
+_SPACE_BEFORE_SCOPE = re.compile(r"\s+(?=::)")
 _DIRECTIVE = re.compile(r"\b(?:using\s+namespace|namespace\s+\w+\s*=)\s*([\w:]+)")
 _ARGUMENTS = re.compile(r"<[^<>;]*,[^<>;]*>")
 _ENTERING = re.compile(r'^(# \d+ "[^"]*") [12]\b', re.MULTILINE)
@@ -30,11 +31,15 @@ _STAND_IN = 'extern "C++" {{ template <class... Any> void {}(struct ::tld_left_o
 
 def references_in(code: str) -> set[tuple[str, str]]:
     """Each name as it is written, with the bracket after it if it may be called."""
+    literals = syntax.literal_operators_in(code)
     code = syntax.without_text("\n" + code)
-    code += " ".join(
-        ["", *(names for pattern, names in _IMPLIED_BY.items() if pattern.search(code))]
-    )
-    found = {("".join(name.split()), bracket) for name, bracket in _REFERENCE.findall(code)}
+    implied = [names for pattern, names in _IMPLIED_BY.items() if pattern.search(code)]
+    code = ";".join([code, *implied, *literals])
+    found = set()
+    for name, bracket in set(_REFERENCE.findall(code)):
+        # `a ::b` is one name, or else two as in `return ::b`.
+        for start in [0, *(space.end() for space in _SPACE_BEFORE_SCOPE.finditer(name))]:
+            found.add(("".join(name[start:].split()), bracket))
     return found | {(name, "using") for name in _DIRECTIVE.findall(code)}
 
 
@@ -81,7 +86,7 @@ class _Search:
         stand_ins = {}
         for namespace, name in self._looked_up:
             number, is_function, _, _ = self._index.entries[name][namespace][0]
-            if is_function and name != "operator":
+            if is_function and not name.startswith("operator"):
                 stand_ins[number] = _STAND_IN.format(name)
         lines = ["struct tld_left_out {};"]
         inside: tuple[str, ...] = ()

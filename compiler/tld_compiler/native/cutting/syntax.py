@@ -35,6 +35,9 @@ _TEXT = re.compile(rf"{_STRING}|\n#[^\n]*|//[^\n]*|/\*(?s:.*?)\*/")
 _DECORATION = re.compile(
     rf"(?:__attribute__|__attribute|alignas|__declspec)\s*{PARENTHESES}|\[\[[^\]]*\]\]"
 )
+LITERAL = "operator__"
+_LITERAL_OPERATOR = re.compile(r'\boperator\s*""\s*(\w+)')
+_SUFFIX = re.compile(r"""(?:\b\d[\d.']*+(?:[eE][+-]?\d+)?|["'])([A-Za-z_]\w*+)(?!")""")
 # These hold `<` or `>`, and open or close nothing.
 _OPERATORS = re.compile(r"\boperator\b\s*(?:\(\s*\)|[^(;{]*)|->|<=>|<<|<=|(?<= )>=")
 
@@ -42,6 +45,15 @@ _OPERATORS = re.compile(r"\boperator\b\s*(?:\(\s*\)|[^(;{]*)|->|<=>|<<|<=|(?<= )
 def without_text(code: str) -> str:
     """Strings, comments and directives are blanked. Offsets stay as they are."""
     return _TEXT.sub(_blank, code)
+
+
+def with_literal_operators_named(code: str) -> str:
+    """`operator""_x` becomes a name as long as itself, which `literal_operators_in` gives too."""
+    return _LITERAL_OPERATOR.sub(lambda found: f"{LITERAL}{found[1]}".ljust(len(found[0])), code)
+
+
+def literal_operators_in(code: str) -> list[str]:
+    return [f"{LITERAL}{suffix}" for suffix in set(_SUFFIX.findall(code))]
 
 
 def without_decoration(code: str) -> str:
