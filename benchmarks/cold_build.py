@@ -1,4 +1,4 @@
-"""Forty kernels from nothing: no daemon, no store, no precompiled header."""
+"""Forty kernels from nothing: no daemon, no store, no index of headers."""
 
 import sys
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ def measure(repeats: int) -> Iterator[Row]:
             harness.tld("stop")
             stock.append(harness.timed(_par_compile, alphas))
     yield Row(
-        "cold build of 40 kernels", "`par_compile`, whole process", ours, stock, times_as_fast=2.5
+        "cold build of 40 kernels", "`par_compile`, whole process", ours, stock, times_as_fast=3.5
     )
 
 

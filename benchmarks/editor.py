@@ -90,6 +90,20 @@ class _Editor:
                 assert not published.diagnostics, published.diagnostics
                 return at - started
 
+    async def mistake(self) -> float:
+        """From a keystroke to an error of lowering that only bisection can put on a line."""
+        correct, self.text = self.text, self.text.replace("bm=128", "bm=8")
+        started = time.perf_counter()
+        self.type()
+        while True:
+            published, at = await self._published.get()
+            if published.version == self._version and published.diagnostics:
+                break
+        await self.settled()
+        self.text = correct
+        await self.keystrokes(0)
+        return at - started
+
     async def settled(self) -> None:
         while (status := await self.ask("tld/status")).state == "busy":
             await asyncio.sleep(0.05)
@@ -181,6 +195,7 @@ async def _rows(root: Path, repeats: int) -> list[Row]:
         await editor.open("gemm.py", _HEADER + _gemm())
         alone = await editor.keystrokes(repeats)
         fresh = [_compile_only() for _ in range(repeats)]
+        mistakes = [await editor.mistake() for _ in range(repeats)]
 
         await _quick_edits(editor)  # the first round fills buffers that are then reused
         resident = _resident_bytes()
@@ -202,8 +217,10 @@ async def _rows(root: Path, repeats: int) -> list[Row]:
     finally:
         await editor.stop()
     keystroke, one = "Keystroke to lowering diagnostics, gemm", "one keystroke, alone in its file"
+    peer = "a fresh `tilelang.tools.compile_only`"
     return [
-        Row(keystroke, "a fresh `tilelang.tools.compile_only`", alone, fresh, times_as_fast=8),
+        Row(keystroke, peer, alone, fresh, times_as_fast=8),
+        Row("Keystroke to a located lowering error", peer, mistakes, fresh, times_as_fast=6),
         Row(f"{keystroke} among {KERNELS_IN_A_LARGE_FILE}", one, among, alone, at_most=1.25),
         Row(f"The last of {QUICK_EDITS} quick edits", one, last, alone, at_most=1.25),
         Row("Hover, 99th percentile, workers busy", "one lowering", hovers, lowering, at_most=0.1),

@@ -13,6 +13,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from tld._client import connection
+from tld._protocol.model import Stage
+from tld._protocol.requests import Build, Report, Selection
+
 REFERENCE = Path(__file__).parent / "kernels" / "reference.py"
 KERNELS = ("scale_add", "gemm", "attention")
 TARGET = "sm_90a"
@@ -98,6 +102,18 @@ def run(*command: object) -> str:
 
 def tld(*arguments: object) -> str:
     return run(*TLD, *arguments)
+
+
+def save_and_build(path: Path, text: str, kernel: str) -> None:
+    path.write_text(text)
+    selection = Selection(connection.current_context(), [f"{path}:{kernel}"])
+    report = connection.ask(Build(selection, Stage.LINK), Report)
+    if [each.status for each in report.kernels] != ["built"]:
+        raise RuntimeError(f"{kernel} is not built: {report}")
+
+
+def verify_libraries() -> None:
+    tld("cache", "export", "../verified.tar")
 
 
 def timed(work: Callable[..., object], *arguments: object) -> float:

@@ -6,9 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import Row, fresh_workspace, new_constant, run, timed
-from tld._client import connection
-from tld._protocol.requests import Build, Report, Selection
+from benchmarks.harness import Row, fresh_workspace, new_constant, run, save_and_build, timed
 
 NEEDS_GPU = True
 PROGRAM = Path(__file__).parent / "programs" / "triton_gemm.py"
@@ -20,12 +18,9 @@ def measure(repeats: int) -> Iterator[Row]:
         constants = [new_constant() for _ in range(repeats + 1)]  # the first warms each up
         ours = [timed(_edit_and_build, root / "reference.py", each) for each in constants]
         peer = list(map(float, run(sys.executable, PROGRAM, *constants).split()))
-    yield Row("Edit to library: gemm", "Triton's recompile", ours[1:], peer[1:])
+    yield Row("Edit to library: gemm", "Triton's recompile", ours[1:], peer[1:], at_most=1.6)
 
 
 def _edit_and_build(path: Path, alpha: float) -> None:
-    path.write_text(re.sub(r"bk=64, alpha=[\d.]+", f"bk=64, alpha={alpha}", path.read_text()))
-    selection = Selection(connection.current_context(), [f"{path}:gemm"])
-    (kernel,) = connection.ask(Build(selection, link=True), Report).kernels
-    if kernel.status != "built":
-        raise RuntimeError(f"the gemm is {kernel.status}")
+    text = re.sub(r"bk=64, alpha=[\d.]+", f"bk=64, alpha={alpha}", path.read_text())
+    save_and_build(path, text, "gemm")

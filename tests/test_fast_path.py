@@ -1,17 +1,21 @@
-"""NVRTC by default, and nvcc where it is asked for or needed."""
+"""nvcc on cut headers by default, and whole nvcc or NVRTC where they are asked for or needed."""
 
 import os
 import shutil
-import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
 
-from harness import EXAMPLES, IMPORTS, TLD, Workspace, light_kernel, scale_kernel
+from harness import EXAMPLES, IMPORTS, Workspace, light_kernel, scale_kernel, wait_until
 from scripted import INFO
 from tld._cli.doctor import _compiler_check
 from tld._protocol.requests import Examined
+from tld_compiler.native.cutting import shelf
+
+PENDING = "nvcc on cut headers, not yet verified against whole nvcc"
+VERIFIED = "nvcc on cut headers, verified against whole nvcc"
 
 
 @pytest.fixture
@@ -27,15 +31,67 @@ def apart(tmp_path, module_home):
 def compiler_used(workspace, *flags):
     resources = workspace.here("inspect", "kernel.py", "--stage", "resources", *flags).stdout
     assert "registers:" in resources
-    return resources.split()[-1]
+    return resources.partition("compiled by:")[2].partition("\n")[0].strip()
 
 
-@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a"])
-def test_nvrtc_builds_each_architecture_and_uses_its_precompiled_header(workspace, target):
-    for _ in range(2):
-        workspace.write("kernel.py", IMPORTS + scale_kernel())
-        assert compiler_used(workspace, "--target", target) == "nvrtc"
-    assert "ignored its precompiled header" not in workspace.here("logs", "-n", "10000").stdout
+@pytest.mark.parametrize(
+    ("example", "target"),
+    [("rms_norm.py", "sm_80"), ("flash_attention.py", "sm_90a"), ("gemm.py", "sm_100a")],
+)
+def test_cut_headers_give_the_code_of_whole_nvcc(workspace, example, target):
+    shutil.copy(EXAMPLES / example, workspace.root / "kernel.py")
+    shutil.copy(EXAMPLES / "row_macros.py", workspace.root)
+    workspace.here("build", "kernel.py", "--target", target)
+    workspace.here("cache", "export", "all.tar")
+
+    assert compiler_used(workspace, "--target", target) == VERIFIED
+
+
+def test_a_library_is_verified_when_the_daemon_is_idle(apart):
+    assert compiler_used(apart) == PENDING
+    wait_until(lambda: apart.counters()["verifications"], "the library is verified")
+    assert compiler_used(apart) == VERIFIED
+
+
+def test_a_bad_cut_is_caught_before_its_library_leaves_the_machine(own_workspace):
+    workspace = own_workspace
+    workspace.use_light_compiler()
+    workspace.write("kernel.py", light_kernel("1) * T.Cast('float32', tx"))
+    workspace.here("build")
+    (cut,) = workspace.home.glob("**/cuts/*")
+    shelf._write(cut, shelf._read(cut) + "#define threadIdx blockIdx\n")
+    workspace.edit("kernel.py", "float32(1)", "float32(3)")
+    (kernel,) = workspace.json("build")["kernels"]
+    wrong = Path(kernel["library"]).read_bytes()
+
+    workspace.here("cache", "export", "all.tar")
+
+    with tarfile.open(workspace.root / "all.tar") as archive:
+        exported = archive.extractfile(f"library/{kernel['key']}").read()
+    assert exported == Path(kernel["library"]).read_bytes() != wrong
+    assert compiler_used(workspace).startswith("nvcc, in place of a build on cut headers")
+    assert "`fill` for sm_90a is replaced" in workspace.json("status")["failures"][0]
+    workspace.edit("kernel.py", "float32(3)", "float32(5)")
+    assert compiler_used(workspace) == "nvcc"
+
+
+def test_the_index_of_the_headers_outlives_the_daemon(own_workspace):
+    own_workspace.use_light_compiler()
+    own_workspace.write("kernel.py", light_kernel())
+    own_workspace.here("build")
+    (index,) = own_workspace.home.glob("**/indexes/*/index")
+    made = index.stat().st_mtime_ns
+    own_workspace.stop()
+
+    own_workspace.write("kernel.py", light_kernel())
+    assert compiler_used(own_workspace) == PENDING
+    assert index.stat().st_mtime_ns == made
+
+
+def test_the_setting_selects_nvrtc_and_doctor_says_that_its_code_differs(apart):
+    apart.edit("tld.toml", "python.tvm", 'device-compiler = "nvrtc"\npython.tvm')
+    assert compiler_used(apart) == "nvrtc"
+    assert "whose code differs from stock's" in apart.here("doctor").stdout
 
 
 def test_the_setting_selects_nvcc(workspace):
@@ -45,17 +101,12 @@ def test_the_setting_selects_nvcc(workspace):
     assert "off: the settings say" in workspace.here("doctor").stdout
 
 
-def test_a_flag_that_nvrtc_lacks_selects_nvcc_and_the_log_says_so(workspace):
-    jit = 'compile_flags=["-Xcompiler=-Wall"]'
-    workspace.write("kernel.py", IMPORTS + scale_kernel(jit=jit))
-    assert compiler_used(workspace) == "nvcc"
-    assert "NVRTC lacks one of its flags" in workspace.here("logs").stdout
-
-
-def test_code_that_only_nvrtc_rejects_is_not_blamed(workspace):
-    text = scale_kernel().replace("threads=128", "threads=128, prelude='#include <math.h>'")
+def test_a_prelude_and_a_header_of_the_users_take_the_fast_path(workspace):
+    workspace.write("include/twice.h", "#include <math.h>\n#define TWICE(x) ((x) * 2)\n")
+    text = scale_kernel(jit='compile_flags=["-Iinclude", "-Xcompiler=-Wall"]')
+    text = text.replace("threads=128", "threads=128, prelude='#include <twice.h>'")
     workspace.write("kernel.py", IMPORTS + text)
-    assert compiler_used(workspace) == "nvcc"
+    assert compiler_used(workspace).startswith("nvcc on cut headers")
 
 
 def test_doctor_finds_the_fast_path_on(workspace):
@@ -99,43 +150,38 @@ def place_of(workspace, tool):
     return Path(doctor(workspace)[tool].partition(" at ")[2])
 
 
-@pytest.fixture
-def without_nvrtc(workspace, tmp_path_factory):
-    """The environment of a toolkit that claims a version for which no NVRTC is installed."""
-    include = tmp_path_factory.getbasetemp() / "cuda-99" / "include"
-    if not include.exists():
-        shutil.copytree(place_of(workspace, "toolkit") / "include", include)
-        header = include / "cuda_runtime_api.h"
-        header.write_text(f"// #define CUDART_VERSION 99000\n{header.read_text()}")
-    path = f"{place_of(workspace, 'nvcc').parent}:{os.environ['PATH']}"
-    return {"CUDA_HOME": str(include.parent), "PATH": path}
+def toolkit_like(workspace, home):
+    """One with the real toolkit's headers and libraries, and an empty `bin`."""
+    real = place_of(workspace, "toolkit")
+    (home / "bin").mkdir(parents=True)
+    (home / "include").symlink_to(real / "include")
+    (home / "lib").symlink_to(place_of(workspace, "nvrtc").parent)
+    for program in ("sh", "g++", "gcc", "as", "ld"):
+        (home / "bin" / program).symlink_to(shutil.which(program))
+    return {"CUDA_HOME": str(home), "PATH": str(home / "bin")}
 
 
-@pytest.mark.parametrize("command", ["build", "watch"])
-def test_a_toolkit_without_its_nvrtc_works_and_warns(apart, without_nvrtc, command):
-    with apart.start([*TLD, command], without_nvrtc, stderr=subprocess.STDOUT) as process:
-        printed = ""
-        for line in process.stdout:
-            printed += line
-            if line.startswith("watching:"):
-                process.kill()
+def test_without_nvcc_nvrtc_builds_and_says_so_until_nvcc_is_installed(workspace, apart):
+    env = toolkit_like(workspace, apart.root / "cuda")
+    said = apart.here("build", env=env).stderr
+    assert "NVRTC builds the kernels, and its code differs from stock's" in said
 
-    assert "warning: the fast path is off, so compiles are slow: no NVRTC 99" in printed
-    assert "1 built" in printed
-
-
-def test_nvrtc_that_pip_installs_later_is_noticed(workspace, apart, without_nvrtc):
-    (site := apart.root / "site").mkdir()
-    env = without_nvrtc | {"PYTHONPATH": str(site)}
-    assert doctor(apart, env)["fast path"].startswith("off")
-
-    nvrtc, folder = place_of(workspace, "nvrtc"), site / "nvidia" / "cu13" / "lib"
-    folder.mkdir(parents=True)
-    for builtins in nvrtc.parent.glob("libnvrtc-builtins.so*"):
-        (folder / builtins.name).symlink_to(builtins)
-    (folder / "libnvrtc.so.99").symlink_to(nvrtc)
+    nvcc = apart.write("cuda/bin/nvcc", f'#!/bin/sh\nexec {place_of(workspace, "nvcc")} "$@"\n')
+    nvcc.chmod(0o755)
 
     assert doctor(apart, env)["fast path"].startswith("on")
+
+
+def test_an_nvcc_that_is_not_tested_gets_whole_headers(workspace, apart):
+    env = toolkit_like(workspace, apart.root / "cuda")
+    script = f"""#!/bin/sh
+    [ "$1" = --version ] && echo V99.1.0 && exit
+    exec {place_of(workspace, "nvcc")} "$@"
+    """
+    apart.write("cuda/bin/nvcc", script).chmod(0o755)
+
+    assert doctor(apart, env)["fast path"] == "off: tld has not been tested with nvcc 99.1.0"
+    assert "1 built" in apart.here("build", env=env).stdout
 
 
 def test_a_cxx_compiler_that_is_installed_later_is_noticed(apart):

@@ -58,7 +58,9 @@ def test_one_daemon_builds_both_kinds_of_file_on_the_fast_path(workspace, versio
     }
     assert f"tvm {version}" in workspace.here("logs").stdout
     halves = ["shared_matmul.py", "--arg", "dtype='float16'"]
-    assert "nvrtc" in workspace.here("inspect", *halves, "--stage", "resources").stdout
+    assert (
+        "nvcc on cut headers" in workspace.here("inspect", *halves, "--stage", "resources").stdout
+    )
 
 
 def test_the_cuda_is_what_stock_tvm_generates(workspace, version):

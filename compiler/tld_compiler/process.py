@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable
 
 _PR_SET_PDEATHSIG = 1
+_MOST_FORKS = 6
 _libc = ctypes.CDLL(None)
 _timeout = 0.0
 
@@ -55,32 +56,47 @@ def discard_output() -> None:
     os.close(null)
 
 
-def in_fork(work: Callable[[], object], seconds: float | None = None) -> int:
-    """Run `work` in a child with a deadline of its own. Returns a status as `Exited` has it.
+class Fork:
+    """Runs `work` in a child with a deadline of its own. The parent's stands still meanwhile."""
 
-    0 means that `work` returned: a child that calls `os._exit(0)` by itself reports 255.
-    """
-    signal.setitimer(signal.ITIMER_REAL, 0)
-    parent = os.getpid()
-    returned, announce = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    pid = os.fork()
-    if pid == 0:
-        try:
-            die_with(parent)
-            restart_clock(seconds)
-            work()
-            os.write(announce, b"!")
-        except BaseException:
-            traceback.print_exc()
-            os._exit(1)
-        os._exit(0)
-    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    os.write(announce, b"?")
-    finished = os.read(returned, 1) == b"!"
-    os.close(returned)
-    os.close(announce)
-    restart_clock()
-    return status or (0 if finished else 255)
+    def __init__(self, work: Callable[[], object], seconds: float | None = None) -> None:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        parent = os.getpid()
+        self._returned, self._announce = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._pid = os.fork()
+        if self._pid == 0:
+            try:
+                die_with(parent)
+                restart_clock(seconds)
+                work()
+                os.write(self._announce, b"!")
+            except BaseException:
+                traceback.print_exc()
+                os._exit(1)
+            os._exit(0)
+
+    def wait(self) -> int:
+        """A status as `Exited` has it.
+
+        0 means that `work` returned: a child that calls `os._exit(0)` by itself reports 255.
+        """
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        os.write(self._announce, b"?")
+        finished = os.read(self._returned, 1) == b"!"
+        os.close(self._returned)
+        os.close(self._announce)
+        restart_clock()
+        return status or (0 if finished else 255)
+
+
+def in_fork(work: Callable[[], object], seconds: float | None = None) -> int:
+    return Fork(work, seconds).wait()
+
+
+def forks_at_once() -> int:
+    """For a job that tries several things. Other jobs want cores too."""
+    return min(len(os.sched_getaffinity(0)), _MOST_FORKS)
 
 
 def die_as(status: int) -> None:

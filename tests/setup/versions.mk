@@ -1,10 +1,11 @@
 # A venv for each older TileLang. Torch, CUDA and tld itself are those of .venv.
 OLDER_TILELANGS := 0.1.12 0.1.13 0.1.14 0.1.15
 CORE_TESTS := tests/test_keys.py tests/test_diagnostics.py tests/test_dropin.py tests/test_load.py \
-	tests/test_lsp_features.py tests/test_private_names.py tests/test_stock_equivalence.py
-TEST_NEEDS += .venv-tilelang/0.1.12/installed
+	tests/test_lsp_features.py tests/test_private_names.py tests/test_stock_equivalence.py \
+	tests/test_stacks.py tests/test_facts.py
+TEST_NEEDS += .venv-tilelang/0.1.12/installed  # for `tld diff --python`
 
-.PHONY: test-versions
+.PHONY: test-oldest test-versions
 
 .venv-tilelang/%/installed: | setup
 	$(BIN)/python -m venv --without-pip $(@D)
@@ -18,3 +19,7 @@ test-versions: setup $(OLDER_TILELANGS:%=.venv-tilelang/%/installed)
 	for python in $(OLDER_TILELANGS:%=.venv-tilelang/%/bin/python) $(BIN)/python; do \
 		$$python -m pytest --numprocesses 2 --dist loadfile $(CORE_TESTS) $(PYTEST_ARGS) || exit; \
 	done
+
+# What CI has time for.
+test-oldest: setup .venv-tilelang/0.1.12/installed
+	.venv-tilelang/0.1.12/bin/python -m pytest --numprocesses 2 --dist loadfile $(CORE_TESTS)

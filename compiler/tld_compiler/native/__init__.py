@@ -1,1 +1,1 @@
-"""Turns generated code into a library: NVRTC or nvcc, the host compiler, the linker."""
+"""Turns generated code into a library: the device compiler, the host compiler, the linker."""

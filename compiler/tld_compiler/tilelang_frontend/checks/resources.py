@@ -17,7 +17,7 @@ from tld_compiler.tilelang_frontend.ir.tree import (
     handle,
     size_in_bytes,
 )
-from tld_compiler.tilelang_frontend.locate import bisection
+from tld_compiler.tilelang_frontend.locate import trials
 from tld_compiler.tilelang_frontend.lower import signatures
 from tld_compiler.tilelang_frontend.lower.attempt import Attempt
 
@@ -102,12 +102,10 @@ def _fits(attempt: Attempt, loop: Node, stages: int, launch: Launch) -> bool:
     def edit(stmt: Any) -> Any:
         if not isinstance(stmt, tirx.For) or sites.site_of(stmt) != loop.site:
             return None
-        return bisection.with_annotations(
-            stmt, {**stmt.annotations, "num_stages": tirx.const(stages)}
-        )
+        return trials.with_annotations(stmt, {**stmt.annotations, "num_stages": tirx.const(stages)})
 
     def work() -> None:
-        unit, func = attempt.unit, bisection.edited(attempt.func, edit)
+        unit, func = attempt.unit, trials.edited(attempt.func, edit)
         result = Attempt(unit, func, attempt.configs).run().result
         allowed = limits.shared_bytes_allowed(unit.target)
         again = signatures.launches(result.device_ir) if result else []

@@ -6,13 +6,9 @@ signal. Then the loops around it are tried without their annotations, and if it 
 itself, a second search finds the earlier statement that it conflicts with.
 """
 
-import mmap
-import os
-import re
 import signal
 import time
-from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tvm import tirx
@@ -20,17 +16,19 @@ from tvm import tirx
 from tld_compiler import process
 from tld_compiler.tilelang_frontend.ir import sites
 from tld_compiler.tilelang_frontend.ir.tree import Node, handle
+from tld_compiler.tilelang_frontend.locate import trials
+from tld_compiler.tilelang_frontend.locate.trials import Failure
 from tld_compiler.tilelang_frontend.lower.attempt import Attempt
-from tld_compiler.tilelang_frontend.private import builder, pipeline, wording
 
 _BUDGET_SECONDS = 60
 _GRACE_SECONDS = 5  # the daemon waits this much longer, and more
-_NOTE_BYTES = 4096
 
 
-class Failure(NamedTuple):
-    step: str
-    cause: str  # the gist of a message, or an exit status
+class _Part(NamedTuple):
+    """Of a kernel."""
+
+    removed: set[int]
+    plain_loop: int = 0  # the site of one that loses its annotations
 
 
 class Culprit(NamedTuple):
@@ -41,61 +39,6 @@ class Culprit(NamedTuple):
 def seconds_left() -> float:
     """Of the job's own time."""
     return signal.getitimer(signal.ITIMER_REAL)[0] or _BUDGET_SECONDS
-
-
-def failure_of(step: str, error: Exception) -> Failure:
-    """Numbers and generated names change as statements go, so the gist leaves them out."""
-    words = re.findall(r"[A-Za-z]+", wording.plain(str(error)).partition("\n")[0])
-    return Failure(step, " ".join([type(error).__name__, *words[:24]]))
-
-
-def probe(attempt: Attempt, func: Any, seconds: float | None, until: str = "") -> Failure | None:
-    """How another function fails under an attempt's options, no later than the pass `until`."""
-    with mmap.mmap(-1, _NOTE_BYTES) as note:
-        reached = False
-
-        def write(failure: Failure) -> None:
-            note[:] = "\n".join(failure).encode()[:_NOTE_BYTES].ljust(_NOTE_BYTES, b"\0")
-
-        def before(name: str, module: Any) -> None:
-            nonlocal reached
-            # Some passes run several times, so only those that run once end the probe early.
-            if reached and until in pipeline.ONCE and name != until:
-                write(Failure("", ""))
-                os._exit(0)
-            reached = name == until
-            write(Failure(name, ""))
-
-        def read() -> Failure:
-            return Failure(*note[:].rstrip(b"\0").decode(errors="ignore").split("\n", 1))
-
-        def work() -> None:
-            process.discard_output()
-            unit, watcher = attempt.unit, pipeline.watcher(before, lambda *_: None)
-            try:
-                with builder.unobserved():
-                    pipeline.lower(func, unit.target, unit.out_idx, attempt.configs, [watcher])
-            except Exception as error:
-                write(failure_of(read().step, error))
-            else:
-                write(Failure("", ""))
-
-        write(Failure(pipeline.FIRST_STEP, ""))
-        status = process.in_fork(work, seconds)
-        step, cause = read()
-        return Failure(step, cause or str(status)) if step else None
-
-
-def edited(func: Any, edit: Callable[[Any], Any]) -> Any:
-    """`edit` gives a statement's replacement, or None to keep it. It sees the inner ones first."""
-    kinds = ["Evaluate", "BufferStore", "Bind", "AssertStmt", "For", "IfThenElse", "While"]
-    only = [f"tirx.{kind}" for kind in (*kinds, "AttrStmt", "SBlock")]
-    return func.with_body(tirx.stmt_functor.ir_transform(func.body, None, edit, only))
-
-
-def with_annotations(loop: Any, annotations: dict[str, Any]) -> Any:
-    fields = (loop.loop_var, loop.min, loop.extent, loop.kind, loop.body, loop.thread_binding)
-    return tirx.For(*fields, annotations, loop.step)
 
 
 class Search:
@@ -117,56 +60,80 @@ class Search:
         ]
         self._allocations = [sites.site_of(buffer) for buffer in written.allocations]
 
-    def run(self) -> Culprit:
+    def run(self, suspect: int = 0) -> Culprit:
+        """The site of a suspect is tried first."""
         try:
-            return self._verdict()
+            return self._verdict(suspect)
         except TimeoutError:
             return Culprit()
 
-    def _verdict(self) -> Culprit:
+    def _verdict(self, suspect: int) -> Culprit:
         order = [*self._allocations, *(node.site for node in self._statements)]
-        count = bisect_left(range(len(order)), True, key=lambda n: self._fails(set(order[n:])))
+        likely = [order.index(suspect), order.index(suspect) + 1] if suspect in order else []
+        count = _first(
+            len(order), lambda ns: self._fail([_Part(set(order[n:])) for n in ns]), likely
+        )
         if count <= len(self._allocations):
             return Culprit(order[count - 1] if count else 0)
         culprit = self._attempt.written.by_site[order[count - 1]]
-        later = set(order[count:])
         try:
-            return self._annotated_loop(culprit, later) or self._with_partner(culprit, later)
+            return self._explained(culprit, set(order[count:]))
         except TimeoutError:
             return Culprit(culprit.site)
 
-    def _annotated_loop(self, culprit: Node, later: set[int]) -> Culprit | None:
-        for loop in culprit.ancestors():
-            if loop.is_loop() and loop.stmt.annotations and not self._fails(later, loop.site):
-                remark = "it fails once this statement is in the loop"
-                return Culprit(loop.site, {culprit.site: remark})
-        return None
-
-    def _with_partner(self, culprit: Node, later: set[int]) -> Culprit:
+    def _explained(self, culprit: Node, later: set[int]) -> Culprit:
+        loops = [n.site for n in culprit.ancestors() if n.is_loop() and n.stmt.annotations]
         earlier = [n.site for n in self._statements if n.is_action and n.index < culprit.index]
-        if not earlier or self._fails(later | set(earlier)):
+        parts = [_Part(later | set(earlier)), *(_Part(later, loop) for loop in loops)]
+        fails_alone, *fails_plain = self._fail(parts)
+        for loop, fails in zip(loops, fails_plain, strict=True):
+            if not fails:
+                return Culprit(loop, {culprit.site: "it fails once this statement is in the loop"})
+        if fails_alone or not earlier:
             return Culprit(culprit.site)
-        last = bisect_left(
-            range(len(earlier) - 1),
-            True,
-            key=lambda n: not self._fails(later | set(earlier[: n + 1])),
-        )
-        return Culprit(culprit.site, {earlier[last]: "it fails only together with this statement"})
 
-    def _fails(self, removed: set[int], plain_loop: int = 0) -> bool:
+        def are_cured(counts: Sequence[int]) -> list[bool]:
+            parts = [_Part(later | set(earlier[: count + 1])) for count in counts]
+            return [not fails for fails in self._fail(parts)]
+
+        partner = earlier[_first(len(earlier) - 1, are_cured)]
+        return Culprit(culprit.site, {partner: "it fails only together with this statement"})
+
+    def _fail(self, parts: list[_Part]) -> list[bool]:
         if time.monotonic() > self._deadline:
             raise TimeoutError
+        funcs = (_function_of(self._attempt.func, part) for part in parts)
+        found = trials.failures_of(self._attempt, funcs, self._seconds, self._failure.step)
+        return [failure == self._failure for failure in found]
 
-        def edit(stmt: Any) -> Any:
-            site = sites.site_of(stmt)
-            if isinstance(stmt, tirx.SBlock):
-                return _without_allocations(stmt, removed)
-            if site in removed:
-                return tirx.Evaluate(0)
-            return with_annotations(stmt, {}) if site == plain_loop != 0 else None
 
-        func = edited(self._attempt.func, edit)
-        return probe(self._attempt, func, self._seconds, self._failure.step) == self._failure
+def _first(
+    count: int, hold: Callable[[Sequence[int]], list[bool]], likely: Sequence[int] = ()
+) -> int:
+    """The least number from which on something holds, as it does at `count`."""
+    low, high = 0, count
+    while low < high:
+        ways = process.forks_at_once() + 1
+        spread = {low + (high - low) * step // ways for step in range(1, ways)}
+        numbers, likely = sorted({n for n in likely if n < high} or spread), ()
+        for number, holds in zip(numbers, hold(numbers), strict=True):
+            if holds:
+                high = number
+                break
+            low = number + 1
+    return low
+
+
+def _function_of(whole: Any, part: _Part) -> Any:
+    def edit(stmt: Any) -> Any:
+        site = sites.site_of(stmt)
+        if isinstance(stmt, tirx.SBlock):
+            return _without_allocations(stmt, part.removed)
+        if site in part.removed:
+            return tirx.Evaluate(0)
+        return trials.with_annotations(stmt, {}) if site == part.plain_loop != 0 else None
+
+    return trials.edited(whole, edit)
 
 
 def _without_allocations(block: Any, removed: set[int]) -> Any:

@@ -1,12 +1,14 @@
 """Gives a failed lowering its place and its words."""
 
+import os
 import signal
+import traceback
 
 from tld._protocol.model import Finding, Remark
 from tld_compiler.tilelang_frontend.checks import bounds
 from tld_compiler.tilelang_frontend.ir import sites
 from tld_compiler.tilelang_frontend.ir.tree import size_in_bytes
-from tld_compiler.tilelang_frontend.locate import bisection
+from tld_compiler.tilelang_frontend.locate import bisection, trials
 from tld_compiler.tilelang_frontend.locate.bisection import Culprit, Search
 from tld_compiler.tilelang_frontend.lower.attempt import Attempt
 from tld_compiler.tilelang_frontend.private import pipeline, wording
@@ -32,7 +34,7 @@ def of_error(attempt: Attempt) -> Finding:
         exception=f"{kind.__module__}:{kind.__qualname__}",
     )
     named = wording.site_in(str(error))
-    verdict = Search(attempt, bisection.failure_of(attempt.step, error)).run()
+    verdict = Search(attempt, trials.failure_of(attempt.step, error)).run(_suspect(attempt))
     # The compiler mostly names an allocation. That is the fault, unless a later use of it is.
     for buffer in (buffer for buffer in written.allocations if sites.site_of(buffer) == named):
         uses = [node.site for node in written.actions if buffer.name in node.buffer_names]
@@ -46,11 +48,24 @@ def of_error(attempt: Attempt) -> Finding:
 
 def of_death(attempt: Attempt, death: Finding) -> Finding:
     seconds = min(_HANG_SECONDS, bisection.seconds_left() / 4) if death.code == "timeout" else None
-    failure = bisection.probe(attempt, attempt.func, seconds)
+    (failure,) = trials.failures_of(attempt, [attempt.func], seconds)
     if failure is None or (failure.cause == str(-signal.SIGALRM)) != bool(seconds):
         return death
     finding = death._replace(position=None, remarks=[], notes=[f"in {failure.step}", *death.notes])
     return _placed(attempt, finding, Search(attempt, failure, seconds).run())
+
+
+def _suspect(attempt: Attempt) -> int:
+    """The first statement whose operation the error, or else its traceback, speaks of."""
+    assert attempt.error is not None
+    frames = traceback.extract_tb(attempt.error.__traceback__)
+    places = " ".join(f"{os.path.basename(frame.filename)} {frame.name}" for frame in frames)
+    for text in (str(attempt.error), places):
+        for node in attempt.written.actions:
+            operations = (name.rpartition(".")[2] for name in node.callees if ".tileop." in name)
+            if any(operation in text.lower() for operation in operations):
+                return node.site
+    return 0
 
 
 def _placed(attempt: Attempt, finding: Finding, verdict: Culprit) -> Finding:
