@@ -1,0 +1,39 @@
+"""Notes on accesses that cost several times what they need to."""
+
+from collections.abc import Iterable, Iterator
+
+from tld._protocol.dry_runs import Traffic
+from tld._protocol.model import Finding
+
+_WASTE = 4  # times the ideal
+_LEAST_SECTORS = 16
+
+
+def worst_of(measured: Iterable[Traffic]) -> list[Traffic]:
+    """For each statement, buffer and direction."""
+    in_order = sorted(measured, key=lambda one: (one.cost / one.ideal, one.cost))
+    return sorted({one[:4]: one for one in in_order if one.site}.values())
+
+
+def findings(traffic: list[Traffic]) -> Iterator[Finding]:
+    for one in traffic:
+        access = f"this {'store to' if one.is_store else 'load from'} `{one.buffer}`"
+        if one.cost < _WASTE * one.ideal:
+            continue
+        if one.is_shared:
+            yield Finding(
+                "bank-conflict",
+                f"{access} has a {one.cost // one.ideal}-way bank conflict",
+                "info",
+                one.site,
+                notes=["help: pad each row by one element, or give the buffer a swizzled layout"],
+            )
+        elif one.cost >= _LEAST_SECTORS:
+            yield Finding(
+                "uncoalesced",
+                f"{access} is not coalesced: a warp's request touches {one.cost} sectors, "
+                f"where {one.ideal} would hold its bytes",
+                "info",
+                one.site,
+                notes=["help: let neighbouring threads take neighbouring elements, with no stride"],
+            )

@@ -1,0 +1,169 @@
+"""Reads TIR from the JSON graph that TVM writes, in one form for every version."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+_SITE_FILE = "<site>"
+_OPERANDS = (
+    *("a", "b", "condition", "true_value", "false_value", "value", "args", "indices"),
+    *("predicate", "base", "stride", "vectors", "min", "extent", "step"),
+)
+_NESTED = ("seq", "then_case", "else_case", "body")
+_REFERENCES = {
+    *_OPERANDS,
+    *_NESTED,
+    *("op", "var", "loop_var", "node", "attr_key", "thread_tag", "buffer", "source", "data"),
+    *("name", "name_hint", "shape", "strides", "elem_offset", "params", "lanes", "span"),
+    *("source_name", "ty", "type_annotation", "element_type", "storage_scope", "dtype"),
+    "annotations",
+}
+_PURE = (
+    *("shift_left", "shift_right", "bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not"),
+    *("if_then_else", "likely", "tl_shuffle_elect", "get_lane_idx", "get_warp_idx"),
+)
+_PLAIN = ("String", "Op", "SourceName", "int", "float", "bool", "None")
+
+
+class Element(NamedTuple):
+    """A data type."""
+
+    bits: int
+    lanes: int
+    is_integer: bool
+    is_unsigned: bool
+
+
+@cache
+def element_of(dtype: str) -> Element:
+    scalar, lanes = re.fullmatch(r"(.*?)(?:x(\d+))?", dtype).groups("1")  # type: ignore[union-attr]
+    width = re.search(r"\d+", scalar)
+    bits = int(width[0]) if width else 8 if scalar == "bool" else 64
+    is_unsigned = scalar.startswith(("uint", "bool"))
+    return Element(bits, int(lanes), is_unsigned or scalar.startswith("int"), is_unsigned)
+
+
+class Term:
+    """A statement, an expression or a buffer. Its fields are TIR's; one that it lacks is None."""
+
+    def __init__(self, kind: str, fields: dict[str, Any]) -> None:
+        self.__dict__.update(fields)
+        self.loop_kind = fields.get("kind")
+        self.kind = "BufferLoad" if kind == "TensorLoad" else kind
+        is_numbered = self.span is not None and self.span.source_name == _SITE_FILE
+        self.site: int = self.span.line if is_numbered else 0
+        # Since TVM 0.26 a node has a type, and a buffer is a variable of a buffer type.
+        if isinstance(self.dtype, Term):
+            self.dtype: Any = self.dtype.dtype
+        if self.ty is not None:
+            self.dtype = self.ty.dtype or "handle"
+        if self.ty is not None and self.ty.kind == "BufferType":
+            self.data, self.shape, self.elem_offset = self, self.ty.shape, self.ty.elem_offset
+            self.strides = self.ty.strides
+        if self.source is not None:
+            self.buffer = self.source
+
+    def __getattr__(self, name: str) -> Any:
+        self.__dict__[name] = None  # the next look-up does not come here
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Later stages keep what they have worked out of a term on it."""
+        self.__dict__[name] = value
+
+    @cached_property
+    def element(self) -> Element:
+        return element_of(self.dtype or "handle")
+
+    @cached_property
+    def pointee(self) -> "Term | None":
+        """The type of a variable that stands for memory."""
+        declared = self.type_annotation or self.ty
+        return declared if declared and declared.kind in ("PointerType", "BufferType") else None
+
+    @cached_property
+    def callee(self) -> str:
+        """An operation's name less its prefix, or a C function's name."""
+        if self.kind != "Call":
+            return ""
+        name = str(self.op.name_hint) if isinstance(self.op, Term) else self.op.partition(".")[2]
+        return str(self.args[0].value if self.is_extern else name).replace(".", "_")
+
+    @cached_property
+    def is_extern(self) -> bool:
+        return isinstance(self.op, str) and self.op.endswith("_extern")
+
+    @cached_property
+    def is_invariant(self) -> bool:
+        """Whether a thread always gets one value. It is set on the variables of which that holds."""
+        is_pure = self.kind not in ("Var", "BufferLoad", "Call", "Let") or self.callee in _PURE
+        return is_pure and all(operand.is_invariant for operand in self.operands)
+
+    @cached_property
+    def reads_memory(self) -> bool:
+        is_pure = self.kind not in ("BufferLoad", "Call") or self.callee in _PURE
+        return not is_pure or any(operand.reads_memory for operand in self.operands)
+
+    @cached_property
+    def operands(self) -> list["Term"]:
+        return self._terms((*_OPERANDS, "body") if self.kind == "Let" else _OPERANDS)
+
+    @cached_property
+    def nested(self) -> list["Term"]:
+        return [] if self.kind == "Let" else self._terms(_NESTED)
+
+    @cached_property
+    def expressions(self) -> list["Term"]:
+        """All that is under its operands, innermost first, but not in its nested statements."""
+        found: dict[Term, None] = {}
+
+        def visit(term: Term) -> None:
+            for operand in term.operands:
+                if operand not in found:
+                    visit(operand)
+                    found[operand] = None
+
+        visit(self)
+        return list(found)
+
+    def statements(self) -> Iterator["Term"]:
+        """Itself and all those inside it, in the order of the text."""
+        stack = [self]
+        while stack:
+            yield (statement := stack.pop())
+            stack += reversed(statement.nested)
+
+    def _terms(self, names: tuple[str, ...]) -> list["Term"]:
+        values = [self.__dict__.get(name) for name in names]
+        flat = [one for value in values for one in (value if type(value) is list else [value])]
+        return [one for one in flat if isinstance(one, Term)]
+
+
+def constant(term: Term) -> int | None:
+    return int(term.value) if term.kind == "IntImm" else None
+
+
+def read(text: bytes) -> Any:
+    """A node of the graph comes after those that it refers to."""
+    graph, made = json.loads(text), list[Any]()
+    for entry in graph["nodes"]:
+        kind, data = entry["type"].rpartition(".")[2], entry.get("data")
+        if kind == "Array":
+            made.append([made[index] for index in data])
+        elif kind == "Map":
+            pairs = zip(data[::2], data[1::2], strict=True)
+            made.append({str(made[key]): made[value] for key, value in pairs})
+        elif kind in _PLAIN or not isinstance(data, dict):
+            made.append(data)
+        else:
+            is_number = kind in ("IntImm", "FloatImm")
+            references = {
+                name: made[index]
+                for name, index in data.items()
+                if name in _REFERENCES
+                and type(index) is int
+                and not (is_number and name == "value")
+            }
+            made.append(Term(kind, data | references))
+    return made[graph["root_index"]]

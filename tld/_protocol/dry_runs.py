@@ -1,0 +1,46 @@
+"""The `DryRun` job, which looks for faults in a kernel that compiles."""
+
+from typing import NamedTuple
+
+from tld._protocol.model import Finding
+from tld._protocol.wire import message
+
+
+@message
+class Listing(NamedTuple):
+    """A lowered function, as the dry run reads it. It is the last result of a `Lower` job.
+
+    `graph` is TVM's JSON, compressed, of three lists: the function's buffers and scalars, its
+    device functions in the order of launch, and the host's tensor maps with what they rest on.
+    """
+
+    graph: bytes = b""  # none if nothing runs on a GPU
+    outputs: list[int] = []  # the parameters that a call allocates, empty
+    has_plain_host: bool = True  # it launches each device function once
+
+
+@message
+class DryRun(NamedTuple):
+    """Answered by `DryRunReport`."""
+
+    listing: Listing
+    sizes: dict[str, int]  # of a real call, by the name of a dynamic size or a scalar
+
+
+class Traffic(NamedTuple):
+    """What one request of a warp costs: sectors of global memory, or passes through the banks."""
+
+    site: int
+    buffer: str
+    is_shared: bool
+    is_store: bool
+    cost: int
+    ideal: int
+
+
+@message
+class DryRunReport(NamedTuple):
+    findings: list[Finding] = []
+    traffic: list[Traffic] = []
+    covered: str = ""  # what was run, in words
+    gaps: list[str] = []  # what was not, and why
