@@ -39,7 +39,7 @@ class ScriptedExecutor(Executor):
     def warm(self, scope, frontend):
         pass
 
-    async def _run_here(self, toolchain, job, assignment, ticket, deliver):
+    async def _run_here(self, toolchain, job, assignment, deliver):
         self.jobs.append(job)
         results = list(SCRIPTS[type(job)](job))
         await asyncio.sleep(0)

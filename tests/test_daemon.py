@@ -203,7 +203,7 @@ def test_a_home_too_long_for_a_socket_path_works_and_is_private(tmp_path):
     workspace = Workspace.at(tmp_path / "work", tmp_path / ("long" * 40))
     try:
         workspace.tld("serve")
-        (socket,) = (workspace.home / "run").glob("*.sock")
+        (socket,) = (workspace.home / "run").glob("*/*.sock")
         for path in (workspace.home, socket.parent, socket):
             assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
     finally:

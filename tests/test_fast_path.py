@@ -49,7 +49,7 @@ def test_cut_headers_give_the_code_of_whole_nvcc(workspace, example, target):
 
 def test_a_library_is_verified_when_the_daemon_is_idle(apart):
     assert compiler_used(apart) == PENDING
-    wait_until(lambda: apart.counters()["verifications"], "the library is verified")
+    wait_until(lambda: apart.counters().get("verifications"), "the library is verified")
     assert compiler_used(apart) == VERIFIED
 
 
@@ -91,7 +91,7 @@ def test_the_index_of_the_headers_outlives_the_daemon(own_workspace):
 def test_the_setting_selects_nvrtc_and_doctor_says_that_its_code_differs(apart):
     apart.edit("tld.toml", "python.tvm", 'device-compiler = "nvrtc"\npython.tvm')
     assert compiler_used(apart) == "nvrtc"
-    assert "whose code differs from stock's" in apart.here("doctor").stdout
+    assert "whose code differs from stock's" in apart.here("doctor", status=None).stdout
 
 
 def test_the_setting_selects_nvcc(workspace):

@@ -115,7 +115,7 @@ def test_any_directive_is_read_or_refused(start, rest):
 @pytest.fixture
 def connect(scripted):
     scripted.here("check")
-    (path,) = (scripted.home / "run").glob("*.sock")
+    (path,) = (scripted.home / "run").glob("*/*.sock")
     with contextlib.ExitStack() as stack:
 
         def connection(greet=True):
@@ -182,7 +182,7 @@ def test_a_client_that_never_reads_is_dropped(connect):
 
 
 def test_the_socket_is_private(connect, scripted):
-    (path,) = (scripted.home / "run").glob("*.sock")
+    (path,) = (scripted.home / "run").glob("*/*.sock")
     assert path.stat().st_mode & 0o077 == 0
 
 
