@@ -2,8 +2,8 @@
 
 It runs a kernel file against a `tilelang` that only writes down what is stored. The text of that
 is the TIR, the device code and the library alike. In a file, `crash()` and `hang()` end the job as
-a segfault and a time-out do, and `T.lowering_error()`, `T.race()` and `T.device_error()` give
-findings of their stage.
+a segfault and a time-out do, and `T.lowering_error()`, `T.race()`, `T.device_error()` and
+`T.hang()` give findings of their stage.
 """
 
 import asyncio
@@ -18,6 +18,7 @@ import types
 from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.execution.toolchain_server import JobDied, ServerSpec
 from tld._protocol import fingerprints, jobs, targets
+from tld._protocol.dry_runs import DryRun, DryRunReport, Listing
 from tld._protocol.model import Finding, Launch, Position, Signature, Site
 from tld._protocol.rehearsal import Rehearse, Rehearsed
 from tld_compiler.user.arguments import Evaluator
@@ -61,7 +62,7 @@ class Term(str):
         return Term(name)
 
     def __call__(self, *args, **kwargs):
-        if self in (*FINDINGS, "device_error"):
+        if self in (*FINDINGS, "device_error", "hang"):
             Term._note(self)
         return Term(f"{self}{args}")
 
@@ -202,6 +203,13 @@ def lower(job):
         script=job.unit.script,
     )
     yield jobs.Facts()
+    yield Listing(job.unit.script.encode())
+
+
+def dry_run(job):
+    lines = enumerate(job.listing.graph.decode().split("\n"), 1)
+    hangs = [Finding("deadlock", line, "warning", site) for site, line in lines if line == "hang"]
+    yield DryRunReport(hangs, covered="every trip")
 
 
 def compile_device(job):
@@ -219,6 +227,7 @@ SCRIPTS = {
     jobs.Elaborate: elaborate,
     Rehearse: lambda job: [Rehearsed(jobs.Inputs())],
     jobs.Lower: lower,
+    DryRun: dry_run,
     jobs.Compile: compile_device,
     jobs.CompileDevice: lambda job: [jobs.DeviceBinary("scripted", b"code", cut="all")],
 }

@@ -98,7 +98,7 @@ class Frontend(Protocol):
         """Improve on `finding`, which is what the traceback of user code alone says."""
 
     def lower(self, unit: Unit, send: Send) -> None:
-        """Send `Lowered`, then `Facts`."""
+        """Send `Lowered`, then `Facts`, then `Listing`."""
 
     def autopsy(self, unit: Unit, death: Finding) -> Lowered: ...
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from tld._protocol import targets
+from tld._protocol.dry_runs import Listing
 from tld._protocol.jobs import Elaborated, Facts, Log, Lowered, Unit
 from tld_compiler import binding, tir_identity
 from tld_compiler.frontend import Call, Send, ToolchainError
@@ -50,9 +51,12 @@ def elaborated(
     )
 
 
-def send_lowering(lowered: Lowered, gather: Callable[[], Facts], send: Send) -> None:
+def send_lowering(
+    lowered: Lowered, gather: Callable[[], Facts], listing: Callable[[], Listing], send: Send
+) -> None:
     send(lowered)
     send(next(iter(guarded(lambda: [gather()], send)), Facts()))
+    send(next(iter(guarded(lambda: [listing()], send)), Listing()))
 
 
 def guarded(analysis: Callable[[], Iterable[Item]], send: Send) -> list[Item]:

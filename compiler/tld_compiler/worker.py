@@ -7,7 +7,9 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tld._protocol import jobs, rehearsal, wire
+from tld._protocol.dry_runs import DryRun
 from tld_compiler import elaboration, paging, process
+from tld_compiler.dry_run import runner
 from tld_compiler.frontend import Send, ToolchainError
 from tld_compiler.native import build, includes
 from tld_compiler.toolchain import LoadedToolchain
@@ -18,6 +20,7 @@ _HANDLERS: dict[type, Callable[[Any, LoadedToolchain, Send], None]] = {
     jobs.Lower: lambda job, toolchain, send: toolchain.frontend.lower(job.unit, send),
     jobs.Autopsy: lambda job, toolchain, send: send(toolchain.frontend.autopsy(*job)),
     jobs.Trace: lambda job, toolchain, send: toolchain.frontend.trace(job.unit, send),
+    DryRun: lambda job, toolchain, send: runner.run(job, send),
     jobs.Compile: lambda job, toolchain, send: build.link_library(job, toolchain.native, send),
     jobs.ListHeaders: lambda job, toolchain, send: includes.list_headers(
         job, toolchain.native, send

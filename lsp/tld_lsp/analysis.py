@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tld._protocol import editing
+from tld._protocol.dry_runs import DryRunReport
 from tld._protocol.editing import Checking, Code, Extent, Verdict, View
 from tld._protocol.model import Diagnostic, KernelReport, Position, Site, Stage
 from tld_lsp.text import Text
@@ -74,6 +75,7 @@ class KernelState:
     reports: list[KernelReport] = field(default_factory=list)
     through: Stage = Stage.NONE
     shown: Shown | None = None
+    dry_run: DryRunReport | None = None  # of `shown`
     broken: bool = False  # `shown` is the last good view, and a later text failed
     viewed: bool = False  # the latest check has given a view
     _last_code: Code | None = None
@@ -94,12 +96,13 @@ class KernelState:
         ]
         older = [old for old in self.found if not any(map(old.is_repeated_by, fresh))]
         self.found = fresh + [old for old in older if old.stage > verdict.through]
-        if verdict.blocked and verdict.through == Stage.LINK:
+        if verdict.blocked and verdict.through == Stage.DRY_RUN:
             # A half-typed name must not make the later stages' warnings blink.
             self.found += _still_standing(
                 [old for old in older if old.stage > Stage.ELABORATE], text_of
             )
         self.reports, self.through = verdict.reports, verdict.through
+        self.dry_run = verdict.dry_run
         if verdict.view:
             self._accept_view(verdict.view, text_of)
         elif verdict.blocked and not self.viewed:

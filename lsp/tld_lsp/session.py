@@ -32,7 +32,7 @@ CODE_CHANGED = "tld/codeChanged"
 _TRUST_POLL_SECONDS = 0.5
 _CONFIGURATION_SECONDS = 5
 _REFRESH_SECONDS = 0.05
-_STAGE_NAMES = ("elaborating", "lowering", "compiling", "compiling")
+_STAGE_NAMES = ("elaborating", "lowering", "compiling", "dry-running", "dry-running")
 
 _log = logging.getLogger(__name__)
 

@@ -93,7 +93,9 @@ def check(
       tld check kernels/ --full --strict
     """
     goal = Stage.LINK if full else Stage.LOWER
-    report = run(Build(options.selection(places, **chosen), goal, guesses=guess), "Checking")
+    report = run(
+        Build(options.selection(places, **chosen), goal, guesses=guess, dry_runs=True), "Checking"
+    )
     kernels = [
         kernel._replace(
             status="checked" if kernel.status == "built" else kernel.status, library=None

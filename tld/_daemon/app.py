@@ -28,6 +28,7 @@ from tld._daemon.execution.toolchains import Toolchains
 from tld._daemon.incremental.watched_file import BuildTools
 from tld._daemon.incremental.workspaces import Workspaces
 from tld._daemon.stages.compilation import Compilation
+from tld._daemon.stages.dry_runs import DryRuns
 from tld._daemon.stages.elaborations import Elaborations
 from tld._daemon.stages.verification import Verifier
 from tld._home import Home
@@ -67,8 +68,9 @@ class Daemon:
         search = SearchTools(
             files, arguments, sources, rehearsals, surveys, elaborations, compilation
         )
+        dry_runs = DryRuns(cache, executor, compilation, counters)
         self.history = History(cache)
-        self.builder = Builder(executor, search, self.history, OriginNotes(files, cache))
+        self.builder = Builder(executor, search, dry_runs, self.history, OriginNotes(files, cache))
         self.selector = Selector(scopes, sources, resolver, arguments, rehearsals, projects, files)
 
         self.supply = Supply(

@@ -37,6 +37,13 @@ class Traffic(NamedTuple):
     cost: int
     ideal: int
 
+    def in_words(self) -> str:
+        access = f"{'store to' if self.is_store else 'load from'} {self.buffer}"
+        if not self.is_shared:
+            return f"{access}, {self.cost} sector{'s' * (self.cost != 1)} a request (ideal {self.ideal})"
+        ways = round(self.cost / self.ideal, 1)
+        return f"{access}, {f'{ways:g}-way' if ways > 1 else 'no'} bank conflict"
+
 
 @message
 class DryRunReport(NamedTuple):

@@ -6,11 +6,12 @@ the texts that they are about by digest, so the server can tell which ones an ed
 
 from typing import NamedTuple
 
+from tld._protocol.dry_runs import DryRunReport
 from tld._protocol.jobs import Facts
 from tld._protocol.model import Context, Diagnostic, KernelReport, Site, Stage
 from tld._protocol.wire import message
 
-STAGES = (Stage.ELABORATE, Stage.LOWER, Stage.LINK)
+STAGES = (Stage.ELABORATE, Stage.LOWER, Stage.LINK, Stage.DRY_RUN)
 
 
 class Buffer(NamedTuple):
@@ -92,6 +93,7 @@ class Verdict(NamedTuple):
     blocked: bool  # an error keeps a specialization from the later stages
     reports: list[KernelReport]
     view: View | None = None  # None: there is no new one
+    dry_run: DryRunReport | None = None  # of the specialization that is shown, once it is there
 
 
 @message

@@ -227,7 +227,7 @@ class Elaborated(NamedTuple):
 
 @message
 class Lower(NamedTuple):
-    """Answered by `Lowered`, then `Facts`."""
+    """Answered by `Lowered`, then `Facts`, then `Listing`."""
 
     unit: Unit
 

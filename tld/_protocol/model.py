@@ -19,6 +19,7 @@ class Stage(enum.IntEnum):
     ELABORATE = 1
     LOWER = 2
     LINK = 3
+    DRY_RUN = 4  # it needs only the lowering, and is never a goal
 
 
 class Position(NamedTuple):

@@ -19,7 +19,11 @@ GUESS = "guess"
 ALTERNATIVE = "alternative"
 # The arguments may not be the program's real ones. A failure is never the user's error.
 DOUBTFUL = "doubtful"
-MARKS = (REPLAY, GUESS, ALTERNATIVE, DOUBTFUL)
+# The dynamic sizes and integer scalars of the kernel's first launch, as the repr of a dict.
+SIZES = "sizes"
+# The program tunes the kernel, but has no value for the scalar parameter of this name.
+UNTUNABLE = "untunable"
+MARKS = (REPLAY, GUESS, ALTERNATIVE, DOUBTFUL, SIZES, UNTUNABLE)
 
 AS_SCRIPT = ""  # stands where a test's name does, for the file's top level
 
@@ -43,6 +47,10 @@ def is_doubtful(specialization: Specialization) -> bool:
 def cue_of(specialization: Specialization) -> Cue | None:
     text = mark(specialization, REPLAY)
     return Cue(*ast.literal_eval(text)) if text else None
+
+
+def sizes_of(specialization: Specialization) -> dict[str, int]:
+    return dict(ast.literal_eval(mark(specialization, SIZES) or "{}"))
 
 
 def mark(specialization: Specialization, name: str) -> str | None:

@@ -64,6 +64,7 @@ class Build(NamedTuple):
     goal: Stage
     settings: dict[str, str] = {}  # for this request only, with values in JSON
     guesses: bool = False  # whether arguments may be guessed
+    dry_runs: bool = False
 
 
 @message

@@ -17,6 +17,7 @@ from tld._protocol.rehearsal import AS_SCRIPT
 from tld._source import outline
 
 _FARTHEST = 20  # steps from a function to a test; each import on the way is one
+_MOST_USERS = 3000  # the nearest; a common name in a large tree leads almost everywhere
 _PACKAGE_DEPTH = 4
 _SAYING_NOTHING = {"", "kernel", "kernels", "tilelang", "tl", "op", "ops", "fwd", "bwd", "example"}
 _OWN = ""  # the owner of a plain name
@@ -52,7 +53,7 @@ class ModuleText:
 
     def __init__(self, path: str, data: bytes) -> None:
         self.path = path
-        self.words = b" %s " % b" ".join(set(re.findall(rb"[\w\x80-\xff]+", data)))
+        self.words = b" ".join(set(re.findall(rb"[\w\x80-\xff]+", data)))
         self.has_star_import = b"import *" in data
         self._data = data
         self._imported: set[str] = set()  # the words of its imports, and of names in strings
@@ -62,17 +63,25 @@ class ModuleText:
     def users_of(self, name: str, home: str) -> Iterator[str]:
         """The items that may use what the file `home` offers under this name."""
         items, (folder, file) = self.items, os.path.split(home)
-        owners = {file.removesuffix(".py"), *PurePath(folder).parts[-_PACKAGE_DEPTH:]}
+        owners = {file.removesuffix(".py"), *folder.split("/")[-_PACKAGE_DEPTH:]}
         is_fixture = file == "conftest.py" and self.path.startswith(f"{folder}/")
         is_offered = is_fixture or not owners.isdisjoint(self._starred)
         if home == self.path or not owners.isdisjoint(self._imported):
             owners.add(_ANY)
         if home == self.path or (is_offered and name not in items):
             owners.add(_OWN)
-        wanted = {_Reference(owner, name) for owner in owners}
-        yield from (user for user, item in items.items() if not wanted.isdisjoint(item.references))
+        yield from (user for user, owner in self._users.get(name, ()) if owner in owners)
         if _OWN in owners and home != self.path and not is_fixture:
             yield name  # others may take it from here
+
+    @cached_property
+    def _users(self) -> dict[str, list[tuple[str, str]]]:
+        """By name: each item that refers to it, and the owner that it names."""
+        found: dict[str, list[tuple[str, str]]] = {}
+        for user, item in self.items.items():
+            for owner, name in item.references:
+                found.setdefault(name, []).append((user, owner))
+        return found
 
     @cached_property
     def items(self) -> dict[str, _Item]:
@@ -133,13 +142,15 @@ class UsageGraph:
     def __init__(self, modules: dict[str, ModuleText]) -> None:
         self.modules = modules
         self._users: dict[Definition, list[Definition]] = {}
-        self._by_word: dict[str, list[ModuleText]] = {}
+        self._star_importers = [module for module in modules.values() if module.has_star_import]
 
     def leading_to(self, start: Definition) -> dict[Definition, int]:
         """All that may call it, each with the number of steps in between."""
         steps = {start: 0}
         pending = [start]
         for used in pending:
+            if len(steps) > _MOST_USERS:
+                break
             for user in self._users_of(used) if steps[used] < _FARTHEST else ():
                 if user not in steps:
                     steps[user] = steps[used] + 1
@@ -183,11 +194,15 @@ class UsageGraph:
         return self._users[used]
 
     def _mentioning(self, name: str) -> list[ModuleText]:
-        if name not in self._by_word:
-            word = b" %s " % name.encode()
-            modules = self.modules.values()
-            self._by_word[name] = [m for m in modules if word in m.words or m.has_star_import]
-        return self._by_word[name]
+        return list(dict.fromkeys([*self._by_word.get(name.encode(), ()), *self._star_importers]))
+
+    @cached_property
+    def _by_word(self) -> dict[bytes, list[ModuleText]]:
+        found: dict[bytes, list[ModuleText]] = {}
+        for module in self.modules.values():
+            for word in module.words.split():
+                found.setdefault(word, []).append(module)
+        return found
 
 
 def is_test_code(path: str, beside: str) -> bool:

@@ -33,7 +33,8 @@ def run(block: Block, crews: list[Crew]) -> None:
         if not block.clocks.are_reliable:
             waits.clear()  # what has no model may have signalled
         elif not _ends_by_exits(block, waits, ended):
-            return _report_deadlock(block, waits)
+            _report_deadlock(block, waits)
+            return
 
 
 def _split_if_divergent(waits: dict[Crew, Wait]) -> None:
@@ -66,7 +67,8 @@ def _ends_by_exits(block: Block, waits: dict[Crew, Wait], ended: list[int]) -> b
 
 def _report_deadlock(block: Block, waits: dict[Crew, Wait]) -> None:
     if block.waits_on_data or any(crew.has_partial_warp() for crew in waits):
-        return block.found.gap("what follows a wait that rests on data, or on a warp's own lanes")
+        block.found.gap("what follows a wait that rests on data, or on a warp's own lanes")
+        return
     crew, *others = sorted(waits, key=lambda crew: not _has_begun(waits[crew].barrier))
     barrier = waits[crew].barrier
     remarks = [Remark(f"{_threads(other)} wait here", other.site) for other in others if other.site]

@@ -79,14 +79,18 @@ class HostCall:
             if tensor_map := self.function.maps.get(parameter.name):
                 given[parameter] = self._box_map(tensor_map, tensor_at)
             else:
-                given[parameter] = tensor_at if parameter.dtype == "handle" else self._scalar(parameter)
+                given[parameter] = (
+                    tensor_at if parameter.dtype == "handle" else self._scalar(parameter)
+                )
         return given
 
     def refused_maps(self) -> Iterator[Finding]:
         """The driver checks these at each call."""
         for name, tensor_map in self.function.maps.items():
             pitches = self._box_map(tensor_map, NOWHERE).pitches[1:]
-            is_real = not self.sampled and all(values.is_known(self.value(f)) for f in tensor_map.fields)
+            is_real = not self.sampled and all(
+                values.is_known(self.value(f)) for f in tensor_map.fields
+            )
             if is_real and (pitch := next((p for p in pitches if p % _TMA_ALIGNMENT), 0)):
                 sizes = ", ".join(f"{one}={self.sizes[one]}" for one in self.function.symbols)
                 yield Finding(
@@ -103,8 +107,15 @@ class HostCall:
 
     def _first_copy_through(self, tensor_map: str) -> int:
         statements = (one for kernel in self.function.kernels for one in kernel.statements)
-        copies = (one for one in statements if one.kind == "Evaluate" and one.value.callee.startswith("tma_"))
-        return next((one.site for one in copies if one.value.args and one.value.args[0].name == tensor_map), 0)
+        copies = (
+            one
+            for one in statements
+            if one.kind == "Evaluate" and one.value.callee.startswith("tma_")
+        )
+        return next(
+            (one.site for one in copies if one.value.args and one.value.args[0].name == tensor_map),
+            0,
+        )
 
     def _box_map(self, tensor_map: TensorMap, tensor: Pointer) -> BoxMap:
         kind, rank, *numbers = map(self.count, tensor_map.fields)
@@ -129,13 +140,18 @@ class HostCall:
 
     def _assumptions(self) -> list[Term]:
         statements = (one for kernel in self.function.kernels for one in kernel.statements)
-        return [one.node for one in statements if one.attr_key == "tl.assume" and isinstance(one.node, Term)]
+        return [
+            one.node
+            for one in statements
+            if one.attr_key == "tl.assume" and isinstance(one.node, Term)
+        ]
 
     def _may_hold(self, condition: Term) -> bool:
         return not self._rests_on_sizes(condition) or bool(self.value(condition))
 
     def _rests_on_sizes(self, term: Term) -> bool:
         return all(
-            part.kind not in ("BufferLoad", "Call") and (part.kind != "Var" or part.name in self.sizes)
+            part.kind not in ("BufferLoad", "Call")
+            and (part.kind != "Var" or part.name in self.sizes)
             for part in (term, *term.expressions)
         )

@@ -11,7 +11,7 @@ from tld_compiler.dry_run.machine import witnesses
 from tld_compiler.dry_run.machine.crews import NOWHERE, Crew, Pointer
 from tld_compiler.dry_run.machine.memories import GlobalMemory, Memory, SharedMemory
 from tld_compiler.dry_run.terms import Element, Term, constant
-from tld_compiler.dry_run.values import OPAQUE, Doubt, Value, is_known
+from tld_compiler.dry_run.values import OPAQUE, Value, is_known
 
 Model = Callable[..., Value]  # takes the crew, the call, and then the call's arguments
 MODELS: dict[str, Model] = {}  # by callee; the modules of `models` fill it

@@ -10,7 +10,7 @@ from tld_compiler.dry_run.machine.barriers import WARP
 from tld_compiler.dry_run.machine.crews import BROKEN, CONTINUED, RETURNED, Crew, Pointer, Waits
 from tld_compiler.dry_run.machine.memories import Memory, SharedMemory
 from tld_compiler.dry_run.machine.registers import Registers
-from tld_compiler.dry_run.terms import Term, constant
+from tld_compiler.dry_run.terms import Term
 from tld_compiler.dry_run.values import Doubt, Value
 
 WAITING_MODELS: dict[str, Callable[..., Waits]] = {}  # as `MODELS`; each returns its value

@@ -61,9 +61,13 @@ class LaunchRun:
             crew.variables[variable] = places.get(axis, 0 if "Idx" in axis else values.OPAQUE)
         return crew
 
-    def block(self, index: tuple[int, ...], clocks: Clocks, found: Observations, *limits: Value) -> Block:
+    def block(
+        self, index: tuple[int, ...], clocks: Clocks, found: Observations, *limits: Value
+    ) -> Block:
         is_real = not self.call.sampled and self.call.function.has_plain_host
-        is_real = is_real and all(values.is_known(self.call.value(n)) for n in self.kernel.axes.values())
+        is_real = is_real and all(
+            values.is_known(self.call.value(n)) for n in self.kernel.axes.values()
+        )
         return Block(self.kernel, index, self.threads, clocks, found, is_real, *limits)
 
     def _run_blocks(self, found: Observations, most_steps: int, may_skip: bool) -> None:

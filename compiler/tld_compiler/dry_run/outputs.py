@@ -36,7 +36,13 @@ def findings(output: Term, runs: list[LaunchRun], has_skipped: bool) -> Iterator
     shape, size = call.shape_of(output), call.size_of(output)
     if not writers:
         notes = ["help: copy the result into it; a call returns it as it was allocated"]
-        yield Finding("unwritten-output", f"the output `{name}` is never written", "warning", output.site, notes=notes)
+        yield Finding(
+            "unwritten-output",
+            f"the output `{name}` is never written",
+            "warning",
+            output.site,
+            notes=notes,
+        )
         return
     if size != math.prod(shape) or size <= 0 or _looks_whole(output, writers, has_skipped):
         return
@@ -86,10 +92,14 @@ class _Sweep:
         block = run.block((), Clocks(1, []), Observations(), 0, False)
         done, count = 0, 1
         while done < total:
-            numbers = numpy.arange(done, min(done + count, total)).reshape(-1, *[1] * (_GRID_AXIS - 1))
+            numbers = numpy.arange(done, min(done + count, total)).reshape(
+                -1, *[1] * (_GRID_AXIS - 1)
+            )
             index = numpy.unravel_index(numbers, run.grid)
             crew = run.crew(block, list(range(run.warps)), given, index)
-            self._roots = {p for p in given if run.call.function.tensor_name(p) == self._output.data.name}
+            self._roots = {
+                p for p in given if run.call.function.tensor_name(p) == self._output.data.name
+            }
             self._largest = 1
             self._walk(crew, run.kernel.body, True, _GRID_AXIS)
             done, count = done + count, max(count * _AT_ONCE // self._largest, 1)
@@ -108,7 +118,9 @@ class _Sweep:
             offsets = numpy.arange(count).reshape(-1, *[1] * axes) * step
             crew.variables[statement.loop_var] = first + offsets
             is_even = values.is_uniform(extent)
-            self._walk(crew, statement.body, mask if is_even else mask & (offsets < extent), axes + 1)
+            self._walk(
+                crew, statement.body, mask if is_even else mask & (offsets < extent), axes + 1
+            )
         elif statement.kind == "IfThenElse":
             condition = _index(crew, statement.condition)
             for body, holds in ((statement.then_case, True), (statement.else_case, False)):
@@ -131,11 +143,14 @@ class _Sweep:
             box = crew.variables.get(call.args[0])
             if not isinstance(box, BoxMap) or not box.is_tiled:
                 raise Unfollowed
-            return self._mark_boxes(box, [_known(crew, one) for one in call.args[2:-2]], mask)
+            self._mark_boxes(box, [_known(crew, one) for one in call.args[2:-2]], mask)
+            return
         else:
             raise Unfollowed
         self._spend(numpy.broadcast(cells, mask).size)
-        cells, mask = numpy.broadcast_arrays(cells, mask & (cells >= 0) & (cells < len(self.written)))
+        cells, mask = numpy.broadcast_arrays(
+            cells, mask & (cells >= 0) & (cells < len(self.written))
+        )
         self.written[cells[mask]] = True
 
     def _mark_boxes(self, box: BoxMap, corner: list[Value], mask: Value) -> None:

@@ -79,7 +79,10 @@ def _sizes(call: HostCall, names: list[str]) -> str:
 
 
 def _covered(call: HostCall, runs: list[LaunchRun], has_skipped: bool) -> str:
-    sampled, total = sum(len(run.sample()) for run in runs), sum(math.prod(run.grid) for run in runs)
+    sampled, total = (
+        sum(len(run.sample()) for run in runs),
+        sum(math.prod(run.grid) for run in runs),
+    )
     parts = [f"{sampled} of {counted(total, 'block')}"]
     parts.append("the first and last trips of long loops" if has_skipped else "every trip")
     if names := call.function.symbols:

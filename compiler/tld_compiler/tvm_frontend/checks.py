@@ -44,6 +44,29 @@ def unbound(module: Any, name: str, callers: tuple[str, ...] = ()) -> Iterator[F
             )
 
 
+def uneven_bindings(module: Any) -> Iterator[Finding]:
+    """TVM launches a kernel with one extent for each axis, and guards no loop that states less."""
+    for func in nodes.functions(module).values():
+        firsts: dict[tuple[int, str], Any] = {}  # by kernel and axis
+        for statement, around in nodes.statements(func.body):
+            axis, extent = nodes.binding(statement) or ("", None)
+            count = nodes.constant(extent)
+            if not axis.startswith("threadIdx") or count is None:
+                continue
+            kernel = next(outer for outer in (*around, statement) if _runs_on_gpu(outer))
+            first = firsts.setdefault((kernel.__chandle__(), axis), (statement, count))
+            if first[1] != count:
+                yield Finding(
+                    "thread-extents",
+                    f"`{axis}` has the extent {count} here and {first[1]} before, "
+                    "but the same threads run both loops",
+                    "warning",
+                    sites.site_of(statement),
+                    remarks=[Remark("the other binding", sites.site_of(first[0]))],
+                    notes=["help: give both one extent, and guard the shorter loop with an `if`"],
+                )
+
+
 def bound_on_cpu(module: Any, name: str) -> Iterator[Finding]:
     for statement, _ in nodes.statements(module[name].body):
         if _runs_on_gpu(statement):

@@ -1,11 +1,12 @@
 """Checks and lowers a unit, and collects what the later stages need."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from tld._protocol import targets
+from tld._protocol.dry_runs import Listing
 from tld._protocol.jobs import Lowered, Unit
 from tld._protocol.model import Finding
 from tld_compiler import process
@@ -19,6 +20,7 @@ from tld_compiler.tvm_frontend import (
     facts,
     launcher,
     launches,
+    listing,
     nodes,
     pipeline,
     sites,
@@ -28,13 +30,15 @@ _SECONDS_FOR_A_TRIAL = 5
 
 
 def lower(unit: Unit, send: Send) -> None:
-    result = lowered(unit, send)
-    send_lowering(result, lambda: facts.gather(sites.numbered(unit), result), send)
+    listings = [Listing()]
+    result = lowered(unit, send, listings.append)
+    send_lowering(result, lambda: facts.gather(sites.numbered(unit), result), listings.pop, send)
 
 
-def lowered(unit: Unit, send: Send) -> Lowered:
+def lowered(unit: Unit, send: Send, keep: Callable[[Listing], None] | None = None) -> Lowered:
     module = sites.numbered(unit)
     findings = guarded(partial(checks.out_of_bounds, module), send)
+    findings += guarded(partial(checks.uneven_bindings, module), send)
     try:
         if pipeline.needs_schedule(unit, module):
             module = pipeline.scheduled(unit, module)
@@ -49,6 +53,8 @@ def lowered(unit: Unit, send: Send) -> Lowered:
         result = pipeline.lower(unit, module)
     except Exception as error:
         return Lowered([*findings, _failure(unit, error)])
+    if keep:  # now, since mapping the code's lines spoils the module
+        guarded(lambda: [keep(listing.listing_of(unit, result.device_ir))], send)
     try:
         return _assembled(unit, result, findings)
     except launcher.Unsupported as error:

@@ -17,6 +17,15 @@ from tld_compiler.tvm_frontend import nodes
 
 def pack(module: Any) -> bytes:
     """Without positions."""
+    return _written(module, for_tvm=True)
+
+
+def graph_of(root: Any) -> bytes:
+    """With positions, for a reader that is not TVM."""
+    return _written(root, for_tvm=False)
+
+
+def _written(root: Any, for_tvm: bool) -> bytes:
     graph: list[Any] = []
     indices: dict[int, tuple[int, Any]] = {}  # by address, with the object that holds it
     subnormals: list[Any] = []  # which the reader rejects: each constant, then its value as text
@@ -45,14 +54,16 @@ def pack(module: Any) -> bytes:
             return json.loads(tvm.ir.save_json(value))["nodes"][-1]
         data: dict[str, Any] = {}
         for name, field in nodes.fields_of(value).items():
-            held = None if name == "span" else field.getter(value)
+            held = None if name == "span" and for_tvm else field.getter(value)
             if isinstance(held, float) and 0 < abs(held) < sys.float_info.min:
                 subnormals.extend([value, held.hex()])
                 held = 0.0
             data[name] = held if _is_inline(field.metadata["type_schema"]) else index_of(held)
         return {"type": value.__tvm_ffi_type_info__.type_key, "data": data}
 
-    parts = [index_of(module), *map(index_of, subnormals)]
+    parts = [index_of(root), *map(index_of, subnormals)]
+    if not for_tvm:
+        return json.dumps({"root_index": parts[0], "nodes": graph}).encode()
     graph.append({"type": "ffi.Array", "data": parts})
     return json.dumps({"root_index": len(graph) - 1, "nodes": graph}).encode()
 

@@ -112,6 +112,10 @@ def _about_statement(spot: Spot) -> Iterator[str]:
     chosen = dict.fromkeys(name for statement in statements for name in statement.instructions)
     if chosen:
         yield "**Instructions** " + ", ".join(map(markdown.code, chosen))
+    if report := spot.kernel.dry_run:
+        costs = (one.in_words() for one in report.traffic if one.site in spot.sites)
+        if listed := "\n".join(f"- {markdown.code(cost)}" for cost in dict.fromkeys(costs)):
+            yield f"**Memory**\n{listed}"
     source = code.device_source.split("\n")
     device = "\n".join(source[n] for n in spot.device_lines() if source[n].strip())
     on_cpu = spot.shown.view.report.target == targets.CPU
@@ -140,7 +144,7 @@ def _about_kernel(spot: Spot, launches: list[Launch]) -> Iterator[str]:
     title = f"**Kernel** {markdown.code(report.name)} with {markdown.code(editing.label(report))}"
     yield title + (f", {source}" if source else "")
     for launch in launches:
-        waiting = "not known" if spot.kernel.through == Stage.LINK else "compiling"
+        waiting = "not known" if spot.kernel.through >= Stage.LINK else "compiling"
         facts = {
             "grid": markdown.code(" × ".join(launch.grid)),
             "threads": markdown.code(" × ".join(launch.block)),
@@ -154,3 +158,6 @@ def _about_kernel(spot: Spot, launches: list[Launch]) -> Iterator[str]:
         if len(launches) > 1:
             yield markdown.code(launch.name)
         yield "\n".join(f"- {name}: {value}" for name, value in facts.items())
+    if dry_run := spot.kernel.dry_run:
+        gaps = (f"\n- not covered: {markdown.code(gap.replace('`', ''))}" for gap in dry_run.gaps)
+        yield f"**Dry run** {markdown.code(dry_run.covered or 'none')}{''.join(gaps)}"

@@ -4,15 +4,19 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from tld._daemon.arguments.search import ArgumentSearch, SearchTools
+from tld._daemon.base.scheduler import Urgency
 from tld._daemon.base.scope import Scope
 from tld._daemon.build.history import History
 from tld._daemon.build.origin_notes import OriginNotes
 from tld._daemon.execution.executor import Executor, Toolchain
+from tld._daemon.stages.dry_runs import DryRuns
 from tld._daemon.stages.outcome import Order, Outcome
-from tld._protocol.model import Finding, KernelStatus, Stage
+from tld._protocol import rehearsal
+from tld._protocol.model import Finding, KernelStatus, Position, Stage
 
 Observe = Callable[[Outcome], None]  # called after each stage of each specialization
 
@@ -21,10 +25,16 @@ _log = logging.getLogger(__name__)
 
 class Builder:
     def __init__(
-        self, executor: Executor, tools: SearchTools, history: History, origins: OriginNotes
+        self,
+        executor: Executor,
+        tools: SearchTools,
+        dry_runs: DryRuns,
+        history: History,
+        origins: OriginNotes,
     ) -> None:
         self._executor = executor
         self._tools = tools
+        self._dry_runs = dry_runs
         self._history = history
         self._origins = origins
 
@@ -49,9 +59,14 @@ class Builder:
                 _log.info("%s %s in %.2f s", outcome.status, where, outcome.seconds)
             observe(outcome)
 
+        async def finish(outcome: Outcome) -> None:
+            await self.advance(scope, outcome, order.goal, note)
+            if order.dry_runs and await self.dry_run(scope, outcome):
+                observe(outcome)
+
         def start(outcome: Outcome) -> None:
             if outcome.status == "building":
-                group.create_task(self.advance(scope, outcome, order.goal, note))
+                group.create_task(finish(outcome))
             else:
                 observe(outcome)
 
@@ -79,6 +94,8 @@ class Builder:
             return outcome.status == "building"
 
         findings = elaborated.findings
+        if scalar := rehearsal.mark(outcome.specialization, rehearsal.UNTUNABLE):
+            findings = [*findings, _untunable(outcome, scalar)]
         if goal == Stage.LINK and elaborated.import_failure:
             findings = [elaborated.import_failure]
         elif goal == Stage.LINK and elaborated.unservable:
@@ -101,6 +118,22 @@ class Builder:
             self._origins.note(scope, outcome)
             reach(Stage.LINK, findings)
 
+    async def dry_run(self, scope: Scope, outcome: Outcome) -> bool:
+        """Adds to an outcome's diagnostics, and returns whether there was anything to run."""
+        if outcome.has_errors or outcome.status == "unspecialized":
+            return False
+        if scope.urgency == Urgency.EDIT:
+            scope = replace(scope, urgency=Urgency.BACKGROUND)
+        outcome.dry_run = await self._dry_runs.report(scope, outcome)
+        if outcome.dry_run is None or outcome.lowered is None:
+            return False
+        known = {(finding.code, finding.site) for finding in outcome.lowered.findings}
+        findings = [one for one in outcome.dry_run.findings if (one.code, one.site) not in known]
+        if outcome.is_doubtful:  # with the real arguments, all may be well
+            findings = [finding._replace(severity="info") for finding in findings]
+        outcome.diagnostics += outcome.placed(findings, scope, self._tools.files)
+        return True
+
 
 def _success(goal: Stage, was_ready: bool) -> KernelStatus:
     if was_ready:
@@ -115,4 +148,13 @@ def _refusal(outcome: Outcome) -> Finding:
         f"tld checks `{outcome.kernel.name}` but cannot build it: {outcome.elaborated.unservable}",
         severity="info" if outcome.specialization.args_from in ("rehearsal", "guess") else "error",
         notes=["help: pass the value as an argument, or run the program with `tld run`"],
+    )
+
+
+def _untunable(outcome: Outcome, scalar: str) -> Finding:
+    return Finding(
+        "autotune",
+        f"the autotuner cannot start: it makes up tensors, but no value for the scalar `{scalar}`",
+        position=Position(outcome.source.path, outcome.kernel.first_line),
+        notes=["help: pass `supply_prog=`, or call it under `with set_autotune_inputs(...)`"],
     )

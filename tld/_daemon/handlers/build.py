@@ -54,7 +54,9 @@ async def build(daemon: Daemon, request: Build, exchange: Exchange) -> Report:
         selection = request.selection
         asker = replace(asker_of(request), note_job=progression.note_job, verified=set())
         chosen = await daemon.selector.select(asker, selection.places, selection.options)
-        return await _build_files(daemon, chosen, selection, request.goal, progression)
+        return await _build_files(
+            daemon, chosen, selection, request.goal, progression, request.dry_runs
+        )
 
     return await reported(daemon, exchange, run)
 
@@ -96,7 +98,12 @@ async def build_one_kernel(daemon: Daemon, chosen: Selection, goal: Stage) -> Bu
 
 
 async def _build_files(
-    daemon: Daemon, found: Chosen, chosen: Selection, goal: Stage, progression: Progression
+    daemon: Daemon,
+    found: Chosen,
+    chosen: Selection,
+    goal: Stage,
+    progression: Progression,
+    dry_runs: bool = False,
 ) -> Built:
     diagnostics, builds = list(found.warnings), []
     async with asyncio.TaskGroup() as group:
@@ -111,6 +118,7 @@ async def _build_files(
                 kwargs=chosen.kwargs,
                 options=chosen.options,
                 calls=found.calls.get(source.path, {}),
+                dry_runs=dry_runs,
             )
             building = daemon.builder.build(scope, order, progression.observe)
             builds.append(group.create_task(progression.counted(len(kernels), building)))

@@ -83,7 +83,8 @@ async def _stage_text(daemon: Daemon, scope: Scope, outcome: Outcome, stage: str
             rows["elaborated"] = f"for each request, since {why}"
         return _table(rows)
     if stage == "resources":
-        return _resources(outcome)
+        await daemon.builder.dry_run(scope, outcome)
+        return "\n\n".join(filter(None, (_resources(outcome), _dry_run(outcome))))
     return {"lowered": lowered.script, "cuda": lowered.device_source, "host": lowered.host_source}[
         stage
     ]
@@ -106,6 +107,22 @@ def _resources(outcome: Outcome) -> str:
                 rows["compiled by"] += f", {state}"
         sections.append(_table(rows))
     return "\n\n".join(sections) or "no device kernels"
+
+
+def _dry_run(outcome: Outcome) -> str:
+    if (report := outcome.dry_run) is None:
+        return ""
+    rows = {"dry run": report.covered or "none"}
+    if report.gaps:
+        rows["not covered"] = "; ".join(report.gaps)
+    costs: dict[int, list[str]] = {}
+    for traffic in report.traffic:
+        site = outcome.elaborated.sites[traffic.site - 1]
+        line = site.calls[-1].line if site.calls else site.line
+        costs.setdefault(line, []).append(traffic.in_words())
+    for line in sorted(costs):
+        rows[f"line {line}"] = "; ".join(dict.fromkeys(costs[line]))
+    return _table(rows)
 
 
 def _table(rows: dict[str, str]) -> str:

@@ -9,6 +9,7 @@ from tld._daemon.diagnostics import locate
 from tld._daemon.incremental.watched_file import BuildTools
 from tld._daemon.stages.outcome import Outcome
 from tld._protocol import editing
+from tld._protocol.dry_runs import DryRunReport
 from tld._protocol.editing import Code, Verdict, View
 from tld._protocol.jobs import Facts
 from tld._protocol.model import Diagnostic, Stage
@@ -30,13 +31,14 @@ class _Progress:
     outcome: Outcome
     through: Stage = Stage.NONE
     found: dict[Stage, list[Diagnostic]] = field(default_factory=dict)
+    dry_run: DryRunReport | None = None
 
     def note(self, outcome: Outcome) -> None:
         self.outcome = outcome
         earlier = [d for stage in self.found if stage < outcome.reached for d in self.found[stage]]
         self.found[outcome.reached] = [d for d in outcome.diagnostics if d not in earlier]
         goes_on = outcome.status in ("building", *_LOWERED)
-        self.through = outcome.reached if goes_on else Stage.LINK
+        self.through = outcome.reached if goes_on else Stage.DRY_RUN
 
 
 @dataclass
@@ -86,8 +88,14 @@ class KernelCheck:
         # What may rest on pretence can be compiled for its diagnostics, since nobody is served.
         elaborated = progress.outcome.elaborated._replace(unservable="", import_failure=None)
         again = replace(progress.outcome, elaborated=elaborated, status="building", diagnostics=[])
+        tried = replace(progress.outcome, diagnostics=[])
+        dry_run = self.group.create_task(self.tools.builder.dry_run(self.scope, tried))
         await self.tools.builder.advance(self.scope, again, Stage.LINK, observe)
         progress.through = Stage.LINK
+        self._report_soon()
+        await dry_run
+        progress.found[Stage.DRY_RUN], progress.dry_run = tried.diagnostics, tried.dry_run
+        progress.through = Stage.DRY_RUN
         self._report_soon()
 
     def _to_show(self) -> Outcome | None:
@@ -148,11 +156,14 @@ class KernelCheck:
                 blocked=any(one.outcome.has_errors and not one.outcome.lowered for one in progress),
                 reports=[one.outcome.report() for one in progress],
                 view=self._view(code) if code else None,
+                dry_run=self._progress[self._viewed].dry_run
+                if self._viewed in self._progress
+                else None,
             )
         )
         if sent:
             self.memory.code = code or self.memory.code
-            if self._concluded and not self._busy and through == Stage.LINK:
+            if self._concluded and not self._busy and through == Stage.DRY_RUN:
                 self.on_done(first.kernel.name)
 
     def _view(self, code: Code) -> View:

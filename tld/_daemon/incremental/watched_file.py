@@ -112,4 +112,4 @@ class WatchedFile:
                 self._diagnostics[name] = [d for sibling in own for d in sibling.diagnostics]
                 self._on_progress()
 
-        await tools.builder.build(scope, Order(source, kernels, Stage.LINK), observe)
+        await tools.builder.build(scope, Order(source, kernels, Stage.LINK, dry_runs=True), observe)

@@ -22,6 +22,7 @@ from tld._daemon.stages import header_list
 from tld._daemon.stages.verification import Verifier
 from tld._errors import ToolchainFault
 from tld._protocol import fingerprints, jobs
+from tld._protocol.dry_runs import Listing
 from tld._protocol.jobs import DeviceBinary, Facts, HostObject, Library, Lowered, Unit
 from tld._protocol.model import Finding
 from tld._store.store import LIBRARY
@@ -93,6 +94,8 @@ class Compilation:
                     flight.ticket.release()
                 elif isinstance(result, Facts):
                     self._cache.publish(scope, "facts", key, result)
+                elif isinstance(result, Listing):
+                    self._cache.publish(scope, "listing", key, result)
 
             if stored := self._cache.get("lowering", key, Lowered):
                 return stored
@@ -114,6 +117,15 @@ class Compilation:
         key = lower_key(toolchain, unit)
         await self._flights.finished(key)
         return await self._cache.find(scope, "facts", key, Facts)
+
+    async def listing(self, scope: Scope, toolchain: Toolchain, unit: Unit) -> Listing:
+        """As `facts`. If it has left the store, the unit is lowered again."""
+        key = lower_key(toolchain, unit)
+        await self._flights.finished(key)
+        if stored := await self._cache.find(scope, "listing", key, Listing):
+            return stored
+        last = (await self.collect(scope, toolchain, jobs.Lower(unit)))[-1]
+        return last if isinstance(last, Listing) else Listing()
 
     async def plan(self, scope: Scope, toolchain: Toolchain, unit: Unit, lowered: Lowered) -> Plan:
         info = toolchain.info

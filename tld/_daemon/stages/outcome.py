@@ -9,6 +9,7 @@ from tld._daemon.diagnostics import locate
 from tld._daemon.execution.executor import Toolchain
 from tld._daemon.stages.compilation import Plan
 from tld._protocol import rehearsal
+from tld._protocol.dry_runs import DryRunReport
 from tld._protocol.jobs import Elaborated, Library, Lowered
 from tld._protocol.model import (
     Diagnostic,
@@ -33,6 +34,7 @@ class Order:
     kwargs: dict[str, str] = field(default_factory=dict)  # from the command line
     options: dict[str, str] = field(default_factory=dict)
     calls: Mapping[str, list[Specialization]] = field(default_factory=dict)  # of named scripts
+    dry_runs: bool = False
 
 
 @dataclass(eq=False)
@@ -47,6 +49,7 @@ class Outcome:
     lowered: Lowered | None = None
     plan: Plan | None = None
     library: Library | None = None
+    dry_run: DryRunReport | None = None
     diagnostics: list[Diagnostic] = field(default_factory=list)
     seconds: float = 0.0
     just_lowered: bool = False  # before it was chosen, to see whether it would lower

@@ -162,9 +162,7 @@ class Memory:
     def is_doubted(self, name: str) -> bool:
         return self.is_doubtful or name in self.doubted
 
-    def _touch(
-        self, crew: Crew, visit: Visit, at: Pointer, cells: Value, *where: Value
-    ) -> Touch:
+    def _touch(self, crew: Crew, visit: Visit, at: Pointer, cells: Value, *where: Value) -> Touch:
         slots, threads, agents = where
 
         def element(position: int) -> str:
@@ -184,7 +182,9 @@ class Memory:
         if self.is_doubted(at.name):
             return OPAQUE
         element = self.element_name(at, int(cells.flat[first]))
-        return witnesses.garbage_from(crew, Origin(visit, element, thread, self.site, self.is_output))
+        return witnesses.garbage_from(
+            crew, Origin(visit, element, thread, self.site, self.is_output)
+        )
 
 
 class SharedMemory(Memory):
@@ -198,7 +198,8 @@ class SharedMemory(Memory):
 
     def forget_span(self, at: Pointer, bits: int) -> None:
         if type(at.offset) is not int:
-            return self.forget()
+            self.forget()
+            return
         cells = slice(at.offset // self.cell_bits, (at.offset + bits) // self.cell_bits)
         self.values[cells], self.exact_bits[cells] = OPAQUE, 0
         self.owners[cells] = self._number(at.name)

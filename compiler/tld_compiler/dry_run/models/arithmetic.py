@@ -21,18 +21,21 @@ _ON_BITS: dict[str, Callable[..., Any]] = {
     "shift_left": lambda a, b: a << (b & 63),
     "shift_right": lambda a, b: a >> (b & 63),
 }
-_ON_NUMBERS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("add2", "ieee_add"), operator.add),
-    **dict.fromkeys(("sub2", "ieee_sub"), operator.sub),
-    **dict.fromkeys(("mul2", "ieee_mul", "fmul"), operator.mul),
-    **dict.fromkeys(("max2", "max_nan", "max2_nan"), values.larger),
-    **dict.fromkeys(("min2", "min_nan", "min2_nan"), values.smaller),
-    **dict.fromkeys(("fma", "fma2", "ieee_fmaf"), lambda a, b, c: a * b + c),
-    **dict.fromkeys(("fabs", "fabsf", "abs2", "__habs"), abs),
-    "likely": lambda a: a,
-}
-_SMOOTH = ("exp", "exp2", "exp10", "log", "log2", "log10", "log1p", "sqrt", "rsqrt", "tanh", "erf")
-_SMOOTH += ("sin", "cos", "tan", "sigmoid", "pow", "rcp", "ieee_frcp", "ieee_fsqrt", "fast_rcp")  # type: ignore[assignment]
+_SYNONYMS: list[tuple[Callable[..., Any], tuple[str, ...]]] = [
+    (operator.add, ("add2", "ieee_add")),
+    (operator.sub, ("sub2", "ieee_sub")),
+    (operator.mul, ("mul2", "ieee_mul", "fmul")),
+    (values.larger, ("max2", "max_nan", "max2_nan")),
+    (values.smaller, ("min2", "min_nan", "min2_nan")),
+    (lambda a, b, c: a * b + c, ("fma", "fma2", "ieee_fmaf")),
+    (abs, ("fabs", "fabsf", "abs2", "__habs")),
+    (lambda a: a, ("likely",)),
+]
+_ON_NUMBERS = {name: function for function, names in _SYNONYMS for name in names}
+_SMOOTH = (
+    *("exp", "exp2", "exp10", "log", "log2", "log10", "log1p", "sqrt", "rsqrt", "tanh", "erf"),
+    *("sin", "cos", "tan", "sigmoid", "pow", "rcp", "ieee_frcp", "ieee_fsqrt", "fast_rcp"),
+)
 _SPELLINGS = ("{}", "{}f", "h{}", "__{}", "__{}f")
 
 
@@ -80,7 +83,9 @@ def _reinterpret(crew: Crew, call: Term, source: Term) -> Value:
     if isinstance(value, Pointer) or call.dtype == "handle":
         if source.dtype != call.dtype:
             lose(value)
-        return value if source.dtype == call.dtype else NOWHERE if call.dtype == "handle" else OPAQUE
+        return (
+            value if source.dtype == call.dtype else NOWHERE if call.dtype == "handle" else OPAQUE
+        )
     if source.element.lanes != call.element.lanes:
         rows = values.regrouped(values.rows_of(value, source.element.lanes), call.element.lanes)
         return values.vector_of(rows)
@@ -95,7 +100,9 @@ def _pack(crew: Crew, call: Term, *parts: Term) -> Value:
 
 
 @models("tvm_access_ptr")
-def _access_pointer(crew: Crew, call: Term, kind: Term, base: Term, offset: Term, *_: Term) -> Value:
+def _access_pointer(
+    crew: Crew, call: Term, kind: Term, base: Term, offset: Term, *_: Term
+) -> Value:
     bits = kind.element.bits
     at = pointer(crew, base).moved(evaluate(crew, offset) * (bits * kind.element.lanes))
     return at._replace(bits=bits)

@@ -38,7 +38,13 @@ def _from_threads(crew: Crew, value: Value, sources: Value) -> Value:
     return moved if is_there.all() else numpy.where(is_there, moved, OPAQUE)
 
 
-@models(*(form.format(way).replace("_" * 2 + "sync", "_sync").rstrip("_") for form in _SHUFFLES for way in _SOURCES))
+@models(
+    *(
+        form.format(way).replace("_" * 2 + "sync", "_sync").rstrip("_")
+        for form in _SHUFFLES
+        for way in _SOURCES
+    )
+)
 def _shuffle(crew: Crew, call: Term, mask: Term, value: Term, operand: Term, *rest: Term) -> Value:
     way = next(way for way in _SOURCES if way in call.callee)
     width, stated = number(crew, rest[0]) if rest else WARP, evaluate(crew, operand)
@@ -49,7 +55,9 @@ def _shuffle(crew: Crew, call: Term, mask: Term, value: Term, operand: Term, *re
     return values.no_surer_than(moved, stated)
 
 
-def _reduced(crew: Crew, value: Value, operation: str, threads: int, scale: int, first: int) -> Value:
+def _reduced(
+    crew: Crew, value: Value, operation: str, threads: int, scale: int, first: int
+) -> Value:
     """Over groups of `threads // scale` that are `scale` apart, counted from thread `first`."""
     combine = {"sum": numpy.add, "max": values.larger, "min": values.smaller}.get(operation)
     if combine is None:
@@ -66,9 +74,13 @@ def _warp_reduce(crew: Crew, call: Term, value: Term) -> Value:
 
 
 @models_waiting("tl::AllReduce")
-def _all_reduce(crew: Crew, call: Term, value: Term, *scratch: Term) -> Generator[Wait, None, Value]:
+def _all_reduce(
+    crew: Crew, call: Term, value: Term, *scratch: Term
+) -> Generator[Wait, None, Value]:
     """Across warps it goes through a scratch buffer, which it writes between two barriers."""
-    operation, *numbers = re.match(r".*?<(?:tl::)?(\w{3})\w*, (\d+), (\d+)(?:, (\d+))?", call.callee).groups("0")  # type: ignore[union-attr]
+    operation, *numbers = re.match(
+        r".*?<(?:tl::)?(\w{3})\w*, (\d+), (\d+)(?:, (\d+))?", call.callee
+    ).groups("0")  # type: ignore[union-attr]
     threads, scale, first = map(int, numbers)
     if threads > WARP and threads > scale:
         named = re.search(r"NamedBarrier<(\d+)>", call.callee)

@@ -76,7 +76,9 @@ def _wide_load(crew: Crew, call: Term, source: Term, *guard: Term) -> Value:
     at, condition = pointer(crew, source), evaluate(crew, guard[0]) if guard else True
     if at.memory is None:
         return OPAQUE
-    held = under(crew, condition, lambda: at.memory.read(crew, at, _as_floats(32), call.element.lanes))
+    held = under(
+        crew, condition, lambda: at.memory.read(crew, at, _as_floats(32), call.element.lanes)
+    )
     return numpy.where(condition != 0, 0.0 if held is None else held, 0.0)[()]
 
 
@@ -178,12 +180,16 @@ def _read_cells(crew: Crew, at: Pointer, cells: Value, is_sure: bool, engine: st
     return at.memory.load(crew, visit, at, cells, thread, agent if is_sure else None)[0]
 
 
-def _write_cells(crew: Crew, at: Pointer, cells: Value, new: Value, is_sure: bool, adds: int) -> None:
+def _write_cells(
+    crew: Crew, at: Pointer, cells: Value, new: Value, is_sure: bool, adds: int
+) -> None:
     thread = crew.active_threads()
     agent = crew.block.clocks.agent(thread // WARP) if is_sure else None
     if not is_sure:
         at.memory.doubt()
-    at.memory.store(crew, crew.visit(at.name, True, is_atomic=bool(adds)), at, cells, thread, agent, new)
+    at.memory.store(
+        crew, crew.visit(at.name, True, is_atomic=bool(adds)), at, cells, thread, agent, new
+    )
 
 
 def _fill(crew: Crew, at: Pointer, barrier: Term, held: Value, bits: int, swizzle: int) -> None:

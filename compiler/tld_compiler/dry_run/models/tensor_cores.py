@@ -49,7 +49,9 @@ def _bits(dtype: str) -> int:
     return int(re.findall(r"\d+", dtype)[0])
 
 
-def _matrix_elements(crew: Crew, at: Pointer, is_store: bool, shape: tuple[int, int, int]) -> Pointer:
+def _matrix_elements(
+    crew: Crew, at: Pointer, is_store: bool, shape: tuple[int, int, int]
+) -> Pointer:
     """The offsets of each thread's own elements. Lane `8 * m + r` names row r of matrix m."""
     is_transposed, count, bits = shape
     lanes = crew.threads % WARP
@@ -69,7 +71,8 @@ def _matrix_elements(crew: Crew, at: Pointer, is_store: bool, shape: tuple[int, 
 def _load_matrices(crew: Crew, call: Term, transposed: Term, count: Term, *places: Term) -> None:
     source, target = pointer(crew, places[-2]), pointer(crew, places[-1])
     if len(places) != 2 or not isinstance(target.memory, Registers):
-        return _lose_registers(crew, call)
+        _lose_registers(crew, call)
+        return
     bits, held = 16 if transposed.value else max(min(target.memory.bits, 32), 8), OPAQUE
     if isinstance(source.memory, SharedMemory):
         bits = max(bits, source.memory.cell_bits)
@@ -79,7 +82,9 @@ def _load_matrices(crew: Crew, call: Term, transposed: Term, count: Term, *place
 
 
 @models("ptx_stmatrix")
-def _store_matrices(crew: Crew, call: Term, transposed: Term, count: Term, to: Term, *words: Term) -> None:
+def _store_matrices(
+    crew: Crew, call: Term, transposed: Term, count: Term, to: Term, *words: Term
+) -> None:
     target, halves = pointer(crew, to), []
     for word in words[: count.value]:
         if word.callee == "pack_b16":
@@ -87,9 +92,10 @@ def _store_matrices(crew: Crew, call: Term, transposed: Term, count: Term, to: T
         else:
             halves += values.regrouped([evaluate(crew, word)], 2)
     if not isinstance(target.memory, SharedMemory):
-        return
+        return None
     if words[-1].kind == "StringImm" and words[-1].value != "m8n8":
-        return target.memory.forget()
+        target.memory.forget()
+        return
     at = _matrix_elements(crew, target, True, (transposed.value, count.value, 16))
     held = values.as_data(values.vector_of(halves))
     target.memory.write(crew, at, Element(16, 1, False, False), 1, held, is_request=False)
@@ -110,7 +116,9 @@ def _at(crew: Crew, base: Term, offset: Term) -> Pointer:
 def _register_operand(crew: Crew, at: Pointer) -> Value:
     if not isinstance(at.memory, Registers):
         return OPAQUE
-    return _unless_partly_garbage(values.as_data(at.memory.read_rows(crew, at, at.memory.bits, 1)[0]))
+    return _unless_partly_garbage(
+        values.as_data(at.memory.read_rows(crew, at, at.memory.bits, 1)[0])
+    )
 
 
 def _unless_partly_garbage(value: Value) -> Value:
@@ -122,9 +130,10 @@ def _unless_partly_garbage(value: Value) -> Value:
 
 def _accumulate(crew: Crew, at: Pointer, bits: int, product: Value, keeps: Value) -> None:
     if not isinstance(at.memory, Registers):
-        return
+        return None
     if type(at.offset) is not int or not values.is_uniform(keeps):
-        return at.memory.forget()
+        at.memory.forget()
+        return
     first, sums = at.offset // at.memory.bits, dict[int, Value]()
     product = product / (1 + abs(product))
     rows = []
@@ -141,7 +150,8 @@ def _accumulate(crew: Crew, at: Pointer, bits: int, product: Value, keeps: Value
 @models("ptx_mma", "ptx_mma_sp", "ptx_mma_sm70", "ptx_mma_block_scale")
 def _multiply(crew: Crew, call: Term, *arguments: Term) -> None:
     if call.callee != "ptx_mma" and call.callee != "ptx_mma_sp":
-        return _lose_registers(crew, call)
+        _lose_registers(crew, call)
+        return
     rows, columns, _ = _shape(arguments[0].value)
     a, b, c = (_at(crew, *arguments[first : first + 2]) for first in (6, 8, 10))
     product = _register_operand(crew, a) * _register_operand(crew, b)

@@ -56,6 +56,9 @@ class Audience(Protocol):
     ) -> None:
         """`call.compiles` counts the earlier ones."""
 
+    def marked(self, call: Invocation, mark: str, value: str) -> None:
+        """The use of what it compiled last has shown something more about it."""
+
 
 class CallTracker:
     def __init__(self, director: Director, audience: Audience) -> None:
@@ -113,7 +116,11 @@ class CallTracker:
         return Invocation(file, name, args, kwargs, inner=rest.rpartition(".")[2] or nested)
 
     def compile(self, func: Any, options: jit.CompileOptions) -> PretendKernel:
-        for call in self._makers(func):
+        def tell(mark: str, value: str) -> None:
+            for call in makers:
+                self._audience.marked(call, mark, value)
+
+        for call in (makers := self._makers(func)):
             if call.state == "running":
                 direct = call.compiles_before == self._compiles
             else:
@@ -122,7 +129,7 @@ class CallTracker:
             call.compiles += 1
         self._compiles += 1
         self._director.has_compiled = True
-        return PretendKernel(func, options.out_idx)
+        return PretendKernel(func, options.out_idx, tell)
 
     @contextlib.contextmanager
     def _following(self, call: Invocation) -> Iterator[Invocation]:

@@ -113,6 +113,9 @@ class _Catcher:
     def superseded(self, call: Invocation) -> None:
         pass
 
+    def marked(self, call: Invocation, mark: str, value: str) -> None:
+        pass
+
     def compiled(
         self, call: Invocation, func: Any, options: jit.CompileOptions, direct: bool
     ) -> None:

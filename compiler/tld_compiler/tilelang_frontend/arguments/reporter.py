@@ -68,6 +68,7 @@ class Reporter:
         self._kernels_error: BaseException | None = None
         self._arguments: dict[Invocation, _Arguments | None] = {}
         self._open: dict[Invocation, Seen] = {}  # until a compile gives it options
+        self._compiled: dict[Invocation, Seen] = {}
         self._known: set[str] = set()
         self._told: Counter[tuple[object, ...]] = Counter()
         self._conclusive: Counter[str] = Counter()  # by kernel
@@ -152,7 +153,15 @@ class Reporter:
             found = self._specialization(call, direct, call.compiles, layer)
         except (TargetError, values.Undescribable):
             found = None  # as for another vendor's GPU
-        self._tell(call, found, self._open.pop(call, None), is_conclusive=True)
+        if seen := self._tell(call, found, self._open.pop(call, None), is_conclusive=True):
+            self._compiled[call] = seen
+
+    def marked(self, call: Invocation, mark: str, value: str) -> None:
+        seen = self._compiled.get(call)
+        if seen and (found := seen.specialization) and rehearsal.mark(found, mark) is None:
+            found = found._replace(options=[*found.options, {mark: value}])
+            self._compiled[call] = seen._replace(specialization=found)
+            self._send(self._compiled[call])
 
     def _tell(
         self,

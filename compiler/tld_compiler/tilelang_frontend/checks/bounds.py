@@ -1,14 +1,11 @@
-"""Finds accesses outside their buffers, and buffers, loops and grids of size zero."""
+"""Finds constant indices outside their buffers, and buffers, loops and grids of size zero."""
 
-import contextlib
 from collections.abc import Iterator
 
-import numpy
 from tvm import tirx
 
 from tld._protocol.model import Finding, Remark
 from tld_compiler.tilelang_frontend.ir import sites
-from tld_compiler.tilelang_frontend.ir.index_eval import Samples, Unknown, Variables, spelt
 from tld_compiler.tilelang_frontend.ir.tree import WRITE, Access, Node, Tree, constant, shape_of
 
 _ROUNDING = "help: `//` rounds down; `T.ceildiv` rounds up"
@@ -37,12 +34,12 @@ def zero_extents(written: Tree) -> list[tuple[Finding, set[int]]]:
 
 
 def out_of_bounds(written: Tree) -> Iterator[Finding]:
-    variables = Variables(written)
+    """Lowering folds these away, or drops them behind a guard, so the dry run never sees them."""
     for node in written.nodes:
-        if node.is_action or isinstance(node.stmt, tirx.Bind):
-            samples = Samples(variables, node, lambda _, count: sorted({0, count - 1}), None)
+        is_guarded = any(isinstance(up.stmt, tirx.IfThenElse) for up in node.ancestors())
+        if (node.is_action or isinstance(node.stmt, tirx.Bind)) and not is_guarded:
             faults = (
-                _outside(node, access, axis, samples)
+                _outside(node, access, axis)
                 for access in node.accesses
                 if access.certain and len(access.indices) == len(access.buffer.shape)
                 for axis in range(len(access.indices))
@@ -67,37 +64,24 @@ def _empty(what: str, site: int) -> Finding:
     return Finding("zero-extent", f"zero extent: {what}", "warning", site, notes=[_ROUNDING])
 
 
-def _outside(node: Node, access: Access, axis: int, samples: Samples) -> Finding | None:
-    size = constant(access.buffer.shape[axis])
+def _outside(node: Node, access: Access, axis: int) -> Finding | None:
+    size, start = constant(access.buffer.shape[axis]), constant(access.indices[axis])
     extents = access.extents or []
     length = constant(extents[axis]) if len(extents) == len(access.indices) else 1
-    if not size or not length:
+    if not size or not length or start is None:
         return None
-    with contextlib.suppress(Unknown):
-        first = numpy.asarray(samples.of(access.indices[axis]))
-        lowest, highest = first.min(), first.max()
-        if highest < 0 and lowest >= -size:  # counted from the end, as in Python
-            return None
-        if lowest >= 0 and highest + length <= size:
-            return None
-        # TileLang guards global memory, and tiles that hang over its edge rely on that.
-        is_global = access.buffer.scope() == "global"
-        if is_global and not (lowest >= size or (first.ndim == 0 and lowest > 0)):
-            return None
-        faulty = numpy.logical_and((first < 0) | (first + length > size), samples.reached())
-        if faulty.any():
-            index = int(faulty.argmax())
-            start = int(numpy.broadcast_to(first, faulty.shape).flat[index])
-            span = f"indices {start} to {start + length - 1}" if length > 1 else f"index {start}"
-            return _describe(node, access, axis, span, spelt(samples.example(faulty.shape, index)))
-    return None
+    # A negative index counts from the end. A tile may hang over a tensor that is smaller than it.
+    if -size <= start <= size - length or (start == 0 and access.buffer.scope() == "global"):
+        return None
+    span = f"indices {start} to {start + length - 1}" if length > 1 else f"index {start}"
+    return _describe(node, access, axis, span)
 
 
-def _describe(node: Node, access: Access, axis: int, span: str, example: str) -> Finding:
+def _describe(node: Node, access: Access, axis: int, span: str) -> Finding:
     buffer = access.buffer
     verb = "written" if access.mode & WRITE else "read"
     where = f" of axis {axis}" if len(buffer.shape) > 1 else ""
-    notes = [f"when {example}"] if example else []
+    notes = []
     if buffer.scope() == "global":
         notes.append("outside a global buffer, reads give zero and writes are dropped")
     shape = shape_of(buffer)

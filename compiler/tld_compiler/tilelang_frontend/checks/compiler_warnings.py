@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from tvm import tirx
 
-from tld._protocol.model import Finding, Fix, Remark
-from tld_compiler.tilelang_frontend.ir import sites
+from tld._protocol.model import Finding, Fix
 from tld_compiler.tilelang_frontend.ir.tree import Node, shown
 from tld_compiler.tilelang_frontend.lower.attempt import Attempt
 from tld_compiler.tilelang_frontend.private import pipeline, wording
 
 _ENTRY = re.compile(r"^\[\d\d:\d\d:\d\d\] .*?(Warning: )", re.MULTILINE)
-_UNWRITTEN = re.compile(r"`(.*)` is read before anything writes it(\n *-->.*)?(\s*T\.gemm)?")
+# Faults that TileLang suspects, and for which the dry run finds a witness if there is one.
+_GUESSES = re.compile(r"Buffer read before initialization|Hoisting sync")
 _NOT_VECTORIZED = re.compile(r"T\.vectorized loop over `(.*)` with extent (.*?) is lowered as")
 # Notes on the compiler's own workings, which ask nothing of the author.
 _ROUTINE = re.compile(r"Relaxing|ConstrSet|NoCheck|merging to smaller|Skipping boundary check")
@@ -20,32 +20,10 @@ _ROUTINE = re.compile(r"Relaxing|ConstrSet|NoCheck|merging to smaller|Skipping b
 
 def findings(attempt: Attempt) -> Iterator[Finding]:
     for text in dict.fromkeys(entry.strip() for entry in _ENTRY.split(attempt.output)[2::2]):
-        if text.startswith("Buffer read before initialization"):
-            yield from (_unwritten(attempt, match) for match in _UNWRITTEN.finditer(text))
-        elif loop := _NOT_VECTORIZED.match(text):
+        if loop := _NOT_VECTORIZED.match(text):
             yield from map(_not_vectorized, _serial_loops(attempt, loop[1], loop[2]))
-        elif not _ROUTINE.search(text):
+        elif not _ROUTINE.search(text) and not _GUESSES.search(text):
             yield Finding("compiler-note", wording.plain(text), "info", wording.site_in(text))
-
-
-def _unwritten(attempt: Attempt, match: re.Match[str]) -> Finding:
-    name, written = match[1], attempt.written
-    site = named = wording.site_in(match[2] or "")
-    if site not in written.by_site or not written.by_site[site].is_action:
-        site = next((node.site for node in written.nodes if name in node.buffer_names), named)
-    buffers = [buffer for buffer in written.allocations if buffer.name == name]
-    advice = f"help: call `T.clear({name})` first, or write it in another way"
-    if match[3]:
-        advice = f"help: `T.gemm` adds to `{name}`; call `T.clear({name})` first"
-    return Finding(
-        "uninitialized",
-        f"`{name}` is read before anything writes it",
-        "warning",
-        site,
-        remarks=[Remark(f"`{name}` is allocated here", sites.site_of(b)) for b in buffers[:1]],
-        notes=[advice],
-        inferred=site != named,
-    )
 
 
 def _serial_loops(attempt: Attempt, name: str, extent: str) -> list[Node]:

@@ -1,11 +1,13 @@
 """What user code gets in place of a compiled kernel."""
 
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 import tvm
 
+from tld._protocol import rehearsal
 from tld_compiler import pretend
 from tld_compiler.pretend import tensors
 from tld_compiler.rehearsal.stub import Stub
@@ -18,8 +20,12 @@ _UNKNOWN_EXTENT = 128
 class PretendKernel:
     """A launch does nothing, and returns tensors of the right shapes."""
 
-    def __init__(self, func: Any, out_idx: Any) -> None:
+    def __init__(
+        self, func: Any, out_idx: Any, tell: Callable[[str, str], None] = lambda *_: None
+    ) -> None:
+        """`tell` hears a mark of `rehearsal` and its value, when the kernel's use shows one."""
         self.prim_func = func
+        self._tell = tell
         self._config = None
         if out_idx is None:
             out_idx = func.attrs.get("tilelang_out_idx", [])
@@ -36,8 +42,21 @@ class PretendKernel:
                 symbols[self.prim_func.params[at]] = given
             elif isinstance(given, torch.Tensor):
                 symbols.update(zip(buffer.shape, given.shape, strict=False))
+                symbols.update(zip(buffer.strides, given.stride(), strict=False))
+        sizes = {
+            str(symbol.name): value
+            for symbol, value in symbols.items()
+            if isinstance(symbol, tvm.tirx.Var) and "int" in symbol.dtype and type(value) is int
+        }
+        if sizes and not tensors.integers_were_read():
+            self._tell(rehearsal.SIZES, repr(sizes))
         outputs = [self._tensor(at, symbols) for at in self.out_idx]
         return outputs[0] if len(outputs) == 1 else outputs or None
+
+    def note_tuning_without_inputs(self) -> None:
+        for at, parameter in enumerate(self.prim_func.params):
+            if at not in self.out_idx and self._buffer(at) is None:
+                self._tell(rehearsal.UNTUNABLE, str(parameter.name))
 
     @property
     def config(self) -> Any:

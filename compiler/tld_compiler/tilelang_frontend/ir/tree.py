@@ -12,7 +12,6 @@ from tld_compiler.tilelang_frontend.ir import sites
 READ, WRITE = 1, 2
 REGION = "tl.region"
 _POINTERS = ("tl.access_ptr", "tirx.address_of")
-_EXITS = ("continue_loop", "break_loop", "loop_break", "thread_return", ".ret", "sync_grid")
 
 
 class Access(NamedTuple):
@@ -75,13 +74,6 @@ class Node:
     @cached_property
     def callees(self) -> set[str]:
         return {callee(call) for call in self.calls}
-
-    @property
-    def may_exit(self) -> bool:
-        """Whether what follows it may be skipped, or ordered by other means than the text."""
-        if isinstance(self.stmt, tirx.While | tirx.AssertStmt):
-            return True
-        return isinstance(self.stmt, tirx.Evaluate) and callee(self.stmt.value).endswith(_EXITS)
 
     @cached_property
     def accesses(self) -> list[Access]:

@@ -10,10 +10,15 @@ from tld._protocol.model import Finding
 from tld_compiler.frontend import Send
 from tld_compiler.native import embedding
 from tld_compiler.policy import blame_the_machine_for, guarded, send_lowering
-from tld_compiler.tilelang_frontend.checks import bounds, compiler_warnings, races, resources
+from tld_compiler.tilelang_frontend.checks import (
+    bounds,
+    compiler_warnings,
+    resources,
+    tile_operations,
+)
 from tld_compiler.tilelang_frontend.ir import sites, units
 from tld_compiler.tilelang_frontend.locate import failures
-from tld_compiler.tilelang_frontend.lower import facts, signatures
+from tld_compiler.tilelang_frontend.lower import facts, listing, signatures
 from tld_compiler.tilelang_frontend.lower.attempt import Attempt
 from tld_compiler.tilelang_frontend.private import pipeline, wording
 
@@ -25,7 +30,9 @@ def lower(unit: Unit, send: Send) -> None:
     lowered = _lowered(attempt, send)
     if lowered.signature and units.configs_of(unit).get(units.LINE_DIRECTIVES):
         lowered = _with_own_directives(unit, lowered)
-    send_lowering(lowered, lambda: facts.facts_of(attempt), send)
+    send_lowering(
+        lowered, lambda: facts.facts_of(attempt), lambda: listing.listing_of(attempt), send
+    )
 
 
 def autopsy(unit: Unit, death: Finding) -> Lowered:
@@ -98,12 +105,14 @@ def _lowered(attempt: Attempt, send: Send) -> Lowered:
 
 
 def _warnings(attempt: Attempt, send: Send) -> list[Finding]:
-    written, laid_out = attempt.written, attempt.laid_out
+    written = attempt.written
     on_gpu = attempt.unit.target != targets.CPU
     checks: list[Callable[[], Iterable[Finding]]] = [
         lambda: (finding for finding, _ in bounds.zero_extents(written)),
         lambda: bounds.out_of_bounds(written),
-        lambda: races.races(written, laid_out) if laid_out and on_gpu else [],
+        lambda: tile_operations.uneven_copies(written),
+        lambda: tile_operations.sums_across_threads(written) if on_gpu else [],
+        lambda: tile_operations.slow_gemms(attempt),
         lambda: compiler_warnings.findings(attempt),
     ]
     found = [finding for check in checks for finding in guarded(check, send)]

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import tilelang
+from tilelang.autotuner.capture import get_autotune_inputs
 from tilelang.autotuner.param import AutotuneResult
 from tilelang.autotuner.tuner import AutoTuneImpl, AutoTuner
 
@@ -32,6 +33,8 @@ def sample_instead_of_tuning(
             try:
                 with trying():
                     kernel = build(**optional.tuning_arguments(config))
+                if tuner.profile_args.supply_prog is None and get_autotune_inputs() is None:
+                    kernel.note_tuning_without_inputs()
                 results.append(_result(kernel, config))
             except Exception as error:
                 failures.append(error)

@@ -1,0 +1,54 @@
+"""The dry run: a stage beside linking, which no library waits for."""
+
+from collections import Counter
+from typing import Any
+
+from tld._daemon.base.scheduler import Flight, Flights
+from tld._daemon.base.scope import Scope
+from tld._daemon.caching.cache import Cache
+from tld._daemon.execution.executor import Executor
+from tld._daemon.execution.toolchain_server import JobDied
+from tld._daemon.stages.compilation import Compilation, lower_key
+from tld._daemon.stages.outcome import Outcome
+from tld._protocol import fingerprints, rehearsal, targets
+from tld._protocol.dry_runs import DryRun, DryRunReport
+
+_KIND = "dryrun"
+
+
+class DryRuns:
+    def __init__(
+        self, cache: Cache, executor: Executor, compilation: Compilation, counters: Counter[str]
+    ) -> None:
+        self._cache = cache
+        self._executor = executor
+        self._compilation = compilation
+        self._counters = counters
+        self._flights = Flights()
+
+    async def report(self, scope: Scope, outcome: Outcome) -> DryRunReport | None:
+        """None for a kernel that has not lowered, or that runs on the CPU."""
+        unit, toolchain = outcome.elaborated.unit, outcome.toolchain
+        if not (unit and outcome.lowered and outcome.lowered.signature):
+            return None
+        if unit.target == targets.CPU or not scope.may_compile:
+            return None
+        if outcome.elaborated.lowered:
+            return DryRunReport(gaps=["all of it, since its file changes how kernels are lowered"])
+        sizes = rehearsal.sizes_of(outcome.specialization)
+        key = fingerprints.key_of(lower_key(toolchain, unit), sizes)
+
+        async def work(flight: Flight[DryRunReport]) -> DryRunReport:
+            reports: list[Any] = []
+            job = DryRun(await self._compilation.listing(scope, toolchain, unit), sizes)
+            try:
+                await self._executor.run(scope, toolchain, job, flight.ticket, reports.append)
+            except JobDied:
+                return DryRunReport(gaps=["all of it, since it ran out of time or memory"])
+            self._counters["dry_runs"] += 1
+            self._cache.publish(scope, _KIND, key, reports[-1])
+            report: DryRunReport = reports[-1]
+            return report
+
+        stored = await self._cache.find(scope, _KIND, key, DryRunReport)
+        return stored or await self._flights.join(key, scope.urgency, work)
