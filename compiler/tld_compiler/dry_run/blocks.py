@@ -49,19 +49,21 @@ def _ends_by_exits(block: Block, waits: dict[Crew, Wait], ended: list[int]) -> b
     absent = sorted(block.barriers.live.intersection(ended))
     block.barriers.leave(absent)
     freed = [crew for crew, wait in waits.items() if wait.is_over()]
-    if freed and not block.waits_on_data:
+    # Under warp specialization, TileLang itself leaves a grid's sync to the consumers.
+    if freed and not block.waits_on_data and "sync_grid" not in block.kernel.callees:
         crew = freed[0]
+        site = block.barriers.first_mismatch.get(crew.warps[0], crew.site)
         finding = Finding(
             "deadlock",
             "only some threads reach this barrier, so the block may hang",
             "warning",
-            crew.site,
+            site,
             notes=[
-                f"{_threads(crew)} wait here{when(crew.trips)}; thread {absent[0] * WARP} never does",
+                f"{_threads(crew)} wait more often than thread {absent[0] * WARP}",
                 "help: move the sync out of the condition or the loop that the others skip",
             ],
         )
-        block.found.fault(("deadlock", crew.site), finding)
+        block.found.fault(("deadlock", site), finding)
     return bool(freed)
 
 

@@ -69,7 +69,7 @@ def under(crew: Crew, condition: Value, work: Callable[[], Value], holds: bool =
     """Do `work` in the threads where the condition is as `holds` says. None if there are none."""
     mask, doubt = crew.mask, crew.doubt
     crew.narrow(mask, (condition != 0) == holds)
-    crew.doubt = max(doubt, values.doubt_of(condition))
+    crew.doubt = max(doubt, crew.doubt_about(condition))
     result = None if crew.is_idle else work()
     crew.set_mask(mask)
     crew.doubt = doubt

@@ -153,7 +153,7 @@ def _branch(crew: Crew, branch: Term) -> Waits:
         if taken := branch.then_case if condition else branch.else_case:
             yield from run(crew, taken)
         return
-    mask, before, doubt = crew.mask, crew.doubt, _doubt_among_active(crew, condition)
+    mask, before, doubt = crew.mask, crew.doubt, crew.doubt_about(condition)
     crew.doubt = max(before, doubt)
     for body, truth in ((branch.then_case, condition != 0), (branch.else_case, condition == 0)):
         if body is not None:
@@ -170,7 +170,7 @@ def _branch(crew: Crew, branch: Term) -> Waits:
 def _loop(crew: Crew, loop: Term) -> Waits:
     first, extent = evaluate(crew, loop.min), evaluate(crew, loop.extent)
     step = 1 if loop.step is None else evaluate(crew, loop.step)
-    doubt = max(_doubt_among_active(crew, value) for value in (first, extent, step))
+    doubt = max(crew.doubt_about(value) for value in (first, extent, step))
     trips = -values.as_integers(-extent // values.larger(step, 1))
     if doubt == Doubt.OPAQUE:
         trips = values.larger(trips, 1)
@@ -203,7 +203,7 @@ def _while(crew: Crew, loop: Term) -> Waits:
     while not crew.is_idle:
         crew.site, running = loop.site, crew.mask
         condition = evaluate(crew, loop.condition)
-        doubt = max(doubt, _doubt_among_active(crew, condition))
+        doubt = max(doubt, crew.doubt_about(condition))
         crew.doubt = max(crew.doubt, doubt)
         doubtful_trips += crew.doubt > before
         if doubtful_trips > _MOST_DOUBTFUL_TRIPS:
@@ -251,10 +251,6 @@ def _may_leave(statement: Term, least: int = CONTINUED) -> bool:
         callees = (one.value.callee for one in statement.statements() if one.kind == "Evaluate")
         statement.leaving = max((_LEAVING.get(callee, 0) for callee in callees), default=0)
     return bool(statement.leaving >= least)
-
-
-def _doubt_among_active(crew: Crew, value: Value) -> Doubt:
-    return values.doubt_of(value if values.is_uniform(value) else value[..., crew.active])
 
 
 def _after_deciding_on_data(crew: Crew, statement: Term, doubt: Doubt) -> None:

@@ -1,6 +1,7 @@
 """Runs a sample of one launch's blocks."""
 
 import math
+from collections.abc import Set
 
 from tld_compiler.dry_run import blocks, values
 from tld_compiler.dry_run.calls import HostCall
@@ -33,13 +34,14 @@ class LaunchRun:
         beside = [tuple(int(one == axis) for one in axes) for axis in axes if self.grid[axis] > 1]
         return list(dict.fromkeys([(0,) * len(axes), tuple(n - 1 for n in self.grid), *beside]))
 
-    def run(self, most_steps: int, may_skip: bool) -> Observations:
+    def run(self, most_steps: int, may_skip: bool, suspects: Set[object] = frozenset()) -> Observations:
+        """With `suspects`, it ends after the block in which the last of them is found."""
         steps = 0
         while True:
             found = Observations()
             found.steps = steps
             try:
-                self._run_blocks(found, most_steps, may_skip)
+                self._run_blocks(found, most_steps, may_skip, suspects)
             except OutOfSteps:
                 found.gap(f"what follows the first {most_steps:,} steps")
                 self.tensors = {}
@@ -70,7 +72,7 @@ class LaunchRun:
         )
         return Block(self.kernel, index, self.threads, clocks, found, is_real, *limits)
 
-    def _run_blocks(self, found: Observations, most_steps: int, may_skip: bool) -> None:
+    def _run_blocks(self, found: Observations, most_steps: int, may_skip: bool, suspects: Set[object]) -> None:
         given, visits = self.call.arguments(self.kernel, self.warps), list[Visit]()
         pointers = [one.tensor if isinstance(one, BoxMap) else one for one in given.values()]
         self.tensors = {p.name: p.memory for p in pointers if isinstance(p, Pointer) and p.memory}
@@ -80,6 +82,8 @@ class LaunchRun:
             is_ordered = self.kernel.orders_its_blocks or not block.clocks.are_reliable
             for memory in self.tensors.values():
                 memory.shadow.end_block(is_ordered)
+            if suspects and suspects <= found.faults.keys():
+                return
 
     def _extents(self, kind: str) -> list[int]:
         stated = [self.kernel.axes.get(f"{kind}.{axis}") for axis in "xyz"]

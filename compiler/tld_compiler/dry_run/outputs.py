@@ -92,10 +92,8 @@ class _Sweep:
         block = run.block((), Clocks(1, []), Observations(), 0, False)
         done, count = 0, 1
         while done < total:
-            numbers = numpy.arange(done, min(done + count, total)).reshape(
-                -1, *[1] * (_GRID_AXIS - 1)
-            )
-            index = numpy.unravel_index(numbers, run.grid)
+            places = numpy.unravel_index(numpy.arange(done, min(done + count, total)), run.grid)
+            index = [place.reshape(-1, *[1] * (_GRID_AXIS - 1)) for place in places]
             crew = run.crew(block, list(range(run.warps)), given, index)
             self._roots = {
                 p for p in given if run.call.function.tensor_name(p) == self._output.data.name

@@ -60,11 +60,11 @@ def _observe(run: LaunchRun) -> Observations:
     found = run.run(QUICK_STEPS, may_skip=True)
     if not found.unconfirmed:
         return found
-    thorough = run.run(THOROUGH_STEPS, may_skip=False)
+    tensors = run.tensors
+    thorough = run.run(THOROUGH_STEPS, may_skip=False, suspects=found.unconfirmed)
     sure = {key: fault for key, fault in found.faults.items() if key not in found.unconfirmed}
-    thorough.faults = sure | thorough.faults
-    thorough.traffic = found.traffic | thorough.traffic
-    return thorough
+    found.faults, found.gaps, run.tensors = sure | thorough.faults, found.gaps | thorough.gaps, tensors
+    return found
 
 
 def _with_sizes(finding: Finding, call: HostCall) -> Finding:

@@ -19,7 +19,7 @@ class Gathering:
     arrived: list[int] = field(default_factory=list)  # warps
     waiting: list[int] = field(default_factory=list)
     clock: Value = 0
-    site: int = 0
+    sites: dict[int, int] = field(default_factory=dict)  # by warp
     is_over: bool = False
 
     def shortfall(self) -> str:
@@ -33,16 +33,18 @@ class HardwareBarriers:
         self._clocks = clocks
         self.open: dict[int, Gathering] = {}
         self.live = set(range(clocks.warps))  # the warps that have not ended
+        self.first_mismatch: dict[int, int] = {}  # where each warp was, when they first differed
 
     def arrive(
         self, number: int, threads: int | None, warps: list[int], waits: bool, site: int
     ) -> list[Gathering]:
         joined = []
         while warps:
-            gathering = self.open.setdefault(number, Gathering(number, threads, site=site))
+            gathering = self.open.setdefault(number, Gathering(number, threads))
             room = max(self._wanted(gathering) - len(gathering.arrived), 1)
             coming, warps = warps[:room], warps[room:]
             gathering.arrived += coming
+            gathering.sites |= dict.fromkeys(coming, site)
             gathering.waiting += coming if waits else []
             gathering.clock = numpy.maximum(gathering.clock, self._clocks.release(coming))
             joined.append(gathering)
@@ -61,6 +63,8 @@ class HardwareBarriers:
     def _settle(self, gathering: Gathering) -> None:
         if len(gathering.arrived) >= self._wanted(gathering):
             gathering.is_over = True
+            if gathering.threads is None and len(set(gathering.sites.values())) > 1:
+                self.first_mismatch = self.first_mismatch or gathering.sites
             del self.open[gathering.number]
             self._clocks.acquire(gathering.waiting, gathering.clock)
 

@@ -11,7 +11,7 @@ from tld_compiler.dry_run.machine.clocks import Clocks
 from tld_compiler.dry_run.machine.observations import Observations, Trips, Visit
 from tld_compiler.dry_run.program import DeviceFunction
 from tld_compiler.dry_run.terms import Term
-from tld_compiler.dry_run.values import Doubt, Value, is_uniform
+from tld_compiler.dry_run.values import Doubt, Value, doubt_of, is_known, is_uniform
 
 CONTINUED, BROKEN, RETURNED = 1, 2, 3
 
@@ -115,6 +115,11 @@ class Crew:
         if value.shape[-1] != len(self.threads):
             value = numpy.broadcast_to(value, (*value.shape[:-1], len(self.threads)))
         return value[..., self.active]
+
+    def doubt_about(self, value: Value) -> Doubt:
+        if self.mask is None or is_uniform(value) or is_known(value):
+            return doubt_of(value)
+        return doubt_of(self.of_active(value))
 
     def to_all(self, columns: Value) -> Value:
         """Undoes `of_active`."""

@@ -57,7 +57,9 @@ class Registers:
             for index, row in enumerate(rows, first):
                 if not self._holds(crew, index, is_store=True):
                     continue
-                if threads is not None:
+                # Threads that are left out may share a first index, which then stays a true one.
+                is_first_index = self.cells[index] is None and values.is_known(row)
+                if threads is not None and not is_first_index:
                     row = numpy.where(threads, row, self._kept(crew, index))
                 self.cells[index] = row
 

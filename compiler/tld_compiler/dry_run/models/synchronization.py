@@ -104,7 +104,7 @@ def _wait_for_groups(crew: Crew, call: Term, *arguments: Term) -> None:
 def mbarriers(crew: Crew, term: Term) -> list[tuple[MBarrier, Value]]:
     """Each that the active threads name, with which of them name it."""
     at, found = pointer(crew, term), []
-    if values.doubt_of(at.offset) == Doubt.OPAQUE:
+    if crew.doubt_about(at.offset) == Doubt.OPAQUE:
         at = at._replace(memory=None)
     offsets = crew.of_active(values.as_integers(at.offset))
     for offset in dict.fromkeys(offsets.tolist()):
@@ -168,7 +168,7 @@ def _expect(crew: Crew, call: Term, barrier: Term, count: Term, *remote: Term) -
 @models_waiting("mbarrier_wait_parity")
 def _wait(crew: Crew, call: Term, barrier: Term, parity: Term) -> Waits:
     stated, clocks = evaluate(crew, parity), crew.block.clocks
-    if values.doubt_of(stated) == Doubt.OPAQUE:
+    if crew.doubt_about(stated) == Doubt.OPAQUE:
         crew.block.lose_order("a parity that cannot be followed")
     parities = crew.of_active(values.as_integers(stated))
     for mbarrier, naming in mbarriers(crew, barrier):
