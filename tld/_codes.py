@@ -47,6 +47,7 @@ CODES = {
     "unbound-gpu-code": _error("TVMScript uses GPU memory on the host", "Bind the loop to threads"),
     "device-compile": _error("The device compiler rejects the code", "`tld inspect --stage cuda`"),
     "launch": _error("The kernel failed when `tld bench` ran it", "Try other sizes with `--input`"),
+    "sanitizer": _error("compute-sanitizer saw a fault on the GPU", "Follow the message"),
     "crash": _error("The job died of a signal, or exited", "Rewrite the line that is named"),
     "timeout": _error("The job ran for too long", "Mend the loop, or raise `timeout`"),
     "out-of-memory": _error("The kernel's Python ran out of memory", "Allocate less at import"),

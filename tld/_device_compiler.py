@@ -15,6 +15,7 @@ VERIFICATIONS = {
     "same": "verified against whole nvcc",
     "replaced": "in place of a build on cut headers, whose code differed",
 }
+LINE_TABLE = "-lineinfo"
 HOST_COMPILER = "-ccbin="
 SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
 # nvcc reads these, and hands the flags of the last two to one of its tools.

@@ -3,10 +3,10 @@
 import os
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from tld._protocol.model import Diagnostic
+from tld._protocol.model import Diagnostic, KernelReport
 from tld._source.text import read_lines
 
 Paint = Callable[[str, str], str]  # text, role: a severity, `frame` or `message`
@@ -94,6 +94,19 @@ def shortened(lines: list[str], most: int) -> list[str]:
 
 def place(diagnostic: Diagnostic) -> str:
     return f"{short_path(diagnostic.file)}:{diagnostic.line}:{diagnostic.column}"
+
+
+def labels(reports: Sequence[KernelReport]) -> list[str]:
+    """What tells each of a kernel's specializations from the others."""
+    names = dict.fromkeys(name for report in reports for name in report.args)
+    varying = [name for name in names if len({report.args.get(name) for report in reports}) > 1]
+    several_targets = len({report.target for report in reports} - {None}) > 1
+    found = []
+    for report in reports:
+        own = arguments({name: report.args[name] for name in varying if name in report.args})
+        parts = [own, report.target if several_targets or not own else None]
+        found.append(" for ".join(filter(None, parts)) or "no arguments")
+    return found
 
 
 def short_path(path: str) -> str:

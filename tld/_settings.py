@@ -41,6 +41,7 @@ class Settings:
     rehearse: bool = True
     unconfined: bool = False
     poll: bool = False
+    line_info: bool = False
     ignore: tuple[str, ...] = ()
     records: str | None = None
     no_compile: bool = False
@@ -203,6 +204,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "rehearse": _flag,
     "unconfined": _flag,
     "poll": _flag,
+    "line-info": _flag,
     "ignore": _list(_text),
     "records": _text,
     "no-compile": _flag,

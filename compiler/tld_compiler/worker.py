@@ -7,11 +7,13 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tld._protocol import jobs, rehearsal, wire
+from tld._protocol.benching import Disassemble
 from tld._protocol.dry_runs import DryRun
 from tld_compiler import elaboration, paging, process
 from tld_compiler.dry_run import runner
 from tld_compiler.frontend import Send, ToolchainError
 from tld_compiler.native import build, includes
+from tld_compiler.native.disassembly import disassemble
 from tld_compiler.toolchain import LoadedToolchain
 
 _HANDLERS: dict[type, Callable[[Any, LoadedToolchain, Send], None]] = {
@@ -28,6 +30,7 @@ _HANDLERS: dict[type, Callable[[Any, LoadedToolchain, Send], None]] = {
     jobs.CompileDevice: lambda job, toolchain, send: build.compile_alone(
         job, toolchain.native, send
     ),
+    Disassemble: lambda job, toolchain, send: disassemble(job, toolchain.native, send),
     jobs.Verify: lambda job, toolchain, send: build.verify(job, toolchain.native, send),
 }
 _RUN_USER_CODE = (jobs.Elaborate.__name__, rehearsal.Rehearse.__name__)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tld._protocol import editing
+from tld._protocol.benching import Profile, Sass
 from tld._protocol.dry_runs import DryRunReport
 from tld._protocol.editing import Checking, Code, Extent, Verdict, View
 from tld._protocol.model import Diagnostic, KernelReport, Position, Site, Stage
@@ -75,7 +76,9 @@ class KernelState:
     reports: list[KernelReport] = field(default_factory=list)
     through: Stage = Stage.NONE
     shown: Shown | None = None
-    dry_run: DryRunReport | None = None  # of `shown`
+    dry_run: DryRunReport | None = None  # this and the next two are of `shown`
+    profile: Profile | None = None
+    sass: Sass | None = None
     broken: bool = False  # `shown` is the last good view, and a later text failed
     viewed: bool = False  # the latest check has given a view
     _last_code: Code | None = None
@@ -102,7 +105,7 @@ class KernelState:
                 [old for old in older if old.stage > Stage.ELABORATE], text_of
             )
         self.reports, self.through = verdict.reports, verdict.through
-        self.dry_run = verdict.dry_run
+        self.dry_run, self.profile, self.sass = verdict.dry_run, verdict.profile, verdict.sass
         if verdict.view:
             self._accept_view(verdict.view, text_of)
         elif verdict.blocked and not self.viewed:

@@ -34,6 +34,7 @@ class Document:
     text: Text
     analysis: Analysis = field(default_factory=Analysis)
     chosen: dict[str, str] = field(default_factory=dict)
+    wants_sass: bool = False  # once a pane has asked for it
     sent: deque[Text] = field(default_factory=lambda: deque(maxlen=_TEXTS_IN_FLIGHT))
     _parsed: tuple[Text, SourceFile] | None = None
 

@@ -156,6 +156,9 @@ def _code(params: Any) -> dict[str, Any] | None:
         )
     document = documents.get(str(getattr(params, "uri", "")))
     kernel = str(getattr(params, "kernel", ""))
+    if document and stage == "sass" and not document.wants_sass:
+        document.wants_sass = True
+        session.review()
     return panes.pane(documents, document, stage, line + 1, kernel) if document else None
 
 

@@ -222,6 +222,7 @@ class Session:
                     *found,
                     document.analysis.serial,
                     dict(document.chosen),
+                    document.wants_sass,
                 )
         return buffers
 

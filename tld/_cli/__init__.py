@@ -25,6 +25,8 @@ _MODULES = {
     "watch": "watch",
     "run": "run",
     "bench": "bench",
+    "profile": "profile",
+    "diff": "diff",
     "cache": "cache",
     "lsp": "editor",
     "trust": "editor",

@@ -1,5 +1,6 @@
 """`tld build` and `tld check`."""
 
+import itertools
 import json
 import os
 import shutil
@@ -60,7 +61,10 @@ def build(
       tld build kernels/gemm.py:matmul --arg M=4096 --arg N=4096 --target sm_90a
     """
     settings = {"executor": json.dumps(executor)} if executor else {}
-    report = run(Build(options.selection(places, **chosen), Stage.LINK, settings), "Building")
+    report = run(
+        [Build(one, Stage.LINK, settings) for one in options.selections(places, **chosen)],
+        "Building",
+    )
     if folder:
         _copy_libraries(report, folder)
     _print(report, form, as_json, list_kernels=True, is_check=False)
@@ -93,9 +97,8 @@ def check(
       tld check kernels/ --full --strict
     """
     goal = Stage.LINK if full else Stage.LOWER
-    report = run(
-        Build(options.selection(places, **chosen), goal, guesses=guess, dry_runs=True), "Checking"
-    )
+    selections = options.selections(places, **chosen)
+    report = run([Build(one, goal, guesses=guess, dry_runs=True) for one in selections], "Checking")
     kernels = [
         kernel._replace(
             status="checked" if kernel.status == "built" else kernel.status, library=None
@@ -109,12 +112,12 @@ def check(
         sys.exit(1)
 
 
-def run(request: Build, doing: str) -> Report:
-    """Send a build, whose places may include records files, and show its progress."""
-    places, requests = request.selection.places, list[object]()
-    for records in (False, True):
-        if chosen := [place for place in places if place.endswith(".toml") == records]:
-            part = request._replace(selection=request.selection._replace(places=chosen))
+def run(builds: list[Build], doing: str) -> Report:
+    """Send builds, whose places may include records files, and show their progress."""
+    requests = list[object]()
+    for build, records in itertools.product(builds, (False, True)):
+        if chosen := [one for one in build.selection.places if one.endswith(".toml") == records]:
+            part = build._replace(selection=build.selection._replace(places=chosen))
             requests.append(BuildRecords(part) if records else part)
     warnings: list[str] = []
     with Spinner(doing) as spinner:
@@ -133,7 +136,8 @@ def run(request: Build, doing: str) -> Report:
         output.print_warning(message)
     return Report(
         [kernel for report in reports for kernel in report.kernels],
-        [diagnostic for report in reports for diagnostic in report.diagnostics],
+        list({repr(one): one for report in reports for one in report.diagnostics}.values()),
+        [text for report in reports for text in report.texts],
     )
 
 

@@ -214,7 +214,9 @@ def export(file: str, places: tuple[str, ...], as_json: bool, **chosen: Any) -> 
         raise UsageError(f"the archive's name comes first, as in: tld cache export out.tar {file}")
     keys = None
     if places or any(chosen.values()):
-        report = build.run(Build(options.selection(places, **chosen), Stage.LINK), "Building")
+        report = build.run(
+            [Build(one, Stage.LINK) for one in options.selections(places, **chosen)], "Building"
+        )
         output.print_diagnostics(report.diagnostics, err=True)
         output.exit_on_errors(report.diagnostics)
         keys = {kernel.key for kernel in report.kernels if kernel.key}

@@ -21,7 +21,7 @@ address_argument = click.argument("address", type=click.Path())
 
 
 def specialization_options(command: Command) -> Command:
-    """Adds `target`, `arg` and `pass_config`, which `selection` takes."""
+    """Adds `target`, `arg` and `pass_config`, which `selections` takes."""
     for option in (
         click.option(
             "--pass-config", multiple=True, metavar="KEY=VALUE", help="A pass config. Repeatable."
@@ -33,14 +33,29 @@ def specialization_options(command: Command) -> Command:
             help="A kernel argument, as a Python expression. Repeatable.",
         ),
         click.option(
-            "--target", metavar="T", help="sm_90a and the like, c, or TileLang's JSON form."
+            "--target",
+            multiple=True,
+            metavar="T",
+            help="sm_90a and the like, c, or TileLang's JSON form. Repeatable.",
         ),
     ):
         command = option(command)
     return command
 
 
-def selection(
+def selections(places: Sequence[str], target: Sequence[str], **chosen: Any) -> list[Selection]:
+    """One for each target."""
+    return [_for_target(places, one, **chosen) for one in dict.fromkeys(target) or [None]]
+
+
+def selection(places: Sequence[str], **chosen: Any) -> Selection:
+    only, *others = selections(places, **chosen)
+    if others:
+        raise UsageError("this takes one --target")
+    return only
+
+
+def _for_target(
     places: Sequence[str], target: str | None, arg: Sequence[str], pass_config: Sequence[str]
 ) -> Selection:
     options = {}

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from tld import _rendering
+from tld._cli import tables
 from tld._protocol.model import Diagnostic, KernelReport, KernelStatus
 from tld._protocol.requests import Report
 from tld._rendering import counted
@@ -29,14 +30,16 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
-def report_json(report: Report) -> dict[str, Any]:
+def kernel_json(kernel: KernelReport) -> dict[str, Any]:
     fields = ("file", "name", "args", "args_from", "target", "key", "status", "library")
-    kernels = [{name: getattr(kernel, name) for name in fields} for kernel in report.kernels]
-    for entry, kernel in zip(kernels, report.kernels, strict=True):
-        if kernel.reason:
-            entry["reason"] = kernel.reason
+    entry = {name: getattr(kernel, name) for name in fields}
+    entry |= {"launches": tables.resources_json(kernel), "instructions": kernel.instructions}
+    return entry | ({"reason": kernel.reason} if kernel.reason else {})
+
+
+def report_json(report: Report) -> dict[str, Any]:
     return {
-        "kernels": kernels,
+        "kernels": list(map(kernel_json, report.kernels)),
         "diagnostics": [_rendering.as_json(diagnostic) for diagnostic in report.diagnostics],
         "summary": coverage(report),
     }
@@ -74,16 +77,20 @@ def full(diagnostic: Diagnostic) -> str:
     return _rendering.as_text(diagnostic, paint) + "\n"
 
 
+def kernel_name(kernel: KernelReport) -> str:
+    arguments = f"({_rendering.arguments(kernel.args)})" if kernel.args else ""
+    return f"{_rendering.short_path(kernel.file)}:{kernel.name}{arguments}"
+
+
 def kernel_line(kernel: KernelReport) -> str:
     status = click.style(f"{kernel.status:>13}", fg=STATUS_COLORS[kernel.status], bold=True)
-    arguments = f"({_rendering.arguments(kernel.args)})" if kernel.args else ""
     details = [
         kernel.target,
         kernel.args_from,
         kernel.status == "built" and f"{kernel.seconds:.2f} s",
     ]
     shown = ", ".join(str(detail) for detail in details if detail)
-    name = _rendering.printable(f"{_rendering.short_path(kernel.file)}:{kernel.name}{arguments}")
+    name = _rendering.printable(kernel_name(kernel))
     return f"{status} {name} {click.style(shown, dim=True)}" if shown else f"{status} {name}"
 
 
@@ -103,6 +110,10 @@ def size(count: float) -> str:
             return f"{count:.3g} {unit}" if count < 1000 else f"{count:.0f} {unit}"
         count /= 1024
     return f"{count:.1f} GiB"
+
+
+def duration(milliseconds: float) -> str:
+    return f"{milliseconds:.4g} ms" if milliseconds >= 1 else f"{milliseconds * 1e3:.4g} µs"
 
 
 def exit_on_errors(diagnostics: list[Diagnostic]) -> None:

@@ -25,11 +25,13 @@ from tld._daemon.delivery.by_address import Supply
 from tld._daemon.delivery.recording import Recorder
 from tld._daemon.execution.executor import Executor
 from tld._daemon.execution.toolchains import Toolchains
+from tld._daemon.incremental.editor import EditorSession
 from tld._daemon.incremental.watched_file import BuildTools
 from tld._daemon.incremental.workspaces import Workspaces
 from tld._daemon.stages.compilation import Compilation
 from tld._daemon.stages.dry_runs import DryRuns
 from tld._daemon.stages.elaborations import Elaborations
+from tld._daemon.stages.machine_code import MachineCode
 from tld._daemon.stages.verification import Verifier
 from tld._home import Home
 from tld._store import origins
@@ -80,9 +82,11 @@ class Daemon:
             builder=self.builder,
             recorder=Recorder(records, resolver),
         )
+        self.machine_code = MachineCode(cache, compilation)
         self.tools = BuildTools(
-            files, self.selector, self.builder, compilation, executor, self.background
+            files, self.selector, self.builder, compilation, executor, self.machine_code
         )
+        self.editors: set[EditorSession] = set()
         self.workspaces = Workspaces(self.tools)
 
     @property

@@ -40,7 +40,8 @@ class Traffic(NamedTuple):
     def in_words(self) -> str:
         access = f"{'store to' if self.is_store else 'load from'} {self.buffer}"
         if not self.is_shared:
-            return f"{access}, {self.cost} sector{'s' * (self.cost != 1)} a request (ideal {self.ideal})"
+            sectors = f"{self.cost} sector{'s' * (self.cost != 1)}"
+            return f"{access}, {sectors} a request (ideal {self.ideal})"
         ways = round(self.cost / self.ideal, 1)
         return f"{access}, {f'{ways:g}-way' if ways > 1 else 'no'} bank conflict"
 

@@ -6,6 +6,7 @@ the texts that they are about by digest, so the server can tell which ones an ed
 
 from typing import NamedTuple
 
+from tld._protocol.benching import Profile, Sass
 from tld._protocol.dry_runs import DryRunReport
 from tld._protocol.jobs import Facts
 from tld._protocol.model import Context, Diagnostic, KernelReport, Site, Stage
@@ -23,6 +24,7 @@ class Buffer(NamedTuple):
     settings: str = "{}"  # the editor's, in JSON, laid over those on disk
     opening: int = 0  # when this changes, the editor has forgotten all that it was told
     chosen: dict[str, str] = {}  # kernel: the `label` of the specialization to show
+    wants_sass: bool = False
 
 
 @message
@@ -94,6 +96,8 @@ class Verdict(NamedTuple):
     reports: list[KernelReport]
     view: View | None = None  # None: there is no new one
     dry_run: DryRunReport | None = None  # of the specialization that is shown, once it is there
+    profile: Profile | None = None  # likewise, if `tld profile` has run on that very library
+    sass: Sass | None = None  # likewise, if it is wanted
 
 
 @message

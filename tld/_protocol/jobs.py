@@ -195,6 +195,7 @@ class Lowered(NamedTuple):
     embedding: Embedding | None = None  # None where device code is linked in, as for the CPU
     precompiled: bool = False  # the user's own callback has filled the embedding
     launches: list[Launch] = []
+    instructions: list[str] = []  # the kinds that were chosen, such as WGMMA
     script: str = ""
     said: list[CompilerWarning] = []
     register_users: dict[str, list[Remark]] = {}  # by launch: its largest arrays, should it spill
@@ -335,6 +336,7 @@ class DeviceBinary(NamedTuple):
     notice: str = ""  # for the user, about the compiler and not the kernel
     cut: str = ""  # the key of the headers' cut, until whole nvcc has confirmed the code
     why_slow: str = ""  # why the headers were not cut
+    digest: str = ""  # of what a GPU loads of the code
 
 
 @message
@@ -384,3 +386,4 @@ class Library(NamedTuple):
     launches: list[Launch] = []
     findings: list[Finding] = []  # the device compiler's
     verification: Verification = ""
+    digest: str = ""  # of what a GPU loads of it

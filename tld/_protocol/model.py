@@ -46,6 +46,11 @@ class Site(NamedTuple):
     line: int
     calls: list[Position] = []  # innermost first
 
+    @property
+    def outermost(self) -> Position:
+        """Where it stands in the kernel itself."""
+        return self.calls[-1] if self.calls else Position(self.file, self.line)
+
 
 class Remark(NamedTuple):
     """A second place that helps to explain a finding."""
@@ -220,3 +225,6 @@ class KernelReport(NamedTuple):
     seconds: float = 0.0
     launches: list[Launch] = []
     reason: str | None = None  # why it is not checked
+    error: str | None = None  # the first, if it has failed
+    instructions: list[str] = []  # the kinds that lowering chose, such as WGMMA
+    code: str | None = None  # a digest of the machine code, once it is built

@@ -65,6 +65,7 @@ class Build(NamedTuple):
     settings: dict[str, str] = {}  # for this request only, with values in JSON
     guesses: bool = False  # whether arguments may be guessed
     dry_runs: bool = False
+    stage: str = ""  # to be sent for each kernel, as `Inspect` prints it
 
 
 @message
@@ -78,6 +79,7 @@ class Progress(NamedTuple):
 class Report(NamedTuple):
     kernels: list[KernelReport]
     diagnostics: list[Diagnostic]
+    texts: list[str] = []  # of each kernel, if a stage was asked for
 
 
 @message
@@ -108,6 +110,8 @@ class Printed(NamedTuple):
     text: str
     diagnostics: list[Diagnostic] = []
     note: str = ""
+    data: bytes = b""  # of a stage that is no text
+    kernels: list[KernelReport] = []  # every specialization, of which the text is about the first
 
 
 @message

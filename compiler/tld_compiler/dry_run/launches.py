@@ -34,7 +34,9 @@ class LaunchRun:
         beside = [tuple(int(one == axis) for one in axes) for axis in axes if self.grid[axis] > 1]
         return list(dict.fromkeys([(0,) * len(axes), tuple(n - 1 for n in self.grid), *beside]))
 
-    def run(self, most_steps: int, may_skip: bool, suspects: Set[object] = frozenset()) -> Observations:
+    def run(
+        self, most_steps: int, may_skip: bool, suspects: Set[object] = frozenset()
+    ) -> Observations:
         """With `suspects`, it ends after the block in which the last of them is found."""
         steps = 0
         while True:
@@ -72,7 +74,9 @@ class LaunchRun:
         )
         return Block(self.kernel, index, self.threads, clocks, found, is_real, *limits)
 
-    def _run_blocks(self, found: Observations, most_steps: int, may_skip: bool, suspects: Set[object]) -> None:
+    def _run_blocks(
+        self, found: Observations, most_steps: int, may_skip: bool, suspects: Set[object]
+    ) -> None:
         given, visits = self.call.arguments(self.kernel, self.warps), list[Visit]()
         pointers = [one.tensor if isinstance(one, BoxMap) else one for one in given.values()]
         self.tensors = {p.name: p.memory for p in pointers if isinstance(p, Pointer) and p.memory}

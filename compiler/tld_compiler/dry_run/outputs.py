@@ -56,7 +56,7 @@ def findings(output: Term, runs: list[LaunchRun], has_skipped: bool) -> Iterator
         sizes = "".join(f", with {one}={call.sizes[one]}" for one in call.function.symbols)
         yield Finding(
             "unwritten-output",
-            f"the output `{name}` is only partly written: {missing:,} of {size:,} elements are left",
+            f"the output `{name}` is partly written: {missing:,} of {size:,} elements are left",
             "warning",
             sweep.site,
             remarks=[Remark(f"`{name}` is declared here", output.site)] * bool(output.site),
@@ -68,7 +68,7 @@ def findings(output: Term, runs: list[LaunchRun], has_skipped: bool) -> Iterator
 
 
 def _looks_whole(output: Term, writers: list[LaunchRun], has_skipped: bool) -> bool:
-    """The sampled blocks wrote both ends of it, and their share. Only a large one may go by that."""
+    """Whether the sampled blocks wrote both its ends, and their share of a large output."""
     memory = writers[-1].tensors.get(output.name)
     if memory is None or memory.size <= _AT_ONCE:
         return False

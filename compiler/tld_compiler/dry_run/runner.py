@@ -63,7 +63,11 @@ def _observe(run: LaunchRun) -> Observations:
     tensors = run.tensors
     thorough = run.run(THOROUGH_STEPS, may_skip=False, suspects=found.unconfirmed)
     sure = {key: fault for key, fault in found.faults.items() if key not in found.unconfirmed}
-    found.faults, found.gaps, run.tensors = sure | thorough.faults, found.gaps | thorough.gaps, tensors
+    found.faults, found.gaps, run.tensors = (
+        sure | thorough.faults,
+        found.gaps | thorough.gaps,
+        tensors,
+    )
     return found
 
 

@@ -96,7 +96,7 @@ class Term:
 
     @cached_property
     def is_invariant(self) -> bool:
-        """Whether a thread always gets one value. It is set on the variables of which that holds."""
+        """Whether a thread always gets one value. Of a variable, `program.py` says so."""
         is_pure = self.kind not in ("Var", "BufferLoad", "Call", "Let") or self.callee in _PURE
         return is_pure and all(operand.is_invariant for operand in self.operands)
 

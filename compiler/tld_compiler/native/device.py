@@ -9,18 +9,26 @@ import os
 from pathlib import Path
 
 from tld._device_compiler import INCLUDE, PRE_INCLUDE
-from tld._protocol import targets
+from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import DeviceBinary, DeviceInput, Log
 from tld_compiler.frontend import ToolchainError
 from tld_compiler.native import messages
 from tld_compiler.native.compilers import DeviceCompiler, Workbench, cut_nvcc, cxx, nvcc, nvrtc
 from tld_compiler.native.compilers.common import split
+from tld_compiler.native.cubins import machine_code
 from tld_compiler.native.tools import NativeTools
 
 _NOT_STOCKS = "NVRTC builds the kernels, and its code differs from stock's, at times for the worse"
 
 
 def compile_device(device: DeviceInput, bench: Workbench) -> DeviceBinary:
+    binary = _compile(device, bench)
+    if device.target == targets.CPU or not binary.code.startswith(b"\x7fELF"):
+        return binary
+    return binary._replace(digest=fingerprints.key_of(machine_code(binary.code)))
+
+
+def _compile(device: DeviceInput, bench: Workbench) -> DeviceBinary:
     device, tools = _with_local_headers(device), bench.tools
     compiler = _whole_compiler(device, tools)
     why_slow = None

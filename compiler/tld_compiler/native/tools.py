@@ -50,6 +50,13 @@ class NativeTools:
         if tool in self.problems:
             raise ToolchainError(self.problems[tool])
 
+    def disassembler(self) -> str:
+        """It is looked for when it is needed, since no key depends on it."""
+        folders = [os.path.dirname(self.nvcc), *_pip_folders("bin"), *os.get_exec_path()]
+        if found := shutil.which("nvdisasm", path=":".join(filter(None, folders))):
+            return found
+        raise ToolchainError(f"SASS needs nvdisasm, which is not here; {_INSTALL_HINT}")
+
     def _which(self, program: str) -> str | None:
         found = shutil.which(program)
         places = [os.path.join(folder, program) for folder in os.get_exec_path()]

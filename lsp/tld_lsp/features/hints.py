@@ -4,10 +4,13 @@ from collections.abc import Iterator
 
 from lsprotocol import types
 
+from tld import _resources
+from tld._protocol.benching import costs_by_line
 from tld._source.text import split_comment
-from tld_lsp.analysis import Shown
+from tld_lsp.analysis import KernelState, Shown
 from tld_lsp.documents import Document, Documents
-from tld_lsp.features import resources
+
+_LEAST_SHARE = 0.01
 
 
 def hints(documents: Documents, document: Document, within: types.Range) -> list[types.InlayHint]:
@@ -21,6 +24,10 @@ def hints(documents: Documents, document: Document, within: types.Range) -> list
                 # A hint on a line that has been edited since would be a wrong number.
                 if then.is_intact_in(text, statement[0], statement[-1]):
                     found.setdefault(then.nearest_in(text, statement[-1]), label)
+            for line, label in _profiled(kernel, document.path):
+                if then.digest == text.digest:
+                    last = then.statement_at(line)[-1]
+                    found[last] = " · ".join(filter(None, (found.get(last), label)))
     return [
         types.InlayHint(
             documents.position(text, line, len(split_comment(text.line(line))[0]) + 1),
@@ -33,6 +40,14 @@ def hints(documents: Documents, document: Document, within: types.Range) -> list
     ]
 
 
+def _profiled(kernel: KernelState, path: str) -> Iterator[tuple[int, str]]:
+    if kernel.profile and kernel.shown:
+        for place, cost in costs_by_line(kernel.profile, kernel.shown.view.sites).items():
+            share = cost.samples / max(kernel.profile.samples, 1)
+            if place.file == path and share >= _LEAST_SHARE:
+                yield place.line, ", ".join([f"{share:.0%} of the time", *cost.remarks()])
+
+
 def _labels(shown: Shown, path: str) -> Iterator[tuple[int, str]]:
     text, facts = shown.texts[path], shown.code.facts
     lines = {n: site.line for n, site in enumerate(shown.view.sites, 1) if site.file == path}
@@ -41,7 +56,7 @@ def _labels(shown: Shown, path: str) -> Iterator[tuple[int, str]]:
         # Parameters state their own shapes, and all belong to the line of the `def`.
         if line and not text.line(text.statement_at(line)[0]).lstrip().startswith(("@", "def ")):
             shape = f"[{', '.join(buffer.shape)}]"
-            yield line, " ".join(filter(None, (shape, resources.footprint(buffer))))
+            yield line, " ".join(filter(None, (shape, _resources.footprint(buffer))))
     loops: dict[int, dict[str, list[str]]] = {}  # by line, then by the macro calls that led there
     for statement in facts.statements:
         if statement.trip_count and (line := lines.get(statement.site)):

@@ -3,14 +3,17 @@
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
+from functools import reduce
 
 from lsprotocol import types
 
+from tld import _resources
 from tld._protocol import editing, targets
+from tld._protocol.benching import Cost
 from tld._protocol.jobs import BufferFacts
 from tld._protocol.model import Launch, Stage
 from tld_lsp.documents import Document, Documents
-from tld_lsp.features import markdown, resources
+from tld_lsp.features import markdown
 from tld_lsp.features.lookup import Spot, spot_at
 
 _MAX_LINES = 12
@@ -95,7 +98,7 @@ def _buffer_named(spot: Spot, name: str) -> BufferFacts | None:
 
 def _about_buffer(buffer: BufferFacts) -> Iterator[str]:
     kind = f"{buffer.name}: {buffer.dtype}[{', '.join(buffer.shape)}]"
-    parts = (markdown.code(kind), f"in {markdown.code(buffer.scope)}", resources.footprint(buffer))
+    parts = (markdown.code(kind), f"in {markdown.code(buffer.scope)}", _resources.footprint(buffer))
     yield " · ".join(filter(None, parts))
     if buffer.layout:
         yield "**Layout**\n" + markdown.block(buffer.layout, "python", _MAX_LINES)
@@ -112,6 +115,12 @@ def _about_statement(spot: Spot) -> Iterator[str]:
     chosen = dict.fromkeys(name for statement in statements for name in statement.instructions)
     if chosen:
         yield "**Instructions** " + ", ".join(map(markdown.code, chosen))
+    if profile := spot.kernel.profile:
+        sites = spot.sites_within()
+        cost = reduce(Cost.plus, (one for site, one in profile.costs if site in sites), Cost())
+        if cost.samples:
+            share = f"{cost.samples / profile.samples:.1%} of the time"
+            yield f"**Profile** {', '.join([share, *cost.remarks()])}"
     if report := spot.kernel.dry_run:
         costs = (one.in_words() for one in report.traffic if one.site in spot.sites)
         if listed := "\n".join(f"- {markdown.code(cost)}" for cost in dict.fromkeys(costs)):
@@ -148,11 +157,13 @@ def _about_kernel(spot: Spot, launches: list[Launch]) -> Iterator[str]:
         facts = {
             "grid": markdown.code(" × ".join(launch.grid)),
             "threads": markdown.code(" × ".join(launch.block)),
-            "shared memory": resources.size(launch.shared_bytes),
+            "shared memory": _resources.size(launch.shared_bytes),
             "registers": waiting if launch.registers is None else f"{launch.registers} a thread",
-            "spills": waiting if launch.spill_bytes is None else resources.size(launch.spill_bytes),
+            "spills": waiting
+            if launch.spill_bytes is None
+            else _resources.size(launch.spill_bytes),
         }
-        if found := resources.occupancy(launch, report.target):
+        if found := _resources.occupancy(launch, report.target):
             blocks = f"{found.blocks} block{'s' * (found.blocks != 1)} an SM"
             facts["occupancy"] = f"{found.percent}% ({blocks}, limited by {found.limit})"
         if len(launches) > 1:

@@ -5,10 +5,11 @@ from functools import partial
 
 from lsprotocol import types
 
+from tld import _resources
 from tld._protocol import editing, targets
 from tld_lsp.analysis import KernelState
 from tld_lsp.documents import Document, Documents
-from tld_lsp.features import commands, resources
+from tld_lsp.features import commands
 
 _MAX_LABEL = 60
 
@@ -37,7 +38,7 @@ def _commands(document: Document, kernel: KernelState) -> Iterator[types.Command
     if kernel.shown is None:
         return
     if report.launches and report.target != targets.CPU:
-        used = "; ".join(resources.summary(launch, report.target) for launch in report.launches)
+        used = "; ".join(_resources.summary(launch, report.target) for launch in report.launches)
         title = f"last good build: {used}" if kernel.broken else used
         yield types.Command(title, commands.SHOW_CUDA, arguments=arguments)
     yield types.Command("show TIR", commands.SHOW_TIR, arguments=arguments)

@@ -37,9 +37,12 @@ class Spot:
             if statement.site in self.sites
         ]
 
+    def sites_within(self) -> set[int]:
+        return self.sites.union(*(statement.inner for statement in self.statements()))
+
     def device_lines(self) -> list[int]:
         """Indices into the lines of the device source."""
-        sites = self.sites.union(*(statement.inner for statement in self.statements()))
+        sites = self.sites_within()
         return [n for n, site in enumerate(self.shown.code.device_sites) if site in sites]
 
 

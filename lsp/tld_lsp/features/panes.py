@@ -5,10 +5,12 @@ import re
 from typing import Any
 
 from tld._protocol import editing
+from tld._protocol.benching import Sass
 from tld_lsp.documents import Document, Documents
 from tld_lsp.features.lookup import Spot, spot_at, spot_in
 
-STAGES = ("tir", "lowered", "cuda")
+STAGES = ("tir", "lowered", "cuda", "sass")
+_LANGUAGES = {"cuda": "cuda", "sass": "asm"}
 
 # What differs between a statement printed alone and within its function.
 _CONTEXTUAL = re.compile(r"(_\d+)+\b|\.data\b")
@@ -27,15 +29,22 @@ def pane(
             return None
         spot = spot_in(state, state.shown, document, 0)
     code, report = spot.shown.code, spot.shown.view.report
-    text = {"tir": code.tir, "lowered": code.lowered, "cuda": code.device_source}[stage]
+    if stage == "sass":
+        sass, sites = spot.kernel.sass or Sass("", []), spot.sites_within()
+        text, lines = sass.text, [row for row, site in enumerate(sass.origins) if site in sites]
+    elif stage == "cuda":
+        text, lines = code.device_source, spot.device_lines()
+    else:
+        text = code.tir if stage == "tir" else code.lowered
+        lines = _printed(spot, text, stage)
     if not text:
         return None
     return {
         "kernel": report.name,
         "specialization": editing.label(report),
-        "language": "cuda" if stage == "cuda" else "python",
+        "language": _LANGUAGES.get(stage, "python"),
         "text": text,
-        "lines": spot.device_lines() if stage == "cuda" else _printed(spot, text, stage),
+        "lines": lines,
         "stale": spot.kernel.broken,
     }
 

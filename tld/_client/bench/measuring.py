@@ -13,6 +13,7 @@ from tld._protocol.model import KernelReport, Signature
 from tld_compiler.tilelang_frontend.private import profiler
 
 QUANTILES = (0.5, 0.1, 0.9)
+_REPEATS = 4
 
 
 class LaunchFailure(Exception):
@@ -54,14 +55,14 @@ def measure(
 
     mismatches, reference_ms = [], None
     try:
-        arguments = inputs.make(signature, values)
-        results = _listed(kernel(*arguments))
-        if on_gpu:
-            torch.cuda.synchronize()  # so that a fault is not laid at the reference's door
+        arguments, results = _launch(kernel, signature, values, reference)
         if reference:
             fresh = inputs.make(signature, values)[: reference.takes(len(arguments))]
-            pairs = _pairs(signature, arguments, results, reference, fresh)
-            mismatches = [
+            pairs = list(_pairs(signature, arguments, results, reference, fresh))
+            mismatches = _unsteady(
+                kernel, signature, values, reference, [*arguments, *results], tolerance
+            )
+            mismatches += [
                 found for pair in pairs if (found := comparison.compare(*pair, tolerance))
             ]
             reference_ms = time(reference, fresh)[0]
@@ -79,6 +80,52 @@ def measure(
     return Measurement(
         report, device, values, milliseconds, size, earlier, reference_ms, mismatches
     )
+
+
+def _launch(
+    kernel: Kernel, signature: Signature, values: Mapping[str, float], reference: Reference | None
+) -> tuple[list[Any], list[Any]]:
+    """With a reference, outputs start as NaN, so that an element that is left out cannot match."""
+    import torch
+
+    arguments = inputs.make(signature, values)
+    if reference and not signature.outputs:
+        for tensor in arguments[reference.takes(len(arguments)) :]:
+            if isinstance(tensor, torch.Tensor) and tensor.is_floating_point():
+                tensor.fill_(torch.nan)
+    torch.use_deterministic_algorithms(bool(reference))  # under which `torch.empty` gives NaN
+    try:
+        results = _listed(kernel(*arguments))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    if signature.device_type == "cuda":
+        torch.cuda.synchronize()  # so that a fault is not laid at the reference's door
+    return arguments, results
+
+
+def _unsteady(
+    kernel: Kernel,
+    signature: Signature,
+    values: Mapping[str, float],
+    reference: Reference,
+    first: list[Any],
+    tolerance: float | None,
+) -> list[Mismatch]:
+    """`first` holds the arguments and then the results of a run. A race seldom repeats itself."""
+    parameters = [
+        *inputs.parameters_of(signature),
+        *(signature.parameters[i] for i in signature.outputs),
+    ]
+    for _ in range(_REPEATS):
+        arguments, results = _launch(kernel, signature, values, reference)
+        for parameter, ours, again in zip(parameters, first, [*arguments, *results], strict=True):
+            is_compared = parameter.shape is not None and parameter.may_be_written
+            what = "its value in another run on the same inputs"
+            if is_compared and (
+                found := comparison.compare(parameter.name, ours, what, again, tolerance)
+            ):
+                return [found]
+    return []
 
 
 def _pairs(

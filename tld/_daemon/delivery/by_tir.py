@@ -14,9 +14,11 @@ from tld._daemon.diagnostics import locate
 from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.stages.compilation import NotBuilt
 from tld._daemon.stages.outcome import Order, Outcome
+from tld._device_compiler import LINE_TABLE
 from tld._errors import ToolchainFault
+from tld._protocol import fingerprints
 from tld._protocol.dropin import Maker, Provide, Provided
-from tld._protocol.jobs import Elaborated, Library, Lowered
+from tld._protocol.jobs import Elaborated, Library, Lowered, Unit
 from tld._protocol.model import Diagnostic, Finding, Specialization, Stage
 from tld._source.discovery import KernelDef, SourceFile
 from tld._store import origins
@@ -39,6 +41,16 @@ async def provide(
 def placed(finding: Finding, maker: Maker, scope: Scope, supply: Supply) -> list[Diagnostic]:
     found = locate.placed([finding], SourceFile(maker.file), scope, supply.files, maker.line)
     return [_attributed(diagnostic, maker) for diagnostic in found]
+
+
+def _with_lines(request: Provide) -> Unit:
+    """Its library names Python's lines, so they are part of its key."""
+    unit = request.unit
+    return unit._replace(
+        digest=fingerprints.key_of(unit.digest, request.sites),
+        pass_configs={"tl.emit_line_directives": "2"} | unit.pass_configs,
+        device_flags=[*unit.device_flags, LINE_TABLE],
+    )
 
 
 @dataclass(frozen=True)
@@ -95,11 +107,11 @@ class _Providing:
         return again.unservable
 
     async def _build(self, toolchain: Toolchain) -> Provided:
-        request = self.request
+        request, wants_lines = self.request, self.scope.settings.line_info
         elaborated = Elaborated(
             args=request.maker.args,
             canonical=self.kernel.parameters.by_name(self.call) if self.call else None,
-            unit=request.unit,
+            unit=_with_lines(request) if wants_lines else request.unit,
             sites=request.sites,
         )
         outcome = Outcome(

@@ -1,12 +1,14 @@
-"""`tld bench`."""
+"""`tld bench` and `tld profile`."""
 
 from tld._daemon.app import Daemon
+from tld._daemon.base.scope import Asker
 from tld._daemon.handlers.build import build_one_kernel
 from tld._daemon.handlers.routes import handles
 from tld._daemon.rpc.peer import Exchange
 from tld._errors import UsageError
-from tld._protocol.benching import Contender, Gather, Gathered
-from tld._protocol.model import Stage
+from tld._protocol.benching import Contender, Gather, Gathered, KeepProfile
+from tld._protocol.model import Diagnostic, Stage
+from tld._protocol.requests import Done
 
 
 @handles(Gather)
@@ -17,7 +19,30 @@ async def gather(daemon: Daemon, request: Gather, exchange: Exchange) -> Gathere
             name = outcome.kernel.name
             raise UsageError(f"tld has no arguments for `{name}`; give them with --arg NAME=EXPR")
         if outcome.library:
+            scope = daemon.scopes.at(outcome.source.path, Asker(request.selection.context))
+            await daemon.builder.dry_run(scope, outcome)
+            if hangs := [found for found in outcome.diagnostics if found.code == "deadlock"]:
+                diagnostics += [_refusal(found) for found in hangs]
+                continue
+            sass = await daemon.machine_code.sass(scope, outcome) if request.with_sass else None
             daemon.count_request(outcome.status == "cached")
             fetched = outcome.fetched()._replace(diagnostics=[])
-            exchange.send(Contender(outcome.report(), outcome.kernel.line, fetched))
+            exchange.send(
+                Contender(
+                    outcome.report(), outcome.kernel.line, fetched, outcome.elaborated.sites, sass
+                )
+            )
     return Gathered(diagnostics)
+
+
+@handles(KeepProfile)
+async def keep_profile(daemon: Daemon, request: KeepProfile, exchange: Exchange) -> Done:
+    daemon.machine_code.keep(request.key, request.profile)
+    for editor in daemon.editors:
+        editor.check_again(request.file)
+    return Done()
+
+
+def _refusal(deadlock: Diagnostic) -> Diagnostic:
+    note = "tld does not launch it, since it would hold the GPU; `# tld: ignore[deadlock]` lets it"
+    return deadlock._replace(severity="error", notes=[*deadlock.notes, note])

@@ -11,6 +11,7 @@ from tld._daemon.base import notices
 from tld._daemon.base.scope import Asker
 from tld._daemon.build.selection import Chosen, Selected
 from tld._daemon.diagnostics import locate
+from tld._daemon.handlers import stage_texts
 from tld._daemon.handlers.routes import handles
 from tld._daemon.rpc.peer import Exchange
 from tld._daemon.stages.outcome import Order, Outcome
@@ -50,15 +51,21 @@ class Progression:
 
 @handles(Build)
 async def build(daemon: Daemon, request: Build, exchange: Exchange) -> Report:
+    texts = []
+
     async def run(progression: Progression) -> Built:
         selection = request.selection
         asker = replace(asker_of(request), note_job=progression.note_job, verified=set())
         chosen = await daemon.selector.select(asker, selection.places, selection.options)
-        return await _build_files(
+        built = await _build_files(
             daemon, chosen, selection, request.goal, progression, request.dry_runs
         )
+        for outcome in built.outcomes if request.stage else []:
+            scope = daemon.scopes.at(outcome.source.path, asker)
+            texts.append(await stage_texts.text_of(daemon, scope, outcome, request.stage))
+        return built
 
-    return await reported(daemon, exchange, run)
+    return (await reported(daemon, exchange, run))._replace(texts=texts)
 
 
 @handles(VerifyStored)

@@ -19,7 +19,11 @@ async def attend(daemon: Daemon, request: Attend, exchange: Exchange) -> NoRetur
     session = exchange.peer.state[EditorSession] = EditorSession(
         daemon.tools, daemon.scopes, exchange.send
     )
-    await session.run()
+    daemon.editors.add(session)
+    try:
+        await session.run()
+    finally:
+        daemon.editors.discard(session)
 
 
 @handles(Edit)

@@ -43,6 +43,10 @@ class EditorSession:
         self._tracker.overlays = {path: file.buffer.data for path, file in self._files.items()}
         self._check(edited | self._tracker.look(anywhere=True).outdated)
 
+    def check_again(self, path: str) -> None:
+        if path in self._files:
+            self._check({self._files[path]})
+
     async def run(self) -> NoReturn:
         try:
             while True:

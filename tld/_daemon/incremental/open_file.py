@@ -182,6 +182,7 @@ class OpenFile:
                 scope=scope,
                 memory=self._memories[kernel.name],
                 chosen=self.buffer.chosen.get(kernel.name),
+                wants_sass=self.buffer.wants_sass,
                 digests=digests,
                 group=group,
                 send=send,

@@ -8,7 +8,9 @@ from tld._daemon.base.scope import Scope
 from tld._daemon.diagnostics import locate
 from tld._daemon.incremental.watched_file import BuildTools
 from tld._daemon.stages.outcome import Outcome
+from tld._errors import ToolchainFault, UsageError
 from tld._protocol import editing
+from tld._protocol.benching import Sass
 from tld._protocol.dry_runs import DryRunReport
 from tld._protocol.editing import Code, Verdict, View
 from tld._protocol.jobs import Facts
@@ -32,6 +34,7 @@ class _Progress:
     through: Stage = Stage.NONE
     found: dict[Stage, list[Diagnostic]] = field(default_factory=dict)
     dry_run: DryRunReport | None = None
+    sass: Sass | None = None
 
     def note(self, outcome: Outcome) -> None:
         self.outcome = outcome
@@ -47,6 +50,7 @@ class KernelCheck:
     scope: Scope
     memory: KernelMemory
     chosen: str | None
+    wants_sass: bool
     digests: dict[str, str]
     group: asyncio.TaskGroup
     send: Callable[[object], bool]  # False once the check is superseded
@@ -93,10 +97,18 @@ class KernelCheck:
         await self.tools.builder.advance(self.scope, again, Stage.LINK, observe)
         progress.through = Stage.LINK
         self._report_soon()
+        if self.wants_sass and again.library:
+            progress.sass = await self._sass(again)
         await dry_run
         progress.found[Stage.DRY_RUN], progress.dry_run = tried.diagnostics, tried.dry_run
         progress.through = Stage.DRY_RUN
         self._report_soon()
+
+    async def _sass(self, outcome: Outcome) -> Sass:
+        try:
+            return await self.tools.machine_code.sass(self.scope, outcome)
+        except (ToolchainFault, UsageError) as error:
+            return Sass(f"// {error}".replace("\n", " "), [0])
 
     def _to_show(self) -> Outcome | None:
         labels = {
@@ -143,6 +155,8 @@ class KernelCheck:
         all_seen = self._concluded or len(progress) >= self.memory.specializations
         through = min(one.through for one in progress) if all_seen else Stage.NONE
         code, self._code = self._code, None
+        viewed = self._progress.get(self._viewed) if self._viewed else None
+        plan = viewed.outcome.plan if viewed else None
         sent = self.send(
             Verdict(
                 path=first.source.path,
@@ -156,9 +170,9 @@ class KernelCheck:
                 blocked=any(one.outcome.has_errors and not one.outcome.lowered for one in progress),
                 reports=[one.outcome.report() for one in progress],
                 view=self._view(code) if code else None,
-                dry_run=self._progress[self._viewed].dry_run
-                if self._viewed in self._progress
-                else None,
+                dry_run=viewed.dry_run if viewed else None,
+                profile=self.tools.machine_code.profile(plan.key) if plan else None,
+                sass=viewed.sass if viewed else None,
             )
         )
         if sent:

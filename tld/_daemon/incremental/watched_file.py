@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from tld._daemon.base.background import Background
 from tld._daemon.base.files import Files
 from tld._daemon.base.scheduler import Urgency
 from tld._daemon.base.scope import Asker, Scope
@@ -13,6 +12,7 @@ from tld._daemon.build.selection import Selector
 from tld._daemon.diagnostics import locate
 from tld._daemon.execution.executor import Executor
 from tld._daemon.stages.compilation import Compilation
+from tld._daemon.stages.machine_code import MachineCode
 from tld._daemon.stages.outcome import Order, Outcome
 from tld._protocol.model import Diagnostic, KernelReport, Stage
 from tld._source.discovery import KernelDef, SourceFile
@@ -27,7 +27,7 @@ class BuildTools:
     builder: Builder
     compilation: Compilation
     executor: Executor
-    background: Background
+    machine_code: MachineCode
 
 
 class WatchedFile:

@@ -286,6 +286,7 @@ class Compilation:
             launches=launches,
             findings=findings,
             verification="pending" if binary.cut else "same" if was_cut else "",
+            digest=binary.digest,
         )
         if not is_sure():
             raise HeadersChanged

@@ -8,7 +8,7 @@ from tld._daemon.base.scope import Scope
 from tld._daemon.diagnostics import locate
 from tld._daemon.execution.executor import Toolchain
 from tld._daemon.stages.compilation import Plan
-from tld._protocol import rehearsal
+from tld._protocol import fingerprints, rehearsal
 from tld._protocol.dry_runs import DryRunReport
 from tld._protocol.jobs import Elaborated, Library, Lowered
 from tld._protocol.model import (
@@ -97,7 +97,15 @@ class Outcome:
             seconds=self.seconds,
             launches=furthest.launches if furthest else [],
             reason=self._why_unchecked(),
+            error=next((d.message for d in self.diagnostics if d.severity == "error"), None),
+            instructions=self.lowered.instructions if self.lowered else [],
+            code=self._code(),
         )
+
+    def _code(self) -> str | None:
+        if self.library is None:
+            return None
+        return self.library.digest or fingerprints.key_of(self.library.device_source)
 
     def _why_unchecked(self) -> str | None:
         note = next(iter(self.diagnostics), None)

@@ -1,4 +1,4 @@
-"""What a run has come across: faults with their witnesses, traffic, and what it could not follow."""
+"""What a run has come across: faults, traffic, and what it could not follow."""
 
 from typing import Any, NamedTuple
 

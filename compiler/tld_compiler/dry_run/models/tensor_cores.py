@@ -1,7 +1,7 @@
 """Matrix instructions, and the loads and stores that go with them.
 
 A product is not worked out. Its result only has to change with its operands, and to be garbage if
-the accumulator or a whole operand is. Garbage in some rows reaches only results that are seldom used.
+the accumulator or a whole operand is. Garbage in some rows may reach only unused results.
 """
 
 import re
@@ -92,7 +92,7 @@ def _store_matrices(
         else:
             halves += values.regrouped([evaluate(crew, word)], 2)
     if not isinstance(target.memory, SharedMemory):
-        return None
+        return
     if words[-1].kind == "StringImm" and words[-1].value != "m8n8":
         target.memory.forget()
         return
@@ -130,7 +130,7 @@ def _unless_partly_garbage(value: Value) -> Value:
 
 def _accumulate(crew: Crew, at: Pointer, bits: int, product: Value, keeps: Value) -> None:
     if not isinstance(at.memory, Registers):
-        return None
+        return
     if type(at.offset) is not int or not values.is_uniform(keeps):
         at.memory.forget()
         return

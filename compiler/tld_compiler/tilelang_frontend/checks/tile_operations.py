@@ -122,7 +122,7 @@ def sums_across_threads(written: Tree) -> Iterator[Finding]:
                 name, variable = store.buffer.name, loop.loop_var.name
                 yield Finding(
                     "data-race",
-                    f"threads race on `{name}`: every `{variable}` of the parallel loop adds to one element",
+                    f"threads race on `{name}`: every `{variable}` adds to one element",
                     "warning",
                     node.site,
                     notes=["help: use `T.reduce_sum`, or make that loop serial"],

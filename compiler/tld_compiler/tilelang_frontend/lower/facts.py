@@ -29,6 +29,22 @@ _INSTRUCTIONS = {
         r"(?i)atomic": "atomic",
     }.items()
 }
+_IN_CUDA = {
+    "WGMMA": "tl::wgmma_",
+    "tcgen05 MMA": "tl::tcgen05mma",
+    "MMA": "tl::mma_",
+    "TMA load": "tl::tma_load",
+    "TMA store": "tl::tma_store(",
+    "cp.async": "tl::cp_async_gs",
+    "ldmatrix": "tl::ptx_ldmatrix",
+    "stmatrix": "tl::ptx_stmatrix",
+    "atomic": "Atomic",
+}
+
+
+def kinds_of_instruction(cuda: str) -> list[str]:
+    """From the text, since a library must not wait for the facts."""
+    return [name for name, spelling in _IN_CUDA.items() if spelling in cuda]
 
 
 def facts_of(attempt: Attempt) -> Facts:

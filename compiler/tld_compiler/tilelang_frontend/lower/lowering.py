@@ -93,6 +93,7 @@ def _lowered(attempt: Attempt, send: Send) -> Lowered:
         embedding=hole,
         precompiled=hole is not None and not hole.size_fields,
         launches=launches,
+        instructions=facts.kinds_of_instruction(device_source),
         script=result.device_ir.script() if result.device_ir.functions else result.host_ir.script(),
         said=[
             *dict.fromkeys(attempt.said),

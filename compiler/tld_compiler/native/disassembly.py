@@ -1,0 +1,60 @@
+"""The `Disassemble` job: SASS, with the line of CUDA behind each instruction.
+
+A library has no line table, so the kernel is compiled again with one. That changes no instruction,
+which is checked against the library all the same.
+"""
+
+import re
+import subprocess
+from pathlib import Path
+
+from tld._device_compiler import LINE_TABLE
+from tld._protocol.benching import Disassemble, Sass
+from tld_compiler.frontend import Send, ToolchainError
+from tld_compiler.native.compilers import Workbench
+from tld_compiler.native.cubins import machine_code
+from tld_compiler.native.device import compile_device
+from tld_compiler.native.messages import SOURCE_NAME
+from tld_compiler.native.tools import NativeTools
+
+_PLACE = re.compile(r'\s*//## File "(.*?)", line (\d+)$')  # the outermost of an inlined chain
+_INSTRUCTION = re.compile(r"\s+(/\*[0-9a-f]{4,}\*/) {1,10}(.*?)\s*;")
+_LABEL = re.compile(r"(?!\.text\.)\S+:$")
+
+
+def disassemble(job: Disassemble, tools: NativeTools, send: Send) -> None:
+    program = tools.disassembler()
+    device = job.device._replace(flags=[*job.device.flags, LINE_TABLE])
+    for compiler in dict.fromkeys([device.compiler, "nvcc"]):
+        cubin = compile_device(device._replace(compiler=compiler), Workbench(tools, send)).code
+        if _is_in(cubin, job.library):
+            break
+    else:
+        raise ToolchainError("the kernel's code differs when it is compiled with a line table")
+    Path("kernel.cubin").write_bytes(cubin)
+    command = [program, "--print-code", "--print-line-info-inline", "kernel.cubin"]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode != 0:
+        raise ToolchainError(f"nvdisasm cannot read the kernel: {done.stderr.strip()}")
+    send(_read(done.stdout))
+
+
+def _is_in(cubin: bytes, library: bytes) -> bool:
+    if cubin and not cubin.startswith(b"\x7fELF"):
+        raise ToolchainError("a target with several `code` architectures has no one SASS")
+    sections = machine_code(cubin) if cubin else []
+    return bool(cubin) and all(code in library for name, _, code in sections if ".text" in name)
+
+
+def _read(listing: str) -> Sass:
+    rows, lines, line = [], [], 0
+    for row in listing.split("\n"):
+        if place := _PLACE.match(row):
+            line = int(place[2]) if Path(place[1]).name == SOURCE_NAME else 0
+        elif instruction := _INSTRUCTION.match(row):
+            rows.append(f"  {instruction[1]} {instruction[2]}")
+            lines.append(line)
+        elif _LABEL.match(row):
+            rows.append(row)
+            lines.append(0)
+    return Sass("\n".join(rows), lines)

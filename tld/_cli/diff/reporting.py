@@ -1,0 +1,92 @@
+"""Prints a comparison, for a terminal, a pull request or a program."""
+
+import re
+from typing import Any
+
+from tld import _rendering
+from tld._cli import output, tables
+from tld._cli.diff.changes import Change, Comparison
+from tld._protocol.model import Diagnostic, KernelReport
+
+_COLUMNS = ("shared memory", "registers", "spills", "instructions")
+
+
+def as_text(comparison: Comparison, against: str, is_markdown: bool) -> str:
+    text = tables.escaped if is_markdown else _rendering.printable
+    changed = comparison.changed
+    counts = [
+        f"{_rendering.counted(len(changed), 'kernel')} changed",
+        f"{comparison.unchanged} unchanged",
+    ]
+    counts += [f"{comparison.unchecked} not checked"] * bool(comparison.unchecked)
+    parts = [text(f"Against {against}: {', '.join(counts)}")]
+    if changed:
+        is_timed = any(any(change.times) for change in changed)
+        rows = [["kernel", *_COLUMNS, *["time"] * is_timed]]
+        rows += [_row(change)[: len(rows[0])] for change in changed]
+        parts.append(tables.markdown(rows) if is_markdown else tables.plain(rows))
+    for title, found in (
+        ("New", comparison.new_diagnostics),
+        ("Mended", comparison.mended_diagnostics),
+    ):
+        if found:
+            listed = (f"{'- ' if is_markdown else '  '}{text(_one_line(one))}" for one in found)
+            parts.append("\n".join([f"{title}:" + "\n" * is_markdown, *listed]))
+    for change in (one for one in changed if one.patch):
+        patch = _rendering.printable(change.patch)
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", patch))])
+        body = f"\n{fence}diff\n{patch}\n{fence}" if is_markdown else patch
+        parts.append(f"{text(_name(change))}\n{body}")
+    return "\n\n".join(parts)
+
+
+def as_json(comparison: Comparison) -> dict[str, Any]:
+    def side(report: KernelReport | None, milliseconds: float | None) -> dict[str, Any] | None:
+        return report and output.kernel_json(report) | {"median_ms": milliseconds}
+
+    return {
+        "kernels": [
+            {
+                "file": change.kernel.file,
+                "name": change.kernel.name,
+                "change": change.kind,
+                "before": side(change.before, change.times[0]),
+                "after": side(change.after, change.times[1]),
+                "diff": change.patch or None,
+            }
+            for change in comparison.changed
+        ],
+        "unchanged": comparison.unchanged,
+        "unchecked": comparison.unchecked,
+        "new_diagnostics": list(map(_rendering.as_json, comparison.new_diagnostics)),
+        "mended_diagnostics": list(map(_rendering.as_json, comparison.mended_diagnostics)),
+    }
+
+
+def _name(change: Change) -> str:
+    kernel, before = change.kernel, change.before or change.kernel
+    name = f"{_rendering.short_path(kernel.file)}:{kernel.name}"
+    edited = {
+        key: f"{before.args.get(key, '-')} → {value}"
+        for key, value in kernel.args.items()
+        if before.args.get(key) != value
+    }
+    if shown := _rendering.arguments(edited or kernel.args):
+        name += f"({shown})"
+    name += f" for {kernel.target}" if kernel.target else ""
+    return name if change.kind == "changed" else f"{name}, {change.kind}"
+
+
+def _row(change: Change) -> list[str]:
+    sides = [one for one in (change.before, change.after) if one]
+    cells = [[tables.figures(one)[column] for one in sides] for column in _COLUMNS]
+    before, after = change.times
+    time = "-"
+    if before and after:
+        time = f"{output.duration(before)} → {output.duration(after)} ({after / before - 1:+.1%})"
+    return [_name(change), *(" → ".join(dict.fromkeys(cell)) for cell in cells), time]
+
+
+def _one_line(found: Diagnostic) -> str:
+    message = found.message.partition("\n")[0]
+    return f"{_rendering.place(found)}: {found.severity}[{found.code}]: {message}"

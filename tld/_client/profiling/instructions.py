@@ -1,0 +1,32 @@
+"""Looks up the instruction that a tool names by its function and offset."""
+
+import re
+from typing import NamedTuple
+
+from tld._protocol.benching import Sass
+
+_ROW = re.compile(r"\s*/\*([0-9a-f]+)\*/(.*)")
+_OPCODE = re.compile(r"\s*(?:@\S+\s+)?(\w*)")
+
+
+class Instruction(NamedTuple):
+    opcode: str
+    site: int
+
+
+def opcode_of(text: str) -> str:
+    return _OPCODE.findall(text)[0]  # type: ignore[no-any-return]
+
+
+def by_function(sass: Sass) -> dict[str, dict[int, Instruction]]:
+    """A function's subroutines follow it, and their offsets go on from its own."""
+    functions: dict[str, dict[int, Instruction]] = {}
+    label, instructions = "", dict[int, Instruction]()
+    for row, site in zip(sass.text.split("\n"), sass.origins, strict=True):
+        if found := _ROW.match(row):
+            if (offset := int(found[1], 16)) == 0:
+                instructions = functions[label] = {}
+            instructions[offset] = Instruction(opcode_of(found[2]), site)
+        elif not row.startswith("."):
+            label = row.removesuffix(":")
+    return functions

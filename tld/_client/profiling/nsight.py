@@ -1,0 +1,157 @@
+"""Nsight Compute: records a report, and reads it through ncu's own CSV."""
+
+import csv
+import os
+import re
+import subprocess
+import sys
+from typing import NamedTuple
+
+from tld._client.profiling import instructions, launching
+from tld._errors import ToolchainFault
+from tld._protocol.benching import Cost, Profile, Sass
+
+_METRICS = {
+    "nanoseconds": "gpu__time_duration.sum",
+    "occupancy": "sm__warps_active.avg.pct_of_peak_sustained_active",
+    "bandwidth": "gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed",
+    "caches": "gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed",
+    "tensor": "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed",
+    "compute": "sm__throughput.avg.pct_of_peak_sustained_elapsed",
+}
+_COUNTS = (
+    *("L2 Theoretical Sectors Global", "L2 Theoretical Sectors Global Ideal"),
+    *("L1 Wavefronts Shared", "L1 Wavefronts Shared Ideal"),
+)
+_STALLS = {
+    "long_sb": "waits for global memory or an mbarrier",
+    "short_sb": "waits for shared memory",
+    "barrier": "waits at a barrier",
+    "membar": "waits at a fence",
+    "gmma": "waits for the tensor cores",
+    "lg": "queues for global memory",
+    "mio": "queues for shared memory",
+    "tex": "queues for the texture unit",
+    "math": "queues for arithmetic",
+    "wait": "waits for the last instruction",
+    "imc": "waits for a constant",
+    "no_inst": "waits for instructions",
+    "branch_resolving": "waits for a branch",
+    "drain": "waits for its stores",
+    "dispatch": "waits to be dispatched",
+    "not_selected": "waits its turn",
+    "selected": "runs",
+    "sleep": "sleeps",
+}
+_CURES = {
+    "ERR_NVGPUCTRPERM": "this user may not read the GPU's counters; run as root, or have the "
+    "driver loaded with NVreg_RestrictProfilingToAdminUsers=0",
+    "resource was unavailable": "another program holds the GPU's counters; pause DCGM or stop it",
+    "Failed to initialize the profiler": "Nsight Compute cannot start here; it needs a driver as "
+    "new as itself, and a container that passes the counters through",
+}
+
+
+class Recorded(NamedTuple):
+    """One launch in a report."""
+
+    name: str
+    metrics: dict[str, str]
+    rows: list[dict[str, str]]  # one for each instruction
+
+
+def program() -> str:
+    cure = "install Nsight Compute, which is in the CUDA toolkit and is conda's `nsight-compute`"
+    return launching.find_tool("ncu", cure)
+
+
+def record(names: list[str], command: list[str], report: str) -> None:
+    """The first launch of each shape of the kernels with these names."""
+    options = [
+        *("--clock-control", "none", "--section", "SourceCounters", "--section", "SpeedOfLight"),
+        *("--section", "Occupancy", "--metrics", ",".join(_METRICS.values())),
+        *("--kernel-name", f"regex:^({'|'.join(map(re.escape, names))})$"),
+        *("--filter-mode", "per-launch-config", "--launch-count", "1"),
+        *("--force-overwrite", "--export", report, "--log-file", f"{report}.log"),
+    ]
+    status = subprocess.run([program(), *options, *command], stdout=sys.stderr, check=False)
+    with open(f"{report}.log", errors="replace") as file:
+        log = file.read()
+    if cure := next((cure for sign, cure in _CURES.items() if sign in log), None):
+        raise ToolchainFault(cure)
+    if not os.path.exists(report):
+        errors = re.findall(r"==(?:ERROR|WARNING)== (.*)", log)
+        why = errors[0] if errors else f"the program ended with status {status.returncode}"
+        raise ToolchainFault(f"Nsight Compute recorded no launch of the kernel: {why}")
+
+
+def pages(report: str) -> tuple[str, str]:
+    """The report's metrics and its instructions, as CSV."""
+
+    def page(*options: str) -> str:
+        command = [program(), "--import", report, "--csv", "--print-units", "base", *options]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            raise ToolchainFault(f"ncu cannot read its report: {done.stdout}{done.stderr}".strip())
+        return done.stdout
+
+    return page("--page", "raw"), page("--page", "source", "--print-source", "sass")
+
+
+def read(metrics_page: str, source_page: str) -> list[Recorded]:
+    _units, *measured = csv.DictReader(metrics_page.splitlines())
+    tables = re.split(r'(?m)^"Kernel Name",.*\n', source_page)[1:]
+    return [
+        Recorded(
+            metrics["Kernel Name"].partition("(")[0],
+            metrics,
+            list(csv.DictReader(table.splitlines())),
+        )
+        for metrics, table in zip(measured, tables, strict=True)
+    ]
+
+
+def profile_of(sass: Sass, recorded: list[Recorded]) -> Profile | None:
+    """From the launches that ran this very code. None if none did."""
+    costs: dict[int, Cost] = {}
+    launches = []
+    for name, function in instructions.by_function(sass).items():
+        opcodes = [instruction.opcode for instruction in function.values()]
+        same = (
+            one
+            for one in recorded
+            if one.name == name
+            and [instructions.opcode_of(row["Source"]) for row in one.rows] == opcodes
+        )
+        if launch := next(same, None):
+            launches.append(launch)
+            for instruction, row in zip(function.values(), launch.rows, strict=True):
+                costs[instruction.site] = costs.get(instruction.site, Cost()).plus(_cost(row))
+    if not launches:
+        return None
+    times = [_number(one.metrics[_METRICS["nanoseconds"]]) for one in launches]
+    means = {
+        name: sum(
+            t * _number(one.metrics.get(metric)) for t, one in zip(times, launches, strict=True)
+        )
+        / sum(times)
+        for name, metric in list(_METRICS.items())[1:]
+    }
+    device = launches[0].metrics.get("device__attribute_display_name", "")
+    return Profile(device, sum(times) / 1e3, costs=sorted(costs.items()), **means)
+
+
+def _cost(row: dict[str, str]) -> Cost:
+    stalls = {
+        _STALLS.get(reason, f"stalls on {reason}"): count
+        for column, text in row.items()
+        if (reason := column.removeprefix("stall_")) != column and " " not in reason
+        if (count := int(_number(text)))
+    }
+    counts = (int(_number(row.get(column))) for column in _COUNTS)
+    return Cost(int(_number(row["# Samples"])), stalls, *counts)
+
+
+def _number(text: str | None) -> float:
+    """A metric that does not apply is absent, empty, or a dash."""
+    return float(text.replace(",", "")) if text and text[0].isdigit() else 0.0

@@ -1,0 +1,106 @@
+"""compute-sanitizer: runs each of its tools, and turns their reports into diagnostics."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from tld._client.profiling import instructions, launching
+from tld._errors import ToolchainFault
+from tld._protocol.benching import Contender
+from tld._protocol.model import Diagnostic, Position, Related
+from tld._source.text import lines_of, split_comment
+
+TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
+_PREFIX = "========="
+_PLACE = re.compile(r"at (?:.*\s)?([\w$]+)(?:\(.*\))?\+0x([0-9a-f]+)")
+_ACCESS = re.compile(r"(Read|Write) access " + _PLACE.pattern)
+_UNSUPPORTED = re.compile(r"(?i)Error: (Device not supported|Failed to initialize.*|Target app.*)")
+
+
+def program() -> str:
+    cure = "it comes with the CUDA toolkit, and is conda's `cuda-sanitizer-api`"
+    return launching.find_tool("compute-sanitizer", cure)
+
+
+def check(contender: Contender, given: dict[str, float]) -> list[Diagnostic]:
+    found: list[Diagnostic] = []
+    for tool in TOOLS:
+        found += read(tool, run(tool, contender, given), contender)
+        if found and tool == "memcheck":
+            break  # the kernel is stopped at its first bad access, under any tool
+    return found
+
+
+def run(tool: str, contender: Contender, given: dict[str, float]) -> str:
+    # With torch's pool, a tensor's neighbour would pass for its own memory.
+    environ = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    with tempfile.TemporaryDirectory(prefix="tld-") as folder:
+        log = Path(folder, "log")
+        options = ["--tool", tool, "--show-backtrace", "device", "--log-file", str(log)]
+        options += ["--print-limit", "20", "--report-api-errors", "no"]
+        command = [program(), *options, *launching.command(contender, given, folder)]
+        done = subprocess.run(command, env=environ, capture_output=True, text=True, check=False)
+        text = log.read_text(errors="replace") if log.exists() else ""
+    if done.returncode != 0 and not _PLACE.search(text):
+        refusal = _UNSUPPORTED.search(text)
+        why = refusal[1] if refusal else (text + done.stderr).strip().rpartition("\n")[2]
+        raise ToolchainFault(f"compute-sanitizer cannot run the kernel here: {why}")
+    return text
+
+
+def read(tool: str, log: str, contender: Contender) -> list[Diagnostic]:
+    """One for each line and kind of fault, though a tool has one for each thread."""
+    rows = "\n".join(row.removeprefix(_PREFIX).strip() for row in log.splitlines()[1:])
+    reports = (report.strip().split("\n") for report in rows.split("\n\n"))
+    found = (one for report in reports for one in _diagnostics(tool, report, contender))
+    unique: dict[object, Diagnostic] = {}
+    for one in found:
+        lines = sorted({one.line, *(related.line for related in one.related)})
+        unique.setdefault((one.file, *lines, one.message if tool != "racecheck" else ""), one)
+    return list(unique.values())
+
+
+def _diagnostics(tool: str, report: list[str], contender: Contender) -> Iterator[Diagnostic]:
+    if accesses := list(filter(None, map(_ACCESS.search, report))):
+        first, *others = accesses
+        for other in others:
+            writer, victim = (other, first) if first[1] == "Read" else (first, other)
+            written, used = (_place(contender, one[2], one[3]) for one in (writer, victim))
+            message = f"a {victim[1].lower()} of shared memory races with a write"
+            related = [Related(written.file, written.line, "the write is here")] * (written != used)
+            notes = ["help: put `T.sync_threads()` between the two, where every thread reaches it"]
+            yield _at(used, contender, tool, message)._replace(related=related, notes=notes)
+    elif place := next(filter(None, map(_PLACE.match, report)), None):
+        message = report[0].replace("__", "").rstrip(".")
+        details = [row for row in report[1:] if not _PLACE.search(row) and "Frame" not in row]
+        found = _at(
+            _place(contender, *place.groups()), contender, tool, message[0].lower() + message[1:]
+        )
+        yield found._replace(notes=details)
+
+
+def _place(contender: Contender, function: str, offset: str) -> Position:
+    assert contender.sass is not None
+    found = instructions.by_function(contender.sass).get(function, {}).get(int(offset, 16))
+    if found and found.site and (place := contender.sites[found.site - 1].outermost).line:
+        return place
+    return Position(contender.report.file, contender.line)
+
+
+def _at(place: Position, contender: Contender, tool: str, message: str) -> Diagnostic:
+    code = split_comment(lines_of(Path(place.file).read_bytes())[place.line - 1])[0].rstrip()
+    columns = len(code) - len(code.lstrip()) + 1, place.line, len(code) + 1
+    report = contender.report
+    return Diagnostic(
+        place.file,
+        place.line,
+        *columns,
+        "error",
+        "sanitizer",
+        f"{tool}: {message}",
+        report.name,
+        report.args,
+    )

@@ -1,0 +1,61 @@
+"""What is known of a library's machine code: its SASS, and its last profile."""
+
+from tld._daemon.base.scope import Scope
+from tld._daemon.caching.cache import Cache
+from tld._daemon.stages.compilation import Compilation
+from tld._daemon.stages.outcome import Outcome
+from tld._errors import UsageError
+from tld._protocol import fingerprints, jobs, targets
+from tld._protocol.benching import Disassemble, Profile, Sass
+
+_SASS, _PROFILE = "sass", "profile"
+
+
+class MachineCode:
+    def __init__(self, cache: Cache, compilation: Compilation) -> None:
+        self._cache = cache
+        self._compilation = compilation
+
+    async def sass(self, scope: Scope, outcome: Outcome) -> Sass:
+        """Of an outcome with a library. Its `origins` are sites."""
+        assert outcome.library and outcome.lowered
+        device, key = _device_of(outcome), fingerprints.digest(outcome.library.code)
+        if (found := self._cache.get(_SASS, key, Sass)) is None:
+            job = Disassemble(device, outcome.library.code)
+            found = (await self._compilation.collect(scope, outcome.toolchain, job))[-1]
+            self._cache.put(_SASS, key, found)
+        sites = _with_added_code(outcome.lowered.device_source, outcome.lowered.device_sites)
+        return found._replace(origins=[sites.get(line, 0) for line in found.origins])
+
+    async def cubin(self, scope: Scope, outcome: Outcome) -> bytes:
+        assert outcome.plan
+        device = _device_of(outcome)
+        binary = self._cache.get("device", outcome.plan.device_key, jobs.DeviceBinary)
+        job = jobs.CompileDevice(device)
+        return (binary or (await self._compilation.collect(scope, outcome.toolchain, job))[-1]).code
+
+    def keep(self, key: str, profile: Profile) -> None:
+        self._cache.put(_PROFILE, key, profile)
+
+    def profile(self, key: str) -> Profile | None:
+        return self._cache.get(_PROFILE, key, Profile)
+
+
+def _device_of(outcome: Outcome) -> jobs.DeviceInput:
+    assert outcome.plan
+    if outcome.plan.device.target == targets.CPU:
+        raise UsageError("target c has no SASS or cubin")
+    if not outcome.plan.device.source:
+        raise UsageError("the kernel has no CUDA that tld compiles")
+    return outcome.plan.device
+
+
+def _with_added_code(source: str, sites: list[int]) -> dict[int, int]:
+    """By line. A wait or a barrier that the compiler has added goes with the statement after it."""
+    found, following = {}, 0
+    for line, (text, site) in reversed(
+        list(enumerate(zip(source.split("\n"), sites, strict=False), 1))
+    ):
+        following = site or (following if text.startswith(" ") else 0)
+        found[line] = following
+    return found
