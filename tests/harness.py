@@ -140,7 +140,7 @@ class Workspace:
 
     def tld(self, *arguments, **options):
         done = self.run([*TLD, *arguments], **options)
-        assert "/tld/_" not in done.stderr, f"tld printed a traceback:\n{done.stderr}"
+        assert "/tld/_" not in str(done.stderr), f"tld printed a traceback:\n{done.stderr}"
         return done
 
     def here(self, *arguments, status=0, env=None):

@@ -104,3 +104,39 @@ def test_a_gemm_on_the_gpu(workspace):
 def test_dynamic_extents_on_the_gpu(workspace):
     (norm,) = workspace.json("bench", EXAMPLES / "rms_norm.py", "--input", "rows=77")["kernels"]
     assert norm["inputs"] == {"rows": 77}
+
+
+def test_an_element_that_is_left_out_cannot_match_and_a_sweep_is_ranked(workspace):
+    text = scale_kernel(factor=3.0, parameters="n=256, upto=128").replace(
+        "Parallel(128)", "Parallel(upto)"
+    )
+    workspace.write("kernel.py", IMPORTS + text)
+    workspace.write("refs.py", REFERENCES)
+    flags = ("--target", "c", "--ref", "refs.py:triple", "--arg", "upto=sweep(128, 127)")
+
+    printed = workspace.tld("bench", "kernel.py", *flags, status=1).stdout
+
+    assert "in 2 of 256 elements (0.781%); the worst is at [127]: nan" in printed
+    ranking = printed[printed.index("rank") :].splitlines()[1:]
+    assert [row.split()[0] for row in ranking] == ["1", "2"] and "1.00×" in ranking[0]
+    assert [("upto=127" in row) == row.endswith("wrong") for row in ranking] == [True, True]
+
+
+def test_a_result_that_varies_is_a_mismatch(workspace):
+    call = 'T.call_extern("int32", "rand") % 1000'
+    workspace.write("kernel.py", IMPORTS + scale_kernel(factor=f"T.cast({call}, 'float32')"))
+    workspace.write("refs.py", REFERENCES)
+
+    done = workspace.tld("bench", "kernel.py", "--target", "c", "--ref", "refs.py:triple", status=1)
+
+    assert "`y` differs from its value in another run on the same inputs" in done.stdout
+
+
+def test_a_kernel_that_would_hang_is_not_launched(scripted):
+    scripted.write(
+        "k.py", IMPORTS + scale_kernel().replace("        with", "        T.hang()\n        with")
+    )
+
+    (found,) = scripted.json("bench", "k.py", "--target", "sm_90a", status=1)["diagnostics"]
+
+    assert (found["code"], found["severity"]) == ("deadlock", "error")

@@ -8,21 +8,11 @@ import textwrap
 import pytest
 
 from harness import DATA, IMPORTS, Workspace, fresh_number, line_of
+from samples import VECTORS, by_file, kernel, marks_in
 
 EXPECTED = json.loads((DATA / "faults" / "expected.json").read_text())
 MORE_FAULTS = sorted(path.name for path in (DATA / "more_faults").glob("*.py"))
 OF_THE_DEVICE_COMPILER = ("device-compile", "register-spill")
-VECTORS = 'x: T.Tensor((256,), "float32"), y: T.Tensor((256,), "float32")'
-
-
-def kernel(body, launch="1, threads=128", above="", parameters=VECTORS, name="sample"):
-    return (
-        f"{textwrap.dedent(above)}\n\n@tilelang.jit\ndef {name}(size=1):\n"
-        f"    @T.prim_func\n    def main({parameters}):\n"
-        f"        with T.Kernel({launch}) as bx:\n            tx = T.get_thread_binding()\n"
-        f"{textwrap.indent(textwrap.dedent(body).strip(), ' ' * 12)}\n\n    return main\n"
-    )
-
 
 # A comment `# <- code` marks each line that must get that diagnostic. No other line may get one.
 CASES = {
@@ -164,13 +154,6 @@ CASES = {
 }
 
 
-def by_file(report):
-    found = {}
-    for each in report["diagnostics"]:
-        found.setdefault(each["file"].rpartition("/")[2], []).append(each)
-    return found
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory, shared_home):
     return Workspace.at(tmp_path_factory.mktemp("diagnostics"), shared_home)
@@ -227,8 +210,7 @@ def test_corrected_samples_get_nothing(workspace, faults):
 
 @pytest.mark.parametrize("name", CASES)
 def test_checks_warn_where_marked_and_nowhere_else(cases, name):
-    lines = (IMPORTS + CASES[name]).split("\n")
-    marks = [(n, m[1]) for n, line in enumerate(lines, 1) if (m := re.search("# <- (.*)", line))]
+    marks = marks_in(IMPORTS + CASES[name])
 
     assert [(each["line"], each["code"]) for each in cases.get(f"{name}.py", [])] == marks
 

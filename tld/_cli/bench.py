@@ -96,7 +96,8 @@ def _print(measured: Measurement, reference: Reference | None) -> None:
     shown = report._replace(args=report.args | {k: str(v) for k, v in measured.values.items()})
     lines = [
         f"{output.kernel_name(shown)} on {measured.device}",
-        f"  median {output.duration(median)} (10% {output.duration(low)}, 90% {output.duration(high)}), "
+        f"  median {output.duration(median)} "
+        f"(10% {output.duration(low)}, 90% {output.duration(high)}), "
         f"{measured.tensor_bytes / median / 1e6:.4g} GB/s",
     ]
     if earlier := measured.earlier:

@@ -69,5 +69,13 @@ class Clocks:
         for warp in warps:
             groups = self._groups.get((engine, warp), [])
             if len(groups) > pending:
-                self.seen[warp, self.agent(warp, engine)] = groups[-1 - pending]
+                # Four warps do a WGMMA together, and it is complete for all of them at once.
+                first = warp - warp % 4
+                ours = (
+                    range(first, min(first + 4, self.warps)) if engine == Engine.WGMMA else [warp]
+                )
+                agents = [self.agent(one, engine) for one in ours]
+                self.seen[warp, agents] = numpy.maximum(
+                    self.seen[warp, agents], groups[-1 - pending]
+                )
                 del groups[: len(groups) - pending]
