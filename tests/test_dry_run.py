@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import defaultdict
 
 import pytest
 
@@ -26,17 +27,16 @@ def pipeline(
     count=128, parity="k // 2 % 2", frees="T.barrier_wait(free[k % 2], k // 2 % 2 ^ 1)", **marks
 ):
     """A producer and a consumer with two stages between them."""
-    at = {
-        name: f"  # <- {marks[name]}" if name in marks else "" for name in ("copy", "wait", "free")
-    }
+    at = defaultdict(str, {name: f"  # <- {code}" for name, code in marks.items()})
     body = f"""
         tile = T.alloc_shared((2, 64, 64), "float16")
         full, free = T.alloc_barrier([128, 128]), T.alloc_barrier([{count}, {count}])
         if tx < 128:
             for k in T.serial(16):
                 {frees}{at["free"]}
-                T.tma_copy(x[k * 64 : k * 64 + 64, :], tile[k % 2, :, :], barrier=full[k % 2]){at["copy"]}
-                T.barrier_arrive(full[k % 2])
+                s = k % 2
+                T.tma_copy(x[k * 64 : k * 64 + 64, :], tile[s, :, :], barrier=full[s]){at["copy"]}
+                T.barrier_arrive(full[s])
         else:
             for k in T.serial(16):
                 T.barrier_wait(full[k % 2], {parity}){at["wait"]}
@@ -51,14 +51,14 @@ CASES = {
     "sound_pipeline": pipeline(),
     "pipeline_with_a_wrong_count": pipeline(count=256, free="deadlock"),
     "pipeline_that_frees_too_soon": pipeline(frees="pass", copy="data-race", wait="deadlock"),
-    "barrier_in_a_branch": kernel("""
-        if tx < 64:
+    "barrier_in_a_ragged_loop": kernel("""
+        for k in T.serial(tx // 64):
             T.sync_threads()  # <- deadlock
-        T.sync_threads()
         y[tx] = x[tx]
+        T.sync_threads()
     """),
     "barrier_in_half_a_warp": kernel(
-        "if tx < 16:\n    T.sync_threads()  # <- deadlock\ny[tx] = x[tx]"
+        'if tx < 16:\n    T.call_extern("void", "__syncthreads")  # <- deadlock\ny[tx] = x[tx]'
     ),
     "barrier_after_a_return": kernel(
         "if tx >= 64:\n    T.thread_return()\nT.sync_threads()\ny[tx] = x[tx]"
@@ -232,18 +232,17 @@ def test_an_output_of_tvmscript_is_followed(workspace):
     source = """
         from tvm.script import tirx as T
 
-        # tld: out_idx=[1]
         @T.prim_func(s_tir=True)
         def first(x: T.Buffer((128,), "float32"), y: T.Buffer((2,), "float32")):
             for t in T.thread_binding(128, thread="threadIdx.x"):
                 y[0] = x[t]
     """
-    workspace.use_light_compiler()
+    workspace.use_light_compiler('[[kernel]]\naddress = "k.py:first"\nout-idx = [1]')
     workspace.write("k.py", source)
 
     found = workspace.json("check", "k.py")["diagnostics"]
 
-    assert places(found) == [(8, "data-race"), (8, "unwritten-output")]
+    assert places(found) == [(7, "data-race"), (7, "unwritten-output")]
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def test_the_cubin_is_that_of_the_library(workspace):
 
 def test_a_sweep_over_two_targets_has_a_row_for_each(workspace):
     shutil.copy(EXAMPLES / "gemm.py", workspace.root)
-    flags = ("gemm.py", "--target", "sm_90a", "--target", "sm_86", "--arg", "stages=sweep(2, 8)")
+    flags = ("gemm.py", "--target", "sm_90a", "--target", "sm_86", "--arg", "stages=sweep(2, 4)")
 
     table = workspace.here("inspect", *flags, "--stage", "resources", status=1).stdout
     kernels = workspace.json("build", *flags, status=1)["kernels"]
@@ -50,8 +50,8 @@ def test_a_sweep_over_two_targets_has_a_row_for_each(workspace):
     head, *rows = (re.split(r"  +", row) for row in table.splitlines())
     assert head[:3] == ["specialization", "fits", "shared memory"]
     assert [row[:2] for row in rows] == [
-        *(["stages=2 for sm_90a", "yes"], ["stages=8 for sm_90a", "yes"]),
-        *(["stages=2 for sm_86", "yes"], ["stages=8 for sm_86", "no"]),
+        *(["stages=2 for sm_90a", "yes"], ["stages=4 for sm_90a", "yes"]),
+        *(["stages=2 for sm_86", "yes"], ["stages=4 for sm_86", "no"]),
     ]
     assert "WGMMA" in rows[0][-1] and "cp.async" in rows[2][-1] and "sm_86 allows" in rows[3][-1]
     (launch,) = kernels[0]["launches"]

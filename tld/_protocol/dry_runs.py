@@ -17,6 +17,7 @@ class Listing(NamedTuple):
     graph: bytes = b""  # none if nothing runs on a GPU
     outputs: list[int] = []  # the parameters that a call allocates, empty
     has_plain_host: bool = True  # it launches each device function once
+    allocations: dict[str, int] = {}  # the site of each buffer, by name, since lowering loses it
 
 
 @message

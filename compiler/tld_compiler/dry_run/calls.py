@@ -70,7 +70,7 @@ class HostCall:
         for name, tensor in self.function.tensors.items():
             shape, size = self.shape_of(tensor), self.size_of(tensor)
             memory = GlobalMemory(tensor.name, tensor.element, shape, size, warps)
-            memory.site, memory.is_followed = tensor.site, name in kernel.written_tensors
+            memory.is_followed = name in kernel.written_tensors
             memory.is_output = is_plain and tensor in self.function.outputs and name not in filled
             pointers[name] = Pointer(memory, 0, tensor.name, tensor.element.bits)
         given: dict[Term, Value] = {}

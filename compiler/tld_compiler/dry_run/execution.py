@@ -137,7 +137,7 @@ def _allocate(crew: Crew, allocation: Term) -> None:
     if scope.startswith("shared"):
         if buffer not in crew.block.shared:
             bits = size * buffer.element.bits * buffer.element.lanes
-            crew.block.shared[buffer] = SharedMemory(crew, buffer.name, buffer.site, bits)
+            crew.block.shared[buffer] = SharedMemory(crew, buffer.name, bits)
         memory = crew.block.shared[buffer]
     else:
         memory = Registers(buffer, size)

@@ -7,6 +7,7 @@ from tld._protocol.model import Finding
 
 _WASTE = 4  # times the ideal
 _LEAST_SECTORS = 16
+_LEAST_BYTES = 128 << 10  # a smaller tensor stays in the L1 cache
 
 
 def worst_of(measured: Iterable[Traffic]) -> list[Traffic]:
@@ -15,7 +16,7 @@ def worst_of(measured: Iterable[Traffic]) -> list[Traffic]:
     return sorted({one[:4]: one for one in in_order if one.site}.values())
 
 
-def findings(traffic: list[Traffic]) -> Iterator[Finding]:
+def findings(traffic: list[Traffic], tensor_bytes: dict[str, int]) -> Iterator[Finding]:
     for one in traffic:
         access = f"this {'store to' if one.is_store else 'load from'} `{one.buffer}`"
         if one.cost < _WASTE * one.ideal:
@@ -28,7 +29,7 @@ def findings(traffic: list[Traffic]) -> Iterator[Finding]:
                 one.site,
                 notes=["help: pad each row by one element, or give the buffer a swizzled layout"],
             )
-        elif one.cost >= _LEAST_SECTORS:
+        elif one.cost >= _LEAST_SECTORS and tensor_bytes.get(one.buffer, 0) >= _LEAST_BYTES:
             yield Finding(
                 "uncoalesced",
                 f"{access} is not coalesced: a warp's request touches {one.cost} sectors, "

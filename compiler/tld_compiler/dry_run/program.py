@@ -41,6 +41,9 @@ class Function:
         }
         self.kernels = [DeviceFunction(func, self) for func in kernels]
         self.has_plain_host = listing.has_plain_host
+        self.allocations = listing.allocations | {
+            name: one.site for name, one in self.tensors.items()
+        }
 
     @cached_property
     def symbols(self) -> list[str]:

@@ -52,8 +52,11 @@ def report_on(function: Function, sizes: dict[str, int]) -> DryRunReport:
             gaps[f"whether all of `{output.name}` is written"] = None
     traffic = notes.worst_of(traffic)
     findings = [_with_sizes(finding, call) for finding in findings]
+    sizes = {
+        one.name: call.size_of(one) * one.element.bits // 8 for one in function.tensors.values()
+    }
     covered = _covered(call, runs, has_skipped)
-    return DryRunReport([*findings, *notes.findings(traffic)], traffic, covered, list(gaps))
+    return DryRunReport([*findings, *notes.findings(traffic, sizes)], traffic, covered, list(gaps))
 
 
 def _observe(run: LaunchRun) -> Observations:

@@ -56,6 +56,9 @@ class Block:
     def __post_init__(self) -> None:
         self.barriers = HardwareBarriers(self.clocks)
 
+    def site_of(self, buffer: str) -> int:
+        return self.kernel.function.allocations.get(buffer, 0)
+
     def lose_order(self, why: str) -> None:
         self.clocks.are_reliable = False
         self.found.gap(f"races and deadlocks from {why} on")

@@ -28,8 +28,8 @@ class Memory:
     is_followed = True  # whether the values and accesses of its cells are kept
     shadow: Shadow
 
-    def __init__(self, name: str, site: int, cell_bits: int, size: int, slots: int) -> None:
-        self.name, self.site, self.cell_bits, self.size = name, site, cell_bits, size
+    def __init__(self, name: str, cell_bits: int, size: int, slots: int) -> None:
+        self.name, self.cell_bits, self.size = name, cell_bits, size
         self.values = numpy.full(slots, OPAQUE)
         self.owners = numpy.zeros(slots, numpy.int16)  # which buffer wrote it, from 1
         self.exact_bits = numpy.zeros(slots, numpy.int8)  # the width of a true integer in it
@@ -182,18 +182,16 @@ class Memory:
         if self.is_doubted(at.name):
             return OPAQUE
         element = self.element_name(at, int(cells.flat[first]))
-        return witnesses.garbage_from(
-            crew, Origin(visit, element, thread, self.site, self.is_output)
-        )
+        return witnesses.garbage_from(crew, Origin(visit, element, thread, self.is_output))
 
 
 class SharedMemory(Memory):
     is_shared = True
 
-    def __init__(self, crew: Crew, name: str, site: int, bits: int) -> None:
+    def __init__(self, crew: Crew, name: str, bits: int) -> None:
         cell_bits = crew.block.kernel.shared_cell_bits
         size = -(-bits // cell_bits)
-        super().__init__(name, site, cell_bits, size, size)
+        super().__init__(name, cell_bits, size, size)
         self.shadow = Shadow(size, crew.block.clocks.readers)
 
     def forget_span(self, at: Pointer, bits: int) -> None:
@@ -210,7 +208,7 @@ class GlobalMemory(Memory):
     """A tensor. It gets slots a page at a time, since the sampled blocks touch little of it."""
 
     def __init__(self, name: str, element: Element, shape: list[int], size: int, warps: int):
-        super().__init__(name, 0, element.bits, size * element.lanes, 0)
+        super().__init__(name, element.bits, size * element.lanes, 0)
         self.shape = shape
         self._element = element
         self._page_bits = max(_PAGE_BITS, math.ceil(math.log2(max(self.size, 1) / _MOST_PAGES)))

@@ -29,7 +29,6 @@ class Origin(NamedTuple):
     visit: Visit
     element: str
     thread: int
-    declared: int  # the buffer's site
     is_output: bool = False
     is_accumulator: bool = False
 

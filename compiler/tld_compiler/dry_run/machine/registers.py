@@ -16,7 +16,7 @@ class Registers:
     is_shared = False
 
     def __init__(self, buffer: Term, size: int) -> None:
-        self.name, self.site, self.bits = buffer.name, buffer.site, buffer.element.bits
+        self.name, self.bits = buffer.name, buffer.element.bits
         self.cells: list[Any] = [None] * (size * buffer.element.lanes)
         self._is_doubtful = False
 
@@ -82,7 +82,7 @@ class Registers:
             return OPAQUE
         readers = crew.active_threads() if site or crew.mask is None else crew.threads[~crew.mask]
         visit, element = crew.visit(self.name)._replace(site=site), f"its register {index}"
-        origin = Origin(visit, element, int(readers[0]), self.site, is_accumulator=is_accumulator)
+        origin = Origin(visit, element, int(readers[0]), is_accumulator=is_accumulator)
         return witnesses.garbage_from(crew, origin)
 
     def _holds(self, crew: Crew, index: int, is_store: bool) -> bool:

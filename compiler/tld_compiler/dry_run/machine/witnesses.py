@@ -81,7 +81,7 @@ def garbage_stored(crew: Crew, stored: Value, tensor: str) -> None:
     number = int(values.origins(stored).max())
     if not 0 <= number < len(found.origins) or crew.doubt != Doubt.NONE:
         return
-    visit, element, thread, declared, is_output, is_accumulator = found.origins[number]
+    visit, element, thread, is_output, is_accumulator = found.origins[number]
     name, site = visit.name, visit.site or crew.site
     message = f"`{name}` is read before anything writes it"
     cure = f"call `T.clear({name})` first, or write every element that is read"
@@ -90,7 +90,8 @@ def garbage_stored(crew: Crew, stored: Value, tensor: str) -> None:
         cure = "`out_idx` and `T.empty` leave it uninitialized; pass in a tensor of zeros"
     elif is_accumulator:
         cure = f"`T.gemm` adds to `{name}`; call `T.clear({name})` first"
-    remarks = [Remark(f"`{name}` is allocated here", declared)] * bool(declared)
+    declared = crew.block.site_of(name)
+    remarks = [Remark(f"`{name}` is declared here", declared)] * bool(declared)
     remarks += [Remark(f"the garbage reaches `{tensor}` here", crew.site)] * (crew.site != site)
     finding = Finding(
         "uninitialized",

@@ -124,7 +124,7 @@ def _init(crew: Crew, call: Term, barrier: Term, count: Term) -> None:
         if at.memory is not None and len(block.mbarriers) < MOST_MBARRIERS:
             agent = block.clocks.readers + len(block.mbarriers)
             block.mbarriers[at.memory, offset] = MBarrier(
-                _name(at, offset), at.memory.site, expected, agent, block.clocks
+                _name(at, offset), block.site_of(at.name), expected, agent, block.clocks
             )
 
 

@@ -103,10 +103,7 @@ def sums_across_threads(written: Tree) -> Iterator[Finding]:
         ):
             continue
         around = list(node.ancestors())
-        if any(
-            not outer.is_loop() and not isinstance(outer.stmt, tirx.SBlock | tirx.AttrStmt)
-            for outer in around
-        ):
+        if any(isinstance(outer.stmt, tirx.IfThenElse | tirx.While) for outer in around):
             continue
         if not all(isinstance(index, tirx.Var | tirx.IntImm) for index in store.indices):
             continue

@@ -8,6 +8,7 @@ from tvm import tirx
 
 from tld._protocol import targets
 from tld._protocol.dry_runs import Listing
+from tld_compiler.tilelang_frontend.ir import sites
 from tld_compiler.tilelang_frontend.ir.tree import Tree, callee
 from tld_compiler.tilelang_frontend.lower.attempt import Attempt
 
@@ -33,7 +34,8 @@ def listing_of(attempt: Attempt) -> Listing:
     graph = tvm.ir.save_json(tvm.runtime.convert([parameters, kernels, for_maps]))
     around = (outer for kernel in attempt.written.kernels for outer in kernel.ancestors())
     is_plain = not any(one.is_loop() or isinstance(one.stmt, tirx.IfThenElse) for one in around)
-    return Listing(zlib.compress(graph.encode(), 1), attempt.unit.out_idx, is_plain)
+    allocations = {str(one.name): sites.site_of(one) for one in attempt.written.allocations}
+    return Listing(zlib.compress(graph.encode(), 1), attempt.unit.out_idx, is_plain, allocations)
 
 
 def _packed_name(stmt: Any) -> str:
