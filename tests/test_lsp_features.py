@@ -12,8 +12,8 @@ from pygls.exceptions import JsonRpcInvalidParams
 from harness import IMPORTS, Workspace, scale_kernel
 from lsp_harness import GEMM, Editor, codes, until
 from tld._protocol.model import Launch
+from tld._resources import occupancy
 from tld_lsp.documents import path_of
-from tld_lsp.features import resources
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -216,4 +216,4 @@ async def test_a_certain_fix_is_applied(opened):
 )
 async def test_occupancy(target, threads, registers, shared, expected):
     launch = Launch("k", ["1"], [str(threads)], shared, registers=registers)
-    assert resources.occupancy(launch, target) == expected
+    assert occupancy(launch, target) == expected

@@ -29,7 +29,7 @@ def test_an_error_that_came_too_late_for_its_text_is_not_shown_for_the_next(news
         publisher.publish()
 
     def reject(text, name):
-        found = [[error(3, name)], [], []]
+        found = [[error(3, name)], [], [], []]
         verdict = Verdict(PATH, "k", {}, found, Stage.ELABORATE, True, [])
         analysis.kernels["k"].accept(verdict, lambda _: text)
         publisher.publish()

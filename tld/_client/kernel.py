@@ -1,38 +1,18 @@
 """A built kernel, called with PyTorch tensors."""
 
-import itertools
-import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tld._client import mismatches, outputs, runtime
+from tld._client.numbering import Traceable
 from tld._protocol.model import Signature
 from tld._protocol.requests import Fetched
-
-# A compiled graph cannot hold an object, so it holds that object's number.
-_numbered: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-_numbers = itertools.count()
 
 
 class Param(NamedTuple):
     name: str
     dtype: Any  # torch's
     shape: list[int | str]  # empty for a scalar; a dynamic extent is its expression
-
-
-class Traceable:
-    """A callable that `torch.compile` can put in a graph."""
-
-    def __init__(self) -> None:
-        import torch
-
-        self._is_compiling = torch.compiler.is_compiling
-        self._number = next(_numbers)
-        _numbered[self._number] = self
-
-
-def numbered(number: int) -> Any:
-    return _numbered[number]
 
 
 class Kernel(Traceable):

@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 from torch.utils._python_dispatch import _disable_current_modes
 
 from tld._client import mismatches, outputs
-from tld._client.kernel import Kernel, numbered
+from tld._client.numbering import numbered
 from tld._protocol import values
 from tld._protocol.model import Calling, Parameter, Signature
 
@@ -28,7 +28,7 @@ _fetched: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictio
 def call_in_graph(number: int, /, *args: Any, **kwargs: Any) -> Any:
     """Dynamo runs this on fake tensors, and what comes after Dynamo sees only the operator."""
     target = numbered(number)
-    if isinstance(target, Kernel):
+    if hasattr(target, "_library"):
         return _through_operator(target, *args)
     if not any(map(is_fake, [*args, *kwargs.values()])):  # the eager back end
         return target._call(args, kwargs)

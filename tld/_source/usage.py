@@ -63,7 +63,7 @@ class ModuleText:
     def users_of(self, name: str, home: str) -> Iterator[str]:
         """The items that may use what the file `home` offers under this name."""
         items, (folder, file) = self.items, os.path.split(home)
-        owners = {file.removesuffix(".py"), *folder.split("/")[-_PACKAGE_DEPTH:]}
+        owners = {file.removesuffix(".py"), *folder.lstrip("/").split("/")[-_PACKAGE_DEPTH:]}
         is_fixture = file == "conftest.py" and self.path.startswith(f"{folder}/")
         is_offered = is_fixture or not owners.isdisjoint(self._starred)
         if home == self.path or not owners.isdisjoint(self._imported):

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tld._client.profiling import instructions, launching
@@ -116,16 +117,16 @@ def profile_of(sass: Sass, recorded: list[Recorded]) -> Profile | None:
     costs: dict[int, Cost] = {}
     launches = []
     for name, function in instructions.by_function(sass).items():
-        opcodes = [instruction.opcode for instruction in function.values()]
+        opcodes = _padded_alike(instruction.opcode for instruction in function.values())
         same = (
             one
             for one in recorded
             if one.name == name
-            and [instructions.opcode_of(row["Source"]) for row in one.rows] == opcodes
+            and _padded_alike(instructions.opcode_of(row["Source"]) for row in one.rows) == opcodes
         )
         if launch := next(same, None):
             launches.append(launch)
-            for instruction, row in zip(function.values(), launch.rows, strict=True):
+            for instruction, row in zip(function.values(), launch.rows, strict=False):
                 costs[instruction.site] = costs.get(instruction.site, Cost()).plus(_cost(row))
     if not launches:
         return None
@@ -139,6 +140,10 @@ def profile_of(sass: Sass, recorded: list[Recorded]) -> Profile | None:
     }
     device = launches[0].metrics.get("device__attribute_display_name", "")
     return Profile(device, sum(times) / 1e3, costs=sorted(costs.items()), **means)
+
+
+def _padded_alike(opcodes: Iterable[str]) -> str:
+    return re.sub(r"( NOP)+$", "", " ".join(opcodes))
 
 
 def _cost(row: dict[str, str]) -> Cost:

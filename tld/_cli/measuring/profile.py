@@ -11,7 +11,8 @@ from typing import Any
 import click
 
 from tld import _rendering
-from tld._cli import contenders, options, output
+from tld._cli import options, output
+from tld._cli.measuring import contenders
 from tld._client import connection
 from tld._client.profiling import launching, nsight
 from tld._errors import ToolchainFault, UsageError

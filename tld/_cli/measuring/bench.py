@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from tld import _rendering
-from tld._cli import contenders, options, output, tables
+from tld._cli import options, output, tables
+from tld._cli.measuring import contenders
 from tld._cli.progress import Spinner
 from tld._client.bench import measuring
 from tld._client.bench.measuring import Measurement
