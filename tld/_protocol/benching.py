@@ -73,6 +73,11 @@ class Cost(NamedTuple):
         return found
 
 
+class SiteCost(NamedTuple):
+    site: int  # 0 for code that belongs to none
+    cost: Cost
+
+
 class Profile(NamedTuple):
     """Of one library, over all its launches."""
 
@@ -83,7 +88,7 @@ class Profile(NamedTuple):
     caches: float  # of the peak of the busiest part of the memory system
     tensor: float
     compute: float
-    costs: list[tuple[int, Cost]]  # by site; 0 is code that belongs to none
+    costs: list[SiteCost]
 
     @property
     def samples(self) -> int:

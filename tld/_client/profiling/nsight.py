@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tld._client.profiling import instructions, launching
 from tld._errors import ToolchainFault
-from tld._protocol.benching import Cost, Profile, Sass
+from tld._protocol.benching import Cost, Profile, Sass, SiteCost
 
 _METRICS = {
     "nanoseconds": "gpu__time_duration.sum",
@@ -139,7 +139,7 @@ def profile_of(sass: Sass, recorded: list[Recorded]) -> Profile | None:
         for name, metric in list(_METRICS.items())[1:]
     }
     device = launches[0].metrics.get("device__attribute_display_name", "")
-    return Profile(device, sum(times) / 1e3, costs=sorted(costs.items()), **means)
+    return Profile(device, sum(times) / 1e3, costs=[SiteCost(site, costs[site]) for site in sorted(costs)], **means)
 
 
 def _padded_alike(opcodes: Iterable[str]) -> str:
@@ -154,7 +154,7 @@ def _cost(row: dict[str, str]) -> Cost:
         if (count := int(_number(text)))
     }
     counts = (int(_number(row.get(column))) for column in _COUNTS)
-    return Cost(int(_number(row["# Samples"])), stalls, *counts)
+    return Cost(int(_number(row.get("# Samples"))), stalls, *counts)
 
 
 def _number(text: str | None) -> float:

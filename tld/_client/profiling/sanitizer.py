@@ -35,12 +35,13 @@ def check(contender: Contender, given: dict[str, float]) -> list[Diagnostic]:
 
 
 def run(tool: str, contender: Contender, given: dict[str, float]) -> str:
-    # With torch's pool, a tensor's neighbour would pass for its own memory.
+    # With torch's pool, or with no padding, a tensor's neighbour would pass for its own memory.
     environ = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     with tempfile.TemporaryDirectory(prefix="tld-") as folder:
         log = Path(folder, "log")
         options = ["--tool", tool, "--show-backtrace", "device", "--log-file", str(log)]
         options += ["--print-limit", "20", "--report-api-errors", "no"]
+        options += ["--padding", "4096"] if tool == "memcheck" else []
         command = [program(), *options, *launching.command(contender, given, folder)]
         done = subprocess.run(command, env=environ, capture_output=True, text=True, check=False)
         text = log.read_text(errors="replace") if log.exists() else ""
