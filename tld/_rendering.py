@@ -13,6 +13,7 @@ Paint = Callable[[str, str], str]  # text, role: a severity, `frame` or `message
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _ITEM = re.compile(r"\w+: \d")  # of a breakdown, as in `acc: 64 KiB`
+_DTYPE = re.compile(r"\bdtype\('(\w+)'\)")
 _LIST_WIDTH = 90
 _ARGUMENT_SOURCES = {
     "cli": "the command line",
@@ -81,7 +82,7 @@ def footnotes(diagnostic: Diagnostic, with_related: bool = True) -> list[str]:
 
 
 def arguments(args: dict[str, str]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in args.items())
+    return ", ".join(name + "=" + _DTYPE.sub(r"\1", value) for name, value in args.items())
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
@@ -98,15 +99,28 @@ def place(diagnostic: Diagnostic) -> str:
 
 def labels(reports: Sequence[KernelReport]) -> list[str]:
     """What tells each of a kernel's specializations from the others."""
-    names = dict.fromkeys(name for report in reports for name in report.args)
-    varying = [name for name in names if len({report.args.get(name) for report in reports}) > 1]
     several_targets = len({report.target for report in reports} - {None}) > 1
     found = []
-    for report in reports:
-        own = arguments({name: report.args[name] for name in varying if name in report.args})
+    for report, own in zip(reports, differing_arguments(reports), strict=True):
         parts = [own, report.target if several_targets or not own else None]
         found.append(" for ".join(filter(None, parts)) or "no arguments")
     return found
+
+
+def differing_arguments(reports: Sequence[KernelReport]) -> list[str]:
+    """For each specialization. One that has failed early knows only those that were stated."""
+    names = dict.fromkeys(name for report in reports for name in report.args)
+    whole = [report for report in reports if report.target] or reports
+    varying = [
+        name
+        for name in names
+        if len({one.args[name] for one in reports if name in one.args}) > 1
+        or len({name in one.args for one in whole}) > 1
+    ]
+    return [
+        arguments({name: report.args[name] for name in varying if name in report.args})
+        for report in reports
+    ]
 
 
 def short_path(path: str) -> str:

@@ -100,6 +100,9 @@ class Frontend(Protocol):
     def lower(self, unit: Unit, send: Send) -> None:
         """Send `Lowered`, then `Facts`, then `Listing`."""
 
+    def try_lowering(self, unit: Unit) -> Lowered:
+        """For when it matters only whether the unit lowers, and with what warnings."""
+
     def autopsy(self, unit: Unit, death: Finding) -> Lowered: ...
 
     def trace(self, unit: Unit, send: Send) -> None:

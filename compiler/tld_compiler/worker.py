@@ -20,6 +20,7 @@ _HANDLERS: dict[type, Callable[[Any, LoadedToolchain, Send], None]] = {
     jobs.Elaborate: elaboration.run,
     rehearsal.Rehearse: elaboration.rehearse,
     jobs.Lower: lambda job, toolchain, send: toolchain.frontend.lower(job.unit, send),
+    jobs.TryLowering: lambda job, toolchain, send: send(toolchain.frontend.try_lowering(job.unit)),
     jobs.Autopsy: lambda job, toolchain, send: send(toolchain.frontend.autopsy(*job)),
     jobs.Trace: lambda job, toolchain, send: toolchain.frontend.trace(job.unit, send),
     DryRun: lambda job, toolchain, send: runner.run(job, send),

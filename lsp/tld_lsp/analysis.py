@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from tld._protocol import editing
+from tld._protocol import editing, fingerprints
 from tld._protocol.benching import Profile, Sass
 from tld._protocol.dry_runs import DryRunReport
 from tld._protocol.editing import Checking, Code, Extent, Verdict, View
@@ -81,13 +81,15 @@ class KernelState:
     sass: Sass | None = None
     broken: bool = False  # `shown` is the last good view, and a later text failed
     viewed: bool = False  # the latest check has given a view
+    current: int = 0  # which of the reports is that of the chosen specialization
+    choice_is_gone: bool = False
     _last_code: Code | None = None
 
     @property
     def report(self) -> KernelReport | None:
         """Of the specialization that is shown, as far as it has come."""
         if self.shown is None:
-            return self.reports[0] if self.reports else None
+            return next(iter(self.reports[self.current :]), None)
         shown = self.shown.view.report
         return next((r for r in self.reports if r.key and r.key == shown.key), shown)
 
@@ -106,6 +108,10 @@ class KernelState:
             )
         self.reports, self.through = verdict.reports, verdict.through
         self.dry_run, self.profile, self.sass = verdict.dry_run, verdict.profile, verdict.sass
+        self.choice_is_gone = verdict.choice_is_gone
+        if verdict.current is not None and verdict.current != self.current:
+            # The last good view of another specialization would pass for this one's.
+            self.current, self.shown = verdict.current, None
         if verdict.view:
             self._accept_view(verdict.view, text_of)
         elif verdict.blocked and not self.viewed:
@@ -130,6 +136,7 @@ class Analysis:
         self.kernels: dict[str, KernelState] = {}
         self.own: list[Published] = []  # of no kernel
         self.faults: list[Published] = []
+        self.inputs: dict[str, str] = {}  # with their signatures when the check ended
 
     def is_about(self, text: Text) -> bool:
         return self.text is not None and self.text.digest == text.digest
@@ -141,7 +148,7 @@ class Analysis:
             yield from kernel.found
 
     def expect_check(self) -> None:
-        self.busy = True
+        self.busy, self.inputs = True, {}
         self.own = _provisional(self.own)
         self.faults = _provisional(self.faults)
         for kernel in self.kernels.values():
@@ -176,6 +183,12 @@ class Analysis:
             kernel.broken |= not kernel.viewed
             kernel.found = [replace(published, provisional=False) for published in kernel.found]
 
+    def note_inputs(self, paths: list[str]) -> None:
+        self.inputs = {path: fingerprints.of_path(path) for path in paths}
+
+    def inputs_have_changed(self) -> bool:
+        return any(fingerprints.of_path(path) != then for path, then in self.inputs.items())
+
     def kernel_at(self, text: Text, line: int) -> KernelState | None:
         """The kernel that holds a line of `text`."""
         if self.outline is None:
@@ -194,11 +207,11 @@ def _provisional(found: list[Published]) -> list[Published]:
 
 
 def _still_standing(found: list[Published], text_of: TextOf) -> list[Published]:
-    """What is kept of results that cannot be checked again: warnings on untouched lines."""
+    """What is kept of results that cannot be checked again: all but errors, on untouched lines."""
     return [
         replace(published, provisional=False)
         for published in found
-        if published.diagnostic.severity == "warning"
+        if published.diagnostic.severity != "error"
         and published.text.is_intact_in(
             text_of(published.diagnostic.file),
             published.diagnostic.line,

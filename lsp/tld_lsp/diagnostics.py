@@ -1,11 +1,13 @@
 """Publishes diagnostics, each moved to where its line is now."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from lsprotocol import types
 
 from tld._protocol.model import Diagnostic, Related
 from tld._rendering import footnotes
+from tld_lsp.abilities import Abilities
 from tld_lsp.analysis import Published
 from tld_lsp.documents import Document, Documents
 from tld_lsp.text import Text
@@ -19,10 +21,15 @@ _SEVERITIES = {
 
 class Publisher:
     def __init__(
-        self, documents: Documents, send: Callable[[types.PublishDiagnosticsParams], None]
+        self,
+        documents: Documents,
+        abilities: Abilities,
+        send: Callable[[types.PublishDiagnosticsParams], None],
     ) -> None:
         self._documents = documents
+        self._abilities = abilities
         self._send = send
+        self._standing: dict[str, list[Published]] = {}  # what is behind `_shown`, for open files
         self._shown: dict[str, tuple[int | None, list[types.Diagnostic]]] = {}  # by URI
 
     def publish(self, confirm: Document | None = None) -> None:
@@ -38,6 +45,7 @@ class Publisher:
             converted = self._convert_all(closed.get(uri, []), None)
             if uri not in self._shown or self._shown[uri] != (None, converted):
                 self._show(uri, None, converted)
+            self._standing.pop(uri, None)
             if not converted:
                 del self._shown[uri]
 
@@ -50,6 +58,7 @@ class Publisher:
         if not document.analysis.is_about(document.text):
             return  # the editor moves what it shows, until the new text's results come
         version, shown = self._shown.get(document.uri, (None, []))
+        found = self._standing[document.uri] = self._without_held(document, found)
         converted = self._convert_all(found, document.text)
         if any(published.provisional for published in found):
             # What may be mended by now is not repeated for a new text, unless there is news.
@@ -71,6 +80,41 @@ class Publisher:
                 return
         self._show(document.uri, document.version, converted)
 
+    def _without_held(self, document: Document, found: list[Published]) -> list[Published]:
+        """Less what typing explains, and with what that has hidden for the moment."""
+        standing = self._standing.get(document.uri, [])
+        known = {_identity(old) for old in standing}
+        held = [new for new in found if _identity(new) not in known and self._is_explained(new)]
+        document.is_held = bool(held)
+        if not held:
+            return found
+        hidden = [
+            replace(old, provisional=False)
+            for old in standing
+            if old.diagnostic.code != "syntax"
+            and old.text.is_intact_in(document.text, old.diagnostic.line, old.diagnostic.end_line)
+            and not any(map(old.is_repeated_by, found))
+        ]
+        return [new for new in found if new not in held] + hidden
+
+    def _is_explained(self, found: Published) -> bool:
+        diagnostic = found.diagnostic
+        own, *others = diagnostic.places
+        for place in (own, *(other for other in others if other.file != own.file)):
+            for typed in self._documents.at(place.file):
+                if typed.typing is None:
+                    continue
+                if (
+                    typed.typing.explains_syntax
+                    and diagnostic.code in ("syntax", "import")
+                    and not typed.text.parses
+                ):
+                    return True
+                line = found.texts[place.file].nearest_in(typed.text, place.line)
+                if set(typed.text.statement_at(line)).intersection(typed.typing.lines):
+                    return True
+        return False
+
     def _show(self, uri: str, version: int | None, diagnostics: list[types.Diagnostic]) -> None:
         self._shown[uri] = (version, diagnostics)
         self._send(types.PublishDiagnosticsParams(uri, diagnostics, version))
@@ -81,9 +125,19 @@ class Publisher:
             for found in document.analysis.found():
                 file = found.diagnostic.file
                 gathered.setdefault(file, []).append(found)
-                if not self._documents.at(file) and (echo := _echo(found, document)):
-                    gathered.setdefault(document.path, []).append(echo)
+                for echo in filter(None, (_echo(found, document), self._cause(found))):
+                    gathered.setdefault(echo.diagnostic.file, []).append(echo)
         return gathered
+
+    def _cause(self, found: Published) -> Published | None:
+        """A failed import, on the line at fault, if that file is open."""
+        failure = found.diagnostic
+        cause = next(iter(failure.related), None) if failure.code == "import" else None
+        opened = self._documents.at(cause.file) if cause and cause.file != failure.file else []
+        if not (cause and opened) or opened[-1].analysis.own:
+            return None
+        importer = Related(failure.file, failure.line, "imported here")
+        return replace(found, diagnostic=_moved(failure, cause.file, cause.line, importer))
 
     def _convert_all(self, found: list[Published], text: Text | None) -> list[types.Diagnostic]:
         """Kernels that share a fault share its message."""
@@ -111,14 +165,15 @@ class Publisher:
             )
         else:
             place = documents.lines(text, line, line)
+        links = self._abilities.has("text_document.publish_diagnostics.related_information")
+        related = [self._related(found, one) for one in diagnostic.related] if links else []
         return types.Diagnostic(
             place,
-            "\n".join([diagnostic.message, *footnotes(diagnostic, with_related=False)]),
+            "\n".join([diagnostic.message, *footnotes(diagnostic, with_related=not links)]),
             _SEVERITIES[diagnostic.severity],
             diagnostic.code,
             source="tld",
-            related_information=[self._related(found, related) for related in diagnostic.related]
-            or None,
+            related_information=related or None,
         )
 
     def _related(self, found: Published, related: Related) -> types.DiagnosticRelatedInformation:
@@ -135,20 +190,25 @@ def _gist(diagnostic: types.Diagnostic) -> tuple[str, str]:
     return str(diagnostic.code), diagnostic.message.partition("\n")[0]
 
 
+def _identity(found: Published) -> tuple[str, str, str]:
+    diagnostic = found.diagnostic
+    return diagnostic.kernel or "", diagnostic.code, diagnostic.message
+
+
 def _echo(found: Published, document: Document) -> Published | None:
-    """An error in a file that is not open would go unseen, so it is also shown where it hurts."""
+    """An error in another file is also shown in the kernel that it hurts."""
     original, outline = found.diagnostic, document.analysis.outline
     kernel = document.analysis.kernels.get(original.kernel or "")
-    if original.severity != "error" or not kernel or not outline:
+    if original.file == document.path or original.severity != "error" or not kernel or not outline:
         return None
     call = next((related for related in original.related if related.file == document.path), None)
-    line = call.line if call else kernel.extent.line
-    echo: Diagnostic = original._replace(
-        file=document.path,
-        line=line,
-        column=0,
-        end_line=line,
-        related=[Related(original.file, original.line, "the error is here")],
-        fix=None,
+    there = Related(original.file, original.line, "the error is here")
+    echo = _moved(original, document.path, call.line if call else kernel.extent.line, there)
+    return replace(found, diagnostic=echo, texts={document.path: outline} | found.texts)
+
+
+def _moved(diagnostic: Diagnostic, file: str, line: int, back: Related) -> Diagnostic:
+    helps = [related for related in diagnostic.related if related.message.startswith("help: ")]
+    return diagnostic._replace(
+        file=file, line=line, column=0, end_line=line, related=[back, *helps]
     )
-    return Published(echo, {document.path: outline} | found.texts, found.stage, found.provisional)

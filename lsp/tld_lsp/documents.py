@@ -11,9 +11,10 @@ from lsprotocol import types
 from pygls.workspace import PositionCodec
 
 from tld import _trust
-from tld._source.discovery import SourceFile, may_hold_kernels, read_source
+from tld._source.discovery import MAX_FILE_BYTES, SourceFile, may_hold_kernels, read_source
 from tld_lsp.analysis import Analysis
 from tld_lsp.text import Text
+from tld_lsp.typing_watch import Typing
 
 _TEXTS_IN_FLIGHT = 4
 
@@ -35,12 +36,18 @@ class Document:
     analysis: Analysis = field(default_factory=Analysis)
     chosen: dict[str, str] = field(default_factory=dict)
     wants_sass: bool = False  # once a pane has asked for it
+    typing: Typing | None = None
+    is_held: bool = False  # a diagnostic waits for the typing to pause
     sent: deque[Text] = field(default_factory=lambda: deque(maxlen=_TEXTS_IN_FLIGHT))
     _parsed: tuple[Text, SourceFile] | None = None
 
     @property
     def may_hold_kernels(self) -> bool:
         return self.path.endswith(".py") and may_hold_kernels(self.text.data)
+
+    @property
+    def is_too_large(self) -> bool:
+        return len(self.text.data) > MAX_FILE_BYTES
 
     @property
     def is_checked(self) -> bool:

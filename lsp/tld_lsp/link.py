@@ -21,7 +21,7 @@ class Link:
     """Keeps the daemon's buffers equal to `buffers()`.
 
     One `Edit` is under way at a time, so keystrokes that come faster than that are merged. A daemon
-    is started only when there is work for it: after `tld stop`, that is at the next edit.
+    is started only when there is work for it: after `tld stop`, that is at the next change.
     """
 
     def __init__(

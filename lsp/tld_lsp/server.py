@@ -1,7 +1,7 @@
 """`tld lsp`: which function answers which method."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,17 @@ from pygls.protocol import LanguageServerProtocol
 import tld
 from tld._errors import ToolchainFault
 from tld_lsp.documents import Document
-from tld_lsp.features import actions, commands, hints, hover, lenses, panes
+from tld_lsp.features import (
+    actions,
+    choices,
+    commands,
+    hints,
+    hover,
+    lenses,
+    markdown,
+    panes,
+    symbols,
+)
 from tld_lsp.folders import table
 from tld_lsp.session import STATUS, Session
 
@@ -55,6 +65,7 @@ def main() -> None:
 
 @server.feature(types.INITIALIZE)
 def _initialize(params: types.InitializeParams) -> None:
+    session.abilities.declared = params.capabilities
     documents.codec = server.workspace.position_codec
     session.folders.options = table(params.initialization_options)
     session.folders.vouched = session.folders.options.get("trusted") is True
@@ -84,7 +95,7 @@ def _folders_changed(params: types.DidChangeWorkspaceFoldersParams) -> None:
 def _configuration_changed(params: types.DidChangeConfigurationParams) -> None:
     pushed = table(params.settings).get("tld")
     if pushed is not None and not (
-        session.can("workspace", "configuration") and documents.spellings
+        session.abilities.has("workspace.configuration") and documents.spellings
     ):
         session.folders.pushed = table(pushed)
     session.reconfigure()
@@ -100,10 +111,15 @@ def _opened(params: types.DidOpenTextDocumentParams) -> None:
 @server.feature(types.TEXT_DOCUMENT_DID_CHANGE)
 def _changed(params: types.DidChangeTextDocumentParams) -> None:
     changed = params.text_document
-    if documents.get(changed.uri) and params.content_changes:
-        source = params.content_changes[-1].text
-        if document := documents.put(changed.uri, changed.version, source):
-            session.edited(document)
+    if (document := documents.get(changed.uri)) and params.content_changes:
+        before = document.text
+        documents.put(changed.uri, changed.version, params.content_changes[-1].text)
+        session.typed(document, before)
+
+
+@server.feature(types.TEXT_DOCUMENT_DID_SAVE)
+def _saved(params: types.DidSaveTextDocumentParams) -> None:
+    session.paused()
 
 
 @server.feature(types.TEXT_DOCUMENT_DID_CLOSE)
@@ -115,7 +131,13 @@ def _closed(params: types.DidCloseTextDocumentParams) -> None:
 @server.feature(types.TEXT_DOCUMENT_HOVER)
 def _hover(params: types.HoverParams) -> types.Hover | None:
     document = documents.get(params.text_document.uri)
-    return hover.hover(documents, document, params.position) if document else None
+    found = hover.hover(documents, document, params.position) if document else None
+    if found is None:
+        return None
+    text, place = found
+    if session.abilities.hovers_in_markdown:
+        return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, text), place)
+    return types.Hover(types.MarkupContent(types.MarkupKind.PlainText, markdown.plain(text)), place)
 
 
 @server.feature(types.TEXT_DOCUMENT_INLAY_HINT)
@@ -131,15 +153,23 @@ def _lenses(params: types.CodeLensParams) -> list[types.CodeLens]:
 
 
 @server.feature(types.TEXT_DOCUMENT_DOCUMENT_SYMBOL, types.DocumentSymbolOptions(label="tld"))
-def _symbols(params: types.DocumentSymbolParams) -> list[types.DocumentSymbol]:
+def _symbols(
+    params: types.DocumentSymbolParams,
+) -> list[types.DocumentSymbol] | list[types.SymbolInformation]:
     document = documents.get(params.text_document.uri)
-    return lenses.symbols(documents, document) if document else []
+    found = symbols.symbols(documents, document) if document else []
+    if session.abilities.has("text_document.document_symbol.hierarchical_document_symbol_support"):
+        return found
+    return symbols.flattened(found, params.text_document.uri)
 
 
 @server.feature(types.TEXT_DOCUMENT_CODE_ACTION)
-def _actions(params: types.CodeActionParams) -> list[types.CodeAction]:
+def _actions(params: types.CodeActionParams) -> Sequence[types.CodeAction | types.Command]:
     document = documents.get(params.text_document.uri)
-    return actions.actions(session, document, params) if document else []
+    found = actions.actions(session, document, params) if document else []
+    if session.abilities.has("text_document.code_action.code_action_literal_support"):
+        return found
+    return [action.command for action in found if action.command]
 
 
 @server.feature(STATUS)
@@ -163,9 +193,12 @@ def _code(params: Any) -> dict[str, Any] | None:
 
 
 @server.feature(SPECIALIZATIONS)
-def _specializations(params: Any) -> list[str]:
+def _specializations(params: Any) -> list[str] | list[dict[str, Any]]:
     document = _open_document(getattr(params, "uri", ""))
-    return commands.specializations(document, str(getattr(params, "kernel", "")))
+    found = choices.of(document.analysis.kernels.get(str(getattr(params, "kernel", ""))))
+    if getattr(params, "detailed", False):
+        return [choice._asdict() for choice in found]
+    return [choice.label for choice in found]
 
 
 @server.command(commands.SHOW_TIR)

@@ -14,10 +14,10 @@ from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
 
 import tld
-from tld._protocol import editing
 from tld._protocol.editing import Buffer, Checked, Checking, Outdated, Verdict
 from tld._protocol.model import Diagnostic, Stage
-from tld._source.discovery import MAX_FILE_BYTES
+from tld_lsp import status, typing_watch
+from tld_lsp.abilities import Abilities
 from tld_lsp.analysis import Analysis, TextOf
 from tld_lsp.diagnostics import Publisher
 from tld_lsp.documents import Document, Documents, path_of
@@ -29,10 +29,9 @@ from tld_lsp.text import Text
 STATUS = "tld/status"
 CODE_CHANGED = "tld/codeChanged"
 
-_TRUST_POLL_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 _CONFIGURATION_SECONDS = 5
 _REFRESH_SECONDS = 0.05
-_STAGE_NAMES = ("elaborating", "lowering", "compiling", "dry-running", "dry-running")
 
 _log = logging.getLogger(__name__)
 
@@ -42,7 +41,10 @@ class Session:
         self.server = server
         self.documents = Documents()
         self.folders = Folders()
-        self.publisher = Publisher(self.documents, server.text_document_publish_diagnostics)
+        self.abilities = Abilities()
+        self.publisher = Publisher(
+            self.documents, self.abilities, server.text_document_publish_diagnostics
+        )
         self._link = Link(self._buffers, self._has_work, self._receive, self._on_link)
         self._progress = ProgressBar(server, self._describe_work)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -50,28 +52,22 @@ class Session:
         self._configuring = 0
         self._trusted: set[Document] = set()
         self._refresh: asyncio.TimerHandle | None = None
+        self._pause: asyncio.TimerHandle | None = None
         self._last_status: dict[str, Any] | None = None
-
-    def can(self, *names: str) -> bool:
-        """Whether the editor has the capability at this path."""
-        found: Any = self.server.client_capabilities
-        for name in names:
-            found = getattr(found, name, None)
-        return bool(found)
 
     def start(self) -> None:
         self.folders.reread_trust()
         self.reconfigure()
         self._spawn(self._link.run())
-        self._spawn(self._follow_trust())
-        if self.can("window", "work_done_progress"):
+        self._spawn(self._poll())
+        if self.abilities.has("window.work_done_progress"):
             self._spawn(self._progress.run())
 
     def stop(self) -> None:
         for task in self._tasks:
             task.cancel()
-        if self._refresh:
-            self._refresh.cancel()
+        for timer in filter(None, (self._refresh, self._pause)):
+            timer.cancel()
 
     def change_folders(self, added: list[str], removed: list[str]) -> None:
         for uri in removed:
@@ -85,10 +81,29 @@ class Session:
                 self.folders.add(real)
 
     def reconfigure(self) -> None:
-        if self.can("workspace", "configuration") and self._folder_uris:
+        if self.abilities.has("workspace.configuration") and self._folder_uris:
             self._configuring += 1
             self._spawn(self._ask_configuration())
         self.review()
+
+    def typed(self, document: Document, before: Text) -> None:
+        typing = typing_watch.after_edit(before, document.text, document.typing)
+        for other in self.documents:
+            other.typing = None
+        document.typing = typing
+        if self._pause:
+            self._pause.cancel()
+        self._pause = asyncio.get_running_loop().call_later(typing_watch.PAUSE_SECONDS, self.paused)
+        self.edited(document)
+
+    def paused(self) -> None:
+        """Show what has waited for the typing to end."""
+        was_held = any(document.is_held for document in self.documents)
+        for document in self.documents:
+            document.typing, document.is_held = None, False
+        if was_held:
+            self.publisher.publish()
+            self._announce(results=True)
 
     def edited(self, document: Document) -> None:
         self._admit(document)
@@ -111,18 +126,24 @@ class Session:
 
     def status(self) -> dict[str, Any]:
         documents = [document for document in self.documents if document.may_hold_kernels]
-        untrusted = {self.folders.folder_of(d.path) for d in documents if d not in self._trusted}
+        untrusted = {
+            self.folders.folder_of(d.path)
+            for d in documents
+            if not self.folders.surroundings(d.path)
+        }
         faults = [found.diagnostic.message for d in documents for found in d.analysis.faults]
         problem = self._link.problem or next(iter(faults), "")
         work = self._describe_work()
         if work:
             state, message = "busy", work[0]
+        elif any(document.is_held for document in self.documents):
+            state, message = "busy", "waiting for a pause in the typing"
         elif problem:
             state, message = "error", problem
         elif untrusted:
             state, message = "untrusted", f"{min(untrusted)} is not trusted"
-        elif self._link.connected:
-            state, message = "ready", "every open kernel is checked"
+        elif self._link.connected or any(document.is_too_large for document in documents):
+            state, message = "ready", status.of_results(documents)
         else:
             state, message = "idle", "the daemon starts when a kernel needs it"
         return {"state": state, "message": message, "version": tld.__version__}
@@ -137,10 +158,13 @@ class Session:
         self._tasks.add(task)
         task.add_done_callback(ended)
 
-    async def _follow_trust(self) -> None:
+    async def _poll(self) -> None:
+        """For changes to the trust list, and to the kernels' inputs while no daemon watches."""
         while True:
-            await asyncio.sleep(_TRUST_POLL_SECONDS)
-            if self.folders.reread_trust():
+            await asyncio.sleep(_POLL_SECONDS)
+            unwatched = [] if self._link.connected else list(self._trusted)
+            is_outdated = any(document.analysis.inputs_have_changed() for document in unwatched)
+            if self.folders.reread_trust() or is_outdated:
                 self.review()
 
     async def _ask_configuration(self) -> None:
@@ -159,18 +183,17 @@ class Session:
         """Decide whether the daemon gets a file. One that it does not is only read."""
         if self.folders.reread_trust():
             self.review()
-        if self.folders.surroundings(document.path) and len(document.text.data) <= MAX_FILE_BYTES:
+        if self.folders.surroundings(document.path) and not document.is_too_large:
             if document not in self._trusted:
                 self._trusted.add(document)
                 document.analysis = Analysis()
             return
         self._trusted.discard(document)
         document.analysis = Analysis()
-        fits = len(document.text.data) <= MAX_FILE_BYTES
-        self._report(document, self._read_only(document) if fits else [])
+        self._report(document, self._read_only(document))
 
     def _read_only(self, document: Document) -> list[Diagnostic]:
-        if not document.may_hold_kernels:
+        if document.is_too_large or not document.may_hold_kernels:
             return []
         source, folder = document.source(), self.folders.folder_of(document.path)
         found = [
@@ -244,6 +267,7 @@ class Session:
                 analysis.begin(result, text, text_of)
             elif isinstance(result, Checked):
                 analysis.end(result.faults, text_of)
+                analysis.note_inputs(result.inputs)
             elif kernel := analysis.kernels.get(result.kernel):
                 kernel.accept(result, text_of)
                 confirms = result.through >= Stage.LOWER
@@ -268,32 +292,23 @@ class Session:
         self._announce()
 
     def _describe_work(self) -> tuple[str, int] | None:
-        if not (pending := self._pending()):
-            return None
-        reached = [
-            kernel.through if document.analysis.is_about(document.text) else 0
-            for document in pending
-            for kernel in document.analysis.kernels.values()
-        ] or [0]
-        more = f" and {len(pending) - 1} more" if len(pending) > 1 else ""
-        message = f"{_STAGE_NAMES[min(reached)]} {os.path.basename(pending[-1].path)}{more}"
-        return message, 100 * sum(reached) // (len(editing.STAGES) * len(reached))
+        return status.of_work(self._pending())
 
     def _announce(self, results: bool = False) -> None:
         self._progress.touch()
         # Typing in a file that no kernel depends on must not make a status item blink.
         pending = self._pending()
         is_idle_edit = pending and not any(document.may_hold_kernels for document in pending)
-        if not is_idle_edit and (status := self.status()) != self._last_status:
-            self._last_status = status
-            self.server.protocol.notify(STATUS, status)
+        if not is_idle_edit and (now := self.status()) != self._last_status:
+            self._last_status = now
+            self.server.protocol.notify(STATUS, now)
         if results and not self._refresh:
             self._refresh = asyncio.get_running_loop().call_later(_REFRESH_SECONDS, self._redraw)
 
     def _redraw(self) -> None:
         self._refresh = None
         self.server.protocol.notify(CODE_CHANGED, {})
-        if self.can("workspace", "code_lens", "refresh_support"):
+        if self.abilities.has("workspace.code_lens.refresh_support"):
             self.server.workspace_code_lens_refresh(None)
-        if self.can("workspace", "inlay_hint", "refresh_support"):
+        if self.abilities.has("workspace.inlay_hint.refresh_support"):
             self.server.workspace_inlay_hint_refresh(None)

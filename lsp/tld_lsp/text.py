@@ -13,6 +13,7 @@ from tld._source.text import read_lines
 
 _LINE_END = re.compile(r"\r\n|\r|\n")  # not `splitlines`, which also splits at a form feed
 _MAX_DIFF_LINES = 2000
+_NO_TREE = ast.Module([], [])
 
 
 class Text:
@@ -50,7 +51,11 @@ class Text:
             with warnings.catch_warnings(action="ignore"):
                 return ast.parse(self.data)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return ast.Module([], [])
+            return _NO_TREE
+
+    @property
+    def parses(self) -> bool:
+        return self.tree is not _NO_TREE
 
     @cached_property
     def _statements(self) -> dict[int, range]:
@@ -79,6 +84,23 @@ class Text:
         """The lines of the statement there, or of its head if it has a body."""
         return self._statements.get(line, range(line, line + 1))
 
+    def macro_at(self, line: int) -> str:
+        """The name of the innermost macro that holds a line, if any does."""
+        functions = (node for node in ast.walk(self.tree) if isinstance(node, ast.FunctionDef))
+        names = [
+            function.name
+            for function in functions
+            if function.lineno <= line <= (function.end_lineno or 0)
+            and any("macro" in ast.unparse(decorator) for decorator in function.decorator_list)
+        ]
+        return names[-1] if names else ""
+
+    def changed_in(self, other: "Text") -> tuple[range, range]:
+        """The lines from the first that differs to the last, here and there."""
+        head, tail = _common_ends(self.lines, other.lines)
+        here, there = (range(head + 1, len(text.lines) - tail + 1) for text in (self, other))
+        return here, there
+
     def line_in(self, other: "Text", line: int) -> int | None:
         """Where a line is in `other`, edited or not. None if it is gone."""
         if other is self or other.digest == self.digest:
@@ -97,10 +119,15 @@ class Text:
         return start is not None and own == other.lines[start - 1 :][: len(own)]
 
 
-def _match(old: list[str], new: list[str]) -> dict[int, int]:
+def _common_ends(old: list[str], new: list[str]) -> tuple[int, int]:
     shorter = min(len(old), len(new))
     head = next((n for n in range(shorter) if old[n] != new[n]), shorter)
     tail = next((n for n in range(shorter - head) if old[~n] != new[~n]), shorter - head)
+    return head, tail
+
+
+def _match(old: list[str], new: list[str]) -> dict[int, int]:
+    head, tail = _common_ends(old, new)
     moved = {n: n for n in range(1, head + 1)}
     moved |= {len(old) - n: len(new) - n for n in range(tail)}
     before = [line.strip() for line in old[head : len(old) - tail]]

@@ -1,5 +1,6 @@
 """How `tld watch` shows its kernels: a live table on a terminal, and plain lines elsewhere."""
 
+import itertools
 from typing import Self
 
 import click
@@ -102,21 +103,31 @@ def _table(kernels: list[KernelReport], rows: int) -> Table:
         table.add_column(heading, justify="right", no_wrap=True)
     urgent = sorted(range(len(kernels)), key=lambda i: _MOST_URGENT_FIRST.index(kernels[i].status))
     shown = sorted(urgent if len(kernels) <= rows else urgent[: rows - 1])
+    labels = _labels(kernels)
     for index in shown:
-        table.add_row(*_cells(kernels[index]))
+        table.add_row(*_cells(kernels[index], labels[index]))
     if len(shown) < len(kernels):
         table.add_row(Text(f"and {len(kernels) - len(shown)} more", style="dim"))
     return table
 
 
-def _cells(kernel: KernelReport) -> list[Text]:
+def _labels(kernels: list[KernelReport]) -> list[str]:
+    """A kernel's specializations come in a run."""
+    found = []
+    for _, run in itertools.groupby(kernels, lambda kernel: (kernel.file, kernel.name)):
+        own = list(run)
+        found += _rendering.labels(own) if len(own) > 1 else [_rendering.arguments(own[0].args)]
+    return found
+
+
+def _cells(kernel: KernelReport, label: str) -> list[Text]:
     shared = max((launch.shared_bytes for launch in kernel.launches), default=0)
     registers = max((launch.registers or 0 for launch in kernel.launches), default=0)
     spills = any(launch.spill_bytes for launch in kernel.launches)
     file = _rendering.printable(kernel.file.rpartition("/")[2])
     return [
         Text.assemble((f"{file}:", "dim"), (kernel.name, "bold")),
-        Text(_rendering.printable(_rendering.arguments(kernel.args))),
+        Text(_rendering.printable(label)),
         Text(kernel.status, style=output.STATUS_COLORS[kernel.status]),
         Text(f"{kernel.seconds:.2f} s" if kernel.status in ("built", "failed") else ""),
         Text(output.size(shared) if shared else ""),

@@ -29,6 +29,7 @@ from tld._daemon.incremental.editor import EditorSession
 from tld._daemon.incremental.watched_file import BuildTools
 from tld._daemon.incremental.workspaces import Workspaces
 from tld._daemon.stages.compilation import Compilation
+from tld._daemon.stages.cures import Cures
 from tld._daemon.stages.dry_runs import DryRuns
 from tld._daemon.stages.elaborations import Elaborations
 from tld._daemon.stages.machine_code import MachineCode
@@ -72,7 +73,10 @@ class Daemon:
         )
         dry_runs = DryRuns(cache, executor, compilation, counters)
         self.history = History(cache)
-        self.builder = Builder(executor, search, dry_runs, self.history, OriginNotes(files, cache))
+        cures = Cures(cache, elaborations, compilation, counters)
+        self.builder = Builder(
+            executor, search, dry_runs, cures, self.history, OriginNotes(files, cache)
+        )
         self.selector = Selector(scopes, sources, resolver, arguments, rehearsals, projects, files)
 
         self.supply = Supply(

@@ -98,6 +98,8 @@ class Verdict(NamedTuple):
     dry_run: DryRunReport | None = None  # of the specialization that is shown, once it is there
     profile: Profile | None = None  # likewise, if `tld profile` has run on that very library
     sass: Sass | None = None  # likewise, if it is wanted
+    current: int | None = None  # its index in `reports`, once that is known
+    choice_is_gone: bool = False  # so it is the first, and not the one that was chosen
 
 
 @message
@@ -105,13 +107,15 @@ class Checked(NamedTuple):
     path: str
     digest: str
     faults: list[Diagnostic] = []  # of the toolchain or the settings
+    inputs: list[str] = []  # the user's files that the results depend on
 
 
 def label(report: KernelReport) -> str:
-    """Tells a kernel's specializations apart, for people too."""
+    """Tells a kernel's specializations apart, whichever others there are."""
     arguments = ", ".join(f"{name}={value}" for name, value in report.args.items())
     return " for ".join(filter(None, (arguments or "no arguments", report.target)))
 
 
 def files_of(diagnostic: Diagnostic) -> set[str]:
-    return {diagnostic.file, *(related.file for related in diagnostic.related)}
+    edited = (correction.file for correction in diagnostic.corrections)
+    return {*edited, *(place.file for place in diagnostic.places)}

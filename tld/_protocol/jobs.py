@@ -218,7 +218,7 @@ class Elaborated(NamedTuple):
     is_no_kernel: bool = False  # it only looked like one
     unservable: str = ""  # why the TIR may rest on pretence
     lowered: Lowered | None = None  # where only the user's own process could lower it
-    names: dict[str, str] = {}  # compile-time names: their values, for hover
+    names: dict[str, str] = {}  # for hover: the values of each `name` or `macro.name`
     own_target: str = ""  # the target that the kernel itself names, if it does
     import_failure: Finding | None = None  # it can be checked, but Python cannot import its file
 
@@ -229,6 +229,13 @@ class Elaborated(NamedTuple):
 @message
 class Lower(NamedTuple):
     """Answered by `Lowered`, then `Facts`, then `Listing`."""
+
+    unit: Unit
+
+
+@message
+class TryLowering(NamedTuple):
+    """Answered by `Lowered` alone, in which a failure has no place."""
 
     unit: Unit
 

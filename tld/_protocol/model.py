@@ -61,7 +61,7 @@ class Remark(NamedTuple):
 
 
 class Fix(NamedTuple):
-    """A certain correction: replace `old` with `new` on the diagnostic's line."""
+    """A correction as a worker states it: replace `old` with `new` on the diagnostic's line."""
 
     title: str
     old: str
@@ -95,6 +95,21 @@ class Related(NamedTuple):
     message: str
 
 
+class Replacement(NamedTuple):
+    line: int
+    column: int
+    end_column: int
+    text: str
+
+
+class Correction(NamedTuple):
+    """An edit that an editor offers."""
+
+    title: str
+    file: str
+    replacements: list[Replacement]
+
+
 class Diagnostic(NamedTuple):
     """A finding in its place in the current text."""
 
@@ -113,7 +128,13 @@ class Diagnostic(NamedTuple):
     inferred: bool = False
     args_from: ArgsFrom | None = None
     args_at: Position | None = None
-    fix: Fix | None = None
+    corrections: list[Correction] = []  # the best first
+
+    @property
+    def places(self) -> list[Position]:
+        """Its own line, then the related ones."""
+        others = (Position(related.file, related.line) for related in self.related)
+        return [Position(self.file, self.line), *others]
 
 
 class Device(NamedTuple):

@@ -4,6 +4,8 @@ import io
 import re
 import tokenize
 
+from tld._protocol.model import Replacement
+
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
@@ -14,6 +16,15 @@ def lines_of(data: bytes) -> list[str]:
     except (SyntaxError, LookupError):
         text = data.decode("utf-8-sig", errors="replace")
     return _LINE_END.split(text)
+
+
+def replaced(data: bytes, replacements: list[Replacement]) -> bytes:
+    """No replacement may overlap another."""
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+    lines = lines_of(data)
+    for line, column, end_column, text in sorted(replacements, reverse=True):
+        lines[line - 1] = lines[line - 1][: column - 1] + text + lines[line - 1][end_column - 1 :]
+    return "\n".join(lines).encode(encoding)
 
 
 def read_lines(path: str) -> list[str]:

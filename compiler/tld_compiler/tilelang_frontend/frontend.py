@@ -87,6 +87,9 @@ class TileLangFrontend:
     def lower(self, unit: Unit, send: Send) -> None:
         lowering.lower(unit, send)
 
+    def try_lowering(self, unit: Unit) -> Lowered:
+        return lowering.try_lowering(unit)
+
     def autopsy(self, unit: Unit, death: Finding) -> Lowered:
         return lowering.autopsy(unit, death)
 

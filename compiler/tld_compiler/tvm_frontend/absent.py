@@ -48,4 +48,4 @@ class AbsentFrontend:
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise BadRequest(_CODE, _MESSAGE)
 
-    elaborate = lower = autopsy = trace = _refuse
+    elaborate = lower = try_lowering = autopsy = trace = _refuse

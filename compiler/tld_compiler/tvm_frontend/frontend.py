@@ -111,6 +111,9 @@ class TvmFrontend:
     def lower(self, unit: Unit, send: Send) -> None:
         lowering.lower(unit, send)
 
+    def try_lowering(self, unit: Unit) -> Lowered:
+        return lowering.lowered(unit, lambda _: None)
+
     def autopsy(self, unit: Unit, death: Finding) -> Lowered:
         return lowering.autopsy(unit, death)
 

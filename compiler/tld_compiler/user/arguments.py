@@ -55,6 +55,9 @@ class Evaluator:
             name: self._evaluate(text, f"{name}={text}")
             for name, text in specialization.kwargs.items()
         }
+        unfilled = [name for name, value in self.kwargs.items() if value is ...]
+        if by_people and unfilled:
+            raise BadRequest("bad-argument", f"fill in {', '.join(unfilled)}: `...` is no value")
 
     def expansion(self) -> list[Specialization]:
         """One specialization for each combination of the sweeps; empty if there are none."""

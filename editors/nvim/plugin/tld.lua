@@ -12,11 +12,19 @@ vim.api.nvim_create_user_command("Tld", function(call)
   require("tld").run(call.args)
 end, {
   nargs = "?",
-  desc = "Show a kernel's TIR or CUDA, or what tld is doing",
+  desc = "Show a kernel's TIR, CUDA or SASS, or what tld is doing",
   complete = function(start)
     return vim.tbl_filter(function(name)
       return vim.startswith(name, start)
     end, require("tld").subcommands())
+  end,
+})
+
+vim.api.nvim_create_autocmd("FileType", {
+  pattern = "python",
+  group = vim.api.nvim_create_augroup("tld", {}),
+  callback = function(event)
+    require("tld").advise_installing(event.buf)
   end,
 })
 

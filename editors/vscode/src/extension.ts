@@ -20,6 +20,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     registerCommand("tld.openTir", () => server.panes.open("tir")),
     registerCommand("tld.openLowered", () => server.panes.open("lowered")),
     registerCommand("tld.openCuda", () => server.panes.open("cuda")),
+    registerCommand("tld.openSass", () => server.panes.open("sass")),
     registerCommand("tld.restart", () => server.restart()),
     registerCommand("tld.showOutput", () => server.output.show()),
     vscode.workspace.onDidGrantWorkspaceTrust(start),

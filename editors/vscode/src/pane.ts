@@ -1,8 +1,9 @@
 // Read-only documents with the generated code, which follow the source's text and cursor.
 
+import * as path from "node:path";
 import * as vscode from "vscode";
 
-export type Stage = "tir" | "lowered" | "cuda";
+export type Stage = "tir" | "lowered" | "cuda" | "sass";
 
 export interface CodeRequest {
   uri: string;
@@ -12,24 +13,36 @@ export interface CodeRequest {
 }
 
 export interface Code {
+  file: string;
   kernel: string;
-  specialization: string;
+  title: string;
   text: string;
   lines: number[];
+  focus: number | null;
   stale: boolean;
 }
 
+// Languages of its own keep Python's and C++'s checkers away from generated code.
+const STAGES: Record<Stage, { title: string; language: string; comment: string }> = {
+  tir: { title: "TIR", language: "tld-tir", comment: "#" },
+  lowered: { title: "Lowered TIR", language: "tld-tir", comment: "#" },
+  cuda: { title: "CUDA", language: "tld-cuda", comment: "//" },
+  sass: { title: "SASS", language: "tld-cuda", comment: "//" },
+};
+const ALL = Object.keys(STAGES) as Stage[];
 const SCHEME = "tld";
-const TITLES: Record<Stage, string> = { tir: "TIR", lowered: "Lowered TIR", cuda: "CUDA" };
-const STAGES = Object.keys(TITLES) as Stage[];
 
-const uriOf = (stage: Stage) => vscode.Uri.from({ scheme: SCHEME, path: `/${TITLES[stage]}` });
-const stageOf = (uri: vscode.Uri) => STAGES.find((each) => `${uriOf(each)}` === `${uri}`);
+const uriOf = (stage: Stage) =>
+  vscode.Uri.from({ scheme: SCHEME, path: `/${STAGES[stage].title}` });
+const stageOf = (uri: vscode.Uri) => ALL.find((each) => `${uriOf(each)}` === `${uri}`);
+const isSource = (editor: vscode.TextEditor | undefined): editor is vscode.TextEditor =>
+  editor?.document.languageId === "python" && editor.document.uri.scheme === "file";
 
 export class Panes implements vscode.TextDocumentContentProvider, vscode.Disposable {
   private readonly changed = new vscode.EventEmitter<vscode.Uri>();
   readonly onDidChange = this.changed.event;
   private readonly shown = new Map<Stage, Code | null>();
+  private readonly provided = new Map<Stage, string>();
   private readonly asked = new Map<Stage, CodeRequest>();
   private place?: Omit<CodeRequest, "stage">;
   private readonly highlight = vscode.window.createTextEditorDecorationType({
@@ -41,6 +54,7 @@ export class Panes implements vscode.TextDocumentContentProvider, vscode.Disposa
     this.changed,
     this.highlight,
     vscode.workspace.registerTextDocumentContentProvider(SCHEME, this),
+    vscode.workspace.onDidOpenTextDocument(setLanguage),
     vscode.window.onDidChangeTextEditorSelection((event) => this.follow(event.textEditor)),
     vscode.window.onDidChangeActiveTextEditor((editor) => this.follow(editor)),
     vscode.window.onDidChangeVisibleTextEditors(() => this.update()),
@@ -51,13 +65,12 @@ export class Panes implements vscode.TextDocumentContentProvider, vscode.Disposa
 
   provideTextDocumentContent(uri: vscode.Uri): string {
     const stage = stageOf(uri);
-    const code = stage && this.shown.get(stage);
-    const comment = stage === "cuda" ? "//" : "#";
-    if (!code) {
-      return `${comment} tld has no code for this kernel yet.\n`;
+    if (!stage) {
+      return "";
     }
-    const title = `${code.kernel} with ${code.specialization}`.replace(/\s+/g, " ");
-    return `${comment} ${code.stale ? "The last good build of " : ""}${title}\n${code.text}`;
+    const content = this.content(stage);
+    this.provided.set(stage, content);
+    return content;
   }
 
   /** Without a kernel, the cursor says which. */
@@ -67,14 +80,8 @@ export class Panes implements vscode.TextDocumentContentProvider, vscode.Disposa
       this.place = { uri, kernel, line: -1 };
     }
     await this.load(stage);
-    const document = await vscode.workspace.openTextDocument(uriOf(stage));
-    // Languages of its own keep Python's and C++'s checkers away from generated code.
-    await vscode.languages.setTextDocumentLanguage(
-      document,
-      stage === "cuda" ? "tld-cuda" : "tld-tir",
-    );
     const other = vscode.window.visibleTextEditors.find((each) => stageOf(each.document.uri));
-    await vscode.window.showTextDocument(document, {
+    await vscode.window.showTextDocument(uriOf(stage), {
       viewColumn: other?.viewColumn ?? vscode.ViewColumn.Beside,
       preserveFocus: true,
       preview: false,
@@ -83,7 +90,7 @@ export class Panes implements vscode.TextDocumentContentProvider, vscode.Disposa
   }
 
   update(): void {
-    for (const stage of STAGES.filter((each) => this.editors(each).length)) {
+    for (const stage of ALL.filter((each) => this.editors(each).length)) {
       void this.load(stage);
     }
   }
@@ -92,8 +99,18 @@ export class Panes implements vscode.TextDocumentContentProvider, vscode.Disposa
     vscode.Disposable.from(...this.subscriptions).dispose();
   }
 
+  private content(stage: Stage): string {
+    const { title, comment } = STAGES[stage];
+    const code = this.shown.get(stage);
+    const file = this.place && path.basename(vscode.Uri.parse(this.place.uri).path);
+    const heading = code
+      ? `${code.stale ? "STALE, the last good build of " : ""}${code.file}:${code.kernel}, ${code.title}`
+      : `tld has no ${title} for ${file ? `this place in ${file}` : "any open file"}.`;
+    return `${comment} ${heading.replace(/\s+/g, " ")}\n${code?.text ?? ""}`;
+  }
+
   private follow(editor: vscode.TextEditor | undefined): void {
-    if (editor?.document.languageId === "python" && editor.document.uri.scheme === "file") {
+    if (isSource(editor)) {
       const [uri, line] = [`${editor.document.uri}`, editor.selection.active.line];
       if (uri !== this.place?.uri || line !== this.place.line) {
         this.place = { ...this.place, uri, line };
@@ -104,8 +121,9 @@ export class Panes implements vscode.TextDocumentContentProvider, vscode.Disposa
 
   private async load(stage: Stage): Promise<void> {
     if (!this.place) {
-      this.follow(vscode.window.activeTextEditor);
-      return;
+      // After a reload of the window, the pane itself may have the focus.
+      const { activeTextEditor, visibleTextEditors } = vscode.window;
+      return this.follow([activeTextEditor, ...visibleTextEditors].find(isSource));
     }
     const request = { ...this.place, stage };
     this.asked.set(stage, request);
@@ -113,15 +131,13 @@ export class Panes implements vscode.TextDocumentContentProvider, vscode.Disposa
     if (this.asked.get(stage) !== request) {
       return;
     }
-    const before = this.provideTextDocumentContent(uriOf(stage));
-    const moved = `${this.shown.get(stage)?.lines}` !== `${code?.lines}`;
-    // In a file without kernels, such as a test, the last kernel's code stays up.
-    this.shown.set(stage, code ?? this.shown.get(stage) ?? null);
+    const moved = this.shown.get(stage)?.focus !== code?.focus;
+    this.shown.set(stage, code);
     this.place.kernel = code?.kernel ?? this.place.kernel;
-    if (this.provideTextDocumentContent(uriOf(stage)) !== before) {
+    if (this.content(stage) !== this.provided.get(stage)) {
       this.changed.fire(uriOf(stage));
     }
-    this.mark(stage, moved && code !== null);
+    this.mark(stage, moved);
   }
 
   private editors(stage: Stage): vscode.TextEditor[] {
@@ -132,15 +148,22 @@ export class Panes implements vscode.TextDocumentContentProvider, vscode.Disposa
     if (!stage) {
       return;
     }
-    // The title comes before the code.
-    const ranges = (this.shown.get(stage)?.lines ?? []).map(
-      (line) => new vscode.Range(line + 1, 0, line + 1, 0),
-    );
+    const code = this.shown.get(stage);
+    // The heading comes before the code.
+    const rangeOf = (line: number) => new vscode.Range(line + 1, 0, line + 1, 0);
     for (const editor of this.editors(stage)) {
-      editor.setDecorations(this.highlight, ranges);
-      if (reveal && ranges[0]) {
-        editor.revealRange(ranges[0], vscode.TextEditorRevealType.InCenterIfOutsideViewport);
+      editor.setDecorations(this.highlight, (code?.lines ?? []).map(rangeOf));
+      if (reveal && typeof code?.focus === "number") {
+        const where = vscode.TextEditorRevealType.InCenterIfOutsideViewport;
+        editor.revealRange(rangeOf(code.focus), where);
       }
     }
+  }
+}
+
+function setLanguage(document: vscode.TextDocument): void {
+  const stage = stageOf(document.uri);
+  if (stage && document.languageId !== STAGES[stage].language) {
+    void vscode.languages.setTextDocumentLanguage(document, STAGES[stage].language);
   }
 }

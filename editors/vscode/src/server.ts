@@ -6,13 +6,24 @@ import { interpreterFor, serverCommand } from "./interpreters";
 import { type Code, type CodeRequest, Panes } from "./pane";
 import { type Status, StatusItem } from "./status";
 
-const NOT_FOUND = "tld is not installed in the selected interpreter or on PATH; set tld.path";
+const NOT_FOUND =
+  "tld is not installed in the selected interpreter or on PATH. " +
+  "Run `pip install '.[cuda]'` in a clone of tld's repository, or set tld.path.";
+const KERNELS = /^\s*(import|from)\s+(tilelang|tvm)\b/m;
+
+interface Choice {
+  label: string;
+  title: string;
+  current: boolean;
+  failed: boolean;
+}
 
 export class Server implements vscode.Disposable {
   readonly output = vscode.window.createOutputChannel("tld", { log: true });
   readonly panes = new Panes((request) => this.code(request));
   private readonly status = new StatusItem();
   private client?: LanguageClient;
+  private advice?: vscode.Disposable;
   private turn = Promise.resolve();
 
   /** Restarts take turns, so that two of them never leave two servers. */
@@ -36,6 +47,7 @@ export class Server implements vscode.Disposable {
   async stop(): Promise<void> {
     const client = this.client;
     this.client = undefined;
+    this.advice?.dispose();
     await client?.dispose().catch((error: unknown) => this.output.warn(`${error}`));
   }
 
@@ -52,6 +64,7 @@ export class Server implements vscode.Disposable {
     this.status.show({ state: "busy", message: "starting" });
     const command = await serverCommand();
     if (!command) {
+      this.adviseInstalling();
       return this.fail(NOT_FOUND);
     }
     this.output.info(`Starting ${[command.command, ...command.args].join(" ")}`);
@@ -96,13 +109,18 @@ export class Server implements vscode.Disposable {
         if (command !== "tld.chooseSpecialization") {
           return next(command, args);
         }
-        const labels = await this.client?.sendRequest<string[]>("tld/specializations", {
-          uri,
-          kernel,
-        });
+        const asked = { uri, kernel, detailed: true };
+        const choices = await this.client?.sendRequest<Choice[]>("tld/specializations", asked);
+        const items = (choices ?? []).map((choice) => ({
+          label: choice.title,
+          description: [choice.current && "shown", choice.failed && "fails"]
+            .filter(Boolean)
+            .join(", "),
+          choice,
+        }));
         const placeHolder = "Show which specialization? A `# tld:` directive adds one.";
-        const label = await vscode.window.showQuickPick(labels ?? [], { placeHolder });
-        return label && next(command, [uri, kernel, label]);
+        const picked = await vscode.window.showQuickPick(items, { placeHolder });
+        return picked && next(command, [uri, kernel, picked.choice.label]);
       },
     };
   }
@@ -110,6 +128,20 @@ export class Server implements vscode.Disposable {
   private async code(request: CodeRequest): Promise<Code | null> {
     const client = this.client?.isRunning() ? this.client : undefined;
     return (await client?.sendRequest<Code | null>("tld/code", request).catch(() => null)) ?? null;
+  }
+
+  /** Once, and only to someone who has a kernel open. */
+  private adviseInstalling(): void {
+    const advise = async (documents: readonly vscode.TextDocument[]) => {
+      if (documents.some((each) => each.languageId === "python" && KERNELS.test(each.getText()))) {
+        this.advice?.dispose();
+        if (await vscode.window.showErrorMessage(NOT_FOUND, "Try Again")) {
+          await this.restart();
+        }
+      }
+    };
+    this.advice = vscode.workspace.onDidOpenTextDocument((document) => advise([document]));
+    void advise(vscode.workspace.textDocuments);
   }
 
   private fail(message: string): void {

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from lsprotocol import types
 
+from tld._protocol.model import Correction
 from tld._source.text import split_comment
 from tld_lsp.analysis import Published
 from tld_lsp.documents import Document
@@ -12,6 +13,7 @@ from tld_lsp.features import commands
 from tld_lsp.session import Session
 
 _IGNORE_LIST = re.compile(r"#\s*tld\s*:\s*ignore\[[^\]]*")
+_IGNORE = "Ignore"
 _QUICK_FIX, _REWRITE = types.CodeActionKind.QuickFix, types.CodeActionKind.RefactorRewrite
 
 
@@ -27,6 +29,7 @@ def actions(
             if shown.code == "unspecialized":
                 about_arguments.append(shown)
     found += editor.directive(first + 1, about_arguments)
+    found.sort(key=lambda action: action.title.startswith(_IGNORE))
     only = params.context.only
     unique = {action.title: action for action in found}.values()
     return [a for a in unique if not only or any(f"{a.kind}.".startswith(f"{k}.") for k in only)]
@@ -49,14 +52,11 @@ class _Editor:
             command = types.Command(title, commands.TRUST, arguments=[self._document.uri])
             yield types.CodeAction(title, _QUICK_FIX.value, [shown], command=command)
             return
-        fix = diagnostic.fix
-        if fix and written == found.text.line(diagnostic.line) and fix.old in written:
-            start = written.index(fix.old)
-            action = self._edit(fix.title, line, start, start + len(fix.old), fix.new, [shown])
-            action.is_preferred = True
-            yield action
+        for correction in diagnostic.corrections:
+            if action := self._correction(found, correction, shown):
+                yield action
         if diagnostic.severity != "error" and not code.endswith("\\"):
-            title = f"Ignore {diagnostic.code} on this line"
+            title = f"{_IGNORE} {diagnostic.code} on this line"
             if listed := _IGNORE_LIST.search(written, len(code) if comment else len(written)):
                 end = listed.end()
                 yield self._edit(title, line, end, end, f", {diagnostic.code}", [shown])
@@ -64,15 +64,39 @@ class _Editor:
                 new = f"  # tld: ignore[{diagnostic.code}]"
                 yield self._edit(title, line, len(written.rstrip()), len(written), new, [shown])
 
+    def _correction(
+        self, found: Published, correction: Correction, shown: types.Diagnostic
+    ) -> types.CodeAction | None:
+        """None once any of its lines has been edited."""
+        documents, then = self._session.documents, found.texts[correction.file]
+        opened = documents.at(correction.file)
+        now = opened[-1].text if opened else then
+        edits = []
+        for was, column, end_column, new in correction.replacements:
+            line = then.line_in(now, was)
+            if line is None or then.line(was) != now.line(line):
+                return None
+            ends = (documents.position(now, line, at) for at in (column, end_column))
+            edits.append(types.TextEdit(types.Range(*ends), new))
+        is_own = correction.file == self._document.path
+        uri = self._document.uri if is_own else documents.uri_of(correction.file)
+        edit = types.WorkspaceEdit({uri: edits})
+        is_best = correction is found.diagnostic.corrections[0]
+        may_prefer = self._session.abilities.has("text_document.code_action.is_preferred_support")
+        return types.CodeAction(
+            correction.title, _QUICK_FIX.value, [shown], (is_best and may_prefer) or None, edit=edit
+        )
+
     def directive(self, line: int, mends: list[types.Diagnostic]) -> Iterator[types.CodeAction]:
-        if not self._document.may_hold_kernels:
+        if self._document.is_too_large or not self._document.may_hold_kernels:
             return
         for kernel in self._document.source().kernels:
             head = self._text.statement_at(kernel.line)
             if kernel.parameters.names and kernel.takes_arguments and line in head:
                 state = self._document.analysis.kernels.get(kernel.name)
                 known = state.shown.view.arguments if state and state.shown else {}
-                values = known or dict.fromkeys(kernel.parameters.names, "...")
+                names, defaults = kernel.parameters.names, kernel.parameters.defaults
+                values = known or {name: defaults.get(name, "...") for name in names}
                 stated = ", ".join(f"{name}={value}" for name, value in values.items())
                 written = self._text.line(kernel.first_line)
                 indent = written[: len(written) - len(written.lstrip())]

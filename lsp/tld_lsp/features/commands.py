@@ -7,10 +7,10 @@ from pathlib import Path
 from lsprotocol import types
 
 from tld import _home, _trust
-from tld._protocol import editing, fingerprints
+from tld._protocol import fingerprints
 from tld._store import atomic
 from tld_lsp.documents import Document
-from tld_lsp.features import panes
+from tld_lsp.features import choices, panes
 from tld_lsp.session import Session
 
 SHOW_TIR = "tld.showTir"
@@ -24,7 +24,7 @@ async def show(session: Session, document: Document, kernel: str, stage: str) ->
     found = panes.pane(session.documents, document, stage, 0, kernel)
     if found is None:
         return None
-    if session.can("window", "show_document", "support"):
+    if session.abilities.has("window.show_document.support"):
         folder = (
             f"{_home.current().cache}/views/{fingerprints.digest(os.fsencode(document.path))[:16]}"
         )
@@ -38,24 +38,20 @@ async def show(session: Session, document: Document, kernel: str, stage: str) ->
     return str(found["text"])
 
 
-def specializations(document: Document, kernel: str) -> list[str]:
-    state = document.analysis.kernels.get(kernel)
-    return list(dict.fromkeys(map(editing.label, state.reports if state else [])))
-
-
 async def choose(session: Session, document: Document, kernel: str, label: str | None) -> None:
     """Without a label, ask the user."""
-    labels = specializations(document, kernel)
-    if label is None and labels:
+    found = choices.of(document.analysis.kernels.get(kernel))
+    if label is None and found:
+        labels = {one.title + " (shown)" * one.current: one.label for one in found}
         answer = await session.server.window_show_message_request_async(
             types.ShowMessageRequestParams(
                 types.MessageType.Info,
                 "Show which specialization?",
-                [types.MessageActionItem(label) for label in labels],
+                [types.MessageActionItem(title) for title in labels],
             )
         )
-        label = answer.title if answer else None
-    if label is not None and label in labels:
+        label = labels.get(answer.title) if answer else None
+    if label is not None and any(choice.label == label for choice in found):
         document.chosen[kernel] = label
         session.review()
 

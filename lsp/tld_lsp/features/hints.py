@@ -23,9 +23,10 @@ def hints(documents: Documents, document: Document, within: types.Range) -> list
                 statement = then.statement_at(line)
                 # A hint on a line that has been edited since would be a wrong number.
                 if then.is_intact_in(text, statement[0], statement[-1]):
-                    found.setdefault(then.nearest_in(text, statement[-1]), label)
+                    mark = " (stale)" if kernel.broken and not other.is_held else ""
+                    found.setdefault(then.nearest_in(text, statement[-1]), label + mark)
             for line, label in _profiled(kernel, document.path):
-                if then.digest == text.digest:
+                if then.digest == text.digest and not kernel.broken:
                     last = then.statement_at(line)[-1]
                     found[last] = " · ".join(filter(None, (found.get(last), label)))
     return [

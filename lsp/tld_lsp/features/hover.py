@@ -8,10 +8,11 @@ from functools import reduce
 from lsprotocol import types
 
 from tld import _resources
-from tld._protocol import editing, targets
+from tld._protocol import targets
 from tld._protocol.benching import Cost
 from tld._protocol.jobs import BufferFacts
 from tld._protocol.model import Launch, Stage
+from tld._rendering import arguments
 from tld_lsp.documents import Document, Documents
 from tld_lsp.features import markdown
 from tld_lsp.features.lookup import Spot, spot_at
@@ -25,13 +26,16 @@ _SOURCES = {
     "directive": "from a directive",
     "settings": "from the settings",
     "recorded": "from a recorded call",
-    "rehearsal": "from a call in this file",
+    "rehearsal": "from a rehearsed call",
     "defaults": "from the defaults",
     "guess": "guessed",
 }
 
 
-def hover(documents: Documents, document: Document, position: types.Position) -> types.Hover | None:
+def hover(
+    documents: Documents, document: Document, position: types.Position
+) -> tuple[str, types.Range] | None:
+    """Markdown, and what it is about."""
     text, line = document.text, position.line + 1
     spot = spot_at(documents, document, line)
     if spot is None or not spot.lines or text.line(line).strip()[:1] in ("", "#"):
@@ -54,8 +58,7 @@ def hover(documents: Documents, document: Document, position: types.Position) ->
         return None
     if spot.staleness:
         sections.insert(0, f"*{spot.staleness}*")
-    content = types.MarkupContent(types.MarkupKind.Markdown, "\n\n".join(sections))
-    return types.Hover(content, place)
+    return "\n\n".join(sections), place
 
 
 def _name_at(line: str, offset: int, is_head: bool) -> re.Match[str] | None:
@@ -76,9 +79,11 @@ def _launches(spot: Spot) -> list[Launch]:
 
 def _about_name(spot: Spot, name: str) -> Iterator[str]:
     view = spot.shown.view
+    macro = spot.shown.texts[spot.document.path].macro_at(spot.lines[0])
+    values = view.names if macro else view.report.args | view.names
     if buffer := _buffer_named(spot, name):
         yield from _about_buffer(buffer)
-    elif value := view.names.get(name) or view.report.args.get(name):
+    elif value := values.get(f"{macro}.{name}" if macro else name):
         yield markdown.block(f"{name} = {value}", "python", _MAX_LINES)
 
 
@@ -129,9 +134,9 @@ def _about_statement(spot: Spot) -> Iterator[str]:
     device = "\n".join(source[n] for n in spot.device_lines() if source[n].strip())
     on_cpu = spot.shown.view.report.target == targets.CPU
     for title, language, text in (
+        ("C" if on_cpu else "CUDA", "cpp", textwrap.dedent(device)),
         ("TIR", "python", _outermost(statement.tir for statement in statements)),
         ("Lowered TIR", "python", _outermost(statement.lowered for statement in statements)),
-        ("C" if on_cpu else "CUDA", "cpp", textwrap.dedent(device)),
     ):
         if text.strip():
             yield f"**{title}**\n{markdown.block(text, language, _MAX_LINES)}"
@@ -150,7 +155,8 @@ def _outermost(texts: Iterable[str]) -> str:
 def _about_kernel(spot: Spot, launches: list[Launch]) -> Iterator[str]:
     report = spot.kernel.report or spot.shown.view.report
     source = _SOURCES.get(report.args_from or "") if report.args else None
-    title = f"**Kernel** {markdown.code(report.name)} with {markdown.code(editing.label(report))}"
+    label = " for ".join(filter(None, (arguments(report.args) or "no arguments", report.target)))
+    title = f"**Kernel** {markdown.code(report.name)} with {markdown.code(label)}"
     yield title + (f", {source}" if source else "")
     for launch in launches:
         waiting = "not known" if spot.kernel.through >= Stage.LINK else "compiling"

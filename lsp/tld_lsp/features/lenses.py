@@ -1,91 +1,76 @@
-"""Code lenses above each kernel, and document symbols."""
+"""Code lenses: the specialization above each kernel, and the resources above each launch."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from lsprotocol import types
 
 from tld import _resources
-from tld._protocol import editing, targets
+from tld._protocol import targets
 from tld_lsp.analysis import KernelState
 from tld_lsp.documents import Document, Documents
-from tld_lsp.features import commands
+from tld_lsp.features import choices, commands
 
-_MAX_LABEL = 60
+_MAX_TITLE = 36  # so that a kernel's lenses fit in half a window
 
 
 def lenses(documents: Documents, document: Document) -> list[types.CodeLens]:
     outline, text, found = document.analysis.outline, document.text, []
     for kernel in document.analysis.kernels.values():
-        if outline and (line := outline.line_in(text, kernel.extent.first_line)):
-            place = documents.lines(text, line, line)
-            found += [types.CodeLens(place, command) for command in _commands(document, kernel)]
-    return found
-
-
-def _commands(document: Document, kernel: KernelState) -> Iterator[types.Command]:
-    report, arguments = kernel.report, [document.uri, kernel.extent.name]
-    if report is None or report.status == "unspecialized":
-        return
-    label = editing.label(report)
-    title = label if len(label) <= _MAX_LABEL else f"{label[:_MAX_LABEL]}..."
-    if report.args_from == "guess":
-        title += " (guessed)"
-    labels = commands.specializations(document, kernel.extent.name)
-    if len(labels) > 1 and label in labels:
-        title += f" ({labels.index(label) + 1} of {len(labels)})"
-    yield types.Command(title, commands.CHOOSE, arguments=arguments)
-    if kernel.shown is None:
-        return
-    if report.launches and report.target != targets.CPU:
-        used = "; ".join(_resources.summary(launch, report.target) for launch in report.launches)
-        title = f"last good build: {used}" if kernel.broken else used
-        yield types.Command(title, commands.SHOW_CUDA, arguments=arguments)
-    yield types.Command("show TIR", commands.SHOW_TIR, arguments=arguments)
-    if kernel.shown.code.device_source:
-        title = "show C" if report.target == targets.CPU else "show CUDA"
-        yield types.Command(title, commands.SHOW_CUDA, arguments=arguments)
-
-
-def symbols(documents: Documents, document: Document) -> list[types.DocumentSymbol]:
-    """Kernels, with their buffers. Python's own symbols are another server's."""
-    if not document.may_hold_kernels:
-        return []
-    text, outline = document.text, document.analysis.outline or document.text
-    extents = [(k.name, k.line, k.first_line, k.end_line) for k in document.source().kernels]
-    if not extents:  # the text does not parse
-        moved = partial(outline.nearest_in, text)
-        known = (kernel.extent for kernel in document.analysis.kernels.values())
-        extents = [(k.name, moved(k.line), moved(k.first_line), moved(k.end_line)) for k in known]
-    found = []
-    for name, line, first, last in extents:
-        kernel = document.analysis.kernels.get(name)
-        children = list(_buffers(documents, document, kernel)) if kernel else []
-        found.append(
-            types.DocumentSymbol(
-                name,
-                types.SymbolKind.Function,
-                documents.lines(text, first, last),
+        head = outline.line_in(text, kernel.extent.first_line) if outline else None
+        if head is None or kernel.report is None or kernel.report.status == "unspecialized":
+            continue
+        titles = [(head, title, command) for title, command in _above_kernel(kernel)]
+        titles += [
+            (line or head, title, commands.SHOW_CUDA)
+            for line, title in _above_launches(document, kernel)
+        ]
+        found += [
+            types.CodeLens(
                 documents.lines(text, line, line),
-                detail="kernel",
-                children=[
-                    child for child in children if first <= child.range.start.line + 1 <= last
-                ],
+                types.Command(title, command, arguments=[document.uri, kernel.extent.name]),
             )
-        )
+            for line, title, command in titles
+        ]
     return found
 
 
-def _buffers(
-    documents: Documents, document: Document, kernel: KernelState
-) -> Iterator[types.DocumentSymbol]:
-    if not (shown := kernel.shown):
+def _above_kernel(kernel: KernelState) -> Iterator[tuple[str, str]]:
+    yield _specialization(kernel), commands.CHOOSE
+    if shown := kernel.shown:
+        yield "show TIR", commands.SHOW_TIR
+        if shown.code.device_source:
+            on_cpu = shown.view.report.target == targets.CPU
+            yield "show C" if on_cpu else "show CUDA", commands.SHOW_CUDA
+
+
+def _specialization(kernel: KernelState) -> str:
+    found, title = choices.of(kernel), choices.current_title(kernel)
+    if len(title) > _MAX_TITLE:
+        arguments, _, target = title.rpartition(" for ")
+        title = (
+            f"{arguments[: _MAX_TITLE - len(target) - 8]}... for {target}"
+            if arguments
+            else f"{title[:_MAX_TITLE]}..."
+        )
+    remarks = []
+    if kernel.report and kernel.report.args_from == "guess":
+        remarks.append("guessed")
+    for number, choice in enumerate(found, 1):
+        if choice.current and len(found) > 1:
+            remarks.append(f"{number} of {len(found)}")
+    if kernel.choice_is_gone:
+        remarks.append("the chosen one is gone")
+    return f"{title} ({', '.join(remarks)})" if remarks else title
+
+
+def _above_launches(document: Document, kernel: KernelState) -> Iterator[tuple[int | None, str]]:
+    shown, report = kernel.shown, kernel.report
+    if shown is None or report is None or report.target == targets.CPU:
         return
     sites = dict(enumerate(shown.view.sites, 1))
-    for buffer in shown.code.facts.buffers:
-        site = sites.get(buffer.site)
-        line = site and site.file == document.path and shown.text.line_in(document.text, site.line)
-        if line and buffer.name.strip():
-            place = documents.lines(document.text, line, line)
-            detail = f"{buffer.scope} {buffer.dtype}[{', '.join(buffer.shape)}]"
-            yield types.DocumentSymbol(buffer.name, types.SymbolKind.Array, place, place, detail)
+    for launch in report.launches:
+        place = sites[launch.site].outermost if launch.site in sites else None
+        is_here = place is not None and place.file == document.path
+        line = shown.text.line_in(document.text, place.line) if place and is_here else None
+        used = _resources.summary(launch, report.target)
+        yield line, f"stale: {used}" if kernel.broken else used

@@ -5,6 +5,11 @@ import re
 from tld._rendering import printable
 
 _MAX_WIDTH = 240
+_MARKUP = re.compile(
+    r"^(?P<fence>```+)\w*\n(?P<block>(?s:.*?))\n(?P=fence)$"
+    r"|(?P<ticks>`+)(?P<code>.+?)(?P=ticks)|\*+",
+    re.MULTILINE,
+)
 
 
 def code(text: str) -> str:
@@ -21,6 +26,15 @@ def block(text: str, language: str, max_lines: int) -> str:
     body = "\n".join(lines)
     fence = _ticks_around(body, 3)
     return f"{fence}{language}\n{body}\n{fence}"
+
+
+def plain(text: str) -> str:
+    """For an editor that shows no Markdown. It undoes only what hovers are written with."""
+
+    def bare(found: re.Match[str]) -> str:
+        return found["block"] or (found["code"] or "").strip()
+
+    return _MARKUP.sub(bare, text)
 
 
 def _ticks_around(text: str, least: int) -> str:

@@ -1,12 +1,14 @@
 """The generated code that an editor shows beside the source."""
 
 import contextlib
+import os
 import re
 from typing import Any
 
 from tld._protocol import editing
 from tld._protocol.benching import Sass
 from tld_lsp.documents import Document, Documents
+from tld_lsp.features import choices
 from tld_lsp.features.lookup import Spot, spot_at, spot_in
 
 STAGES = ("tir", "lowered", "cuda", "sass")
@@ -41,12 +43,21 @@ def pane(
         return None
     return {
         "kernel": report.name,
+        "file": os.path.basename(report.file),
         "specialization": editing.label(report),
+        "title": choices.current_title(spot.kernel),
         "language": _LANGUAGES.get(stage, "python"),
         "text": text,
         "lines": lines,
-        "stale": spot.kernel.broken,
+        "focus": _focus(text, lines),
+        "stale": bool(spot.staleness),
     }
+
+
+def _focus(text: str, lines: list[int]) -> int | None:
+    """A copy's descriptor is prefetched at the top of the kernel, far from the copy."""
+    rows = text.split("\n")
+    return min(lines, key=lambda line: "prefetch" in rows[line].lower(), default=None)
 
 
 def _printed(spot: Spot, script: str, stage: str) -> list[int]:

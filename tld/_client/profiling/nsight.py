@@ -139,7 +139,12 @@ def profile_of(sass: Sass, recorded: list[Recorded]) -> Profile | None:
         for name, metric in list(_METRICS.items())[1:]
     }
     device = launches[0].metrics.get("device__attribute_display_name", "")
-    return Profile(device, sum(times) / 1e3, costs=[SiteCost(site, costs[site]) for site in sorted(costs)], **means)
+    return Profile(
+        device,
+        sum(times) / 1e3,
+        costs=[SiteCost(site, costs[site]) for site in sorted(costs)],
+        **means,
+    )
 
 
 def _padded_alike(opcodes: Iterable[str]) -> str:

@@ -13,6 +13,7 @@ from tld._daemon.base.scope import Scope
 from tld._daemon.build.history import History
 from tld._daemon.build.origin_notes import OriginNotes
 from tld._daemon.execution.executor import Executor, Toolchain
+from tld._daemon.stages.cures import Cures
 from tld._daemon.stages.dry_runs import DryRuns
 from tld._daemon.stages.outcome import Order, Outcome
 from tld._protocol import rehearsal
@@ -29,12 +30,14 @@ class Builder:
         executor: Executor,
         tools: SearchTools,
         dry_runs: DryRuns,
+        cures: Cures,
         history: History,
         origins: OriginNotes,
     ) -> None:
         self._executor = executor
         self._tools = tools
         self._dry_runs = dry_runs
+        self._cures = cures
         self._history = history
         self._origins = origins
 
@@ -71,7 +74,10 @@ class Builder:
                 observe(outcome)
 
         async with asyncio.TaskGroup() as group:
-            return await ArgumentSearch(self._tools, scope, toolchain, order, start).run()
+            outcomes = await ArgumentSearch(self._tools, scope, toolchain, order, start).run()
+        for cured in await self.cure(scope, outcomes) if order.cures else []:
+            observe(cured)
+        return outcomes
 
     async def advance(
         self, scope: Scope, outcome: Outcome, goal: Stage, observe: Observe = lambda _: None
@@ -122,9 +128,7 @@ class Builder:
         """Adds to an outcome's diagnostics, and returns whether there was anything to run."""
         if outcome.has_errors or outcome.status == "unspecialized":
             return False
-        if scope.urgency == Urgency.EDIT:
-            scope = replace(scope, urgency=Urgency.BACKGROUND)
-        outcome.dry_run = await self._dry_runs.report(scope, outcome)
+        outcome.dry_run = await self._dry_runs.report(_unhurried(scope), outcome)
         if outcome.dry_run is None or outcome.lowered is None:
             return False
         known = {(finding.code, finding.site) for finding in outcome.lowered.findings}
@@ -133,6 +137,19 @@ class Builder:
             findings = [finding._replace(severity="info") for finding in findings]
         outcome.diagnostics += outcome.placed(findings, scope, self._tools.files)
         return True
+
+    async def cure(self, scope: Scope, outcomes: list[Outcome]) -> list[Outcome]:
+        """Adds help to errors, and returns the outcomes that have got some."""
+        # Of the specializations that share a fault, only the first is shown.
+        firsts: dict[tuple[str, str, int], Outcome] = {}
+        for outcome in outcomes:
+            if error := outcome.first_error:
+                firsts.setdefault((error.code, error.file, error.line), outcome)
+        return [one for one in firsts.values() if await self._cures.add_to(_unhurried(scope), one)]
+
+
+def _unhurried(scope: Scope) -> Scope:
+    return replace(scope, urgency=Urgency.BACKGROUND) if scope.urgency == Urgency.EDIT else scope
 
 
 def _success(goal: Stage, was_ready: bool) -> KernelStatus:

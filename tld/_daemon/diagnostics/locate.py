@@ -7,7 +7,16 @@ from tld._daemon.base.background import explained
 from tld._daemon.base.files import Files
 from tld._daemon.base.scope import Scope
 from tld._errors import UsageError
-from tld._protocol.model import Diagnostic, Finding, Fix, Position, Related, Site
+from tld._protocol.model import (
+    Correction,
+    Diagnostic,
+    Finding,
+    Fix,
+    Position,
+    Related,
+    Replacement,
+    Site,
+)
 from tld._rendering import counted
 from tld._source import directives
 from tld._source.discovery import SourceFile
@@ -118,7 +127,7 @@ class _Placer:
             related=list(dict.fromkeys(related)),
             notes=notes,
             inferred=finding.inferred,
-            fix=self._fix(finding, at),
+            corrections=self._corrections(finding, at),
         )
 
     def _resolve(self, site: int, position: Position | None) -> tuple[Position, list[Position]]:
@@ -137,13 +146,18 @@ class _Placer:
         ((number, column),) = found
         return Position(near.file, number, column, number, column + len(quote))
 
-    def _fix(self, finding: Finding, at: Position) -> Fix | None:
+    def _corrections(self, finding: Finding, at: Position) -> list[Correction]:
         """A worker knows the statement, but not how it is spelt."""
         code, _ = split_comment(self._line(at.file, at.line))
-        if finding.code == "syntax" and finding.message.endswith("expected ':'"):
-            ends_line = at.column > len(code.rstrip())
-            return Fix("Add the colon", code.strip(), code.strip() + ":") if ends_line else None
-        return finding.fix if finding.fix and code.count(finding.fix.old) == 1 else None
+        fix = finding.fix
+        lacks_colon = finding.code == "syntax" and finding.message.endswith("expected ':'")
+        if lacks_colon and at.column > len(code):
+            fix = Fix("Add the colon", code, f"{code}:")
+        if fix is None or code.count(fix.old) != 1:
+            return []
+        column = code.index(fix.old) + 1
+        replacement = Replacement(at.line, column, column + len(fix.old), fix.new)
+        return [Correction(fix.title, at.file, [replacement])]
 
     def _is_ignored(self, finding: Finding) -> bool:
         if finding.severity == "error":

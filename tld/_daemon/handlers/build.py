@@ -58,7 +58,13 @@ async def build(daemon: Daemon, request: Build, exchange: Exchange) -> Report:
         asker = replace(asker_of(request), note_job=progression.note_job, verified=set())
         chosen = await daemon.selector.select(asker, selection.places, selection.options)
         built = await _build_files(
-            daemon, chosen, selection, request.goal, progression, request.dry_runs
+            daemon,
+            chosen,
+            selection,
+            request.goal,
+            progression,
+            request.dry_runs,
+            cures=not request.stage,
         )
         for outcome in built.outcomes if request.stage else []:
             scope = daemon.scopes.at(outcome.source.path, asker)
@@ -111,6 +117,7 @@ async def _build_files(
     goal: Stage,
     progression: Progression,
     dry_runs: bool = False,
+    cures: bool = False,
 ) -> Built:
     diagnostics, builds = list(found.warnings), []
     async with asyncio.TaskGroup() as group:
@@ -126,6 +133,7 @@ async def _build_files(
                 options=chosen.options,
                 calls=found.calls.get(source.path, {}),
                 dry_runs=dry_runs,
+                cures=cures,
             )
             building = daemon.builder.build(scope, order, progression.observe)
             builds.append(group.create_task(progression.counted(len(kernels), building)))

@@ -5,11 +5,12 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from pathspec import GitIgnoreSpec
 
+from tld import _paths
 from tld._daemon.base import source_files
 from tld._daemon.base.files import NoteInputs, Overlays
 from tld._daemon.base.scheduler import Urgency
@@ -42,6 +43,7 @@ class OpenFile:
         self._done: set[str] = set()  # the kernels that this check is through with
         self._edited: set[str] = set()
         self._lowering_seconds = 0.0
+        self._inputs: set[str] = set()
 
     @property
     def is_run(self) -> bool:
@@ -50,9 +52,15 @@ class OpenFile:
 
     def start_over(self, scopes: Scopes, note_inputs: NoteInputs) -> None:
         """Forget the last check. `resume` begins the next."""
+
+        def note(read: Mapping[str, str]) -> None:
+            inputs.update(read)
+            note_inputs(read)
+
         self.cancel()
+        inputs = self._inputs = set()
         try:
-            self._scope = self._make_scope(scopes, note_inputs)
+            self._scope = self._make_scope(scopes, note)
         except UsageError as error:
             self._scope = error
         self._done, self._unfinished = set(), self.is_run
@@ -105,7 +113,12 @@ class OpenFile:
                 lowered.set()
         if self._task is asyncio.current_task():
             self._unfinished = False
-            self._send(Checked(path, digests[path], faults))
+            own = [
+                one
+                for one in self._inputs
+                if not (_paths.is_installed(one) or _paths.is_virtual(one))
+            ]
+            self._send(Checked(path, digests[path], faults, own))
 
     async def _check_kernels(
         self, scope: Scope, digests: dict[str, str], lowered: asyncio.Event, leads: bool

@@ -26,6 +26,7 @@ class KernelMemory:
     text: str = ""
     specializations: int = 1
     code: Code | None = None  # as the editor has it
+    chosen_at: tuple[str, int, int] | None = None  # a choice, and that it was the nth of so many
 
 
 @dataclass
@@ -83,6 +84,19 @@ class KernelCheck:
         self.memory.specializations = len(outcomes)
         self._report_soon()
         self._show_soon()
+        self._cure_soon([outcome for outcome in outcomes if outcome.has_errors])
+
+    def _cure_soon(self, failed: list[Outcome]) -> None:
+        async def cure() -> None:
+            for outcome in await self.tools.builder.cure(self.scope, failed):
+                progress = next(one for one in self._progress.values() if one.outcome is outcome)
+                progress.note(outcome)
+            self._busy -= 1
+            self._report_soon()
+
+        if failed:
+            self._busy += 1
+            self.group.create_task(cure())
 
     async def _compile(self, progress: _Progress) -> None:
         def observe(outcome: Outcome) -> None:
@@ -97,6 +111,7 @@ class KernelCheck:
         await self.tools.builder.advance(self.scope, again, Stage.LINK, observe)
         progress.through = Stage.LINK
         self._report_soon()
+        self._cure_soon([again] if again.has_errors else [])
         if self.wants_sass and again.library:
             progress.sass = await self._sass(again)
         await dry_run
@@ -110,13 +125,25 @@ class KernelCheck:
         except (ToolchainFault, UsageError) as error:
             return Sass(f"// {error}".replace("\n", " "), [0])
 
+    def _chosen(self) -> Outcome | None:
+        """An edit of its directive gives a specialization another label, but the same place."""
+        outcomes = list(self._progress)
+        labels = [editing.label(outcome.report()) for outcome in outcomes]
+        if self.chosen is not None and self.chosen in labels:
+            index = labels.index(self.chosen)
+            if self._concluded:
+                self.memory.chosen_at = (self.chosen, index, len(outcomes))
+            return outcomes[index]
+        if self._concluded and self.memory.chosen_at:
+            label, index, count = self.memory.chosen_at
+            if (label, count) == (self.chosen, len(outcomes)):
+                return outcomes[index]
+        return None
+
     def _to_show(self) -> Outcome | None:
-        labels = {
-            editing.label(outcome.report()): outcome for outcome in self._progress if self.chosen
-        }
-        if self.chosen in labels:
-            return labels[self.chosen]
-        return next(iter(self._progress), None) if self._concluded or not self.chosen else None
+        if self.chosen and ((chosen := self._chosen()) or not self._concluded):
+            return chosen
+        return next(iter(self._progress), None)
 
     def _show_soon(self) -> None:
         outcome = self._to_show()
@@ -173,6 +200,8 @@ class KernelCheck:
                 dry_run=viewed.dry_run if viewed else None,
                 profile=self.tools.machine_code.profile(plan.key) if plan else None,
                 sass=viewed.sass if viewed else None,
+                current=progress.index(viewed) if viewed else None,
+                choice_is_gone=bool(self.chosen) and self._concluded and not self._chosen(),
             )
         )
         if sent:

@@ -112,4 +112,5 @@ class WatchedFile:
                 self._diagnostics[name] = [d for sibling in own for d in sibling.diagnostics]
                 self._on_progress()
 
-        await tools.builder.build(scope, Order(source, kernels, Stage.LINK, dry_runs=True), observe)
+        order = Order(source, kernels, Stage.LINK, dry_runs=True, cures=True)
+        await tools.builder.build(scope, order, observe)

@@ -35,6 +35,7 @@ class Order:
     options: dict[str, str] = field(default_factory=dict)
     calls: Mapping[str, list[Specialization]] = field(default_factory=dict)  # of named scripts
     dry_runs: bool = False
+    cures: bool = False  # look for them, where a kernel fails
 
 
 @dataclass(eq=False)
@@ -57,7 +58,11 @@ class Outcome:
 
     @property
     def has_errors(self) -> bool:
-        return any(diagnostic.severity == "error" for diagnostic in self.diagnostics)
+        return self.first_error is not None
+
+    @property
+    def first_error(self) -> Diagnostic | None:
+        return next((one for one in self.diagnostics if one.severity == "error"), None)
 
     @property
     def is_doubtful(self) -> bool:
@@ -97,7 +102,7 @@ class Outcome:
             seconds=self.seconds,
             launches=furthest.launches if furthest else [],
             reason=self._why_unchecked(),
-            error=next((d.message for d in self.diagnostics if d.severity == "error"), None),
+            error=self.first_error.message if self.first_error else None,
             instructions=self.lowered.instructions if self.lowered else [],
             code=self._code(),
         )

@@ -1,14 +1,10 @@
 """Checks each launch against the target's limits, and says what takes up the room."""
 
 import math
-import os
 from collections.abc import Iterator
-from typing import Any
-
-from tvm import tirx
 
 from tld._protocol.model import Finding, Launch, Remark
-from tld_compiler import limits, process
+from tld_compiler import limits
 from tld_compiler.tilelang_frontend.ir import layouts, sites
 from tld_compiler.tilelang_frontend.ir.tree import (
     Node,
@@ -17,7 +13,6 @@ from tld_compiler.tilelang_frontend.ir.tree import (
     handle,
     size_in_bytes,
 )
-from tld_compiler.tilelang_frontend.locate import trials
 from tld_compiler.tilelang_frontend.lower import signatures
 from tld_compiler.tilelang_frontend.lower.attempt import Attempt
 
@@ -41,7 +36,7 @@ def exceeded(attempt: Attempt, all_launches: list[Launch]) -> Iterator[Finding]:
         kernel = attempt.written.by_site.get(launch.site)
         for finding in limits.of_launch(launch, attempt.unit.target, attempt.unit.name):
             if kernel and finding.code == "shared-memory-limit":
-                yield finding._replace(remarks=_shared_memory(attempt, kernel, launch))
+                yield finding._replace(remarks=_shared_memory(attempt, kernel))
             elif kernel and finding.code == "thread-limit":
                 yield finding._replace(notes=_added_threads(kernel, launch))
             else:
@@ -70,14 +65,14 @@ def _buffers(attempt: Attempt, kernel: Node) -> list[layouts.Placed]:
     return [placed_buffer for placed_buffer in placed if handle(placed_buffer.buffer) in own]
 
 
-def _shared_memory(attempt: Attempt, kernel: Node, launch: Launch) -> list[Remark]:
+def _shared_memory(attempt: Attempt, kernel: Node) -> list[Remark]:
     shared = [
         (size_in_bytes(buffer.buffer) or 0, buffer)
         for buffer in _buffers(attempt, kernel)
         if buffer.buffer.scope() in ("shared", "shared.dyn")
     ]
     shared.sort(key=lambda pair: -pair[0] * pair[1].stages)
-    remarks = [
+    return [
         Remark(
             f"{laid.buffer.name}: {limits.size(size)}"
             + (f" × {laid.stages} stages" if laid.stages > 1 else ""),
@@ -85,34 +80,6 @@ def _shared_memory(attempt: Attempt, kernel: Node, launch: Launch) -> list[Remar
         )
         for size, laid in shared[:_MOST_LISTED]
     ]
-    excess = launch.shared_bytes - limits.shared_bytes_allowed(attempt.unit.target)
-    for loop in (node for node in kernel.walk() if node.is_loop()):
-        stages = constant(loop.stmt.annotations.get("num_stages")) or 0
-        used = {name for node in loop.walk() for name in node.buffer_names}
-        stage = sum(size for size, laid in shared if laid.stages > 1 and laid.buffer.name in used)
-        fewer = stages - math.ceil(excess / stage) if stage else 0
-        if fewer > 0 and _fits(attempt, loop, fewer, launch):
-            return [*remarks, Remark(f"help: num_stages={fewer} fits", loop.site)]
-    return remarks
-
-
-def _fits(attempt: Attempt, loop: Node, stages: int, launch: Launch) -> bool:
-    """Buffers may share their space, so only a lowering can tell."""
-
-    def edit(stmt: Any) -> Any:
-        if not isinstance(stmt, tirx.For) or sites.site_of(stmt) != loop.site:
-            return None
-        return trials.with_annotations(stmt, {**stmt.annotations, "num_stages": tirx.const(stages)})
-
-    def work() -> None:
-        unit, func = attempt.unit, trials.edited(attempt.func, edit)
-        result = Attempt(unit, func, attempt.configs).run().result
-        allowed = limits.shared_bytes_allowed(unit.target)
-        again = signatures.launches(result.device_ir) if result else []
-        if not any(trial.name == launch.name and trial.shared_bytes <= allowed for trial in again):
-            os._exit(1)
-
-    return process.in_fork(work) == 0
 
 
 def _added_threads(kernel: Node, launch: Launch) -> list[str]:

@@ -123,7 +123,9 @@ class _Watch:
 
     def _note(self, name: str, value: Any) -> None:
         if name and _is_constant(value) and self._is_users_code():
-            values, text = self.names.setdefault(name, []), _shown(value)
+            macro = self._progress.macro
+            values = self.names.setdefault(f"{macro}.{name}" if macro else name, [])
+            text = _shown(value)
             if text not in values and len(values) <= _MOST_VALUES:
                 values.append(text)
 

@@ -35,6 +35,12 @@ def lower(unit: Unit, send: Send) -> None:
     )
 
 
+def try_lowering(unit: Unit) -> Lowered:
+    attempt = _numbered(unit).run()
+    blame_the_machine_for(attempt.error, "TileLang")
+    return _lowered(attempt, lambda _: None) if attempt.result else Lowered()
+
+
 def autopsy(unit: Unit, death: Finding) -> Lowered:
     return Lowered([failures.of_death(_numbered(unit), death)])
 

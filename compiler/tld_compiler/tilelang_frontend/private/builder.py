@@ -64,6 +64,11 @@ class BuilderState:
         return _line_of(self._builder)[:2]
 
     @property
+    def macro(self) -> str:
+        """The name of the one that runs now, if any does."""
+        return _line_of(self._builder)[2] if self._builder.macro_fileline_stack else ""
+
+    @property
     def scope(self) -> object:
         """Stands for the current call of a macro, or the prim_func's own body."""
         return self._builder.name_inside_frame

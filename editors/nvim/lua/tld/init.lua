@@ -35,7 +35,10 @@ local function pane(stage)
   end
 end
 
-local subcommands = { tir = pane("tir"), lowered = pane("lowered"), cuda = pane("cuda") }
+local subcommands = {}
+for _, stage in ipairs({ "tir", "lowered", "cuda", "sass" }) do
+  subcommands[stage] = pane(stage)
+end
 
 function subcommands.status()
   local client, buffer = attached()
@@ -50,6 +53,19 @@ function subcommands.trust()
   if client then
     local arguments = { vim.uri_from_bufnr(buffer) }
     client:exec_cmd({ title = "Trust", command = "tld.trust", arguments = arguments })
+  end
+end
+
+--- Says once how to install tld, if a buffer has kernels and the command is missing.
+function M.advise_installing(buffer)
+  local command = vim.lsp.config.tld.cmd
+  if type(command) ~= "table" or vim.fn.executable(command[1]) == 1 then
+    return
+  end
+  if #vim.fn.matchbufline(buffer, [[\v^\s*(import|from)\s+(tilelang|tvm)>]], 1, "$") > 0 then
+    local advice = "`%s` is not on PATH. Run `pip install '.[cuda]'` in a clone of tld's "
+      .. "repository, or see :checkhealth tld"
+    vim.notify_once(advice:format(command[1]), vim.log.levels.WARN)
   end
 end
 

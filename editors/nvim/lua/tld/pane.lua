@@ -11,7 +11,7 @@ end
 
 local function draw(code)
   local buffer = pane.buffer
-  local text = code and code.text or "tld has no code for this kernel yet."
+  local text = code and code.text or "tld has no code for this place."
   if text ~= pane.text then
     pane.text = text
     vim.bo[buffer].modifiable = true
@@ -28,12 +28,12 @@ local function draw(code)
   for _, line in ipairs(lines) do
     api.nvim_buf_set_extmark(buffer, marks, line, 0, { line_hl_group = "TldCursorLines" })
   end
-  local title = code and ("%s of %s (%s)"):format(pane.stage, code.kernel, code.specialization)
-  title = (code and code.stale and "last good " or "") .. (title or pane.stage)
+  local title = code and ("%s of %s:%s, %s"):format(pane.stage, code.file, code.kernel, code.title)
+  title = (code and code.stale and "STALE, the last good " or "") .. (title or pane.stage)
   for _, window in ipairs(vim.fn.win_findbuf(buffer)) do
     vim.wo[window][0].winbar = title:gsub("%%", "%%%%"):gsub("%c", " ")
     if lines[1] and window ~= api.nvim_get_current_win() then
-      api.nvim_win_set_cursor(window, { lines[1] + 1, 0 })
+      api.nvim_win_set_cursor(window, { code.focus + 1, 0 })
     end
   end
 end
@@ -75,7 +75,7 @@ local function follow_cursor()
   end
 end
 
---- `stage` is tir, lowered or cuda. Without a `kernel`, the cursor says which.
+--- `stage` is tir, lowered, cuda or sass. Without a `kernel`, the cursor says which.
 function M.open(stage, kernel)
   local current = api.nvim_get_current_buf()
   if not is_open() then

@@ -1,0 +1,161 @@
+"""The numbers that shape a kernel, and how to write other values for them in its text."""
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tld._protocol.model import Replacement, Specialization
+from tld._source.discovery import KernelDef, SourceFile
+from tld._source.text import lines_of
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+class Change(NamedTuple):
+    """The two differ for an argument: a trial cannot change the caller, and a user would."""
+
+    tried: list[Replacement]
+    offered: list[Replacement]  # empty if it is not in this file that the value is stated
+
+
+class Knob(NamedTuple):
+    name: str  # empty for a number that is written out
+    value: int
+    node: ast.expr | ast.arg  # the number, or the kernel's parameter
+
+
+class KernelText:
+    """One specialization of a kernel, in a file that parses."""
+
+    def __init__(
+        self, source: SourceFile, kernel: KernelDef, given: Specialization, args: dict[str, str]
+    ) -> None:
+        self.tree = ast.parse(source.data)
+        self._path = source.path
+        self._lines = lines_of(source.data)
+        self._kernel = kernel
+        self._given = given
+        self._args = args
+        self._functions = [node for node in ast.walk(self.tree) if isinstance(node, Function)]
+        self._own = next(node for node in self._functions if node.lineno == kernel.line)
+
+    def replacing(self, node: ast.expr, text: str) -> Change:
+        """Nothing for an expression of several lines, since no line may move."""
+        if node.end_lineno != node.lineno:
+            return Change([], [])
+        start = self._column(node.lineno, node.col_offset)
+        found = [Replacement(node.lineno, start, self._end_of(node), text)]
+        return Change(found, found)
+
+    def appending(self, node: ast.expr, text: str) -> Change:
+        end = self._end_of(node)
+        found = [Replacement(node.end_lineno or node.lineno, end, end, text)]
+        return Change(found, found)
+
+    def knob(self, expression: ast.expr) -> Knob | None:
+        """The one that an expression simply stands for."""
+        found = list(self.knobs_behind(expression))
+        while isinstance(expression, ast.Name) and (bound := self._binding(expression)):
+            if isinstance(bound, ast.arg):
+                return next(iter(found), None)
+            expression = bound
+        return found[0] if found and isinstance(expression, ast.Constant) else None
+
+    def knobs_behind(self, expression: ast.expr, name: str = "") -> Iterator[Knob]:
+        """The numbers from which an expression is computed."""
+        if isinstance(expression, ast.Constant) and type(expression.value) is int:
+            yield Knob(name, expression.value, expression)
+            return
+        for part in ast.walk(expression):
+            if not isinstance(part, ast.Name):
+                continue
+            bound = self._binding(part)
+            if isinstance(bound, ast.expr):
+                yield from self.knobs_behind(bound, part.id)
+            elif bound and self._args.get(part.id, "").isdecimal():
+                yield Knob(part.id, int(self._args[part.id]), bound)
+
+    def setting(self, knob: Knob, value: int) -> Change:
+        if isinstance(knob.node, ast.expr):
+            return self.replacing(knob.node, str(value))
+        body = (node for statement in self._own.body for node in ast.walk(statement))
+        uses = [
+            replacement
+            for node in body
+            if isinstance(node, ast.Name) and self._binding(node) is knob.node
+            for replacement in self.replacing(node, str(value)).tried
+        ]
+        return Change(uses, self._where_stated(knob, value) or (uses if len(uses) == 1 else []))
+
+    def _where_stated(self, knob: Knob, value: int) -> list[Replacement]:
+        origin, source = self._given.origin, self._given.args_from
+        if origin and origin.file == self._path:
+            stated = rf"\b{knob.name} *= *({knob.value}) *(?:[,)]|$)"
+            if found := re.search(stated, self._lines[origin.line - 1]):
+                return [Replacement(origin.line, found.start(1) + 1, found.end(1) + 1, str(value))]
+        is_default = self._kernel.parameters.defaults.get(knob.name) == str(knob.value)
+        is_stated = source in ("cli", "directive", "settings") and knob.name in self._given.kwargs
+        if not is_default or is_stated:
+            return []
+        arguments = self._own.args
+        defaults = [
+            *zip(
+                reversed([*arguments.posonlyargs, *arguments.args]),
+                reversed(arguments.defaults),
+                strict=False,
+            ),
+            *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
+        ]
+        default = next(node for parameter, node in defaults if parameter is knob.node)
+        return self.replacing(default, str(value)).tried if default else []
+
+    def _binding(self, name: ast.Name) -> ast.expr | ast.arg | None:
+        """What a name stands for, if that is settled once, on an earlier line."""
+        around = [f for f in self._functions if f.lineno <= name.lineno <= (f.end_lineno or 0)]
+        for scope in [*sorted(around, key=lambda function: -function.lineno), self.tree]:
+            nodes = list(_own_nodes(scope))
+            parameters = [n for n in nodes if isinstance(n, ast.arg) and n.arg == name.id]
+            stores = [
+                n
+                for n in nodes
+                if isinstance(n, ast.Name) and n.id == name.id and isinstance(n.ctx, ast.Store)
+            ]
+            if parameters:
+                return parameters[0] if scope is self._own and not stores else None
+            if len(stores) == 1 and stores[0].lineno < name.lineno:
+                return _assigned(nodes, stores[0])
+            if stores:
+                return None
+        return None
+
+    def _end_of(self, node: ast.expr) -> int:
+        return self._column(node.end_lineno or node.lineno, node.end_col_offset or 0)
+
+    def _column(self, line: int, offset: int) -> int:
+        """Python's parser counts bytes."""
+        return len(self._lines[line - 1].encode()[:offset].decode()) + 1
+
+
+def together(changes: list[Change]) -> Change:
+    tried = {replacement for change in changes for replacement in change.tried}
+    offered = {replacement for change in changes for replacement in change.offered}
+    return Change(sorted(tried), sorted(offered) if all(c.offered for c in changes) else [])
+
+
+def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(scope):
+        if not isinstance(child, Function | ast.ClassDef | ast.Lambda):
+            yield child
+            yield from _own_nodes(child)
+
+
+def _assigned(nodes: list[ast.AST], target: ast.Name) -> ast.expr | None:
+    for node in nodes:
+        match node:
+            case ast.Assign([ast.Tuple(names)], ast.Tuple(values)) if len(names) == len(values):
+                if target in names:
+                    return values[names.index(target)]
+            case ast.Assign(targets, value) if target in targets:
+                return value
+    return None

@@ -1,0 +1,187 @@
+"""Edits that often cure a TileLang kernel. Whether one does is for a trial to say."""
+
+import ast
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from tld._source.knobs import Change, KernelText, Knob, together
+
+_POLICIES = ("FullRow", "FullCol", "Square")
+_THREADS = (128, 256, 64, 512, 32)
+_ACCUMULATORS = ("float32", "int32")
+_MOST_STAGES_TRIED = 6
+_MOST_KNOBS = 3
+
+
+class Remedy(NamedTuple):
+    words: str
+    change: Change
+
+
+class Ailment(NamedTuple):
+    code: str  # of the diagnostic
+    lines: set[int]  # those that it names
+    kernel_lines: set[int]  # those that the kernel's statements come from
+    room: float = 1.0  # the share of its shared memory that the target has
+
+
+def remedies(text: KernelText, ailment: Ailment) -> list[list[Remedy]]:
+    """Kinds of remedy, the cheapest at run time first. Of each kind, one is enough."""
+    kernel = _Kernel(text, ailment)
+    for_layouts = [kernel.policies, kernel.threads, kernel.larger_tiles, kernel.shared_memory]
+    kinds: dict[str, list[Callable[[], Iterator[Remedy]]]] = {
+        "layout": [*for_layouts, kernel.accumulators],
+        "lowering": [
+            kernel.accumulators,
+            *(for_layouts if kernel.blames_tiles else []),
+            kernel.no_pipeline,
+        ],
+        "device-compile": [kernel.accumulators],
+        "shared-memory-limit": [kernel.fewer_stages, kernel.smaller_tiles],
+        "thread-limit": [kernel.threads],
+    }
+    found = ([one for one in kind() if one.change.tried] for kind in kinds.get(ailment.code, []))
+    return list(filter(None, found))
+
+
+class _Kernel:
+    def __init__(self, text: KernelText, ailment: Ailment) -> None:
+        self._text = text
+        self._ailment = ailment
+        self._calls = _calls_on(text.tree, ailment.kernel_lines)
+        self._blamed = _calls_on(text.tree, ailment.lines)
+        self._allocations = {
+            node.value: node.targets[0].id
+            for node in ast.walk(text.tree)
+            if isinstance(node, ast.Assign)
+            and isinstance(node.targets[0], ast.Name)
+            and isinstance(node.value, ast.Call)
+            and node.value in self._calls
+            and _name(node.value) in ("alloc_fragment", "alloc_shared")
+            and node.value.args
+        }
+        self._blamed_tiles = [call for call in self._allocations if call in self._blamed]
+        self.blames_tiles = any(_name(call).startswith(("gemm", "reduce")) for call in self._blamed)
+
+    def policies(self) -> Iterator[Remedy]:
+        gemms = [call for call in self._calls if _name(call) == "gemm" and call.args]
+        for name in _POLICIES if gemms else ():
+            policy = f"{_module(gemms[0])}GemmWarpPolicy.{name}"
+            changes = []
+            for gemm in gemms:
+                stated = _keyword(gemm, "policy")
+                if stated is None:
+                    last = gemm.keywords[-1].value if gemm.keywords else gemm.args[-1]
+                    if name != "Square":  # the default
+                        changes.append(self._text.appending(last, f", policy={policy}"))
+                elif ast.unparse(stated) != policy:
+                    changes.append(self._text.replacing(stated, policy))
+            where = "the gemm" if len(gemms) == 1 else "each gemm"
+            yield Remedy(f"policy={policy} on {where}", together(changes))
+
+    def threads(self) -> Iterator[Remedy]:
+        for stated in self._stated("Kernel", "threads"):
+            for count in _THREADS:
+                yield Remedy(f"threads={count}", self._as(stated, count))
+
+    def fewer_stages(self) -> Iterator[Remedy]:
+        for stated in self._stated("Pipelined", "num_stages"):
+            knob = self._text.knob(stated)
+            # Some of the memory does not shrink with the stages, so no more than this can fit.
+            most = int(knob.value * self._ailment.room) if knob else _MOST_STAGES_TRIED
+            for count in range(most, 0, -1)[:_MOST_STAGES_TRIED]:
+                yield Remedy(f"num_stages={count}", self._as(stated, count))
+
+    def no_pipeline(self) -> Iterator[Remedy]:
+        for stated in self._stated("Pipelined", "num_stages"):
+            for count in (1, 0):
+                yield Remedy(f"num_stages={count}", self._as(stated, count))
+
+    def larger_tiles(self) -> Iterator[Remedy]:
+        # An extent that is odd or small is the likelier cause.
+        for knob in sorted(self._extents(), key=lambda one: math.gcd(one.value, 64))[:_MOST_KNOBS]:
+            if knob.value & (knob.value - 1):
+                sizes = {-(-knob.value // 16) * 16, 1 << knob.value.bit_length()}
+            else:
+                sizes = {knob.value * 2, max(knob.value * 2, 16)}
+            for size in sorted(sizes - {knob.value}):
+                yield self._resized(knob, size)
+
+    def smaller_tiles(self) -> Iterator[Remedy]:
+        for knob in sorted(self._extents(), key=lambda one: -one.value)[:_MOST_KNOBS]:
+            if knob.value % 32 == 0:
+                yield self._resized(knob, knob.value // 2)
+
+    def shared_memory(self) -> Iterator[Remedy]:
+        accumulators = self._accumulators(self._calls)
+        for call in self._blamed_tiles:
+            if _name(call) == "alloc_fragment" and call not in accumulators:
+                function = f"{_module(call)}alloc_shared"
+                words = f"`{self._allocations[call]}` in {function}"
+                yield Remedy(words, self._text.replacing(call.func, function))
+
+    def accumulators(self) -> Iterator[Remedy]:
+        for call in self._accumulators(self._blamed):
+            stated = _keyword(call, "dtype") or next(iter(call.args[1:]), None)
+            for dtype in _ACCUMULATORS:
+                if stated and dtype not in ast.unparse(stated):
+                    words = f"{dtype} for the accumulator `{self._allocations[call]}`"
+                    yield Remedy(words, self._text.replacing(stated, f'"{dtype}"'))
+
+    def _accumulators(self, calls: list[ast.Call]) -> list[ast.Call]:
+        gemms = (call for call in calls if "gemm" in _name(call) and len(call.args) > 2)
+        names = {ast.unparse(gemm.args[2]) for gemm in gemms}
+        return [call for call, name in self._allocations.items() if name in names]
+
+    def _stated(self, function: str, keyword: str) -> list[ast.expr]:
+        calls = [call for call in self._calls if _name(call) == function]
+        blamed_first = sorted(calls, key=lambda call: call not in self._blamed)
+        return [value for call in blamed_first if (value := _keyword(call, keyword))][:2]
+
+    def _as(self, stated: ast.expr, value: int) -> Change:
+        knob = self._text.knob(stated)
+        if knob is None:
+            return self._text.replacing(stated, str(value))
+        return Change([], []) if knob.value == value else self._text.setting(knob, value)
+
+    def _extents(self) -> list[Knob]:
+        shapes = (call.args[0] for call in self._blamed_tiles)
+        extents = (one for shape in shapes for one in getattr(shape, "elts", [shape]))
+        knobs = (knob for extent in extents for knob in self._text.knobs_behind(extent))
+        distinct = {knob.name or knob.value: knob for knob in knobs}
+        return [knob for knob in distinct.values() if knob.value > (0 if knob.name else 1)]
+
+    def _resized(self, knob: Knob, size: int) -> Remedy:
+        if knob.name:
+            return Remedy(f"{knob.name}={size}", self._text.setting(knob, size))
+        # The loops and the slices over a tile spell out the same number.
+        same = [
+            node
+            for block in ast.walk(self._text.tree)
+            if isinstance(block, ast.With) and block.items[0].context_expr in self._calls
+            for node in ast.walk(block)
+            if isinstance(node, ast.Constant)
+            and node.value == knob.value
+            and node not in self._stated("Kernel", "threads")
+        ]
+        changes = [self._text.replacing(node, str(size)) for node in same]
+        return Remedy(f"{size} for each {knob.value} in the kernel", together(changes))
+
+
+def _calls_on(tree: ast.Module, lines: set[int]) -> list[ast.Call]:
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and node.lineno in lines]
+    return sorted(calls, key=lambda call: call.lineno)
+
+
+def _name(call: ast.Call) -> str:
+    return ast.unparse(call.func).rpartition(".")[2]
+
+
+def _module(call: ast.Call) -> str:
+    """`T.`, or whatever the file calls it."""
+    return ast.unparse(call.func).removesuffix(_name(call))
+
+
+def _keyword(call: ast.Call, name: str) -> ast.expr | None:
+    return next((keyword.value for keyword in call.keywords if keyword.arg == name), None)
