@@ -78,8 +78,8 @@ class Editor:
         }
         register_lsp_features(self.client, features)
 
-    async def start(self, folders=None, encoding="utf-16", **options):
-        capabilities = pytest_lsp.client_capabilities("visual-studio-code")
+    async def start(self, folders=None, encoding="utf-16", capabilities=None, **options):
+        capabilities = capabilities or pytest_lsp.client_capabilities("visual-studio-code")
         capabilities.general.position_encodings = [encoding]
         await self.client.start_io(*TLD, "lsp", "--stdio", env=self.workspace.environ, cwd="/")
         self.initialized = await self.client.initialize_session(
@@ -144,6 +144,9 @@ class Buffer:
             )
         )
 
+    def save(self):
+        self.client.text_document_did_save(types.DidSaveTextDocumentParams(self.id))
+
     def close(self):
         self.client.text_document_did_close(types.DidCloseTextDocumentParams(self.id))
 
@@ -163,6 +166,7 @@ class Buffer:
 
     async def diagnostics(self):
         """Those of the present text, after every stage."""
+        self.save()  # or else what is on the line under edit waits for a second
         await self.editor.settled()
         assert self.history[-1].version == self.version
         return self.shown

@@ -26,6 +26,10 @@ def stored(own_workspace, libraries):
     return paths
 
 
+def test_ls_names_a_library_by_its_kernel(libraries, scripted):
+    assert "ops.py:older" in scripted.here("cache", "ls").stdout
+
+
 def test_stats_and_ls_describe_the_store(own_workspace, stored):
     own_workspace.write("tld.toml", 'cache-size = "3 MiB"')
     stats = own_workspace.json("cache", "stats")

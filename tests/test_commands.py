@@ -60,6 +60,8 @@ def test_build_reports_each_field_and_copies_the_library(project):
         "args": {"n": "256"},
         "args_from": "defaults",
         "target": "c",
+        "launches": [],
+        "instructions": [],
         "key": project.json("check", "kernel.py", "--target", "c")["kernels"][0]["key"],
     }
 

@@ -52,7 +52,8 @@ CASES = {
     "pipeline_with_a_wrong_count": pipeline(count=256, free="deadlock"),
     "pipeline_that_frees_too_soon": pipeline(frees="pass", copy="data-race", wait="deadlock"),
     "barrier_in_a_ragged_loop": kernel("""
-        for k in T.serial(tx // 64):
+        for k in T.serial(tx // 32):
+            y[tx] = x[k]
             T.sync_threads()  # <- deadlock
         y[tx] = x[tx]
         T.sync_threads()

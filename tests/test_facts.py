@@ -27,7 +27,7 @@ def lower(func):
     unit, places = units.unit_of(func, "sm_90a", [-1], {{}}, [])
     results = []
     lowering.lower(unit, results.append)
-    lowered, facts = results
+    lowered, facts, _ = results
     lines = zip(lowered.device_source.split("\\n"), lowered.device_sites)
     return lowered, {{
         "statements": {{places[s.site - 1].line: s._asdict() for s in reversed(facts.statements)}},

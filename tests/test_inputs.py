@@ -261,6 +261,7 @@ def test_a_read_that_cannot_be_keyed_is_repeated_and_named(workspace):
         "since it reads /proc/self/status"
         in workspace.here("inspect", "k.py", "--stage", "key").stdout
     )
+    workspace.here("check", "k.py")
     before = workspace.counters()
     workspace.here("check", "k.py")
     assert workspace.counters() == before | {"elaborations": before["elaborations"] + 1}

@@ -110,10 +110,71 @@ async def test_importers_follow_a_module_saved_or_not(editor):
     )
     assert found.range.start.line == module.at("unsaved").line
     assert user.uri in [each.location.uri for each in found.related_information]
+    assert [each.range.start.line for each in user.shown] == [user.at("double(y, x, i)").line]
+
+    module.type("i):", "i)")
+    (found,) = await module.diagnostics()
+    assert found.range.start.line == module.at("def double").line and "':'" in found.message
+    assert [each.range.start.line for each in user.shown] == [user.at("from helpers").line]
+    module.type("i)\n", "i):\n")
     module.type("unsaved", "3")
     assert await module.diagnostics() == user.shown == []
     module.close()
     await until(lambda: user.shown, "the text on disk counts again")
+
+
+async def test_an_error_on_the_line_under_edit_comes_after_a_pause(editor):
+    await editor.start(target="c")
+    buffer = editor.open("pause.py", IMPORTS + scale_kernel(factor="2.0"))
+    await buffer.diagnostics()
+    buffer.type("* 2.0", "* missing")
+    await until(lambda: buffer.shown, "the error is shown, with no save and no other edit")
+
+
+async def test_an_open_file_is_checked_after_it_is_deleted(editor):
+    await editor.start(target="c")
+    buffer = editor.open("gone.py", IMPORTS + scale_kernel(factor="missing"))
+    await buffer.diagnostics()
+    buffer.path.unlink()
+    buffer.type("missing", "2.0")
+    assert await buffer.diagnostics() == []
+
+
+async def test_the_status_names_what_is_not_checked(editor):
+    async def message_with(name, text):
+        buffer = editor.open(name, text)
+        assert await editor.settled() == "ready"
+        said = (await editor.request("tld/status")).message
+        buffer.close()
+        return said
+
+    await editor.start(target="c")
+    sound = IMPORTS + scale_kernel(factor="2.0")
+    assert await message_with("k.py", sound) == "every open kernel is checked"
+    assert await message_with("k.py", sound + "(") == "not checked: k.py (it does not parse)"
+    assert "big.py (it is over 8 MiB)" in await message_with("big.py", sound + "#" * (9 << 20))
+
+
+async def test_a_plain_editor_gets_only_what_it_has_declared(editor):
+    hover = types.HoverClientCapabilities(content_format=[types.MarkupKind.PlainText])
+    declared = types.ClientCapabilities(
+        text_document=types.TextDocumentClientCapabilities(hover=hover),
+        general=types.GeneralClientCapabilities(),
+    )
+    await editor.start(capabilities=declared, target="c")
+    editor.workspace.write("helpers.py", MACRO)
+    buffer = editor.open("user.py", USES_MACRO)
+    await buffer.diagnostics()
+    shown = await buffer.hover("double(y")
+    assert "\nTIR\ny[i] = x[i] * T.float32(2.0)" in shown and "`" not in shown
+    found = await editor.client.text_document_document_symbol_async(
+        types.DocumentSymbolParams(buffer.id)
+    )
+    assert isinstance(found[0], types.SymbolInformation)
+    assert await buffer.actions("def user") == {}
+    editor.workspace.edit("helpers.py", "* 2", "* missing")
+    (found,) = await until(lambda: buffer.shown, "the error is shown")
+    assert not found.related_information and "helpers.py:6" in found.message
 
 
 async def test_saving_finds_the_work_done(editor):
@@ -196,9 +257,10 @@ async def test_each_folder_has_its_own_interpreter(editor):
 @pytest.mark.slow
 async def test_it_reconnects_and_respects_a_stop(own_workspace):
     own_workspace.use_light_compiler()
+    own_workspace.write("values.py", "")
     editor = await Editor(own_workspace).start()
     try:
-        buffer = editor.open("k.py", light_kernel("missing"))
+        buffer = editor.open("k.py", light_kernel("missing", "from values import *"))
         pid = await until(lambda: own_workspace.json("status")["pid"], "the daemon is up")
         os.kill(pid, signal.SIGKILL)
         (found,) = await buffer.diagnostics()
@@ -210,6 +272,8 @@ async def test_it_reconnects_and_respects_a_stop(own_workspace):
 
         await until(is_idle, "the loss is noticed")
         assert not own_workspace.json("status")["running"]
+        own_workspace.write("values.py", "missing = 1")
+        await until(lambda: not buffer.shown, "the change on disk is noticed")
         buffer.type("def fill(", "def fill((")
         assert codes(await buffer.diagnostics()) == ["syntax"]
         begun, *_, ended = next(iter(editor.client.progress_reports.values()))

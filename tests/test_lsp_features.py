@@ -9,13 +9,29 @@ from lsprotocol import types
 from markdown_it import MarkdownIt
 from pygls.exceptions import JsonRpcInvalidParams
 
-from harness import IMPORTS, Workspace, scale_kernel
+from harness import EXAMPLES, IMPORTS, Workspace, scale_kernel
 from lsp_harness import GEMM, Editor, codes, until
 from tld._protocol.model import Launch
 from tld._resources import occupancy
 from tld_lsp.documents import path_of
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+# What `tld profile` does with its measurements.
+KEEP_A_PROFILE = """
+from tld._cli import options
+from tld._client import connection
+from tld._protocol.benching import *
+from tld._protocol.requests import Done
+
+found = []
+selection = options.selection(["gemm.py"], arguments=(), pass_configs=(), targets=("sm_90a",))
+connection.ask(Gather(selection), Gathered, found.append)
+(gemm,) = (each for each in found if isinstance(each, Contender))
+site = [each.line for each in gemm.sites].index({line}) + 1
+profile = Profile("GPU", 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, [SiteCost(site, Cost(5, {{"waits": 5}}))])
+connection.ask(KeepProfile(gemm.fetched.key, gemm.report.file, profile), Done)
+"""
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -66,6 +82,24 @@ async def test_hover(gemm, place, expected):
     shown = await gemm.hover(place)
     assert [each for each in expected if each not in shown] == [], shown
     assert "Stale" not in shown
+
+
+async def test_hover_leads_with_the_answer(gemm):
+    titles = re.findall(r"(?m)^\*\*(.*?)\*\*", await gemm.hover("T.gemm"))
+    assert titles == ["Instructions", "CUDA", "TIR", "Lowered TIR"]
+
+
+async def test_hover_says_what_the_dry_run_found_and_covered(gemm):
+    assert "sectors" in await gemm.hover("T.$0copy(acc")
+    assert "**Dry run**" in await gemm.hover("def $0gemm")
+
+
+async def test_a_macros_names_are_its_own(opened):
+    macros = await opened("row_macros.py", (EXAMPLES / "row_macros.py").read_text())
+    kernel = await opened("rms_norm.py", (EXAMPLES / "rms_norm.py").read_text())
+    assert "rows = " not in await kernel.hover("ceildiv($0rows")
+    assert "band = 4" in await kernel.hover("ceildiv(rows, $0band")
+    assert "rows = 4" in await macros.hover("T.Parallel($0rows):")
 
 
 async def test_hover_leaves_plain_python_to_others(gemm):
@@ -124,6 +158,9 @@ async def test_hints(gemm):
     assert hints["for i, j in T.Parallel(block, block):"] == "64 × 64 iterations"
     gemm.type("T.Pipelined(steps,", "T.Pipelined(steps,,")
     assert "32 iterations" not in (await gemm.hints()).values()
+    gemm.set(GEMM.replace("block=64", "block=8"))
+    assert await gemm.diagnostics()
+    assert (await gemm.hints())["for i, j in T.Parallel(block, block):"].endswith("(stale)")
 
 
 async def test_symbols_outlast_a_syntax_error(gemm):
@@ -152,8 +189,34 @@ async def test_a_pane_marks_the_lines_of_the_cursors_statement(gemm, stage, word
     code = await request("tld/code", uri=gemm.uri, stage=stage, line=gemm.at("T.gemm").line)
     marked = "\n".join(code.text.split("\n")[line] for line in code.lines)
     assert word in marked and "tma_load" not in marked
+    assert (code.file, code.stale) == ("gemm.py", False) and code.focus in code.lines
     with pytest.raises(JsonRpcInvalidParams):
-        await request("tld/code", uri=gemm.uri, stage="sass")
+        await request("tld/code", uri=gemm.uri, stage="ptx")
+
+
+async def test_a_pane_goes_to_a_copy_and_not_to_its_prefetch(gemm):
+    line = gemm.at("T.copy(A").line
+    code = await gemm.editor.request("tld/code", uri=gemm.uri, stage="cuda", line=line)
+    assert "prefetch" not in code.text.split("\n")[code.focus]
+
+
+async def test_the_sass_pane_and_the_last_profile_follow_the_library(gemm):
+    def sass():
+        line = gemm.at("T.gemm").line
+        return gemm.editor.request("tld/code", uri=gemm.uri, stage="sass", line=line)
+
+    async def profiled():
+        return (await gemm.hints()).get("T.gemm(a, b, acc)")
+
+    code = await until(sass, "the library is disassembled")
+    assert any("HGMMA" in code.text.split("\n")[line] for line in code.lines)
+
+    gemm.editor.workspace.python(KEEP_A_PROFILE.format(line=gemm.at("T.gemm").line + 1))
+    assert await until(profiled, "the profile is shown") == "100% of the time, waits"
+    assert "**Profile** 100.0% of the time, waits" in await gemm.hover("T.gemm")
+    gemm.type("1.25", "1.5")
+    await gemm.diagnostics()
+    assert not await profiled()
 
 
 async def test_choosing_a_specialization(opened):
@@ -171,6 +234,34 @@ async def test_choosing_a_specialization(opened):
 
     await until(is_chosen, "the second is shown")
     assert "n=512 for c (2 of 2)" in await buffer.lenses()
+    asked = {"uri": buffer.uri, "kernel": "scale"}
+    found = await buffer.editor.request("tld/specializations", **asked, detailed=True)
+    assert [each.current for each in found] == [False, True]
+    assert await buffer.editor.request("tld/specializations", **asked) == [e.label for e in found]
+
+    buffer.type("512", "640")
+    await buffer.diagnostics()
+    assert "n = 640" in await buffer.hover("ceildiv($0n"), "an edit does not undo the choice"
+    buffer.type(", 640", "")
+    await buffer.diagnostics()
+    assert "n=256 for c (the chosen one is gone)" in await buffer.lenses()
+
+
+async def test_a_chosen_specialization_that_fails_shows_no_others_code(opened):
+    directives = '# tld[target="c"]: n=256, kind=T.half\n# tld[target="c"]: n=0, kind=T.half\n@tile'
+    kernel = scale_kernel(factor="(1 // n)", parameters="n, kind").replace("@tile", directives)
+    buffer = await opened("fails.py", IMPORTS + kernel)
+    command = (await buffer.lenses())["n=256 for c (1 of 2)"]
+    assert "kind=float16" in await buffer.hover("def $0scale")
+    buffer.editor.answer = lambda actions: actions[1]
+    await buffer.editor.command(command.command, *command.arguments)
+
+    async def is_chosen():
+        return "n=0 (2 of 2)" in await buffer.lenses()
+
+    await until(is_chosen, "the second is shown")
+    assert await buffer.hover("ceildiv($0n") == ""
+    assert await buffer.editor.request("tld/code", uri=buffer.uri, stage="tir") is None
 
 
 async def test_guessed_arguments_become_a_directive(opened):
@@ -185,6 +276,7 @@ async def test_guessed_arguments_become_a_directive(opened):
 
 async def test_a_warning_outlasts_a_typo_and_can_be_ignored(opened):
     racy = scale_kernel(factor="2.0").replace("y[block * 128 + i] =", "y[block] =")
+    racy = racy.replace("out_idx=[-1]", "")
     buffer = await opened("racy.py", IMPORTS + racy)
     assert codes(buffer.shown) == ["data-race"]
     seen = len(buffer.history)
@@ -197,12 +289,37 @@ async def test_a_warning_outlasts_a_typo_and_can_be_ignored(opened):
     assert await buffer.diagnostics() == []
 
 
-async def test_a_certain_fix_is_applied(opened):
-    good = IMPORTS + scale_kernel(factor="2.0")
-    buffer = await opened("typo.py", good.replace("T.ceildiv", "T.ceil_div"))
-    (fix,) = [each for each in (await buffer.actions("T.ceil_div")).values() if each.is_preferred]
+@pytest.mark.parametrize(
+    ("right", "wrong", "place"),
+    [
+        ("T.copy(acc", "T.cpy(acc", "T.cpy"),
+        ("(block, block):", "(block, block)", "for i, j"),
+    ],
+)
+async def test_a_quick_fix_undoes_a_slip(opened, right, wrong, place):
+    buffer = await opened("typo.py", GEMM.replace(right, wrong))
+    (fix,) = [each for each in (await buffer.actions(place)).values() if each.is_preferred]
     buffer.apply(fix)
-    assert buffer.text == good
+    assert buffer.text == GEMM
+
+
+async def test_the_stages_that_fit_are_a_quick_fix(opened):
+    buffer = await opened("deep.py", GEMM.replace("num_stages=3", "num_stages=30"))
+    assert codes(buffer.shown) == ["shared-memory-limit"]
+    buffer.apply((await buffer.actions("with T.Kernel"))["Use num_stages=28"])
+    assert await buffer.diagnostics() == []
+
+
+async def test_an_inserted_directive_keeps_defaults_and_asks_for_the_rest(opened):
+    kernel = scale_kernel(factor="shape.factor", parameters="shape, n=256")
+    buffer = await opened("needy.py", IMPORTS + kernel)
+    status = await buffer.editor.request("tld/status")
+    assert status.message.startswith("not checked: needy.py:scale")
+    first, *_, last = (await buffer.actions("def scale")).values()
+    assert last.title.startswith("Ignore")
+    buffer.apply(first)
+    assert "# tld: shape=..., n=256\n" in buffer.text
+    assert [each.message for each in await buffer.diagnostics()][0].startswith("fill in shape")
 
 
 @pytest.mark.parametrize(

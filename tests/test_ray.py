@@ -93,6 +93,8 @@ def test_headers_travel_with_the_job(client, cluster):
     warm(client, cluster, "head", "second")
     client.here("check", "k.py")
     compilers = [*cluster.compilers("head"), *cluster.compilers("second")]
+    unverified = client.home / "store/v1/unverified"
+    wait_until(lambda: not any(unverified.glob("*")), "no other job is to come")
     for each in compilers:
         each.suspend()
     with client.start([*TLD, "build", "k.py"]) as build:

@@ -16,7 +16,7 @@ BaseKernelAdapter._legalize_result_idx = lambda self, given: legalize(self, give
 
 @functools.wraps(construct)
 def watching(self, *args, **kwargs):
-    built.append(kwargs["from_database"])
+    built.append(kwargs.get("from_database"))
     construct(self, *args, **kwargs)
 
 tilelang.JITKernel.__init__ = watching
@@ -77,7 +77,7 @@ def add_into(n):
     def main(x: T.Tensor((n,), "float32"), total: T.Tensor((n,), "float32")):
         with T.Kernel(1):
             for i in T.serial(n):
-                total[i] += T.abs(x[i])
+                total[i] += T.max(x[i], 0)
     return main
 """
 COMPILED = """

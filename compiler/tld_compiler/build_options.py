@@ -13,10 +13,12 @@ def check_pass_configs(configs: dict[str, Any]) -> None:
     known = [str(name) for name in PassContext.list_configs()]
     for name, value in configs.items():
         if name not in known:
-            nearest = difflib.get_close_matches(str(name), known, n=1, cutoff=0)
-            raise BadRequest(
-                "bad-option", f"unknown pass config `{name}`; did you mean `{nearest[0]}`?"
-            )
+            # TileLang's enum spells `tl.some_name` as `TL_SOME_NAME`.
+            spellings = {option.lower().replace(".", "_"): option for option in known}
+            spelt = str(name).lower().replace(".", "_")
+            nearest = difflib.get_close_matches(spelt, spellings, n=1)
+            hint = f"; did you mean `{spellings[nearest[0]]}`?" if nearest else ""
+            raise BadRequest("bad-option", f"unknown pass config `{name}`{hint}")
         try:
             PassContext(config={name: value})
         except Exception:

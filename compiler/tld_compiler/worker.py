@@ -1,5 +1,6 @@
 """A fork of the toolchain server, which runs one job and exits."""
 
+import contextlib
 import os
 import socket
 import traceback
@@ -10,11 +11,13 @@ from tld._protocol import jobs, rehearsal, wire
 from tld._protocol.benching import Disassemble
 from tld._protocol.dry_runs import DryRun
 from tld_compiler import elaboration, paging, process
-from tld_compiler.dry_run import runner
 from tld_compiler.frontend import Send, ToolchainError
 from tld_compiler.native import build, includes
 from tld_compiler.native.disassembly import disassemble
 from tld_compiler.toolchain import LoadedToolchain
+
+with contextlib.suppress(ImportError):  # an interpreter that lacks NumPy has no compiler either
+    from tld_compiler.dry_run import runner
 
 _HANDLERS: dict[type, Callable[[Any, LoadedToolchain, Send], None]] = {
     jobs.Elaborate: elaboration.run,

@@ -45,6 +45,17 @@ class _Commands(click.Group):
         command: click.Command = getattr(module, cmd_name)
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Click suggests only among the commands that are loaded."""
+        if args[0] not in _MODULES and not ctx.resilient_parsing:
+            import difflib
+
+            for nearest in difflib.get_close_matches(args[0], _MODULES, n=1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {nearest!r}?")
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         if sys.getfilesystemencoding() != "utf-8":  # paths travel as UTF-8, whatever the locale
             os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])

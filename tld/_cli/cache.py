@@ -1,5 +1,6 @@
 """`tld cache`. These work on the files themselves, and need no daemon."""
 
+import contextlib
 import os
 import shutil
 import time
@@ -87,10 +88,12 @@ def ls(as_json: bool) -> None:
       tld cache ls
     """
     store, imported = _stores()
+    kernels = _kernel_names(imported) | _kernel_names(store)
     libraries: list[dict[str, Any]] = [
         {
             "key": entry.key,
             "name": library.signature.name,
+            "kernel": kernels.get(entry.key, library.signature.name),
             "target": library.target,
             "bytes": entry.size,
             "used": entry.used,
@@ -109,7 +112,7 @@ def ls(as_json: bool) -> None:
         used = time.strftime("%Y-%m-%d %H:%M", time.localtime(row["used"]))
         click.echo(
             f"{row['key'][:12]}  {used}  {output.size(row['bytes']):>8}  "
-            + printable(f"{row['target']:<7}  {row['name']}{' (imported)' * row['imported']}")
+            + printable(f"{row['target']:<7}  {row['kernel']}{' (imported)' * row['imported']}")
         )
 
 
@@ -276,6 +279,18 @@ def _library(store: Store, key: str) -> Library | None:
         return entries.decode(LIBRARY, key, store.read(LIBRARY, key) or b"", Library)
     except entries.Damaged:
         return None
+
+
+def _kernel_names(store: Store) -> dict[str, str]:
+    """By library. Its own name is the prim_func's, which is mostly `main`."""
+    names = {}
+    for key in origins.keys_in(store):
+        with contextlib.suppress(entries.Damaged):
+            data = store.read(origins.ORIGIN, key) or b""
+            origin = entries.decode(origins.ORIGIN, key, data, origins.Origin)
+            if origin.file:
+                names[origin.key] = f"{os.path.basename(origin.file)}:{origin.name}"
+    return names
 
 
 def _totals(held: list[Entry]) -> dict[str, int]:

@@ -2,8 +2,10 @@
 
 import contextlib
 import ctypes
+import importlib.util
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -41,7 +43,7 @@ def run(is_module: bool, program: str, arguments: tuple[str, ...]) -> None:
       tld run -m torch.distributed.run --nproc-per-node 8 serve.py
     """
     if not is_module and program != "-" and not os.path.exists(program):
-        raise UsageError(f"no such script: {program}")
+        raise UsageError(f"no such script: {program}{_hint(program)}")
     command = [sys.executable, "-m", program] if is_module else [sys.executable, program]
     results = tally.start()
     try:
@@ -53,6 +55,16 @@ def run(is_module: bool, program: str, arguments: tuple[str, ...]) -> None:
         with contextlib.suppress(OSError):
             os.unlink(results)
     _end_as(status)
+
+
+def _hint(program: str) -> str:
+    if program in ("python", "python3"):
+        return f"; leave out `{program}`, as in `tld run train.py`"
+    module = "torch.distributed.run" if program == "torchrun" else program
+    if module != program or (module.isidentifier() and importlib.util.find_spec(module)):
+        return f"; did you mean `tld run -m {module}`?"
+    path = shutil.which(program)
+    return f"; did you mean `tld run {path}`?" if path else ""
 
 
 def hooked_environment(results: str) -> dict[str, str]:

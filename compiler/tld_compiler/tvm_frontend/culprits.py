@@ -7,15 +7,17 @@ from typing import Any
 from tvm import tirx
 
 from tld._protocol.jobs import Unit
+from tld._protocol.model import Finding
 from tld_compiler.tvm_frontend import nodes, sites
 
 _MAX_TRIALS = 60
 _DECLARATIONS = ("AllocBuffer", "DeclBuffer", "Bind", "ScopeIdDefStmt")
 
 
-def site_behind(unit: Unit, fails: Callable[[Any], bool]) -> int:
-    """The innermost statement without which `fails` is false of the module, or 0."""
+def placed(finding: Finding, unit: Unit, fails: Callable[[Any], bool]) -> Finding:
+    """On the innermost statement without which `fails` is false of the module, if there is one."""
     trials = itertools.count()
+    notes = list(finding.notes)
 
     def cured_by(site: int, change: Callable[[Any, Any], None]) -> bool:
         if next(trials) >= _MAX_TRIALS:
@@ -34,13 +36,17 @@ def site_behind(unit: Unit, fails: Callable[[Any], bool]) -> int:
                 continue
             annotated = nodes.kind(statement) == "For" and not nodes.binding(statement)
             if annotated and cured_by(site, _make_serial):
+                names = ", ".join(f"`{name}`" for name in statement.annotations)
+                change = f"without its annotation {names}" if names else "as `T.serial`"
+                notes.append(f"help: the loop lowers {change}")
                 return site
             return search(list(_removable(nodes.children(statement)))) or site
         return 0
 
     functions = nodes.functions(sites.numbered(unit))
     callees_first = sorted(functions, key=lambda name: name == unit.name)
-    return search(list(_removable([functions[name].body for name in callees_first])))
+    site = search(list(_removable([functions[name].body for name in callees_first])))
+    return finding._replace(site=site, inferred=bool(site), notes=notes)
 
 
 def _removable(statements: list[Any]) -> Iterator[Any]:

@@ -1,7 +1,6 @@
 """What an editor shows of each statement and buffer."""
 
 import re
-import textwrap
 from collections import defaultdict
 from typing import Any
 
@@ -21,7 +20,19 @@ _INSTRUCTIONS = {
 }
 
 
-def gather(written: Any, lowered: Lowered) -> Facts:
+def scripts_by_site(final: Any) -> dict[int, list[str]]:
+    """What each statement is in the module that the last pass has left."""
+    became = defaultdict(list)
+    for func in nodes.functions(final).values():
+        for statement, around in nodes.statements(func.body):
+            site = sites.site_of(statement)
+            is_outermost = all(sites.site_of(outer) != site for outer in around)
+            if site and is_outermost and nodes.kind(statement) not in _SHOWN_ELSEWHERE:
+                became[site] += _script(statement)
+    return became
+
+
+def gather(written: Any, lowered: Lowered, scripts: dict[int, list[str]]) -> Facts:
     code = defaultdict(list)
     for line, site in zip(lowered.device_source.split("\n"), lowered.device_sites, strict=False):
         if line.strip() != "}":
@@ -34,18 +45,18 @@ def gather(written: Any, lowered: Lowered) -> Facts:
             dtype, scope = nodes.dtype_of(node), str(node.scope())
             buffers.append(BufferFacts(site, str(node.name), shape, dtype, scope, size))
         elif nodes.kind(node) not in _SHOWN_ELSEWHERE:
-            statements.append(_statement(node, code[site]))
+            statements.append(_statement(node, code[site], scripts.get(site, [])))
     return Facts(statements, buffers)
 
 
-def _statement(node: Any, code: list[str]) -> StatementFacts:
+def _statement(node: Any, code: list[str], lowered: list[str]) -> StatementFacts:
     text = "\n".join(code)
     instructions = [name for pattern, name in _INSTRUCTIONS.items() if pattern in text]
     instructions += [f"{width}-wide vectors" for width in sorted(set(_VECTOR.findall(text)))]
     return StatementFacts(
         sites.site_of(node),
         tir=_shortened(_script(node)),
-        lowered=_shortened(textwrap.dedent(text).split("\n")),
+        lowered=_shortened(lowered),
         instructions=instructions,
         trip_count=nodes.text(node.extent) if nodes.kind(node) == "For" else "",
     )

@@ -30,12 +30,20 @@ _SECONDS_FOR_A_TRIAL = 5
 
 
 def lower(unit: Unit, send: Send) -> None:
-    listings = [Listing()]
-    result = lowered(unit, send, listings.append)
-    send_lowering(result, lambda: facts.gather(sites.numbered(unit), result), listings.pop, send)
+    listings, scripts = [Listing()], dict[int, list[str]]()
+
+    def keep(result: pipeline.TvmResult) -> None:
+        listings.extend(guarded(lambda: [listing.listing_of(unit, result.device_ir)], send))
+        scripts.update(guarded(lambda: facts.scripts_by_site(_final(result)).items(), send))
+
+    result = lowered(unit, send, keep)
+    gather = partial(facts.gather, sites.numbered(unit), result, scripts)
+    send_lowering(result, gather, listings.pop, send)
 
 
-def lowered(unit: Unit, send: Send, keep: Callable[[Listing], None] | None = None) -> Lowered:
+def lowered(
+    unit: Unit, send: Send, keep: Callable[[pipeline.TvmResult], None] | None = None
+) -> Lowered:
     module = sites.numbered(unit)
     findings = guarded(partial(checks.out_of_bounds, module), send)
     findings += guarded(partial(checks.uneven_bindings, module), send)
@@ -54,7 +62,7 @@ def lowered(unit: Unit, send: Send, keep: Callable[[Listing], None] | None = Non
     except Exception as error:
         return Lowered([*findings, _failure(unit, error)])
     if keep:  # now, since mapping the code's lines spoils the module
-        guarded(lambda: [keep(listing.listing_of(unit, result.device_ir))], send)
+        keep(result)
     try:
         return _assembled(unit, result, findings)
     except launcher.Unsupported as error:
@@ -65,13 +73,16 @@ def autopsy(unit: Unit, death: Finding) -> Lowered:
     def dies(module: Any) -> bool:
         return process.in_fork(partial(_error_in, unit, module), _SECONDS_FOR_A_TRIAL) != 0
 
-    site = culprits.site_behind(unit, dies)
-    return Lowered([death._replace(site=site, inferred=bool(site))])
+    return Lowered([culprits.placed(death, unit, dies)])
 
 
 def trace(unit: Unit, send: Send) -> None:
     # A failure is the lowering's to report. The passes up to it are still worth seeing.
     _error_in(unit, sites.numbered(unit), [pass_tracer(send, inside=("_pipeline", "sequential"))])
+
+
+def _final(result: pipeline.TvmResult) -> Any:
+    return result.host_ir if result.device_ir is None else result.device_ir
 
 
 def _assembled(unit: Unit, result: pipeline.TvmResult, findings: list[Finding]) -> Lowered:
@@ -83,7 +94,7 @@ def _assembled(unit: Unit, result: pipeline.TvmResult, findings: list[Finding]) 
     ]
     adapted = launcher.adapted(result.host_source, on_cpu)
     # For the CPU, TVM's code counts as the device's, so that its errors count as the kernel's.
-    ir = result.host_ir if result.device_ir is None else result.device_ir
+    ir = _final(result)
     script, line_sites = ir.script(), []
     if on_cpu:
         line_sites = sites.of_lines(result.host_source, ir, partial(pipeline.host_code, unit))
@@ -118,16 +129,11 @@ def _foreign(written: Any, name: str) -> Finding:
 
 def _failure(unit: Unit, error: Exception) -> Finding:
     blame_the_machine_for(error, "TVM")
-    gist = _gist(error)
-    site = culprits.site_behind(unit, lambda module: _gist(_error_in(unit, module)) == gist)
-    kind = type(error)
-    return Finding(
-        "lowering",
-        _message(error),
-        site=site,
-        inferred=bool(site),
-        exception=f"{kind.__module__}:{kind.__qualname__}",
+    gist, kind = _gist(error), type(error)
+    finding = Finding(
+        "lowering", _message(error), exception=f"{kind.__module__}:{kind.__qualname__}"
     )
+    return culprits.placed(finding, unit, lambda module: _gist(_error_in(unit, module)) == gist)
 
 
 def _error_in(unit: Unit, module: Any, instruments: Sequence[Any] = ()) -> Exception | None:
@@ -142,7 +148,9 @@ def _error_in(unit: Unit, module: Any, instruments: Sequence[Any] = ()) -> Excep
 
 def _message(error: Exception) -> str:
     """Without dumps of operators and targets, or a failed C++ condition that words follow."""
-    text = str(error).strip() or type(error).__name__
+    text = str(error).strip()
+    if len(text.split()) < 2:  # a key or a value says little alone
+        text = f"{type(error).__name__}: {text}".removesuffix(": ")
     text = re.sub(r'ir\.Op\(.*?name="(.*?)".*support_level=\d+.*?\)', r"`\1`", text)
     text = re.sub(r" for target \{.*\}$", "", text)
     return re.sub(r"^Check failed: .*?(?: is false:|\) :) +(?=\S)", "", text)

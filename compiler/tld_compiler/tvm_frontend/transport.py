@@ -58,7 +58,10 @@ def _written(root: Any, for_tvm: bool) -> bytes:
             if isinstance(held, float) and 0 < abs(held) < sys.float_info.min:
                 subnormals.extend([value, held.hex()])
                 held = 0.0
-            data[name] = held if _is_inline(field.metadata["type_schema"]) else index_of(held)
+            # TVM 0.27 keeps an integer's value apart, and other readers expect it in its node.
+            is_value = not for_tvm and name == "value" and isinstance(held, int)
+            is_inline = is_value or _is_inline(field.metadata["type_schema"])
+            data[name] = held if is_inline else index_of(held)
         return {"type": value.__tvm_ffi_type_info__.type_key, "data": data}
 
     parts = [index_of(root), *map(index_of, subnormals)]

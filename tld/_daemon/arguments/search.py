@@ -244,7 +244,8 @@ class ArgumentSearch:
         for finding in outcome.elaborated.findings:
             if from_settings and finding.code in ("bad-argument", "bad-option"):
                 raise UsageError(f"{self._scope.settings.file}: {finding.message}")
-            if self._order.options and finding.code == "bad-option":
+            is_stated = self._order.options.keys() - {"target"} or "target" in finding.message
+            if self._order.options and is_stated and finding.code == "bad-option":
                 raise UsageError(finding.message)
 
     def _give_up(self, choice: _Choice) -> None:

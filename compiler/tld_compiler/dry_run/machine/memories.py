@@ -10,7 +10,7 @@ from tld_compiler.dry_run import values
 from tld_compiler.dry_run.machine import traffic, witnesses
 from tld_compiler.dry_run.machine.barriers import WARP
 from tld_compiler.dry_run.machine.crews import Crew, Pointer
-from tld_compiler.dry_run.machine.observations import Origin, Visit
+from tld_compiler.dry_run.machine.observations import UnwrittenRead, Visit
 from tld_compiler.dry_run.machine.shadow import Shadow, Touch
 from tld_compiler.dry_run.terms import Element
 from tld_compiler.dry_run.values import OPAQUE, Doubt, Value, has_any
@@ -182,7 +182,7 @@ class Memory:
         if self.is_doubted(at.name):
             return OPAQUE
         element = self.element_name(at, int(cells.flat[first]))
-        return witnesses.garbage_from(crew, Origin(visit, element, thread, self.is_output))
+        return witnesses.garbage_from(crew, UnwrittenRead(visit, element, thread, self.is_output))
 
 
 class SharedMemory(Memory):

@@ -23,7 +23,7 @@ class Visit(NamedTuple):
     engine: str = ""  # what does it in the background, as TMA does
 
 
-class Origin(NamedTuple):
+class UnwrittenRead(NamedTuple):
     """A read of memory that nothing wrote."""
 
     visit: Visit
@@ -40,7 +40,7 @@ class Observations:
         self.has_skipped = False
         self.traffic: dict[object, Traffic] = {}
         self.gaps: dict[str, None] = {}
-        self.origins: list[Origin] = []
+        self.origins: list[UnwrittenRead] = []
         self.origin_numbers: dict[tuple[int, str], int] = {}
         self.steps = 0
 

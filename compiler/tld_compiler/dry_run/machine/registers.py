@@ -7,7 +7,7 @@ import numpy
 from tld_compiler.dry_run import values
 from tld_compiler.dry_run.machine import witnesses
 from tld_compiler.dry_run.machine.crews import Crew, Pointer
-from tld_compiler.dry_run.machine.observations import Origin
+from tld_compiler.dry_run.machine.observations import UnwrittenRead
 from tld_compiler.dry_run.terms import Element, Term
 from tld_compiler.dry_run.values import OPAQUE, Doubt, Value
 
@@ -82,7 +82,7 @@ class Registers:
             return OPAQUE
         readers = crew.active_threads() if site or crew.mask is None else crew.threads[~crew.mask]
         visit, element = crew.visit(self.name)._replace(site=site), f"its register {index}"
-        origin = Origin(visit, element, int(readers[0]), is_accumulator=is_accumulator)
+        origin = UnwrittenRead(visit, element, int(readers[0]), is_accumulator=is_accumulator)
         return witnesses.garbage_from(crew, origin)
 
     def _holds(self, crew: Crew, index: int, is_store: bool) -> bool:

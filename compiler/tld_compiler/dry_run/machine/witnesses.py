@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tld._protocol.model import Finding, Remark
 from tld_compiler.dry_run import values
 from tld_compiler.dry_run.machine.crews import Crew
-from tld_compiler.dry_run.machine.observations import Origin, Visit, block_name, when
+from tld_compiler.dry_run.machine.observations import UnwrittenRead, Visit, block_name, when
 from tld_compiler.dry_run.values import Doubt, Value
 
 _CURES = {
@@ -65,7 +65,7 @@ def race(crew: Crew, earlier: Party, later: Party, element: str) -> None:
     crew.block.found.fault(key, finding)
 
 
-def garbage_from(crew: Crew, origin: Origin) -> Value:
+def garbage_from(crew: Crew, origin: UnwrittenRead) -> Value:
     """Reading it is no fault yet: a kernel may mask it off, or never store what it makes of it."""
     found, place = crew.block.found, (origin.visit.site, origin.visit.name)
     if origin.visit.doubt == Doubt.OPAQUE or not crew.block.clocks.are_reliable:

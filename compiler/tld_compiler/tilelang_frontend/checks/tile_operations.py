@@ -1,4 +1,4 @@
-"""What lowering hides of a tile operation: regions that differ, and a slower instruction."""
+"""What lowering hides of a tile operation: uneven regions, and a slow or missing instruction."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +19,13 @@ from tld_compiler.tilelang_frontend.ir.tree import (
 from tld_compiler.tilelang_frontend.lower.attempt import Attempt
 
 _COPIES = ("tl.tileop.copy", "tl.tileop.async_copy", "tl.tileop.tma_copy")
+# By the operands' type, as PTX has them.
+_ACCUMULATORS = {
+    "float16": ("float32", "float16"),
+    "bfloat16": ("float32",),
+    "int8": ("int32",),
+    "int4": ("int32",),
+}
 _WARP_GROUP, _LEAST_WGMMA_ROWS = 128, 64
 
 
@@ -46,15 +53,47 @@ def uneven_copies(written: Tree) -> Iterator[Finding]:
             )
 
 
+def impossible_gemms(attempt: Attempt) -> Iterator[Finding]:
+    """The device compiler would say only "unsupported configuration"."""
+    for node in _mma_gemms(attempt):
+        if message := _misfit_accumulator(node):
+            accumulator = node.stmt.value.args[2].args[0].buffer
+            yield Finding(
+                "lowering",
+                message,
+                site=node.site,
+                remarks=[
+                    Remark(f"`{accumulator.name}` is allocated here", sites.site_of(accumulator))
+                ],
+                exception="builtins:RuntimeError",
+            )
+
+
+def _misfit_accumulator(gemm: Node) -> str:
+    a, _, c = (region.args[0].buffer for region in gemm.stmt.value.args[:3])
+    allowed = _ACCUMULATORS.get(str(a.dtype))
+    if allowed is None or str(c.dtype) in allowed:
+        return ""
+    return (
+        f"tensor cores sum {a.dtype} only into {' or '.join(allowed)}, "
+        f"and the accumulator `{c.name}` is {c.dtype}"
+    )
+
+
+def _mma_gemms(attempt: Attempt) -> list[Node]:
+    """Those that have become `mma.sync`."""
+    gemms = list(_operations(attempt.written, ("tl.tileop.gemm",)))
+    lowered = [node for tree in attempt.furthest() for node in tree.actions] if gemms else []
+    with_mma = {node.site for node in lowered if "tirx.ptx_mma" in node.callees}
+    return [gemm for gemm in gemms if gemm.site in with_mma]
+
+
 def slow_gemms(attempt: Attempt) -> Iterator[Finding]:
     target = attempt.unit.target
     is_hopper, is_blackwell = target.startswith("sm_90"), target.startswith(("sm_100", "sm_103"))
     if not (is_hopper or is_blackwell) or attempt.configs.get("tl.disable_wgmma"):
         return
-    gemms = list(_operations(attempt.written, ("tl.tileop.gemm",)))
-    lowered = [node for tree in attempt.furthest() for node in tree.actions] if gemms else []
-    slow = {node.site for node in lowered if "tirx.ptx_mma" in node.callees}
-    for node in (gemm for gemm in gemms if gemm.site in slow):
+    for node in (gemm for gemm in _mma_gemms(attempt) if not _misfit_accumulator(gemm)):
         best = "WGMMA" if is_hopper else "tcgen05"
         why, cure = _why_no_wgmma(node) if is_hopper else _WHY_NO_TCGEN05
         message = f"this gemm falls back from {best} to the slower mma.sync: {why}"

@@ -1,6 +1,5 @@
 """Watches a kernel's Python as it runs, for mistakes that leave no trace in the TIR."""
 
-import difflib
 import dis
 import linecache
 import re
@@ -10,8 +9,9 @@ from typing import Any, NamedTuple
 import tilelang.language as T
 from tvm import tirx
 
-from tld._protocol.model import Finding, Fix, Position, Remark
+from tld._protocol.model import Finding, Position, Remark
 from tld._rendering import shortened
+from tld_compiler.tilelang_frontend.elaborate import advice
 from tld_compiler.tilelang_frontend.ir import sites
 from tld_compiler.tilelang_frontend.private import builder, wording
 
@@ -187,9 +187,7 @@ def explain(error: BaseException, finding: Finding) -> Finding:
         expired = _IMMUTABLE.search(finding.message)
         if expired and (binding := watch.last_bound.get(expired[1])):
             return _expired(expired[1], binding, finding)
-    if isinstance(error, AttributeError) and error.name:
-        return _misspelt(finding, error.name, dir(error.obj))
-    return wording.with_advice(finding, error)
+    return advice.advised(finding, error)
 
 
 def _is_decorator(place: Position | None) -> bool:
@@ -258,20 +256,6 @@ def _missing_return(call: _EmptyCall, finding: Finding) -> Finding:
         message=f"the result of the macro `{call.macro}` is used, but it returns None",
         remarks=[remark, *finding.remarks],
     )
-
-
-def _misspelt(finding: Finding, name: str, known: list[str]) -> Finding:
-    def letters(word: str) -> str:
-        return word.lower().replace("_", "")
-
-    public = [candidate for candidate in known if not candidate.startswith("_")]
-    same = [candidate for candidate in public if letters(candidate) == letters(name)]
-    nearest = same or difflib.get_close_matches(name, public, n=4)
-    if not nearest:
-        return finding
-    options = " or ".join(f"`{candidate}`" for candidate in nearest)
-    fix = Fix(f"Change to `{same[0]}`", f".{name}", f".{same[0]}") if len(same) == 1 else None
-    return finding._replace(notes=[*finding.notes, f"help: did you mean {options}?"], fix=fix)
 
 
 def _end_endless_iteration() -> None:

@@ -8,14 +8,13 @@ from tld._protocol.model import Finding, Remark
 from tld_compiler.tilelang_frontend.checks import bounds
 from tld_compiler.tilelang_frontend.ir import sites
 from tld_compiler.tilelang_frontend.ir.tree import size_in_bytes
-from tld_compiler.tilelang_frontend.locate import bisection, trials
+from tld_compiler.tilelang_frontend.locate import bisection, explanations, trials
 from tld_compiler.tilelang_frontend.locate.bisection import Culprit, Search
 from tld_compiler.tilelang_frontend.lower.attempt import Attempt
 from tld_compiler.tilelang_frontend.private import pipeline, wording
 
 _CODES = {pipeline.FIRST_STEP: "semantic", pipeline.LAYOUTS: "layout"}
 _HANG_SECONDS = 10  # a part of a kernel that takes this long is taken to hang as the whole did
-_MOST_BUFFERS = 3
 
 
 def of_error(attempt: Attempt) -> Finding:
@@ -23,7 +22,7 @@ def of_error(attempt: Attempt) -> Finding:
     assert error is not None
     kind = type(error)
     message = wording.plain(str(error)) or kind.__name__
-    if isinstance(error, LookupError):  # its text is only the key
+    if isinstance(error, LookupError) or len(str(error).split()) == 1:  # only a key or a value
         message = f"{kind.__name__}: {error}"
     if attempt.step == pipeline.LAYOUTS and "layout" not in message.lower():
         message = f"layout inference failed: {message}"
@@ -33,6 +32,8 @@ def of_error(attempt: Attempt) -> Finding:
         notes=[] if attempt.step in _CODES else [f"in {attempt.step}"],
         exception=f"{kind.__module__}:{kind.__qualname__}",
     )
+    if unbound := explanations.unbound_size(finding, written):
+        return unbound
     named = wording.site_in(str(error))
     verdict = Search(attempt, trials.failure_of(attempt.step, error)).run(_suspect(attempt))
     # The compiler mostly names an allocation. That is the fault, unless a later use of it is.
@@ -85,10 +86,10 @@ def _placed(attempt: Attempt, finding: Finding, verdict: Culprit) -> Finding:
             notes = [f"help: the shape of `{buffer.name}` must be constant, and is symbolic"]
             site = sites.site_of(buffer)
             return finding._replace(site=site, remarks=remarks, notes=notes, inferred=True)
-    remarks += [
-        Remark(f"`{buffer.name}` is allocated here", site)
-        for buffer in buffers[:_MOST_BUFFERS]
-        if (site := sites.site_of(buffer)) != verdict.site
-    ]
     site = verdict.site or next((kernel.site for kernel in written.kernels), 0)
-    return finding._replace(site=site, remarks=remarks, inferred=True)
+    placed = finding._replace(site=site, remarks=remarks, inferred=True)
+    if culprit is None:  # an allocation, or nothing that could be found
+        others = (buffer for buffer in buffers if sites.site_of(buffer) != site)
+        remarks += [Remark(f"`{b.name}` is allocated here", sites.site_of(b)) for b in others]
+        return placed._replace(remarks=remarks)
+    return explanations.explained(placed, written)

@@ -119,6 +119,7 @@ def _warnings(attempt: Attempt, send: Send) -> list[Finding]:
         lambda: bounds.out_of_bounds(written),
         lambda: tile_operations.uneven_copies(written),
         lambda: tile_operations.sums_across_threads(written) if on_gpu else [],
+        lambda: tile_operations.impossible_gemms(attempt),
         lambda: tile_operations.slow_gemms(attempt),
         lambda: compiler_warnings.findings(attempt),
     ]

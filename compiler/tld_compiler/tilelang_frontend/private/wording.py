@@ -18,15 +18,16 @@ _CHECK = re.compile(
 _OPERATION = re.compile(r'"?ir\.Op\(.*?name="(?:\w+\.)*(\w+)".*?support_level=\d+\)"?')
 # A printed block, all but its last statement.
 _BLOCK = re.compile(r"with T\.sblock\(.*\n(?:    (?!.*T\.sblock\().*\n)*    +")
+_LAYOUT_CONFLICT = re.compile(
+    r"StructuralEqual.*indice|[Ll]ayout (infer )?conflict|different layout|no available layout"
+)
+_UNBOUND = re.compile(r"variables [(\[](.*)[)\]] are used, but are not passed in")
+_TRUTH = "Cannot use and / or / not"
 _ADVICE = {
     r"K shape|K dim": "if an operand is stored transposed, pass `transpose_A` or `transpose_B`",
-    r"must be divisible by|warp_[mn]|m_warp": "change the tile's shape or the number of threads",
-    r"StructuralEqual.*indice|[Ll]ayout (infer )?conflict|different layout": (
-        "a fragment has one layout for all its uses; go through shared memory to change it"
-    ),
     r"are used, but are not passed in": "a value made in a loop or a branch is used outside it",
     r"directly accessed by host memory": "move the statement into `with T.Kernel(...)`",
-    r"Cannot use and / or / not": "in a plain Python function, use `T.if_then_else`, `&` and `|`",
+    _TRUTH: "in a plain Python function, use `T.if_then_else`, `&` and `|`",
 }
 
 
@@ -52,6 +53,28 @@ def site_in(message: str) -> int:
 
 def names_in(message: str) -> set[str]:
     return set(re.findall(r"[A-Za-z_]\w*", message))
+
+
+def is_layout_conflict(message: str) -> bool:
+    return bool(_LAYOUT_CONFLICT.search(message))
+
+
+def is_escape_from_pipeline(message: str) -> bool:
+    return "escaped pipeline stage" in message
+
+
+def is_truth_of_expression(message: str) -> bool:
+    return _TRUTH in message
+
+
+def unbound_names(message: str) -> set[str]:
+    found = _UNBOUND.search(message)
+    return names_in(found[1]) if found else set()
+
+
+def without_own_advice(message: str) -> str:
+    """TileLang advises shared memory for every conflict of layouts, where less may do."""
+    return re.sub(r"\s*This happens, for example.*", "", message)
 
 
 def with_advice(finding: Finding, error: BaseException) -> Finding:

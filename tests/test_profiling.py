@@ -1,0 +1,87 @@
+"""Reads what Nsight Compute and compute-sanitizer said of small kernels on an H100."""
+
+import json
+
+import pytest
+
+from harness import DATA, IMPORTS, fresh_number, line_of, scale_kernel
+from tld._cli.measuring import profile
+from tld._client.profiling import nsight, sanitizer
+from tld._errors import ToolchainFault
+from tld._protocol.benching import Contender, Sass
+from tld._protocol.model import KernelReport, Site
+from tld._protocol.requests import Fetched
+
+REPORTS = DATA / "profiles"
+
+
+@pytest.fixture
+def contender_of(tmp_path):
+    """The SASS that the tool ran, and the line of each site."""
+
+    def load(name):
+        kept, path = json.loads((REPORTS / f"{name}.json").read_text()), tmp_path / "k.py"
+        path.write_text("".join(f"    statement_{line}\n" for line in range(1, 30)))
+        sites = [Site(str(path), line) for line in kept["lines"]]
+        report = KernelReport(str(path), name, "built")
+        return Contender(report, 1, Fetched([]), sites, Sass(kept["sass"], kept["origins"]))
+
+    return load
+
+
+@pytest.fixture
+def recorded():
+    pages = (REPORTS / f"strided_lanes.{page}.csv" for page in ("metrics", "source"))
+    return nsight.read(*(page.read_text() for page in pages))
+
+
+def test_a_strided_load_is_the_hottest_line(contender_of, recorded):
+    contender = contender_of("strided_lanes")
+    measured = nsight.profile_of(contender.sass, recorded)
+
+    printed = profile.as_json_of(contender, measured)
+
+    hottest = max(printed["lines"], key=lambda line: line["share"])
+    assert hottest["sectors"] == 8 * hottest["ideal_sectors"]
+    assert printed["bound"] == "the caches and shared memory"
+    text = profile.as_text(contender, measured)
+    assert (
+        "8× the ideal sectors" in text.partition(f"statement_{hottest['line']}")[2].split("\n")[1]
+    )
+
+
+def test_a_launch_of_other_code_is_not_taken_for_the_kernels(contender_of, recorded):
+    assert nsight.profile_of(contender_of("racecheck").sass, recorded) is None
+
+
+@pytest.mark.parametrize(
+    ("tool", "line", "related", "words"),
+    [
+        ("racecheck", 13, [12], "a read of shared memory races with a write"),
+        ("initcheck", 22, [], "uninitialized global memory read"),
+    ],
+)
+def test_the_sanitizers_reports_land_on_their_lines(contender_of, tool, line, related, words):
+    (found,) = sanitizer.read(tool, (REPORTS / f"{tool}.log").read_text(), contender_of(tool))
+
+    assert (found.line, [each.line for each in found.related]) == (line, related)
+    assert found.message.startswith(f"{tool}: {words}")
+
+
+@pytest.mark.parametrize("tool", [nsight, sanitizer])
+def test_a_missing_tool_is_named_with_the_cure(tool, monkeypatch):
+    monkeypatch.setattr("shutil.which", lambda *_, **__: None)
+    with pytest.raises(ToolchainFault, match="is not on PATH or in the CUDA toolkit; .*conda"):
+        tool.program()
+
+
+def test_the_setting_line_info_names_python_lines_in_the_code(workspace):
+    path = workspace.write("k.py", IMPORTS + scale_kernel(factor=fresh_number()))
+    workspace.write("tld.toml", "line-info = true")
+    program = "import k, tld; tld.install(); print(k.scale().get_kernel_source())"
+
+    code = workspace.python(
+        program, env={"TILELANG_DEFAULT_TARGET": '{"kind": "cuda", "arch": "sm_90a"}'}
+    ).stdout
+
+    assert f'#line {line_of(path, "y[block")} "{path}"' in code
