@@ -25,7 +25,7 @@ from tld._protocol.benching import *
 from tld._protocol.requests import Done
 
 found = []
-selection = options.selection(["gemm.py"], arguments=(), pass_configs=(), targets=("sm_90a",))
+selection = options.selection(["gemm.py"], target=["sm_90a"], arg=[], pass_config=[])
 connection.ask(Gather(selection), Gathered, found.append)
 (gemm,) = (each for each in found if isinstance(each, Contender))
 site = [each.line for each in gemm.sites].index({line}) + 1
@@ -209,7 +209,7 @@ async def test_the_sass_pane_and_the_last_profile_follow_the_library(gemm):
         return (await gemm.hints()).get("T.gemm(a, b, acc)")
 
     code = await until(sass, "the library is disassembled")
-    assert any("HGMMA" in code.text.split("\n")[line] for line in code.lines)
+    assert any("HGMMA" in code.text.split("\n")[line] for line in code.lines), code
 
     gemm.editor.workspace.python(KEEP_A_PROFILE.format(line=gemm.at("T.gemm").line + 1))
     assert await until(profiled, "the profile is shown") == "100% of the time, waits"
@@ -236,8 +236,10 @@ async def test_choosing_a_specialization(opened):
     assert "n=512 for c (2 of 2)" in await buffer.lenses()
     asked = {"uri": buffer.uri, "kernel": "scale"}
     found = await buffer.editor.request("tld/specializations", **asked, detailed=True)
-    assert [each.current for each in found] == [False, True]
-    assert await buffer.editor.request("tld/specializations", **asked) == [e.label for e in found]
+    assert [each["current"] for each in found] == [False, True]
+    assert await buffer.editor.request("tld/specializations", **asked) == [
+        e["label"] for e in found
+    ]
 
     buffer.type("512", "640")
     await buffer.diagnostics()
@@ -319,7 +321,7 @@ async def test_an_inserted_directive_keeps_defaults_and_asks_for_the_rest(opened
     assert last.title.startswith("Ignore")
     buffer.apply(first)
     assert "# tld: shape=..., n=256\n" in buffer.text
-    assert [each.message for each in await buffer.diagnostics()][0].startswith("fill in shape")
+    assert (await buffer.diagnostics())[0].message.startswith("fill in shape")
 
 
 @pytest.mark.parametrize(

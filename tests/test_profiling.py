@@ -71,7 +71,7 @@ def test_the_sanitizers_reports_land_on_their_lines(contender_of, tool, line, re
 @pytest.mark.parametrize("tool", [nsight, sanitizer])
 def test_a_missing_tool_is_named_with_the_cure(tool, monkeypatch):
     monkeypatch.setattr("shutil.which", lambda *_, **__: None)
-    with pytest.raises(ToolchainFault, match="is not on PATH or in the CUDA toolkit; .*conda"):
+    with pytest.raises(ToolchainFault, match=r"is not on PATH or in the CUDA toolkit; .*conda"):
         tool.program()
 
 

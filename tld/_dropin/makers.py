@@ -160,7 +160,12 @@ def is_users(frame: FrameType) -> bool:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     file = frame.f_code.co_filename
     standard = file.startswith((_STANDARD_LIBRARY, "<frozen")) and not _paths.is_installed(file)
-    return package not in ("tilelang", "tvm", "tvm_ffi", "tld", "tld_compiler") and not standard
+    is_native = file.endswith((".cc", ".h", ".pxi"))  # tvm-ffi adds frames for C++
+    return (
+        not is_native
+        and package not in ("tilelang", "tvm", "tvm_ffi", "tld", "tld_compiler")
+        and not standard
+    )
 
 
 def _users_frames() -> Iterator[FrameType]:

@@ -12,7 +12,7 @@ from tld._source.text import lines_of
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-class Change(NamedTuple):
+class Rewrite(NamedTuple):
     """The two differ for an argument: a trial cannot change the caller, and a user would."""
 
     tried: list[Replacement]
@@ -40,18 +40,18 @@ class KernelText:
         self._functions = [node for node in ast.walk(self.tree) if isinstance(node, Function)]
         self._own = next(node for node in self._functions if node.lineno == kernel.line)
 
-    def replacing(self, node: ast.expr, text: str) -> Change:
+    def replacing(self, node: ast.expr, text: str) -> Rewrite:
         """Nothing for an expression of several lines, since no line may move."""
         if node.end_lineno != node.lineno:
-            return Change([], [])
+            return Rewrite([], [])
         start = self._column(node.lineno, node.col_offset)
         found = [Replacement(node.lineno, start, self._end_of(node), text)]
-        return Change(found, found)
+        return Rewrite(found, found)
 
-    def appending(self, node: ast.expr, text: str) -> Change:
+    def appending(self, node: ast.expr, text: str) -> Rewrite:
         end = self._end_of(node)
         found = [Replacement(node.end_lineno or node.lineno, end, end, text)]
-        return Change(found, found)
+        return Rewrite(found, found)
 
     def knob(self, expression: ast.expr) -> Knob | None:
         """The one that an expression simply stands for."""
@@ -76,7 +76,7 @@ class KernelText:
             elif bound and self._args.get(part.id, "").isdecimal():
                 yield Knob(part.id, int(self._args[part.id]), bound)
 
-    def setting(self, knob: Knob, value: int) -> Change:
+    def setting(self, knob: Knob, value: int) -> Rewrite:
         if isinstance(knob.node, ast.expr):
             return self.replacing(knob.node, str(value))
         body = (node for statement in self._own.body for node in ast.walk(statement))
@@ -86,7 +86,7 @@ class KernelText:
             if isinstance(node, ast.Name) and self._binding(node) is knob.node
             for replacement in self.replacing(node, str(value)).tried
         ]
-        return Change(uses, self._where_stated(knob, value) or (uses if len(uses) == 1 else []))
+        return Rewrite(uses, self._where_stated(knob, value) or (uses if len(uses) == 1 else []))
 
     def _where_stated(self, knob: Knob, value: int) -> list[Replacement]:
         origin, source = self._given.origin, self._given.args_from
@@ -137,10 +137,10 @@ class KernelText:
         return len(self._lines[line - 1].encode()[:offset].decode()) + 1
 
 
-def together(changes: list[Change]) -> Change:
+def together(changes: list[Rewrite]) -> Rewrite:
     tried = {replacement for change in changes for replacement in change.tried}
     offered = {replacement for change in changes for replacement in change.offered}
-    return Change(sorted(tried), sorted(offered) if all(c.offered for c in changes) else [])
+    return Rewrite(sorted(tried), sorted(offered) if all(c.offered for c in changes) else [])
 
 
 def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from tld._source.knobs import Change, KernelText, Knob, together
+from tld._source.knobs import KernelText, Knob, Rewrite, together
 
 _POLICIES = ("FullRow", "FullCol", "Square")
 _THREADS = (128, 256, 64, 512, 32)
@@ -16,7 +16,7 @@ _MOST_KNOBS = 3
 
 class Remedy(NamedTuple):
     words: str
-    change: Change
+    change: Rewrite
 
 
 class Ailment(NamedTuple):
@@ -139,11 +139,11 @@ class _Kernel:
         blamed_first = sorted(calls, key=lambda call: call not in self._blamed)
         return [value for call in blamed_first if (value := _keyword(call, keyword))][:2]
 
-    def _as(self, stated: ast.expr, value: int) -> Change:
+    def _as(self, stated: ast.expr, value: int) -> Rewrite:
         knob = self._text.knob(stated)
         if knob is None:
             return self._text.replacing(stated, str(value))
-        return Change([], []) if knob.value == value else self._text.setting(knob, value)
+        return Rewrite([], []) if knob.value == value else self._text.setting(knob, value)
 
     def _extents(self) -> list[Knob]:
         shapes = (call.args[0] for call in self._blamed_tiles)

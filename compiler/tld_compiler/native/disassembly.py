@@ -19,6 +19,7 @@ from tld_compiler.native.tools import NativeTools
 
 _PLACE = re.compile(r'\s*//## File "(.*?)", line (\d+)$')  # the outermost of an inlined chain
 _INSTRUCTION = re.compile(r"\s+(/\*[0-9a-f]{4,}\*/) {1,10}(.*?)\s*;")
+_OF_WGMMA = re.compile(r"wgmma|warpgroup_arrive")
 _LABEL = re.compile(r"(?!\.text\.)\S+:$")
 
 
@@ -36,7 +37,7 @@ def disassemble(job: Disassemble, tools: NativeTools, send: Send) -> None:
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode != 0:
         raise ToolchainError(f"nvdisasm cannot read the kernel: {done.stderr.strip()}")
-    send(_read(done.stdout))
+    send(_read(done.stdout, device.source.split("\n")))
 
 
 def _is_in(cubin: bytes, library: bytes) -> bool:
@@ -46,14 +47,17 @@ def _is_in(cubin: bytes, library: bytes) -> bool:
     return bool(cubin) and all(code in library for name, _, code in sections if ".text" in name)
 
 
-def _read(listing: str) -> Sass:
-    rows, lines, line = [], [], 0
+def _read(listing: str, source: list[str]) -> Sass:
+    rows, lines, line, last_of_gemm = [], [], 0, 0
     for row in listing.split("\n"):
         if place := _PLACE.match(row):
             line = int(place[2]) if Path(place[1]).name == SOURCE_NAME else 0
+            if 0 < line <= len(source) and _OF_WGMMA.search(source[line - 1]):
+                last_of_gemm = line
         elif instruction := _INSTRUCTION.match(row):
             rows.append(f"  {instruction[1]} {instruction[2]}")
-            lines.append(line)
+            # ptxas gives a WGMMA no line of its own, but that of whatever comes before it.
+            lines.append(last_of_gemm if last_of_gemm and "GMMA." in instruction[2] else line)
         elif _LABEL.match(row):
             rows.append(row)
             lines.append(0)

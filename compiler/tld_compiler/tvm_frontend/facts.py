@@ -22,7 +22,7 @@ _INSTRUCTIONS = {
 
 def scripts_by_site(final: Any) -> dict[int, list[str]]:
     """What each statement is in the module that the last pass has left."""
-    became = defaultdict(list)
+    became = defaultdict[int, list[str]](list)
     for func in nodes.functions(final).values():
         for statement, around in nodes.statements(func.body):
             site = sites.site_of(statement)

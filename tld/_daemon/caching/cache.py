@@ -165,8 +165,9 @@ class Cache:
             while self._size is None or self._size > self._limit:
                 self._size = 0  # from here it counts what is written meanwhile
                 left, evicted = await asyncio.to_thread(self.store.prune, self._limit, 0.9)
+                is_quiet = self._size == 0
                 self._size += left
-                if not evicted:
+                if is_quiet and not evicted:
                     break
         finally:
             self._pruning = False

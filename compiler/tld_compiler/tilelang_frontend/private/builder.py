@@ -129,12 +129,6 @@ def observe(make: Callable[[BuilderState], BuilderListener]) -> None:
 
         setattr(Builder, method, hooked)
 
-    def parent_locals(self: Any) -> dict[str, Any]:
-        frame = sys._getframe(2)
-        while frame.f_code.co_filename == __file__ and frame.f_back:
-            frame = frame.f_back
-        return frame.f_locals
-
     def bound(seen: BuilderListener, value: Any, name: str, *_: Any, **__: Any) -> None:
         builder = Builder.current()
         seen.bound(name, value, vars(builder).get("_tld_loop") == _line_of(builder))
@@ -142,7 +136,7 @@ def observe(make: Callable[[BuilderState], BuilderListener]) -> None:
     def looping(*_: Any) -> None:
         Builder.current()._tld_loop = _line_of(Builder.current())
 
-    Builder.get_parent_locals = parent_locals
+    positions.hide_hooks_from_builder()
     hook("bind", bound)
     hook("ctx_for", looping, ahead=True)
     hook("aug_assign", lambda seen, value, *_, name="": seen.bound(name, value, False))

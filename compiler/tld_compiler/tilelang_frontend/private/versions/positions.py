@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -37,8 +38,21 @@ def make_spans_with(make_span: Callable[[str, int], Any]) -> None:
             _place_new_statements(self, _current_span(self))
         _place_new_statements(self, opened_at)
 
+    hide_hooks_from_builder()
     Builder.set_fileline, Builder.with_frame = move_to_line, within
     Builder.bind, Builder.arg = _placing_buffers(Builder.bind), _placing_buffers(Builder.arg)
+
+
+def hide_hooks_from_builder() -> None:
+    """`Builder.bind` reads the kernel's variables from the frame that has called it."""
+
+    def parent_locals(self: Any) -> dict[str, Any]:
+        frame = sys._getframe(2)
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith("tld_compiler."):
+            frame = frame.f_back
+        return frame.f_locals
+
+    Builder.get_parent_locals = parent_locals
 
 
 @contextlib.contextmanager
