@@ -81,7 +81,8 @@ def _tables_in(packages: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
                     owners[f"{module_name}.{name}"] = value
             for prefix, owner in owners.items():
                 for name, value in vars(owner).items():
-                    is_internal = name.endswith("_") or "cache" in name.lower()
+                    is_memo = "cache" in name.lower() or name.startswith("_LOADED_")
+                    is_internal = name.endswith("_") or is_memo
                     if type(value) in (list, dict, set) and not is_internal:
                         yield f"{prefix}.{name}", value
 
