@@ -57,11 +57,12 @@ class BuilderState:
     def places(self) -> list[Position]:
         """The current line, then the macro calls that led to it."""
         stack = [*self._builder.macro_fileline_stack, _line_of(self._builder)]
-        return [Position(str(file), line) for file, line, _ in reversed(stack)]
+        return [Position(_path(file), line) for file, line, _ in reversed(stack)]
 
     @property
     def place(self) -> tuple[str, int]:
-        return _line_of(self._builder)[:2]
+        file, line, _ = _line_of(self._builder)
+        return _path(file), line
 
     @property
     def macro(self) -> str:
@@ -94,7 +95,8 @@ def untranslatable(error: BaseException) -> Position | None:
     for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
         translator, node = frame.f_locals.get("self"), frame.f_locals.get("node")
         if isinstance(translator, DSLMutator) and isinstance(node, ast.stmt):
-            return Position(translator.filename, node.lineno)
+            file = translator.filename
+            return Position(file if "/" in file else translator.globals["__file__"], node.lineno)
     return None
 
 
@@ -221,27 +223,33 @@ def _observe_warnings(current: Callable[[], BuilderListener | None]) -> None:
     eager.logger.addFilter(note)
 
 
-class _FileInMacro(str):
-    """A file name that remembers the calls under way, until a span is made from it."""
+class _File(str):
+    """A file's name as TileLang has it, which `T.device_assert` prints, and what tld needs."""
 
-    chain: int
+    path: str  # 0.1.12 leaves out the folder
+    chain: int = 0  # of the calls under way, until a span is made
+
+
+def _path(file: str) -> str:
+    return file.path if isinstance(file, _File) else str(file)
 
 
 def record_macro_calls() -> None:
     def make_span(file: str, line: int) -> Any:
-        chain = file.chain if isinstance(file, _FileInMacro) else 0
-        return spans.whole_line(str(file), line, 1 + chain)
+        return spans.whole_line(_path(file), line, 1 + getattr(file, "chain", 0))
 
     positions.make_spans_with(make_span)
     set_fileline = Builder.set_fileline
 
     def noting_set_fileline(self: Any, filename: str, lineno: int, name: str) -> None:
+        file = _File(filename)
+        is_whole = isinstance(filename, _File) or "/" in filename
+        file.path = _path(filename) if is_whole else sys._getframe(1).f_code.co_filename
         if self.macro_fileline_stack:
             callers = reversed(self.macro_fileline_stack)
-            _call_chains.append([Position(str(file), line) for file, line, _ in callers])
-            filename = _FileInMacro(filename)
-            filename.chain = len(_call_chains)
-        set_fileline(self, filename, lineno, name)
+            _call_chains.append([Position(_path(caller), line) for caller, line, _ in callers])
+            file.chain = len(_call_chains)
+        set_fileline(self, file, lineno, name)
 
     Builder.set_fileline = noting_set_fileline
 
