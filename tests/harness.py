@@ -1,6 +1,7 @@
 """Drives tld as its users do: real files, the real command, real processes."""
 
 import contextlib
+import importlib.metadata
 import itertools
 import json
 import os
@@ -25,6 +26,10 @@ EXAMPLES = REPOSITORY / "examples"
 DATA = TESTS / "data"
 TLD = [sys.executable, "-P", "-m", "tld"]
 IMPORTS = "import tilelang\nimport tilelang.language as T\n"
+TILELANG = tuple(map(int, importlib.metadata.version("tilelang").split(".")[:3]))
+HAS_LINE_DIRECTIVES = TILELANG >= (0, 1, 14)
+# For the CPU, 0.1.12 makes vectors of a parallel loop, and has no arithmetic for them.
+LOOP = "T.Parallel" if TILELANG > (0, 1, 12) else "T.serial"
 EAGER = """
 @tilelang.jit
 def eager(x, factor: T.float32, offset=0):
@@ -59,7 +64,7 @@ def {name}({parameters}):
     @T.prim_func
     def main(x: T.Tensor((n,), "float32"), y: T.Tensor((n,), "float32")):
         with T.Kernel(T.ceildiv(n, 128), threads=128) as block:
-            for i in T.Parallel(128):
+            for i in {LOOP}(128):
                 y[block * 128 + i] = x[block * 128 + i] * {factor or fresh_number()}
 
     return main

@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from harness import DATA, IMPORTS, Workspace, fresh_number, line_of
+from harness import DATA, HAS_LINE_DIRECTIVES, IMPORTS, Workspace, fresh_number, line_of
 from samples import VECTORS, by_file, kernel, marks_in
 
 EXPECTED = json.loads((DATA / "faults" / "expected.json").read_text())
@@ -313,6 +313,9 @@ def test_an_error_in_a_header_is_placed_there(workspace):
 def test_line_directives_that_the_user_asks_for_leave_the_checks_on(workspace):
     path = workspace.write("k.py", IMPORTS + kernel("y[0] = x[tx]"))
     flags = ("k.py", "--pass-config", "tl.emit_line_directives=2")
+    if not HAS_LINE_DIRECTIVES:
+        assert "tl.emit_line_directives" in workspace.here("check", *flags, status=1).stdout
+        return
 
     (found,) = workspace.json("check", *flags)["diagnostics"]
     source = workspace.here("inspect", *flags, "--stage", "cuda").stdout

@@ -50,7 +50,7 @@ def test_every_way_to_compile_gives_a_real_kernel_and_is_recorded(workspace):
             x: T.Tensor((n,), T.float32)
             y = T.empty((n,), T.float32)
             with T.Kernel(1, threads=128):
-                for i in T.Parallel(n):
+                for i in T.serial(n):
                     y[i] = x[i] * {factor} + shift
             return y
         """),

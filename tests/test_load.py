@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import tld
-from harness import EAGER, IMPORTS, line_of, scale_kernel
+from harness import EAGER, IMPORTS, LOOP, line_of, scale_kernel
 
 KERNELS = """
 import dataclasses
@@ -121,7 +121,7 @@ def test_a_wrong_input_is_named(load, inputs, words):
 
 
 def test_a_broken_kernel_raises_with_its_diagnostics(load, workspace):
-    workspace.edit("lazy.py", "T.Parallel", "T.Parallelish")
+    workspace.edit("lazy.py", LOOP, "T.Parallelish")
     with pytest.raises(tld.CompileError, match="Parallelish") as raised:
         load("lazy.py").compile()
     (diagnostic,) = raised.value.diagnostics

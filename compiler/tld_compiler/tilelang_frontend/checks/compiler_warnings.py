@@ -12,7 +12,7 @@ from tld_compiler.tilelang_frontend.private import pipeline, wording
 
 _ENTRY = re.compile(r"^\[\d\d:\d\d:\d\d\] .*?(Warning: )", re.MULTILINE)
 # Faults that TileLang suspects, and for which the dry run finds a witness if there is one.
-_GUESSES = re.compile(r"Buffer read before initialization|Hoisting sync")
+_GUESSES = re.compile(r"Buffer read before initialization|Hoisting sync|Data race detected")
 _NOT_VECTORIZED = re.compile(r"T\.vectorized loop over `(.*)` with extent (.*?) is lowered as")
 # Notes on the compiler's own workings, which ask nothing of the author.
 _ROUTINE = re.compile(r"Relaxing|ConstrSet|NoCheck|merging to smaller|Skipping boundary check")

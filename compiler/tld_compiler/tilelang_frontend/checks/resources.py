@@ -9,9 +9,9 @@ from tld_compiler.tilelang_frontend.ir import layouts, sites
 from tld_compiler.tilelang_frontend.ir.tree import (
     Node,
     allocated_by,
-    constant,
     handle,
     size_in_bytes,
+    stated_threads,
 )
 from tld_compiler.tilelang_frontend.lower import signatures
 from tld_compiler.tilelang_frontend.lower.attempt import Attempt
@@ -83,9 +83,8 @@ def _shared_memory(attempt: Attempt, kernel: Node) -> list[Remark]:
 
 
 def _added_threads(kernel: Node, launch: Launch) -> list[str]:
-    stated = kernel.stmt.annotations.get("tl.launch_threads") or []
-    asked = math.prod(constant(extent) or 1 for extent in stated)
+    asked = stated_threads(kernel) or 0
     added = math.prod(int(extent) for extent in launch.block if extent.isdecimal()) - asked
-    if not stated or added <= 0:
+    if not asked or added <= 0:
         return []
     return [f"warp specialization adds {added} to the {asked} asked for"]

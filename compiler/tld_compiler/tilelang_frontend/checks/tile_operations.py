@@ -1,7 +1,6 @@
 """What lowering hides of a tile operation: uneven regions, and a slow or missing instruction."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from tvm import tirx
 
@@ -15,6 +14,7 @@ from tld_compiler.tilelang_frontend.ir.tree import (
     callee,
     constant,
     handle,
+    stated_threads,
 )
 from tld_compiler.tilelang_frontend.lower.attempt import Attempt
 
@@ -117,16 +117,11 @@ def _why_no_wgmma(node: Node) -> tuple[str, str]:
         name = a.name if a_is_transposed else b.name
         cure = "store B as (N, K) and pass `transpose_B=True`, and leave A as (M, K)"
         return f"for {a.dtype} both operands must be K-major, and `{name}` is not", cure
-    kernel = next((up for up in node.ancestors() if "tl.launch_threads" in _annotations(up)), None)
-    threads = constant(_annotations(kernel)["tl.launch_threads"][0]) if kernel else None
+    threads = stated_threads(node)
     if threads and threads % _WARP_GROUP:
         return f"its {threads} threads are no whole warp groups", "use a multiple of 128 threads"
     why = f"WGMMA has no form for {a.dtype} × {b.dtype} into {c.dtype} at this depth or width"
     return why, "use 16-bit or 8-bit operands, a depth of 32 bytes, and 128 threads to a group"
-
-
-def _annotations(node: Node) -> Any:
-    return node.stmt.annotations if isinstance(node.stmt, tirx.SBlock) else {}
 
 
 def sums_across_threads(written: Tree) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """The statements of a function as a tree that can also be walked upwards, and what each touches."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 from tvm import tirx
 
 from tld_compiler.tilelang_frontend.ir import sites
+from tld_compiler.tilelang_frontend.private.versions import optional
 
 READ, WRITE = 1, 2
 REGION = "tl.region"
@@ -152,6 +154,18 @@ class Tree:
             self._add(stmt.body, node, False)
 
 
+def stated_threads(node: Node) -> int | None:
+    """Of the launch that a written statement is in. Before 0.1.15, they are loops around it."""
+    extents = []
+    for outer in (node, *node.ancestors()):
+        if isinstance(outer.stmt, tirx.SBlock):
+            extents += outer.stmt.annotations.get("tl.launch_threads") or []
+        elif outer.is_loop(tirx.ForKind.THREAD_BINDING):
+            if outer.stmt.thread_binding.thread_tag.startswith("threadIdx"):
+                extents.append(outer.stmt.extent)
+    return math.prod(constant(extent) or 1 for extent in extents) if extents else None
+
+
 def allocated_by(stmt: Any) -> list[Any]:
     if isinstance(stmt, tirx.SBlock):
         return list(stmt.alloc_buffers)
@@ -170,7 +184,7 @@ def callee(expr: Any) -> str:
     name = str(getattr(expr.op, "name", ""))
     if name.endswith("_extern") and expr.args and isinstance(expr.args[0], tirx.StringImm):
         return str(expr.args[0].value)
-    return name
+    return optional.LATER_NAMES.get(name, name)
 
 
 def constant(expr: Any) -> int | None:

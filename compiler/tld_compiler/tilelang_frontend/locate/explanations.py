@@ -1,13 +1,19 @@
 """Says in the kernel's own terms what a pass has failed over."""
 
-import math
 from typing import Any
 
 from tvm import tirx
 
 from tld._protocol.model import Finding, Remark
 from tld_compiler.tilelang_frontend.ir import sites
-from tld_compiler.tilelang_frontend.ir.tree import Node, Tree, constant, handle, shown
+from tld_compiler.tilelang_frontend.ir.tree import (
+    Node,
+    Tree,
+    constant,
+    handle,
+    shown,
+    stated_threads,
+)
 from tld_compiler.tilelang_frontend.private import wording
 
 _MOST_BUFFERS = 4
@@ -104,17 +110,8 @@ def _names_used(statement: Node) -> set[str]:
 
 
 def _threads(statement: Node) -> str:
-    for node in statement.ancestors():
-        is_block = isinstance(node.stmt, tirx.SBlock)
-        if is_block and (stated := node.stmt.annotations.get("tl.launch_threads")):
-            return f"{math.prod(constant(extent) or 1 for extent in stated)} threads"
-    extents = [
-        constant(node.stmt.value) or 1
-        for node in statement.ancestors()
-        if isinstance(node.stmt, tirx.AttrStmt)
-        and "threadIdx" in getattr(node.stmt.node, "thread_tag", "")
-    ]
-    return f"{math.prod(extents)} threads" if extents else "its threads"
+    count = stated_threads(statement)
+    return f"{count} threads" if count else "its threads"
 
 
 def _defined_by(node: Node) -> Any:

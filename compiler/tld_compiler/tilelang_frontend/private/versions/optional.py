@@ -12,6 +12,8 @@ from tilelang.autotuner import tuner
 # By name, because the attribute `tilelang.jit` is the decorator.
 _jit: Any = importlib.import_module("tilelang.jit")
 
+LATER_NAMES = {"tl.tileop.region": "tl.region"}  # of operations, from 0.1.14 on
+
 _DEBUG_VARIABLES = {
     "TILELANG_PASS_DIFF": "get_pass_diff_mode",
     "TL_LOWER_TRACE": "get_lower_trace_mode",

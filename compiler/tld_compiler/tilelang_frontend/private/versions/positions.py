@@ -1,11 +1,13 @@
 """Puts lines on statements and buffers. TileLang 0.1.12 knows the line, and does not keep it."""
 
 import contextlib
+import ctypes
 import functools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import tvm_ffi
 from tilelang import env, ir
 from tilelang.language.eager.builder import Builder
 from tvm import tirx
@@ -15,13 +17,28 @@ from tld_compiler.tilelang_frontend.private import spans
 _HAS_SPANS = hasattr(ir, "make_span")
 _BODIES = ("body", "then_case", "else_case", "block")
 
+_NOT_COMPARED = 1 << 3  # kTVMFFIFieldFlagBitMaskSEqHashIgnore
+
 _is_paused = False
+
+
+class _FieldInfo(ctypes.Structure):
+    """The beginning of `TVMFFIFieldInfo`, in tvm-ffi's stable C interface."""
+
+    _fields_ = [("name_doc_metadata", ctypes.c_size_t * 6), ("flags", ctypes.c_int64)]
+
+
+class _TypeInfo(ctypes.Structure):
+    """The beginning of `TVMFFITypeInfo`."""
+
+    _fields_ = [("identity", ctypes.c_uint64 * 6), ("fields", ctypes.POINTER(_FieldInfo))]
 
 
 def make_spans_with(make_span: Callable[[str, int], Any]) -> None:
     if _HAS_SPANS:
         ir.make_span = make_span
         return
+    _leave_spans_out_of_equality()
     set_fileline, with_frame = Builder.set_fileline, Builder.with_frame
 
     def move_to_line(self: Any, filename: str, lineno: int, name: str) -> None:
@@ -41,6 +58,15 @@ def make_spans_with(make_span: Callable[[str, int], Any]) -> None:
     hide_hooks_from_builder()
     Builder.set_fileline, Builder.with_frame = move_to_line, within
     Builder.bind, Builder.arg = _placing_buffers(Builder.bind), _placing_buffers(Builder.arg)
+
+
+def _leave_spans_out_of_equality() -> None:
+    """As the later versions do. Else a line would change a key, and what the passes merge."""
+    info = tirx.Evaluate.__tvm_ffi_type_info__.parent_type_info
+    get_type_info = tvm_ffi.LIB["TVMFFIGetTypeInfo"]
+    get_type_info.restype = ctypes.POINTER(_TypeInfo)
+    if [field.name for field in info.fields] == ["span"]:
+        get_type_info(info.type_index).contents.fields.contents.flags |= _NOT_COMPARED
 
 
 def hide_hooks_from_builder() -> None:
