@@ -27,7 +27,6 @@ DATA = TESTS / "data"
 TLD = [sys.executable, "-P", "-m", "tld"]
 IMPORTS = "import tilelang\nimport tilelang.language as T\n"
 TILELANG = tuple(map(int, importlib.metadata.version("tilelang").split(".")[:3]))
-HAS_LINE_DIRECTIVES = TILELANG >= (0, 1, 14)
 # For the CPU, 0.1.12 makes vectors of a parallel loop, and has no arithmetic for them.
 LOOP = "T.Parallel" if TILELANG > (0, 1, 12) else "T.serial"
 EAGER = """

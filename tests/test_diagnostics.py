@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from harness import DATA, HAS_LINE_DIRECTIVES, IMPORTS, Workspace, fresh_number, line_of
+from harness import DATA, IMPORTS, LOOP, Workspace, fresh_number, line_of
 from samples import VECTORS, by_file, kernel, marks_in
 
 EXPECTED = json.loads((DATA / "faults" / "expected.json").read_text())
@@ -152,6 +152,7 @@ CASES = {
     "a_broken_kernel_hides_no_other": kernel("y[tx] = missing  # <- elaboration", name="broken")
     + kernel("y[0] = x[tx]  # <- data-race"),
 }
+LATER = {"rebinding_at_compile_time"}  # 0.1.12 has no loops over tuples
 
 
 def problems(diagnostics):
@@ -202,6 +203,7 @@ def test_further_faults_land_on_their_marked_lines(faults, name):
     assert [(each["line"], each["severity"]) for each in faults[name]] == marks
 
 
+@pytest.mark.newest  # 0.1.12 rejects one, and miscompiles the atomics of another
 def test_corrected_samples_get_nothing(workspace, faults):
     shutil.copytree(DATA / "fixed", workspace.root / "fixed")
 
@@ -213,7 +215,10 @@ def test_corrected_samples_get_nothing(workspace, faults):
     assert len(report["kernels"]) == len(EXPECTED) and late
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.newest] if name in LATER else []) for name in CASES],
+)
 def test_checks_warn_where_marked_and_nowhere_else(cases, name):
     marks = marks_in(IMPORTS + CASES[name])
 
@@ -223,7 +228,7 @@ def test_checks_warn_where_marked_and_nowhere_else(cases, name):
 @pytest.mark.parametrize(
     ("name", "inferred", "related"),
     [
-        ("dynamic_fragment.py", False, 14),
+        pytest.param("dynamic_fragment.py", False, 14, marks=pytest.mark.newest),
         ("macro_index_rank.py", False, 18),
         ("macro_forgets_return.py", False, 7),
         ("register_spill.py", False, 11),
@@ -301,7 +306,7 @@ def test_an_error_in_a_header_is_placed_there(workspace):
         "include/half.h", "\n__device__ float half_of(float v) { return w; }\n"
     )
     call = 'y[tx] = T.call_extern("float32", "half_of", x[tx])'
-    text = kernel(call, """1, threads=128, prelude='#include "half.h"'""")
+    text = kernel(call, """1, threads=128, prelude='#include "half.h"\\n'""")
     workspace.write("k.py", IMPORTS + text.replace("jit", 'jit(compile_flags=["-Iinclude"])'))
 
     (found,) = workspace.json("check", "--full", "k.py", status=1)["diagnostics"]
@@ -310,12 +315,10 @@ def test_an_error_in_a_header_is_placed_there(workspace):
     assert found["related"][0]["file"].endswith("k.py")
 
 
+@pytest.mark.newest
 def test_line_directives_that_the_user_asks_for_leave_the_checks_on(workspace):
     path = workspace.write("k.py", IMPORTS + kernel("y[0] = x[tx]"))
     flags = ("k.py", "--pass-config", "tl.emit_line_directives=2")
-    if not HAS_LINE_DIRECTIVES:
-        assert "tl.emit_line_directives" in workspace.here("check", *flags, status=1).stdout
-        return
 
     (found,) = workspace.json("check", *flags)["diagnostics"]
     source = workspace.here("inspect", *flags, "--stage", "cuda").stdout
@@ -336,7 +339,7 @@ def test_a_kernel_under_a_callback_is_still_located(workspace):
 
 def test_on_the_cpu_errors_are_located_and_nothing_races(workspace):
     call = 'y[1] = T.call_extern("float32", "no_such_function", x[0])'
-    text = kernel(f"for i in T.Parallel(128):\n    y[0] += x[i]\n{call}")
+    text = kernel(f"for i in {LOOP}(128):\n    y[0] += x[i]\n{call}")
     path = workspace.write("k.py", IMPORTS + text.replace("tx = T.get_thread_binding()", "pass"))
 
     (found,) = workspace.json("check", "--full", "--target", "c", "k.py", status=1)["diagnostics"]
@@ -362,6 +365,7 @@ def test_a_hang_in_the_compiler_is_bisected(workspace):
     assert line_of(path, "for i in") <= found["line"] <= line_of(path, "+=")
 
 
+@pytest.mark.newest
 @pytest.mark.parametrize("where", ["factory", "kernel"])
 def test_python_that_tilelang_cannot_translate_is_an_error(workspace, where):
     loop = "for _ in range(2):\n    pass\nelse:\n    pass\n"

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from harness import HAS_LINE_DIRECTIVES, IMPORTS, Workspace, scale_kernel
+from harness import IMPORTS, Workspace, scale_kernel
 
 HEAD = """
 import json, os, torch
@@ -94,7 +94,7 @@ def test_the_key_follows_a_data_file(project):
         ([], {"TLD_TARGET": "sm_89"}),
         ([], {"NVCC_APPEND_FLAGS": "-DX"}),
         ([], {"NVCC_PREPEND_FLAGS": "-DX"}),
-        *([([], {"TILELANG_EMIT_LINE_DIRECTIVES": "1"})] if HAS_LINE_DIRECTIVES else []),
+        pytest.param([], {"TILELANG_EMIT_LINE_DIRECTIVES": "1"}, marks=pytest.mark.newest),
     ],
     ids=str,
 )

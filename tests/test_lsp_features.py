@@ -9,7 +9,7 @@ from lsprotocol import types
 from markdown_it import MarkdownIt
 from pygls.exceptions import JsonRpcInvalidParams
 
-from harness import EXAMPLES, IMPORTS, Workspace, scale_kernel
+from harness import EXAMPLES, IMPORTS, LOOP, Workspace, scale_kernel
 from lsp_harness import GEMM, Editor, codes, until
 from tld._protocol.model import Launch
 from tld._resources import occupancy
@@ -278,7 +278,7 @@ async def test_guessed_arguments_become_a_directive(opened):
 
 async def test_a_warning_outlasts_a_typo_and_can_be_ignored(opened):
     racy = scale_kernel(factor="2.0").replace("y[block * 128 + i] =", "y[block] =")
-    racy = racy.replace("out_idx=[-1]", "")
+    racy = racy.replace("out_idx=[-1]", "").replace(LOOP, "T.Parallel")
     buffer = await opened("racy.py", IMPORTS + racy)
     assert codes(buffer.shown) == ["data-race"]
     seen = len(buffer.history)

@@ -22,7 +22,7 @@ vsix test-vscode: export PATH := $(CURDIR)/.tools/code-server/bin:$(PATH)
 vsix: .tools/code-server/bin/code-server
 	cd editors/vscode && npm ci --silent && npm run package
 
-test-vscode: setup vsix
+test-vscode: setup vsix .venv-tilelang/0.1.12/installed
 	command -v chromium || { \
 		as_root=$$([ "$$(id -u)" = 0 ] || echo sudo); \
 		$$as_root apt-get update && $$as_root apt-get install --yes chromium fonts-dejavu-core; }

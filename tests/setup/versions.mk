@@ -15,11 +15,13 @@ TEST_NEEDS += .venv-tilelang/0.1.12/installed  # for `tld diff --python`
 		> "$$(echo $(@D)/lib/*/site-packages)/shared.pth"
 	touch $@
 
+CORE_SET := -m pytest --numprocesses 2 --dist loadfile -m "not newest" $(CORE_TESTS) $(PYTEST_ARGS)
+
 test-versions: setup $(OLDER_TILELANGS:%=.venv-tilelang/%/installed)
 	for python in $(OLDER_TILELANGS:%=.venv-tilelang/%/bin/python) $(BIN)/python; do \
-		$$python -m pytest --numprocesses 2 --dist loadfile $(CORE_TESTS) $(PYTEST_ARGS) || exit; \
+		$$python $(CORE_SET) || exit; \
 	done
 
 # What CI has time for.
 test-oldest: setup .venv-tilelang/0.1.12/installed
-	.venv-tilelang/0.1.12/bin/python -m pytest --numprocesses 2 --dist loadfile $(CORE_TESTS)
+	.venv-tilelang/0.1.12/bin/python $(CORE_SET)

@@ -5,15 +5,18 @@ writes the same buffer, touches the same others and calls the same functions. Am
 in the order of the text wins. Sites are not part of the IR's meaning, so the code stays the same.
 """
 
+import math
 import re
 from typing import Any
 
 from tvm import tirx
 
 from tld_compiler.tilelang_frontend.ir import sites
-from tld_compiler.tilelang_frontend.ir.tree import REGION, WRITE, Node, Tree, callee
+from tld_compiler.tilelang_frontend.ir.tree import REGION, WRITE, Node, Tree, callee, handle
 
 _VERSION_SUFFIX = re.compile(r"(_desc|_local_cast)(_\d+)?$")
+_PARTS = 60  # of a whole likeness, so that ties are exact
+_FOR_A_NEW_ORIGIN = _PARTS  # hardly any statement vanishes
 
 
 class Provenance:
@@ -104,6 +107,36 @@ class Provenance:
                     self._touching.setdefault(trait, []).append(node)
             elif isinstance(node.stmt, tirx.Bind):
                 self._bindings.setdefault(str(node.stmt.var.name), []).append(node)
+
+
+def carry_over(before: Tree, after: Tree) -> None:
+    """For a pass that keeps the order of statements, and turns each into a run of them.
+
+    Of all ways to divide `after` into such runs, this stamps the one that resembles `before` most.
+    """
+    kept_loops = {handle(n.stmt.loop_var) for n in before.nodes if n.is_loop(tirx.ForKind.SERIAL)}
+
+    def loops_around(node: Node) -> set[int]:
+        return {handle(up.stmt.loop_var) for up in node.ancestors() if up.is_loop()} & kept_loops
+
+    origins = [(node, _traits_of(node), loops_around(node)) for node in before.actions]
+    # For each origin: the best score of a division that ends in it, and its choices as a chain.
+    best: list[tuple[float, Any]] = [(-math.inf, None)] * len(origins)
+    for node in after.actions:
+        traits, loops = _traits_of(node), loops_around(node)
+        earlier: tuple[float, Any] = (0.0 if node is after.actions[0] else -math.inf, None)
+        for index, (origin, their_traits, their_loops) in enumerate(origins):
+            staying, entering = best[index], (earlier[0] + _FOR_A_NEW_ORIGIN, earlier[1])
+            score, chain = staying if staying[0] > entering[0] else entering
+            likeness = _PARTS * len(traits & their_traits) // max(len(traits), 1)
+            best[index] = score + likeness + _PARTS * (loops == their_loops), (node, origin, chain)
+            if staying[0] > earlier[0]:
+                earlier = staying
+    _, chain = max(best, key=lambda division: division[0], default=(0.0, None))
+    while chain:
+        node, origin, chain = chain
+        if origin.site:
+            sites.stamp(node.stmt, origin.site)
 
 
 def _traits_of(node: Node) -> set[str]:

@@ -156,13 +156,13 @@ class Tree:
 
 def stated_threads(node: Node) -> int | None:
     """Of the launch that a written statement is in. Before 0.1.15, they are loops around it."""
-    extents = []
+    extents: list[Any] = []
     for outer in (node, *node.ancestors()):
         if isinstance(outer.stmt, tirx.SBlock):
             extents += outer.stmt.annotations.get("tl.launch_threads") or []
-        elif outer.is_loop(tirx.ForKind.THREAD_BINDING):
-            if outer.stmt.thread_binding.thread_tag.startswith("threadIdx"):
-                extents.append(outer.stmt.extent)
+        is_bound = outer.is_loop(tirx.ForKind.THREAD_BINDING)
+        if is_bound and outer.stmt.thread_binding.thread_tag.startswith("threadIdx"):
+            extents.append(outer.stmt.extent)
     return math.prod(constant(extent) or 1 for extent in extents) if extents else None
 
 

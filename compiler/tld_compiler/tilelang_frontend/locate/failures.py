@@ -80,9 +80,13 @@ def _placed(attempt: Attempt, finding: Finding, verdict: Culprit) -> Finding:
     used = {name for node in culprit.walk() for name in node.buffer_names} if culprit else mentioned
     buffers = [buffer for buffer in written.allocations if buffer.name in mentioned & used]
     # No use of a buffer is to blame for its size being unknown.
-    for buffer in buffers:
+    involved = (written.by_site.get(site) for site in (verdict.site, *verdict.remarks))
+    touched = {name for node in involved if node for name in node.buffer_names}
+    laid_out = [b for b in written.allocations if finding.code == "layout" and b.name in touched]
+    for buffer in [*buffers, *laid_out]:
         if size_in_bytes(buffer) is None and buffer.scope().startswith("local"):
-            remarks = [Remark("first used here", verdict.site)] if culprit else remarks
+            uses = [node.site for node in written.actions if buffer.name in node.buffer_names]
+            remarks = [Remark("first used here", site) for site in uses[:1]]
             notes = [f"help: the shape of `{buffer.name}` must be constant, and is symbolic"]
             site = sites.site_of(buffer)
             return finding._replace(site=site, remarks=remarks, notes=notes, inferred=True)

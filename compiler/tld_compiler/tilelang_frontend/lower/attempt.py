@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tld._protocol.jobs import CompilerWarning, Unit
-from tld_compiler.tilelang_frontend.ir.provenance import Provenance
+from tld_compiler.tilelang_frontend.ir.provenance import Provenance, carry_over
 from tld_compiler.tilelang_frontend.ir.tree import Tree
 from tld_compiler.tilelang_frontend.private import builder, pipeline
+from tld_compiler.tilelang_frontend.private.versions import positions
 
 
 class Attempt:
@@ -62,6 +63,8 @@ class Attempt:
             self.laid_out = next(iter(self._restored(module)), None)
         elif name in pipeline.KEPT:
             self._modules[name] = module
+            if name == pipeline.TILE_OPS and not positions.HAS_SPANS and self.laid_out:
+                carry_over(self.laid_out, Tree(next(iter(module.functions.values()))))
         elif name == pipeline.DEVICE_CODE:
             self._restored(module)
 
