@@ -67,7 +67,7 @@ def test_its_home_opens_whole(own_workspace):
         archive.extractall(own_workspace.home, filter="data")
     count = len(list(own_workspace.home.glob("store/v1/*/*")))
     assert own_workspace.json("cache", "stats")["entries"] == count
-    assert own_workspace.here("cache", "ls").stdout.count("main") == 2
+    assert own_workspace.here("cache", "ls").stdout.count("ops.py:") == 2
     own_workspace.here("cache", "verify")
     assert len(list(own_workspace.home.glob("store/v1/*/*"))) == count
     assert "/srv/app" in own_workspace.here("trust").stdout

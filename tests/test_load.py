@@ -75,13 +75,16 @@ def test_a_bare_prim_func_takes_every_parameter_at_any_length(load):
         torch.testing.assert_close(y, x.exp())
 
 
-def test_a_factory_takes_dataclasses_and_dtypes_and_returns_several_outputs(load, monkeypatch):
+@pytest.mark.parametrize("dtype", [torch.int32, torch.float16])
+def test_a_factory_takes_dataclasses_and_dtypes_and_returns_several_outputs(
+    load, monkeypatch, dtype
+):
     monkeypatch.setitem(sys.modules, "kernels", types.ModuleType("kernels"))
     shape = dataclasses.make_dataclass("Shape", ["rows", "cols"])
     shape.__module__, sys.modules["kernels"].Shape = "kernels", shape
-    x = torch.arange(6, dtype=torch.int32).reshape(2, 3)
+    x = torch.arange(6, dtype=dtype).reshape(2, 3)
 
-    twice, flipped = load("kernels:factory", out_idx=[1, 2])(shape(2, 3), torch.int32)(x)
+    twice, flipped = load("kernels:factory", out_idx=[1, 2])(shape(2, 3), dtype)(x)
 
     assert torch.equal(twice, x * 2)
     assert torch.equal(flipped, x.T)

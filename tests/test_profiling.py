@@ -51,7 +51,13 @@ def test_a_strided_load_is_the_hottest_line(contender_of, recorded):
 
 
 def test_a_launch_of_other_code_is_not_taken_for_the_kernels(contender_of, recorded):
-    assert nsight.profile_of(contender_of("racecheck").sass, recorded) is None
+    ran, other = contender_of("strided_lanes").sass, contender_of("racecheck").sass
+    resized = ran._replace(text=ran.text.replace("+0x4]", "+0x8]"))
+    assert resized != ran
+
+    assert nsight.launches_of(other, [], recorded) == []
+    assert nsight.launches_of(resized, [ran, resized], recorded) == []
+    assert nsight.launches_of(ran, [ran, resized], recorded) == recorded
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,17 @@ const places = ["--user-data-dir", `${scratch}/user`, "--extensions-dir", `${scr
 const which = (name) => execFileSync("which", [name], { encoding: "utf8" }).trim();
 const daemon = () => JSON.parse(execFileSync("tld", ["status", "--json"], { env }));
 
-let server, browser, page;
+const python = path.join(path.dirname(which("tld")), "python");
+const olderPython = path.resolve(extension, "../../.venv-tilelang/0.1.12/bin/python");
+// It fails with the version of the TileLang that runs it.
+const TELLS_VERSION = `import tilelang
+
+@tilelang.jit
+def tell(n=1):
+    raise ValueError(f"built by TileLang {tilelang.__version__}")
+`;
+
+let server, address, browser, page;
 
 const status = (state) => page.locator(`.statusbar-item[aria-label*="tld is ${state}"]`);
 const source = () => page.locator('.monaco-editor[data-uri$="gemm.py"]');
@@ -64,10 +74,20 @@ async function until(what, condition) {
   }
 }
 
+/** The language server that this test's code-server has started. */
+function languageServer() {
+  const listed = execFileSync("ps", ["-eo", "pid,ppid,args"], { encoding: "utf8" });
+  const rows = listed.split("\n").map((row) => row.trim().split(/\s+/));
+  const parents = new Map(rows.map(([pid, parent]) => [pid, parent]));
+  const isOurs = (pid) => pid && (pid === `${server.pid}` || isOurs(parents.get(pid)));
+  return Number(rows.find((row) => row.at(-1) === "lsp" && isOurs(row[0]))?.[0]);
+}
+
 async function startServer() {
   const quiet = ["--disable-telemetry", "--disable-update-check", "--auth", "none"];
   server = spawn("code-server", [...places, ...quiet, "--bind-addr", "127.0.0.1:0"], {
-    env: { ...env, EXTENSIONS_GALLERY: "{}" },
+    // Only the selected interpreter leads to tld.
+    env: { ...env, EXTENSIONS_GALLERY: "{}", PATH: env.PATH.replaceAll(path.dirname(python), "/") },
     stdio: ["ignore", "pipe", "inherit"],
     detached: true,
   });
@@ -84,14 +104,18 @@ async function startServer() {
 before(async () => {
   fs.cpSync(`${import.meta.dirname}/workspace`, folder, { recursive: true });
   fs.cpSync(`${import.meta.dirname}/settings.json`, `${scratch}/user/User/settings.json`);
-  // The login shell that VS Code asks for its PATH may not know of this environment.
-  const machine = { "tld.interpreter": path.join(path.dirname(which("tld")), "python") };
-  fs.mkdirSync(`${scratch}/user/Machine`);
-  fs.writeFileSync(`${scratch}/user/Machine/settings.json`, JSON.stringify(machine));
-  execFileSync("code-server", [...places, "--install-extension", `${extension}/tld.vsix`], {
-    env: { ...env, EXTENSIONS_GALLERY: "{}" },
+  fs.writeFileSync(`${folder}/.selected`, python);
+  const vsce = `${extension}/node_modules/.bin/vsce`;
+  const lax = ["--allow-missing-repository", "--skip-license", "--no-dependencies"];
+  execFileSync(vsce, ["package", ...lax, "--out", `${scratch}/python.vsix`], {
+    cwd: `${import.meta.dirname}/python-extension`,
   });
-  const address = await startServer();
+  for (const vsix of [`${extension}/tld.vsix`, `${scratch}/python.vsix`]) {
+    execFileSync("code-server", [...places, "--install-extension", vsix], {
+      env: { ...env, EXTENSIONS_GALLERY: "{}" },
+    });
+  }
+  address = await startServer();
   browser = await chromium.launch({
     executablePath: which("chromium"),
     args: ["--disable-gpu", "--disable-quic", "--disable-background-networking"],
@@ -160,6 +184,18 @@ test("a session in VS Code", async (context) => {
     await until("the new constant is there", async () => /7\.75/.test(await highlighted()));
   });
 
+  await step("typing a correct line marks nothing", async () => {
+    await status("ready").waitFor();
+    await append("T.clear(acc)", "");
+    await page.keyboard.press("Enter");
+    const typed = "T.fill(acc, 0)";
+    for (const key of typed) {
+      await page.keyboard.type(key, { delay: 120 });
+      assert.equal(await source().locator(".squiggly-error").count(), 0, `after ${key}`);
+    }
+    await command("Delete Line");
+  });
+
   await step("a mistake is marked, and the hover gives the last good answer", async () => {
     await append("* 1.25", " + bias");
     await source().locator(".squiggly-error").waitFor();
@@ -211,5 +247,69 @@ test("a session in VS Code", async (context) => {
     await command("tld: Restart the Language Server");
     await source().getByText(/1.of.2/).waitFor(); // a new server knows nothing of the choice
     await page.getByText("shared-memory-limit").waitFor();
+  });
+
+  await step("a killed server comes back", async () => {
+    const killed = languageServer();
+    process.kill(killed, "SIGKILL");
+    await until("another runs", () => languageServer() && languageServer() !== killed);
+    await status("ready").waitFor();
+    await page.getByText("shared-memory-limit").waitFor();
+  });
+
+  await step("the pane outlasts a reload, and never shows another file's code", async () => {
+    await command("File: Revert File");
+    await goTo("import tilelang", 1);
+    await page.reload();
+    await pane().getByText(/gemm\.py:gemm/).waitFor({ timeout: COLD_START });
+    await append("* 1.25", " + bias");
+    await goTo("import tilelang", 1);
+    await pane().click();
+    await page.keyboard.press("Control+Home");
+    await pane().getByText(/STALE/).waitFor();
+    await command("View: Focus First Editor Group");
+    await command("File: Revert File");
+    fs.writeFileSync(`${folder}/tell.py`, TELLS_VERSION);
+    await quickInput("tell.py", "tell.py");
+    await pane().getByText(/no.CUDA.for.this.place.in.tell\.py/).waitFor();
+  });
+
+  await step("an open file that is deleted is still checked", async () => {
+    fs.rmSync(`${folder}/tell.py`);
+    await page.locator(".tab .strikethrough").waitFor();
+    await quickInput(":5:23", /line \d+/i);
+    await page.keyboard.type("still ");
+    await command("View: Focus Problems");
+    await page.getByText(/still built by TileLang/).first().waitFor();
+    await command("View: Focus First Editor Group");
+    await command("View: Revert and Close Editor");
+  });
+
+  await step("without tld, a notification says how to install it", async () => {
+    await quickInput("gemm.py", "gemm.py");
+    fs.writeFileSync(`${folder}/.selected`, fs.realpathSync(python));
+    await page.locator(".notifications-toasts").getByText(/pip install/).waitFor();
+    await screenshot("missing");
+    fs.writeFileSync(`${folder}/.selected`, python);
+    await status("ready").waitFor({ timeout: COLD_START });
+  });
+
+  await step("each folder is compiled by its own interpreter", async () => {
+    const selected = { newer: python, older: olderPython };
+    for (const [name, interpreter] of Object.entries(selected)) {
+      fs.mkdirSync(`${folder}/${name}`);
+      fs.writeFileSync(`${folder}/${name}/.selected`, interpreter);
+      fs.writeFileSync(`${folder}/${name}/${name}.py`, TELLS_VERSION);
+    }
+    const folders = Object.keys(selected).map((name) => ({ path: name }));
+    fs.writeFileSync(`${folder}/two.code-workspace`, JSON.stringify({ folders }));
+    await page.goto(`${address}?workspace=${encodeURIComponent(`${folder}/two.code-workspace`)}`);
+    await page.getByRole("treeitem", { name: "newer.py" }).dblclick({ timeout: COLD_START });
+    await page.getByRole("treeitem", { name: "older.py" }).dblclick();
+    await command("View: Focus Problems");
+    for (const version of [/TileLang 0\.1\.12/, /TileLang 0\.1\.(?!12)/]) {
+      await page.locator(".markers-panel").getByText(version).waitFor({ timeout: COLD_START });
+    }
+    await screenshot("two-folders");
   });
 });

@@ -93,9 +93,11 @@ def _script_command(script: str) -> list[str]:
 def _match(
     found: list[Contender], recorded: list[nsight.Recorded]
 ) -> list[tuple[Contender, Profile]]:
-    profiles = []
+    profiles, codes = [], [contender.sass for contender in found if contender.sass]
     for contender in found:
-        if contender.sass and (measured := nsight.profile_of(contender.sass, recorded)):
+        if (sass := contender.sass) is None:
+            continue
+        if measured := nsight.profile_of(sass, nsight.launches_of(sass, codes, recorded)):
             profiles.append((contender, measured))
             keep = KeepProfile(contender.fetched.key, contender.report.file, measured)
             connection.ask(keep, Done, private_fallback=True)

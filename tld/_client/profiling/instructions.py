@@ -7,15 +7,21 @@ from tld._protocol.benching import Sass
 
 _ROW = re.compile(r"\s*/\*([0-9a-f]+)\*/(.*)")
 _OPCODE = re.compile(r"\s*(?:@\S+\s+)?(\w*)")
+_CONSTANT = re.compile(r"-?\b\d[\w.]*")
 
 
 class Instruction(NamedTuple):
     opcode: str
     site: int
+    constants: list[str]
 
 
 def opcode_of(text: str) -> str:
     return _OPCODE.findall(text)[0]  # type: ignore[no-any-return]
+
+
+def constants_of(text: str) -> list[str]:
+    return _CONSTANT.findall(text)
 
 
 def by_function(sass: Sass) -> dict[str, dict[int, Instruction]]:
@@ -26,7 +32,7 @@ def by_function(sass: Sass) -> dict[str, dict[int, Instruction]]:
         if found := _ROW.match(row):
             if (offset := int(found[1], 16)) == 0:
                 instructions = functions[label] = {}
-            instructions[offset] = Instruction(opcode_of(found[2]), site)
+            instructions[offset] = Instruction(opcode_of(found[2]), site, constants_of(found[2]))
         elif not row.startswith("."):
             label = row.removesuffix(":")
     return functions

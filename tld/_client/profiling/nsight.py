@@ -112,19 +112,35 @@ def read(metrics_page: str, source_page: str) -> list[Recorded]:
     ]
 
 
+def likeness(sass: Sass, launch: Recorded) -> int:
+    """How many instructions have the same constants, or -1 if the launch ran other instructions.
+
+    It is never all of them, since the two tools spell the targets of branches differently.
+    """
+    own = instructions.by_function(sass).get(launch.name, {}).values()
+    theirs = [row["Source"] for row in launch.rows]
+    opcodes = _padded_alike(map(instructions.opcode_of, theirs))
+    if _padded_alike(instruction.opcode for instruction in own) != opcodes:
+        return -1
+    pairs = zip(own, map(instructions.constants_of, theirs), strict=False)
+    return sum(instruction.constants == constants for instruction, constants in pairs)
+
+
+def launches_of(sass: Sass, rivals: list[Sass], recorded: list[Recorded]) -> list[Recorded]:
+    """Specializations of a kernel have one name, and may differ only in their constants."""
+    return [
+        launch
+        for launch in recorded
+        if likeness(sass, launch) >= max([0, *(likeness(rival, launch) for rival in rivals)])
+    ]
+
+
 def profile_of(sass: Sass, recorded: list[Recorded]) -> Profile | None:
-    """From the launches that ran this very code. None if none did."""
+    """From the launches that ran this code. None if there are none."""
     costs: dict[int, Cost] = {}
     launches = []
     for name, function in instructions.by_function(sass).items():
-        opcodes = _padded_alike(instruction.opcode for instruction in function.values())
-        same = (
-            one
-            for one in recorded
-            if one.name == name
-            and _padded_alike(instructions.opcode_of(row["Source"]) for row in one.rows) == opcodes
-        )
-        if launch := next(same, None):
+        if launch := next((one for one in recorded if one.name == name), None):
             launches.append(launch)
             for instruction, row in zip(function.values(), launch.rows, strict=False):
                 costs[instruction.site] = costs.get(instruction.site, Cost()).plus(_cost(row))

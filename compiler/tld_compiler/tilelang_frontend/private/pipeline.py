@@ -123,9 +123,15 @@ def lower(
 def _with_external_calls(host_ir: Any) -> Any:
     """On the CPU the kernel is a plain function in another source file, which C must be told."""
 
+    def untyped(argument: Any) -> Any:
+        """The launcher knows no `half`."""
+        if argument.dtype != "handle":
+            return argument
+        return tirx.call_intrin("handle", "tirx.handle_add_byte_offset", argument, 0)
+
     def externalize(call: Any) -> Any:
         if isinstance(call.op, tvm.ir.GlobalVar):
-            return tirx.call_extern(call.dtype, call.op.name_hint, *call.args)
+            return tirx.call_extern(call.dtype, call.op.name_hint, *map(untyped, call.args))
         return None
 
     transform = tirx.stmt_functor.ir_transform
