@@ -1,4 +1,7 @@
-"""Lowers the reference kernels in forks of a warm process, with tld's checks and without."""
+"""Lowers the reference kernels in forks of a warm process, with tld's checks and without.
+
+Then it gives each a dry run.
+"""
 
 import gc
 import json
@@ -11,8 +14,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
+from tld._protocol.dry_runs import DryRun
 from tld._protocol.jobs import Unit
 from tld_compiler import tilelang_frontend
+from tld_compiler.dry_run import runner
 
 Done = Callable[[object], NoReturn]
 
@@ -44,12 +49,16 @@ def main(folder: str, repeats: int) -> None:
         func, configs = units.function_of(unit), units.configs_of(unit)
         done(pipeline.lower(func, unit.target, unit.out_idx, configs, []))
 
-    kernels, times = runpy.run_path(f"{folder}/reference.py"), {}
+    kernels, times, made = runpy.run_path(f"{folder}/reference.py"), {}, {}
     for name in ("scale_add", "gemm", "attention"):
         unit, _ = units.unit_of(kernels[name].get_tir(alpha=0.5), "sm_90a", [-1], {}, [])
         ways = (partial(frontend.lower, unit), partial(bare, unit))
         pairs = [[seconds_until_done(way) for way in ways] for _ in range(repeats)]
-        times[name] = list(zip(*pairs, strict=True))
+        times[name], made[name] = list(zip(*pairs, strict=True)), unit
+    for name, unit in made.items():  # last, since it lowers in this process
+        frontend.lower(unit, (results := []).append)
+        dry_run = partial(runner.run, DryRun(results[-1], {}))
+        times[name].append([seconds_until_done(dry_run) for _ in range(repeats)])
     print(json.dumps(times))
 
 

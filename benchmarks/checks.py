@@ -1,4 +1,4 @@
-"""What the checks and the tracking of lines add to a lowering."""
+"""What the checks and the tracking of lines add to a lowering, and what a dry run takes."""
 
 import json
 import sys
@@ -14,5 +14,6 @@ _PEER = Path(__file__).with_name("_checks_peer.py")
 def measure(repeats: int) -> Iterator[Row]:
     with harness.fresh_workspace() as root:
         output = harness.run(sys.executable, "-P", _PEER, root, repeats)
-    for name, (ours, bare) in json.loads(output.splitlines()[-1]).items():
+    for name, (ours, bare, dry) in json.loads(output.splitlines()[-1]).items():
         yield Row(f"lowering {name}, with checks", "TileLang's passes", ours, bare, at_most=1.1)
+        yield Row(f"dry run of {name}", "its lowering", dry, ours, at_most=1)

@@ -67,7 +67,9 @@ def test_every_way_to_compile_gives_a_real_kernel_and_is_recorded(workspace):
         assert "main_kernel" in kernel.get_kernel_source() and "main" in kernel.get_host_source()
         assert kernel.get_profiler().adapter is kernel.adapter
         kernel.export_library("out/scale.so")
-        assert tvm_ffi.load_module("out/scale.so")["main"](ones, ones)[0] == {factor}
+        y = torch.zeros(256)
+        made = tvm_ffi.load_module("out/scale.so")["main"](ones, y)  # 0.1.12 fills `y`
+        assert (y if made is None else made)[0] == {factor}
 
         in_place, y = tilelang.compile(plain(256)), torch.zeros(256)
         in_place(ones, y)

@@ -65,6 +65,7 @@ class Attempt:
             self._modules[name] = module
             if name == pipeline.TILE_OPS and not positions.HAS_SPANS and self.laid_out:
                 carry_over(self.laid_out, Tree(next(iter(module.functions.values()))))
+                self._restored(module)
         elif name == pipeline.DEVICE_CODE:
             self._restored(module)
 
