@@ -99,6 +99,8 @@ class _Editor:
             published, at = await self._published.get()
             if published.version == self._version and published.diagnostics:
                 break
+        blamed = self.text.splitlines()[published.diagnostics[0].range.start.line]
+        assert "T.gemm(" in blamed, blamed
         await self.settled()
         self.text = correct
         await self.keystrokes(0)

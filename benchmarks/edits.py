@@ -16,7 +16,7 @@ _ADDED = {
 _TILES = {
     "scale_add": ("block=256", ("block=512", "block=128", "block=1024")),
     "gemm": ("bm=128, bn=128", ("bm=128, bn=64", "bm=64, bn=128", "bm=64, bn=64")),
-    "attention": ("bq=128, bk=128", ("bq=128, bk=64", "bq=128, bk=32", "bq=256, bk=64")),
+    "attention": ("bq=128, bk=128", ("bq=128, bk=64", "bq=128, bk=32", "bq=128, bk=16")),
 }
 
 
