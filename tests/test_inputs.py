@@ -255,6 +255,16 @@ def test_what_was_not_read_repeats_nothing(workspace):
     assert workspace.counters()["elaborations"] == before
 
 
+def test_a_new_daemon_repeats_nothing(own_workspace):
+    own_workspace.use_light_compiler()
+    own_workspace.write("helper.py", "F = 2.0")
+    own_workspace.write("k.py", light_kernel("F", "from helper import F"))
+    own_workspace.here("check", "k.py")
+    own_workspace.here("stop")
+    assert "1 cached" in own_workspace.here("check", "k.py").stdout
+    assert not own_workspace.counters().get("elaborations")
+
+
 def test_a_read_that_cannot_be_keyed_is_repeated_and_named(workspace):
     workspace.write("k.py", HEAD + "open('/proc/self/status').read()" + scale_kernel())
     assert (

@@ -120,7 +120,8 @@ class Observer:
             self._children_allowed = True
         elif syscall.effect == Effect.STAT and not _flags(call, syscall) & _NOFOLLOW:
             self._note(call, path, STAT, MODIFIED)
-        elif not _paths.is_virtual(path):
+        # Resolving a scratch file's path passes the daemon's folder, which goes when that stops.
+        elif not _paths.is_virtual(path) and path != os.path.dirname(self._brief.writable):
             self._note(call, path, LINK)
 
     def _access(self, call: SystemCall, syscall: Syscall) -> None:
