@@ -12,7 +12,7 @@ from typing import Any
 from tvm import tirx
 
 from tld_compiler.tilelang_frontend.ir import sites
-from tld_compiler.tilelang_frontend.ir.tree import REGION, WRITE, Node, Tree, callee, handle
+from tld_compiler.tilelang_frontend.ir.tree import READ, REGION, WRITE, Node, Tree, callee, handle
 
 _VERSION_SUFFIX = re.compile(r"(_desc|_local_cast)(_\d+)?$")
 _PARTS = 60  # of a whole likeness, so that ties are exact
@@ -61,14 +61,15 @@ class Provenance:
         if not node.is_action:
             return None
         traits = _traits_of(node)
-        if isinstance(node.stmt, tirx.BufferStore):
-            keys = {trait for trait in traits if trait.startswith("=")}
-        else:
-            keys = traits
+        is_store = isinstance(node.stmt, tirx.BufferStore)
+        keys = {trait for trait in traits if trait.startswith("=")} if is_store else traits
         candidates = list({touching: 0 for key in keys for touching in self._touching.get(key, [])})
 
         def unlikeness(candidate: Node) -> tuple[float, tuple[bool, int]]:
             theirs = self._traits[candidate]
+            if is_store and isinstance(candidate.stmt, tirx.Evaluate):
+                # The name of a tile operation is in none of the stores that it becomes.
+                theirs = theirs - {f"{callee(candidate.stmt.value)}()"}
             return -len(traits & theirs) / len(traits | theirs), self._distance(candidate)
 
         return min(candidates, key=unlikeness, default=None)
@@ -141,9 +142,11 @@ def carry_over(before: Tree, after: Tree) -> None:
 
 def _traits_of(node: Node) -> set[str]:
     traits = {_VERSION_SUFFIX.sub("", name) for name in node.buffer_names}
-    for access in node.accesses:
-        if access.mode & WRITE:
-            traits.add("=" + _VERSION_SUFFIX.sub("", str(access.buffer.name)))
+    read = {str(access.buffer.name) for access in node.accesses if access.mode & READ}
+    for name in {str(access.buffer.name) for access in node.accesses if access.mode & WRITE}:
+        traits.add("=" + _VERSION_SUFFIX.sub("", name))
+        if name in read:  # an update, and so no fill or copy
+            traits.add("+" + name)
     # A statement is known by its own operation and its C functions, not by the arithmetic in it.
     named = {name for name in node.callees if not name.startswith(("tirx.", "tl."))}
     if isinstance(node.stmt, tirx.Evaluate):
