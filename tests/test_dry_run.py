@@ -47,6 +47,18 @@ def pipeline(
     return kernel(body, "1, threads=256", parameters=TILES, jit=BY_HAND)
 
 
+def mbarrier_by_hand(between, mark=""):
+    body = f"""
+        cell = T.alloc_shared((1,), "uint64")
+        if tx == 0:
+            T.call_intrin("handle", "tirx.ptx_init_barrier_thread_count", cell[0], 128)
+        {between}
+        T.call_intrin("handle", "tirx.ptx_arrive_barrier", cell[0]){mark}
+        y[tx] = x[tx]
+    """
+    return kernel(body, jit=BY_HAND)
+
+
 CASES = {
     "sound_pipeline": pipeline(),
     "pipeline_with_a_wrong_count": pipeline(count=256, free="deadlock"),
@@ -61,6 +73,23 @@ CASES = {
     "barrier_in_half_a_warp": kernel(
         'if tx < 16:\n    T.call_extern("void", "__syncthreads")  # <- deadlock\ny[tx] = x[tx]'
     ),
+    "sum_into_a_fragment": kernel("""
+        total = T.alloc_fragment((1,), "float32")
+        T.clear(total)
+        for i in T.Parallel(128):
+            total[0] += x[i]  # <- data-race
+        y[tx] = total[0]
+    """),
+    "sum_into_a_reducer": kernel("""
+        total = T.alloc_reducer((1,), "float32", replication="all")
+        T.clear(total)
+        for i in T.Parallel(128):
+            total[0] += x[i]
+        T.finalize_reducer(total)
+        y[tx] = total[0]
+    """),
+    "mbarrier_used_before_it_is_set_up": mbarrier_by_hand("pass", "  # <- data-race"),
+    "mbarrier_used_after_a_sync": mbarrier_by_hand("T.sync_threads()"),
     "barrier_after_a_return": kernel(
         "if tx >= 64:\n    T.thread_return()\nT.sync_threads()\ny[tx] = x[tx]"
     ),

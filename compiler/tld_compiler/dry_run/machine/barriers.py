@@ -76,6 +76,7 @@ class MBarrier:
     expected: int
     agent: int  # of the copies that signal it
     clocks: Clocks
+    set_up: int  # the stamp of its initialization
     arrivals: int = 0
     bytes_due: int = 0  # announced, less those that have come
     phases: int = 0  # that are complete

@@ -7,9 +7,11 @@ import numpy
 from tld._protocol.model import Finding
 from tld_compiler.dry_run import values
 from tld_compiler.dry_run.evaluation import evaluate, number, pointer
+from tld_compiler.dry_run.machine import witnesses
 from tld_compiler.dry_run.machine.barriers import WARP, Gathering, MBarrier
-from tld_compiler.dry_run.machine.clocks import MOST_MBARRIERS, Engine
+from tld_compiler.dry_run.machine.clocks import MOST_MBARRIERS, THREAD_MASK, Engine
 from tld_compiler.dry_run.machine.crews import Crew, Pointer, Wait, Waits
+from tld_compiler.dry_run.machine.witnesses import Party
 from tld_compiler.dry_run.models.registry import models, models_waiting
 from tld_compiler.dry_run.terms import Term
 from tld_compiler.dry_run.values import Doubt, Value
@@ -110,9 +112,19 @@ def mbarriers(crew: Crew, term: Term) -> list[tuple[MBarrier, Value]]:
     for offset in dict.fromkeys(offsets.tolist()):
         if barrier := crew.block.mbarriers.get((at.memory, offset)):
             found.append((barrier, offsets == offset))
+            _check_set_up(crew, barrier, crew.active_threads()[offsets == offset])
         else:
             crew.block.lose_order("an mbarrier that cannot be followed")
     return found
+
+
+def _check_set_up(crew: Crew, barrier: MBarrier, threads: Value) -> None:
+    clocks, setter = crew.block.clocks, barrier.set_up & THREAD_MASK
+    is_early = clocks.seen[threads // WARP, clocks.agent(setter // WARP)] < barrier.set_up
+    if is_early.any():
+        setting = Party(clocks.visit_at(barrier.set_up), setter)
+        using = Party(crew.visit(setting.visit.name), int(threads[is_early][0]))
+        witnesses.race(crew, setting, using, f"`{barrier.name}`")
 
 
 @models("ptx_init_barrier_thread_count")
@@ -120,11 +132,12 @@ def _init(crew: Crew, call: Term, barrier: Term, count: Term) -> None:
     at, block = pointer(crew, barrier), crew.block
     counts = crew.of_active(values.as_integers(evaluate(crew, count))).tolist()
     offsets = crew.of_active(values.as_integers(at.offset)).tolist()
-    for offset, expected in zip(offsets, counts, strict=True):
+    stamps = block.clocks.stamps(crew.visit(at.name, True), crew.active_threads()).tolist()
+    for offset, expected, stamp in zip(offsets, counts, stamps, strict=True):
         if at.memory is not None and len(block.mbarriers) < MOST_MBARRIERS:
             agent = block.clocks.readers + len(block.mbarriers)
             block.mbarriers[at.memory, offset] = MBarrier(
-                _name(at, offset), block.site_of(at.name), expected, agent, block.clocks
+                _name(at, offset), block.site_of(at.name), expected, agent, block.clocks, stamp
             )
 
 

@@ -126,9 +126,15 @@ def _why_no_wgmma(node: Node) -> tuple[str, str]:
 
 def sums_across_threads(written: Tree) -> Iterator[Finding]:
     """A fragment has a copy in each thread, so no memory shows this race once it is lowered."""
+    blocks = (node.stmt for node in written.nodes if isinstance(node.stmt, tirx.SBlock))
+    reducers = {
+        handle(data) for block in blocks for data in block.annotations.get("reducer_info", {})
+    }
     for node in written.actions:
         store = node.stmt
         if not isinstance(store, tirx.BufferStore) or store.buffer.scope() != "local.fragment":
+            continue
+        if handle(store.buffer.data) in reducers:
             continue
         summands = (store.value.a, store.value.b) if isinstance(store.value, tirx.Add) else ()
         if not any(
