@@ -166,7 +166,7 @@ class _Kernel:
             and node not in self._stated("Kernel", "threads")
         ]
         changes = [self._text.replacing(node, str(size)) for node in same]
-        return Remedy(f"{size} for each {knob.value} in the kernel", together(changes))
+        return Remedy(f"{size} in place of each {knob.value} in the kernel", together(changes))
 
 
 def _calls_on(tree: ast.Module, lines: set[int]) -> list[ast.Call]:

@@ -5,7 +5,7 @@ import { Server } from "./server";
 let running: Server | undefined;
 
 export async function activate(context: vscode.ExtensionContext): Promise<void> {
-  const server = (running = new Server());
+  const server = (running = new Server(context.workspaceState));
   const { registerCommand } = vscode.commands;
 
   async function start(): Promise<void> {
@@ -32,7 +32,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
       }
     }),
   );
-  await start();
+  await Promise.all([server.panes.reopen(), start()]);
 }
 
 export async function deactivate(): Promise<void> {

@@ -22,6 +22,11 @@ export interface Code {
   stale: boolean;
 }
 
+interface OpenPane {
+  stage: Stage;
+  viewColumn: vscode.ViewColumn;
+}
+
 // Languages of its own keep Python's and C++'s checkers away from generated code.
 const STAGES: Record<Stage, { title: string; language: string; comment: string }> = {
   tir: { title: "TIR", language: "tld-tir", comment: "#" },
@@ -31,6 +36,8 @@ const STAGES: Record<Stage, { title: string; language: string; comment: string }
 };
 const ALL = Object.keys(STAGES) as Stage[];
 const SCHEME = "tld";
+const OPEN_PANES = "openPanes";
+const BESIDE_THE_WORK = { preserveFocus: true, preview: false };
 
 const uriOf = (stage: Stage) =>
   vscode.Uri.from({ scheme: SCHEME, path: `/${STAGES[stage].title}` });
@@ -54,14 +61,29 @@ export class Panes implements vscode.TextDocumentContentProvider, vscode.Disposa
     this.changed,
     this.highlight,
     vscode.workspace.registerTextDocumentContentProvider(SCHEME, this),
+    vscode.window.registerFileDecorationProvider({
+      onDidChangeFileDecorations: this.changed.event,
+      provideFileDecoration: (uri) => this.badge(stageOf(uri)),
+    }),
     vscode.workspace.onDidOpenTextDocument(setLanguage),
     vscode.window.onDidChangeTextEditorSelection((event) => this.follow(event.textEditor)),
     vscode.window.onDidChangeActiveTextEditor((editor) => this.follow(editor)),
     vscode.window.onDidChangeVisibleTextEditors(() => this.update()),
+    vscode.window.tabGroups.onDidChangeTabs(() => this.memory.update(OPEN_PANES, openPanes())),
     vscode.workspace.onDidChangeTextDocument((event) => this.mark(stageOf(event.document.uri))),
   ];
 
-  constructor(private readonly ask: (request: CodeRequest) => Promise<Code | null>) {}
+  constructor(
+    private readonly ask: (request: CodeRequest) => Promise<Code | null>,
+    private readonly memory: vscode.Memento,
+  ) {}
+
+  /** After a reload, VS Code brings back only the tabs that have a file behind them. */
+  async reopen(): Promise<void> {
+    for (const { stage, viewColumn } of this.memory.get<OpenPane[]>(OPEN_PANES, [])) {
+      await vscode.window.showTextDocument(uriOf(stage), { viewColumn, ...BESIDE_THE_WORK });
+    }
+  }
 
   provideTextDocumentContent(uri: vscode.Uri): string {
     const stage = stageOf(uri);
@@ -83,8 +105,7 @@ export class Panes implements vscode.TextDocumentContentProvider, vscode.Disposa
     const other = vscode.window.visibleTextEditors.find((each) => stageOf(each.document.uri));
     await vscode.window.showTextDocument(uriOf(stage), {
       viewColumn: other?.viewColumn ?? vscode.ViewColumn.Beside,
-      preserveFocus: true,
-      preview: false,
+      ...BESIDE_THE_WORK,
     });
     this.mark(stage);
   }
@@ -107,6 +128,13 @@ export class Panes implements vscode.TextDocumentContentProvider, vscode.Disposa
       ? `${code.stale ? "STALE, the last good build of " : ""}${code.file}:${code.kernel}, ${code.title}`
       : `tld has no ${title} for ${file ? `this place in ${file}` : "any open file"}.`;
     return `${comment} ${heading.replace(/\s+/g, " ")}\n${code?.text ?? ""}`;
+  }
+
+  /** The heading is out of sight once the pane has scrolled, so the tab says it too. */
+  private badge(stage: Stage | undefined): vscode.FileDecoration | undefined {
+    const warning = new vscode.ThemeColor("list.warningForeground");
+    const isStale = stage && this.shown.get(stage)?.stale;
+    return isStale ? new vscode.FileDecoration("!", "Stale: the last good build", warning) : undefined;
   }
 
   private follow(editor: vscode.TextEditor | undefined): void {
@@ -159,6 +187,14 @@ export class Panes implements vscode.TextDocumentContentProvider, vscode.Disposa
       }
     }
   }
+}
+
+function openPanes(): OpenPane[] {
+  const tabs = vscode.window.tabGroups.all.flatMap((group) => group.tabs);
+  return tabs.flatMap(({ input, group }) => {
+    const stage = input instanceof vscode.TabInputText && stageOf(input.uri);
+    return stage ? [{ stage, viewColumn: group.viewColumn }] : [];
+  });
 }
 
 function setLanguage(document: vscode.TextDocument): void {

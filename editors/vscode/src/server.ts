@@ -20,11 +20,15 @@ interface Choice {
 
 export class Server implements vscode.Disposable {
   readonly output = vscode.window.createOutputChannel("tld", { log: true });
-  readonly panes = new Panes((request) => this.code(request));
+  readonly panes: Panes;
   private readonly status = new StatusItem();
   private client?: LanguageClient;
   private advice?: vscode.Disposable;
   private turn = Promise.resolve();
+
+  constructor(memory: vscode.Memento) {
+    this.panes = new Panes((request) => this.code(request), memory);
+  }
 
   /** Restarts take turns, so that two of them never leave two servers. */
   restart(): Promise<void> {

@@ -50,7 +50,13 @@ async function quickInput(text, label) {
 }
 
 const command = (title) => quickInput(`>${title}`, title);
-const goTo = (text, column) => quickInput(`:${lineOf(text)}:${column}`, /line \d+/i);
+const cursorOn = (line) => page.locator(".statusbar").getByText(`Ln ${line},`).waitFor();
+
+async function goTo(text, column) {
+  await quickInput(`:${lineOf(text)}:${column}`, new RegExp(`line ${lineOf(text)}\\b`, "i"));
+  await page.locator(".quick-input-widget").waitFor({ state: "hidden" });
+  await cursorOn(lineOf(text));
+}
 
 async function append(text, typed) {
   await goTo(text, 1);
@@ -188,12 +194,14 @@ test("a session in VS Code", async (context) => {
     await status("ready").waitFor();
     await append("T.clear(acc)", "");
     await page.keyboard.press("Enter");
+    await cursorOn(lineOf("T.clear(acc)") + 1);
     const typed = "T.fill(acc, 0)";
     for (const key of typed) {
       await page.keyboard.type(key, { delay: 120 });
       assert.equal(await source().locator(".squiggly-error").count(), 0, `after ${key}`);
     }
-    await command("Delete Line");
+    await page.keyboard.press("Control+Shift+K");
+    await source().getByText(/\bfill\b/).waitFor({ state: "detached" });
   });
 
   await step("a mistake is marked, and the hover gives the last good answer", async () => {
@@ -258,15 +266,19 @@ test("a session in VS Code", async (context) => {
   });
 
   await step("the pane outlasts a reload, and never shows another file's code", async () => {
+    await command("View: Focus First Editor Group");
     await command("File: Revert File");
+    await page.locator(".tab.dirty").waitFor({ state: "detached" });
     await goTo("import tilelang", 1);
+    await status("ready").waitFor();
     await page.reload();
-    await pane().getByText(/gemm\.py:gemm/).waitFor({ timeout: COLD_START });
+    await pane().getByText("#include").first().waitFor({ timeout: COLD_START });
     await append("* 1.25", " + bias");
+    await page.locator('.tab .monaco-icon-label[aria-label*="Stale"]').waitFor();
     await goTo("import tilelang", 1);
     await pane().click();
     await page.keyboard.press("Control+Home");
-    await pane().getByText(/STALE/).waitFor();
+    await pane().getByText(/STALE.*gemm\.py:gemm/).waitFor();
     await command("View: Focus First Editor Group");
     await command("File: Revert File");
     fs.writeFileSync(`${folder}/tell.py`, TELLS_VERSION);
@@ -277,7 +289,7 @@ test("a session in VS Code", async (context) => {
   await step("an open file that is deleted is still checked", async () => {
     fs.rmSync(`${folder}/tell.py`);
     await page.locator(".tab .strikethrough").waitFor();
-    await quickInput(":5:23", /line \d+/i);
+    await quickInput(":5:24", /line \d+/i);
     await page.keyboard.type("still ");
     await command("View: Focus Problems");
     await page.getByText(/still built by TileLang/).first().waitFor();
