@@ -27,8 +27,8 @@ DATA = TESTS / "data"
 TLD = [sys.executable, "-P", "-m", "tld"]
 IMPORTS = "import tilelang\nimport tilelang.language as T\n"
 TILELANG = tuple(map(int, importlib.metadata.version("tilelang").split(".")[:3]))
-# For the CPU, 0.1.12 makes vectors of a parallel loop, and has no arithmetic for them.
-LOOP = "T.Parallel" if TILELANG > (0, 1, 12) else "T.serial"
+# For the CPU, 0.1.12 and 0.1.13 make vectors of a parallel loop that g++ may reject.
+LOOP = "T.Parallel" if TILELANG > (0, 1, 13) else "T.serial"
 EAGER = """
 @tilelang.jit
 def eager(x, factor: T.float32, offset=0):

@@ -12,7 +12,7 @@ from tld._protocol.jobs import CompilerWarning, Unit
 from tld_compiler.tilelang_frontend.ir.provenance import Provenance, carry_over
 from tld_compiler.tilelang_frontend.ir.tree import Tree
 from tld_compiler.tilelang_frontend.private import builder, pipeline
-from tld_compiler.tilelang_frontend.private.versions import positions
+from tld_compiler.tilelang_frontend.private.versions import directives
 
 
 class Attempt:
@@ -63,7 +63,7 @@ class Attempt:
             self.laid_out = next(iter(self._restored(module)), None)
         elif name in pipeline.KEPT:
             self._modules[name] = module
-            if name == pipeline.TILE_OPS and not positions.HAS_SPANS and self.laid_out:
+            if name == pipeline.TILE_OPS and not directives.are_built_in() and self.laid_out:
                 carry_over(self.laid_out, Tree(next(iter(module.functions.values()))))
                 self._restored(module)
         elif name == pipeline.DEVICE_CODE:

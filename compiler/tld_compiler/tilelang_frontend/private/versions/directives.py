@@ -19,8 +19,13 @@ _MARKER = re.compile(r"\s*tld_marker\((\d+)\);$")
 _KINDS = ("Evaluate", "BufferStore", "Bind", "AllocBuffer", "For", "IfThenElse", "While")
 
 
+def are_built_in() -> bool:
+    """The versions that write them are also those that keep a tile operation's line."""
+    return CONFIG in tvm.transform.PassContext.list_configs()
+
+
 def known_configs(configs: dict[str, Any]) -> dict[str, Any]:
-    if CONFIG in tvm.transform.PassContext.list_configs():
+    if are_built_in():
         return configs
     return {name: value for name, value in configs.items() if name != CONFIG}
 

@@ -14,7 +14,7 @@ from tvm import tirx
 
 from tld_compiler.tilelang_frontend.private import spans
 
-HAS_SPANS = hasattr(ir, "make_span")
+_HAS_SPANS = hasattr(ir, "make_span")
 _BODIES = ("body", "then_case", "else_case", "block")
 
 _NOT_COMPARED = 1 << 3  # kTVMFFIFieldFlagBitMaskSEqHashIgnore
@@ -35,7 +35,7 @@ class _TypeInfo(ctypes.Structure):
 
 
 def make_spans_with(make_span: Callable[[str, int], Any]) -> None:
-    if HAS_SPANS:
+    if _HAS_SPANS:
         ir.make_span = make_span
         return
     _leave_spans_out_of_equality()
