@@ -249,6 +249,19 @@ async def test_choosing_a_specialization(opened):
     assert "n=256 for c (the chosen one is gone)" in await buffer.lenses()
 
 
+async def test_a_choice_made_before_the_target_is_known_holds(opened):
+    directive = '# tld[target="c"]: n=sweep(256, 512)\n@tile'
+    kernel = scale_kernel(factor="missing").replace("@tile", directive)
+    buffer = await opened("early.py", IMPORTS + kernel)
+    command = (await buffer.lenses())["n=256 (1 of 2)"]
+    buffer.editor.answer = lambda actions: actions[1]
+    await buffer.editor.command(command.command, *command.arguments)
+    buffer.type("missing", "2.0")
+    await buffer.diagnostics()
+
+    assert "n=512 for c (2 of 2)" in await buffer.lenses()
+
+
 async def test_a_chosen_specialization_that_fails_shows_no_others_code(opened):
     directives = '# tld[target="c"]: n=256, kind=T.half\n# tld[target="c"]: n=0, kind=T.half\n@tile'
     kernel = scale_kernel(factor="(1 // n)", parameters="n, kind").replace("@tile", directives)

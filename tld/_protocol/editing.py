@@ -119,3 +119,9 @@ def label(report: KernelReport) -> str:
 def files_of(diagnostic: Diagnostic) -> set[str]:
     edited = (correction.file for correction in diagnostic.corrections)
     return {*edited, *(place.file for place in diagnostic.places)}
+
+
+def is_same_label(one: str, other: str) -> bool:
+    """A specialization's target is not known until it has been elaborated."""
+    shorter, longer = sorted((one, other), key=len)
+    return longer == shorter or longer.startswith(f"{shorter} for ")

@@ -295,6 +295,7 @@ test("a session in VS Code", async (context) => {
     await page.getByText(/still built by TileLang/).first().waitFor();
     await command("View: Focus First Editor Group");
     await command("View: Revert and Close Editor");
+    await page.locator(".tab", { hasText: "tell.py" }).waitFor({ state: "detached" });
   });
 
   await step("without tld, a notification says how to install it", async () => {

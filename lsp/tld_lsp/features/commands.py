@@ -7,7 +7,7 @@ from pathlib import Path
 from lsprotocol import types
 
 from tld import _home, _trust
-from tld._protocol import fingerprints
+from tld._protocol import editing, fingerprints
 from tld._store import atomic
 from tld_lsp.documents import Document
 from tld_lsp.features import choices, panes
@@ -51,7 +51,7 @@ async def choose(session: Session, document: Document, kernel: str, label: str |
             )
         )
         label = labels.get(answer.title) if answer else None
-    if label is not None and any(choice.label == label for choice in found):
+    if label is not None and any(editing.is_same_label(one.label, label) for one in found):
         document.chosen[kernel] = label
         session.review()
 

@@ -129,8 +129,9 @@ class KernelCheck:
         """An edit of its directive gives a specialization another label, but the same place."""
         outcomes = list(self._progress)
         labels = [editing.label(outcome.report()) for outcome in outcomes]
-        if self.chosen is not None and self.chosen in labels:
-            index = labels.index(self.chosen)
+        alike = [label for label in labels if editing.is_same_label(label, self.chosen or "")]
+        if self.chosen is not None and alike:
+            index = labels.index(self.chosen if self.chosen in alike else alike[0])
             if self._concluded:
                 self.memory.chosen_at = (self.chosen, index, len(outcomes))
             return outcomes[index]
