@@ -25,7 +25,7 @@ from tld_compiler.native.messages import SOURCE_NAME
 from tld_compiler.native.tools import NativeTools
 
 NAME = CUT
-TESTED = ("13.0", "13.1", "13.2")
+TESTED = ("13.0", "13.1", "13.2", "13.3", "13.4", "13.5")
 
 # What cicc, which expands the plain macros of a body by itself, must not be left with.
 _NEEDS_THE_PREPROCESSOR = re.compile(
