@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from harness import DATA, IMPORTS, REPOSITORY, Workspace, line_of, scale_kernel
+from lsp_harness import Editor, until
 
 MILLION = str(1 << 20)
 # Kernel: some of the arguments of each specialization.
@@ -73,6 +74,24 @@ def test_one_file_gets_the_same_and_nothing_is_rehearsed_twice(library, report):
 
     assert error["args"]["n"] == MILLION
     assert library.counters()["rehearsals"] == before
+
+
+async def test_an_editor_gets_the_arguments_of_the_tests_with_no_check_before_it(workspace):
+    workspace.write("pyproject.toml", "")
+    workspace.write("k.py", IMPORTS + scale_kernel(parameters="n"))
+    tests = workspace.write("tests/test_k.py", "import k\ndef test_it():\n    k.scale(128 * 37)")
+    editor = await Editor(workspace).start()
+    buffer = editor.open("k.py")
+
+    async def shows(size):
+        return f"n={size}" in await buffer.hover("def $0scale")
+
+    try:
+        await until(lambda: shows(128 * 37), "the test's size is shown")
+        workspace.edit(tests, "37", "41")
+        await until(lambda: shows(128 * 41), "the edited test's size is shown")
+    finally:
+        await editor.stop()
 
 
 def test_a_helper_is_built_with_its_callers_options(library, report):

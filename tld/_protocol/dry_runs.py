@@ -41,7 +41,7 @@ class Traffic(NamedTuple):
     def in_words(self) -> str:
         access = f"{'store to' if self.is_store else 'load from'} {self.buffer}"
         if not self.is_shared:
-            sectors = f"{self.cost} sector{'s' * (self.cost != 1)}"
+            sectors = "1 sector" if self.cost == 1 else f"{self.cost} sectors"
             return f"{access}, {sectors} a request (ideal {self.ideal})"
         ways = round(self.cost / self.ideal, 1)
         return f"{access}, {f'{ways:g}-way' if ways > 1 else 'no'} bank conflict"

@@ -93,16 +93,15 @@ class HostCall:
             )
             if is_real and (pitch := next((p for p in pitches if p % _TMA_ALIGNMENT), 0)):
                 sizes = ", ".join(f"{one}={self.sizes[one]}" for one in self.function.symbols)
+                notes = [f"in a call with {sizes}"] if sizes else []
+                notes.append("help: pad the rows, or pass `disable_tma=True` to this copy")
                 yield Finding(
                     "tma-pitch",
                     f"TMA will refuse `{tensor_map.tensor}`: its rows have a stride of {pitch} "
                     f"bytes, which is no multiple of {_TMA_ALIGNMENT} bytes",
                     "warning",
                     self._first_copy_through(name),
-                    notes=[
-                        *[f"in a call with {sizes}"] * bool(sizes),
-                        "help: pad the rows, or pass `disable_tma=True` to this copy",
-                    ],
+                    notes=notes,
                 )
 
     def _first_copy_through(self, tensor_map: str) -> int:

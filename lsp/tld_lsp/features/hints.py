@@ -66,4 +66,4 @@ def _labels(shown: Shown, path: str) -> Iterator[tuple[int, str]]:
     for line, expansions in loops.items():
         counts = next(iter(expansions.values()))
         if text.line(text.statement_at(line)[0]).lstrip().startswith("for "):
-            yield line, f"{' × '.join(counts)} iteration{'s' * (counts != ['1'])}"
+            yield line, "1 iteration" if counts == ["1"] else f"{' × '.join(counts)} iterations"

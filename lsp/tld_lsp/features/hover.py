@@ -12,7 +12,7 @@ from tld._protocol import targets
 from tld._protocol.benching import Cost
 from tld._protocol.jobs import BufferFacts
 from tld._protocol.model import Launch, Stage
-from tld._rendering import arguments
+from tld._rendering import arguments, counted
 from tld_lsp.documents import Document, Documents
 from tld_lsp.features import markdown
 from tld_lsp.features.lookup import Spot, spot_at
@@ -170,7 +170,7 @@ def _about_kernel(spot: Spot, launches: list[Launch]) -> Iterator[str]:
             else _resources.size(launch.spill_bytes),
         }
         if found := _resources.occupancy(launch, report.target):
-            blocks = f"{found.blocks} block{'s' * (found.blocks != 1)} an SM"
+            blocks = f"{counted(found.blocks, 'block')} an SM"
             facts["occupancy"] = f"{found.percent}% ({blocks}, limited by {found.limit})"
         if len(launches) > 1:
             yield markdown.code(launch.name)

@@ -18,11 +18,13 @@ def as_text(comparison: Comparison, against: str, is_markdown: bool) -> str:
         f"{_rendering.counted(len(changed), 'kernel')} changed",
         f"{comparison.unchanged} unchanged",
     ]
-    counts += [f"{comparison.unchecked} not checked"] * bool(comparison.unchecked)
+    if comparison.unchecked:
+        counts.append(f"{comparison.unchecked} not checked")
     parts = [text(f"Against {against}: {', '.join(counts)}")]
     if changed:
-        is_timed = any(any(change.times) for change in changed)
-        rows = [["kernel", *_COLUMNS, *["time"] * is_timed]]
+        rows = [["kernel", *_COLUMNS]]
+        if any(any(change.times) for change in changed):
+            rows[0].append("time")
         rows += [_row(change)[: len(rows[0])] for change in changed]
         parts.append(tables.markdown(rows) if is_markdown else tables.plain(rows))
     for title, found in (
@@ -31,7 +33,7 @@ def as_text(comparison: Comparison, against: str, is_markdown: bool) -> str:
     ):
         if found:
             listed = (f"{'- ' if is_markdown else '  '}{text(_one_line(one))}" for one in found)
-            parts.append("\n".join([f"{title}:" + "\n" * is_markdown, *listed]))
+            parts.append("\n".join([f"{title}:\n" if is_markdown else f"{title}:", *listed]))
     for change in (one for one in changed if one.patch):
         patch = _rendering.printable(change.patch)
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", patch))])

@@ -124,7 +124,9 @@ def _ranking(measurements: list[Measurement]) -> str:
     rows, best = [["rank", "specialization", "median", "beside the best"]], ranked[0][0]
     for rank, (measured, label) in enumerate(ranked, 1):
         median = measured.milliseconds[0]
-        verdict = f"{median / best.milliseconds[0]:.2f}×" + ", wrong" * bool(measured.mismatches)
+        verdict = f"{median / best.milliseconds[0]:.2f}×"
+        if measured.mismatches:
+            verdict += ", wrong"
         rows.append([str(rank), label, output.duration(median), verdict])
     return tables.plain(rows)
 

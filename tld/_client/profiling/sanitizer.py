@@ -71,7 +71,9 @@ def _diagnostics(tool: str, report: list[str], contender: Contender) -> Iterator
             writer, victim = (other, first) if first[1] == "Read" else (first, other)
             written, used = (_place(contender, one[2], one[3]) for one in (writer, victim))
             message = f"a {victim[1].lower()} of shared memory races with a write"
-            related = [Related(written.file, written.line, "the write is here")] * (written != used)
+            related = []
+            if written != used:
+                related.append(Related(written.file, written.line, "the write is here"))
             notes = ["help: put `T.sync_threads()` between the two, where every thread reaches it"]
             yield _at(used, contender, tool, message)._replace(related=related, notes=notes)
     elif place := next(filter(None, map(_PLACE.match, report)), None):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy
 
+from tld._rendering import counted
 from tld_compiler.dry_run.machine.clocks import Clocks
 from tld_compiler.dry_run.values import Value
 
@@ -102,7 +103,7 @@ class MBarrier:
         if self.arrivals >= self.expected and self.bytes_due:
             amount = "more" if self.bytes_due > 0 else "fewer"
             return f"`{self.name}` expects {abs(self.bytes_due)} {amount} bytes than are copied"
-        count = f"{self.expected} arrival{'s' * (self.expected != 1)}"
+        count = counted(self.expected, "arrival")
         return f"phase {self.phases} of `{self.name}` needs {count}, and gets {self.arrivals}"
 
     def _settle(self) -> None:

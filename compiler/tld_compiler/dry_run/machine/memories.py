@@ -85,7 +85,9 @@ class Memory:
         threads, parts = crew.active_threads(), element.bits // self.cell_bits
         new = numpy.broadcast_to(crew.of_active(value), (len(cells) // parts, len(threads)))
         new = numpy.repeat(new / parts, parts, axis=0)
-        agents = crew.block.clocks.agent(threads // WARP, how.get("agent", 0) * self.is_shared)
+        agents = crew.block.clocks.agent(
+            threads // WARP, how.get("agent", 0) if self.is_shared else 0
+        )
         is_exact = values.is_known(value) and is_sure and crew.doubt == Doubt.NONE
         exact = element.bits if is_exact and not is_atomic else 0
         agents = agents if is_sure else None

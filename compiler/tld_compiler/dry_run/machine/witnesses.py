@@ -55,7 +55,7 @@ def race(crew: Crew, earlier: Party, later: Party, element: str) -> None:
         + (" too" if later.does == earlier.does else ", with no sync between them"),
         "warning",
         second.site,
-        remarks=[Remark("the other access", first.site)] * (first.site != second.site),
+        remarks=[Remark("the other access", first.site)] if first.site != second.site else [],
         notes=[
             f"{later.who(across)} {later.does} {element}{when(second.trips)}",
             f"{earlier.who(across)} {earlier.does} {other}{when(first.trips)}",
@@ -91,8 +91,9 @@ def garbage_stored(crew: Crew, stored: Value, tensor: str) -> None:
     elif is_accumulator:
         cure = f"`T.gemm` adds to `{name}`; call `T.clear({name})` first"
     declared = crew.block.site_of(name)
-    remarks = [Remark(f"`{name}` is declared here", declared)] * bool(declared)
-    remarks += [Remark(f"the garbage reaches `{tensor}` here", crew.site)] * (crew.site != site)
+    remarks = [Remark(f"`{name}` is declared here", declared)] if declared else []
+    if crew.site != site:
+        remarks.append(Remark(f"the garbage reaches `{tensor}` here", crew.site))
     finding = Finding(
         "uninitialized",
         message,
