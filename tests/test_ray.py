@@ -102,7 +102,7 @@ def test_headers_travel_with_the_job(client, cluster):
             wait_until(lambda: client.json("status")["jobs"]["running"], "the job has left")
             header.unlink()
         finally:
-            for each in compilers:
+            for each in reversed(compilers):  # a server kills the forks that it finds stopped
                 each.resume()
         stdout, stderr = build.communicate()
     assert build.returncode == 0, stdout + stderr
