@@ -94,6 +94,16 @@ CASES = {
         "if tx >= 64:\n    T.thread_return()\nT.sync_threads()\ny[tx] = x[tx]"
     ),
     "barrier_under_data": kernel("if x[tx // 128] > 0:\n    T.sync_threads()\ny[tx] = x[tx]"),
+    "barrier_in_a_loop_that_data_may_skip": kernel(
+        """
+        tile = T.alloc_shared((128,), "float32")
+        tile[tx] = x[tx]
+        for k in T.serial(T.cast(x[0], "int32") - 1):
+            T.sync_threads()
+        y[tx] = tile[127 - tx]
+        """,
+        jit=BY_HAND,
+    ),
     "named_barrier_too_wide": kernel("""
         if tx < 64:
             T.sync_threads(3, 128)  # <- deadlock

@@ -242,7 +242,7 @@ def without_model(crew: Crew, call: Term, is_statement: bool) -> Value:
         lose(one)
     is_private = pointers and not any(isinstance(one.memory, Memory) for one in pointers)
     if not is_private and (is_statement or pointers):
-        crew.block.lose_order(f"{name}, which has no model,")
+        crew.block.lose_order(f"{name}, which has no model")
     elif pointers:
         crew.block.found.gap(f"the registers that {name} is given, since it has no model")
     return OPAQUE

@@ -195,7 +195,10 @@ def _loop(crew: Crew, loop: Term) -> Waits:
         _come_back(crew, mask, BROKEN)
     crew.trips = outer
     _after_loop(crew, loop, before, doubt)
-    crew.block.waits_on_data |= doubt > Doubt.NONE and count <= 0
+    if doubt and count <= 0:
+        crew.block.waits_on_data = True
+        if loop.synchronizes:  # real lengths may never be so short
+            crew.block.lose_order("a loop with waits that made-up data skips")
 
 
 def _while(crew: Crew, loop: Term) -> Waits:

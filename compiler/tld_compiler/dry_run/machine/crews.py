@@ -61,7 +61,7 @@ class Block:
 
     def lose_order(self, why: str) -> None:
         self.clocks.are_reliable = False
-        self.found.gap(f"races and deadlocks from {why} on")
+        self.found.gap(f"races and deadlocks after {why}")
 
 
 class Crew:
