@@ -13,6 +13,10 @@ setup: .venv/installed
 	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	touch $@
 
+# One at a time: two that fill the package cache together can fail.
+MICROMAMBA ?= micromamba
+CONDA_CREATE = flock Makefile $(MICROMAMBA) create --yes --quiet --override-channels --channel conda-forge --prefix
+
 # Each of these adds what its tests need to TEST_NEEDS, and may add targets of its own.
 include $(wildcard tests/setup/*.mk)
 

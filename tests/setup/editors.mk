@@ -1,7 +1,5 @@
 # Real editors, from conda-forge. Neovim is a part of `make test`; VS Code is `make test-vscode`.
 TEST_NEEDS += .tools/bin/nvim
-MICROMAMBA ?= micromamba
-CONDA_CREATE = $(MICROMAMBA) create --yes --quiet --override-channels --channel conda-forge --prefix
 
 .PHONY: vsix test-vscode
 

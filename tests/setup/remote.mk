@@ -4,8 +4,8 @@ TEST_NEEDS += .tools/servers/installed
 .tools/servers/installed:
 	mkdir -p .tools
 	if command -v redis-server && command -v weed; then mkdir -p $(@D); else \
-		command -v micromamba || { echo "install micromamba, or redis-server and SeaweedFS"; exit 1; }; \
+		command -v $(MICROMAMBA) || { echo "install micromamba, or redis-server and SeaweedFS"; exit 1; }; \
 		rm -rf $(@D); \
-		micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge redis-server seaweedfs=4.18; \
+		$(CONDA_CREATE) $(CURDIR)/$(@D) redis-server seaweedfs=4.18; \
 	fi
 	touch $@
