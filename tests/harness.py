@@ -179,7 +179,9 @@ class Workspace:
 
     def counters(self):
         """Once all changes on disk are built."""
-        return self.json("status", "--wait")["counters"]
+        counted = self.json("status", "--wait")["counters"]
+        counted.pop("verifications", None)  # of any test's libraries, whenever the daemon is idle
+        return counted
 
     def work_since(self, before):
         """The lowerings and the device compiles since `before` was read."""

@@ -49,7 +49,7 @@ def test_cut_headers_give_the_code_of_whole_nvcc(workspace, example, target):
 
 def test_a_library_is_verified_when_the_daemon_is_idle(apart):
     assert compiler_used(apart) == PENDING
-    wait_until(lambda: apart.counters().get("verifications"), "the library is verified")
+    wait_until(lambda: apart.json("status")["counters"].get("verifications"), "it is verified")
     assert compiler_used(apart) == VERIFIED
 
 

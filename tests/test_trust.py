@@ -53,7 +53,7 @@ def test_a_list_that_cannot_be_read_is_left_alone(own_workspace, stored, said):
 async def test_an_untrusted_folder_is_only_read_until_it_is_trusted(editor):
     workspace = editor.workspace
     workspace.write("tld.toml", "trusted = true")
-    before = workspace.json("status").get("counters")
+    before = workspace.counters()
     await editor.start(trusted=False, target="c")
     buffer = editor.open("k.py", TELLS)
     assert await editor.settled() == "untrusted"
@@ -62,7 +62,7 @@ async def test_an_untrusted_folder_is_only_read_until_it_is_trusted(editor):
     buffer.type("def scale(", "def scale((")
     assert codes(await buffer.diagnostics()) == ["syntax"]
     buffer.type("def scale((", "def scale(")
-    assert workspace.json("status").get("counters") == before
+    assert workspace.counters() == before
 
     workspace.here("trust", ".")
     await until(lambda: codes(buffer.shown) == ["settings"], "the settings are read")
@@ -80,7 +80,7 @@ async def test_only_trusted_files_that_hold_kernels_are_run(editor, tmp_path):
     outside = editor.workspace.write(tmp_path / "work-2/k.py", TELLS)
     (editor.workspace.root / "link.py").symlink_to(outside)
     await editor.start(target="c")
-    before = editor.workspace.json("status").get("counters", {}).get("elaborations", 0)
+    before = editor.workspace.counters().get("elaborations", 0)
     plain = editor.open("plain.py", RAISES)
     mention = editor.open("mention.py", IMPORTS + "# no prim_func here\n" + RAISES)
     assert codes(await editor.open("link.py").diagnostics()) == ["untrusted"]
