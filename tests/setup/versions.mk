@@ -1,8 +1,8 @@
 # A venv for each older TileLang. Torch, CUDA and tld itself are those of .venv.
 OLDER_TILELANGS := 0.1.12 0.1.13 0.1.14 0.1.15
 CORE_TESTS := tests/test_keys.py tests/test_diagnostics.py tests/test_dropin.py tests/test_load.py \
-	tests/test_lsp_features.py tests/test_private_names.py tests/test_stock_equivalence.py \
-	tests/test_stacks.py tests/test_facts.py
+	tests/test_lsp_features.py tests/test_private_names.py
+FURTHER_TESTS := tests/test_stock_equivalence.py tests/test_stacks.py tests/test_facts.py
 TEST_NEEDS += .venv-tilelang/0.1.12/installed  # for `tld diff --python`
 
 .PHONY: test-oldest test-versions
@@ -19,7 +19,7 @@ CORE_SET := -m pytest --numprocesses 2 --dist loadfile -m "not newest" $(CORE_TE
 
 test-versions: setup $(OLDER_TILELANGS:%=.venv-tilelang/%/installed)
 	for python in $(OLDER_TILELANGS:%=.venv-tilelang/%/bin/python) $(BIN)/python; do \
-		$$python $(CORE_SET) || exit; \
+		$$python $(CORE_SET) $(FURTHER_TESTS) || exit; \
 	done
 
 # What CI has time for.
