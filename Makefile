@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: setup test test-quick lint demo bench soak
+.PHONY: setup test-needs test test-quick lint demo bench soak
 
 setup: .venv/installed
 
@@ -22,8 +22,10 @@ include $(wildcard tests/setup/*.mk)
 
 .DEFAULT_GOAL := setup
 
+test-needs: setup $(TEST_NEEDS)
+
 test:
-	@$(MAKE) --no-print-directory --jobs 2 setup $(TEST_NEEDS)
+	@$(MAKE) --no-print-directory --jobs 2 test-needs
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 test-quick: setup .tools/servers/installed

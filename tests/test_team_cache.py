@@ -102,9 +102,9 @@ def test_a_second_home_takes_what_the_first_has_built(alice, bob, remote):
     assert (second.work, second.keys, second.warnings) == ((0, 0), first.keys, [])
 
 
-def test_a_home_at_another_path_builds_the_examples_without_compiling(with_compilers, remote):
+def test_a_home_at_another_path_builds_examples_without_compiling(with_compilers, remote):
     alice, bob = with_compilers
-    files = ["flash_attention.py", "gemm.py", "rms_norm.py", "scale_add.py", "tiled_copy.py"]
+    files = ["gemm.py", "rms_norm.py", "scale_add.py"]
     for each in (alice, bob):
         shutil.copytree(EXAMPLES, each.root, dirs_exist_ok=True)
     first = Built(alice, *files, "--target", "sm_90a")

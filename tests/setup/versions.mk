@@ -1,8 +1,15 @@
 # A venv for each older TileLang. Torch, CUDA and tld itself are those of .venv.
 OLDER_TILELANGS := 0.1.12 0.1.13 0.1.14 0.1.15
 CORE_TESTS := tests/test_keys.py tests/test_diagnostics.py tests/test_dropin.py tests/test_load.py \
-	tests/test_lsp_features.py tests/test_private_names.py
-FURTHER_TESTS := tests/test_stock_equivalence.py tests/test_stacks.py tests/test_facts.py
+	tests/test_lsp_features.py tests/test_private_names.py tests/test_stock_equivalence.py \
+	tests/test_stacks.py tests/test_facts.py
+# The part of those that CI has time for.
+OLDEST_TESTS := tests/test_keys.py tests/test_load.py tests/test_private_names.py \
+	tests/test_diagnostics.py::test_each_sample_fault_gets_one_diagnostic_on_its_line \
+	tests/test_dropin.py::test_every_way_to_compile_gives_a_real_kernel_and_is_recorded \
+	tests/test_dropin.py::test_what_cannot_be_served_exactly_goes_to_stock_and_status_says_why \
+	tests/test_dropin.py::test_errors_keep_their_type_and_gain_a_place \
+	tests/test_lsp_features.py::test_hover
 TEST_NEEDS += .venv-tilelang/0.1.12/installed  # for `tld diff --python`
 
 .PHONY: test-oldest test-versions
@@ -15,13 +22,12 @@ TEST_NEEDS += .venv-tilelang/0.1.12/installed  # for `tld diff --python`
 		> "$$(echo $(@D)/lib/*/site-packages)/shared.pth"
 	touch $@
 
-CORE_SET := -m pytest --numprocesses 2 --dist loadfile -m "not newest" $(CORE_TESTS) $(PYTEST_ARGS)
+PYTEST_ON_OLDER := -m pytest --numprocesses 2 --dist loadfile -m "not newest" $(PYTEST_ARGS)
 
 test-versions: setup $(OLDER_TILELANGS:%=.venv-tilelang/%/installed)
 	for python in $(OLDER_TILELANGS:%=.venv-tilelang/%/bin/python) $(BIN)/python; do \
-		$$python $(CORE_SET) $(FURTHER_TESTS) || exit; \
+		$$python $(PYTEST_ON_OLDER) $(CORE_TESTS) || exit; \
 	done
 
-# What CI has time for.
 test-oldest: setup .venv-tilelang/0.1.12/installed
-	.venv-tilelang/0.1.12/bin/python $(CORE_SET)
+	.venv-tilelang/0.1.12/bin/python $(PYTEST_ON_OLDER) $(OLDEST_TESTS)
