@@ -401,7 +401,7 @@ class TestMemory:
     @staticmethod
     def check(workspace, status=0):
         """The report, and how many rehearsals it took."""
-        before = workspace.json("status", status=None).get("counters", {}).get("rehearsals", 0)
+        before = workspace.counters().get("rehearsals", 0)
         report = workspace.json("check", "k.py", status=status)
         return report, workspace.counters().get("rehearsals", 0) - before
 

@@ -22,12 +22,12 @@ TEST_NEEDS += .venv-tilelang/0.1.12/installed  # for `tld diff --python`
 		> "$$(echo $(@D)/lib/*/site-packages)/shared.pth"
 	touch $@
 
-PYTEST_ON_OLDER := -m pytest --numprocesses 2 --dist loadfile -m "not newest" $(PYTEST_ARGS)
+PYTEST_ON_ANY_VERSION := -m pytest --numprocesses 2 --dist loadfile -m "not newest" $(PYTEST_ARGS)
 
 test-versions: setup $(OLDER_TILELANGS:%=.venv-tilelang/%/installed)
 	for python in $(OLDER_TILELANGS:%=.venv-tilelang/%/bin/python) $(BIN)/python; do \
-		$$python $(PYTEST_ON_OLDER) $(CORE_TESTS) || exit; \
+		$$python $(PYTEST_ON_ANY_VERSION) $(CORE_TESTS) || exit; \
 	done
 
 test-oldest: setup .venv-tilelang/0.1.12/installed
-	.venv-tilelang/0.1.12/bin/python $(PYTEST_ON_OLDER) $(OLDEST_TESTS)
+	.venv-tilelang/0.1.12/bin/python $(PYTEST_ON_ANY_VERSION) $(OLDEST_TESTS)
