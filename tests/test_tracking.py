@@ -163,6 +163,21 @@ async def test_a_build_never_gets_the_fate_of_unsaved_text(rig):
     assert rig.heard(Verdict)[-1].diagnostics[0][0].code == "timeout"
 
 
+async def test_a_check_does_not_end_on_a_module_edited_meanwhile(rig):
+    helper, user = rig.write("helper.py", "FACTOR = 2"), rig.write("k.py", USER)
+    rig.executor.gate.clear()
+    rig.ask(Attend())
+    await type_in(rig, helper, "FACTOR = misspelt")
+    await type_in(rig, user, USER)
+    await until(lambda: rig.executor.jobs, "the module has been read")
+    await type_in(rig, helper, "FACTOR = 3")
+    rig.executor.gate.set()
+    await until(lambda: str(user) in [end.path for end in rig.heard(Checked)], "the check ends")
+    end = next(end for end in rig.heard(Checked) if end.path == str(user))
+    verdicts = [one for one in rig.replies[: rig.replies.index(end)] if isinstance(one, Verdict)]
+    assert not any(verdicts[-1].diagnostics)
+
+
 async def test_the_kernel_under_edit_goes_first(rig):
     text = (
         IMPORTS

@@ -35,7 +35,7 @@ class EditorSession:
                 and self._files[buffer.path].buffer.opening != buffer.opening
             ):
                 self._close(buffer.path)
-            file = self._files.pop(buffer.path, None) or OpenFile(self._tools, buffer, self._send)
+            file = self._files.pop(buffer.path, None) or OpenFile(self._tools, buffer, self._tell)
             file.buffer = buffer
             self._files[buffer.path] = file
             self._digests[buffer.path] = fingerprints.digest(buffer.data)
@@ -55,6 +55,15 @@ class EditorSession:
             self._tracker.close()
             for path in list(self._files):
                 self._close(path)
+
+    def _tell(self, result: object) -> None:
+        """A check learns late what it has read, so an edit may have overtaken it unnoticed."""
+        if isinstance(result, Checked):
+            outdated = self._tracker.look().outdated
+            self._check(outdated)
+            if self._files[result.path] in outdated:
+                return
+        self._send(result)
 
     def _close(self, path: str) -> None:
         if file := self._files.pop(path, None):
