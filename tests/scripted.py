@@ -31,6 +31,7 @@ class ScriptedExecutor(Executor):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.jobs = []  # all that have started
+        self.anticipated = []
         self.gate = asyncio.Event()  # while it is clear, jobs wait after reading their inputs
         self.gate.set()
 
@@ -39,6 +40,9 @@ class ScriptedExecutor(Executor):
 
     def warm(self, scope, frontend):
         pass
+
+    def anticipate(self, scope, toolchain, earlier):
+        self.anticipated.append(earlier.source)
 
     async def _run_here(self, toolchain, job, assignment, deliver):
         self.jobs.append(job)

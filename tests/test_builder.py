@@ -32,6 +32,17 @@ async def test_a_files_kernels_share_one_import_and_equal_requests_one_build(rig
     assert len({tuple(kernel.key for kernel in report.kernels) for report in reports}) == 1
 
 
+async def test_a_lowering_announces_what_its_own_kernel_last_compiled(rig):
+    rig.write("k.py", IMPORTS + scale_kernel("one", "2") + scale_kernel("two", "3"))
+    await rig.build("k.py:one")
+    await rig.build("k.py:two")
+    await rig.build("k.py")
+    assert rig.executor.anticipated == []
+    rig.edit("k.py", "* 2", "* 5")
+    await rig.build("k.py")
+    assert rig.executor.anticipated == [started(rig, jobs.Compile)[0].device.source]
+
+
 async def test_a_job_goes_on_for_those_who_still_wait_and_ends_with_the_last(rig):
     rig.write("k.py", IMPORTS + scale_kernel("one") + scale_kernel("two"))
     rig.executor.gate.clear()

@@ -53,6 +53,22 @@ def test_a_library_is_verified_when_the_daemon_is_idle(apart):
     assert compiler_used(apart) == VERIFIED
 
 
+def test_an_edit_whose_compile_has_a_head_start_gives_the_code_of_whole_nvcc(apart):
+    def head_starts():
+        return apart.here("logs").stdout.count("cicc read its headers during the lowering")
+
+    def edit_has_a_head_start():
+        before = head_starts()
+        apart.write("kernel.py", light_kernel())
+        apart.here("build")
+        return head_starts() > before
+
+    apart.edit("tld.toml", "python.tvm", "jobs = 2\npython.tvm")
+    wait_until(edit_has_a_head_start, "a worker stands ready for an edit")
+    apart.here("cache", "export", "all.tar")
+    assert compiler_used(apart) == VERIFIED
+
+
 def test_a_bad_cut_is_caught_before_its_library_leaves_the_machine(own_workspace):
     workspace = own_workspace
     workspace.use_light_compiler()

@@ -12,7 +12,7 @@ from tld._protocol.benching import Disassemble
 from tld._protocol.dry_runs import DryRun
 from tld_compiler import elaboration, paging, process
 from tld_compiler.frontend import Send, ToolchainError
-from tld_compiler.native import build, includes
+from tld_compiler.native import build, device, includes
 from tld_compiler.native.disassembly import disassemble
 from tld_compiler.toolchain import LoadedToolchain
 
@@ -51,9 +51,10 @@ def main(channel: socket.socket, toolchain: LoadedToolchain, server: int) -> NoR
             toolchain.sandbox.prepare()
         wire.send(channel, jobs.Started(os.getpid()))
         paging.touch_until_readable(toolchain.scratch, expected.kind, channel)
-        assignment = wire.receive(channel)
-        assert isinstance(assignment, jobs.Assignment)
-        process.limit(assignment.timeout, assignment.memory_bytes)
+        while isinstance(told := wire.receive(channel), jobs.Anticipate):
+            device.anticipate(told.earlier, toolchain.native)
+        assert isinstance(told, jobs.Assignment)
+        process.limit(told.timeout, told.memory_bytes)
         _run(wire.receive(channel), toolchain, lambda result: wire.send(channel, result))
     except (EOFError, ConnectionError):
         os._exit(0)

@@ -352,6 +352,13 @@ class HostObject(NamedTuple):
 
 
 @message
+class Anticipate(NamedTuple):
+    """Tells a worker that waits for a `Compile` what it is likely to resemble. Not answered."""
+
+    earlier: DeviceInput
+
+
+@message
 class Compile(NamedTuple):
     """Answered by whichever of `DeviceBinary` and `HostObject` was not given, then `Linked`."""
 

@@ -28,6 +28,13 @@ def compile_device(device: DeviceInput, bench: Workbench) -> DeviceBinary:
     return binary._replace(digest=fingerprints.key_of(machine_code(binary.code)))
 
 
+def anticipate(earlier: DeviceInput, tools: NativeTools) -> None:
+    # Old copies of the user's headers could be found in place of the job's own.
+    is_suited = earlier.compiler == "auto" and earlier.target != targets.CPU and not earlier.headers
+    if is_suited and not cut_nvcc.obstacle(earlier, tools):
+        cut_nvcc.anticipate(_with_local_headers(earlier), Workbench(tools, lambda _: None))
+
+
 def _compile(device: DeviceInput, bench: Workbench) -> DeviceBinary:
     device, tools = _with_local_headers(device), bench.tools
     compiler = _whole_compiler(device, tools)

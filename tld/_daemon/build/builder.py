@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from tld._daemon.arguments.search import ArgumentSearch, SearchTools
+from tld._daemon.base.lru import Lru
 from tld._daemon.base.scheduler import Urgency
 from tld._daemon.base.scope import Scope
 from tld._daemon.build.history import History
@@ -17,9 +18,12 @@ from tld._daemon.stages.cures import Cures
 from tld._daemon.stages.dry_runs import DryRuns
 from tld._daemon.stages.outcome import Order, Outcome
 from tld._protocol import rehearsal
+from tld._protocol.jobs import DeviceInput
 from tld._protocol.model import Finding, KernelStatus, Position, Stage
 
 Observe = Callable[[Outcome], None]  # called after each stage of each specialization
+
+_KERNELS_REMEMBERED = 32
 
 _log = logging.getLogger(__name__)
 
@@ -40,6 +44,7 @@ class Builder:
         self._cures = cures
         self._history = history
         self._origins = origins
+        self._last_compiled: Lru[tuple[str, str, str], DeviceInput] = Lru(_KERNELS_REMEMBERED)
 
     async def build(
         self, scope: Scope, order: Order, observe: Observe = lambda _: None
@@ -110,14 +115,17 @@ class Builder:
             return
         assert unit is not None
         lowered = elaborated.lowered
+        kernel = (outcome.source.path, outcome.kernel.name, unit.target)
         if lowered is None:
-            lowered, stored = await compilation.lower(scope, toolchain, unit)
+            earlier = self._last_compiled.get(kernel)
+            lowered, stored = await compilation.lower(scope, toolchain, unit, earlier)
             ready &= stored
         outcome.lowered = lowered
         if lowered.signature:
             outcome.plan = await compilation.plan(scope, toolchain, unit, lowered)
             self._history.note(outcome)
         if reach(Stage.LOWER, lowered.findings) and outcome.plan:
+            self._last_compiled.put(kernel, outcome.plan.device)
             outcome.plan, outcome.library, findings, ready = await compilation.link(
                 scope, toolchain, unit, lowered, outcome.plan
             )

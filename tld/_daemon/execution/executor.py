@@ -21,7 +21,7 @@ from tld._daemon.execution.ray_clusters import Clusters
 from tld._daemon.execution.toolchain_server import Deliver, JobDied, ServerLost, ServerSpec
 from tld._daemon.execution.toolchains import ToolchainChanged, Toolchains, spec_for
 from tld._errors import ToolchainFault
-from tld._protocol.jobs import Assignment, Guards, ToolchainInfo
+from tld._protocol.jobs import Assignment, Compile, DeviceInput, Guards, ToolchainInfo
 
 _ATTEMPTS = 5
 _LEAST_FREE_BYTES = 16 << 20
@@ -83,6 +83,13 @@ class Executor:
     def warm(self, scope: Scope, frontend: str) -> None:
         """Start the server now, for an edit that is to come."""
         self._toolchains.server(spec_for(scope, frontend))
+
+    def anticipate(self, scope: Scope, toolchain: Toolchain, earlier: DeviceInput) -> None:
+        """Prepare for a compile like this one, if a core is free beside the lowering."""
+        has_core = self.slots.size > 1 and len(self.slots.running) < self.slots.size
+        is_local = not self._clusters.meant_for(scope, toolchain.spec, Compile(earlier, "", None))
+        if has_core and is_local:
+            self._toolchains.server(toolchain.spec).anticipate(earlier)
 
     async def run(
         self, scope: Scope, toolchain: Toolchain, job: object, ticket: Ticket, deliver: Deliver

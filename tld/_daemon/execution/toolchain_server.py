@@ -103,6 +103,12 @@ class ToolchainServer:
             if self._retired and not self.active_jobs:
                 self._life.cancel()
 
+    def anticipate(self, earlier: jobs.DeviceInput) -> None:
+        """Tell the worker that is to get the next `Compile`, if it is there."""
+        for spare in self._spares[jobs.Compile][-1:]:
+            if (worker := _forked(spare)) and not worker.reader.at_eof():
+                worker.writer.write(wire.encode_frame(0, jobs.Anticipate(earlier)))
+
     def retire(self) -> None:
         """Take no more jobs, and leave when those under way are done."""
         self._retired = True
@@ -293,8 +299,8 @@ class ToolchainServer:
             self.ready.set_exception(failure)
             self.ready.exception()  # nobody need be waiting
         for spare in itertools.chain(*self._spares.values()):
-            if spare.done() and not spare.cancelled() and not spare.exception():
-                spare.result().writer.transport.abort()
+            if worker := _forked(spare):
+                worker.writer.transport.abort()
         for pid, ended in list(self._exits.items()):
             if not ended.done():
                 _kill_group(pid)
@@ -304,6 +310,11 @@ class ToolchainServer:
                 _kill_group(self._process.pid)
             await self._process.wait()
         shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+def _forked(spare: asyncio.Task[_Worker]) -> _Worker | None:
+    is_ready = spare.done() and not spare.cancelled() and not spare.exception()
+    return spare.result() if is_ready else None
 
 
 def _kill_group(pid: int) -> None:

@@ -81,8 +81,14 @@ class Compilation:
         self._flights = Flights()
         self._headers = header_list.HeaderLists(files, cache, executor)
 
-    async def lower(self, scope: Scope, toolchain: Toolchain, unit: Unit) -> tuple[Lowered, bool]:
-        """Also returns whether it was ready."""
+    async def lower(
+        self,
+        scope: Scope,
+        toolchain: Toolchain,
+        unit: Unit,
+        earlier: jobs.DeviceInput | None = None,
+    ) -> tuple[Lowered, bool]:
+        """Also returns whether it was ready. `earlier` is what the kernel last compiled."""
         key = lower_key(toolchain, unit)
 
         async def work(flight: Flight[Lowered]) -> Lowered:
@@ -99,6 +105,8 @@ class Compilation:
 
             if stored := self._cache.get("lowering", key, Lowered):
                 return stored
+            if earlier:
+                self._executor.anticipate(scope, toolchain, earlier)
             try:
                 await self._executor.run(scope, toolchain, jobs.Lower(unit), flight.ticket, receive)
             except JobDied as death:

@@ -4,6 +4,7 @@ The commands are those that `nvcc --dryrun` prints. They are no documented inter
 releases come this way.
 """
 
+import contextlib
 import os
 import re
 import shlex
@@ -14,9 +15,9 @@ from typing import NamedTuple
 
 from tld._device_compiler import CUT, INCLUDE, PRE_INCLUDE
 from tld._protocol import fingerprints, targets
-from tld._protocol.jobs import CompilerMessage, DeviceBinary, DeviceInput
+from tld._protocol.jobs import CompilerMessage, DeviceBinary, DeviceInput, Log
 from tld_compiler.native import messages
-from tld_compiler.native.compilers import Workbench, nvcc
+from tld_compiler.native.compilers import Workbench, head_start, nvcc
 from tld_compiler.native.compilers.common import split
 from tld_compiler.native.cutting import shelf
 from tld_compiler.native.cutting.declarations import Unreadable
@@ -60,13 +61,27 @@ def compile(device: DeviceInput, bench: Workbench) -> DeviceBinary:
     try:
         plan = _plan(device, bench)
         cut, body = _cut(device, bench, plan)
-        Path(plan.preprocessor[-1]).write_bytes(os.fsencode(cut.text + body))
-        log = "".join(_run(command, plan.environ) for command in plan.compilers)
+        cicc, *later = plan.compilers
+        log = head_start.finish(head_start.FrontEnd(cicc, plan.environ, cut.text), body)
+        if log is None:
+            Path(plan.preprocessor[-1]).write_bytes(os.fsencode(cut.text + body))
+            log = _run(cicc, plan.environ)
+        else:
+            bench.send(Log("cicc read its headers during the lowering"))
+        log += "".join(_run(command, plan.environ) for command in later)
         code = Path(plan.compilers[-1][-1]).read_bytes()
     except (_Refused, Unreadable, OSError) as error:
         errors = re.findall(r".*\berror\b.*", str(error)) or [str(error).strip()]
         return DeviceBinary(NAME, messages=[CompilerMessage("error", errors[0][-300:], 0)])
     return messages.read(NAME, code, log, device)._replace(cut=cut.key)
+
+
+def anticipate(earlier: DeviceInput, bench: Workbench) -> None:
+    """Start on the headers of an earlier version, which most edits leave as they are."""
+    with contextlib.suppress(_Refused, Unreadable, OSError):
+        plan = _plan(earlier, bench)
+        cut, _ = _cut(earlier, bench, plan)
+        head_start.begin(head_start.FrontEnd(plan.compilers[0], plan.environ, cut.text))
 
 
 def _plan(device: DeviceInput, bench: Workbench) -> _Plan:

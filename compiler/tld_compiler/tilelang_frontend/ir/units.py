@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 import tvm
-import tvm_ffi
+import tvm_ffi.serialization
 
 from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import Unit
@@ -59,7 +59,8 @@ def unit_of(
 
 
 def function_of(unit: Unit) -> Any:
-    return tvm.ir.load_json(unit.tir.decode())
+    # `tvm.ir.load_json` does the same, after parsing and printing the text in Python.
+    return tvm_ffi.serialization.from_json_graph_str(unit.tir.decode())
 
 
 def configs_of(unit: Unit) -> dict[str, Any]:
