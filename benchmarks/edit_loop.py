@@ -4,14 +4,12 @@ import contextlib
 import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks import edits, harness
 from benchmarks.harness import KERNELS, Row
 
-_PAUSE_SECONDS = 0.4  # nobody saves again within this, and idle daemons prepare for the next edit
 _PEER = "stock compile, warm"
 
 
@@ -23,8 +21,7 @@ def measure(repeats: int) -> Iterator[Row]:
             # A machine's speed drifts, so what is compared is measured back to back.
             for kind, name in cases:
                 text = edits.edited(kind, name, round_number)
-                time.sleep(_PAUSE_SECONDS)
-                seconds = harness.timed(harness.save_and_build, root / "reference.py", text, name)
+                seconds = harness.timed_edit(root / "reference.py", text, name)
                 harness.verify_libraries()  # or an idle daemon would do so beside the peer
                 peer_seconds = stock(name)
                 if round_number:  # the first warms both sides

@@ -21,6 +21,7 @@ REFERENCE = Path(__file__).parent / "kernels" / "reference.py"
 KERNELS = ("scale_add", "gemm", "attention")
 TARGET = "sm_90a"
 TLD = [sys.executable, "-P", "-m", "tld"]
+_PAUSE_SECONDS = 0.4  # nobody saves again within this, and idle daemons prepare for the next edit
 
 
 @dataclass
@@ -110,6 +111,11 @@ def save_and_build(path: Path, text: str, kernel: str) -> None:
     report = connection.ask(Build(selection, Stage.LINK), Report)
     if [each.status for each in report.kernels] != ["built"]:
         raise RuntimeError(f"{kernel} is not built: {report}")
+
+
+def timed_edit(path: Path, text: str, kernel: str) -> float:
+    time.sleep(_PAUSE_SECONDS)
+    return timed(save_and_build, path, text, kernel)
 
 
 def verify_libraries() -> None:

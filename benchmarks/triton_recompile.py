@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import Row, fresh_workspace, new_constant, run, save_and_build, timed
+from benchmarks.harness import Row, fresh_workspace, new_constant, run, timed_edit, tld
 
 NEEDS_GPU = True
 PROGRAM = Path(__file__).parent / "programs" / "triton_gemm.py"
@@ -16,11 +16,12 @@ def measure(repeats: int) -> Iterator[Row]:
     with fresh_workspace() as root:
         os.environ["TRITON_CACHE_DIR"] = str(root.parent / "triton")
         constants = [new_constant() for _ in range(repeats + 1)]  # the first warms each up
-        ours = [timed(_edit_and_build, root / "reference.py", each) for each in constants]
+        ours = [_timed_edit(root / "reference.py", each) for each in constants]
+        tld("stop")  # or an idle daemon would verify its libraries beside the peer
         peer = list(map(float, run(sys.executable, PROGRAM, *constants).split()))
     yield Row("Edit to library: gemm", "Triton's recompile", ours[1:], peer[1:], at_most=1.6)
 
 
-def _edit_and_build(path: Path, alpha: float) -> None:
+def _timed_edit(path: Path, alpha: float) -> float:
     text = re.sub(r"bk=64, alpha=[\d.]+", f"bk=64, alpha={alpha}", path.read_text())
-    save_and_build(path, text, "gemm")
+    return timed_edit(path, text, "gemm")
