@@ -1,6 +1,7 @@
 """From saving an edit to a loadable library, for each kind of edit."""
 
 import contextlib
+import shutil
 import statistics
 import subprocess
 import sys
@@ -20,6 +21,7 @@ def measure(repeats: int) -> Iterator[Row]:
         for round_number in range(repeats + 1):
             # A machine's speed drifts, so what is compared is measured back to back.
             for kind, name in cases:
+                _start_from_the_reference(root, name)
                 text = edits.edited(kind, name, round_number)
                 seconds = harness.timed_edit(root / "reference.py", text, name)
                 harness.verify_libraries()  # or an idle daemon would do so beside the peer
@@ -35,6 +37,12 @@ def measure(repeats: int) -> Iterator[Row]:
         means = (_means(times, kind) for times in (ours, peer))
         goal = 6 if kind == edits.KINDS[0] else 5
         yield Row(f"Edit to library, {kind}, geometric mean", _PEER, *means, times_as_fast=goal)
+
+
+def _start_from_the_reference(root: Path, kernel: str) -> None:
+    """Or each edit would also undo the one before, which is of another kind."""
+    shutil.copyfile(harness.REFERENCE, root / "reference.py")
+    harness.tld("build", f"reference.py:{kernel}")
 
 
 def _means(times: dict[tuple[str, str], list[float]], kind: str) -> list[float]:
