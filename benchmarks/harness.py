@@ -21,8 +21,9 @@ REFERENCE = Path(__file__).parent / "kernels" / "reference.py"
 KERNELS = ("scale_add", "gemm", "attention")
 TARGET = "sm_90a"
 TLD = [sys.executable, "-P", "-m", "tld"]
-_MILLIONTHS = iter(random.sample(range(1_000_001, 2_000_000), 100_000))  # none comes twice
 _PAUSE_SECONDS = 0.4  # nobody saves again within this, and idle daemons prepare for the next edit
+
+_used_constants = {1.0}  # the reference's own
 
 
 @dataclass
@@ -92,7 +93,10 @@ def fresh_workspace() -> Iterator[Path]:
 
 def new_constant() -> float:
     """An edit that no cache has seen."""
-    return next(_MILLIONTHS) / 1e6
+    while (constant := round(random.uniform(1, 2), 6)) in _used_constants:
+        pass
+    _used_constants.add(constant)
+    return constant
 
 
 def run(*command: object) -> str:
