@@ -6,6 +6,7 @@ from functools import cache
 from tld._protocol import fingerprints
 
 PACKAGE_FOLDER = os.path.dirname(os.path.abspath(__file__))
+_SOURCES = (".py", ".h", ".cc")
 
 
 @cache
@@ -31,5 +32,5 @@ def source_files(package_folder: str) -> list[str]:
     for top in (package_folder, compiler_folder(package_folder)):
         for folder, subfolders, names in os.walk(top):
             subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
-            files += [f"{folder}/{name}" for name in sorted(names) if name.endswith((".py", ".h"))]
+            files += [f"{folder}/{name}" for name in sorted(names) if name.endswith(_SOURCES)]
     return files

@@ -35,6 +35,7 @@ class Settings:
     target: str | None = None
     exclude: tuple[str, ...] = ()
     device_compiler: str = "auto"
+    z3_memo: bool = True
     jobs: int | None = None
     timeout: float = 120
     cache_size: int | None = None
@@ -198,6 +199,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "device-compiler": lambda value: _of(
         str, '"auto", "nvcc" or "nvrtc"', ("auto", "nvcc", "nvrtc").__contains__
     )(_text(value).lower()),
+    "z3-memo": _flag,
     "jobs": _count,
     "timeout": _of(int | float, "a number of seconds above 0", lambda value: 0 < value < 1e6),
     "cache-size": parse_size,

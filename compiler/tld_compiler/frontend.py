@@ -50,6 +50,7 @@ class Installation:
     device_flags: list[str] = field(default_factory=list)
     nvrtc_prelude: str = ""
     tested_versions: tuple[str, ...] = ()
+    z3_caller: str = ""  # the library whose calls of Z3 may be remembered
 
 
 @dataclass

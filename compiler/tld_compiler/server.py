@@ -75,6 +75,7 @@ def _fork_on_request(control: socket.socket, toolchain: LoadedToolchain, workers
             request, descriptors, _, _ = socket.recv_fds(control, 1, 1)
             if not request:
                 return
+            toolchain.z3_memo.make_room()
             server = os.getpid()
             pid = os.fork()
             if pid == 0:

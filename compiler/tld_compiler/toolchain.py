@@ -15,6 +15,7 @@ from tld._protocol.jobs import ToolchainInfo
 from tld_compiler.frontend import Frontend, ToolchainError
 from tld_compiler.native.tools import NativeTools
 from tld_compiler.sandbox.guards import Sandbox
+from tld_compiler.z3_memo.memo import Memo
 
 
 class LoadedToolchain:
@@ -27,6 +28,7 @@ class LoadedToolchain:
         self.frontend: Frontend = _load_frontend(name, scratch)
         installed = self.frontend.installation()
         self.native = native = NativeTools(installed, scratch, shelf)
+        self.z3_memo = Memo(installed.z3_caller, native.cxx, scratch)
         watched = [
             sys.executable,
             *installed.compiler_files,
@@ -45,6 +47,7 @@ class LoadedToolchain:
             revision, installed.version, headers, native.device_versions()
         )
         self.frontend.warm_up()
+        self.z3_memo.load()
         self.info = ToolchainInfo(
             frontend=name,
             version=installed.version,
@@ -70,6 +73,7 @@ class LoadedToolchain:
             guards=sandbox.guards,
             registries=self.frontend.registries_digest(),
             tested_versions=list(installed.tested_versions),
+            z3_memo_problem=self.z3_memo.problem,
         )
 
 

@@ -48,6 +48,7 @@ def main(channel: socket.socket, toolchain: LoadedToolchain, server: int) -> NoR
         expected = wire.receive(channel)
         assert isinstance(expected, jobs.Prepare)
         if expected.kind in _RUN_USER_CODE:
+            toolchain.z3_memo.put_out_of_reach()
             toolchain.sandbox.prepare()
         wire.send(channel, jobs.Started(os.getpid()))
         paging.touch_until_readable(toolchain.scratch, expected.kind, channel)
@@ -55,7 +56,7 @@ def main(channel: socket.socket, toolchain: LoadedToolchain, server: int) -> NoR
             device.anticipate(told.earlier, toolchain.native)
         assert isinstance(told, jobs.Assignment)
         process.limit(told.timeout, told.memory_bytes)
-        _run(wire.receive(channel), toolchain, lambda result: wire.send(channel, result))
+        _run(wire.receive(channel), told, toolchain, lambda result: wire.send(channel, result))
     except (EOFError, ConnectionError):
         os._exit(0)
     except BaseException:
@@ -64,9 +65,11 @@ def main(channel: socket.socket, toolchain: LoadedToolchain, server: int) -> NoR
     os._exit(0)
 
 
-def _run(job: object, toolchain: LoadedToolchain, send: Send) -> None:
+def _run(job: object, told: jobs.Assignment, toolchain: LoadedToolchain, send: Send) -> None:
+    uses_memo = told.z3_memo and isinstance(job, jobs.Lower | jobs.TryLowering)
+    memo = toolchain.z3_memo.answering(send) if uses_memo else contextlib.nullcontext()
     try:
-        with paging.remembering(toolchain.scratch, type(job).__name__):
+        with paging.remembering(toolchain.scratch, type(job).__name__), memo:
             _HANDLERS[type(job)](job, toolchain, send)
     except ToolchainError as error:
         send(jobs.Unavailable(str(error)))

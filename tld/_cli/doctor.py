@@ -102,6 +102,7 @@ def _native_checks(examined: Examined) -> Iterator[_Check]:
     if version and (objection := driver.objection_to_cuda(int(version[1]))):
         yield _Check("error", "driver", objection)
     yield _fast_path_check(examined)
+    yield _z3_memo_check(examined)
     yield from _guard_checks(examined.toolchain.guards)
     gpu = examined.gpu or "no GPU here, which only running kernels needs"
     yield _Check("ok", "target", f"{examined.target}; {gpu}")
@@ -120,6 +121,14 @@ def _fast_path_check(examined: Examined) -> _Check:
     if trial.cut:
         return _Check("ok", "fast path", f"on: {trial.compiler}")
     return _Check("warning", "fast path", f"off: {trial.why_slow or trial.notice}")
+
+
+def _z3_memo_check(examined: Examined) -> _Check:
+    if not examined.z3_memo:
+        return _Check("note", "z3 memo", "off: the settings say z3-memo = false")
+    if problem := examined.toolchain.z3_memo_problem:
+        return _Check("note", "z3 memo", f"off: {problem}")
+    return _Check("ok", "z3 memo", "on: what one lowering has proved, the next does not ask again")
 
 
 def _guard_checks(guards: Guards) -> Iterator[_Check]:

@@ -54,6 +54,7 @@ class ToolchainInfo(NamedTuple):
     guards: Guards = Guards()
     registries: str = ""  # a digest of the compiler's own, before any user code
     tested_versions: list[str] = []
+    z3_memo_problem: str = ""
 
 
 @message
@@ -87,6 +88,7 @@ class Assignment(NamedTuple):
 
     timeout: float
     memory_bytes: int
+    z3_memo: bool = True  # the setting
 
 
 @message

@@ -260,6 +260,7 @@ class Examined(NamedTuple):
     gpu: str | None
     device_compiler: str
     trial: DeviceBinary | None = None  # of an empty kernel
+    z3_memo: bool = True  # the setting
 
 
 @message

@@ -95,8 +95,9 @@ class Executor:
         self, scope: Scope, toolchain: Toolchain, job: object, ticket: Ticket, deliver: Deliver
     ) -> None:
         """Raises JobDied or ToolchainFault. After a retry, `deliver` gets every result again."""
-        self.slots.size = scope.settings.jobs or self._default_slots
-        assignment = Assignment(float(scope.settings.timeout), self._memory_limit)
+        settings = scope.settings
+        self.slots.size = settings.jobs or self._default_slots
+        assignment = Assignment(float(settings.timeout), self._memory_limit, settings.z3_memo)
         try:
             if cluster := self._clusters.meant_for(scope, toolchain.spec, job):
                 python, info = toolchain.spec.python, toolchain.info

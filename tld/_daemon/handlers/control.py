@@ -60,6 +60,7 @@ async def examine(daemon: Daemon, request: Examine, exchange: Exchange) -> Exami
         gpu=device.name if device else None,
         device_compiler=scope.settings.device_compiler,
         trial=trial,
+        z3_memo=scope.settings.z3_memo,
     )
 
 

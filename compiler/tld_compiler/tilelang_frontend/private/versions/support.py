@@ -26,6 +26,11 @@ def require() -> None:
         raise refusal(f"tld needs `{missing}`")
 
 
+def suits_z3_memo() -> bool:
+    """The oldest keeps one context for the life of its process, so there is nothing to repeat."""
+    return tilelang.__version__ in TESTED[1:]
+
+
 def refusal(cause: str) -> ToolchainError:
     return ToolchainError(
         f"TileLang {tilelang.__version__} fails tld's self-test ({cause}); tld works with {_RANGE}"
