@@ -285,4 +285,4 @@ def test_an_edit_is_lowered_without_z3_to_the_same_cuda_unless_the_setting_says(
 def test_user_code_has_no_shared_memory(workspace):
     probe = "assert ' rw-s ' not in open('/proc/self/maps').read()\n"
     workspace.write("kernel.py", IMPORTS + probe + scale_kernel())
-    workspace.here("check", "kernel.py")
+    assert "1 built" in workspace.here("build", "kernel.py").stdout
