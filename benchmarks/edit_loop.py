@@ -1,7 +1,6 @@
 """From saving an edit to a loadable library, for each kind of edit."""
 
 import contextlib
-import shutil
 import statistics
 import subprocess
 import sys
@@ -19,6 +18,7 @@ def measure(repeats: int) -> Iterator[Row]:
     ours, peer = ({case: [] for case in cases} for _ in range(2))
     with harness.fresh_workspace() as root, _warm_tilelang() as stock:
         for round_number in range(repeats + 1):
+            harness.tld("stop")  # or Z3's answers to an earlier round's edits would be remembered
             # A machine's speed drifts, so what is compared is measured back to back.
             for kind, name in cases:
                 _start_from_the_reference(root, name)
@@ -41,8 +41,8 @@ def measure(repeats: int) -> Iterator[Row]:
 
 def _start_from_the_reference(root: Path, kernel: str) -> None:
     """Or each edit would also undo the one before, which is of another kind."""
-    shutil.copyfile(harness.REFERENCE, root / "reference.py")
-    harness.tld("build", f"reference.py:{kernel}")
+    harness.save_and_build(root / "reference.py", edits.edited(edits.KINDS[0], kernel, 0), kernel)
+    harness.verify_libraries()
 
 
 def _means(times: dict[tuple[str, str], list[float]], kind: str) -> list[float]:
