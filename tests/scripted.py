@@ -224,6 +224,8 @@ def compile_device(job):
         return
     if job.binary is None:
         yield jobs.DeviceBinary("scripted", b"code", [], {"main_kernel": jobs.Usage(32, 0)})
+    if job.host_object is None:
+        yield jobs.HostObject(b"host")
     yield jobs.Linked(job.device.source.encode())
 
 

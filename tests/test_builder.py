@@ -43,6 +43,14 @@ async def test_a_lowering_announces_what_its_own_kernel_last_compiled(rig):
     assert rig.executor.anticipated == [started(rig, jobs.Compile)[0].device.source]
 
 
+async def test_kernels_that_wait_for_a_core_reuse_the_host_code_compiled_meanwhile(rig):
+    rig.write("tld.toml", "jobs = 1")
+    rig.write("k.py", IMPORTS + "".join(map(scale_kernel, ("one", "two", "three", "four"))))
+    await rig.build("k.py")
+    reused = [job.host_object is not None for job in started(rig, jobs.Compile)]
+    assert reused == [False, True, True, True]
+
+
 async def test_a_job_goes_on_for_those_who_still_wait_and_ends_with_the_last(rig):
     rig.write("k.py", IMPORTS + scale_kernel("one") + scale_kernel("two"))
     rig.executor.gate.clear()
@@ -111,10 +119,10 @@ async def test_too_many_specializations_are_refused_before_they_are_run(rig):
 async def test_a_build_begins_again_when_the_toolchain_changes_under_it(rig, monkeypatch):
     run, changes = rig.executor.run, [ToolchainChanged("upgraded")]
 
-    async def run_or_change(scope, toolchain, job, *rest):
+    async def run_or_change(scope, toolchain, job, *rest, **named):
         if changes and isinstance(job, jobs.Lower):
             raise changes.pop()
-        await run(scope, toolchain, job, *rest)
+        await run(scope, toolchain, job, *rest, **named)
 
     monkeypatch.setattr(rig.executor, "run", run_or_change)
     rig.write("k.py", IMPORTS + scale_kernel())

@@ -92,9 +92,18 @@ class Executor:
             self._toolchains.server(toolchain.spec).anticipate(earlier)
 
     async def run(
-        self, scope: Scope, toolchain: Toolchain, job: object, ticket: Ticket, deliver: Deliver
+        self,
+        scope: Scope,
+        toolchain: Toolchain,
+        job: object,
+        ticket: Ticket,
+        deliver: Deliver,
+        after_waiting: Callable[[], object] | None = None,
     ) -> None:
-        """Raises JobDied or ToolchainFault. After a retry, `deliver` gets every result again."""
+        """Raises JobDied or ToolchainFault. After a retry, `deliver` gets every result again.
+
+        `after_waiting` gives the job anew, with whatever the jobs before it have made meanwhile.
+        """
         settings = scope.settings
         self.slots.size = settings.jobs or self._default_slots
         assignment = Assignment(float(settings.timeout), self._memory_limit, settings.z3_memo)
@@ -103,6 +112,8 @@ class Executor:
                 python, info = toolchain.spec.python, toolchain.info
                 return await cluster.run(python, info, job, assignment, ticket, deliver)
             await self.slots.acquire(ticket)
+            if after_waiting:
+                job = after_waiting()
             with self._blaming_full_disk():
                 await self._run_here(toolchain, job, assignment, deliver)
         finally:

@@ -274,9 +274,12 @@ class Compilation:
             elif isinstance(result, jobs.Linked):
                 code = result.code
 
-        host = self._cache.get("host", plan.host_key, HostObject)
-        job = jobs.Compile(plan.device, lowered.host_source, lowered.embedding, binary, host)
-        await self._executor.run(scope, toolchain, job, ticket, receive)
+        def job() -> jobs.Compile:
+            """Specializations often share their host code, and one of them compiles it."""
+            host = self._cache.get("host", plan.host_key, HostObject)
+            return jobs.Compile(plan.device, lowered.host_source, lowered.embedding, binary, host)
+
+        await self._executor.run(scope, toolchain, job(), ticket, receive, after_waiting=job)
         assert binary is not None and lowered.signature is not None
         if binary.notice:
             notices.warn(binary.notice)
@@ -299,6 +302,6 @@ class Compilation:
         if not is_sure():
             raise HeadersChanged
         if binary.cut:
-            self._verifier.note(plan.key, toolchain, job._replace(binary=binary), plan.device_key)
+            self._verifier.note(plan.key, toolchain, job(), plan.device_key)
         self._cache.publish(scope, LIBRARY, plan.key, library)
         return library, findings
