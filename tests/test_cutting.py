@@ -24,8 +24,9 @@ namespace inner { inline int ask(int hides) { return 2; } }
 """
 
 
-def cut_for(body):
-    return reach.cut(HEADER, index.index_of(HEADER), reach.references_in(body), set())
+def cut_for(body, pieces_read=None):
+    pieces_read = {} if pieces_read is None else pieces_read
+    return reach.cut(HEADER, index.index_of(HEADER), reach.references_in(body), set(), pieces_read)
 
 
 @pytest.mark.parametrize(
@@ -46,3 +47,10 @@ def test_a_cut_keeps_all_that_a_name_could_mean_and_no_more(body, kept, left_out
     cut = cut_for(body)
     assert kept in cut
     assert left_out not in cut
+
+
+def test_what_was_read_for_other_cuts_changes_no_cut():
+    bodies = ["Trait<Other> t;", "outer::ask();", "Plain a; a + a;", "Trait<int> t; outer::ask();"]
+    pieces_read = {}
+    assert [cut_for(body, pieces_read) for body in bodies] == list(map(cut_for, bodies))
+    assert pieces_read

@@ -11,6 +11,8 @@ from tld_compiler.native.cutting import syntax
 from tld_compiler.native.cutting.index import Entry, Index, leading_values
 from tld_compiler.native.cutting.syntax import NAME
 
+References = set[tuple[str, str]]
+
 # A name after `.` or `->` is a member, and comes with its class.
 _REFERENCE = re.compile(rf"(?<![\w.])(?<!->)((?:::\s*)?{NAME}(?:\s*::\s*{NAME})*)\s*([(<]?)")
 _SPACE_BEFORE_SCOPE = re.compile(r"\s+(?=::)")
@@ -29,7 +31,7 @@ _IMPLIED_BY = {
 _STAND_IN = 'extern "C++" {{ template <class... Any> void {}(struct ::tld_left_out, Any...); }}'
 
 
-def references_in(code: str) -> set[tuple[str, str]]:
+def references_in(code: str) -> References:
     """Each name as it is written, with the bracket after it if it may be called."""
     literals = syntax.literal_operators_in(code)
     code = syntax.without_text("\n" + code)
@@ -50,16 +52,27 @@ def values_in(code: str) -> set[tuple[str, ...]]:
 
 
 def cut(
-    text: str, index: Index, references: set[tuple[str, str]], values: set[tuple[str, ...]]
+    text: str,
+    index: Index,
+    references: References,
+    values: set[tuple[str, ...]],
+    pieces_read: dict[int, References],
 ) -> str:
-    search = _Search(text, index, values)
+    """Reading pieces is half of the work, so `pieces_read` is used, and added to."""
+    search = _Search(text, index, values, pieces_read)
     search.run(references | references_in(_IMPLIED))
     return search.emitted()
 
 
 class _Search:
-    def __init__(self, text: str, index: Index, values: set[tuple[str, ...]]) -> None:
-        self._text, self._index = text, index
+    def __init__(
+        self,
+        text: str,
+        index: Index,
+        values: set[tuple[str, ...]],
+        pieces_read: dict[int, References],
+    ) -> None:
+        self._text, self._index, self._pieces_read = text, index, pieces_read
         self._values = {found[:count] for found in values for count in range(len(found) + 1)} | {()}
         self._kept: set[int] = set()
         self._unread: list[int] = []
@@ -69,14 +82,16 @@ class _Search:
         self._called: set[str] = set()
         self._followed: set[tuple[object, ...]] = set()
 
-    def run(self, references: set[tuple[str, str]]) -> None:
+    def run(self, references: References) -> None:
         self._follow(references, "")
         for number in self._index.always:
             self._consider((number, False, (), ()))
         while self._unread:
-            piece = self._index.pieces[self._unread.pop()]
-            code = self._text[piece.start : piece.end]
-            self._follow(references_in(code) | {("operator", "")}, piece.namespace)
+            number = self._unread.pop()
+            piece = self._index.pieces[number]
+            if number not in self._pieces_read:
+                self._pieces_read[number] = references_in(self._text[piece.start : piece.end])
+            self._follow(self._pieces_read[number] | {("operator", "")}, piece.namespace)
             for name in (*piece.types, piece.namespace) if piece.types else ():
                 self._live.add(name)
                 for entry in self._waiting.pop(name, ()):
@@ -105,7 +120,7 @@ class _Search:
                     lines.append(stand_ins[number])
         return _ENTERING.sub(r"\1", "\n".join([*lines, "}" * len(inside), ""]))
 
-    def _follow(self, references: set[tuple[str, str]], namespace: str) -> None:
+    def _follow(self, references: References, namespace: str) -> None:
         namespaces = self._index.namespaces
         visible = namespaces.visible_from(namespace)
         directives = tuple(sorted(name for name, use in references if use == "using"))

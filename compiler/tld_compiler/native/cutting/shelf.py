@@ -57,7 +57,9 @@ class Shelf:
             stored = Index(
                 list(map(Piece._make, pieces)), entries, Namespaces(*namespaces), always, pragmas
             )
-            text = reach.cut(self.text(), stored, references, values)
+            pieces_read = self._part("references")
+            text = reach.cut(self.text(), stored, references, values, pieces_read)
+            _write(self._folder / "references", pieces_read)
             _write(path, text)
             _keep_newest(path.parent, _CUTS_KEPT)
         return Cut(key, text + "".join(used.values()))
@@ -85,6 +87,7 @@ class Shelf:
             "text": text,
             "index": (pieces, made.entries, tuple(made.namespaces), made.always, made.pragmas),
             "names": (frozenset(made.entries), macros),
+            "references": {},  # of each piece that a cut has kept
         }
         for name, value in self._made.items():
             _write(self._folder / name, value)

@@ -36,7 +36,8 @@ _DECORATION = re.compile(
     rf"(?:__attribute__|__attribute|alignas|__declspec)\s*{PARENTHESES}|\[\[[^\]]*\]\]"
 )
 LITERAL = "operator__"
-_LITERAL_OPERATOR = re.compile(r'\boperator\s*""\s*(\w+)')
+# A leading `\b` would keep `re` from searching for the word itself, which is far quicker.
+_LITERAL_OPERATOR = re.compile(r'operator(?<!\woperator)\s*""\s*(\w+)')
 _SUFFIX = re.compile(r"""(?:\b\d[\d.']*+(?:[eE][+-]?\d+)?|["'])([A-Za-z_]\w*+)(?!")""")
 # These hold `<` or `>`, and open or close nothing.
 _OPERATORS = re.compile(r"\boperator\b\s*(?:\(\s*\)|[^(;{]*)|->|<=>|<<|<=|(?<= )>=")
