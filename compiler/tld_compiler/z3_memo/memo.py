@@ -73,7 +73,7 @@ class Memo:
     def _examine(self, caller: str) -> str:
         """Finds the slots through which it calls Z3. It must have no other way there."""
         if not caller:
-            return "it has not been tested with this compiler"
+            return "it is not made for this build of the compiler"
         if platform.machine() != "x86_64":
             return f"it has not been tested on {platform.machine()}"
         called, otherwise = (_z3_references(caller, table) for table in (".rela.plt", ".rela.dyn"))

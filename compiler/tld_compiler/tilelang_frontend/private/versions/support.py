@@ -27,8 +27,8 @@ def require() -> None:
 
 
 def suits_z3_memo() -> bool:
-    """The oldest keeps one context for the life of its process, so there is nothing to repeat."""
-    return tilelang.__version__ in TESTED[1:]
+    """Before 0.1.14, one context lasts as long as its process, so no history repeats."""
+    return tilelang.__version__ in TESTED and _numbers(tilelang.__version__) >= [0, 1, 14]
 
 
 def refusal(cause: str) -> ToolchainError:
