@@ -259,6 +259,7 @@ def test_another_z3_or_a_failing_compiler_means_plain_z3(caller, tmp_path, monke
     assert loaded_memo(caller, tmp_path).problem.startswith("it has not been tested with Z3 4.1")
 
 
+@pytest.mark.newest
 def test_an_edit_is_lowered_without_z3_to_the_same_cuda_unless_the_setting_says(own_workspace):
     workspace = own_workspace
 
