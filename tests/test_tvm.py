@@ -56,7 +56,7 @@ def test_one_daemon_builds_both_kinds_of_file_on_the_fast_path(workspace, versio
     assert {(each["code"], each["kernel"]) for each in report["diagnostics"]} == {
         ("default-schedule", name) for name in ("Layers.linear", "Layers.rms_norm", "matmul_blocks")
     }
-    assert f"tvm {version}" in workspace.here("logs").stdout
+    assert f"tvm {version}" in workspace.here("logs", "--lines", "10000").stdout
     halves = ["shared_matmul.py", "--arg", "dtype='float16'"]
     assert (
         "nvcc on cut headers" in workspace.here("inspect", *halves, "--stage", "resources").stdout

@@ -13,14 +13,14 @@ from typing import NamedTuple
 TESTED_Z3 = "4.15.4"
 
 
-class Function(NamedTuple):
+class Prototype(NamedTuple):
     name: str
     result: str
     arguments: str
 
 
-def _each(result: str, arguments: str, names: str) -> list[Function]:
-    return [Function(f"Z3_{name}", result, arguments) for name in names.split()]
+def _each(result: str, arguments: str, names: str) -> list[Prototype]:
+    return [Prototype(f"Z3_{name}", result, arguments) for name in names.split()]
 
 
 FUNCTIONS = [
