@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tld._client.bench import inputs
 from tld._client.kernel import Kernel
@@ -26,6 +27,13 @@ def find_tool(name: str, cure: str) -> str:
     if found := shutil.which(name, path=":".join(folders)):
         return found
     raise ToolchainFault(f"`{name}` is not on PATH or in the CUDA toolkit; {cure}")
+
+
+def run_tool(command: list[str], **options: Any) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(command, text=True, errors="replace", check=False, **options)
+    except OSError as error:
+        raise ToolchainFault(f"cannot run {command[0]}: {error.strerror}") from None
 
 
 def command(contender: Contender, given: dict[str, float], folder: str) -> list[str]:

@@ -3,7 +3,6 @@
 import csv
 import os
 import re
-import subprocess
 import sys
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -75,15 +74,23 @@ def record(names: list[str], command: list[str], report: str) -> None:
         *("--filter-mode", "per-launch-config", "--launch-count", "1"),
         *("--force-overwrite", "--export", report, "--log-file", f"{report}.log"),
     ]
-    status = subprocess.run([program(), *options, *command], stdout=sys.stderr, check=False)
+    status = launching.run_tool([program(), *options, *command], stdout=sys.stderr).returncode
+    if not os.path.exists(f"{report}.log"):
+        raise ToolchainFault(
+            f"{program()} exited with status {status} before it ran the program; if its message "
+            "above names an option, install a newer Nsight Compute"
+        )
     with open(f"{report}.log", errors="replace") as file:
         log = file.read()
     if cure := next((cure for sign, cure in _CURES.items() if sign in log), None):
         raise ToolchainFault(cure)
     if not os.path.exists(report):
         errors = re.findall(r"==(?:ERROR|WARNING)== (.*)", log)
-        why = errors[0] if errors else f"the program ended with status {status.returncode}"
+        why = errors[0] if errors else f"the program ended with status {status}"
         raise ToolchainFault(f"Nsight Compute recorded no launch of the kernel: {why}")
+    # A script that fails after the launch leaves a sound report. Any other error may not.
+    if errors := re.findall(r"==ERROR== (?!The application returned)(.*)", log):
+        raise ToolchainFault(f"Nsight Compute failed to profile the kernel: {errors[0]}")
 
 
 def pages(report: str) -> tuple[str, str]:
@@ -91,7 +98,7 @@ def pages(report: str) -> tuple[str, str]:
 
     def page(*options: str) -> str:
         command = [program(), "--import", report, "--csv", "--print-units", "base", *options]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        done = launching.run_tool(command, capture_output=True)
         if done.returncode != 0:
             raise ToolchainFault(f"ncu cannot read its report: {done.stdout}{done.stderr}".strip())
         return done.stdout
@@ -100,8 +107,11 @@ def pages(report: str) -> tuple[str, str]:
 
 
 def read(metrics_page: str, source_page: str) -> list[Recorded]:
-    _units, *measured = csv.DictReader(metrics_page.splitlines())
+    measured = list(csv.DictReader(metrics_page.splitlines()))[1:]  # the first row has the units
     tables = re.split(r'(?m)^"Kernel Name",.*\n', source_page)[1:]
+    times = [_number(metrics.get(_METRICS["nanoseconds"])) for metrics in measured]
+    if not times or not all(times) or len(tables) != len(measured):
+        raise ToolchainFault("Nsight Compute's report lacks a launch's time or its instructions")
     return [
         Recorded(
             metrics["Kernel Name"].partition("(")[0],

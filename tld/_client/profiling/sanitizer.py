@@ -17,7 +17,8 @@ TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 _PREFIX = "========="
 _PLACE = re.compile(r"at (?:.*\s)?([\w$]+)(?:\(.*\))?\+0x([0-9a-f]+)")
 _ACCESS = re.compile(r"(Read|Write) access " + _PLACE.pattern)
-_UNSUPPORTED = re.compile(r"(?i)Error: (Device not supported|Failed to initialize.*|Target app.*)")
+_SUMMARY = re.compile(r"(?:ERROR|RACECHECK) SUMMARY: (\d+)")
+_COMPLAINT = re.compile(r"(?i)\b(error|warning|fatal)\b")
 
 
 def program() -> str:
@@ -28,13 +29,14 @@ def program() -> str:
 def check(contender: Contender, given: dict[str, float]) -> list[Diagnostic]:
     found: list[Diagnostic] = []
     for tool in TOOLS:
-        found += read(tool, run(tool, contender, given), contender)
+        found += run(tool, contender, given)
         if found and tool == "memcheck":
             break  # the kernel is stopped at its first bad access, under any tool
     return found
 
 
-def run(tool: str, contender: Contender, given: dict[str, float]) -> str:
+def run(tool: str, contender: Contender, given: dict[str, float]) -> list[Diagnostic]:
+    """Return one tool's faults. Raises ToolchainFault unless it finds some or runs cleanly."""
     # With torch's pool, or with no padding, a tensor's neighbour would pass for its own memory.
     environ = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     with tempfile.TemporaryDirectory(prefix="tld-") as folder:
@@ -43,13 +45,26 @@ def run(tool: str, contender: Contender, given: dict[str, float]) -> str:
         options += ["--print-limit", "20", "--report-api-errors", "no"]
         options += ["--padding", "4096"] if tool == "memcheck" else []
         command = [program(), *options, *launching.command(contender, given, folder)]
-        done = subprocess.run(command, env=environ, capture_output=True, text=True, check=False)
+        done = launching.run_tool(command, env=environ, capture_output=True)
         text = log.read_text(errors="replace") if log.exists() else ""
-    if done.returncode != 0 and not _PLACE.search(text):
-        refusal = _UNSUPPORTED.search(text)
-        why = refusal[1] if refusal else (text + done.stderr).strip().rpartition("\n")[2]
-        raise ToolchainFault(f"compute-sanitizer cannot run the kernel here: {why}")
-    return text
+    found = read(tool, text, contender)
+    if not found and (why := _why_unchecked(text, done)):
+        raise ToolchainFault(f"compute-sanitizer's {tool} did not check the kernel: {why}")
+    return found
+
+
+def _why_unchecked(log: str, done: subprocess.CompletedProcess[str]) -> str:
+    """Say why a run with no fault on any line is no pass. The tool exits with 0 when it fails."""
+    rows = [row.removeprefix(_PREFIX).strip() for row in log.splitlines()]
+    reasons = [row for row in rows if _COMPLAINT.search(row) and not _SUMMARY.match(row)]
+    if done.returncode != 0:
+        last_line = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
+        reasons.append(last_line or f"it exited with status {done.returncode}")
+    counts = _SUMMARY.findall(log)
+    if not reasons and set(counts) != {"0"}:
+        said = " ".join(filter(None, rows[1:]))[:500]
+        reasons.append(f"it reports `{said}`" if counts else "its log has no summary")
+    return "; ".join(dict.fromkeys(reasons))
 
 
 def read(tool: str, log: str, contender: Contender) -> list[Diagnostic]:
