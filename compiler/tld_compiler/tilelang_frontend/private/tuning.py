@@ -7,6 +7,7 @@ is kept, and the winner is compiled again from the source as it is now.
 import contextlib
 import json
 import os
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,9 @@ def route_sweeps() -> None:
     tuner.AutoTuner._resolve_grouped_compile_mode = ungrouped
     tuner.AutoTuner._save_result_to_disk = _save
     tuner.AutoTuner._load_result_from_disk = _load
+    # TileLang holds this lock around `_load`, which runs the user's factory, and that may call
+    # another tuned kernel. The lock guarded TileLang's files; ours are replaced atomically.
+    tuner.AutoTuner._lock = contextlib.nullcontext()
 
 
 def widen_sweeps(width: Callable[[], int]) -> None:
@@ -46,7 +50,7 @@ def widen_sweeps(width: Callable[[], int]) -> None:
 def _save(self: Any, key: str, result: Any) -> None:
     choice = {"config": result.config, "latency": result.latency, "ref_latency": result.ref_latency}
     path = optional.tuning_folders(self)[0] / _CHOICE.format(key=key)
-    temporary = path.with_name(f".{path.name}.{os.getpid()}")
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         temporary.write_text(json.dumps(choice))
