@@ -39,7 +39,7 @@ def elaborated(
     lowered = None
     if lower_here:
         with audit.children_allowed():
-            lowered = lower_here()
+            lowered = lower_here()._replace(is_customized=True)
         # Anything that the file ran may have had a say.
         made = [lowered.device_source, lowered.host_source, lowered.embedding, lowered.findings]
         unit = tir_identity.with_own_lowering(unit, made)

@@ -23,6 +23,9 @@ from tld._protocol.wire import message
 EVERY_MODULE = "*"
 # Of a library from cut headers, beside the code of the whole compiler. Empty for any other.
 Verification = Literal["", "pending", "same", "replaced"]
+# What a library is wanted for. It decides whether an unverified one will do: always for a check,
+# for running only if it has no C of the user's, and never for a file.
+Purpose = Literal["check", "run", "file"]
 
 # Toolchain servers
 
@@ -201,6 +204,7 @@ class Lowered(NamedTuple):
     script: str = ""
     said: list[CompilerWarning] = []
     register_users: dict[str, list[Remark]] = {}  # by launch: its largest arrays, should it spill
+    is_customized: bool = False  # by the user's callbacks or patches, which may have written C
 
 
 @message
@@ -303,6 +307,8 @@ class DeviceInput(NamedTuple):
     headers: dict[str, bytes]  # the user's, by absolute path
     compiler: str  # auto, nvrtc or nvcc
     cwd: str = ""  # the client's, if the headers must be read where they are and not from copies
+    may_cut: bool = True  # False if the result must need no verification
+    system_headers: dict[str, str] = {}  # the fingerprints of those that are read where they are
 
 
 @message
@@ -319,6 +325,7 @@ class Included(NamedTuple):
     outcome: str = ""  # a digest of the preprocessed text, where the headers do not determine that
     in_place: bool = False
     is_complete: bool = True
+    system_headers: list[str] = []  # on the system's include path, and perhaps the user's
 
 
 class CompilerMessage(NamedTuple):
@@ -376,6 +383,7 @@ class Verify(NamedTuple):
     """Answered by the whole compiler's `DeviceBinary`, and if its code differs, by `Linked`."""
 
     compile: Compile
+    is_urgent: bool = False  # somebody waits for it
 
 
 @message
@@ -391,6 +399,19 @@ class CompileDevice(NamedTuple):
     ptx: bool = False  # stop there
 
 
+class Unverified(NamedTuple):
+    """All that a daemon needs to verify a library, even one that has left the store."""
+
+    job: Compile
+    lowered: Lowered  # as much of it as findings are made from
+    device_key: str
+    device_identity: str
+    frontend: str
+    python: str
+    environ: dict[str, str]  # the toolchain's variables
+    store: str  # the folder in which a program looks for the result
+
+
 class Library(NamedTuple):
     """A loadable library and its manifest."""
 
@@ -403,3 +424,4 @@ class Library(NamedTuple):
     findings: list[Finding] = []  # the device compiler's
     verification: Verification = ""
     digest: str = ""  # of what a GPU loads of it
+    unverified: Unverified | None = None  # while its verification is pending

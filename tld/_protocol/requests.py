@@ -8,7 +8,7 @@ and closing the connection cancels them.
 import enum
 from typing import NamedTuple
 
-from tld._protocol.jobs import DeviceBinary, Library, ToolchainInfo
+from tld._protocol.jobs import DeviceBinary, Library, Purpose, ToolchainInfo
 from tld._protocol.model import Calling, Context, Diagnostic, KernelReport, Specialization, Stage
 from tld._protocol.wire import message
 
@@ -66,6 +66,7 @@ class Build(NamedTuple):
     guesses: bool = False  # whether arguments may be guessed
     dry_runs: bool = False
     stage: str = ""  # to be sent for each kernel, as `Inspect` prints it
+    purpose: Purpose = "run"
 
 
 @message
@@ -84,10 +85,30 @@ class Report(NamedTuple):
 
 @message
 class VerifyStored(NamedTuple):
-    """Verify these libraries now, or all that are not yet. Answered by `Done`."""
+    """Verify these libraries now, or all that are not yet. Answered by `NotVerified`."""
 
     context: Context
     keys: list[str] | None
+
+
+@message
+class NotVerified(NamedTuple):
+    reasons: dict[str, str]  # by key, for each library whose verification gave no result
+
+
+@message
+class VerifyHeld(NamedTuple):
+    """Verify a library that a program holds, unless that has been done. Answered by `Verified`."""
+
+    context: Context
+    key: str
+    library: Library
+
+
+@message
+class Verified(NamedTuple):
+    library: Library | None  # the right one, or None if the kernel does not compile
+    error: str = ""
 
 
 @message

@@ -43,6 +43,13 @@ class Store:
         except OSError:
             return None
 
+    def record(self, kind: str, key: str, expected: type[entries.Record]) -> entries.Record | None:
+        """Return an entry's record, or None if the entry is absent or damaged."""
+        try:
+            return entries.decode(kind, key, self.read(kind, key) or b"", expected)
+        except entries.Damaged:
+            return None
+
     def write(self, kind: str, key: str, data: bytes) -> None:
         atomic.write(self.path(kind, key), data)
 
@@ -53,6 +60,10 @@ class Store:
     def remove(self, kind: str, key: str) -> None:
         with contextlib.suppress(OSError):
             os.unlink(self.path(kind, key))
+
+    def keys(self, kind: str) -> list[str]:
+        names = (name.removesuffix(".so") for name in _names_in(f"{self.folder}/{kind}"))
+        return list(filter(_KEY.fullmatch, names))
 
     def entries(self) -> Iterator[Entry]:
         """Every entry. What a killed writer left behind is removed on the way."""

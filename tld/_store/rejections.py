@@ -1,0 +1,21 @@
+"""What is remembered of libraries on cut headers that the whole compiler has contradicted."""
+
+from typing import NamedTuple
+
+from tld._store.store import Store
+
+REJECTION = "rejection"
+
+
+class Rejection(NamedTuple):
+    """It is stored under the library's key."""
+
+    message: str
+    time: float
+    is_withdrawn: bool  # the kernel does not compile, so no other library took its place
+
+
+def latest(store: Store, count: int) -> list[Rejection]:
+    """Return the most recent rejections, the latest last."""
+    stored = (store.record(REJECTION, key, Rejection) for key in store.keys(REJECTION))
+    return sorted(filter(None, stored), key=lambda rejection: rejection.time)[-count:]
