@@ -89,13 +89,18 @@ def parse(path: str, data: bytes) -> Settings | None:
     return Settings(os.path.dirname(path), path).updated(table, path)
 
 
-def parse_toml(path: str, data: bytes) -> dict[str, Any]:
+def decode_toml(path: str, data: bytes) -> str:
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig"))
+        return data.decode("utf-16" if utf16 else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
+
+
+def parse_toml(path: str, data: bytes) -> dict[str, Any]:
+    try:
+        return tomllib.loads(decode_toml(path, data))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
 

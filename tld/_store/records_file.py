@@ -1,16 +1,19 @@
 """The records file: the specializations that programs have asked for, in TOML fit to commit.
 
-Entries are only ever added. A file that cannot be read, or is of another format, is never written.
+Entries are only ever added, and the text that is there stays as it is, comments included. A file
+that cannot be read, or is of another format, is never written.
 """
 
+import contextlib
 import errno
 import fcntl
-import json
+import functools
+import itertools
 import os
 import re
 import time
-from collections.abc import Collection, Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from tld import _settings
@@ -31,6 +34,10 @@ _HEADING = """\
 # tld adds entries and never removes any. Delete those that you no longer need.
 """
 _OMITTED = "# not recorded: "
+# The header of a table, with the comments right above it.
+_TABLE_START = re.compile(
+    rf"(?m)(?:^[ \t]*(?!{_OMITTED})#.*\n)*^[ \t]*(?P<header>\[\[\s*kernel\s*\]\]|\[device\b)"
+)
 _KEYS = {"address": str, "args": dict, "positional": list, "options": dict}
 _KEYS |= {"target": str, "device": str}
 
@@ -70,13 +77,11 @@ def merge(path: str, new: list[StatedKernel], omitted: Collection[str] = ()) -> 
         lock = os.open(folder, os.O_RDONLY)
         try:
             _lock(lock)
-            known = read(path) if os.path.exists(path) else ()
-            before, text = _text(list(known), folder), _text([*known, *new], folder)
-            added = len(parse(path, text)) - len(parse(path, before))
-            notes = sorted({*omissions(path), *omitted})
-            text += "".join(f"\n{_OMITTED}{note}\n" for note in notes).encode(errors="replace")
-            if added or omitted or not known:
-                atomic.write(os.path.realpath(path), text, durable=True)
+            before = Path(path).read_bytes() if os.path.exists(path) else b""
+            notes = sorted({*omitted} - {*omissions(path)})
+            after, added = _extended(path, before, new, notes)
+            if added or notes or not before:
+                atomic.write(os.path.realpath(path), after, durable=True)
             return added
         finally:
             os.close(lock)
@@ -95,7 +100,7 @@ def _lock(descriptor: int) -> None:
             time.sleep(0.01)
 
 
-@lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=8)
 def parse(path: str, data: bytes) -> tuple[StatedKernel, ...]:
     """Raises UsageError."""
     document = _settings.parse_toml(path, data)
@@ -145,67 +150,113 @@ def _entry(table: Any, devices: dict[str, Any], folder: str) -> StatedKernel:
 
 def _device(label: str, devices: dict[str, Any]) -> Device:
     if not isinstance(facts := devices.get(label), dict):
-        raise ValueError(f"there is no table [device.{_string(label)}]")
+        raise ValueError(f'there is no table [device."{label}"]')
     fields = {name.replace("-", "_"): value for name, value in facts.items()}
     return wire.unpack(wire.pack(fields), Device)
 
 
-def _text(kernels: list[StatedKernel], folder: str) -> bytes:
-    labels: dict[Device, str] = {}
-    for device in sorted({found for kernel in kernels if (found := kernel.specialization.device)}):
-        namesakes = sum(other.name == device.name for other in labels)
-        labels[device] = f"{device.name} ({namesakes + 1})" if namesakes else device.name
-    entries = {"\n".join(_entry_lines(kernel, labels, folder)) for kernel in kernels}
-    devices = [
-        "\n".join([f"[device.{_string(label)}]", *_facts(device)])
-        for device, label in labels.items()
-    ]
-    blocks = [f"{_HEADING}format = {FORMAT}", *sorted(entries, key=_natural), *devices]
-    return "\n\n".join(blocks).encode(errors="backslashreplace") + b"\n"
+def _extended(
+    path: str, data: bytes, new: list[StatedKernel], notes: list[str]
+) -> tuple[bytes, int]:
+    """Return the file with these entries and notes in it, and how many entries it lacked.
+
+    tomlkit writes each new table, which is then put into the text. Editing the whole document with
+    it would move comments away from entries that follow a device's table.
+    """
+    import tomlkit  # slow to import, and needed only to write
+
+    folder, known = os.path.dirname(path), list(parse(path, data))
+    document, text = _settings.parse_toml(path, data), _settings.decode_toml(path, data)
+    newline = "\r\n" if "\r\n" in text else "\n"
+    text = text.replace("\r\n", "\n")
+    if not document:
+        text = _appended(text, f"{_HEADING}format = {FORMAT}\n")
+    devices, entries = document.get("device", {}), []
+    for kernel in new:
+        table = _table(kernel, folder)
+        if device := kernel.specialization.device:
+            facts = {name.replace("_", "-"): fact for name, fact in device._asdict().items()}
+            label = table["device"] = _label(device.name, facts, devices)
+            if label not in devices:
+                devices[label] = facts
+                text = _appended(text, tomlkit.dumps({"device": {label: facts}}))
+        if (entry := _entry(table, devices, folder)) not in known:
+            known.append(entry)
+            entries.append(_entry_text(table))
+    text = _with_entries(text, entries)
+    for note in notes:
+        text = _appended(text, f"{_OMITTED}{note}\n")
+    written = text.replace("\n", newline).encode(errors="backslashreplace")
+    with contextlib.suppress(UsageError):
+        if sorted(map(repr, parse(path, written))) == sorted(map(repr, known)):
+            return written, len(entries)
+    raise UsageError(f"cannot add to {path}: write it as [[kernel]] and [device.NAME] tables")
 
 
-def _entry_lines(kernel: StatedKernel, labels: dict[Device, str], folder: str) -> Iterator[str]:
+def _appended(text: str, block: str) -> str:
+    return f"{text.rstrip()}\n\n{block}" if text.strip() else block
+
+
+def _with_entries(text: str, entries: list[str]) -> str:
+    """Put each entry before the first table that sorts after it. Devices come last."""
+    waiting, result, start = sorted(entries, key=_natural), "", 0
+    for table, following in itertools.pairwise([*_TABLE_START.finditer(text), None]):
+        if not (table and waiting):
+            break
+        result, start = result + text[start : table.start()], table.start()
+        key = _natural(text[table.start("header") : following.start() if following else None])
+        while waiting and (table["header"] == "[device" or _natural(waiting[0]) < key):
+            result += waiting.pop(0) + "\n"
+    return functools.reduce(_appended, waiting, result + text[start:])
+
+
+def _label(name: str, facts: dict[str, Any], devices: dict[str, Any]) -> str:
+    """Return the label of the table with these facts, or else one that is free."""
+    same = (label for label, known in devices.items() if known == facts)
+    numbered = itertools.chain([name], (f"{name} ({n})" for n in itertools.count(2)))
+    return next(itertools.chain(same, (label for label in numbered if label not in devices)))
+
+
+def _table(kernel: StatedKernel, folder: str) -> dict[str, Any]:
     inside = re.compile(rf"(?:(?<=[\s'\"=:])|(?<=-I)){re.escape(_escaped(folder))}(?=[/\s'\"])")
 
-    def value(text: str) -> str:
-        if text in ("True", "False") or re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
-            return text.lower()
-        return _string(text if folder == "/" else inside.sub(_ROOT, text))
-
-    def table(items: Iterable[tuple[str, str]]) -> str:
-        return "{ " + ", ".join(f"{_key(name)} = {value(text)}" for name, text in items) + " }"
+    def value(text: str) -> str | int:
+        if text in ("True", "False"):
+            return text == "True"
+        if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
+            return int(text)
+        text = text.replace(_ROOT, "\\x24{root}")  # a string that happens to hold these characters
+        return text if folder == "/" else inside.sub(_ROOT, text)
 
     call = kernel.specialization
-    yield "[[kernel]]"
-    yield f"address = {_string(kernel.address)}"
-    if call.args:
-        yield f"positional = [{', '.join(map(value, call.args))}]"
-    if call.kwargs:
-        yield f"args = {table(sorted(call.kwargs.items()))}"
-    for layer in filter(None, call.options):
-        yield f"options = {table(sorted(layer.items()))}"
-    if call.default_target:
-        yield f"target = {_string(call.default_target)}"
-    if call.device:
-        yield f"device = {_string(labels[call.device])}"
+    options = sorted(item for layer in call.options for item in layer.items())
+    table = {
+        "address": kernel.address,
+        "positional": [value(text) for text in call.args],
+        # In the call's order, which a factory that takes `**kwargs` can see.
+        "args": {name: value(text) for name, text in call.kwargs.items()},
+        "options": {name: value(text) for name, text in options},
+        "target": call.default_target,
+    }
+    return {key: given for key, given in table.items() if given}
 
 
-def _facts(device: Device) -> Iterator[str]:
-    for name, fact in device._asdict().items():
-        yield f"{name.replace('_', '-')} = {_string(fact) if isinstance(fact, str) else fact}"
+def _entry_text(table: dict[str, Any]) -> str:
+    import tomlkit
+
+    written = tomlkit.table()
+    for key, value in table.items():
+        if isinstance(value, dict):
+            inline = tomlkit.inline_table().add(tomlkit.ws(" "))
+            inline.update(value)
+            value = inline.add(tomlkit.ws(" "))
+        written[key] = value
+    return f"[[kernel]]\n{written.as_string()}"
 
 
 def _natural(text: str) -> list[str]:
     """So that 512 comes before 1024."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"([0-9]+)", text)]
-
-
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_]+", name) else _string(name)
-
-
-def _string(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def _escaped(folder: str) -> str:
