@@ -1,5 +1,6 @@
 """All that is known of the device compilers outside a worker. The daemon asks here."""
 
+import itertools
 import os
 import re
 import shlex
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from tld._errors import UsageError
 
 INCLUDE, PRE_INCLUDE, OPTIONS_FILE = "-I", "--pre-include=", "--options-file="
+OWN_FOLDERS = "--toolchain-folders"  # marks their place among the user's, if that is not first
 CUT = "nvcc on cut headers"  # the name of the fast path
 VERIFICATIONS = {
     "pending": "not yet verified against whole nvcc",
@@ -31,8 +33,12 @@ _SPELLINGS = {
     "-D": ("-D", "--define-macro"),
     "-U": ("-U", "--undefine-macro"),
 }
-_RESTATED = (HOST_COMPILER, "-O")  # stock's own command line comes later, and wins
+# Stock's own command line states these after NVCC_PREPEND_FLAGS, and so overrides them.
+_RESTATED = re.compile(r"-ccbin=.*|-O\d+|(?:-O|--optimize|--?std|-arch|--gpu-architecture)(?:=.*)?")
+# The value of each of these is for another tool, even if it looks like a flag of nvcc's.
+_FOR_ANOTHER_TOOL = re.compile(r"-X[a-z]+|--[a-z]+-options")
 _MAY_NAME_FILE = re.compile(r"/|(?:^|[=,])(?:-I|-i|@)|include")
+_MACRO_FLAG = re.compile(r"(?:^|[\s=,\"'])(?:-[DU]|--(?:un)?define)")
 _FOLDER_FLAG = "(?:-I|-isystem|-iquote|-idirafter)"
 _FOLDER_LIST = re.compile(rf"(?:^|[\0=,]){_FOLDER_FLAG}[\0,]?(/[^\0]*)")
 _FORCED = re.compile(r"(?:^|[\0=,])-(?:include|imacros)[\0,=]?(/[^\0,]*)")
@@ -45,6 +51,7 @@ class Flags(NamedTuple):
     plain: list[str]
     folders: list[str]  # absolute, in the order of the search
     pre_includes: list[str]  # as they were named
+    leading: int = 0  # how many of the folders are searched before the toolchain's
 
     def command_line(self, cwd: str) -> list[str]:
         near = (os.path.join(cwd, name) for name in self.pre_includes)
@@ -52,11 +59,10 @@ class Flags(NamedTuple):
             path if os.path.isfile(path) else name
             for path, name in zip(near, self.pre_includes, strict=True)
         )
-        return [
-            *self.plain,
-            *(INCLUDE + folder for folder in self.folders),
-            *(PRE_INCLUDE + path for path in forced),
-        ]
+        searched = [INCLUDE + folder for folder in self.folders]
+        if self.leading:
+            searched.insert(self.leading, OWN_FOLDERS)
+        return [*self.plain, *searched, *(PRE_INCLUDE + path for path in forced)]
 
     def for_key(self, processor: Callable[[], str]) -> list[str]:
         """Without the paths, for which the headers' contents stand."""
@@ -65,12 +71,15 @@ class Flags(NamedTuple):
             portable += [flag, processor()] if means_this_machine([flag]) else [flag]
         return portable
 
+    def change_macros(self) -> bool:
+        return any(map(_MACRO_FLAG.search, self.plain))
+
     def may_add_headers(self) -> bool:
         return bool(self.folders or self.pre_includes) or self.name_other_files()
 
     def name_other_files(self) -> bool:
         """Whether a path is handed through to a compiler, where tld cannot redirect it."""
-        return any(map(_MAY_NAME_FILE.search, self.plain)) or any("," in f for f in self.folders)
+        return any(map(_MAY_NAME_FILE.search, self.plain))
 
     def other_folders(self) -> Iterator[str]:
         """Those that are spelled as in `-I/a,/b` or `-Xcompiler=-iquote,/a`."""
@@ -92,9 +101,7 @@ def resolve(
 ) -> Flags:
     """`own_folders` are the toolchain's. `read` gets the files of options."""
     searched = [folder for name in SEARCH_VARIABLES for folder in environ.get(name, "").split(":")]
-    prepended = _joined(_split(environ, "NVCC_PREPEND_FLAGS"))
     tokens = [
-        *(flag for flag in prepended if not flag.startswith(_RESTATED)),
         *given,
         *_split(environ, "NVCC_APPEND_FLAGS"),
         *(f"--ptxas-options={flag}" for flag in _split(environ, "PTXAS_FLAGS")),
@@ -102,19 +109,21 @@ def resolve(
         *(INCLUDE + folder for folder in searched if folder),
     ]
     flags = Flags([], [], [])
-    for flag in _expanded(tokens, cwd, read, set()):
-        if flag.startswith(INCLUDE):
-            folder = os.path.join(cwd, flag.removeprefix(INCLUDE))
-            plain = os.path.normpath(folder)
-            if ".." not in folder or os.path.realpath(plain) == os.path.realpath(folder):
-                folder = plain  # after a link, `..` does not lead back
-            if folder not in own_folders:
-                flags.folders.append(folder)
-        elif flag.startswith(PRE_INCLUDE):
-            flags.pre_includes.append(flag.removeprefix(PRE_INCLUDE))
-        else:
-            flags.plain.append(flag)
-    return flags
+
+    def add(options: Iterator[list[str]]) -> None:
+        for flag, *value in options:
+            if flag.startswith(INCLUDE):
+                folders = _folders(flag.removeprefix(INCLUDE), cwd)
+                flags.folders.extend(folder for folder in folders if folder not in own_folders)
+            elif flag.startswith(PRE_INCLUDE):
+                flags.pre_includes.append(flag.removeprefix(PRE_INCLUDE))
+            else:
+                flags.plain.extend([flag, *value])
+
+    add(_without_restated(_expanded(_split(environ, "NVCC_PREPEND_FLAGS"), cwd, read, set())))
+    leading = len(flags.folders)
+    add(_expanded(tokens, cwd, read, set()))
+    return flags._replace(leading=leading)
 
 
 def means_this_machine(flags: list[str]) -> bool:
@@ -131,26 +140,50 @@ def with_paths(flags: list[str], change: Callable[[str], str]) -> list[str]:
     return [_PATH_IN_FLAG.sub(changed, str(flag)) for flag in flags]
 
 
+def _folders(value: str, cwd: str) -> Iterator[str]:
+    """Make the value of one `-I` absolute. Commas separate folders, unless one has that name."""
+    for name in [value] if os.path.isdir(os.path.join(cwd, value)) else value.split(","):
+        folder = os.path.join(cwd, name)
+        plain = os.path.normpath(folder)
+        # After a link, `..` does not lead back.
+        is_same = ".." not in folder or os.path.realpath(plain) == os.path.realpath(folder)
+        yield plain if is_same else folder
+
+
+def _without_restated(options: Iterator[list[str]]) -> Iterator[list[str]]:
+    for option in options:
+        if not _RESTATED.fullmatch(option[0]):
+            yield option
+        elif "=" not in option[0] and not option[0][-1].isdigit():
+            next(options, None)  # its value
+
+
 def _expanded(
     tokens: list[str], cwd: str, read: Callable[[str], bytes | None], seen: set[str]
-) -> Iterator[str]:
-    for flag in _joined(tokens):
-        if not flag.startswith(OPTIONS_FILE):
-            yield flag
-        elif (path := os.path.join(cwd, flag.removeprefix(OPTIONS_FILE))) not in seen:
+) -> Iterator[list[str]]:
+    """Yield each option, with those in a file of options in that file's place."""
+    for option in _options(tokens):
+        if not option[0].startswith(OPTIONS_FILE):
+            yield option
+        elif (path := os.path.join(cwd, option[0].removeprefix(OPTIONS_FILE))) not in seen:
             seen.add(path)
             if (text := read(path)) is None:
-                yield flag
+                yield option
             else:
                 yield from _expanded(os.fsdecode(text).split(), cwd, read, seen)
 
 
-def _joined(tokens: list[str]) -> Iterator[str]:
+def _options(tokens: list[str]) -> Iterator[list[str]]:
+    """Yield each flag in its usual spelling, and with it a value that is for another tool."""
     remaining = iter(tokens)
     for token in remaining:
         name, equals, value = token.partition("=")
-        usual = next((usual for usual, names in _SPELLINGS.items() if name in names), None)
-        yield usual + (value if equals else next(remaining, "")) if usual else token
+        if usual := next((usual for usual, names in _SPELLINGS.items() if name in names), None):
+            yield [usual + (value if equals else next(remaining, ""))]
+        elif _FOR_ANOTHER_TOOL.fullmatch(token):
+            yield [token, *itertools.islice(remaining, 1)]
+        else:
+            yield [token]
 
 
 def _split(environ: Mapping[str, str], variable: str) -> list[str]:

@@ -12,7 +12,8 @@ _PARTITIONS = 4  # of an SM, each with its own quarter of the registers
 _REGISTERS_PER_PARTITION = 16384
 _REGISTER_UNIT = 256  # a warp gets its registers in multiples of this
 _SHARED_UNIT = 128
-_BLOCKS_PER_SM = {75: 16, 86: 16, 87: 16, 89: 24, 110: 24, 120: 24, 121: 24}  # 32 elsewhere
+# It is 32 elsewhere.
+_BLOCKS_PER_SM = {75: 16, 86: 16, 87: 16, 88: 16, 89: 24, 110: 24, 120: 24, 121: 24}
 
 
 class Occupancy(NamedTuple):

@@ -15,6 +15,8 @@ _CARDS = {
     80: Device("NVIDIA A100", 8, 0, 108, 163 * _KIB, 164 * _KIB, 2048, 80 * _GIB, 40 * _MIB),
     86: Device("NVIDIA A10", 8, 6, 72, 99 * _KIB, 100 * _KIB, 1536, 24 * _GIB, 6 * _MIB),
     87: Device("Orin", 8, 7, 16, 163 * _KIB, 164 * _KIB, 1536, 64 * _GIB, 4 * _MIB),
+    # It has no usual card, and gets the sizes of sm_86.
+    88: Device("NVIDIA sm_88", 8, 8, 72, 99 * _KIB, 100 * _KIB, 1536, 24 * _GIB, 6 * _MIB),
     89: Device("NVIDIA L40S", 8, 9, 142, 99 * _KIB, 100 * _KIB, 1536, 48 * _GIB, 96 * _MIB),
     90: Device("NVIDIA H100", 9, 0, 132, 227 * _KIB, 228 * _KIB, 2048, 80 * _GIB, 50 * _MIB),
     100: Device("NVIDIA B200", 10, 0, 148, 227 * _KIB, 228 * _KIB, 2048, 180 * _GIB, 126 * _MIB),

@@ -75,7 +75,8 @@ def link_library(job: jobs.Compile, tools: NativeTools, send: Send) -> None:
 
 
 def verify(job: jobs.Verify, tools: NativeTools, send: Send) -> None:
-    os.nice(_NICEST)
+    if not job.is_urgent:
+        os.nice(_NICEST)
     fast = job.compile.binary
     assert fast is not None
     whole = compile_device(job.compile.device._replace(compiler="nvcc"), Workbench(tools, send))

@@ -31,7 +31,7 @@ def compile_device(device: DeviceInput, bench: Workbench) -> DeviceBinary:
 def anticipate(earlier: DeviceInput, tools: NativeTools) -> None:
     # Old copies of the user's headers could be found in place of the job's own.
     is_suited = earlier.compiler == "auto" and earlier.target != targets.CPU and not earlier.headers
-    if is_suited and not cut_nvcc.obstacle(earlier, tools):
+    if is_suited and earlier.may_cut and not cut_nvcc.obstacle(earlier, tools):
         cut_nvcc.anticipate(_with_local_headers(earlier), Workbench(tools, lambda _: None))
 
 
@@ -39,7 +39,7 @@ def _compile(device: DeviceInput, bench: Workbench) -> DeviceBinary:
     device, tools = _with_local_headers(device), bench.tools
     compiler = _whole_compiler(device, tools)
     why_slow = None
-    if compiler is nvcc and device.compiler == "auto":
+    if compiler is nvcc and device.compiler == "auto" and device.may_cut:
         why_slow = cut_nvcc.obstacle(device, tools)
         if not why_slow:
             binary = cut_nvcc.compile(device, bench)

@@ -16,19 +16,21 @@ from tld_compiler.native.device import preprocessor_command
 from tld_compiler.native.messages import SOURCE_NAME
 from tld_compiler.native.tools import NativeTools
 
-_ENTERED_FILE = re.compile(rb'^# 1 "((?:[^"\\\n]|\\.)*)" 1', re.MULTILINE)
+_ENTERS_OR_RETURNS = re.compile(rb'^# \d+ "((?:[^"\\\n]|\\.)*)" ([12])', re.MULTILINE)
 _LINE_MARKER = re.compile(rb"^# \d+ .*\n", re.MULTILINE)
 _SEARCH_LIST = re.compile(r"search starts here:\n(.*?)End of search list", re.DOTALL)
 _ABSENT_FOLDER = re.compile(r'ignoring nonexistent directory "(.*)"')
 _MISSING_HEADER = re.compile(r"fatal error: '?([^\n:']+)(?:: No such file|' file not found)")
 _ABSOLUTE_NAME = re.compile(rb'(?m)^.*(?:#|%:).*["<]/\w')
+_COMPILERS_FOLDER = re.compile(r"/c\+\+/|/lib\w*/(?:gcc|clang)/")
+_VENDORS_NOTICE = re.compile(rb"(?i)NVIDIA Corporation|GNU C Library|Linux-syscall-note")
 _CLOCK_TICK_NS = 20_000_000
 
 
 class _Preprocessed(NamedTuple):
     output: bytes
     log: str
-    files: list[str]  # each that was entered
+    files: dict[str, str]  # each that was entered, with the header that first included it, if any
     folders: list[str]  # each that was searched, or would have been
     succeeded: bool
 
@@ -45,7 +47,9 @@ def list_headers(job: ListHeaders, tools: NativeTools, send: Send) -> None:
         started = time.time_ns()
         found = _preprocess(device, tools)
         listed = _users_part(found, own, device)
-        changed = max(map(_changed_at, listed.headers), default=0)
+        on_system_path = _system_headers(found, listed.headers, bare, tools)
+        listed = _with_system_headers(listed, on_system_path, found, device, tools)
+        changed = max(map(_changed_at, [*listed.headers, *on_system_path]), default=0)
         if not started - _CLOCK_TICK_NS < changed <= time.time_ns():
             send(listed)
             return
@@ -71,11 +75,7 @@ def _users_part(found: _Preprocessed, own_folders: set[str], device: DeviceInput
         if _paths.is_within(path, folder)
     }
     written = b"\n".join([os.fsencode(device.source), *texts.values()])
-    named = [
-        *_MISSING_HEADER.findall(found.log),
-        *re.findall(r'["<](.+?)[">]', _directives(written)),
-    ]
-    subfolders |= set(map(os.path.dirname, named))
+    subfolders |= set(map(os.path.dirname, _names_included(written, found.log)))
     for folder in dict.fromkeys(beside):
         for subfolder in sorted({"", *subfolders}):
             inputs |= _nearest_listing(os.path.join(folder, subfolder).rstrip("/") or "/")
@@ -87,8 +87,63 @@ def _users_part(found: _Preprocessed, own_folders: set[str], device: DeviceInput
     return Included(headers, inputs, outcome, in_place, found.succeeded)
 
 
-def _directives(text: bytes) -> str:
-    return os.fsdecode(b"\n".join(re.findall(rb"(?m)^.*include.*", text)))
+def _system_headers(
+    found: _Preprocessed, users: list[str], bare: _Preprocessed, tools: NativeTools
+) -> list[str]:
+    """List what the kernel includes from folders that anyone may add to, as /usr/local/include.
+
+    Whatever the toolchain's headers include is the toolchain's, wherever it lies.
+    """
+    includers, headers = {"", *users}, []
+    for path, includer in found.files.items():
+        is_new = includer in includers and path not in includers and path not in bare.files
+        if is_new and os.path.isfile(path) and not _is_toolchains(path, tools):
+            includers.add(path)
+            headers.append(path)
+    return headers
+
+
+def _is_toolchains(path: str, tools: NativeTools) -> bool:
+    """Say whether a path is in a folder that holds nothing but the toolchain's headers."""
+    real = os.path.realpath(path)
+    folders = map(os.path.realpath, [*tools.installed.device_includes, *tools.late_includes])
+    return bool(_COMPILERS_FOLDER.search(f"{real}/")) or any(
+        _paths.is_within(real, folder) for folder in folders
+    )
+
+
+def _with_system_headers(
+    listed: Included,
+    headers: list[str],
+    found: _Preprocessed,
+    device: DeviceInput,
+    tools: NativeTools,
+) -> Included:
+    """Add them to the inputs and to the key, and name those that may be the user's own."""
+    texts = {path: Path(path).read_bytes() for path in headers}
+    contents = {path: fingerprints.of_bytes(text) for path, text in texts.items()}
+    own = [path for path, text in texts.items() if not _VENDORS_NOTICE.search(text[:2000])]
+    written = [Path(path).read_bytes() for path in [*listed.headers, *own]]
+    names = _names_included(b"\n".join([os.fsencode(device.source), *written]), found.log)
+    # A header that appears at one of these could be found in place of another, or of none.
+    places = [
+        os.path.join(folder, name)
+        for folder in found.folders
+        if not _is_toolchains(folder, tools)
+        for name in names
+    ]
+    absent = {path: fingerprints.ABSENT for path in places if not os.path.exists(path)}
+    outcome = listed.outcome
+    if contents:
+        outcome = fingerprints.key_of(outcome, list(contents.values()))
+    return listed._replace(
+        inputs=absent | listed.inputs | contents, outcome=outcome, system_headers=own
+    )
+
+
+def _names_included(text: bytes, log: str) -> set[str]:
+    directives = os.fsdecode(b"\n".join(re.findall(rb"(?m)^.*include.*", text)))
+    return {*_MISSING_HEADER.findall(log), *re.findall(r'["<](.+?)[">]', directives)}
 
 
 def _nearest_listing(folder: str) -> dict[str, str]:
@@ -113,11 +168,6 @@ def _preprocess(device: DeviceInput, tools: NativeTools) -> _Preprocessed:
     except OSError as error:
         raise ToolchainError(f"{command[0]} does not run: {error}") from None
     log = os.fsdecode(done.stderr)
-    entered = (
-        name.decode("unicode_escape").encode("latin-1")
-        for name in _ENTERED_FILE.findall(done.stdout)
-    )
-    files = [os.path.join(device.cwd, os.fsdecode(name)) for name in entered if name[:1] != b"<"]
     listed = [
         line[1:]
         for text in _SEARCH_LIST.findall(log)
@@ -127,5 +177,20 @@ def _preprocess(device: DeviceInput, tools: NativeTools) -> _Preprocessed:
     folders = [
         os.path.join(device.cwd, folder) for folder in [*listed, *_ABSENT_FOLDER.findall(log)]
     ]
-    files = [path for path in dict.fromkeys(files) if path != source]
+    files = _entered_files(done.stdout, device.cwd, source)
     return _Preprocessed(done.stdout, log, files, folders, done.returncode == 0)
+
+
+def _entered_files(output: bytes, cwd: str, source: str) -> dict[str, str]:
+    not_headers = ("<", source, f"/proc/{os.getpid()}/cwd/")
+    files, stack = dict[str, str](), [""]
+    for spelled, flag in _ENTERS_OR_RETURNS.findall(output):
+        name = os.fsdecode(spelled.decode("unicode_escape").encode("latin-1"))
+        if flag == b"2":
+            stack = stack[:-1] or [""]
+        elif name.startswith(not_headers):
+            stack.append("")
+        else:
+            files.setdefault(path := os.path.join(cwd, name), stack[-1])
+            stack.append(path)
+    return files

@@ -17,11 +17,11 @@ from tld._daemon.diagnostics import crashes
 from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.execution.toolchain_server import JobDied
 from tld._errors import ToolchainFault
-from tld._protocol import fingerprints
+from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import DeviceInput, Included, ListHeaders
 
 _DIRECTIVE = re.compile(r"(?:#|%:)(?!pragma unroll|line )(?:.*\\\n)*.*\n?")
-# Any `#include` but that of a plain name, which without a folder of the user's is the toolchain's.
+# Any `#include` but that of a plain name, which is all that the compilers generate.
 _UNUSUAL_INCLUDE = re.compile(
     r'(?:#|%:)\W*(?:include|import|embed)(?![ \t]*["<](?:\w[\w.+-]*/?)+[">])|__has_include|\\\n'
 )
@@ -36,6 +36,8 @@ class Includes:
     inputs: dict[str, str] = field(default_factory=dict)  # fingerprints, of searched folders too
     in_place: bool = False  # copies of the headers would not do
     is_complete: bool = True  # False if preprocessing fails, as the compile then will
+    system_headers: dict[str, str] = field(default_factory=dict)  # fingerprints, of the user's
+    change_macros: bool = False  # whether the flags define or remove any, or force a header in
 
 
 class HeaderLists:
@@ -46,8 +48,15 @@ class HeaderLists:
         self._flights = Flights()
 
     async def of(
-        self, scope: Scope, toolchain: Toolchain, source: str, target: str, given: list[str]
+        self,
+        scope: Scope,
+        toolchain: Toolchain,
+        source: str,
+        target: str,
+        given: list[str],
+        users_code: str = "",
     ) -> Includes:
+        """`users_code` is the part of `source` that the user wrote."""
         context, inputs = scope.context, dict[str, str]()
 
         def read(path: str) -> bytes | None:
@@ -56,11 +65,16 @@ class HeaderLists:
             return data
 
         own_folders = toolchain.info.include_dirs
-        flags = _device_compiler.resolve(given, context.environ, context.cwd, own_folders, read)
+        environ = context.environ
+        if target == targets.CPU:
+            environ = {k: v for k, v in environ.items() if k in _device_compiler.SEARCH_VARIABLES}
+        flags = _device_compiler.resolve(given, environ, context.cwd, own_folders, read)
         command_line, portable = flags.command_line(context.cwd), flags.for_key(machine.processor)
+        change_macros = flags.change_macros() or bool(flags.pre_includes)
         head = _directives_of(source)
-        if not source or not (flags.may_add_headers() or _UNUSUAL_INCLUDE.search(head)):
-            return Includes(command_line, portable, inputs=inputs)
+        may_include = "include" in users_code or _UNUSUAL_INCLUDE.search(head)
+        if not source or not (flags.may_add_headers() or may_include):
+            return Includes(command_line, portable, inputs=inputs, change_macros=change_macros)
         cwd = context.cwd if flags.name_other_files() else "/"
         job = ListHeaders(DeviceInput(head, target, command_line, {}, "", cwd))
         for _ in range(_ATTEMPTS):
@@ -68,7 +82,9 @@ class HeaderLists:
             headers = {path: read(path) or b"" for path in listed.headers}
             if is_current := all(inputs[path] == listed.inputs[path] for path in headers):
                 break
-        portable += [f"{path.rpartition('/')[2]} {inputs[path]}" for path in headers]
+        system_headers = {path: listed.inputs[path] for path in listed.system_headers}
+        contents = {path: inputs[path] for path in headers} | system_headers
+        portable += [f"{path.rpartition('/')[2]} {known}" for path, known in contents.items()]
         return Includes(
             command_line,
             [*portable, f"{len(flags.pre_includes)} pre-includes", listed.outcome],
@@ -76,6 +92,8 @@ class HeaderLists:
             listed.inputs | inputs,
             listed.in_place or flags.name_other_files(),
             listed.is_complete and is_current,
+            system_headers,
+            change_macros,
         )
 
     async def _listed(self, scope: Scope, toolchain: Toolchain, job: ListHeaders) -> Included:

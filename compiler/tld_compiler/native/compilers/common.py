@@ -2,10 +2,11 @@
 
 import os
 import re
+import signal
 import subprocess
 from pathlib import Path
 
-from tld._device_compiler import INCLUDE
+from tld._device_compiler import INCLUDE, OWN_FOLDERS
 from tld._protocol.jobs import DeviceBinary, DeviceInput
 from tld_compiler.frontend import ToolchainError
 from tld_compiler.native import messages
@@ -14,35 +15,50 @@ from tld_compiler.native.tools import NativeTools
 
 VERBOSE_PTXAS = "--ptxas-options=-v"
 _INCLUDE = re.compile(r'#\s*include\s*["<](.*?)[">]')
+# How a driver reports that one of its tools was killed, or ran out of memory or disk.
+_CUT_SHORT = re.compile(
+    r"(?im)^(?!\s).*(?:died due to signal (?:1|2|9|15|24|25)\b|signal terminated program"
+    r"|out of memory|memory exhausted|memory allocation fail|cannot allocate memory|std::bad_alloc"
+    r"|no space left on device)|^(?:killed|terminated)$"
+)
+_KILLS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)  # a shell adds 128
+_ATTEMPTS = 3
 
 
 def run(name: str, command: list[str], device: DeviceInput) -> DeviceBinary:
+    """Run a compiler. Raises ToolchainError if the machine keeps it from finishing."""
     source, output = os.path.abspath(SOURCE_NAME), os.path.abspath("kernel.out")
     Path(source).write_bytes(os.fsencode(device.source))
-    try:
-        done = subprocess.run(
-            [*command, source if device.cwd else SOURCE_NAME, "-o", output],
-            cwd=device.cwd or None,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-            check=False,
-        )
-    except OSError as error:
-        raise ToolchainError(f"{name} does not run: {error}") from None
-    if done.returncode < 0 or "No space left on device" in done.stdout:
-        raise ToolchainError(f"{name} was cut short: {done.stdout.strip() or 'it was killed'}")
-    code = Path(output).read_bytes() if done.returncode == 0 else b""
-    return messages.read(name, code, done.stdout, device)
+    for _ in range(_ATTEMPTS):
+        try:
+            done = subprocess.run(
+                [*command, source if device.cwd else SOURCE_NAME, "-o", output],
+                cwd=device.cwd or None,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+                check=False,
+            )
+        except OSError as error:
+            raise ToolchainError(f"{name} does not run: {error}") from None
+        if done.returncode == 0:
+            return messages.read(name, Path(output).read_bytes(), done.stdout, device)
+        was_killed = done.returncode < 0 or done.returncode - 128 in _KILLS
+        if not (was_killed or _CUT_SHORT.search(done.stdout)):
+            return messages.read(name, b"", done.stdout, device)
+    raise ToolchainError(f"{name} was cut short: {done.stdout.strip()[-500:] or 'it was killed'}")
 
 
 def cuda_flags(tools: NativeTools, device: DeviceInput) -> list[str]:
     """In nvcc's order, which has the toolkit's CCCL after the user's folders."""
     early = [folder for folder in tools.device_includes if folder not in tools.late_includes]
+    flags = device.flags if OWN_FOLDERS in device.flags else [OWN_FOLDERS, *device.flags]
+    place = flags.index(OWN_FOLDERS)
     return [
         *tools.installed.device_flags,
+        *flags[:place],
         *(INCLUDE + folder for folder in early),
-        *device.flags,
+        *flags[place + 1 :],
         *(INCLUDE + folder for folder in tools.late_includes),
     ]
 

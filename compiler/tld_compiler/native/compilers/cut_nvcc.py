@@ -30,7 +30,7 @@ TESTED = ("13.0", "13.1", "13.2", "13.3", "13.4", "13.5")
 
 # What cicc, which expands the plain macros of a body by itself, must not be left with.
 _NEEDS_THE_PREPROCESSOR = re.compile(
-    r"(?m)^\s*(?:#|%:)(?!pragma unroll|line )|\b(?:_Pragma|__COUNTER__|__has_\w+)\b"
+    r"(?m)^\s*(?:#|%:)(?!pragma unroll[ \d]*$|line )|\b(?:_Pragma|__COUNTER__|__has_\w+)\b"
 )
 _ENTERS_THE_BODY = "#pragma tld body\n"
 _FEWER_PAGE_FAULTS = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=33554432"
@@ -53,6 +53,8 @@ def obstacle(device: DeviceInput, tools: NativeTools) -> str | None:
         return f"tld has not been tested with nvcc {tools.nvcc_version}"
     if "code" in targets.config(device.target):
         return "the target lists `code` architectures"
+    if nvcc.garbles_paths(device, tools):
+        return "the path of its headers has a comma or a quote"
     return "its headers must be read in place" if device.cwd else None
 
 
@@ -114,9 +116,15 @@ def _cut(device: DeviceInput, bench: Workbench, plan: _Plan) -> tuple[Cut, str]:
     ]
     if any(flag.startswith(PRE_INCLUDE) for flag in device.flags):
         raise _Refused("a header of the user's comes before the toolchain's")
-    key = fingerprints.key_of(tools.identity, sys.version_info[:2], own, head)
+    key = fingerprints.key_of(
+        tools.identity, sys.version_info[:2], own, head, device.system_headers
+    )
     headers = Shelf(tools.shelf, key, lambda: _preprocess(own, head + _ENTERS_THE_BODY, plan))
-    is_plain = not device.headers and not _NEEDS_THE_PREPROCESSOR.search(body.partition("\n")[2])
+    is_plain = not (
+        device.headers
+        or "push_macro" in head  # the printed definitions do not show what it restores
+        or _NEEDS_THE_PREPROCESSOR.search(body.partition("\n")[2])
+    )
     if not is_plain:
         printed = _preprocess(plan.preprocessor, head + _ENTERS_THE_BODY + body, plan)
         before, marker, body = shelf.without_definitions(printed).partition(_ENTERS_THE_BODY)

@@ -1,5 +1,10 @@
 """nvcc, run as stock TileLang runs it."""
 
+import os
+import re
+from pathlib import Path
+
+from tld._device_compiler import INCLUDE, PRE_INCLUDE
 from tld._protocol import targets
 from tld._protocol.jobs import DeviceBinary, DeviceInput
 from tld_compiler.native.compilers import Workbench
@@ -7,6 +12,9 @@ from tld_compiler.native.compilers.common import VERBOSE_PTXAS, cuda_flags, run
 from tld_compiler.native.tools import NativeTools
 
 NAME = "nvcc"
+
+# nvcc splits a path at commas, rejects double quotes, and escapes single ones wrongly.
+_GARBLED = re.compile(r"""[,'"]""")
 
 
 def obstacle(device: DeviceInput, tools: NativeTools) -> str | None:
@@ -28,10 +36,41 @@ def command(device: DeviceInput, bench: Workbench) -> list[str]:
     if bench.ptx:
         form, machine = "--ptx", [f"-arch={arch}"]
     start = [tools.nvcc, f"-ccbin={tools.cxx[0]}", form, "-O3", *machine, VERBOSE_PTXAS]
-    return [*start, *cuda_flags(tools, device)]
+    return [*start, *_flags(device, tools)]
 
 
 def preprocessor(device: DeviceInput, tools: NativeTools) -> list[str]:
     arch = targets.architecture(device.target)
     start = [tools.nvcc, f"-ccbin={tools.cxx[0]}", "-E", "-Xcompiler=-dD,-v", f"-arch={arch}"]
-    return [*start, *cuda_flags(tools, device)]
+    return [*start, *_flags(device, tools)]
+
+
+def garbles_paths(device: DeviceInput, tools: NativeTools) -> bool:
+    """Say whether a folder or a pre-included header has a name that nvcc cannot pass on."""
+    return any(map(_is_garbled, cuda_flags(tools, device)))
+
+
+def _is_garbled(flag: str) -> bool:
+    if flag.startswith(PRE_INCLUDE) and not os.path.isfile(flag.removeprefix(PRE_INCLUDE)):
+        return False  # it may be a list of names
+    return flag.startswith((INCLUDE, PRE_INCLUDE)) and bool(_GARBLED.search(flag))
+
+
+def _flags(device: DeviceInput, tools: NativeTools) -> list[str]:
+    """Return the flags, with paths that nvcc would garble in files that it does not read."""
+    given = cuda_flags(tools, device)
+    if not garbles_paths(device, tools):
+        return given
+    here = f"/proc/{os.getpid()}/cwd"  # nvcc may run elsewhere, and this name is always plain
+    flags, folders = [], []
+    for number, flag in enumerate(given):
+        if flag.startswith(INCLUDE):
+            folders.append(re.sub(r"(\W)", r"\\\1", flag))
+        elif _is_garbled(flag):
+            path = os.path.abspath(flag.removeprefix(PRE_INCLUDE))
+            Path(f"forced{number}.h").write_bytes(os.fsencode(f"#include <{path}>\n"))
+            flags.append(f"{PRE_INCLUDE}{here}/forced{number}.h")
+        else:
+            flags.append(flag)
+    Path("folders").write_bytes(os.fsencode("\n".join(folders)))  # all, to keep their order
+    return [f"-Xcompiler=@{here}/folders", *flags]
