@@ -71,6 +71,6 @@ def shown(value: Any) -> str:
 
 def canonical(arguments: dict[str, Any]) -> dict[str, str] | None:
     try:
-        return {name: values.describe(value) for name, value in arguments.items()}
+        return values.describe_call([], arguments)[1]
     except values.Undescribable:
         return None

@@ -125,12 +125,16 @@ def _elaborate(
         module.program,
         bound,
     )
+    given = {"args": call.args, "kwargs": call.kwargs}
+    as_given = binding.canonical(given)
     if variant := rehearsal.mark(specialization, rehearsal.GUESS):
         result = _resourceful(frontend).guess(call, int(variant))
     else:
         result = _unless_mistyped(frontend, call)
     if not result.unit:
         return result
+    if binding.canonical(given) != as_given:  # the kernel has changed its own arguments
+        result = result._replace(canonical=None)
     unservable = ledger.take_pretence() or module.pretence_behind(names)
     result = result._replace(unservable=unservable)
     if failure := module.import_failure:

@@ -24,12 +24,20 @@ def _is_plain(value: Any) -> bool:
     return value is None or is_dtype or isinstance(value, int | str | enum.Enum)
 
 
-def _exact_key(value: Any) -> Hashable:
+def _exact_key(given: tuple[Any, ...]) -> Hashable:
     """With types, because 1, 1.0 and True are equal and yet give different kernels."""
-    kind: Any = type(value)
-    if kind is tuple:
-        return tuple(map(_exact_key, value))
-    return (kind, value) if kind is int or _is_plain(value) else values.describe(value)
+    others: list[Any] = []
+
+    def key(value: Any) -> Hashable:
+        kind: Any = type(value)
+        if kind is tuple:
+            return tuple(map(key, value))
+        if kind is int or _is_plain(value):
+            return kind, value
+        others.append(value)
+        return None
+
+    return key(given), values.describe(others) if others else None
 
 
 class FactoryCalls:
@@ -62,7 +70,8 @@ class FactoryCalls:
         items = [
             item for index, argument in enumerate(given) for item in tuples.get(index, [argument])
         ]
-        if all(map(_is_plain, items)):
+        has_attributes = any(hasattr(argument, "__dict__") for argument in tuples.values())
+        if all(map(_is_plain, items)) and not has_attributes:
             with_tuples = [(index, list(map(type, argument))) for index, argument in tuples.items()]
             self._seen[quick] = self._kernels[key], with_tuples
         return self._kernels[key]
@@ -108,7 +117,7 @@ class EagerCalls:
         try:
             template = form.templates[(fixed, *map(type, fixed))]
         except (KeyError, TypeError):
-            key = frozenset(zip(form.fixed_names, map(_exact_key, fixed), strict=True))
+            key = (*form.fixed_names, _exact_key(fixed))
             if key not in self._known:
                 built = built or self._fetch(args, kwargs)
                 self._known[key] = built[1], {}
@@ -141,6 +150,9 @@ class EagerCalls:
                 raise TypeError(f"`{self._name}` needs a value for {name}")
         defaults = tuple(ast.literal_eval(calling.runtime_defaults[name]) for name in left_out)
         fixed = [name for name in names if name not in calling.runtime]
+        # One order for every spelling, but for `**kwargs`, whose order the kernel can see.
+        places = {name: index for index, name in enumerate(calling.parameters)}
+        fixed.sort(key=lambda name: places.get(name, len(places)))
         names += left_out
         return _Form(names, fixed, defaults, _pick(names, fixed), _pick(names, calling.runtime))
 

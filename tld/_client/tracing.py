@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.symbolic_shapes import guard_scalar
-from torch.utils._python_dispatch import _disable_current_modes
 
 from tld._client import mismatches, outputs
 from tld._client.numbering import numbered
 from tld._protocol import values
 from tld._protocol.model import Calling, Parameter, Signature
+from tld._protocol.values import tensors
 
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -69,9 +69,9 @@ def _fetch_once(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, 
 def _example(value: Any) -> Any:
     """With the sizes of this very call. Reading them does not tie the graph to them."""
     if isinstance(value, torch.Tensor):
-        shape, strides = (list(map(_example, sizes)) for sizes in (value.shape, value.stride()))
-        with _disable_current_modes():
-            return torch.empty_strided(shape, strides, dtype=value.dtype, device="meta")
+        shape, strides = (tuple(map(_example, sizes)) for sizes in (value.shape, value.stride()))
+        device = str(value.device)
+        return tensors.TensorFacts(shape, strides, value.dtype, device, value.requires_grad)
     return value.node.hint if isinstance(value, _SYMBOLS) else value
 
 

@@ -26,6 +26,7 @@ class Parameters(NamedTuple):
     rest: str | None = None  # the name of `*args`
     defaults: dict[str, str] = {}
     any_required: bool = False
+    takes_any_keyword: bool = False
 
     def by_name(self, call: Specialization) -> dict[str, str] | None:
         """None if the arguments do not fit."""
@@ -126,6 +127,7 @@ def _parameters(arguments: ast.arguments) -> Parameters:
         rest=arguments.vararg.arg if arguments.vararg else None,
         defaults=defaults,
         any_required=len(positional) + len(arguments.kwonlyargs) > len(defaults),
+        takes_any_keyword=bool(arguments.kwarg),
     )
 
 

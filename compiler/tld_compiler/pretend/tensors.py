@@ -11,12 +11,18 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
+from tld._protocol.values.tensors import DEFAULT_DEVICE, OWN_ATTRIBUTES
 from tld_compiler.pretend.thrift import Thrift, as_shapes, made_up, tensors_in
 from tld_compiler.user.inputs import ledger
 
 _GPU = torch.device("cuda", 0)
-_TAG = "_on_pretend_gpu"
-_PLACE = {"is_cuda": True, "is_cpu": False, "is_meta": False, "device": _GPU, "get_device": 0}
+_TAG = OWN_ATTRIBUTES
+# Only an argument that came as a description has these: its device, and its attributes' names.
+_DEVICE, _UNSENT = f"{_TAG}_device", f"{_TAG}_unsent"
+_NEVER_SENT = frozenset(
+    {"storage_offset", "_base", "grad", "grad_fn", "is_leaf", "is_pinned", "is_conj", "is_neg"}
+)
+_PLACE = frozenset({"is_cuda", "is_cpu", "is_meta", "device", "get_device"})
 _TO_HOST = frozenset({"tolist", "numpy", "__array__"})
 # Those that give away data, be it only through the shape of their result.
 _READS = _TO_HOST | {
@@ -28,6 +34,7 @@ _READS = _TO_HOST | {
 _IN_PLACE = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ior__")
 _DESCRIPTION = frozenset(
     {"shape", "dtype", "ndim", "size", "stride", "dim", "numel", "element_size", "is_contiguous"}
+    | {"layout", "is_nested", "requires_grad"}
 )
 _COMPARING_DEVICES = ("scaled_dot_product_attention",)  # before `Thrift` gets to see it
 _SIZED = ("zeros", "ones", "empty", "full", "arange", "view", "reshape", "narrow", "expand")
@@ -49,7 +56,8 @@ class _PretendGpu(TorchFunctionMode):
             return func(*args, **kwargs)
         inputs = [tensor for tensor in tensors_in([args, kwargs]) if self.holds(tensor)]
         if name in ("cuda", "pin_memory"):
-            return _tagged(args[0]) if name == "cuda" else args[0]
+            moved = args[0].detach() if hasattr(args[0], _DEVICE) else args[0]
+            return _tagged(moved) if name == "cuda" else args[0]
         if inputs and (answer := self._answer(name, args, kwargs, inputs)) is not None:
             return answer
         args, wanted = _without_gpu(func, name, args, kwargs)
@@ -64,7 +72,8 @@ class _PretendGpu(TorchFunctionMode):
             args, kwargs = as_shapes([args, kwargs])
         try:
             with _WithCustomOps():
-                return _tagged(func(*args, **kwargs))
+                device = getattr(inputs[0], _DEVICE, None) if inputs and not wanted else None
+                return _tagged(func(*args, **kwargs), device)
         except Exception:
             ledger().note_pretence("an operation fails on the GPU that tld pretends to have")
             raise
@@ -75,7 +84,9 @@ class _PretendGpu(TorchFunctionMode):
     def _answer(self, name: str, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
         first = inputs[0]
         if name in _PLACE:
-            return _PLACE[name]
+            return _place(getattr(first, _DEVICE, _GPU))[name]
+        if name in _NEVER_SENT and hasattr(first, _DEVICE):
+            _note_unsent(name)
         if name == "__repr__":
             return f"tensor(..., size={tuple(first.shape)}, dtype={first.dtype})"
         if _reads_data(name, args, kwargs, inputs):
@@ -154,17 +165,48 @@ def integers_were_read() -> bool:
     return _mode.integers_read
 
 
-def tensor(shape: tuple[int, ...], dtype: Any, strides: tuple[int, ...] | None = None) -> Any:
-    """A tensor of which only the description is known."""
+def tensor(
+    shape: tuple[int, ...],
+    dtype: Any,
+    strides: tuple[int, ...] | None = None,
+    *,
+    device: str = DEFAULT_DEVICE,
+    requires_grad: bool = False,
+    is_parameter: bool = False,
+    unsent: tuple[str, ...] = (),
+) -> Any:
+    """Make a tensor of which only these facts are known. To ask for any other is pretence."""
     with torch._C.DisableTorchFunction():
-        if strides is None:
-            return _tagged(torch.empty(shape, dtype=dtype, device="meta"))
-        return _tagged(torch.empty_strided(shape, strides, dtype=dtype, device="meta"))
+        made = torch.empty(shape, dtype=dtype, device="meta")
+        if strides is not None:
+            made = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+        made = torch.nn.Parameter(made, False) if is_parameter else made
+        if unsent:
+            setattr(made, _UNSENT, unsent)
+            torch.Tensor.__getattr__ = _missing_attribute
+        return _tagged(made.requires_grad_(requires_grad), torch.device(device))
 
 
-def _tagged(result: Any) -> Any:
+def _missing_attribute(tensor: torch.Tensor, name: str) -> Any:
+    if name in vars(tensor).get(_UNSENT, ()):
+        _note_unsent(name)
+    raise AttributeError(f"'Tensor' object has no attribute '{name}'")
+
+
+def _note_unsent(name: str) -> None:
+    ledger().note_pretence(f"it reads `{name}` of a tensor argument, which is not sent")
+
+
+def _place(device: torch.device) -> dict[str, Any]:
+    kinds = {f"is_{kind}": device.type == kind for kind in ("cuda", "cpu", "meta")}
+    return kinds | {"device": device, "get_device": -1 if device.index is None else device.index}
+
+
+def _tagged(result: Any, device: torch.device | None = None) -> Any:
     for tensor in tensors_in(result):
         setattr(tensor, _TAG, True)
+        if device:
+            setattr(tensor, _DEVICE, device)
     return result
 
 

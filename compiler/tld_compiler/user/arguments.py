@@ -1,22 +1,26 @@
 """Evaluates a specialization's expressions."""
 
 import ast
+import contextlib
 import importlib
 import itertools
 import math
 from typing import Any
 
-from tld._protocol import rehearsal
+from tld._protocol import rehearsal, values
 from tld._protocol.model import Specialization
+from tld._protocol.values import objects
 from tld_compiler.frontend import BadRequest, Options
 
 MAX_SWEEP = 4096
 _WRITTEN_BY_PEOPLE = ("cli", "directive", "settings")
+# What tld writes must not mean something else in a module that has these names for its own.
+_BUILTINS = {kind.__name__: kind for kind in (float, complex, range, set, frozenset)}
 
 
 class Sweep(tuple[Any, ...]):
-    def __new__(cls, *values: Any) -> "Sweep":
-        return super().__new__(cls, values)
+    def __new__(cls, *choices: Any) -> "Sweep":
+        return super().__new__(cls, choices)
 
 
 def names_in(specialization: Specialization) -> set[str]:
@@ -47,7 +51,8 @@ class Evaluator:
     ) -> None:
         self._specialization = specialization
         self._module = module
-        helpers = {**provided, "sweep": Sweep, "lookup": self._lookup, "instance": _instance}
+        helpers = provided | _BUILTINS | {"sweep": Sweep, "instance": objects.instance}
+        helpers |= {"lookup": self._lookup, "constant": self._constant, "shared": {}.setdefault}
         by_people = specialization.args_from in _WRITTEN_BY_PEOPLE
         self._scope = helpers | module if by_people else module | helpers
         self.args = [self._evaluate(text, text) for text in specialization.args]
@@ -104,11 +109,14 @@ class Evaluator:
             found = getattr(found, part)
         return found
 
-
-def _instance(kind: type, attributes: dict[str, Any]) -> Any:
-    made: Any = object.__new__(kind)
-    vars(made).update(attributes)
-    return made
+    def _constant(self, reference: str, copy: Any) -> Any:
+        """Return the module's own object, if the import gives one with the state of the copy."""
+        with contextlib.suppress(LookupError, AttributeError, values.Undescribable):
+            found = self._lookup(reference)
+            states = [values.describe(objects.state_of(each)) for each in (found, copy)]
+            if type(found) is type(copy) and states[0] == states[1]:
+                return found
+        return copy
 
 
 def _merge(options: Options, name: str, value: Any) -> None:

@@ -60,6 +60,11 @@ def differences(call: Specialization, parameters: Parameters, origin: Origin) ->
         by_hand = None if as_called else stated.get(name)
         if default is None or (_described(default) != built[name] and default != by_hand):
             found.append(f"{name}={default or 'not given'} (built: {built[name]})")
+    if parameters.takes_any_keyword and not found:  # the kernel can see the order of `**kwargs`
+        extras = (asked.keys() & stated.keys()) - {*parameters.names}
+        order, built_order = ([name for name in each if name in extras] for each in (asked, stated))
+        if order != built_order:
+            found.append(f"the order of {', '.join(order)} (built: {', '.join(built_order)})")
     return found
 
 
@@ -98,6 +103,8 @@ def _extent(tensor: str, dimension: Dimension) -> str | None:
     """From `tensor(shape, dtype)` or `tensor(shape, dtype, strides)`."""
     try:
         match ast.parse(tensor, mode="eval").body:
+            case ast.Call(ast.Name("shared"), [_, inner]):
+                return _extent(ast.unparse(inner), dimension)
             case ast.Call(ast.Name("tensor"), [shape, _, *strides]):
                 extents = ast.literal_eval(shape)
                 if not dimension.is_stride:
