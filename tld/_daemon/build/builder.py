@@ -123,7 +123,7 @@ class Builder:
         outcome.lowered = lowered
         if lowered.signature:
             outcome.plan = await compilation.plan(scope, toolchain, unit, lowered)
-            self._history.note(outcome)
+            self._history.note(scope, outcome)
         if reach(Stage.LOWER, lowered.findings) and outcome.plan:
             self._last_compiled.put(kernel, outcome.plan.device)
             outcome.plan, outcome.library, findings, ready = await compilation.link(

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tld._daemon.base.scope import Scope
 from tld._daemon.caching.cache import Cache
 from tld._daemon.stages.outcome import Outcome
 from tld._protocol import fingerprints
@@ -49,7 +50,10 @@ class History:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
 
-    def note(self, outcome: Outcome) -> None:
+    def note(self, scope: Scope, outcome: Outcome) -> None:
+        """Remember a build, unless it comes from an editor's buffers, which may be unsaved."""
+        if scope.in_editor:
+            return
         assert outcome.plan is not None and outcome.elaborated.unit is not None
         builds, key, args = self._builds(outcome), outcome.plan.key, outcome.elaborated.args
         same_args = next((build for build in builds if _agree(build.args, args)), None)
