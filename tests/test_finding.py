@@ -160,6 +160,7 @@ def test_encodings_and_paths_change_no_kernel_and_no_position(workspace):
     }
     paths = [workspace.write(name, data) for name, data in files.items()]
     (workspace.root / "link.py").symlink_to(paths[-1])
+    paths[-1] = workspace.root / "link.py"
 
     report = workspace.json("check", ".", status=1)
 

@@ -1,14 +1,27 @@
 """The watcher, live kernels and the editor follow their inputs, over the scripted executor."""
 
+import contextlib
 import os
+from pathlib import Path
 
 import pytest
 
 from harness import IMPORTS, scale_kernel
 from rig import until
+from tld._daemon.incremental import inputs
 from tld._protocol.editing import Attend, Buffer, Checked, Edit, Verdict
 from tld._protocol.model import Specialization, Stage
-from tld._protocol.requests import Fetch, Follow, GetStatus, Rebuilt, Serve, Snapshot, Watch
+from tld._protocol.requests import (
+    Explain,
+    Fetch,
+    Follow,
+    GetStatus,
+    Rebuilt,
+    Selection,
+    Serve,
+    Snapshot,
+    Watch,
+)
 from tld._source import scan
 
 USER = IMPORTS + "from helper import FACTOR" + scale_kernel(factor="FACTOR")
@@ -89,6 +102,45 @@ async def test_a_module_elsewhere_is_followed(rig, follow, tmp_path, folder):
     first = await new_key(state)
     helper.write_text("FACTOR = 3")
     await new_key(state, first)
+
+
+def is_watched(folder):
+    """As Linux reports it."""
+    for descriptor in Path("/proc/self/fdinfo").iterdir():
+        with contextlib.suppress(OSError):
+            if f" ino:{folder.stat().st_ino:x} sdev:" in descriptor.read_text():
+                return True
+    return False
+
+
+async def test_a_folder_is_watched_only_while_something_in_it_is_read(
+    rig, follow, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(inputs, "_RELEASE_SECONDS", 0.01)
+    helper = rig.write(tmp_path / "far/helper.py", "FACTOR = 2")
+    rig.context = rig.context._replace(search_path=[str(helper.parent)])
+    state = follow(rig, rig.write("k.py", USER))
+    first = await new_key(state)
+    await until(lambda: is_watched(helper.parent), "the module's folder is watched")
+    nearer = rig.write("helper.py", "FACTOR = 3")
+    second = await new_key(state, first)
+    await until(lambda: not is_watched(helper.parent), "the watch is removed")
+    nearer.unlink()
+    await new_key(state, second)
+    helper.write_text("FACTOR = 3")
+    assert await new_key(state, first) == second
+
+
+async def test_explain_shows_no_unsaved_text(rig):
+    path = rig.write("k.py", IMPORTS + scale_kernel(factor=111))
+    await rig.build()
+    state = editor(rig, path)
+    saved = await new_key(state)
+    await type_in(rig, path, path.read_text().replace("111", "777"))
+    await new_key(state, saved)
+    rig.edit("k.py", "111", "222")
+    text = (await rig.ask(Explain(Selection(rig.context, ["k.py"])))).text
+    assert "* 111" in text and "* 222" in text and "* 777" not in text
 
 
 async def test_a_module_in_a_folder_that_is_made_later_is_found(rig, follow):

@@ -1,9 +1,11 @@
 """What kind of place a path is. The daemon, its workers and clients all go by this."""
 
+import os
 import re
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages(?:/|$)")
 _OF_THE_SYSTEM = ("/proc/", "/sys/", "/dev/")
+_MOST_LINKS = 40  # Linux follows no more in one path
 
 
 def installation_of(path: str) -> str:
@@ -24,3 +26,40 @@ def is_virtual(path: str) -> bool:
 def is_within(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or lies below it."""
     return f"{path}/".startswith(folder.rstrip("/") + "/")
+
+
+def absolute(path: str) -> str:
+    """Make a path absolute and normal, and keep its symbolic links, as Python's import does.
+
+    Only a link before a `..` is resolved, since `link/..` is the folder above the link's target.
+    """
+    result = "/" if os.path.isabs(path) else os.getcwd()
+    for name in path.split("/"):
+        if name == "..":
+            result = os.path.dirname(os.path.realpath(result) if os.path.islink(result) else result)
+        elif name not in ("", "."):
+            result = os.path.join(result, name)
+    return result
+
+
+def deciding_entries(path: str) -> list[str]:
+    """List the folder entries that decide which file an absolute path leads to.
+
+    They are each symbolic link on the way, and last the file itself or the first name that is
+    missing. Each is given in its real folder.
+    """
+    links: list[str] = []
+    reached, pending = "/", path.split("/")[::-1]
+    while pending and len(links) <= _MOST_LINKS:
+        entry = os.path.normpath(os.path.join(reached, pending.pop()))
+        try:
+            target = os.readlink(entry)
+        except (OSError, ValueError):
+            reached = entry
+            if not os.path.isdir(entry):
+                break
+        else:
+            links.append(entry)
+            pending += target.split("/")[::-1]
+            reached = "/" if os.path.isabs(target) else reached
+    return [*links, reached]

@@ -10,7 +10,8 @@ from urllib.parse import unquote, urlsplit
 from lsprotocol import types
 from pygls.workspace import PositionCodec
 
-from tld import _trust
+from tld import _paths, _trust
+from tld._source import addresses
 from tld._source.discovery import MAX_FILE_BYTES, SourceFile, may_hold_kernels, read_source
 from tld_lsp.analysis import Analysis
 from tld_lsp.text import Text
@@ -30,7 +31,7 @@ def path_of(uri: str) -> str | None:
 @dataclass(eq=False)
 class Document:
     uri: str
-    path: str  # real
+    path: str  # with the links inside its workspace folder or project kept, and no others
     version: int
     text: Text
     analysis: Analysis = field(default_factory=Analysis)
@@ -89,10 +90,22 @@ class Documents:
         if path is None:
             return None
         text = Text(source)
-        document = self._by_uri.pop(uri, None) or Document(uri, os.path.realpath(path), 0, text)
+        document = self._by_uri.pop(uri, None) or Document(uri, self._canonical(path), 0, text)
         document.version, document.text = version, text
         self._by_uri[uri] = document
         return document
+
+    def _canonical(self, path: str) -> str:
+        """Keep the links that decide what the file imports, and resolve those above them."""
+        path = _paths.absolute(path)
+        folders = {spelling: real for real, spelling in self.spellings.items()}
+        if folder := _trust.enclosing(path, [*folders, *self.spellings]):
+            return os.path.join(folders.get(folder, folder), os.path.relpath(path, folder))
+        path, real = addresses.canonical(path), os.path.realpath(path)
+        is_link_into_workspace = not _trust.enclosing(path, self.spellings) and _trust.enclosing(
+            real, self.spellings
+        )
+        return real if is_link_into_workspace else path
 
     def remove(self, uri: str) -> Document | None:
         return self._by_uri.pop(uri, None)

@@ -53,7 +53,15 @@ class Folders:
         return _trust.enclosing(path, self.stated) or os.path.dirname(path)
 
     def surroundings(self, path: str) -> Surroundings | None:
-        """None if the file is not trusted."""
+        """None if the file is not trusted. A link and its target must both be."""
+        return self._surroundings(os.path.realpath(path)) and self._surroundings(path)
+
+    def folder_to_trust(self, path: str) -> str:
+        """Return the next folder that the user must trust before this file may run."""
+        real = os.path.realpath(path)
+        return self.folder_of(path if self._surroundings(real) else real)
+
+    def _surroundings(self, path: str) -> Surroundings | None:
         folder = _trust.enclosing(path, self.stated)
         vouched = self.vouched and (folder or not self._has_had_folders)
         if vouched or (folder and _trust.enclosing(folder, self._listed)):

@@ -127,7 +127,7 @@ class Session:
     def status(self) -> dict[str, Any]:
         documents = [document for document in self.documents if document.may_hold_kernels]
         untrusted = {
-            self.folders.folder_of(d.path)
+            self.folders.folder_to_trust(d.path)
             for d in documents
             if not self.folders.surroundings(d.path)
         }
@@ -195,7 +195,7 @@ class Session:
     def _read_only(self, document: Document) -> list[Diagnostic]:
         if document.is_too_large or not document.may_hold_kernels:
             return []
-        source, folder = document.source(), self.folders.folder_of(document.path)
+        source, folder = document.source(), self.folders.folder_to_trust(document.path)
         found = [
             Diagnostic(*at._replace(end_line=at.end_line or at.line), "error", *finding[:2])
             for finding in source.findings

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from typing import Self
 
+from tld import _paths
 from tld._cli.run import hooked_environment
 from tld._daemon.base.scope import settings_at
 from tld._daemon.incremental.watcher import Watcher
@@ -34,7 +35,7 @@ main(int(sys.argv[1]), sys.argv[2:])
 class Reruns:
     def __init__(self, command: list[str], paths: list[str]) -> None:
         self._command = command
-        self._paths = [os.path.realpath(path) for path in paths]
+        self._paths = [_paths.absolute(path) for path in paths]
         self._keys: dict[object, str] = {}
         self._asked_at = 0.0
         self._building_since: float | None = None
@@ -73,6 +74,8 @@ class Reruns:
         changed = any(name in self._keys and key not in known for name, key in keys.items())
         if changed and self._asked_at < since - _SAME_CHANGE_SECONDS:
             self._ask()
+        if changed:  # that run is accounted for, and must not stand for the next change too
+            self._asked_at = 0.0
         self._keys |= keys
 
     def _ask(self) -> None:
@@ -84,15 +87,18 @@ class Reruns:
         stirred = asyncio.Event()
 
         def notice(path: str | None) -> None:
-            if path is None or path.endswith(_SOURCES):
+            if path is None or path.endswith(_SOURCES) or path in entries:
                 stirred.set()
 
+        entries: set[str] = set()  # the links on the way to the sources, and their targets
         watcher, last = Watcher(notice), None
         must_poll = settings_at(os.getcwd()).poll
         while True:
             stirred.clear()
             folders = set(self._folders())
-            watcher.watch(folders, must_poll)
+            paths = map(_paths.absolute, self._sources(folders))
+            entries = {entry for path in paths for entry in _paths.deciding_entries(path)}
+            watcher.watch(folders | set(map(os.path.dirname, entries)), must_poll)
             sources = {path: fingerprints.of_path(path) for path in self._sources(folders)}
             if sources != last:
                 self._ask()

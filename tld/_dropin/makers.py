@@ -178,4 +178,8 @@ def _users_frames() -> Iterator[FrameType]:
 
 
 def _path(code: CodeType) -> str:
-    return os.path.realpath(code.co_filename)
+    """Return the path at which an import finds the same neighbours as this code has."""
+    main = sys.modules["__main__"]
+    # Python searches the folder of a linked script's target, and that of a linked module itself.
+    is_script = not main.__spec__ and code.co_filename == getattr(main, "__file__", None)
+    return os.path.realpath(code.co_filename) if is_script else _paths.absolute(code.co_filename)

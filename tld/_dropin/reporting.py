@@ -9,7 +9,7 @@ import traceback
 import warnings
 from collections.abc import Hashable
 
-from tld import _rendering
+from tld import _paths, _rendering
 from tld._dropin import makers, tally
 from tld._protocol.jobs import CompilerWarning
 from tld._protocol.model import Diagnostic, Finding
@@ -33,7 +33,7 @@ def locate(error: Exception, kernel: str) -> None:
     if not frames or hasattr(error, "diagnostics"):
         return
     frame, line = frames[-1]
-    file = os.path.realpath(frame.f_code.co_filename)
+    file = _paths.absolute(frame.f_code.co_filename)
     text = "".join(read_lines(file)[line - 1 : line]).rstrip()
     place = (file, line, len(text) - len(text.lstrip()) + 1, line, len(text) + 1)
     message = wording.plain(f"{type(error).__name__}: {error}")

@@ -6,6 +6,7 @@ import sys
 from pathlib import PurePath
 from typing import NamedTuple
 
+from tld import _paths
 from tld._errors import UsageError
 
 _MODULE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
@@ -19,7 +20,7 @@ class UnknownModule(UsageError):
 
 
 class Place(NamedTuple):
-    path: str  # a file or a folder, with symbolic links resolved
+    path: str  # a file or a folder; absolute, and with its symbolic links kept
     name: str | None
 
 
@@ -32,12 +33,12 @@ def resolve(address: str, base: str, search_path: list[str]) -> Place:
             where, name = head, tail or None
     path = os.path.join(base, os.path.expanduser(where))
     if where and os.path.exists(path) and not (name and os.path.isdir(path)):
-        return Place(os.path.realpath(path), name)
+        return Place(_paths.absolute(path), name)
     if where.endswith(".py") or not _MODULE.fullmatch(where):
         raise UsageError(f"no such file or folder: {where or repr(address)}")
     if found := _find_module(where, search_path):
         package = os.path.basename(found) == "__init__.py" and not name
-        return Place(os.path.realpath(os.path.dirname(found) if package else found), name)
+        return Place(_paths.absolute(os.path.dirname(found) if package else found), name)
     raise UnknownModule(where)
 
 
@@ -45,14 +46,15 @@ def module_of(path: str, depth: int = 0) -> tuple[str, str]:
     """The name under which a file is imported, and the folder that must be on the path for it.
 
     `depth` is the most dots in its relative imports. Those make packages of that many folders,
-    with or without an `__init__.py`.
+    with or without an `__init__.py`, and even if their names are no identifiers.
     """
     folder, parts = os.path.dirname(path), [os.path.basename(path).removesuffix(".py")]
-    while os.path.basename(folder).isidentifier() and (
-        len(parts) <= depth or os.path.isfile(f"{folder}/__init__.py")
+    while (name := os.path.basename(folder)) and (
+        (len(parts) <= depth and "." not in name)
+        or (name.isidentifier() and os.path.isfile(f"{folder}/__init__.py"))
     ):
-        folder, package = os.path.split(folder)
-        parts.insert(0, package)
+        folder = os.path.dirname(folder)
+        parts.insert(0, name)
     if parts[-1] == "__init__" and len(parts) > 1:
         parts.pop()
     return ".".join(part.replace(".", "_") for part in parts), folder
@@ -64,6 +66,15 @@ def project_of(path: str) -> str | None:
         if any(os.path.exists(folder / mark) for mark in _ROOT_MARKS):
             return str(folder)
     return None
+
+
+def canonical(path: str) -> str:
+    """Resolve the links that lead to a file's project, and keep those inside the project.
+
+    The result is the same by whichever way the project is reached.
+    """
+    root = project_of(path) or module_of(path)[1]
+    return os.path.join(os.path.realpath(root), os.path.relpath(path, root))
 
 
 def folders_for(path: str, imports: list[str]) -> list[str]:

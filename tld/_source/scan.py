@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import PurePath
 
 from pathspec import GitIgnoreSpec
 
+from tld import _paths
 from tld._protocol import fingerprints
 from tld._settings import Settings
 from tld._source.discovery import MAX_FILE_BYTES, may_hold_kernels
@@ -23,7 +25,7 @@ class Walker:
         """Also returns the folders that were searched."""
         found = dict(walk(root, settings))
         paths = (path for paths in found.values() for path in paths if self._holds(path))
-        return set(found), list(dict.fromkeys(map(os.path.realpath, paths)))
+        return set(found), [path for path in paths if not _is_alias(path, found)]
 
     def _holds(self, path: str) -> bool:
         try:
@@ -39,6 +41,14 @@ class Walker:
         return holds
 
 
+def _is_alias(path: str, found: dict[str, list[str]]) -> bool:
+    """Say whether a file is a link to another one that was found in the same folder."""
+    if not os.path.islink(path):
+        return False
+    folder, (real_folder, name) = os.path.dirname(path), os.path.split(os.path.realpath(path))
+    return real_folder == os.path.realpath(folder) and os.path.join(folder, name) in found[folder]
+
+
 def is_kernel_file(path: str) -> bool:
     try:
         if not os.path.isfile(path):
@@ -50,7 +60,7 @@ def is_kernel_file(path: str) -> bool:
 
 
 def walk(root: str, settings: Settings) -> Iterator[tuple[str, list[str]]]:
-    """Each folder, with the Python files in it."""
+    """Each folder, with the Python files in it. Links are followed to files and to packages."""
     excluded = [(settings.root, GitIgnoreSpec.from_lines(settings.exclude))]
     # A folder that was asked for by name is searched even if it is ignored.
     inherited = [] if _is_ignored(f"{root}/", _rules_above(root)) else _rules_above(root)
@@ -70,13 +80,22 @@ def walk(root: str, settings: Settings) -> Iterator[tuple[str, list[str]]]:
         for entry in entries:
             if entry.name.startswith(".") or entry.name in _NEVER:
                 continue
-            if entry.is_dir(follow_symlinks=False):
+            if entry.is_dir(follow_symlinks=False) or _is_linked_package(entry):
                 if not _is_ignored(f"{entry.path}/", rules + excluded):
                     folders.append((entry.path, rules))
             elif entry.name.endswith(".py") and not _is_ignored(entry.path, rules + excluded):
                 files.append(entry.path)
         yield folder, files
         pending += reversed(folders)
+
+
+def _is_linked_package(entry: os.DirEntry[str]) -> bool:
+    """Say whether an entry is a link to a package that the walk has not come through."""
+    if not (entry.is_symlink() and os.path.isfile(f"{entry.path}/__init__.py")):
+        return False
+    target = os.path.realpath(entry.path)
+    above = map(os.path.realpath, PurePath(entry.path).parents)
+    return not any(_paths.is_within(folder, target) for folder in above)
 
 
 def _rules_above(folder: str) -> _Rules:

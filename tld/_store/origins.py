@@ -66,6 +66,7 @@ class Origin(NamedTuple):
     runtimes: dict[str, Runtime]
     derivation: Derivation | None = None  # None where the client made the TIR
     witnesses: dict[str, str] = {}  # it is current while these hold. Left out of archives.
+    real_file: str = ""  # where `file` leads, if there is a symbolic link on its way
 
 
 def imported_store(home: Home) -> Store:

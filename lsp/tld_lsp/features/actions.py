@@ -48,7 +48,7 @@ class _Editor:
         written = self._text.line(line)
         code, comment = split_comment(written)
         if diagnostic.code == "untrusted":
-            title = f"Trust {self._session.folders.folder_of(self._document.path)}"
+            title = f"Trust {self._session.folders.folder_to_trust(self._document.path)}"
             command = types.Command(title, commands.TRUST, arguments=[self._document.uri])
             yield types.CodeAction(title, _QUICK_FIX.value, [shown], command=command)
             return

@@ -57,6 +57,6 @@ async def choose(session: Session, document: Document, kernel: str, label: str |
 
 
 def trust(session: Session, document: Document) -> None:
-    _trust.grant(session.folders.folder_of(document.path))
+    _trust.grant(session.folders.folder_to_trust(document.path))
     session.folders.reread_trust()
     session.review()

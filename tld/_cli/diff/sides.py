@@ -80,7 +80,9 @@ def at_revision(present: Side, revision: str) -> Side:
 def _in_copy(selection: Selection, root: str, copy: str) -> Selection:
     context, places = selection.context, []
     for place in selection.places:
-        path = os.path.realpath(os.path.join(context.cwd, place))
+        path = _paths.absolute(os.path.join(context.cwd, place))
+        if not _paths.is_within(path, root):  # git names the repository by its real path
+            path = os.path.realpath(path)
         file, _, name = path.rpartition(":")
         if not os.path.exists(path) and not os.path.exists(file):
             places.append(place)  # a module's address

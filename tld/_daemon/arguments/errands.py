@@ -6,6 +6,7 @@ import math
 import os
 from dataclasses import dataclass, field
 
+from tld import _paths
 from tld._daemon.base.scheduler import Ticket
 from tld._daemon.base.scope import Scope
 from tld._daemon.diagnostics import crashes
@@ -34,7 +35,7 @@ class Heard:
 
     def add(self, result: object) -> None:
         if isinstance(result, Seen):
-            self.calls[result.number] = result._replace(file=os.path.realpath(result.file))
+            self.calls[result.number] = result._replace(file=_paths.absolute(result.file))
             self.running.pop(result.number, None)
             if result.state == "running":
                 self.running[result.number] = f"{result.file}:{result.kernel}"

@@ -33,6 +33,11 @@ def root_of(scope: Scope, path: str) -> str | None:
     return next((root for root in roots if root and root not in too_wide), None)
 
 
+def as_walked(file: str, usage: UsageGraph) -> str:
+    """Return the name under which the project has a file that may be reached through a link."""
+    return file if file in usage.modules else os.path.realpath(file)
+
+
 class _Project:
     def __init__(self, root: str) -> None:
         self.usage = UsageGraph({})

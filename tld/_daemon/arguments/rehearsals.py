@@ -36,10 +36,13 @@ class Rehearsal(NamedTuple):
     texts: dict[str, str] = {}  # the digest of each file in which a call failed
 
     def calls_of(self, file: str) -> list[Remembered]:
+        """List the calls of a file's kernels, under whichever name the script imported it."""
+        real = os.path.realpath(file)
+        names = {name for name in {s.file for s in self.calls} if os.path.realpath(name) == real}
         return [
             Remembered(seen.kernel, seen.specialization)
             for seen in self.calls
-            if seen.file == file and seen.specialization
+            if seen.file in names and seen.specialization
         ]
 
 

@@ -11,7 +11,7 @@ from tld._daemon.base.source_files import SourceFiles
 from tld._errors import UsageError
 from tld._protocol.model import Specialization
 from tld._settings import StatedKernel
-from tld._source.addresses import Place
+from tld._source.addresses import Place, canonical
 from tld._source.discovery import SourceFile
 from tld._store import records_file
 from tld._store.records import Records, Remembered
@@ -41,11 +41,12 @@ class ArgumentSources:
 
     def recorded(self, scope: Scope, source: SourceFile) -> Tier:
         """Those that programs have asked for on this machine."""
-        self._files.read_as_input(self._records.path(source.path), scope.note_inputs)
         tier: Tier = {}
-        for call in self._records.of(source.path):
-            if call.specialization.args_from == "recorded":
-                tier.setdefault(call.kernel, []).append(call.specialization)
+        for file in dict.fromkeys([canonical(source.path), os.path.realpath(source.path)]):
+            self._files.read_as_input(self._records.path(file), scope.note_inputs)
+            for call in self._records.of(file):
+                if call.specialization.args_from == "recorded":
+                    tier.setdefault(call.kernel, []).append(call.specialization)
         return tier
 
     async def stated_places(self, scope: Scope) -> list[Place]:
@@ -68,13 +69,13 @@ class ArgumentSources:
 
     async def _stated(self, scope: Scope, source: SourceFile) -> list[Remembered]:
         only_kernel = source.kernels[0].name if len(source.kernels) == 1 else ""
-        calls = []
+        calls, real = [], os.path.realpath(source.path)
         for entries, folder in [
             (scope.settings.kernel, scope.settings.root),
             self._records_file(scope),
         ]:
             for place, stated in (await self._by_place(scope, entries, folder)).items():
-                if place.path == source.path:
+                if os.path.realpath(place.path) == real:
                     calls += [Remembered(place.name or only_kernel, call) for call in stated]
         return calls
 

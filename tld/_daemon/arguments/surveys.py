@@ -127,6 +127,7 @@ class Surveys:
 
 
 def _routes(file: str, kernels: list[str], usage: UsageGraph) -> _Routes:
+    file = projects.as_walked(file, usage)
     return {
         name: usage.drivers_of(Definition(file, name.partition(".")[0])) or usage.namesakes_of(file)
         for name in kernels
@@ -154,7 +155,7 @@ def _aims(file: str, driver: str, routes: _Routes) -> Aims:
     for kernel, drivers in routes.items():
         for test in sorted(found.name for found in drivers if found.file == driver):
             kernels.setdefault(test, []).append(kernel)
-    return Aims(file, kernels)
+    return Aims(os.path.realpath(file), kernels)
 
 
 def _take(survey: Survey, kernel: str, calls: list[Seen]) -> bool:

@@ -35,6 +35,9 @@ def for_import(scope: Scope, source: SourceFile) -> ImportPath:
     clients = scope.context.search_path
     leading = list(itertools.takewhile(_is_added_by_client, clients))
     nearby = [root] if is_installed else folders_for(source.path, source.outline.imports)
+    if not is_installed and (real := os.path.realpath(source.path)) != source.path:
+        # `python link.py` searches the folder of the link's target.
+        nearby += folders_for(real, source.outline.imports)
     return ImportPath(module, project, leading, [*clients[len(leading) :], *nearby])
 
 

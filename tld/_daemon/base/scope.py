@@ -115,9 +115,12 @@ class Scopes:
         self._parsed: Lru[tuple[str, bytes], list[Settings | None]] = Lru(64)
 
     def at(self, path: str, asker: Asker) -> Scope:
-        """With the settings nearest above `path`, or else above the client's folder."""
+        """With the settings nearest above `path`, its real place, or else the client's folder."""
         folder, cwd = path if os.path.isdir(path) else os.path.dirname(path), asker.context.cwd
         settings = None if _paths.is_installed(path) else self._nearest(folder, asker)
+        if not settings and (real := os.path.realpath(path)) != path:
+            real_folder = real if path == folder else os.path.dirname(real)
+            settings = None if _paths.is_installed(real) else self._nearest(real_folder, asker)
         settings = settings or self._nearest(cwd, asker) or Settings(folder)
         if asker.overrides:
             if not settings.file and any(map(asker.overrides.get, _SETTINGS_WITH_PATHS)):

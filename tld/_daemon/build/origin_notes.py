@@ -50,8 +50,10 @@ class OriginNotes:
             witnesses=fingerprints.without_times(inputs.files) | headers,
         )
         if source.digest:
+            real = os.path.realpath(source.path)
             origin = origin._replace(
                 file=source.path,
+                real_file="" if real == source.path else real,
                 name=outcome.kernel.name,
                 root=_root(scope, source),
                 witnesses=origin.witnesses | {source.path: fingerprints.CONTENT + source.digest},

@@ -137,6 +137,7 @@ class Selector:
 
 
 def _users_of(file: str, usage: UsageGraph) -> set[Definition]:
+    file = projects.as_walked(file, usage)
     module = usage.modules.get(file)
     own = [name for name, item in module.items.items() if not item.is_import] if module else []
     return {user for name in own for user in usage.leading_to(Definition(file, name))}

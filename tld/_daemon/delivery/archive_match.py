@@ -69,7 +69,7 @@ class Prebuilt:
         search_path = module_path.for_runtime(scope, source.frontend)
         options, default_target = calls.options_of(call), await scope.default_target()
         matches = []
-        for origin in self._origins(BY_ADDRESS, origins.address_key(source.path, kernel.name)):
+        for origin in self._origins_at(source, kernel):
             if (derivation := origin.derivation) is None:
                 continue
             moved = Relocation(origin, source.path, search_path)
@@ -78,7 +78,7 @@ class Prebuilt:
                 *_option_differences(options, default_target, moved, derivation),
                 *_text_differences(source, origin),
             ] or await self._input_differences(scope, source, moved, derivation)
-            flags = [moved.flags(origin.headers.flags), moved.flags(origin.headers.flags, -1)]
+            flags = moved.every_flags(origin.headers.flags)
             matches.append(Match(origin, reasons) if reasons else self._match(scope, moved, flags))
             if matches[-1].library:
                 break
@@ -115,7 +115,7 @@ class Prebuilt:
     ) -> Match | None:
         """Explains a miss of TIR that a client made."""
         matches = []
-        for origin in self._origins(BY_ADDRESS, origins.address_key(source.path, kernel.name)):
+        for origin in self._origins_at(source, kernel):
             reasons = calls.differences(call, kernel.parameters, origin)
             reasons += _target_differences(unit.target, origin) + _text_differences(source, origin)
             matches.append(Match(origin, reasons))
@@ -123,6 +123,12 @@ class Prebuilt:
 
     def lowering(self, origin: Origin) -> Lowered | None:
         return _read(self._store, LOWERING, origin.lower_key, Lowered)
+
+    def _origins_at(self, source: SourceFile, kernel: KernelDef) -> Iterator[Origin]:
+        """Yield those built under the file's name, or under that of the file that it links to."""
+        paths = (source.path, os.path.realpath(source.path))
+        for key in dict.fromkeys(origins.address_key(path, kernel.name) for path in paths):
+            yield from self._origins(BY_ADDRESS, key)
 
     def _origins(self, part: slice, wanted: str) -> Iterator[Origin]:
         for key in origins.keys_in(self._store):
@@ -210,7 +216,7 @@ def _option_differences(
     for name in sorted((asked.keys() | built.keys()) - {"target"}):
         accepted = [built.get(name)]
         if name == "compile_flags" and name in built:
-            accepted = [moved.flags(built[name]), moved.flags(built[name], -1)]
+            accepted = [*moved.every_flags(built[name])]
         given = asked.get(name)
         if name == "compile_flags" and isinstance(given, list):
             given = _device_compiler.with_paths(given, str)

@@ -14,7 +14,7 @@ from tld._errors import UsageError
 from tld._protocol import rehearsal, targets
 from tld._protocol.model import Specialization
 from tld._settings import StatedKernel
-from tld._source import addresses
+from tld._source.addresses import canonical, module_of
 from tld._store import records_file
 from tld._store.records import Records, Remembered
 
@@ -50,7 +50,7 @@ class Recorder:
             device=device,
         )
         remembered = Remembered(name, call)
-        is_new = scope.settings.records and remembered not in self._records.of(file)
+        is_new = scope.settings.records and remembered not in self._records.of(canonical(file))
         if is_new and obstacle and (why := await obstacle(call)):
             await self.omit(scope, file, name, why)
         else:
@@ -78,7 +78,7 @@ class Recorder:
 
     async def _keep(self, scope: Scope, file: str, call: Remembered) -> None:
         """A record that cannot be written costs the program nothing."""
-        await self._records.add(file, call)
+        await self._records.add(canonical(file), call)
         if scope.settings.records:
             try:
                 await self.write(scope, scope.settings.path(scope.settings.records), [(file, call)])
@@ -86,16 +86,20 @@ class Recorder:
                 _log.warning("cannot record `%s`: %s", call.kernel, error)
 
     async def _address(self, scope: Scope, file: str, folder: str) -> str | None:
-        folder, settings = os.path.realpath(folder), scope.settings
-        roots = [folder, os.path.realpath(settings.root)] if settings.file else [folder]
-        if not _paths.is_installed(file) and any(_paths.is_within(file, root) for root in roots):
-            return os.path.relpath(file, folder)
+        settings, real = scope.settings, os.path.realpath(file)
+        roots = [folder, settings.root] if settings.file else [folder]
+        for path in (file, canonical(file), real) if not _paths.is_installed(file) else ():
+            for spelled in (str, os.path.realpath):
+                if any(_paths.is_within(path, spelled(root)) for root in roots):
+                    return os.path.relpath(path, spelled(folder))
         # Namespace packages have no `__init__.py` to show where their name begins.
-        searched = map(os.path.realpath, module_path.for_addresses(scope))
+        searched = module_path.for_addresses(scope)
+        searched += list(map(os.path.realpath, searched))
         below = [os.path.relpath(file, top) for top in searched if _paths.is_within(file, top)]
         modules = [path.removesuffix(".py").replace("/", ".") for path in sorted(below, key=len)]
-        for module in [addresses.module_of(file)[0], *modules]:
+        for module in [module_of(file)[0], *modules]:
             with contextlib.suppress(UsageError):
-                if (await self._resolver.place(scope, f"{module}:_", folder)).path == file:
+                place = await self._resolver.place(scope, f"{module}:_", folder)
+                if os.path.realpath(place.path) == real:
                     return module
         return None

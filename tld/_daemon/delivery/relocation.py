@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 
 from tld import _device_compiler, _paths
 from tld._daemon.base.files import Files
@@ -25,18 +26,25 @@ class Relocation:
                 places.insert(0, self._moved(path))
             return [place for place in places if os.path.exists(place)][:1]
         if self.origin.root and f"{path}/".startswith(f"{self.origin.root}/"):
-            return [self._moved(path)]
+            return list(dict.fromkeys([self._moved(path), self._moved_with_target(path)]))
         # There is no telling whether the file spelled this path out or derived it from its own.
-        related = self.origin.file and os.path.commonpath([path, self.origin.file]) != "/"
-        return list(dict.fromkeys([self._moved(path), path] if related else [path]))
+        moved = [self._moved(path), self._moved_with_target(path)]
+        files = filter(None, [self.origin.file, self.origin.real_file])
+        related = any(os.path.commonpath([path, file]) != "/" for file in files)
+        return list(dict.fromkeys([*moved, path] if related else [path]))
+
+    def every_flags(self, flags: list[str]) -> list[list[str]]:
+        """Return the flags once for each of the three ways in which `places` reads a path."""
+        return [self.flags(flags, choice) for choice in range(3)]
 
     def flags(self, flags: list[str], choice: int = 0) -> list[str]:
-        """With each path in its first place that exists, or with a `choice` of -1 its last."""
+        """Put each path in the place of this index among those that exist, or else in the last."""
 
         def relocated(path: str) -> str:
             places = self.places(path)
             existing = [place for place in places if os.path.exists(place)]
-            return (existing or places or [path])[choice]
+            choices = existing or places or [path]
+            return choices[min(choice, len(choices) - 1)]
 
         return _device_compiler.with_paths(flags, relocated)
 
@@ -62,8 +70,15 @@ class Relocation:
         return None
 
     def _moved(self, path: str) -> str:
-        relative = os.path.relpath(path, os.path.dirname(self.origin.file))
-        return os.path.normpath(os.path.join(os.path.dirname(self.file), relative))
+        return _relative_to(path, self.origin.file, self.file)
+
+    def _moved_with_target(self, path: str) -> str:
+        """Return where `path` is if the file derived it from its own real path."""
+        return _relative_to(path, self.origin.real_file or self.origin.file, self._real_file)
+
+    @cached_property
+    def _real_file(self) -> str:
+        return self.file and os.path.realpath(self.file)
 
     def _as_module(self, path: str, modules: list[str]) -> list[str]:
         names = [path[len(module) :] for module in modules if path.startswith(f"{module}/")]
@@ -71,3 +86,8 @@ class Relocation:
             folder + name for name in sorted(names, key=len)[:1] for folder in self.search_path
         )
         return [place for place in places if os.path.exists(place)][:1]
+
+
+def _relative_to(path: str, old_file: str, new_file: str) -> str:
+    relative = os.path.relpath(path, os.path.dirname(old_file))
+    return os.path.normpath(os.path.join(os.path.dirname(new_file), relative))

@@ -4,6 +4,7 @@ import asyncio
 import os
 from functools import partial
 
+from tld import _paths
 from tld._daemon.app import Daemon
 from tld._daemon.base import notices
 from tld._daemon.base.scope import Asker
@@ -47,7 +48,7 @@ async def build_records(daemon: Daemon, request: BuildRecords, exchange: Exchang
 
 async def _build_files(daemon: Daemon, request: Build, progression: Progression) -> Built:
     chosen = request.selection
-    paths = [os.path.realpath(os.path.join(chosen.context.cwd, place)) for place in chosen.places]
+    paths = [_paths.absolute(os.path.join(chosen.context.cwd, place)) for place in chosen.places]
     entries = [(path, entry) for path in paths for entry in records_file.read(path)]
     for omission in (omission for path in paths for omission in records_file.omissions(path)):
         notices.warn(records_file.omission_warning(omission))

@@ -5,6 +5,7 @@ it is lowered, and whatever else is unfinished follows.
 """
 
 import asyncio
+import os
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -40,7 +41,9 @@ class EditorSession:
             self._files[buffer.path] = file
             self._digests[buffer.path] = fingerprints.digest(buffer.data)
             edited.add(file)
-        self._tracker.overlays = {path: file.buffer.data for path, file in self._files.items()}
+        self._tracker.overlays = {
+            os.path.realpath(path): file.buffer.data for path, file in self._files.items()
+        }
         self._check(edited | self._tracker.look(anywhere=True).outdated)
 
     def check_again(self, path: str) -> None:

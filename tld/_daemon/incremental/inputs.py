@@ -17,6 +17,7 @@ from tld._daemon.incremental.watcher import Watcher
 from tld._protocol import fingerprints
 
 _QUIET_SECONDS = 0.01  # one save is several events
+_RELEASE_SECONDS = 2.0  # work that begins again mostly reads the same files again
 
 Work = TypeVar("Work", bound=Hashable)
 
@@ -36,10 +37,13 @@ class InputTracker(Generic[Work]):
         self._with_installed = with_installed
         self._inputs: dict[Work, dict[str, str]] = {}
         self._undisturbed: set[Work] = set()  # nothing has happened since these began
-        self._known_paths: set[str] = set()
-        self._new_paths: set[str] = set()
+        self._entries: dict[str, list[str]] = {}  # an input: the paths of the events that change it
+        self._new_paths: set[str] = set()  # inputs whose entries are still to be found
+        self._listed: set[str] = set()  # inputs that are folders, and whose contents count
         self._affected: dict[str, set[str]] = {}  # the path of an event: the inputs behind it
         self._folders: set[str] = set()
+        self._release: asyncio.TimerHandle | None = None
+        self._is_closed = False
         self._tree: set[str] = set()
         self._doubts: set[str | None] = set()
         self._wake = asyncio.Event()
@@ -53,6 +57,7 @@ class InputTracker(Generic[Work]):
         """Forget what `work` has read, and return what it is to report to from now on."""
         inputs = self._inputs[work] = {}
         self._undisturbed.add(work)
+        self._release_later()
 
         def note(read: Mapping[str, str]) -> None:
             if self._inputs.get(work) is inputs:
@@ -67,6 +72,7 @@ class InputTracker(Generic[Work]):
     def end(self, work: Work) -> None:
         self._inputs.pop(work, None)
         self._undisturbed.discard(work)
+        self._release_later()
 
     def watch_tree(self, folders: set[str]) -> None:
         """Report what happens in these too."""
@@ -88,17 +94,16 @@ class InputTracker(Generic[Work]):
     def look(self, anywhere: bool = False) -> Changes[Work]:
         self._wake.clear()
         doubts, self._doubts = self._doubts, set()
-        if None in doubts:  # folders may have come or gone
-            self._new_paths |= self._known_paths
-        while self._new_paths:
-            self._index(self._new_paths.pop())
-        folders = self._folders | self._tree
-        is_new_watch = self._watcher.watch(folders, not self._files.polled.isdisjoint(folders))
         paths = set(filter(None, doubts))
-        if anywhere := anywhere or is_new_watch or None in doubts:
+        places = paths | set(map(os.path.dirname, paths))
+        suspects = places.union(*(self._affected.get(place, ()) for place in places))
+        # Folders may have come or gone, and links may lead elsewhere.
+        self._new_paths |= (
+            self._entries.keys() if None in doubts else suspects & self._entries.keys()
+        )
+        is_rerouted = self._find_entries()
+        if anywhere := self._watch() or anywhere or is_rerouted or None in doubts:
             self._undisturbed.clear()
-        suspects = paths | set(map(os.path.dirname, paths))
-        suspects.update(*(self._affected.get(path, ()) for path in paths))
 
         @cache
         def has_changed(path: str, fingerprint: str) -> bool:
@@ -115,6 +120,7 @@ class InputTracker(Generic[Work]):
         return Changes(outdated, paths, anywhere)
 
     def close(self) -> None:
+        self._is_closed = True
         self._watcher.close()
 
     def _note(self, work: Work, path: str, fingerprint: str) -> None:
@@ -122,26 +128,61 @@ class InputTracker(Generic[Work]):
             return
         inputs = self._inputs[work]
         inputs[path] = fingerprints.combined(inputs.get(path, ""), fingerprint)
-        if fingerprints.LISTING in fingerprint and self._is_watched(path):
-            self._folders.add(path)
-            self._wake.set()
-        if path not in self._known_paths:
-            self._known_paths.add(path)
+        is_newly_listed = fingerprints.LISTING in fingerprint and path not in self._listed
+        if is_newly_listed:
+            self._listed.add(path)
+        if is_newly_listed or path not in self._entries:
+            self._entries[path] = []
             self._new_paths.add(path)
             self._wake.set()
         if work not in self._undisturbed:  # it may have changed since a worker read it
             self._doubts.add(path)
             self._wake.set()
 
-    def _index(self, path: str) -> None:
-        """Watch its folder, or the nearest that exists, and those of what a link leads to."""
-        if not self._is_watched(path):
-            return
-        for spelling in {os.path.abspath(path), os.path.realpath(path)}:
-            while not os.path.isdir(os.path.dirname(spelling)):
-                spelling = os.path.dirname(spelling)
-            self._affected.setdefault(spelling, set()).add(path)
-            self._folders.add(os.path.dirname(spelling))
+    def _find_entries(self) -> bool:
+        """Follow the new paths, and return whether a known one leads elsewhere than it did."""
+        real_folder, is_rerouted = cache(os.path.realpath), False
+        while self._new_paths:
+            path = self._new_paths.pop()
+            if not self._with_installed and _paths.is_installed(path):
+                folder, name = os.path.split(path)  # a link may lead out of `site-packages`
+                if _paths.is_installed(os.path.join(real_folder(folder), name)):
+                    continue
+            known, self._entries[path] = self._entries[path], _paths.deciding_entries(path)
+            if known and known != self._entries[path]:
+                is_rerouted = True
+                self._release_later()
+            self._index(path)
+        return is_rerouted
 
-    def _is_watched(self, path: str) -> bool:
-        return self._with_installed or not _paths.is_installed(path)
+    def _index(self, path: str) -> None:
+        for entry in self._entries[path]:
+            self._affected.setdefault(entry, set()).add(path)
+            self._folders.add(os.path.dirname(entry))
+        if path in self._listed:
+            self._folders.update(self._entries[path][-1:])
+
+    def _watch(self) -> bool:
+        """Watch the folders that are needed now, and return whether any is new."""
+        folders, polled = self._folders | self._tree, self._files.polled
+        must_poll = not folders.isdisjoint([*polled, *map(os.path.realpath, polled)])
+        return self._watcher.watch(folders, must_poll)
+
+    def _release_later(self) -> None:
+        if self._release:
+            self._release.cancel()
+        self._release = asyncio.get_running_loop().call_later(
+            _RELEASE_SECONDS, self._release_unused
+        )
+
+    def _release_unused(self) -> None:
+        """Stop watching for the files that no work reads any more."""
+        used = {path for inputs in self._inputs.values() for path in inputs}
+        self._entries = {path: found for path, found in self._entries.items() if path in used}
+        self._new_paths &= used
+        self._listed &= used
+        self._affected, self._folders = {}, set()
+        for path in self._entries:
+            self._index(path)
+        if not self._is_closed and self._watch():
+            self.doubt(None)

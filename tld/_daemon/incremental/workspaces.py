@@ -2,13 +2,15 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 
+from tld import _paths
 from tld._daemon.base.scheduler import Urgency
 from tld._daemon.base.scope import Asker
 from tld._daemon.diagnostics import locate
 from tld._daemon.incremental.inputs import Changes, InputTracker
 from tld._daemon.incremental.watched_file import BuildTools, WatchedFile
+from tld._protocol import fingerprints
 from tld._protocol.model import Context, Diagnostic
 from tld._protocol.requests import Report
 from tld._source import scan
@@ -109,13 +111,16 @@ class Workspace:
     def _shapes_tree(self, path: str) -> bool:
         is_new = path.endswith(".py") and path not in self._names and scan.is_kernel_file(path)
         is_gone = path in self._names and not os.path.exists(path)
-        return is_new or is_gone or path.endswith(_SHAPES_THE_TREE)
+        is_link_to_folder = os.path.islink(path) and os.path.isdir(path)
+        return is_new or is_gone or is_link_to_folder or path.endswith(_SHAPES_THE_TREE)
 
     async def _scan(self) -> None:
         root, asker = self.place.path, self._asker(self)
         folders, places = {os.path.dirname(root)}, [self.place]
+        _note_links(asker, [root])
         if os.path.isdir(root):
             folders, places = await self._tools.selector.below(asker, root)
+        _note_links(asker, folders)
         self._tracker.watch_tree(folders)
         self._names, self._fault = {}, None
         for path, name in dict.fromkeys(places):
@@ -124,6 +129,15 @@ class Workspace:
 
     def _asker(self, work: object) -> Asker:
         return Asker(self._context, Urgency.BACKGROUND, note_inputs=self._tracker.begin(work))
+
+
+def _note_links(asker: Asker, paths: Iterable[str]) -> None:
+    """Make the links on the way to these paths inputs, so that moving one repeats the search."""
+    for path in paths:
+        *links, end = _paths.deciding_entries(path)
+        asker.note_inputs({link: fingerprints.look(link, fingerprints.LINK) for link in links})
+        if links:
+            asker.note_inputs({end: fingerprints.look(end, fingerprints.PRESENT)})
 
 
 class Workspaces:

@@ -102,7 +102,8 @@ class Reporter:
         others = self._files - {errand.file}
         of_file = [stumble for stumble in self._at_import if _files_of(stumble).isdisjoint(others)]
         self._stumbles = {AS_SCRIPT: of_file[0]} if of_file else {}
-        self._run_cases([case for case in found if _real_path(case.file) == errand.file], run)
+        real = _real_path(errand.file)
+        self._run_cases([case for case in found if _real_path(case.file) == real], run)
         self._report(is_over=True)
 
     def _run_cases(self, found: list[Case], run: Callable[[Case], None]) -> None:
