@@ -9,8 +9,10 @@ import venv
 from pathlib import Path
 
 import pytest
+import torch
 import tvm_ffi
 
+import tld
 from harness import DATA, EXAMPLES, IMPORTS, REPOSITORY, fresh_number, line_of, scale_kernel
 from lsp_harness import Editor
 
@@ -189,6 +191,64 @@ def postprocess(code, target):
     assert "// first version" in workspace.here("inspect", "k.py", "--stage", "cuda").stdout
     workspace.edit("k.py", "first", "second")
     assert "// second version" in workspace.here("inspect", "k.py", "--stage", "cuda").stdout
+
+
+def test_a_replaced_device_compile_is_checked_and_not_built(workspace):
+    callback = """
+@tvm.register_global_func("tvm_callback_cuda_compile", override=True)
+def without_fast_math(code): ...
+"""
+    workspace.write("k.py", TVM_IMPORTS + callback + fill())
+    assert problems(workspace.json("check", "k.py")) == []
+    (found,) = workspace.json("build", "k.py", status=1)["diagnostics"]
+    assert "it replaces `tvm_callback_cuda_compile`" in found["message"]
+
+
+@pytest.mark.parametrize("version", ["0.27"], indirect=True)
+def test_tvms_variables_decide_the_arithmetic(workspace, version):
+    workspace.write("k.py", TVM_IMPORTS + fill(value=f"A[tx] + T.float32({fresh_number()})"))
+    for environ, flushes in [
+        ({}, True),
+        ({"TVM_CUDA_NVRTC_EXTRA_OPTS": "--ftz=false"}, False),
+        ({"TVM_CUDA_COMPILE_MODE": "nvcc", "TVM_CUDA_NVCC_NO_FAST_MATH": "1"}, False),
+    ]:
+        ptx = workspace.here("inspect", "k.py", "--stage", "ptx", env=environ).stdout
+        assert ("add.ftz.f32" in ptx, "add.f32" in ptx) == (flushes, not flushes)
+
+
+def test_a_factory_is_built_with_the_pass_context_of_its_compile(workspace, version):
+    factory = """
+def make(config={"tirx.disable_vectorize": True}, disabled=()):
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((128,), "float32")):
+        for tx in T.thread_binding(32, thread="threadIdx.x"):
+            for i in T.vectorized(4):
+                A[tx * 4 + i] = T.float32(1)
+
+    with tvm.transform.PassContext(config=config, disabled_pass=disabled):
+        return tvm.compile(main, "cuda")
+"""
+    workspace.write("k.py", TVM_IMPORTS + factory)
+    assert "float4" not in workspace.here("inspect", "k.py").stdout
+    assert "float4" in workspace.here("inspect", "k.py", "--arg", "config={}").stdout
+    report = workspace.json("build", "k.py", "--arg", "disabled=['tirx.Simplify']", status=1)
+    assert [code for code, _ in problems(report)] == ["pretence"]
+
+
+def test_constants_keep_every_digit_in_c(workspace, version, monkeypatch):
+    doubles, single = [3.141592653589793, -1 / 3, 1.000001e299, 0.5], 16777215.0
+    stores = [
+        f"A[{at}] = tvm.tirx.FloatImm('float64', {value})" for at, value in enumerate(doubles)
+    ]
+    lines = ['def digits(A: T.Buffer((4,), "float64"), B: T.Buffer((1,), "float32")):', *stores]
+    lines.append(f"B[0] = T.if_then_else(A[0] > 0, T.max(T.float32({single}), B[0]), 0)")
+    workspace.write("k.py", TVM_IMPORTS + "@T.prim_func(s_tir=True)\n" + "\n    ".join(lines))
+    monkeypatch.setenv("TLD_HOME", str(workspace.home))
+    a, b = torch.zeros(4, dtype=torch.float64), torch.zeros(1)
+
+    tld.load(workspace.root / "k.py", target="c")(a, b)
+
+    assert (a.tolist(), b.item()) == (doubles, single)
 
 
 def test_every_stage_can_be_inspected(workspace, version):

@@ -4,7 +4,7 @@ import inspect
 import json
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import tvm
 from tvm import tirx
@@ -15,14 +15,28 @@ from tld._protocol.model import Calling
 from tld_compiler import binding, build_options, policy, tir_identity
 from tld_compiler.frontend import BadRequest, Call
 from tld_compiler.tvm_frontend import lowering, nodes, sites, transport
+from tld_compiler.tvm_frontend.codegen import cuda_flags
+from tld_compiler.user.inputs import ledger
 
-# What TVM passes to NVRTC and to nvcc alike.
-_CUDA_FLAGS = ["--use_fast_math", "--ptxas-options=--register-usage-level=10"]
+_COMPILE_CALLBACK = "tvm_callback_cuda_compile"
+_STOCK_CALLBACK = tvm.get_global_func(_COMPILE_CALLBACK)
+
+
+class _Compile(NamedTuple):
+    """What a factory gives to `tvm.compile`, and has in force there."""
+
+    target: Any = None
+    configs: dict[str, Any] = {}
 
 
 def intercept_compiles() -> None:
-    def stop(mod: Any, target: Any = None, *_: Any, **__: Any) -> None:
-        raise policy.CompileReached(mod, target)
+    def stop(mod: Any, target: Any = None, pipeline: Any = None) -> None:
+        context = tvm.transform.PassContext.current()
+        if pipeline not in (None, "default", "tirx") or context.disabled_pass:
+            ledger().note_pretence("it chooses TVM's passes, and tld runs only the usual ones")
+        configs = {str(name): getattr(v, "value", v) for name, v in context.config.items()}
+        target = target or tvm.target.Target.current(allow_none=True)
+        raise policy.CompileReached(mod, _Compile(target, configs))
 
     tirx.build = stop  # `tvm.compile` ends here too
 
@@ -41,15 +55,21 @@ def keep_members_reachable() -> None:
 
 
 def elaborate(call: Call, is_customized: Callable[[], bool]) -> Elaborated:
-    made, arguments, compiled_for = _run(call)
+    made, arguments, compiled = _run(call)
     home, name = _chosen(call, made)
     options = call.options
-    own = compiled_for or home[name].attrs.get("target")
+    own = compiled.target or home[name].attrs.get("target")
     target, own_target = policy.targets_of(call, own, _canonical_target)
     module = _with_callees(home, name)
-    configs = dict(options.pass_configs)
+    configs = compiled.configs | dict(options.pass_configs)
     build_options.check_pass_configs(configs)
     flags = build_options.flag_tokens(options.compile_flags)
+    if target != targets.CPU:
+        flags = [*cuda_flags.from_environment(), *flags]
+        if not tvm.get_global_func(_COMPILE_CALLBACK).same_as(_STOCK_CALLBACK):
+            ledger().note_pretence(
+                f"it replaces `{_COMPILE_CALLBACK}`; use `compile_flags` instead"
+            )
     printed_digest = fingerprints.key_of(name, module.script(show_meta=True))
     unit = Unit(
         name=name,
@@ -60,7 +80,7 @@ def elaborate(call: Call, is_customized: Callable[[], bool]) -> Elaborated:
         target=target,
         out_idx=build_options.output_indices(options.out_idx, len(module[name].params)),
         pass_configs={key: _json(key, configs[key]) for key in sorted(configs)},
-        device_flags=flags if target == targets.CPU else [*_CUDA_FLAGS, *flags],
+        device_flags=flags,
     )
     lower_here = partial(lowering.lowered, unit, lambda _: None) if is_customized() else None
     return policy.elaborated(unit, arguments or {}, lower_here)._replace(
@@ -70,20 +90,20 @@ def elaborate(call: Call, is_customized: Callable[[], bool]) -> Elaborated:
     )
 
 
-def _run(call: Call) -> tuple[Any, dict[str, Any] | None, Any]:
-    """What the kernel's Python gives, its arguments if it takes any, and a target that it names."""
+def _run(call: Call) -> tuple[Any, dict[str, Any] | None, _Compile]:
+    """What the kernel's Python gives, its arguments if it takes any, and how it compiles that."""
     kernel = call.kernel
     if isinstance(kernel, tirx.PrimFunc):
         binding.reject_any(call)
-        return kernel, None, None
+        return kernel, None, _Compile()
     if hasattr(kernel, "constexpr_names"):  # `@T.jit`
         every = inspect.signature(kernel.func).parameters.values()
         signature = inspect.Signature([p for p in every if p.name in kernel.constexpr_names])
         arguments = binding.bind(call, signature, set(), extras_allowed=False)
-        return kernel.specialize(**arguments), arguments, None
+        return kernel.specialize(**arguments), arguments, _Compile()
     arguments = binding.bind(call, inspect.signature(kernel), set(), extras_allowed=False)
     try:
-        return kernel(*call.args, **call.kwargs), arguments, None
+        return kernel(*call.args, **call.kwargs), arguments, _Compile()
     except policy.CompileReached as compiled:
         return compiled.made, arguments, compiled.options
 

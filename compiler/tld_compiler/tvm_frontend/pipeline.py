@@ -13,6 +13,7 @@ from tvm.tirx.build import codegen_build, split_host_device_mods
 from tld._protocol import targets
 from tld._protocol.jobs import Unit
 from tld_compiler.tvm_frontend import nodes, transport
+from tld_compiler.tvm_frontend.codegen import constants
 
 _NARROW_TYPE = re.compile(rb'"dtype": "(u?int[124]|float[46]_e\dm\dfn)(x\d+)?"')
 _TIRX_STATEMENTS = ("ScopeIdDefStmt", "TilePrimitiveCall")
@@ -81,7 +82,9 @@ def device_code(unit: Unit, device_ir: Any) -> str:
 
 def host_code(unit: Unit, host_ir: Any) -> str:
     with _context(unit):
-        return str(codegen_build(host_ir, _target(unit).host).inspect_source())
+        return constants.written_exactly(
+            host_ir, lambda: str(codegen_build(host_ir, _target(unit).host).inspect_source())
+        )
 
 
 def _name_scratch_sizes(host_ir: Any) -> None:

@@ -1,0 +1,1 @@
+"""Makes the code that tld compiles itself compute what TVM's own build would."""
