@@ -86,6 +86,9 @@ def test_inputs_follow_the_signature():
         ([1.0, float("nan"), 9.0], [1.0, 2.0, 3.0], [1]),
         ([1.0, 2.0], [1.0, float("inf")], [1]),
         ([[1000, 2]], [[1001, 2]], [0, 0]),
+        ([0, 2**62 + 1], [0, 2**62], [1]),
+        ([-1e9, 5.0], [-1e9, 1.0], [1]),
+        ([-1e9, 1.0, 1e-4], [-1e9, 1.0, 0.0], None),
     ],
 )
 def test_the_worst_element(ours, theirs, index):

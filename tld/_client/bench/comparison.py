@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 # By the bytes of an element. That of float32 allows for TF32 matrix products.
 _TOLERANCES = {1: 0.125, 2: 0.02, 4: 0.005, 8: 1e-9}
+# From here on, a value that both sides have exactly is taken for a mask, such as -1e9.
+_MASK_SIZE = 1e4
 
 
 class Mismatch(NamedTuple):
@@ -36,13 +38,19 @@ def compare(
     got, wanted = ours.double(), theirs.detach().to(ours.device).double()
     size = wanted.abs().nan_to_num(0, 0, 0)
     same = (got == wanted) | (got.isnan() & wanted.isnan())
+    mean_size = size[~same | (size < _MASK_SIZE)].mean().nan_to_num(0)
     error = (got - wanted).abs().nan_to_num(math.inf, math.inf)
-    differs = ~same & (error > tolerance * (size + size.mean()))
+    differs = ~same & (error > tolerance * (size + mean_size))
+    is_integral = not (ours.is_floating_point() or theirs.is_floating_point())
+    if is_integral and not tolerance:  # a float64 drops the last bits of a large integer
+        got, wanted = ours.long(), theirs.to(ours.device).long()
+        differs |= got != wanted
     if not (count := int(differs.sum())):
         return None
     worst = torch.unravel_index(torch.where(differs, error, -1).argmax(), ours.shape)
     index = [int(coordinate) for coordinate in worst]
-    value, expected = (f"{float(tensor[tuple(index)]):.6g}" for tensor in (got, wanted))
+    numbers = (each[tuple(index)].item() for each in (got, wanted))
+    value, expected = (f"{n:.6g}" if isinstance(n, float) else str(n) for n in numbers)
     share = count / ours.numel()
     message = (
         f"`{tensor}` differs from {reference} in {count} of {ours.numel()} elements "
