@@ -28,10 +28,10 @@ if HANGS:
 
 
 @contextlib.contextmanager
-def watching(workspace, device, env):
+def watching(workspace, device, env, script=SCRIPT):
     workspace.write("kernel.py", IMPORTS + scale_kernel(factor=3.25))
     workspace.write("options.py", "HANGS = 0")
-    workspace.write("check.py", SCRIPT)
+    workspace.write("check.py", script)
     command = [*TLD, "watch", "--run", f"check.py {device}"]
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with workspace.start(command, env, **pipes) as watcher:
@@ -86,6 +86,17 @@ def test_each_change_reruns_the_script_and_stops_the_run_before(workspace):
         assert "exited with status 1" in next_line(watcher, "tld: check.py")
         (server,) = psutil.Process(watcher.pid).children()
     wait_until(lambda: is_gone(server.pid), "the warm process has left")
+
+
+def test_a_variable_that_the_script_sets_before_its_imports_takes_effect(workspace):
+    script = """
+        import os
+        os.environ["TL_TEMPLATE_PATH"] = "/my/templates"
+        from tilelang.contrib import nvcc
+        print(f"result {nvcc.TILELANG_TEMPLATE_PATH}\\n", end="", flush=True)
+    """
+    with watching(workspace, "cpu", {"TILELANG_DEFAULT_TARGET": "c"}, script) as watcher:
+        assert next_line(watcher, "result") == "result /my/templates"
 
 
 def test_a_script_that_is_not_there(workspace):

@@ -4,6 +4,7 @@ It imports torch and TileLang once, but no user code, and never touches the GPU.
 its control pipe it stops the last run and forks a new one. It leaves when the pipe closes.
 """
 
+import builtins
 import contextlib
 import gc
 import importlib
@@ -120,6 +121,7 @@ def _become(argv: list[str]) -> NoReturn:
     module.__file__ = path
     sys.modules["__main__"], sys.argv = module, argv
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    _restart_if_variables_change(list(argv))
     try:
         with open(path, "rb") as file:
             exec(compile(file.read(), path, "exec", dont_inherit=True), vars(module))
@@ -128,6 +130,29 @@ def _become(argv: list[str]) -> NoReturn:
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         sys.exit(1)
     sys.exit(0)
+
+
+def _restart_if_variables_change(argv: list[str]) -> None:
+    """Start the script in a new interpreter if it sets a variable and then imports a package.
+
+    The package would have read the variable as it loaded, and here it is loaded already.
+    """
+    environ, cwd, stock_import = dict(os.environ), os.getcwd(), builtins.__import__
+    waiting = {"tilelang", "torch"}
+
+    def checked_import(name: str, *args: Any, **kwargs: Any) -> Any:
+        package = name.partition(".")[0]
+        if package in waiting:
+            if os.environ != environ:
+                _say(f"{printable(argv[0])} sets variables before it imports {package}: restarting")
+                os.chdir(cwd)
+                os.execve(sys.executable, [sys.executable, "-B", *argv], environ)
+            waiting.difference_update({package, "torch"})  # TileLang imports torch
+            if not waiting and builtins.__import__ is checked_import:
+                builtins.__import__ = stock_import
+        return stock_import(name, *args, **kwargs)
+
+    builtins.__import__ = checked_import
 
 
 def _is_alive(process: Any) -> bool:
