@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import IMPORTS, fresh_number, line_of, scale_kernel
+from harness import EXAMPLES, IMPORTS, fresh_number, line_of, scale_kernel
 
 MISDEEDS = {
     "loops for ever": ("while True: pass", "timeout"),
@@ -52,6 +52,15 @@ def test_a_flood_of_output_reaches_nobody(workspace):
     done = workspace.here("check")
     assert (done.stdout, done.stderr) == ("1 checked\n", "")
     assert sum(path.stat().st_size for path in (workspace.home / "logs").iterdir()) < 1 << 20
+
+
+def test_a_patch_to_the_language_reaches_tilelangs_own_operations(workspace):
+    patch = """
+from tilelang.cuda.intrinsics.macro.mma_macro_generator import T as language
+language.ptx_mma = lambda *_: T.call_extern("handle", "my_own_mma")
+"""
+    workspace.write("k.py", IMPORTS + patch + (EXAMPLES / "gemm.py").read_text())
+    assert "my_own_mma" in workspace.here("inspect", "k.py", "--target", "sm_80").stdout
 
 
 def test_a_patch_to_tilelang_applies_to_its_own_file_alone(workspace):

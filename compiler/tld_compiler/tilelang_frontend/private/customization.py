@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import re
 import sys
 import threading
 from types import FrameType, FunctionType, MethodType
@@ -32,6 +33,8 @@ _LOWERING_PACKAGES = (
     *("tilelang.layout", "tilelang.tileop", "tilelang.transform"),
     *("tvm.tirx.transform", "tvm.s_tir.transform"),
 )
+# The language, in which TileLang's own operations are written, less the parts that tld wraps.
+_LANGUAGE = re.compile(r"tilelang\.(cuda\.|utils\.)?language(?!\.eager)")
 # Where the names in TileLang's modules come from when nobody has patched them.
 _TOOLCHAIN = {
     *("tilelang", "tvm", "tvm_ffi", "torch", "numpy", "typing_extensions", "tld_compiler"),
@@ -53,7 +56,8 @@ def take_baseline(more_modules: tuple[str, ...] = (), exempt: str = "") -> None:
     _definitions.clear()
     _registries[:] = [Registries(_LOWERING_PACKAGES)]
     for name, module in list(sys.modules.items()):
-        if name.startswith(_LOWERING_PACKAGES + more_modules) and ".language" not in name:
+        is_lowering = name.startswith(_LOWERING_PACKAGES + more_modules) and ".language" not in name
+        if is_lowering or _LANGUAGE.match(name):
             _remember(name, module)
             for value in vars(module).values():
                 if isinstance(value, type) and value.__module__ == name:
