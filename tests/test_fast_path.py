@@ -117,7 +117,7 @@ def test_the_setting_selects_nvcc(workspace):
     assert "off: the settings say" in workspace.here("doctor").stdout
 
 
-def test_a_prelude_and_a_header_of_the_users_take_the_fast_path(workspace):
+def test_a_check_takes_the_fast_path_with_a_prelude_and_a_header_of_the_users(workspace):
     workspace.write("include/twice.h", "#include <math.h>\n#define TWICE(x) ((x) * 2)\n")
     text = scale_kernel(jit='compile_flags=["-Iinclude", "-Xcompiler=-Wall"]')
     text = text.replace("threads=128", "threads=128, prelude='#include <twice.h>'")

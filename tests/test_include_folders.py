@@ -1,10 +1,13 @@
 """A header is in the key, and is compiled, however it is found."""
 
+import struct
+from pathlib import Path
+
 import pytest
 import torch
 
 import tld
-from harness import IMPORTS, scale_kernel
+from harness import IMPORTS, light_kernel, scale_kernel
 
 VALUE = 'extern "C" float value() {{ return {}; }}'
 
@@ -59,3 +62,29 @@ def test_the_users_folder_comes_before_the_toolkits_cccl(workspace):
     prelude = "128, prelude='#include <cuda/barrier>') as"
     workspace.write("kernel.py", IMPORTS + kernel.replace("128) as", prelude))
     assert "this is the user's" in workspace.here("build", status=1).stdout
+
+
+def test_a_header_on_the_systems_include_path_is_followed(own_workspace):
+    """The compiler here searches two more folders, as it does /usr/local/include."""
+    workspace, root = own_workspace, own_workspace.root
+    workspace.use_light_compiler()
+    script = f'#!/bin/sh\nexec g++ -isystem {root}/first -isystem {root}/second "$@"'
+    workspace.write("bin/g++-here", script).chmod(0o755)
+    (root / "first").mkdir()
+    workspace.write("second/outer.h", "#include <inner.h>")
+    kernel = light_kernel("1) * T.call_extern('float32', 'value'")
+    prelude = "        T.attr(0, 'pragma_import_c', '#include <outer.h>')\n        A[tx] ="
+    workspace.write("kernel.py", kernel.replace("        A[tx] =", prelude))
+
+    for header, value in [
+        ("second/inner.h", 1.25),
+        ("second/inner.h", 2.25),
+        ("first/inner.h", 3.25),
+    ]:
+        workspace.write(header, f"__device__ float value() {{ return 1000 + {value}; }}")
+        (built,) = workspace.json("build", env={"CXX": f"{root}/bin/g++-here"})["kernels"]
+        assert struct.pack("<f", 1000 + value) in Path(built["library"]).read_bytes()
+
+    workspace.write("first/inner.h", "// another")
+    said = workspace.here("cache", "export", "all.tar", status=2).stderr
+    assert "inner.h has changed since it was built" in said

@@ -9,6 +9,8 @@ import pytest
 from harness import IMPORTS, light_kernel, scale_kernel
 from tld import _device_compiler
 from tld._protocol import targets
+from tld_compiler.frontend import Installation
+from tld_compiler.native.tools import NativeTools
 
 
 def resolved(given=(), cwd="/", **environ):
@@ -84,9 +86,8 @@ def test_relative_paths_work_in_a_folder_with_commas_and_quotes(workspace):
     assert (error["file"], error["line"]) == (str(workspace.root / "include/value.h"), 2)
 
 
-def test_each_architecture_of_nvccs_is_a_target(workspace):
-    checks = {each["name"]: each["detail"] for each in workspace.json("doctor")["checks"]}
-    nvcc = Path(checks["toolkit"].partition(" at ")[2], "bin/nvcc")
+def test_each_architecture_of_nvccs_is_a_target(tmp_path):
+    nvcc = NativeTools(Installation("", [], [], {}, {}, [], [], []), str(tmp_path)).nvcc
     listed = subprocess.check_output([nvcc, "--list-gpu-code"], text=True).split()
     assert "sm_88" in listed
     assert [targets.canonical(name) for name in listed] == listed

@@ -14,6 +14,7 @@ from tld._cli import options, output
 from tld._cli.progress import Spinner
 from tld._client import connection
 from tld._errors import ToolchainFault, UsageError
+from tld._protocol.jobs import Purpose
 from tld._protocol.model import Stage
 from tld._protocol.remote import Notice
 from tld._protocol.requests import Build, BuildRecords, Progress, Report
@@ -61,9 +62,10 @@ def build(
       tld build kernels/gemm.py:matmul --arg M=4096 --arg N=4096 --target sm_90a
     """
     settings = {"executor": json.dumps(executor)} if executor else {}
+    purpose: Purpose = "file" if folder else "run"
+    selections = options.selections(places, **chosen)
     report = run(
-        [Build(one, Stage.LINK, settings) for one in options.selections(places, **chosen)],
-        "Building",
+        [Build(one, Stage.LINK, settings, purpose=purpose) for one in selections], "Building"
     )
     if folder:
         _copy_libraries(report, folder)
@@ -98,7 +100,8 @@ def check(
     """
     goal = Stage.LINK if full else Stage.LOWER
     selections = options.selections(places, **chosen)
-    report = run([Build(one, goal, guesses=guess, dry_runs=True) for one in selections], "Checking")
+    builds = [Build(one, goal, guesses=guess, dry_runs=True, purpose="check") for one in selections]
+    report = run(builds, "Checking")
     kernels = [
         kernel._replace(
             status="checked" if kernel.status == "built" else kernel.status, library=None

@@ -20,9 +20,10 @@ from tld._protocol.jobs import Library
 from tld._protocol.model import Stage
 from tld._protocol.requests import (
     Build,
-    Done,
     GetStatus,
+    NotVerified,
     RecordsWritten,
+    Selection,
     Status,
     VerifyStored,
     WriteRecords,
@@ -102,7 +103,7 @@ def ls(as_json: bool) -> None:
         }
         for holder in (store, imported)
         for entry in holder.entries()
-        if entry.kind == LIBRARY and (library := _library(holder, entry.key))
+        if entry.kind == LIBRARY and (library := holder.record(LIBRARY, entry.key, Library))
     ]
     libraries.sort(key=lambda library: -library["used"])
     if as_json:
@@ -207,7 +208,8 @@ def export(file: str, places: tuple[str, ...], as_json: bool, **chosen: Any) -> 
     """Write built kernels to a tar archive, for a machine that cannot or must not compile.
 
     It takes all that has been built from sources as they now stand. With paths, addresses or
-    records files, it builds those and takes only them. A name that ends in .gz is compressed.
+    records files, it builds those and takes only them, or fails if it cannot take them
+    all. A name that ends in .gz is compressed.
 
     \b
     Example:
@@ -215,31 +217,46 @@ def export(file: str, places: tuple[str, ...], as_json: bool, **chosen: Any) -> 
     """
     if file.endswith((".py", ".toml")):
         raise UsageError(f"the archive's name comes first, as in: tld cache export out.tar {file}")
-    keys = None
+    store, files = _stores()[0], Files()
+    named, faults = None, {}
     if places or any(chosen.values()):
-        report = build.run(
-            [Build(one, Stage.LINK) for one in options.selections(places, **chosen)], "Building"
-        )
-        output.print_diagnostics(report.diagnostics, err=True)
-        output.exit_on_errors(report.diagnostics)
-        keys = {kernel.key for kernel in report.kernels if kernel.key}
-    if any(entry.kind == UNVERIFIED for entry in _stores()[0].entries()):
+        named = _build_for_export(options.selections(places, **chosen))
+    elif store.keys(UNVERIFIED):
         with Spinner("Verifying"):
-            request = VerifyStored(
-                connection.current_context(), None if keys is None else sorted(keys)
-            )
-            connection.ask(request, Done, private_fallback=True)
-    files = Files()
-    exported = archive.export(_stores()[0], file, keys, lambda known: not files.changed(known, {}))
-    for address in exported.outdated:
-        click.echo(f"left out {short_path(address)}: it has changed since it was built", err=True)
-    for address in exported.unverified:
-        click.echo(
-            f"left out {short_path(address)}: it cannot be verified; build it again", err=True
-        )
+            request = VerifyStored(connection.current_context(), None)
+            faults = connection.ask(request, NotVerified, private_fallback=True).reasons
+    exported = archive.export(store, file, named, lambda known: files.changed(known, {}), faults)
+    _report_omissions(exported.omissions, status=3 if faults else 1)
     if not exported.libraries:
         raise UsageError("there is nothing to export; build first, or name what to build")
     _report_transfer("exported", exported.libraries, file, as_json)
+
+
+def _build_for_export(selections: list[Selection]) -> set[tuple[str, str]]:
+    """Return the address and the key of each kernel, or exit if one of them is not built."""
+    report = build.run([Build(one, Stage.LINK, purpose="file") for one in selections], "Building")
+    output.print_diagnostics(report.diagnostics, err=True)
+    output.exit_on_errors(report.diagnostics)
+    named, omissions = set(), []
+    for kernel in report.kernels:
+        address = f"{kernel.file}:{kernel.name}"
+        if kernel.key and kernel.code:
+            named.add((address, kernel.key))
+        else:
+            reason = kernel.reason or "tld can check it but not build it"
+            omissions.append(archive.Omission(address, reason, is_fatal=True))
+    _report_omissions(omissions, status=1)
+    return named
+
+
+def _report_omissions(omissions: list[archive.Omission], status: int) -> None:
+    """Name what an archive lacks, and exit with `status` if any of it was asked for."""
+    for address, reason, is_fatal in dict.fromkeys(omissions):
+        verb = "cannot export" if is_fatal else "left out"
+        click.echo(printable(f"{verb} {short_path(address)}: {reason}"), err=True)
+    if any(omission.is_fatal for omission in omissions):
+        click.echo("no archive was written; mend those kernels, or name only the others", err=True)
+        raise SystemExit(status)
 
 
 @cache.command("import")
@@ -272,13 +289,6 @@ def _stores() -> tuple[Store, Store]:
 
 def _limit() -> int:
     return settings_at(os.getcwd()).cache_size or DEFAULT_LIMIT
-
-
-def _library(store: Store, key: str) -> Library | None:
-    try:
-        return entries.decode(LIBRARY, key, store.read(LIBRARY, key) or b"", Library)
-    except entries.Damaged:
-        return None
 
 
 def _kernel_names(store: Store) -> dict[str, str]:

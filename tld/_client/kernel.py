@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tld._client import mismatches, outputs, runtime
+from tld._client import mismatches, outputs, runtime, verification
 from tld._client.numbering import Traceable
+from tld._protocol.jobs import Library
 from tld._protocol.model import Signature
 from tld._protocol.requests import Fetched
 
@@ -21,13 +22,16 @@ class Kernel(Traceable):
     It runs on the device of its tensors, in that device's current stream.
     """
 
+    _launch: Callable[[tuple[Any, ...]], Any]
+
     def __init__(self, fetched: Fetched) -> None:
         super().__init__()
-        library = fetched.library
-        assert library is not None
-        function = runtime.entry_point(fetched.key, library, fetched.packages)
-        self._launch = _launcher(function, library.signature)
-        self._fetched, self._library = fetched, library
+        assert fetched.library is not None
+        self._fetched = fetched
+        self._load(fetched.library)
+        if fetched.library.unverified:
+            self._pending = verification.PendingLibrary(fetched.key, fetched.library)
+            self._launch = self._launch_checked
 
     @property
     def key(self) -> str:
@@ -61,10 +65,27 @@ class Kernel(Traceable):
         return self._launch(inputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Kernel, (self._fetched._replace(diagnostics=[]),)
+        return Kernel, (self._verified()._replace(diagnostics=[]),)
 
     def __repr__(self) -> str:
         return f"<tld kernel {self._library.signature.name} {self.key[:12]}>"
+
+    def _load(self, library: Library) -> None:
+        function = runtime.entry_point(self.key, library, self._fetched.packages)
+        self._launch = self._launch_library = _launcher(function, library.signature)
+        self._library = library
+        verification.note_loaded(self.key, library)
+
+    def _launch_checked(self, inputs: tuple[Any, ...]) -> Any:
+        """Launch an unverified library, or the right one once that is known."""
+        if (library := self._pending.before_launch()) and library is not self._library:
+            self._load(library)
+        return self._launch_library(inputs)
+
+    def _verified(self) -> Fetched:
+        """Return the build in the state in which it may leave this process."""
+        library = self._pending.wait() if self._library.unverified else self._library
+        return self._fetched._replace(library=library)
 
 
 def _launcher(function: Any, signature: Signature) -> Callable[[tuple[Any, ...]], Any]:

@@ -13,21 +13,23 @@ from tld._protocol.jobs import Library
 
 _lock = threading.Lock()
 _runtimes: dict[str, ctypes.CDLL] = {}
-_functions: dict[str, Any] = {}  # by key. Never unloaded: a captured graph may still use one.
+# By key and digest, since a rejected library and the right one have one key. They are never
+# unloaded: a captured graph may still use one.
+_functions: dict[tuple[str, str], Any] = {}
 _load_numbers = itertools.count(1)
 
 
 def entry_point(key: str, library: Library, packages: dict[str, str]) -> Any:
     with _lock:
-        if key not in _functions:
+        if (key, library.digest) not in _functions:
             if objection := driver.objection_to(library.code):
                 raise ToolchainFault(f"`{library.signature.name}` cannot run here: {objection}")
             tvm_ffi = ffi.import_tvm_ffi()
             for name in library.signature.runtime:
                 _load_runtime(name, packages)
             module = _load_from_memory(tvm_ffi, library.code)
-            _functions[key] = (module, module[library.signature.entry])
-        return _functions[key][1]
+            _functions[key, library.digest] = (module, module[library.signature.entry])
+        return _functions[key, library.digest][1]
 
 
 def _load_runtime(name: str, packages: dict[str, str]) -> None:

@@ -46,6 +46,7 @@ def serve_all(
         _stop_first_release(home)
 
         async def serve(daemon: Daemon, server: Server) -> None:
+            daemon.verifier.resume()
             if first:
                 await watch.serve(daemon, first, None)
             idle = float(os.environ.get("TLD_IDLE_SECONDS") or IDLE_SECONDS)

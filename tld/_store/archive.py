@@ -11,7 +11,7 @@ import os
 import re
 import tarfile
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from tld import _paths
@@ -20,47 +20,89 @@ from tld._protocol import fingerprints, wire
 from tld._protocol.jobs import Library
 from tld._store import entries, origins
 from tld._store.origins import LOWERING, ORIGIN, Origin
+from tld._store.rejections import REJECTION, Rejection
 from tld._store.store import LIBRARY, Store
 
 FORMAT = 1
 CONTENTS = "tld-archive.json"
 
 _SYSTEM_FOLDERS = ("/etc/", "/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
+_EVICTED = "the store has not kept its build; is `cache-size` too small, or the disk full?"
 _MEMBER = re.compile(rf"({LIBRARY}|{LOWERING}|{ORIGIN})/([0-9a-f]{{64}})")
+
+
+class Omission(NamedTuple):
+    address: str
+    reason: str
+    is_fatal: bool  # the kernel was asked for, so the archive is not written without it
 
 
 class Exported(NamedTuple):
     libraries: int
-    outdated: list[str]  # the kernels that have been built, but not as their sources now stand
-    unverified: list[str]
+    omissions: list[Omission]
 
 
 def export(
-    store: Store, path: str, keys: Collection[str] | None, holds: Callable[[dict[str, str]], bool]
+    store: Store,
+    path: str,
+    named: Collection[tuple[str, str]] | None,
+    changed: Callable[[dict[str, str]], str | None],
+    faults: Mapping[str, str],
 ) -> Exported:
-    """Write the libraries of `keys`, or all, of which `holds` finds the sources unchanged."""
+    """Write the libraries that are `named` by address and key, or all with unchanged sources.
+
+    `changed` finds a source that has changed. `faults` says by key why a verification failed.
+    """
     members: dict[tuple[str, str], bytes | None] = {}  # None for those that stay in the store
-    seen, current, unverified = set(), set(), set()
+    keys = None if named is None else {key for _, key in named}
+    omitted = {kernel: Omission(kernel[0], _EVICTED, True) for kernel in named or []}
+    packed = set()
     for origin in _origins(store):
         if keys is not None and origin.key not in keys:
             continue
-        address = f"{origin.file}:{origin.name}"
-        seen.add(address)
-        if holds(origin.witnesses) and (data := _sound(store, LIBRARY, origin.key)):
-            current.add(address)
-            if entries.decode(LIBRARY, origin.key, data, Library).verification == "pending":
-                unverified.add(address)
-                continue
-            portable = _portable(origin)
-            members[LIBRARY, origin.key] = None
-            if _sound(store, LOWERING, origin.lower_key):
-                members[LOWERING, origin.lower_key] = None
-            key = origins.entry_key(portable, portable)
-            members[ORIGIN, key] = entries.encode(ORIGIN, key, portable)
-    if members:
+        kernel = (f"{origin.file}:{origin.name}", origin.key)
+        if obstacle := _obstacle(store, origin, changed, faults):
+            reason, is_fatal = obstacle
+            if named is None or kernel in named:
+                omitted[kernel] = Omission(kernel[0], reason, is_fatal or named is not None)
+            continue
+        packed.add(kernel)
+        portable = _portable(origin)
+        members[LIBRARY, origin.key] = None
+        if _sound(store, LOWERING, origin.lower_key):
+            members[LOWERING, origin.lower_key] = None
+        key = origins.entry_key(portable, portable)
+        members[ORIGIN, key] = entries.encode(ORIGIN, key, portable)
+    rebuilt = {address for address, _ in packed}
+    omissions = {
+        omission
+        for kernel, omission in omitted.items()
+        if kernel not in packed and (omission.is_fatal or omission.address not in rebuilt)
+    }
+    if members and not any(omission.is_fatal for omission in omissions):
         _write(path, store, dict(sorted(members.items())))
-    libraries = sum(kind == LIBRARY for kind, _ in members)
-    return Exported(libraries, sorted(seen - current), sorted(unverified))
+    return Exported(sum(kind == LIBRARY for kind, _ in members), sorted(omissions))
+
+
+def _obstacle(
+    store: Store,
+    origin: Origin,
+    changed: Callable[[dict[str, str]], str | None],
+    faults: Mapping[str, str],
+) -> tuple[str, bool] | None:
+    """Say why a library cannot be exported, and whether an export of all must fail over it."""
+    if source := changed(origin.witnesses):
+        return f"{source} has changed since it was built", False
+    if (library := store.record(LIBRARY, origin.key, Library)) is None:
+        rejection = store.record(REJECTION, origin.key, Rejection)
+        if rejection and rejection.is_withdrawn:
+            return rejection.message, True
+        return _EVICTED, False
+    if library.verification != "pending":
+        return None
+    if fault := faults.get(origin.key):
+        return f"it cannot be verified: {fault}", True
+    return "it was never verified; build it again", False
 
 
 def import_into(store: Store, path: str) -> int:

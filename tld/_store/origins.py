@@ -44,6 +44,7 @@ class Headers(NamedTuple):
     searched: bool  # False where the user's own callback compiled the device code
     any_found: bool
     others: dict[str, str] = {}  # the fingerprints of those that only the preprocessor finds
+    on_system_path: dict[str, str] = {}  # likewise. A machine that only serves need not have them.
 
 
 class Runtime(NamedTuple):

@@ -28,6 +28,7 @@ class Entry(NamedTuple):
 
 class Store:
     def __init__(self, folder: str) -> None:
+        self.root = folder
         self.folder = f"{folder}/v{entries.FORMAT}"
 
     def path(self, kind: str, key: str) -> str:

@@ -15,6 +15,7 @@ from tld._daemon.base.lru import Lru
 from tld._daemon.base.scheduler import Urgency
 from tld._errors import UsageError
 from tld._protocol import targets
+from tld._protocol.jobs import Purpose
 from tld._protocol.model import Context, Device, Specialization
 from tld._settings import Settings
 
@@ -33,6 +34,7 @@ class Asker:
     urgency: Urgency = Urgency.CLIENT
     overlays: Overlays = field(default_factory=dict)
     guesses: bool = False  # whether arguments may be guessed
+    purpose: Purpose = "run"
     is_program: bool = False  # the `no-compile` setting is about those
     overrides: Mapping[str, Any] = field(default_factory=dict)  # laid over the settings on disk
     overrides_from: str = "the command line"

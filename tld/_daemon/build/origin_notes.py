@@ -35,6 +35,9 @@ class OriginNotes:
         if scope.in_editor or not (unit and plan and library):
             return
         headers = {path: plan.includes.inputs[path] for path in plan.includes.headers}
+        headers |= plan.includes.system_headers
+        # A header that appears at one of these would be found in place of another.
+        headers |= {p: f for p, f in plan.includes.inputs.items() if f == fingerprints.ABSENT}
         origin = Origin(
             key=plan.key,
             lower_key=plan.lower_key,
@@ -77,6 +80,7 @@ class OriginNotes:
             searched=bool(plan.device.source),
             any_found=bool(search.found),
             others={path: plan.includes.inputs[path] for path in unfound},
+            on_system_path=plan.includes.system_headers,
         )
 
 

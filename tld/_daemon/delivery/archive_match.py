@@ -173,7 +173,9 @@ class Prebuilt:
             inputs += search.tried
             if search.portable != origin.headers.portable:
                 reasons.append(_header_difference(search.portable, origin.headers.portable))
-        if path := moved.changed(self._files, origin.headers.others, []):
+        system = origin.headers.on_system_path
+        present = {path: system[path] for path in filter(os.path.exists, system)}
+        if path := moved.changed(self._files, origin.headers.others | present, []):
             reasons.append(f"the header {path} has changed")
         if origin.derivation:
             read = filter(os.path.isabs, origin.derivation.inputs.files)

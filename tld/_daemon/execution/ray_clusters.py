@@ -98,5 +98,6 @@ def _paths(spec: ServerSpec) -> list[tuple[str, str]]:
 
 def _travels(job: object) -> bool:
     if isinstance(job, jobs.Compile):
-        return not job.device.cwd and not _device_compiler.means_this_machine(job.device.flags)
+        reads_here = job.device.cwd or job.device.system_headers
+        return not reads_here and not _device_compiler.means_this_machine(job.device.flags)
     return isinstance(job, jobs.Lower | jobs.Autopsy)

@@ -16,8 +16,9 @@ from tld._daemon.handlers.routes import handles
 from tld._daemon.rpc.peer import Exchange
 from tld._daemon.stages.outcome import Order, Outcome
 from tld._errors import UsageError
+from tld._protocol.jobs import Purpose
 from tld._protocol.model import Diagnostic, Stage
-from tld._protocol.requests import Build, Done, Progress, Report, Selection, VerifyStored
+from tld._protocol.requests import Build, Progress, Report, Selection
 from tld._store.store import LIBRARY
 
 
@@ -74,16 +75,14 @@ async def build(daemon: Daemon, request: Build, exchange: Exchange) -> Report:
     return (await reported(daemon, exchange, run))._replace(texts=texts)
 
 
-@handles(VerifyStored)
-async def verify_stored(daemon: Daemon, request: VerifyStored, exchange: Exchange) -> Done:
-    scope = daemon.scopes.at(request.context.cwd, Asker(request.context))
-    await daemon.verifier.verify_stored(scope, request.keys)
-    return Done()
-
-
 def asker_of(request: Build) -> Asker:
     overrides = {name: json.loads(value) for name, value in request.settings.items()}
-    return Asker(request.selection.context, guesses=request.guesses, overrides=overrides)
+    return Asker(
+        request.selection.context,
+        guesses=request.guesses,
+        overrides=overrides,
+        purpose=request.purpose,
+    )
 
 
 async def reported(
@@ -104,8 +103,11 @@ async def reported(
     return Report(reports, diagnostics)
 
 
-async def build_one_kernel(daemon: Daemon, chosen: Selection, goal: Stage) -> Built:
-    scope, source, kernel = await daemon.resolver.kernel(Asker(chosen.context), chosen.places[0])
+async def build_one_kernel(
+    daemon: Daemon, chosen: Selection, goal: Stage, purpose: Purpose = "run"
+) -> Built:
+    asker = Asker(chosen.context, purpose=purpose)
+    scope, source, kernel = await daemon.resolver.kernel(asker, chosen.places[0])
     selected = Selected(scope, source, [kernel] if kernel else [])
     return await _build_files(daemon, Chosen([selected]), chosen, goal, Progression(lambda _: None))
 

@@ -14,6 +14,9 @@ from tld._errors import ToolchainFault
 from tld._protocol import targets
 from tld._protocol.jobs import CompilerMessage, DeviceBinary
 from tld._protocol.requests import Done, Examine, Examined, GetStatus, Status, Stop
+from tld._store import rejections
+
+_REJECTIONS_SHOWN = 8
 
 
 @handles(GetStatus)
@@ -22,6 +25,7 @@ async def status(daemon: Daemon, request: GetStatus, exchange: Exchange) -> Stat
         await daemon.workspaces.catch_up()
         await daemon.background.finish()
     served, running = daemon.workspaces.served, daemon.executor.started()
+    rejected = rejections.latest(daemon.cache.store, _REJECTIONS_SHOWN)
     return Status(
         pid=os.getpid(),
         version=tld.__version__,
@@ -37,7 +41,7 @@ async def status(daemon: Daemon, request: GetStatus, exchange: Exchange) -> Stat
         ],
         served=workspaces.combined(list(served.values())),
         fallbacks=dict(daemon.fallbacks),
-        failures=list(daemon.background.failures),
+        failures=[*(one.message for one in rejected), *daemon.background.failures],
     )
 
 

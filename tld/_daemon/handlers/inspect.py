@@ -8,6 +8,7 @@ from tld._daemon.handlers.build import build_one_kernel
 from tld._daemon.handlers.routes import handles
 from tld._daemon.rpc.peer import Exchange
 from tld._errors import UsageError
+from tld._protocol.jobs import Purpose
 from tld._protocol.model import Stage
 from tld._protocol.requests import Explain, Inspect, Printed
 
@@ -15,7 +16,8 @@ from tld._protocol.requests import Explain, Inspect, Printed
 @handles(Inspect)
 async def inspect(daemon: Daemon, request: Inspect, exchange: Exchange) -> Printed:
     goal = stage_texts.NEEDS.get(request.stage, Stage.LOWER)
-    outcomes, diagnostics = await build_one_kernel(daemon, request.selection, goal)
+    purpose: Purpose = "file" if request.stage == "cubin" else "check"
+    outcomes, diagnostics = await build_one_kernel(daemon, request.selection, goal, purpose)
     if not outcomes:
         return Printed("", diagnostics)
     outcome, note = outcomes[0], ""

@@ -33,11 +33,8 @@ async def text_of(daemon: Daemon, scope: Scope, outcome: Outcome, stage: str) ->
     if stage == "ptx":
         if unit.target == targets.CPU:
             raise UsageError("target c has no PTX")
-        (binary,) = (
-            await daemon.compilation.collect(
-                scope, outcome.toolchain, jobs.CompileDevice(plan.device, ptx=True)
-            )
-        )[-1:]
+        job = jobs.CompileDevice(plan.device._replace(may_cut=False), ptx=True)
+        binary = (await daemon.compilation.collect(scope, outcome.toolchain, job))[-1]
         if not binary.code:
             outcome.diagnostics = []
             outcome.status = "building"

@@ -18,8 +18,8 @@ from tld._daemon.caching.cache import Cache
 from tld._daemon.diagnostics import crashes, device_findings
 from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.execution.toolchain_server import JobDied
-from tld._daemon.stages import header_list
-from tld._daemon.stages.verification import Verifier
+from tld._daemon.stages import header_list, users_code
+from tld._daemon.stages.verification import Verifier, library_of
 from tld._errors import ToolchainFault
 from tld._protocol import fingerprints, jobs
 from tld._protocol.dry_runs import Listing
@@ -62,6 +62,14 @@ def lower_key(toolchain: Toolchain, unit: Unit) -> str:
     return fingerprints.key_of(
         toolchain.info.compiler_identity, unit.digest, unit.target, unit.out_idx, unit.pass_configs
     )
+
+
+def _may_be_unverified(scope: Scope, own_code: str, includes: header_list.Includes) -> bool:
+    """A check can make do with any cut, and a program with one of purely generated code."""
+    if scope.purpose == "check" or scope.in_editor:
+        return True
+    has_users_c = own_code or includes.headers or includes.system_headers or includes.change_macros
+    return scope.purpose == "run" and not has_users_c
 
 
 class Compilation:
@@ -138,7 +146,10 @@ class Compilation:
     async def plan(self, scope: Scope, toolchain: Toolchain, unit: Unit, lowered: Lowered) -> Plan:
         info = toolchain.info
         source = "" if lowered.precompiled else lowered.device_source
-        includes = await self._headers.of(scope, toolchain, source, unit.target, unit.device_flags)
+        own = users_code.of(unit, lowered)
+        includes = await self._headers.of(
+            scope, toolchain, source, unit.target, unit.device_flags, own
+        )
         scope.note_inputs(includes.inputs)
         compiler = unit.device_compiler or scope.settings.device_compiler
         lowering = lower_key(toolchain, unit)
@@ -166,6 +177,8 @@ class Compilation:
                 headers=includes.headers,
                 compiler=compiler,
                 cwd=cwd,
+                may_cut=_may_be_unverified(scope, own, includes),
+                system_headers=includes.system_headers,
             ),
             includes=includes,
         )
@@ -182,13 +195,8 @@ class Compilation:
     async def _link(
         self, scope: Scope, toolchain: Toolchain, lowered: Lowered, plan: Plan
     ) -> Linking:
-        def usable(stored: Library | None) -> Library | None:
-            is_pending = stored is not None and stored.verification == "pending"
-            is_stuck = is_pending and scope.may_compile and not self._verifier.can_verify(plan.key)
-            return None if is_stuck else stored
-
         async def work(flight: Flight[Any]) -> tuple[Library | None, list[Finding]]:
-            if stored := usable(self._cache.get(LIBRARY, plan.key, Library)):
+            if stored := self._cache.get(LIBRARY, plan.key, Library):
                 return stored, stored.findings
             try:
                 return await self._compile(scope, toolchain, lowered, plan, flight.ticket)
@@ -196,15 +204,19 @@ class Compilation:
                 doing = "compiling the device code"
                 return None, [crashes.finding_for(death, doing, scope, toolchain)]
 
-        library = usable(await self._cache.find(scope, LIBRARY, plan.key, Library))
-        ready = library is not None
+        library = await self._cache.find(scope, LIBRARY, plan.key, Library)
+        ready = library is not None and (plan.device.may_cut or not library.unverified)
+        if not (ready or scope.may_compile):
+            raise NotBuilt
+        if library is None:
+            library, findings = await self._flights.join(plan.key, scope.urgency, work)
+        while library and library.unverified and not plan.device.may_cut:
+            library = await self._verifier.verify(scope, plan.key, library, scope.urgency)
+            if library is None:  # a compile gives the errors their lines
+                library, findings = await self._flights.join(plan.key, scope.urgency, work)
         if library:
             findings = library.findings
-        elif scope.may_compile:
-            library, findings = await self._flights.join(plan.key, scope.urgency, work)
-        else:
-            raise NotBuilt
-        if library and library.verification == "pending" and scope.may_compile:
+        if library and library.unverified:
             self._verifier.schedule(scope, plan.key)
         paths = list(map(os.path.realpath, plan.includes.headers))
         return Linking(plan, library, device_findings.in_headers(findings, paths), ready)
@@ -251,15 +263,20 @@ class Compilation:
     async def _compile(
         self, scope: Scope, toolchain: Toolchain, lowered: Lowered, plan: Plan, ticket: Ticket
     ) -> tuple[Library | None, list[Finding]]:
+        device = plan.device
+        if self._verifier.rejection_of(plan.key):
+            device = device._replace(may_cut=False)
         binary = self._cache.get("device", plan.device_key, DeviceBinary)
-        if not plan.device.source:
+        if binary and binary.cut and not device.may_cut:
+            binary = None
+        if not device.source:
             binary = DeviceBinary("none")
         code = b""
 
         def is_sure() -> bool:
             """Whether what the compiler has read is what the key says."""
-            is_unchanged = not plan.device.cwd or not self._files.changed(plan.includes.inputs, {})
-            return plan.includes.is_complete and is_unchanged
+            read_in_place = plan.includes.inputs if device.cwd else device.system_headers
+            return plan.includes.is_complete and not self._files.changed(read_in_place, {})
 
         def receive(result: object) -> None:
             nonlocal binary, code
@@ -277,31 +294,21 @@ class Compilation:
         def job() -> jobs.Compile:
             """Specializations often share their host code, and one of them compiles it."""
             host = self._cache.get("host", plan.host_key, HostObject)
-            return jobs.Compile(plan.device, lowered.host_source, lowered.embedding, binary, host)
+            return jobs.Compile(device, lowered.host_source, lowered.embedding, binary, host)
 
         await self._executor.run(scope, toolchain, job(), ticket, receive, after_waiting=job)
-        assert binary is not None and lowered.signature is not None
+        assert binary is not None
         if binary.notice:
             notices.warn(binary.notice)
-        launches = device_findings.with_usage(lowered.launches, binary)
-        findings = device_findings.findings(lowered, binary, launches)
+        library = library_of(lowered, binary, code, device.target)
         if not code:
-            return None, findings
-        was_cut = binary.compiler == _device_compiler.CUT
-        library = Library(
-            code=code,
-            signature=lowered.signature,
-            target=plan.device.target,
-            device_source=lowered.device_source,
-            compiler=binary.compiler,
-            launches=launches,
-            findings=findings,
-            verification="pending" if binary.cut else "same" if was_cut else "",
-            digest=binary.digest,
-        )
+            return None, library.findings
         if not is_sure():
             raise HeadersChanged
         if binary.cut:
-            self._verifier.note(plan.key, toolchain, job(), plan.device_key)
+            unverified = self._verifier.describe(toolchain, job(), lowered, plan.device_key)
+            library = library._replace(verification="pending", unverified=unverified)
+        elif binary.compiler == _device_compiler.CUT:
+            library = library._replace(verification="same")
         self._cache.publish(scope, LIBRARY, plan.key, library)
-        return library, findings
+        return library, library.findings

@@ -31,8 +31,10 @@ class MachineCode:
         assert outcome.plan
         device = _device_of(outcome)
         binary = self._cache.get("device", outcome.plan.device_key, jobs.DeviceBinary)
-        job = jobs.CompileDevice(device)
-        return (binary or (await self._compilation.collect(scope, outcome.toolchain, job))[-1]).code
+        if binary is None or binary.cut:
+            job = jobs.CompileDevice(device._replace(may_cut=False))
+            binary = (await self._compilation.collect(scope, outcome.toolchain, job))[-1]
+        return binary.code
 
     def keep(self, key: str, profile: Profile) -> None:
         self._cache.put(_PROFILE, key, profile)

@@ -40,7 +40,7 @@ def kernel_from(request: CompileRequest, provided: Provided) -> Any:
             pass_configs=kernel.pass_configs,
             compile_flags=kernel.compile_flags,
         )
-    adapter.code = library.code
+    adapter.code = lambda: library.code
     if library.signature.entry != "main":
         adapter.module = adapter.executable
         adapter.executable = adapter.module[library.signature.entry]
@@ -49,8 +49,25 @@ def kernel_from(request: CompileRequest, provided: Provided) -> Any:
         adapter.func = _with_cythons_options(adapter.func, from_stock)
     backends.set_adapter(kernel, adapter)
     kernel.artifact = _Artifact(adapter.params, library.device_source, backend, from_stock)
-    kernel.export_library = functools.partial(_export, library.code)
+    kernel.export_library = functools.partial(_export, adapter)
     return kernel
+
+
+def redirect(kernel: Any, launch: Callable[..., Any], code: Callable[[], bytes]) -> None:
+    """Send a kernel's launches to `launch`, and have `code` give the library for any file."""
+    kernel.adapter.func = kernel.torch_function = launch
+    kernel.adapter.code = code
+
+
+def take_library(kernel: Any, other: Any) -> None:
+    """Give a kernel the loaded library of another build of itself.
+
+    Its own stays loaded, since launches of it may still be under way.
+    """
+    adapter = kernel.adapter
+    adapter.replaced = adapter.executable, getattr(adapter, "module", None)
+    adapter.executable = other.adapter.executable
+    adapter.module = getattr(other.adapter, "module", None)
 
 
 def _empty_kernel(request: CompileRequest, backend: backends.Backend) -> Any:
@@ -69,14 +86,14 @@ def _empty_kernel(request: CompileRequest, backend: backends.Backend) -> Any:
 
 
 class _Adapter(TVMFFIKernelAdapter):
-    code: bytes
+    code: Callable[[], bytes]
     _file: IO[bytes] | None = None
 
     @property
     def libpath(self) -> str:
         """Written only when asked for."""
         if self._file is None or not os.path.exists(self._file.name):
-            self._file = _library_file(self.code)
+            self._file = _library_file(self.code())
         return self._file.name
 
     @libpath.setter
@@ -113,8 +130,8 @@ def _with_cythons_options(launch: Any, from_stock: Callable[[], Any]) -> Any:
     return call
 
 
-def _export(code: bytes, kernel_file: str) -> None:
-    path = Path(kernel_file)
+def _export(adapter: _Adapter, kernel_file: str) -> None:
+    code, path = adapter.code(), Path(kernel_file)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)  # it may be loaded
     path.write_bytes(code)

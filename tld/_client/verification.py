@@ -1,0 +1,111 @@
+"""Follows a library that this program has loaded before it was verified.
+
+The store lists the library until its verification is done. A kernel looks at that entry as it is
+called, so it needs no connection, and neither a fork nor a daemon's restart can lose the result.
+"""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+import warnings
+
+from tld._client import connection
+from tld._errors import ToolchainFault, UsageError
+from tld._protocol.jobs import Library
+from tld._protocol.requests import NotVerified, Verified, VerifyHeld, VerifyStored
+from tld._store.store import LIBRARY, UNVERIFIED, Store
+
+_LOOK_SECONDS = 0.001  # between two looks at the store
+_PATIENCE_SECONDS = 60  # with a daemon that is never idle, or is not running
+
+_digests: dict[str, str] = {}  # by key, of the code that was loaded last
+
+
+class PendingLibrary:
+    """A loaded library whose verification may not be done yet."""
+
+    def __init__(self, key: str, library: Library) -> None:
+        assert library.unverified is not None
+        self._key = key
+        self._library = library
+        self._store = Store(library.unverified.store)
+        self._listing = self._store.path(UNVERIFIED, key)
+        self._result: Verified | None = None
+        self._next_look = self._next_attempt = 0.0
+        self._next_request = time.monotonic() + _PATIENCE_SECONDS
+
+    def before_launch(self) -> Library | None:
+        """Return the library to launch from now on, or None while there is no result.
+
+        A CUDA graph keeps the code that it captures, so a capture waits for the result.
+        """
+        if self._result is None:
+            is_due = is_capturing() or not self._is_listed()
+            if not is_due or time.monotonic() < self._next_attempt:
+                return None
+            try:
+                self._result = self._fetch_result()
+            except (ToolchainFault, UsageError) as error:
+                self._next_attempt = time.monotonic() + _PATIENCE_SECONDS
+                _warn(f"`{self._library.signature.name}` runs a build that is unverified: {error}")
+                return None
+        return self.wait()
+
+    def wait(self) -> Library:
+        """Return the verified library. Raises ToolchainFault if there can be none."""
+        self._result = self._result or self._fetch_result()
+        if self._result.library is None:
+            raise ToolchainFault(self._result.error)
+        return self._result.library
+
+    def _is_listed(self) -> bool:
+        if (now := time.monotonic()) < self._next_look:
+            return True
+        if not os.access(self._listing, os.F_OK):
+            return False
+        self._next_look = now + _LOOK_SECONDS
+        if now > self._next_request:
+            self._next_request = now + _PATIENCE_SECONDS
+            threading.Thread(target=_request, args=[self._key], daemon=True).start()
+        return True
+
+    def _fetch_result(self) -> Verified:
+        stored = self._store.record(LIBRARY, self._key, Library)
+        if stored and stored.verification != "pending":
+            return Verified(stored)
+        request = VerifyHeld(connection.current_context(), self._key, self._library)
+        return connection.ask(request, Verified, private_fallback=True)
+
+
+def note_loaded(key: str, library: Library) -> None:
+    """Warn if this program has had other code under this key. Call it once `library` is in use."""
+    earlier = _digests.pop(key, library.digest)
+    if library.unverified:
+        _digests[key] = library.digest
+    if earlier != library.digest:
+        _warn(
+            f"`{library.signature.name}` has run a fast build whose code differs from whole "
+            "nvcc's, so its earlier results may be wrong; from now on it runs whole nvcc's"
+        )
+
+
+def is_capturing() -> bool:
+    """Say whether this thread's stream is capturing a CUDA graph."""
+    torch = sys.modules.get("torch")
+    return bool(torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+def _request(key: str) -> None:
+    """Have a daemon verify a library now. It is started if need be."""
+    with (
+        contextlib.suppress(ToolchainFault, UsageError, OSError),
+        contextlib.closing(connection.connect()) as daemon,
+    ):
+        daemon.ask(VerifyStored(connection.current_context(), [key]), NotVerified)
+
+
+def _warn(message: str) -> None:
+    # With no registry, so that a second kernel of the same name is warned of too.
+    warnings.warn_explicit(message, RuntimeWarning, __file__, 1, module="tld", registry=None)
