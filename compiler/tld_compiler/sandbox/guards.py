@@ -31,19 +31,24 @@ class Sandbox:
         if self.guards.observer and self._observation is None:
             self._observation = self.nursery.observer()
 
-    def enter(self, folder: str, unwatched: list[str], native_writes: bool) -> None:
+    def enter(
+        self, folder: str, unwatched: list[str], cores: list[int], native_writes: bool
+    ) -> None:
         """`folder` has the journal. `native_writes` allows those that no guard can sort out."""
         guards = self.guards
         if guards.landlock:
             landlock.restrict_writes_to(self._scratch)
         self.prepare()
         if self._observation:
-            brief = Brief(os.getpid(), folder, self._scratch, unwatched, guards.landlock)
+            brief = Brief(os.getpid(), folder, self._scratch, unwatched, guards.landlock, cores)
             try:
                 self._observation.begin(brief)
             except OSError:
                 process.start_over()
-        elif guards.seccomp:
+            return
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(0, cores)
+        if guards.seccomp:
             seccomp.refuse(writes=not guards.landlock and not native_writes)
 
     def check_observer(self) -> None:

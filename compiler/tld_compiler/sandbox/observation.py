@@ -91,7 +91,7 @@ def _observe(channel: socket.socket) -> None:
     brief = wire.unpack(channel.recv(_BRIEF_BYTES), Brief)
     observer = Observer(brief)
 
-    os.close(os.open(f"/proc/{brief.pid}/mem", os.O_RDONLY))
+    os.close(os.open(f"/proc/{brief.pid}/mem", os.O_RDWR))
     channel.send(b"!")
     (listener,) = socket.recv_fds(channel, 1, 1)[1]
     with contextlib.suppress(OSError):  # before Linux 6.6

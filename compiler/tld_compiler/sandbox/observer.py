@@ -9,6 +9,7 @@ import errno
 import os
 import re
 import stat
+import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -27,7 +28,14 @@ HARMLESS_DEVICES = ("/dev/null", "/dev/zero", "/dev/stdout", "/dev/stderr")
 
 _LARGE_FILE_BYTES = 16 << 20
 _AT_CWD, _NOFOLLOW = -100, 0x100
-_NO_INPUTS = (*HARMLESS_DEVICES, "/dev/random", "/dev/urandom", "/dev/tty")
+_NO_INPUTS = (*HARMLESS_DEVICES, "/dev/tty")
+_SIGNAL_ACTION = struct.Struct("=QQ")  # the handler and the flags, with which `sigaction` begins
+_SIG_IGN, _SA_RESTART = 1, 0x1000_0000
+# Counters and random numbers, which are others at each look.
+_EVER_CHANGING = re.compile(
+    r"/proc/(?:\w*stat|\w*stats|\w*info|uptime|loadavg|net/.*|sys/kernel/random/uuid)"
+    r"|/sys/fs/cgroup/.*\.(?:stat|current|usage\w*)|/sys/devices/.*/(?:meminfo|\w*cur_freq)"
+)
 _OF_A_PROCESS = re.compile(r"/proc/(?:self|thread-self|\d+)(?:/|$)(\w*)")
 # The C library asks these for the names of users. Lacking an answer, it could give a wrong one.
 _NAME_SERVICES = ("/var/run/nscd/", "/var/lib/sss/", "/run/systemd/userdb/")
@@ -41,6 +49,7 @@ class Brief(NamedTuple):
     writable: str
     unwatched: list[str]  # folders that the toolchain's identity covers
     has_landlock: bool
+    cores: list[int] = []  # the client's CPU affinity
 
 
 class SystemCall(NamedTuple):
@@ -67,6 +76,7 @@ class Observer:
         self._journal = os.open(f"{brief.folder}/{journal.FILE_NAME}", os.O_WRONLY | os.O_APPEND)
         self._noted: set[tuple[int, str, tuple[str, ...]]] = set()
         self._children_allowed = False
+        self._has_chosen_cores = False
         self._handlers: dict[Effect, Callable[[SystemCall, Syscall], int | None]] = {
             Effect.OPEN: self._open,
             Effect.STAT: self._stat,
@@ -75,10 +85,13 @@ class Observer:
             Effect.LIST: self._list,
             Effect.ASK_CWD: lambda *_: self._write(JournalEntry.SURROUNDING, "cwd"),
             Effect.ASK_MACHINE: lambda *_: self._write(JournalEntry.SURROUNDING, "machine"),
+            Effect.ASK_CORES: self._ask_cores,
+            Effect.CHOOSE_CORES: self._choose_cores,
             Effect.CHANGE: self._change,
             Effect.CHANGE_STATUS: self._change,
             Effect.EXECUTE: self._execute,
             Effect.SIGNAL: self._signal,
+            Effect.HANDLE_SIGNAL: self._handle_signal,
             Effect.SOCKET: lambda *_: self._refuse("use the network"),
             Effect.SEND: lambda *_: self._refuse("use the network"),
             Effect.CONNECT: self._connect,
@@ -92,7 +105,7 @@ class Observer:
             return None
         try:
             return self._handlers[syscall.effect](call, syscall)
-        except (OSError, OverflowError):  # a child's memory may be closed to us
+        except (OSError, OverflowError, struct.error):  # a child's memory may be closed to us
             self._write(
                 JournalEntry.UNKEYED, f"the arguments of its `{syscall.name}` cannot be read"
             )
@@ -131,6 +144,20 @@ class Observer:
     def _list(self, call: SystemCall, syscall: Syscall) -> None:
         self._note(call, self._path(call, syscall.paths[0]), LISTING, MODIFIED)
 
+    def _ask_cores(self, call: SystemCall, syscall: Syscall) -> None:
+        """Only a worker that asks moves to the client's cores, so the others still spread out."""
+        self._write(JournalEntry.SURROUNDING, "machine")
+        cores = self._brief.cores
+        if cores and not self._has_chosen_cores:
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(call.pid, cores)
+            if os.sched_getaffinity(call.pid) != set(cores):
+                why = "it asks for its CPU affinity, and the daemon may not use the client's cores"
+                self._write(JournalEntry.PRETENCE, why, why)
+
+    def _choose_cores(self, call: SystemCall, syscall: Syscall) -> None:
+        self._has_chosen_cores = True
+
     def _change(self, call: SystemCall, syscall: Syscall) -> int | None:
         for argument in syscall.paths:
             path = self._path(call, argument)
@@ -161,6 +188,20 @@ class Observer:
                 return self._refuse("signal another process")
         return None
 
+    def _handle_signal(self, call: SystemCall, syscall: Syscall) -> None:
+        """Adds `SA_RESTART` to a new handler.
+
+        A call that waits for the observer can be interrupted. It would then fail with EINTR, which
+        no caller of `stat` or `getcwd` expects.
+        """
+        if address := call.arguments[1]:
+            with open(f"/proc/{call.pid}/mem", "r+b", buffering=0) as memory:
+                action = os.pread(memory.fileno(), _SIGNAL_ACTION.size, address)
+                handler, flags = _SIGNAL_ACTION.unpack(action)
+                if handler > _SIG_IGN and not flags & _SA_RESTART:
+                    action = _SIGNAL_ACTION.pack(handler, flags | _SA_RESTART)
+                    os.pwrite(memory.fileno(), action, address)
+
     def _connect(self, call: SystemCall, syscall: Syscall) -> int | None:
         """Only local sockets come this far, since no other kind can be made."""
         path = _string_at(call.pid, call.arguments[1] + 2)
@@ -179,6 +220,10 @@ class Observer:
         if of_process := _OF_A_PROCESS.match(path):
             self._note_own_process(path, of_process[1])
             return
+        if CONTENT in kinds and (why := _why_unkeyed(path)):
+            self._write(JournalEntry.UNKEYED, f"it reads {path}, {why}")
+            if _paths.is_virtual(path):
+                return
         if CONTENT in kinds:  # as SQLite does when it may not write
             self._write(JournalEntry.PRETENCE, path)
         if self._is_mirrored(path, kinds):
@@ -218,14 +263,8 @@ class Observer:
     def _contents(self, path: str, status: os.stat_result) -> list[str]:
         """Nothing where the status will do, and is far cheaper."""
         is_settled = fingerprints.is_settled(status) and not _paths.is_virtual(path)
-        if not stat.S_ISREG(status.st_mode):
-            self._write(JournalEntry.UNKEYED, f"it reads {path}, which is a device or a pipe")
-        elif status.st_size > _LARGE_FILE_BYTES:
-            if not is_settled:
-                self._write(
-                    JournalEntry.UNKEYED, f"it reads {path}, which is large and still changing"
-                )
-        elif not (is_settled and _paths.is_installed(path)):
+        is_hashable = stat.S_ISREG(status.st_mode) and status.st_size <= _LARGE_FILE_BYTES
+        if is_hashable and not (is_settled and _paths.is_installed(path)):
             return [fingerprints.look(path, CONTENT)]
         return []
 
@@ -270,6 +309,21 @@ class Observer:
             journal.append(self._journal, entry, name, value)
         except OSError:
             os._exit(1)  # the worker notices, and trusts nothing that it has seen
+
+
+def _why_unkeyed(path: str) -> str:
+    """Says why no fingerprint can vouch for the contents of a file. Empty if one can."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ""
+    if _EVER_CHANGING.fullmatch(path):
+        return "which is always changing"
+    if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
+        return "which is a device or a pipe"
+    if status.st_size > _LARGE_FILE_BYTES and not fingerprints.is_settled(status):
+        return "which is large and still changing"
+    return ""
 
 
 def _flags(call: SystemCall, syscall: Syscall) -> int:

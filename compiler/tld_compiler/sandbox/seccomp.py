@@ -20,7 +20,7 @@ _REFUSE, _UNSUPPORTED = _ERRNO | errno.EACCES, _ERRNO | errno.ENOSYS
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _NUMBER, _ARCH, _ARGUMENTS = 0, 4, 16  # offsets in struct seccomp_data
 _SET_MODE_FILTER = 1
-_KEEP_SPECULATION, _NEW_LISTENER = 1 << 2, 1 << 3
+_KEEP_SPECULATION, _NEW_LISTENER, _WAIT_KILLABLE = 1 << 2, 1 << 3, 1 << 5
 _PR_SET_NO_NEW_PRIVS = 38
 _AT_EMPTY_PATH = 0x1000
 
@@ -36,7 +36,11 @@ def forbid_new_privileges() -> None:
 
 def hand_to_observer() -> int:
     """From here on, calls wait for an answer on the descriptor that this returns."""
-    return _install(observing_filter(), _NEW_LISTENER | _KEEP_SPECULATION)
+    flags = _NEW_LISTENER | _KEEP_SPECULATION
+    try:  # A signal then cannot take a call away from under the observer.
+        return _install(observing_filter(), flags | _WAIT_KILLABLE)
+    except OSError:  # before Linux 5.19
+        return _install(observing_filter(), flags)
 
 
 def refuse(writes: bool) -> None:

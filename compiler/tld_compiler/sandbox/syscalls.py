@@ -19,10 +19,13 @@ class Effect(enum.Enum):
     LIST = enum.auto()
     ASK_CWD = enum.auto()
     ASK_MACHINE = enum.auto()
+    ASK_CORES = enum.auto()
+    CHOOSE_CORES = enum.auto()
     CHANGE = enum.auto()
     CHANGE_STATUS = enum.auto()  # Landlock does not cover these
     EXECUTE = enum.auto()
     SIGNAL = enum.auto()
+    HANDLE_SIGNAL = enum.auto()
     SOCKET = enum.auto()
     CONNECT = enum.auto()
     SEND = enum.auto()
@@ -65,7 +68,8 @@ _WATCHED: list[tuple[tuple[int, int | None], Syscall]] = [
     ((79, 17), Syscall("getcwd", Effect.ASK_CWD)),
     ((63, 160), Syscall("uname", Effect.ASK_MACHINE)),
     ((99, 179), Syscall("sysinfo", Effect.ASK_MACHINE)),
-    ((204, 123), Syscall("sched_getaffinity", Effect.ASK_MACHINE)),
+    ((204, 123), Syscall("sched_getaffinity", Effect.ASK_CORES)),
+    ((203, 122), Syscall("sched_setaffinity", Effect.CHOOSE_CORES)),
     ((85, None), Syscall("creat", Effect.CHANGE, (_FIRST,))),
     ((76, 45), Syscall("truncate", Effect.CHANGE, (_FIRST,))),
     ((82, None), Syscall("rename", Effect.CHANGE, (_FIRST, _SECOND))),
@@ -103,6 +107,7 @@ _WATCHED: list[tuple[tuple[int, int | None], Syscall]] = [
     ((59, 221), Syscall("execve", Effect.EXECUTE, (_FIRST,))),
     ((322, 281), Syscall("execveat", Effect.EXECUTE, (_AT,))),
     ((62, 129), Syscall("kill", Effect.SIGNAL)),
+    ((13, 134), Syscall("rt_sigaction", Effect.HANDLE_SIGNAL)),
     ((41, 198), Syscall("socket", Effect.SOCKET)),
     ((42, 203), Syscall("connect", Effect.CONNECT)),
     ((49, 200), Syscall("bind", Effect.CONNECT)),
@@ -115,7 +120,7 @@ _WATCHED: list[tuple[tuple[int, int | None], Syscall]] = [
 # These reach only the process itself, descriptors that it has, the clock and random numbers.
 _HARMLESS = """
     read:0:63 write:1:64 close:3:57 fstat:5:80 poll:7: lseek:8:62 mmap:9:222 mprotect:10:226
-    munmap:11:215 brk:12:214 rt_sigaction:13:134 rt_sigprocmask:14:135 rt_sigreturn:15:139
+    munmap:11:215 brk:12:214 rt_sigprocmask:14:135 rt_sigreturn:15:139
     ioctl:16:29 pread64:17:67 pwrite64:18:68 readv:19:65 writev:20:66 pipe:22: select:23:
     sched_yield:24:124 mremap:25:216 msync:26:227 mincore:27:232 madvise:28:233 dup:32:23 dup2:33:
     pause:34: nanosleep:35:101 getitimer:36:102 alarm:37: setitimer:38:103 getpid:39:172
@@ -128,7 +133,7 @@ _HARMLESS = """
     rt_sigsuspend:130:133 sigaltstack:131:132 sched_getparam:143:121 sched_getscheduler:145:120
     sched_get_priority_max:146:125 sched_get_priority_min:147:126 mlock:149:228 munlock:150:229
     prctl:157:167 arch_prctl:158: setrlimit:160:164 gettid:186:178 time:201: futex:202:98
-    sched_setaffinity:203:122 set_tid_address:218:96 restart_syscall:219:128 fadvise64:221:223
+    set_tid_address:218:96 restart_syscall:219:128 fadvise64:221:223
     clock_gettime:228:113 clock_getres:229:114 clock_nanosleep:230:115 exit_group:231:94
     epoll_wait:232: epoll_ctl:233:21 tgkill:234:131 mbind:237:235 set_mempolicy:238:237
     get_mempolicy:239:236 waitid:247:95 pselect6:270:72 ppoll:271:73 set_robust_list:273:99

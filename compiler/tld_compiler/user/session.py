@@ -38,6 +38,6 @@ def enter(program: Program, toolchain: LoadedToolchain, wanted: Collection[str])
     toolchain.frontend.enter_program(program, wanted)
     audit.install(toolchain.scratch, ledger.note_pretence)
     Mirror(ledger, folder).install()
-    toolchain.sandbox.enter(folder, folders, program.unconfined)
+    toolchain.sandbox.enter(folder, folders, program.cores, program.unconfined)
     ledger.environment.install()
     return ledger
