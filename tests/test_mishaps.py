@@ -15,7 +15,8 @@ from tld._daemon.base.background import first_cause
 from tld._daemon.execution.toolchain_server import JobDied, ServerSpec, ToolchainServer
 from tld._daemon.execution.toolchains import Toolchains
 from tld._errors import ToolchainFault
-from tld._protocol.model import Specialization
+from tld._protocol import wire
+from tld._protocol.model import Device, Gpu, Gpus, Specialization
 from tld._protocol.requests import Fetch
 from tld._store import records
 from tld._store.records import Records, Remembered
@@ -67,7 +68,9 @@ async def test_a_gpu_probe_that_hangs_is_given_up_and_tried_again(rig, monkeypat
     monkeypatch.setattr(gpu, "_probes", {})
     assert await gpu.local_device(rig.context) is None
 
-    rig.write("python", """#!/bin/sh\necho '["GPU", 9, 0, 1, 1, 1, 1, 1, 1]'""")
+    answer = rig.root / "answer"
+    answer.write_bytes(wire.pack(Gpus([Gpu(Device("GPU", 9, 0, 1, 1, 1, 1, 1, 1), "", [])])))
+    rig.write("python", f"#!/bin/sh\ncat {answer}")
     monkeypatch.setattr(gpu, "_PROBE_SECONDS", 60)
     await until(lambda: not gpu._probes, "the failure is forgotten")
     assert (await gpu.local_device(rig.context)).name == "GPU"

@@ -32,7 +32,7 @@ plain_data = st.recursive(
 )
 texts = st.dictionaries(st.text(), st.text(), max_size=3)
 paths = st.binary().map(os.fsdecode)
-contexts = st.builds(Context, paths, paths, texts, st.lists(paths, max_size=2), st.none())
+contexts = st.builds(lambda *f: Context(*f), paths, paths, texts, st.lists(paths, max_size=2))
 specializations = st.builds(
     lambda *fields: Specialization("cli", *fields), texts, st.lists(st.text(), max_size=2)
 )

@@ -214,7 +214,14 @@ def current_context() -> Context:
         for entry in map(str, sys.path)
         if not entry.endswith(("/tilelang/lib", "/3rdparty/tvm/python"))
     ]
-    return Context(sys.executable, cwd, dict(os.environ), search_path)
+    return Context(
+        sys.executable,
+        cwd,
+        dict(os.environ),
+        search_path,
+        cores=sorted(os.sched_getaffinity(0)),
+        optimize=sys.flags.optimize,
+    )
 
 
 def _reconnect(private_fallback: bool, last: bool) -> Connection:

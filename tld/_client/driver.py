@@ -6,11 +6,19 @@ import os
 import re
 import sys
 
+from tld import _cuda_driver
 from tld._protocol import targets
-from tld._protocol.model import Device
+from tld._protocol.model import Context, Device, Gpus, ProcessGroup
 
 _FIRST_DRIVERS = {12: 525, 13: 580}  # by CUDA's major version
 _BUILT_WITH = re.compile(rb"Cuda compilation tools, release (\d+)\.")  # a note in each cubin
+
+
+def with_gpus(context: Context) -> Context:
+    """Adds this process's GPUs and its place in a process group. This starts CUDA."""
+    device = current_gpu()
+    gpus = _all_gpus(device) if device else Gpus()
+    return context._replace(device=device, gpus=gpus, process_group=_process_group())
 
 
 def current_gpu() -> Device | None:
@@ -33,6 +41,22 @@ def current_gpu() -> Device | None:
         gpu.total_memory,
         getattr(gpu, "L2_cache_size", usual.l2_cache),
     )
+
+
+def _all_gpus(device: Device) -> Gpus:
+    visible = list(_cuda_driver.visible_gpus())
+    if not visible:
+        return Gpus()
+    current = sys.modules["torch"].cuda.current_device()
+    visible[current] = visible[current]._replace(device=device)
+    return Gpus(visible, current)
+
+
+def _process_group() -> ProcessGroup | None:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return ProcessGroup(distributed.get_rank(), distributed.get_world_size())
+    return None
 
 
 def objection_to(library: bytes) -> str | None:

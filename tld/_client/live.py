@@ -105,7 +105,7 @@ class LiveKernel:
 
 
 def _revived(fetch: Fetch, fetched: Fetched) -> LiveKernel:
-    context = connection.current_context()._replace(device=driver.current_gpu())
+    context = driver.with_gpus(connection.current_context())
     return LiveKernel(fetch._replace(context=context), fetched, Family())
 
 

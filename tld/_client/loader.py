@@ -151,4 +151,4 @@ def _raise_compile_error(reply: object) -> None:
 
 
 def _context() -> Context:
-    return connection.current_context()._replace(device=driver.current_gpu())
+    return driver.with_gpus(connection.current_context())

@@ -133,8 +133,9 @@ def _unusual_libraries() -> str:
 def _context() -> Context:
     context = connection.current_context()
     # Asking would start CUDA, which a program that means to fork may not want yet.
-    gpu = driver.current_gpu() if torch.cuda.is_initialized() else None
-    return context._replace(environ=context.environ | stock.toolchain_variables(), device=gpu)
+    if torch.cuda.is_initialized():
+        context = driver.with_gpus(context)
+    return context._replace(environ=context.environ | stock.toolchain_variables())
 
 
 def _ask(question: Provide | AskForStock) -> Provided | Declined | Forbidden:

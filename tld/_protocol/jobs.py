@@ -11,7 +11,9 @@ from tld._protocol.model import (
     Calling,
     Device,
     Finding,
+    Gpus,
     Launch,
+    ProcessGroup,
     Remark,
     Severity,
     Signature,
@@ -58,6 +60,8 @@ class ToolchainInfo(NamedTuple):
     registries: str = ""  # a digest of the compiler's own, before any user code
     tested_versions: list[str] = []
     z3_memo_problem: str = ""
+    # The variables that were read by importing the compiler, each with its fingerprint afterwards
+    import_variables: dict[str, str] = {}
 
 
 @message
@@ -125,6 +129,12 @@ class Program(NamedTuple):
     machine: str = ""  # stands for its name, cores and memory
     short_cut: bool = False  # whether statements may be left out, as for an editor
     unconfined: bool = False  # the setting
+    has_gpu: bool = True  # False for a CPU target on a machine without one
+    gpus: Gpus = Gpus()  # none unless `device` is the client's own
+    stated_gpu_count: int = 0  # the setting, for a machine without them
+    process_group: ProcessGroup | None = None
+    cores: list[int] = []
+    optimize: int = 0
 
 
 class Task(NamedTuple):
@@ -150,6 +160,9 @@ class Inputs(NamedTuple):
     leading_path: list[str] = []  # the program's at the time
     trailing_path: list[str] = []
     unkeyed: str = ""  # why there may be other inputs, so that the result cannot be used again
+    facts: dict[str, str] = {}  # by their names in `facts`
+    toolchain_files: dict[str, str] = {}  # those of the compiler's packages, as of a late import
+    reads_file_times: bool = False  # which no copy of the files need keep
 
 
 @message

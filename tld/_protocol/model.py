@@ -151,6 +151,28 @@ class Device(NamedTuple):
     l2_cache: int
 
 
+class Gpu(NamedTuple):
+    """A real GPU, as its driver describes it."""
+
+    device: Device
+    uuid: str
+    attributes: list[int | None]  # by `CUdevice_attribute`; None where the driver has none
+
+
+class Gpus(NamedTuple):
+    """The real GPUs that a process may use."""
+
+    visible: list[Gpu] = []
+    current: int = 0
+
+
+class ProcessGroup(NamedTuple):
+    """A process's place in the default group of `torch.distributed`."""
+
+    rank: int
+    size: int
+
+
 class Specialization(NamedTuple):
     """Arguments and build options for a kernel, each a Python expression.
 
@@ -176,6 +198,10 @@ class Context(NamedTuple):
     environ: dict[str, str]
     search_path: list[str] = []
     device: Device | None = None  # the GPU that is about to run the kernel
+    gpus: Gpus = Gpus()  # none if the client has not started CUDA
+    process_group: ProcessGroup | None = None
+    cores: list[int] = []  # its CPU affinity
+    optimize: int = 0  # `python -O`
 
 
 class Dimension(NamedTuple):

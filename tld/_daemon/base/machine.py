@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from tld import _paths
@@ -25,10 +25,10 @@ def job_slots() -> int:
     return max(1, min(cores, _memory("MemAvailable") // _TYPICAL_JOB_BYTES))
 
 
-@cache
-def identity() -> str:
-    """What a worker can learn of the machine without reading a file."""
-    return f"{os.uname()} {sorted(os.sched_getaffinity(0))} {_memory('MemTotal')}"
+@lru_cache
+def identity(*cores: int) -> str:
+    """What a process on these cores can learn of the machine without reading a file."""
+    return f"{os.uname()} {list(cores)} {_memory('MemTotal')}"
 
 
 def job_memory_limit() -> int:

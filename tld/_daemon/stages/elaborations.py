@@ -8,15 +8,15 @@ import logging
 from collections import Counter
 from typing import NamedTuple
 
-from tld._daemon.base import machine, module_path
+from tld._daemon.base import gpu, machine, module_path
 from tld._daemon.base.files import Files
 from tld._daemon.base.scheduler import Flight, Flights
 from tld._daemon.base.scope import Scope
 from tld._daemon.caching.cache import Cache
 from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.stages.batches import Batch
-from tld._daemon.stages.freshness import is_fresh
-from tld._protocol import fingerprints
+from tld._daemon.stages.freshness import changed_facts, is_fresh
+from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import Elaborated, Program, Task
 from tld._source.discovery import SourceFile
 
@@ -32,7 +32,9 @@ class _Variants(NamedTuple):
 
 async def program_for(scope: Scope, source: SourceFile, target: str | None = None) -> Program:
     target = target or await scope.default_target()
-    path = module_path.for_import(scope, source)
+    path, context = module_path.for_import(scope, source), scope.context
+    device = await scope.device_for(target)
+    gpus = await gpu.gpus_with(device, context)
     return Program(
         file=source.path,
         module=path.module,
@@ -42,13 +44,19 @@ async def program_for(scope: Scope, source: SourceFile, target: str | None = Non
         leading_path=path.leading,
         trailing_path=path.trailing,
         overlays=dict(scope.overlays),
-        cwd=scope.context.cwd,
-        environ=scope.context.environ,
+        cwd=context.cwd,
+        environ=context.environ,
         default_target=target,
-        device=await scope.device_for(target),
-        machine=machine.identity(),
+        device=device,
+        machine=machine.identity(*context.cores),
         short_cut=scope.in_editor,
         unconfined=scope.settings.unconfined,
+        has_gpu=target != targets.CPU or bool(context.device or gpus.visible),
+        gpus=gpus,
+        stated_gpu_count=scope.settings.device.get("count", 0),
+        process_group=context.process_group,
+        cores=context.cores,
+        optimize=context.optimize,
     )
 
 
@@ -72,9 +80,10 @@ class Elaborations:
         result = await self._result(scope, toolchain, source, program, task)
         # The target may come from the file itself, after it has been told of another GPU.
         target = result.unit.target if result.unit else program.default_target
-        if target != program.default_target and "device" in result.inputs.surroundings:
+        if target != program.default_target:
             program = await program_for(scope, source, target)
-            result = await self._result(scope, toolchain, source, program, task)
+            if "device" in result.inputs.surroundings or changed_facts(result.inputs, program):
+                result = await self._result(scope, toolchain, source, program, task)
         scope.note_inputs(result.inputs.files)
         return result
 

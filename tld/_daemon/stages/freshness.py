@@ -3,7 +3,7 @@
 import os
 
 from tld._daemon.base.files import Files
-from tld._protocol import fingerprints
+from tld._protocol import facts, fingerprints
 from tld._protocol.jobs import EVERY_MODULE, Inputs, Program
 
 
@@ -11,11 +11,13 @@ def is_fresh(
     inputs: Inputs, program: Program, files: Files, verified: set[tuple[str, str]] | None
 ) -> bool:
     """`verified` has the files that need no second look, and gains those that get one."""
-    unverified = dict(inputs.files.items() - verified) if verified else inputs.files
+    read = inputs.files | inputs.toolchain_files
+    unverified = dict(read.items() - verified) if verified else read
     holds = (
         not inputs.unkeyed
         and not changed_variables(inputs, program)
         and not changed_surroundings(inputs, program)
+        and not changed_facts(inputs, program)
         and _finds_same_modules(inputs, program)
         and files.changed(unverified, program.overlays) is None
     )
@@ -38,6 +40,12 @@ def changed_surroundings(inputs: Inputs, program: Program) -> list[str]:
         name
         for name, known in inputs.surroundings.items()
         if name in Program._fields and fingerprints.key_of(getattr(program, name)) != known
+    ]
+
+
+def changed_facts(inputs: Inputs, program: Program) -> list[str]:
+    return [
+        name for name, known in inputs.facts.items() if facts.fingerprint(program, name) != known
     ]
 
 
