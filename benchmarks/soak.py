@@ -4,7 +4,8 @@
 
 Each kernel multiplies by a factor that its file states, and each edit raises the factor. A client
 reads the factor before and after a request, runs the kernel that it gets, and checks that the
-result lies between the two. The daemon's memory and descriptors are sampled throughout.
+result lies between the two. Some requests are instead for a GPU kernel whose library is rejected;
+see soak_rejections.py. The daemon's memory and descriptors are sampled throughout.
 """
 
 import argparse
@@ -19,11 +20,13 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import harness
+from benchmarks import harness, soak_rejections
 from tld._client import connection
 from tld._protocol.requests import GetStatus, Status
 
 _FILES = 8
+_SHARE_OF_REJECTIONS = 0.02
+_EDITS_PER_REJECTION = 10  # each costs a run of whole nvcc
 _KERNEL = """import tilelang
 import tilelang.language as T
 from factor{number} import FACTOR
@@ -49,7 +52,12 @@ def _set_factor(number: int, factor: int) -> None:
 
 
 def _client(
-    tickets: list[int], wrong: list[int], failed: list[int], slot: int, allowed: object
+    tickets: list[int],
+    wrong: list[int],
+    failed: list[int],
+    rejected: list[int],
+    slot: int,
+    allowed: object,
 ) -> None:
     """Each counter has one writer and no lock, which a killed client could be holding."""
     import torch
@@ -65,12 +73,17 @@ def _client(
         number = random.randrange(_FILES)
         before = _factor(number)
         try:
-            result = tld.load(f"kernel{number}.py").compile()(ones) - number
+            if random.random() < _SHARE_OF_REJECTIONS:
+                right, was_rejected = soak_rejections.request()
+                rejected[slot] += was_rejected
+            else:
+                result = tld.load(f"kernel{number}.py").compile()(ones) - number
+                is_even = bool((result == result[0]).all())
+                right = is_even and before <= result[0] <= _factor(number)
         except Exception as error:
             print(f"a request failed: {error}", file=sys.stderr)
             failed[slot] += 1
         else:
-            right = before <= result[0] <= _factor(number) and bool((result == result[0]).all())
             wrong[slot] += not right
         tickets[slot] += 1
 
@@ -79,8 +92,8 @@ class _Soak:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
         self.context = multiprocessing.get_context("fork")
-        self.done, self.wrong, self.failed = (
-            self.context.RawArray("i", options.clients) for _ in range(3)
+        self.done, self.wrong, self.failed, self.rejected = (
+            self.context.RawArray("i", options.clients) for _ in range(4)
         )
         self.allowed = self.context.RawValue("i", 0)  # requests for each client so far
         self.clients = [self._start_client(slot) for slot in range(options.clients)]
@@ -125,7 +138,7 @@ class _Soak:
             client.join()
 
     def _start_client(self, slot: int) -> multiprocessing.Process:
-        arguments = (self.done, self.wrong, self.failed, slot, self.allowed)
+        arguments = (self.done, self.wrong, self.failed, self.rejected, slot, self.allowed)
         client = self.context.Process(target=_client, args=arguments, daemon=True)
         client.start()
         return client
@@ -137,6 +150,8 @@ class _Soak:
         number = random.randrange(_FILES)
         _set_factor(number, _factor(number) + 1)
         self.edits += 1
+        if self.edits % _EDITS_PER_REJECTION == 0:
+            soak_rejections.edit(self.edits)
 
     def _kill(self) -> None:
         kind = random.choices(list(self.kills), weights=(10, 2, 2, 6))[0]
@@ -173,6 +188,7 @@ def main() -> int:
         for number in range(_FILES):
             Path(f"kernel{number}.py").write_text(_KERNEL.format(number=number))
             _set_factor(number, 2)
+        soak_rejections.edit(0)
         with contextlib.closing(_Soak(options)) as soak:
             soak.run()
             soak.sample()
@@ -183,6 +199,7 @@ def main() -> int:
     done, wrong, failed = sum(soak.done), sum(soak.wrong), sum(soak.failed)
     print(f"{done} requests from {options.clients} clients in {time.monotonic() - started:.0f} s")
     print(f"{soak.edits} edits; killed: {soak.kills}")
+    print(f"{sum(soak.rejected)} requests got a library that was then rejected")
     print(f"{wrong} wrong, {failed} failed, {len(leftovers)} scratch folders left")
     return int(bool(wrong or failed or leftovers or done < options.requests))
 
