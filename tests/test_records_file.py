@@ -2,11 +2,16 @@
 
 import pytest
 
+from harness import IMPORTS, scale_kernel
+from tld._daemon.base import notices
+from tld._daemon.base.scope import Asker
 from tld._errors import UsageError
 from tld._protocol import targets
 from tld._protocol.model import Specialization
+from tld._protocol.requests import WriteRecords
 from tld._settings import StatedKernel
 from tld._store import records_file
+from tld._store.records import MAX_PER_KERNEL, Remembered
 
 EDITED = """\
 # Owned by the serving team.
@@ -85,3 +90,31 @@ def test_a_file_that_cannot_take_a_table_is_left_alone(tmp_path):
     with pytest.raises(UsageError, match=r"write it as \[\[kernel\]\]"):
         records_file.merge(str(path), [entry(1)])
     assert path.read_text() == text
+
+
+async def test_calls_that_the_home_has_forgotten_are_named(rig):
+    file = str(rig.write("k.py", IMPORTS + scale_kernel()))
+    calls = [Remembered("scale", entry(n).specialization) for n in range(MAX_PER_KERNEL + 1)]
+    await rig.daemon.records.update(file, lambda _: calls)
+
+    written = await rig.ask(WriteRecords(rig.context, "r.toml"))
+
+    assert written.added == MAX_PER_KERNEL
+    (omission,) = records_file.omissions(written.path)
+    assert omission.startswith(f"k.py:scale: any calls before its last {MAX_PER_KERNEL}")
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "words"),
+    [("k.py", "<<<<<<< ours", "not valid TOML"), ("../k.py", "", "outside the project")],
+)
+async def test_a_call_that_the_file_does_not_get_is_warned_of(rig, file, text, words):
+    rig.write("tld.toml", 'records = "r.toml"')
+    rig.write("r.toml", text)
+    file = str(rig.write(file, IMPORTS + scale_kernel()).resolve())
+    scope, heard = rig.daemon.scopes.at(str(rig.root), Asker(rig.context)), []
+
+    with notices.sent_to(heard.append):
+        await rig.daemon.supply.recorder.record(scope, file, "scale", entry(1).specialization, "c")
+
+    assert [words in notice.message for notice in heard] == [True]

@@ -15,6 +15,7 @@ from tld import _paths
 from tld._protocol import values
 from tld._protocol.dropin import Maker
 from tld._protocol.model import JIT_ARGUMENT, Position, Specialization
+from tld_compiler import binding
 from tld_compiler.tilelang_frontend.ir import units
 from tld_compiler.tilelang_frontend.private import jit, pipeline
 from tld_compiler.tilelang_frontend.private.jit import CompileOptions
@@ -120,14 +121,11 @@ def maker_of(request: CompileRequest) -> Maker:
 def _note(code: CodeType, arguments: dict[str, Any] | None) -> _Note:
     if arguments is None:
         return _Note(code)
-    expressions, shown = {}, {}
-    for name, value in arguments.items():
-        with contextlib.suppress(values.Undescribable):
-            expressions[name] = values.describe(value)
-        opaque = not isinstance(value, str) and (hasattr(value, "shape") or callable(value))
-        shown[name] = expressions[name] if opaque and name in expressions else repr(value)
-    complete = len(expressions) == len(arguments)
-    return _Note(code, shown, expressions if complete else None)
+    expressions = None
+    with contextlib.suppress(values.Undescribable):
+        _, expressions = values.describe_call([], arguments, code.co_filename)
+    shown = {name: binding.shown(value) for name, value in arguments.items()}
+    return _Note(code, shown, expressions)
 
 
 def _defaults(frame: FrameType) -> dict[str, Any]:

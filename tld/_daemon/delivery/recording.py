@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-import logging
 import os
+from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from tld import _paths
@@ -16,11 +16,10 @@ from tld._protocol.model import Specialization
 from tld._settings import StatedKernel
 from tld._source.addresses import canonical, module_of
 from tld._store import records_file
-from tld._store.records import Records, Remembered
+from tld._store.records import MAX_PER_KERNEL, Records, Remembered
 
 _OMITTED = "omitted"
-
-_log = logging.getLogger(__name__)
+_FORGOTTEN = f"any calls before its last {MAX_PER_KERNEL}, which only the `records` setting keeps"
 
 
 class Recorder:
@@ -66,8 +65,11 @@ class Recorder:
     async def write(self, scope: Scope, path: str, calls: list[tuple[str, Remembered]]) -> int:
         """Merge in those calls whose kernels have an address that holds on another machine."""
         entries, omitted = [], []
+        counts = Counter((file, call.kernel) for file, call in calls)
         for file, (name, call) in calls:
             address = await self._address(scope, file, os.path.dirname(path))
+            if address and counts[file, name] >= MAX_PER_KERNEL and not scope.settings.records:
+                omitted.append(f"{address}:{name}: {_FORGOTTEN}")
             if address and (why := rehearsal.mark(call, _OMITTED)):
                 omitted.append(f"{address}:{name}: {why}")
             elif address and call.args_from == "recorded" and len(call.options) <= 1:
@@ -80,10 +82,14 @@ class Recorder:
         """A record that cannot be written costs the program nothing."""
         await self._records.add(canonical(file), call)
         if scope.settings.records:
+            path = scope.settings.path(scope.settings.records)
+            if not await self._address(scope, file, os.path.dirname(path)):
+                why = "it is outside the project, and cannot be imported as a module"
+                notices.warn(records_file.omission_warning(f"{file}:{call.kernel}: {why}"))
             try:
-                await self.write(scope, scope.settings.path(scope.settings.records), [(file, call)])
+                await self.write(scope, path, [(file, call)])
             except UsageError as error:
-                _log.warning("cannot record `%s`: %s", call.kernel, error)
+                notices.warn(f"cannot record `{call.kernel}`: {error}")
 
     async def _address(self, scope: Scope, file: str, folder: str) -> str | None:
         settings, real = scope.settings, os.path.realpath(file)
