@@ -222,6 +222,7 @@ class Calling(NamedTuple):
     runtime_defaults: dict[str, str] = {}
     constants: list[Dimension] = []
     returns_jit: str = ""  # the name of a jit function that it returns, which takes `parameters`
+    does_more: bool = False  # it compiles the kernel, and returns something else
 
 
 class Parameter(NamedTuple):
