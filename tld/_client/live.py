@@ -7,7 +7,6 @@ between two launches, so a call with no news costs one attribute test.
 import contextlib
 import itertools
 import os
-import sys
 import threading
 import time
 import warnings
@@ -17,6 +16,7 @@ from typing import Any
 
 from tld._client import connection, driver
 from tld._client.kernel import Kernel
+from tld._client.verification import is_capturing
 from tld._errors import CompileError, ToolchainFault, UsageError
 from tld._protocol.requests import Fetch, Fetched, Follow, Rebuilt, Unfollow
 
@@ -59,7 +59,7 @@ class LiveKernel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without this process's environment, which may hold secrets."""
-        return _revived, (self._fetch._replace(context=None), self._kernel._fetched)  # type: ignore[arg-type]
+        return _revived, (self._fetch._replace(context=None), self._kernel._verified())  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
         return repr(self._kernel).replace("<tld", "<live tld", 1)
@@ -74,7 +74,7 @@ class LiveKernel:
         self._has_news = True
 
     def _catch_up(self) -> None:
-        if is_capturing():
+        if is_capturing():  # a CUDA graph must hold one version of a kernel
             return
         with _follower.switching:
             self._has_news = False
@@ -107,12 +107,6 @@ class LiveKernel:
 def _revived(fetch: Fetch, fetched: Fetched) -> LiveKernel:
     context = driver.with_gpus(connection.current_context())
     return LiveKernel(fetch._replace(context=context), fetched, Family())
-
-
-def is_capturing() -> bool:
-    """A CUDA graph must hold one version of a kernel."""
-    torch = sys.modules.get("torch")
-    return bool(torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
 class _Follower:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, cast
 from tld._client import connection, driver
 from tld._client.dispatch import EagerCalls, FactoryCalls
 from tld._client.kernel import Kernel
-from tld._client.live import Family, LiveKernel, is_capturing
+from tld._client.live import Family, LiveKernel
 from tld._client.numbering import Traceable
+from tld._client.verification import is_capturing
 from tld._errors import CompileError, UsageError
 from tld._protocol import targets, values
 from tld._protocol.model import JIT_ARGUMENT, Calling, Context, Specialization

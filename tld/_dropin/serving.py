@@ -12,7 +12,7 @@ import tilelang
 import torch
 
 from tld._client import connection, driver
-from tld._dropin import makers, reporting, tally
+from tld._dropin import makers, reporting, tally, unverified
 from tld._errors import CompileError, ToolchainFault, UsageError
 from tld._protocol import fingerprints, targets
 from tld._protocol.dropin import AskForStock, Declined, Forbidden, Maker, Provide, Provided
@@ -24,7 +24,6 @@ from tld_compiler.tilelang_frontend.private import (
     jit,
     pipeline,
     seams,
-    served,
     stock,
     tuning,
 )
@@ -85,7 +84,7 @@ def _compile(request: CompileRequest) -> Any:
     kernel = _kernels.get(reply.key)
     if kernel is None:
         try:
-            kernel = _kernels[reply.key] = served.kernel_from(request, reply)
+            kernel = _kernels[reply.key] = unverified.kernel_from(request, reply)
         except Exception as error:
             return _leave(request, maker, f"the library cannot be used: {error}")
         reporting.repeat(reply.said)
