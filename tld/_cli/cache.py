@@ -29,8 +29,8 @@ from tld._protocol.requests import (
     WriteRecords,
 )
 from tld._rendering import counted, printable, short_path
-from tld._store import archive, entries, origins, records_file
-from tld._store.store import DEFAULT_LIMIT, LIBRARY, UNVERIFIED, Entry, Store
+from tld._store import archive, entries, origins, records_file, size_limit
+from tld._store.store import LIBRARY, UNVERIFIED, Entry, Store
 
 
 @click.group()
@@ -288,7 +288,7 @@ def _stores() -> tuple[Store, Store]:
 
 
 def _limit() -> int:
-    return settings_at(os.getcwd()).cache_size or DEFAULT_LIMIT
+    return size_limit.limit_for(_stores()[0], settings_at(os.getcwd()))
 
 
 def _kernel_names(store: Store) -> dict[str, str]:

@@ -66,6 +66,7 @@ class OriginNotes:
         key = origins.entry_key(origin, *identity)
         if self._cache.get(ORIGIN, key, Origin) != origin:
             self._cache.put(ORIGIN, key, origin)
+            self._cache.keep_within_limit(scope.settings)  # this is a build's last entry
 
     def _headers(self, scope: Scope, toolchain: Toolchain, unit: Unit, plan: Plan) -> Headers:
         context, folders = scope.context, toolchain.info.include_dirs

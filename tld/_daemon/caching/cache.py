@@ -18,8 +18,9 @@ from tld._daemon.base.scope import Scope
 from tld._daemon.caching.team_cache import Login, TeamCache, access_for
 from tld._protocol import fingerprints
 from tld._protocol.jobs import Library
-from tld._store import entries
-from tld._store.store import DEFAULT_LIMIT, Store
+from tld._settings import Settings
+from tld._store import entries, size_limit
+from tld._store.store import Store
 
 HOT_BYTES = 64 << 20
 _TOUCH_SECONDS = 60
@@ -43,8 +44,10 @@ class Cache:
         self._background = background
         self._counters = counters
         self._hot: Lru[tuple[str, str], _Hot] = Lru(HOT_BYTES)
-        self._limit = DEFAULT_LIMIT
+        self._settings: Settings | None = None  # of the last workspace that used the store
+        self._limit = 0  # as it was last read
         self._size: int | None = None  # unknown until the first write has the store measured
+        self._has_grown = False  # since its size was last held against the limit
         self._pruning = False
         self._warned = False
         self._teams: dict[Login, TeamCache] = {}
@@ -54,6 +57,7 @@ class Cache:
         self, scope: Scope, kind: str, key: str, expected: type[Record]
     ) -> Record | None:
         """Look up a result that does not depend on this machine."""
+        self.keep_within_limit(scope.settings)
         record, team = self.get(kind, key, expected), self._team(scope)
         if team is None:
             return record
@@ -66,14 +70,14 @@ class Cache:
         ):  # a keystroke waits for no network
             record = await team.fetch(kind, key, expected)
             if record is not None:
-                self._limit = scope.settings.cache_size or DEFAULT_LIMIT
                 self.put(kind, key, record)
+                self.keep_within_limit(scope.settings)
         return record
 
     def publish(self, scope: Scope, kind: str, key: str, record: object) -> None:
         """Keep a result that does not depend on this machine."""
-        self._limit = scope.settings.cache_size or DEFAULT_LIMIT
         self.put(kind, key, record)
+        self.keep_within_limit(scope.settings)
         # What comes of unsaved text stays on this machine.
         if not scope.in_editor and _is_final(record) and (team := self._team(scope)):
             team.share(kind, key, record, replace=True)
@@ -134,10 +138,19 @@ class Cache:
         self._keep_hot(
             kind, key, record, len(data), fingerprints.of_path(self.store.path(kind, key))
         )
+        self._has_grown = True
         if self._size is not None:
             self._size += len(data)
-        if (self._size is None or self._size > self._limit) and not self._pruning:
-            self._pruning = True
+
+    def keep_within_limit(self, settings: Settings) -> None:
+        """Prune if need be. Nothing else does, so no entry goes before the settings are read."""
+        if settings != self._settings:
+            self._settings, self._limit = settings, size_limit.limit_for(self.store, settings)
+            if settings.cache_size and settings.file:
+                size_limit.remember(self.store, settings.file)
+        is_over = self._size is None or self._size > self._limit
+        if self._has_grown and is_over and not self._pruning:
+            self._pruning, self._has_grown = True, False
             self._background.start(self._prune())
 
     def path_on_disk(self, kind: str, key: str) -> str | None:
@@ -161,7 +174,9 @@ class Cache:
         self._hot.put((kind, key), _Hot(record, on_disk, time.monotonic()), 2 * size + 1024)
 
     async def _prune(self) -> None:
+        assert self._settings is not None
         try:
+            self._limit = size_limit.limit_for(self.store, self._settings)
             while self._size is None or self._size > self._limit:
                 self._size = 0  # from here it counts what is written meanwhile
                 left, evicted = await asyncio.to_thread(self.store.prune, self._limit, 0.9)
