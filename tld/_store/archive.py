@@ -18,7 +18,7 @@ from tld import _paths
 from tld._errors import UsageError
 from tld._protocol import fingerprints, wire
 from tld._protocol.jobs import Library
-from tld._store import entries, origins
+from tld._store import entries, origins, variables
 from tld._store.origins import LOWERING, ORIGIN, Origin
 from tld._store.rejections import REJECTION, Rejection
 from tld._store.store import LIBRARY, Store
@@ -57,9 +57,9 @@ def export(
     keys = None if named is None else {key for _, key in named}
     omitted = {kernel: Omission(kernel[0], _EVICTED, True) for kernel in named or []}
     packed = set()
-    for origin in _origins(store):
-        if keys is not None and origin.key not in keys:
-            continue
+    chosen = [origin for origin in _origins(store) if keys is None or origin.key in keys]
+    salt = fingerprints.key_of(sorted({origin.key for origin in chosen}))
+    for origin in chosen:
         kernel = (f"{origin.file}:{origin.name}", origin.key)
         if obstacle := _obstacle(store, origin, changed, faults):
             reason, is_fatal = obstacle
@@ -67,7 +67,7 @@ def export(
                 omitted[kernel] = Omission(kernel[0], reason, is_fatal or named is not None)
             continue
         packed.add(kernel)
-        portable = _portable(origin)
+        portable = _portable(origin, salt)
         members[LIBRARY, origin.key] = None
         if _sound(store, LOWERING, origin.lower_key):
             members[LOWERING, origin.lower_key] = None
@@ -132,7 +132,7 @@ def _sound(store: Store, kind: str, key: str) -> bytes | None:
     return data
 
 
-def _portable(origin: Origin) -> Origin:
+def _portable(origin: Origin, salt: str) -> Origin:
     """Inode numbers and times mean nothing elsewhere, so contents take their place."""
     derivation = origin.derivation
     if derivation:
@@ -142,7 +142,7 @@ def _portable(origin: Origin) -> Origin:
             if known.startswith(fingerprints.LISTING) or not _is_incidental(path, origin.file)
         }
         inputs = derivation.inputs._replace(files=files, leading_path=[], trailing_path=[])
-        derivation = derivation._replace(inputs=inputs)
+        derivation = derivation._replace(inputs=variables.concealed(inputs, salt))
     return origin._replace(derivation=derivation, witnesses={})
 
 

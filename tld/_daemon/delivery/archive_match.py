@@ -1,5 +1,6 @@
 """Finds a library by its origin, or says why no origin fits. No compiler is asked anything."""
 
+import asyncio
 import logging
 import os
 from collections.abc import Iterator
@@ -23,7 +24,7 @@ from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import Library, Lowered, Unit
 from tld._protocol.model import Context, Finding, Specialization
 from tld._source.discovery import KernelDef, SourceFile
-from tld._store import entries, origins
+from tld._store import entries, origins, variables
 from tld._store.origins import BY_ADDRESS, BY_UNIT, LOWERING, ORIGIN, Derivation, Origin
 from tld._store.store import LIBRARY, Store
 
@@ -141,6 +142,7 @@ class Prebuilt:
         self, scope: Scope, source: SourceFile, moved: Relocation, derivation: Derivation
     ) -> list[str]:
         inputs, program = derivation.inputs, await program_for(scope, source, moved.origin.target)
+        inputs = await asyncio.to_thread(variables.comparable, inputs, program)
         changed = freshness.changed_variables(inputs, program)
         reasons = [f"the variable {name} has another value" for name in changed]
         if inputs.unkeyed:

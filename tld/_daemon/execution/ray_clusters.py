@@ -36,8 +36,8 @@ class Cluster:
         """As `Executor.run`, whose part it is to release the ticket."""
         # Jobs wait here and not in the driver, so that the urgent ones still go first.
         await self.slots.acquire(ticket)
-        wanted = info._replace(witnesses={})
-        ran = await self._dispatch(Dispatch(wanted, python, assignment, wire.encode_frame(0, job)))
+        request = Dispatch(_wanted(info), python, assignment, wire.encode_frame(0, job))
+        ran = await self._dispatch(request)
         self.slots.size = max(1, ran.cores + ran.cores // 4 + 1)
         self._counters["ray_jobs"] += not ran.fault
         self._counters["ray_retries"] += ran.retries
@@ -89,6 +89,24 @@ class Clusters:
 
     async def close(self) -> None:
         await asyncio.gather(*(cluster.close() for cluster in self._clusters.values()))
+
+
+def _wanted(info: jobs.ToolchainInfo) -> jobs.ToolchainInfo:
+    """Keep only what a node compares with its own. The rest tells of the client's environment."""
+    return jobs.ToolchainInfo(
+        frontend=info.frontend,
+        version=info.version,
+        python_identity="",
+        compiler_identity=info.compiler_identity,
+        device_identity=info.device_identity,
+        host_identity=info.host_identity,
+        witnesses={},
+        search_path=[],
+        include_dirs=[],
+        packages={},
+        tools=info.tools,
+        problems={},
+    )
 
 
 def _paths(spec: ServerSpec) -> list[tuple[str, str]]:
