@@ -1,6 +1,20 @@
 """The three things that can be at fault: the request, the toolchain, or a kernel."""
 
+import errno
+import re
+
 from tld._protocol.model import Diagnostic
+
+_MACHINE_ERRNOS = (
+    *(errno.ENOMEM, errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOBUFS),
+    *(errno.EAGAIN, errno.EINTR, errno.EIO, errno.ESTALE, errno.ETIMEDOUT),
+)
+# How C++, torch, the loader and threads say the same.
+_MACHINE_WORDS = re.compile(
+    "std::bad_alloc|(?:can't|cannot) allocate memory|failed to map segment|can't start new thread"
+    "|no space left on device|too many open files",
+    re.IGNORECASE,
+)
 
 
 class UsageError(ValueError):
@@ -30,3 +44,22 @@ class CompileError(Exception):
 
     def __str__(self) -> str:
         return self._text
+
+
+def is_machine_failure(error: BaseException | None) -> bool:
+    """Say whether an error or a cause of it is a lack of resources or a failure of a device.
+
+    The same work may succeed next time, so nothing that follows from such an error is stored.
+    """
+    pending, seen = [error], set()
+    while pending:
+        if (one := pending.pop()) is None or id(one) in seen:
+            continue
+        seen.add(id(one))
+        is_of_system = isinstance(one, OSError) and one.errno in _MACHINE_ERRNOS
+        words = " ".join(part for part in one.args if isinstance(part, str))
+        if is_of_system or isinstance(one, MemoryError) or _MACHINE_WORDS.search(words):
+            return True
+        members = one.exceptions if isinstance(one, BaseExceptionGroup) else ()
+        pending += [one.__cause__, one.__context__, *members]
+    return False

@@ -84,6 +84,7 @@ def _explained(task: Task, work: _Work, frontend: Frontend, ledger: Ledger) -> E
     try:
         return work(task, bound)
     except (BadRequest, TargetError) as error:
+        ledger.note_error(error)
         code = error.code if isinstance(error, BadRequest) else "bad-option"
         # A kernel that only a script defines, or that is for another vendor's GPU, is not at fault.
         unstated = specialization.args_from in ("rehearsal", "defaults", "guess")

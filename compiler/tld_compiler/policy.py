@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from tld._errors import is_machine_failure
 from tld._protocol import targets
 from tld._protocol.dry_runs import Listing
 from tld._protocol.jobs import Elaborated, Facts, Log, Lowered, Unit
@@ -63,12 +64,14 @@ def guarded(analysis: Callable[[], Iterable[Item]], send: Send) -> list[Item]:
     """IR that an analysis does not expect must not cost the user a kernel that compiles."""
     try:
         return list(analysis())
-    except Exception:
+    except Exception as error:
+        if is_machine_failure(error):  # a result without this part must not be stored
+            raise ToolchainError(f"an analysis cannot run here: {error!r}") from None
         send(Log(f"an analysis failed, and is left out:\n{traceback.format_exc()}"))
         return []
 
 
 def blame_the_machine_for(error: Exception | None, compiler: str) -> None:
     """Raise for an error in lowering that must not be stored as the kernel's result."""
-    if isinstance(error, ImportError | MemoryError | OSError) or "std::bad_alloc" in str(error):
+    if isinstance(error, ImportError | OSError) or is_machine_failure(error):
         raise ToolchainError(f"{compiler} cannot lower here: {error!r}")

@@ -22,7 +22,7 @@ class Listing(NamedTuple):
 
 @message
 class DryRun(NamedTuple):
-    """Answered by `DryRunReport`."""
+    """Answered by `DryRunReport`, unless the dry run fails."""
 
     listing: Listing
     sizes: dict[str, int]  # of a real call, by the name of a dynamic size or a scalar

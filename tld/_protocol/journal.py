@@ -13,6 +13,7 @@ from tld._protocol import fingerprints, wire
 from tld._protocol.jobs import Inputs
 
 FILE_NAME = "journal"
+MACHINE_FAILED = "the machine failed while it ran"  # as `Inputs.unkeyed`, it outranks any other
 
 
 class JournalEntry(enum.IntEnum):

@@ -86,6 +86,11 @@ class Rehearse(NamedTuple):
 
 
 @message
+class RehearsalStarted(NamedTuple):
+    """The job's first answer. If it comes again, the job has been started again."""
+
+
+@message
 class Seen(NamedTuple):
     """A call of a kernel. It replaces an earlier one with the same number."""
 

@@ -25,11 +25,11 @@ _MOST_THREADS = 1024
 
 
 def run(job: DryRun, send: Send) -> None:
+    """Send a report, or none if the dry run fails, so that the failure is not stored."""
     try:
         send(report_on(Function(job.listing), job.sizes))
     except Exception:  # IR that it does not expect is no fault of the kernel
         send(Log(f"a dry run failed:\n{traceback.format_exc()}"))
-        send(DryRunReport(gaps=["all of it, since the dry run failed; `tld logs` has the cause"]))
 
 
 @numpy.errstate(all="ignore")

@@ -5,11 +5,13 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 
 import msgpack
 
+from tld._errors import is_machine_failure
 from tld_compiler.frontend import Installation, ToolchainError
 
 _INSTALL_HINT = "install the CUDA toolkit, or tld's `cuda` extra"
@@ -158,11 +160,19 @@ def _version(command: list[str]) -> str:
 
 
 def _output(command: list[str]) -> str:
+    """Return what a tool prints, or nothing if it does not work.
+
+    What is found is stored, so a tool that the machine kept from running is an error.
+    """
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
-    except (OSError, subprocess.SubprocessError):
-        return ""
-    return done.stdout + done.stderr
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        if isinstance(error, OSError) and not is_machine_failure(error):
+            return ""
+        raise ToolchainError(f"cannot run {command[0]} for now: {error}") from None
+    if -done.returncode in (signal.SIGKILL, signal.SIGTERM):
+        raise ToolchainError(f"{command[0]} was killed as tld asked for its version")
+    return done.stdout + done.stderr if done.returncode == 0 else ""
 
 
 def _dotted(version: int) -> str:

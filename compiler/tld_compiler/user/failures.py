@@ -7,6 +7,7 @@ from tld_compiler.user.inputs import Ledger
 
 
 def finding_for(error: BaseException, ledger: Ledger) -> Finding:
+    ledger.note_error(error)
     frames = [at for at, _ in _users_frames(error, ledger)]
     kind = type(error)
     code, message = "elaboration", f"{kind.__name__}: {error}".removesuffix(": ")

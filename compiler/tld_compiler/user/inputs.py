@@ -2,6 +2,7 @@
 
 import os
 
+from tld._errors import is_machine_failure
 from tld._protocol import fingerprints, journal
 from tld._protocol.jobs import EVERY_MODULE, Inputs, Program
 from tld._protocol.journal import JournalEntry
@@ -53,7 +54,7 @@ class Ledger:
             imports=imports,
             leading_path=program.leading_path if imports else [],
             trailing_path=program.trailing_path if imports else [],
-            unkeyed=reader.unkeyed if self.is_observed else _UNOBSERVED,
+            unkeyed=reader.unkeyed or ("" if self.is_observed else _UNOBSERVED),
         )
 
     def skip_forks_entries(self) -> None:
@@ -71,6 +72,11 @@ class Ledger:
     def note_surroundings(self, name: str) -> None:
         """`name` is a field of the program."""
         self._reader.surroundings.add(name)
+
+    def note_error(self, error: BaseException | None) -> None:
+        """Keep the results from being stored if user code has met a failure of the machine."""
+        if is_machine_failure(error):
+            self._reader.unkeyed = journal.MACHINE_FAILED
 
     def note_pretence(self, why: str) -> None:
         """User code has been told something that a real run might not be."""

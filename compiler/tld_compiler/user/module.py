@@ -59,6 +59,7 @@ class KernelModule:
                 importlib.import_module(name)
         except BaseException as error:
             self._package_failure = error
+            self._ledger.note_error(error)
         self._taint.taint_everything(self._ledger.take_pretence())  # in an installed package
 
     @property
@@ -149,6 +150,7 @@ class KernelModule:
             exec(code, namespace)
         except BaseException as raised:
             error = raised
+            self._ledger.note_error(error)
             if _is_from_missing_gpu(error):
                 self._ledger.note_pretence("it needs more of a GPU than tld pretends to have")
         return error, bool(self._taint.spread(node, code, namespace, self._ledger.take_pretence()))

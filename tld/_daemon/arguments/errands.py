@@ -14,7 +14,15 @@ from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.execution.toolchain_server import JobDied
 from tld._protocol.jobs import Inputs, Program
 from tld._protocol.model import Finding
-from tld._protocol.rehearsal import AS_SCRIPT, Aims, Errand, Rehearse, Rehearsed, Seen
+from tld._protocol.rehearsal import (
+    AS_SCRIPT,
+    Aims,
+    Errand,
+    RehearsalStarted,
+    Rehearse,
+    Rehearsed,
+    Seen,
+)
 
 _ATTEMPTS = 3  # each without the kernels and tests that ended the earlier ones
 _GATHERING_SECONDS = 0.05
@@ -32,6 +40,7 @@ class Heard:
     stumbles: dict[str, Finding] = field(default_factory=dict)
     running: dict[int, str] = field(default_factory=dict)  # the kernels whose Python is
     test: str = AS_SCRIPT
+    has_died: bool = False  # by a crash, a kill or a time-out, so that calls may be missing
 
     def add(self, result: object) -> None:
         if isinstance(result, Seen):
@@ -123,8 +132,15 @@ class Errands:
         program = first.program._replace(trailing_path=list(dict.fromkeys(folders)))
         first.heard.running, first.heard.test = {}, AS_SCRIPT
 
+        to_skip = 0  # after a restart: the errands that are answered already
+
         def receive(result: object) -> None:
-            if not left:
+            nonlocal to_skip
+            if isinstance(result, RehearsalStarted):
+                to_skip = len(requests) - len(left)
+            if to_skip or not left:
+                if to_skip and isinstance(result, Rehearsed) and result.is_over:
+                    to_skip -= 1
                 return
             request, heard = left[0], left[0].heard
             heard.add(result)
@@ -155,6 +171,7 @@ def _unanswered(requests: list[_Request]) -> list[_Request]:
 def _may_go_on(request: _Request, death: JobDied) -> bool:
     """Without the kernel or the test that has ended the job, if there is one."""
     heard, errand = request.heard, request.errand
+    heard.has_died = True
     heard.inputs = heard.inputs._replace(files=death.inputs.files | heard.inputs.files)
     if not heard.running:
         why = crashes.finding_for(death, "running the file", request.scope, request.toolchain)

@@ -14,6 +14,7 @@ from tld._protocol import fingerprints, rehearsal, targets
 from tld._protocol.dry_runs import DryRun, DryRunReport
 
 _KIND = "dryrun"
+_FAILED = "all of it, since the dry run failed; `tld logs` has the cause"
 
 
 class DryRuns:
@@ -46,7 +47,10 @@ class DryRuns:
             except JobDied:
                 return DryRunReport(gaps=["all of it, since it ran out of time or memory"])
             self._counters["dry_runs"] += 1
-            self._cache.publish(scope, _KIND, key, reports[-1])
+            if not reports:
+                return DryRunReport(gaps=[_FAILED])
+            if job.listing.graph:  # the worker that was to make one may have died
+                self._cache.publish(scope, _KIND, key, reports[-1])
             report: DryRunReport = reports[-1]
             return report
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import tilelang.language as T
 
+from tld._errors import is_machine_failure
 from tld._protocol.jobs import Elaborated
 from tld_compiler.frontend import BadRequest, Call
 from tld_compiler.tilelang_frontend.elaborate import kernels, wrappers
@@ -109,6 +110,8 @@ def _search(
             trial = with_values(values | change)
             found = kernels.find(trial)
         except Exception as error:
+            if is_machine_failure(error):
+                raise
             file = function.__code__.co_filename
             frames = traceback.walk_tb(error.__traceback__)
             lines = [line for frame, line in frames if frame.f_code.co_filename == file]

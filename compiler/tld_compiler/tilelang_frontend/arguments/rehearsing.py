@@ -10,7 +10,7 @@ import torch
 import tvm
 
 from tld._protocol.jobs import Elaborated
-from tld._protocol.rehearsal import AS_SCRIPT, Cue, Rehearse
+from tld._protocol.rehearsal import AS_SCRIPT, Cue, RehearsalStarted, Rehearse
 from tld_compiler import pretend
 from tld_compiler.frontend import BadRequest, Call, Send
 from tld_compiler.rehearsal import script
@@ -25,6 +25,7 @@ from tld_compiler.user.inputs import Ledger
 
 
 def rehearse(ledger: Ledger, job: Rehearse, send: Send) -> None:
+    send(RehearsalStarted())
     reporter = Reporter(ledger, job, send)
     _perform(ledger, reporter)
     reporter.finish()

@@ -132,6 +132,7 @@ class Reporter:
 
     def ended(self, call: Invocation, error: BaseException | None) -> None:
         self._kernels_error = error
+        self._ledger.note_error(error)
         if self._ledger.take_pretence() and any(True for _ in tensors_in(call.kwargs)):
             call.direct = False  # it has read a tensor's data, which no description holds
         if seen := self._open.get(call):
@@ -246,6 +247,7 @@ class Reporter:
         return Specialization("rehearsal", given.shown, [], [marks], call.origin)
 
     def _stumble(self, error: BaseException) -> None:
+        self._ledger.note_error(error)
         is_collecting = self._is_shared and self._test == AS_SCRIPT
         if error is not self._kernels_error and (is_collecting or self._test not in self._stumbles):
             finding = _in_project(failures.finding_for(error, self._ledger))
