@@ -20,7 +20,7 @@ from tld._daemon.stages.compilation import NotBuilt
 from tld._daemon.stages.outcome import Order, Outcome
 from tld._errors import ToolchainFault, UsageError
 from tld._protocol import fingerprints
-from tld._protocol.model import Calling, Specialization, Stage
+from tld._protocol.model import Calling, Finding, Specialization, Stage
 from tld._protocol.requests import Fetched
 from tld._source.discovery import KernelDef, SourceFile
 
@@ -45,7 +45,13 @@ async def deliver(supply: Supply, addressed: Addressed, call: Specialization) ->
     scope, source, kernel = addressed
     if kernel is None:
         return Delivery(Fetched(locate.of_file(source, scope, supply.files)))
-    return await _Delivering(supply, scope, source, kernel, call).run()
+    delivery = await _Delivering(supply, scope, source, kernel, call).run()
+    if delivery.fetched.library and delivery.fetched.calling.does_more:
+        message = f"`{kernel.name}` compiles a kernel and returns something else"
+        notes = ["help: return the kernel or its prim_func, or run the program with `tld run`"]
+        finding = Finding("bad-argument", message, notes=notes)
+        return Delivery(Fetched(locate.placed([finding], source, scope, supply.files, kernel.line)))
+    return delivery
 
 
 @dataclass(frozen=True)
@@ -61,8 +67,9 @@ class _Delivering:
         if imported.is_empty():
             return await self._from_source(None)
         nearest = await imported.by_address(self.scope, self.source, self.kernel, self.call)
-        if nearest and nearest.library and nearest.origin.derivation:
-            return self._from_origin(nearest, nearest.origin.derivation.calling)
+        derivation = nearest.origin.derivation if nearest else None
+        if nearest and nearest.library and derivation and not derivation.calling.does_more:
+            return self._from_origin(nearest, derivation.calling)
         try:
             return await self._by_tir_or_from_source(nearest)
         except (ToolchainFault, UsageError, ExceptionGroup) as error:

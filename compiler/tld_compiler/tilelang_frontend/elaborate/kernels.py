@@ -14,7 +14,8 @@ from tld._protocol.jobs import Elaborated
 from tld._protocol.model import JIT_ARGUMENT, Calling
 from tld_compiler import binding, policy
 from tld_compiler.frontend import BadRequest, Call, NoKernel, ReturnsJit
-from tld_compiler.tilelang_frontend.elaborate import python_checks, stand_ins, wrappers
+from tld_compiler.tilelang_frontend.elaborate import factories, python_checks, stand_ins, wrappers
+from tld_compiler.tilelang_frontend.elaborate.factories import FactoryResult
 from tld_compiler.tilelang_frontend.ir import units
 from tld_compiler.tilelang_frontend.lower import lowering
 from tld_compiler.tilelang_frontend.private import customization, jit, pipeline, sampling
@@ -53,17 +54,9 @@ def elaborate(call: Call) -> Elaborated:
 
 
 def find(call: Call) -> FoundKernel:
-    _stop_at_compiles()
+    factories.stop_at_compiles()
     python_checks.start()
     return _find(call)
-
-
-def _stop_at_compiles() -> None:
-    def stop(func: Any, options: jit.CompileOptions) -> None:
-        raise policy.CompileReached(func, options)
-
-    jit.intercept_compiles(stop)
-    jit.intercept_lowering(stop, lambda: None)
 
 
 def packed(call: Call, found: FoundKernel) -> Elaborated:
@@ -135,7 +128,7 @@ def _from_function(call: Call) -> FoundKernel:
         return _find(dataclasses.replace(call, kernel=wrappers.jit_of(function)))
     passage = wrappers.call_through(call, function)
     if passage.reached is None:
-        return _from_result(call, passage.result, passage.options, {}, {})
+        return _from_result(call, passage.result, {}, {})
     if call.args_from == "recorded" and not passage.is_transparent:
         does_more = "does more than call its jit function, so only `tld run` can serve it"
         raise BadRequest("bad-argument", f"the wrapper of `{call.name}` {does_more}")
@@ -154,33 +147,33 @@ def _from_factory(call: Call, jit_name: str = "") -> FoundKernel:
     arguments = binding.bind(dataclasses.replace(call, kwargs=own), signature, set(), False)
     made: list[Any] = []
     jit.observe_creation(made.append)
-    try:
-        result, options = call.kernel(*call.args, **own), jit.CompileOptions()
-    except policy.CompileReached as compiled:
-        result, options = compiled.made, compiled.options
+    # The compiles of a factory whose jit function is named are pretence already.
+    result = FactoryResult(call.kernel(*call.args, **own)) if jit_name else factories.run(call, own)
     by_name = {jit.function_of(kernel).__name__: kernel for kernel in made}
     if jit_name:
         if jit_name not in by_name:
             raise BadRequest("bad-argument", f"`{call.name}` defines no jit function `{jit_name}`")
-        _stop_at_compiles()
+        factories.stop_at_compiles()
         inner = _find(
             dataclasses.replace(call, kernel=by_name[jit_name], args=[], kwargs=passed_on)
         )
         return inner._replace(arguments=arguments | inner.arguments)
-    if by_name and not is_programs and not _holds_kernel(result):
-        result = next(iter(by_name.values()))  # it returns a function that calls them
-    return _from_result(call, result, options, arguments, passed_on)
+    if by_name and not is_programs and not factories.holds_kernel(result.value):
+        result = FactoryResult(
+            next(iter(by_name.values()))
+        )  # it returns a function that calls them
+    return _from_result(call, result, arguments, passed_on)
 
 
 def _from_result(
     call: Call,
-    result: Any,
-    options: jit.CompileOptions,
+    made: FactoryResult,
     arguments: dict[str, Any],
     passed_on: dict[str, Any],
 ) -> FoundKernel:
+    result = made.value
     if isinstance(result, list | tuple) and call.args_from != "recorded":
-        result = next(filter(_holds_kernel, result), result)
+        result = next(filter(factories.holds_kernel, result), result)
     if jit.is_jit(kernel := jit.without_autotuner(result)):
         if call.args_from == "recorded":
             names = list(kernel.signature.parameters)
@@ -191,13 +184,8 @@ def _from_result(
     if not isinstance(result, tvm.tirx.PrimFunc):
         returned = f"`{call.name}` returned {type(result).__name__}, not a prim_func"
         raise BadRequest("bad-argument", returned)
-    return FoundKernel(result, arguments or call.kwargs, options=options)
-
-
-def _holds_kernel(result: Any) -> bool:
-    if isinstance(result, list | tuple):
-        return any(map(_holds_kernel, result))
-    return isinstance(result, tvm.tirx.PrimFunc) or jit.is_jit(jit.without_autotuner(result))
+    calling = Calling(launches=False, does_more=made.does_more)
+    return FoundKernel(result, arguments or call.kwargs, calling, made.options)
 
 
 def _from_jit(call: Call, kernel: Any) -> FoundKernel:

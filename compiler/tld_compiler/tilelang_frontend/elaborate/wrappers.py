@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from tld_compiler import binding, policy
+from tld_compiler import binding
 from tld_compiler.frontend import Call
+from tld_compiler.tilelang_frontend.elaborate import factories
+from tld_compiler.tilelang_frontend.elaborate.factories import FactoryResult
 from tld_compiler.tilelang_frontend.private import jit
 
 _DEPTH = 8  # of references, from a wrapper to the function
@@ -19,8 +21,7 @@ class Passage(NamedTuple):
 
     reached: Call | None  # the call of the jit function, if there was one
     is_transparent: bool = False  # the arguments and the result passed unchanged
-    result: Any = None
-    options: jit.CompileOptions = jit.CompileOptions()
+    result: FactoryResult = FactoryResult(None)
 
 
 def defined(call: Call) -> FunctionType | None:
@@ -74,12 +75,10 @@ def call_through(call: Call, function: FunctionType) -> Passage:
         reached.append(dataclasses.replace(call, kernel=kernel, args=list(args), kwargs=kwargs))
         return token
 
-    result = None
+    result = FactoryResult(None)
     try:
         with jit.calls_diverted(function, note):
-            result = call.kernel(*call.args, **call.kwargs)
-    except policy.CompileReached as compiled:
-        return Passage(None, result=compiled.made, options=compiled.options)
+            result = factories.run(call, call.kwargs)
     except Exception as error:
         if not reached:
             if isinstance(error, TypeError):  # it may be the arguments that are at fault
@@ -88,7 +87,7 @@ def call_through(call: Call, function: FunctionType) -> Passage:
     if not reached:
         return Passage(None, result=result)
     is_unchanged = _identities(reached[0]) == _identities(call)
-    return Passage(reached[0], is_unchanged and len(reached) == 1 and result is token)
+    return Passage(reached[0], is_unchanged and len(reached) == 1 and result.value is token)
 
 
 def _identities(call: Call) -> object:
