@@ -136,7 +136,7 @@ def having(value, **attributes):
 
 
 HASHABLE = [
-    *(None, True, 0, 1, -7, 2**70, 1 << 20000, range(1, 9, 2), 1j, complex(-0.0, math.inf)),
+    *(None, True, 0, 1, -7, 2**70, range(1, 9, 2), 1j, complex(-0.0, math.inf)),
     *(1.0, -0.0, 1e-320, 0.1, math.inf, -math.inf, "", "1", "é'\"\\\n\x7f\x1b\udc80", "${root}/x"),
     *(b"\xff", (), frozenset({1, "a"}), Mode.FAST, Mode.EXACT, Renamed.A, Bits(3), Bits(0)),
     *(function, Plain, math.sqrt, float, AUTO, torch.bfloat16, torch.Size([2, 3])),

@@ -141,9 +141,12 @@ def test_an_entry_whose_kernel_is_gone_stops_only_a_build_of_the_file(project):
         ('format = 1\n[[kernel]]\naddress = "ops.py"\ndevice = "X"\n', 'no table [device."X"]'),
     ],
 )
-def test_a_file_that_cannot_be_read_is_left_alone_and_stops_no_program(project, text, words):
+def test_a_file_that_cannot_be_read_is_left_alone_and_stops_no_program(
+    project, capsys, text, words
+):
     project.write(RECORDS, text)
     assert tld.load("ops.py")(128).key
+    assert words in capsys.readouterr().err
     assert (project.root / RECORDS).read_text() == text
     assert words in project.here("build", RECORDS, status=2).stderr
 

@@ -1,6 +1,7 @@
 """`tld.load`: a kernel function whose builds come from the daemon."""
 
 import os
+import sys
 from typing import Any, NamedTuple, cast
 
 from tld._client import connection, driver
@@ -12,7 +13,11 @@ from tld._client.verification import is_capturing
 from tld._errors import CompileError, UsageError
 from tld._protocol import targets, values
 from tld._protocol.model import JIT_ARGUMENT, Calling, Context, Specialization
+from tld._protocol.remote import Notice
 from tld._protocol.requests import Fetch, Fetched, Resolve, Resolved
+from tld._rendering import printable
+
+_printed: set[Notice] = set()
 
 
 def load(
@@ -109,16 +114,15 @@ class KernelFunction(Traceable):
         self._bare: Kernel | None = None
 
     def _fetch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Kernel, Calling]:
-        specialization = Specialization(
-            "recorded",
-            {name: values.describe(value) for name, value in kwargs.items()},
-            [values.describe(value) for value in args],
-            [self._options] if self._options else [],
-        )
+        outer = self._factory.call if self._factory else Specialization("recorded")
+        beside = [*outer.args, *outer.kwargs.values()]
+        by_position, by_name = values.describe_call(args, kwargs, self._resolved.file, beside)
+        options = [self._options] if self._options else []
+        specialization = Specialization("recorded", by_name, by_position, options)
         if self._factory:
             specialization = self._factory.then(specialization)
         request = Fetch(_context(), self._resolved.file, self._resolved.name, specialization)
-        fetched = connection.ask(request, Fetched, private_fallback=True)
+        fetched = connection.ask(request, Fetched, _print_notice, private_fallback=True)
         if fetched.calling.returns_jit:
             factory = _FactoryCall(specialization, fetched.calling)
             function = KernelFunction(self._resolved, self._options, bool(self._family), factory)
@@ -149,6 +153,12 @@ class KernelFunction(Traceable):
 def _raise_compile_error(reply: object) -> None:
     if isinstance(reply, Fetched):
         raise CompileError(reply.diagnostics)
+
+
+def _print_notice(reply: object) -> None:
+    if isinstance(reply, Notice) and reply not in _printed:
+        _printed.add(reply)
+        print(f"tld: {printable(reply.message)}", file=sys.stderr)
 
 
 def _context() -> Context:

@@ -7,7 +7,7 @@ import inspect
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -52,7 +52,8 @@ def note_jit_call(func: Any, kernel: Any, args: tuple[Any, ...], kwargs: dict[st
         given |= {name: value for name, _, value in jit.constants(kernel, list(args), kwargs)}
     code, factory = jit.function_of(kernel).__code__, getattr(kernel, _NOTE, None)
     # `*args` have no names to be recorded under.
-    note = _note(code, given if len(args) <= code.co_argcount else None)
+    outer = (factory.expressions if factory else None) or {}
+    note = _note(code, given if len(args) <= code.co_argcount else None, outer.values())
     if factory or jit.has_its_name(kernel):
         note = note._replace(options=jit.options_of(kernel))
     if not jit.has_its_name(kernel):
@@ -118,12 +119,12 @@ def maker_of(request: CompileRequest) -> Maker:
     )
 
 
-def _note(code: CodeType, arguments: dict[str, Any] | None) -> _Note:
+def _note(code: CodeType, arguments: dict[str, Any] | None, beside: Iterable[str] = ()) -> _Note:
     if arguments is None:
         return _Note(code)
     expressions = None
     with contextlib.suppress(values.Undescribable):
-        _, expressions = values.describe_call([], arguments, code.co_filename)
+        _, expressions = values.describe_call([], arguments, code.co_filename, beside)
     shown = {name: binding.shown(value) for name, value in arguments.items()}
     return _Note(code, shown, expressions)
 

@@ -1,6 +1,7 @@
 """`tld.load`."""
 
 from tld._daemon.app import Daemon
+from tld._daemon.base import notices
 from tld._daemon.base.scope import Asker
 from tld._daemon.delivery.by_address import deliver
 from tld._daemon.diagnostics import locate
@@ -23,7 +24,8 @@ async def resolve(daemon: Daemon, request: Resolve, exchange: Exchange) -> Resol
 async def fetch(daemon: Daemon, request: Fetch, exchange: Exchange) -> Fetched:
     asker = Asker(request.context, is_program=True)
     addressed = await daemon.resolver.kernel_at(asker, Place(request.file, request.name))
-    delivery = await deliver(daemon.supply, addressed, request.specialization)
+    with notices.sent_to(exchange.send):
+        delivery = await deliver(daemon.supply, addressed, request.specialization)
     daemon.count_request(delivery.was_ready)
     return delivery.fetched
 

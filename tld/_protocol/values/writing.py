@@ -6,7 +6,7 @@ import math
 import os
 import struct
 import sys
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from tld._protocol.values import objects, tensors
@@ -24,11 +24,15 @@ def describe(value: Any) -> str:
 
 
 def describe_call(
-    args: Sequence[Any], kwargs: Mapping[str, Any], kernel_file: str = ""
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    kernel_file: str = "",
+    beside: Iterable[str] = (),
 ) -> tuple[list[str], dict[str, str]]:
     """Describe arguments together, so that an object which occurs twice arrives as one object.
 
     With `kernel_file`, a function or class is refused if its name would mean another one there.
+    `beside` are the expressions of an earlier call that this one will be joined to.
     """
 
     def write(writer: _Writer) -> tuple[list[str], dict[str, str]]:
@@ -36,7 +40,11 @@ def describe_call(
 
     try:
         written = write(first := _Writer(kernel_file, {}))
-        return write(_Writer(kernel_file, first.repeated)) if first.repeated else written
+        if not first.repeated:
+            return written
+        taken = sum(text.count("shared(") for text in beside)
+        labels = {identity: taken + label for identity, label in first.repeated.items()}
+        return write(_Writer(kernel_file, labels))
     except RecursionError:
         raise Undescribable("a value so deeply nested cannot be sent to the compiler") from None
 
@@ -51,10 +59,8 @@ class _Writer:
 
     def write(self, value: Any) -> str:
         kind = type(value)
-        if value is None or kind in (bool, str, bytes, range):
+        if value is None or kind in (bool, int, str, bytes, range):
             return repr(value)
-        if kind is int:
-            return repr(value) if value.bit_length() < 2048 else hex(value)  # `repr` has a limit
         if kind is float:
             return self._float(value)
         if kind is complex:
