@@ -5,6 +5,7 @@ import importlib.metadata
 import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -170,6 +171,11 @@ class Workspace:
         printed = json.loads(self.here(*arguments, "--json", **options).stdout)
         assert {found["code"] for found in printed.get("diagnostics", [])} <= CODES.keys()
         return printed
+
+    def factor(self, file="k.py", **options):
+        """The factor in the TIR of a file's `scale_kernel`, which is not lowered for this."""
+        printed = self.here("inspect", file, "--stage", "tir", **options).stdout
+        return float(re.search(r"\* T.float32\((.*)\)", printed)[1])
 
     def stop(self):
         self.here("stop")
