@@ -20,7 +20,7 @@ class ObjectState(NamedTuple):
 
 def state_of(value: Any) -> ObjectState | None:
     """Return all that the object holds, or None if some of that may be out of Python's reach."""
-    kind = type(value)
+    kind: Any = type(value)
     if not _is_transparent(kind):
         return None
     attributes = dict(object.__getattribute__(value, "__dict__")) if kind.__dictoffset__ else {}

@@ -112,7 +112,7 @@ class _Writer:
         return self._object(value) if is_tuple else self._once(value, self._object)
 
     def _object(self, value: Any) -> str:
-        kind = type(value)
+        kind: Any = type(value)
         state = objects.state_of(value) or _refuse(f"a {kind.__qualname__}")
         if (keywords := objects.as_keywords(kind, state)) is not None:
             arguments = ", ".join(f"{name}={self.write(item)}" for name, item in keywords.items())

@@ -212,8 +212,8 @@ class Reporter:
             marks[rehearsal.DOUBTFUL] = ""
         written = None
         with contextlib.suppress(values.Undescribable):
-            kwargs = {name: values.describe(value) for name, value in known.items()}
-            written = Specialization("rehearsal", kwargs, list(map(values.describe, call.args)))
+            args, kwargs = values.describe_call(call.args, known)
+            written = Specialization("rehearsal", kwargs, args)
         if written and self._needs_running(call, written):
             written = None
         shown = {name: binding.shown(value) for name, value in call.kwargs.items()}
