@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 from filelock import FileLock
 
+import scripted
 from harness import IMPORTS, LIGHT_PYTHON, light_kernel, scale_kernel
 from rig import until
 from tld._daemon.base import gpu
@@ -16,8 +17,9 @@ from tld._daemon.execution.toolchain_server import JobDied, ServerSpec, Toolchai
 from tld._daemon.execution.toolchains import Toolchains
 from tld._errors import ToolchainFault
 from tld._protocol import wire
-from tld._protocol.model import Device, Gpu, Gpus, Specialization
-from tld._protocol.requests import Fetch
+from tld._protocol.dry_runs import DryRun
+from tld._protocol.model import Device, Gpu, Gpus, Specialization, Stage
+from tld._protocol.requests import Build, Fetch, Selection
 from tld._store import records
 from tld._store.records import Records, Remembered
 
@@ -103,3 +105,16 @@ async def test_no_server_starts_once_the_daemon_is_stopping(tmp_path):
     await toolchains.close()
     with pytest.raises(ToolchainFault, match="stopping"):
         toolchains.server(ServerSpec("tvm", str(LIGHT_PYTHON), ()))
+
+
+@pytest.mark.parametrize("results", [[JobDied(-9, "", "")], []])
+async def test_a_dry_run_that_does_not_finish_is_no_pass(rig, monkeypatch, results):
+    async def warnings():
+        request = Build(Selection(rig.context, ["k.py"]), Stage.LOWER, dry_runs=True)
+        return [(found.code, found.severity) for found in (await rig.ask(request)).diagnostics]
+
+    rig.write("k.py", IMPORTS + scale_kernel())
+    with monkeypatch.context() as patch:
+        patch.setitem(scripted.SCRIPTS, DryRun, lambda job: results)
+        assert await warnings() == [("dry-run-failed", "warning")]
+    assert await warnings() == []

@@ -82,6 +82,7 @@ CODES = {
     "no-kernel-reached": _warning(
         "A named script or test fails before any kernel", "Mend the line"
     ),
+    "dry-run-failed": _warning("The dry run did not finish", "Check again, or `tld logs`"),
     "runtime-call": _warning("A TVMScript library calls a foreign function", "Register it"),
     "unspecialized": _info("No source gives the kernel arguments", "Add a directive"),
     "uncoalesced": _info("A warp's request touches too many sectors", "Access neighbours together"),

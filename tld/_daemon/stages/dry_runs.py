@@ -12,9 +12,9 @@ from tld._daemon.stages.compilation import Compilation, lower_key
 from tld._daemon.stages.outcome import Outcome
 from tld._protocol import fingerprints, rehearsal, targets
 from tld._protocol.dry_runs import DryRun, DryRunReport
+from tld._protocol.model import Finding
 
 _KIND = "dryrun"
-_FAILED = "all of it, since the dry run failed; `tld logs` has the cause"
 
 
 class DryRuns:
@@ -45,14 +45,20 @@ class DryRuns:
             try:
                 await self._executor.run(scope, toolchain, job, flight.ticket, reports.append)
             except JobDied:
-                return DryRunReport(gaps=["all of it, since it ran out of time or memory"])
+                return _unfinished("was killed, or ran out of time or memory")
             self._counters["dry_runs"] += 1
-            if not reports:
-                return DryRunReport(gaps=[_FAILED])
-            if job.listing.graph:  # the worker that was to make one may have died
-                self._cache.publish(scope, _KIND, key, reports[-1])
+            if not (reports and job.listing.graph):  # the worker that makes the graph may have died
+                return _unfinished("failed; `tld logs` has the cause")
+            self._cache.publish(scope, _KIND, key, reports[-1])
             report: DryRunReport = reports[-1]
             return report
 
         stored = await self._cache.find(scope, _KIND, key, DryRunReport)
         return stored or await self._flights.join(key, scope.urgency, work)
+
+
+def _unfinished(how: str) -> DryRunReport:
+    """Make a report with a warning, so that the kernel does not pass for one with no faults."""
+    message = f"the kernel is not checked for races and deadlocks, since its dry run {how}"
+    finding = Finding("dry-run-failed", message, "warning")
+    return DryRunReport([finding], gaps=[f"all of it, since the dry run {how}"])
