@@ -99,13 +99,13 @@ def with_prelude(prelude, factor=None):
 
 
 def test_with_a_prelude_a_check_takes_the_cut_and_a_build_has_it_verified(workspace):
-    workspace.write("kernel.py", with_prelude("__device__ float f(float x) { return x; }"))
+    workspace.write("kernel.py", with_prelude("#define UNUSED 1\n"))
     assert built(workspace, "check", "--full").compiler == "nvcc on cut headers"
     assert built(workspace).verification == "same"
 
 
 def test_a_macro_in_an_unroll_pragma_is_rejected_as_nvcc_rejects_it(workspace):
-    prelude = "#define N 4\n__device__ void f(int *x) {\n#pragma unroll N\nwhile (*x) x++; }"
+    prelude = "#define N 4\n__device__ void f(int *x) {\n#pragma unroll N\nwhile (*x) x++; }\n"
     workspace.write("kernel.py", with_prelude(prelude))
     assert '"N" is undefined' in workspace.here("check", "--full", status=1).stdout
 
@@ -269,7 +269,7 @@ kernel.export_library("called.so")
 
 def test_an_installed_program_switches_too_and_exports_only_verified_code(own_workspace):
     workspace, text = own_workspace, lambda: IMPORTS + scale_kernel(factor=1234.5, jit="")
-    spoil_cuts(workspace, OTHER_CODE, text)
+    spoil_cuts(workspace, "#define blockIdx threadIdx\n", text)
     workspace.edit("kernel.py", "1234.5", "2345.5")
     workspace.write("main.py", INSTALLED)
     env = {"TILELANG_DEFAULT_TARGET": '{"kind": "cuda", "arch": "sm_90a"}'}
