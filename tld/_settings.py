@@ -37,7 +37,7 @@ class Settings:
     device_compiler: str = "auto"
     z3_memo: bool = True
     jobs: int | None = None
-    timeout: float = 120
+    timeout: float | None = None
     cache_size: int | None = None
     rehearse: bool = True
     unconfined: bool = False
@@ -52,6 +52,16 @@ class Settings:
     remote_read_only: bool = False
     executor: str = "local"
     kernel: tuple[StatedKernel, ...] = ()
+
+    @property
+    def cpu_seconds(self) -> float:
+        """The CPU time that a job may use. Stock takes a minute for the largest kernels."""
+        return float(self.timeout or 600)
+
+    @property
+    def stall_seconds(self) -> float:
+        """How long a job may wait while it does nothing."""
+        return float(self.timeout or 120)
 
     def path(self, relative: str) -> str:
         return os.path.normpath(os.path.join(self.root, os.path.expanduser(relative)))

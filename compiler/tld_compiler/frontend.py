@@ -50,7 +50,8 @@ class Installation:
     device_flags: list[str] = field(default_factory=list)
     nvrtc_prelude: str = ""
     tested_versions: tuple[str, ...] = ()
-    z3_caller: str = ""  # the library whose calls of Z3 may be remembered
+    z3_caller: str = ""  # the library whose calls of Z3 the prover may answer
+    layout_library: str = ""  # the one that computes with layouts
 
 
 @dataclass

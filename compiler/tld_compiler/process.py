@@ -1,5 +1,6 @@
 """Keeps a worker's process within bounds, and leaves a trace of where it died."""
 
+import contextlib
 import ctypes
 import faulthandler
 import os
@@ -7,15 +8,21 @@ import resource
 import signal
 import traceback
 from collections.abc import Callable
+from typing import NoReturn
 
 _PR_SET_PDEATHSIG = 1
 _MOST_FORKS = 6
+_STEP_BYTES = 80
+# The first is sent when the CPU time has run out, and the second by the daemon after a stall.
+_DEADLINE_SIGNALS = (signal.SIGPROF, signal.SIGALRM)
 _libc = ctypes.CDLL(None)
 _timeout = 0.0
+_step_file = -1
 
 
 def isolate(scratch: str, server: int) -> None:
     """Move into a process group and a folder of our own. The daemon removes both."""
+    global _step_file
     os.setpgid(0, 0)
     die_with(server)
     folder = os.path.join(scratch, str(os.getpid()))
@@ -28,8 +35,10 @@ def isolate(scratch: str, server: int) -> None:
     os.close(output)
     stack = os.open("stack", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     faulthandler.enable(stack, all_threads=False)
-    # Chained to the default action, so the deadline ends even a loop in native code.
-    faulthandler.register(signal.SIGALRM, stack, all_threads=False, chain=True)
+    for deadline in _DEADLINE_SIGNALS:
+        # Chained to the default action, so that it ends even a loop in native code.
+        faulthandler.register(deadline, stack, all_threads=False, chain=True)
+    _step_file = os.open("step", os.O_WRONLY | os.O_CREAT, 0o600)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
@@ -46,7 +55,14 @@ def limit(timeout: float, memory_bytes: int) -> None:
 
 
 def restart_clock(seconds: float | None = None) -> None:
-    signal.setitimer(signal.ITIMER_REAL, _timeout if seconds is None else min(seconds, _timeout))
+    """Gives this process so much more CPU time, and at most the job's `timeout`."""
+    signal.setitimer(signal.ITIMER_PROF, _timeout if seconds is None else min(seconds, _timeout))
+
+
+def note_step(name: str) -> None:
+    """Says which pass is under way. The daemon reads it if the job takes long."""
+    with contextlib.suppress(OSError):  # outside a worker there is no such file
+        os.pwrite(_step_file, name.encode().ljust(_STEP_BYTES), 0)
 
 
 def discard_output() -> None:
@@ -57,10 +73,9 @@ def discard_output() -> None:
 
 
 class Fork:
-    """Runs `work` in a child with a deadline of its own. The parent's stands still meanwhile."""
+    """Runs `work` in a child with a limit of CPU time of its own."""
 
     def __init__(self, work: Callable[[], object], seconds: float | None = None) -> None:
-        signal.setitimer(signal.ITIMER_REAL, 0)
         parent = os.getpid()
         self._returned, self._announce = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._pid = os.fork()
@@ -80,7 +95,6 @@ class Fork:
 
         0 means that `work` returned: a child that calls `os._exit(0)` by itself reports 255.
         """
-        signal.setitimer(signal.ITIMER_REAL, 0)
         status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
         os.write(self._announce, b"?")
         finished = os.read(self._returned, 1) == b"!"
@@ -103,7 +117,8 @@ def die_as(status: int) -> None:
     """End the way a child did, leaving its stack as the record of why."""
     if status < 0:
         faulthandler.disable()
-        faulthandler.unregister(signal.SIGALRM)
+        for deadline in _DEADLINE_SIGNALS:
+            faulthandler.unregister(deadline)
         os.kill(os.getpid(), -status)
     os._exit(status if status > 0 else 1)
 
@@ -111,6 +126,12 @@ def die_as(status: int) -> None:
 def start_over() -> None:
     """End as if killed from outside, upon which the daemon gives the job to a new worker."""
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def give_up(reason: str) -> NoReturn:
+    """Ends a fast lowering, upon which the daemon has the job done again as stock does it."""
+    print(reason, flush=True)
+    os._exit(1)
 
 
 def die_with(parent: int) -> None:

@@ -29,7 +29,7 @@ _FORK_SAFE = {
 }
 
 
-def main(descriptor: str, frontend: str, scratch: str, shelf: str) -> NoReturn:
+def main(descriptor: str, frontend: str, scratch: str, shelf: str, store: str) -> NoReturn:
     control = socket.socket(fileno=int(descriptor))
     control.set_inheritable(False)
     os.environ.update(_FORK_SAFE)
@@ -39,7 +39,7 @@ def main(descriptor: str, frontend: str, scratch: str, shelf: str) -> NoReturn:
     workers: set[int] = set()
     try:
         try:
-            toolchain = LoadedToolchain(frontend, scratch, shelf, Sandbox(scratch))
+            toolchain = LoadedToolchain(frontend, scratch, shelf, store, Sandbox(scratch))
         except (ToolchainError, OSError) as error:
             wire.send(control, Unavailable(str(error)))
         else:
@@ -75,7 +75,6 @@ def _fork_on_request(control: socket.socket, toolchain: LoadedToolchain, workers
             request, descriptors, _, _ = socket.recv_fds(control, 1, 1)
             if not request:
                 return
-            toolchain.z3_memo.make_room()
             server = os.getpid()
             pid = os.fork()
             if pid == 0:

@@ -12,14 +12,14 @@ import sysconfig
 from tld import _paths, _revision
 from tld._protocol import fingerprints
 from tld._protocol.jobs import ToolchainInfo
+from tld_compiler.fast_lowering.switch import FastLowering
 from tld_compiler.frontend import Frontend, ToolchainError
 from tld_compiler.native.tools import NativeTools
 from tld_compiler.sandbox.guards import Sandbox
-from tld_compiler.z3_memo.memo import Memo
 
 
 class LoadedToolchain:
-    def __init__(self, name: str, scratch: str, shelf: str, sandbox: Sandbox) -> None:
+    def __init__(self, name: str, scratch: str, shelf: str, store: str, sandbox: Sandbox) -> None:
         self.scratch = scratch
         self.sandbox = sandbox
         revision = _revision.current()
@@ -28,7 +28,7 @@ class LoadedToolchain:
         self.frontend: Frontend = _load_frontend(name, scratch)
         installed = self.frontend.installation()
         self.native = native = NativeTools(installed, scratch, shelf)
-        self.z3_memo = Memo(installed.z3_caller, native.cxx, scratch)
+        self.fast_lowering = FastLowering(native, store)
         watched = [
             sys.executable,
             *installed.compiler_files,
@@ -47,7 +47,7 @@ class LoadedToolchain:
             revision, installed.version, headers, native.device_versions()
         )
         self.frontend.warm_up()
-        self.z3_memo.load()
+        self.fast_lowering.load()
         self.info = ToolchainInfo(
             frontend=name,
             version=installed.version,
@@ -73,7 +73,7 @@ class LoadedToolchain:
             guards=sandbox.guards,
             registries=self.frontend.registries_digest(),
             tested_versions=list(installed.tested_versions),
-            z3_memo_problem=self.z3_memo.problem,
+            z3_memo_problem=self.fast_lowering.problem,
         )
 
 

@@ -5,6 +5,7 @@ import os
 import socket
 import traceback
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 from tld._protocol import jobs, rehearsal, wire
@@ -48,7 +49,6 @@ def main(channel: socket.socket, toolchain: LoadedToolchain, server: int) -> NoR
         expected = wire.receive(channel)
         assert isinstance(expected, jobs.Prepare)
         if expected.kind in _RUN_USER_CODE:
-            toolchain.z3_memo.put_out_of_reach()
             toolchain.sandbox.prepare()
         wire.send(channel, jobs.Started(os.getpid()))
         paging.touch_until_readable(toolchain.scratch, expected.kind, channel)
@@ -66,11 +66,13 @@ def main(channel: socket.socket, toolchain: LoadedToolchain, server: int) -> NoR
 
 
 def _run(job: object, told: jobs.Assignment, toolchain: LoadedToolchain, send: Send) -> None:
-    uses_memo = told.z3_memo and isinstance(job, jobs.Lower | jobs.TryLowering)
-    memo = toolchain.z3_memo.answering(send) if uses_memo else contextlib.nullcontext()
+    handle = partial(_HANDLERS[type(job)], job, toolchain)
     try:
-        with paging.remembering(toolchain.scratch, type(job).__name__), memo:
-            _HANDLERS[type(job)](job, toolchain, send)
+        with paging.remembering(toolchain.scratch, type(job).__name__):
+            if told.z3_memo and isinstance(job, jobs.Lower | jobs.TryLowering):
+                toolchain.fast_lowering.run(handle, send)
+            else:
+                handle(send)
     except ToolchainError as error:
         send(jobs.Unavailable(str(error)))
     except Exception as error:

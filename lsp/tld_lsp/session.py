@@ -14,7 +14,7 @@ from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
 
 import tld
-from tld._protocol.editing import Buffer, Checked, Checking, Outdated, Verdict
+from tld._protocol.editing import Buffer, Checked, Checking, Outdated, Verdict, Working
 from tld._protocol.model import Diagnostic, Stage
 from tld_lsp import status, typing_watch
 from tld_lsp.abilities import Abilities
@@ -46,6 +46,7 @@ class Session:
             self.documents, self.abilities, server.text_document_publish_diagnostics
         )
         self._link = Link(self._buffers, self._has_work, self._receive, self._on_link)
+        self._working: Working | None = None
         self._progress = ProgressBar(server, self._describe_work)
         self._tasks: set[asyncio.Task[None]] = set()
         self._folder_uris: dict[str, str] = {}
@@ -250,6 +251,10 @@ class Session:
         return buffers
 
     def _receive(self, result: object) -> None:
+        self._working = result if isinstance(result, Working) else None
+        if self._working:
+            self._announce()
+            return
         if isinstance(result, Outdated):
             for document in self._trusted.intersection(self.documents.at(result.path)):
                 document.analysis.expect_check()
@@ -292,7 +297,7 @@ class Session:
         self._announce()
 
     def _describe_work(self) -> tuple[str, int] | None:
-        return status.of_work(self._pending())
+        return status.of_work(self._pending(), self._working)
 
     def _announce(self, results: bool = False) -> None:
         self._progress.touch()

@@ -10,7 +10,7 @@ from tld_lsp.documents import Document
 _STAGE_NAMES = ("elaborating", "lowering", "compiling", "dry-running", "finishing")
 
 
-def of_work(pending: list[Document]) -> tuple[str, int] | None:
+def of_work(pending: list[Document], working: editing.Working | None) -> tuple[str, int] | None:
     """A message and a percentage."""
     if not pending:
         return None
@@ -20,6 +20,8 @@ def of_work(pending: list[Document]) -> tuple[str, int] | None:
         for kernel in document.analysis.kernels.values()
     ] or [0]
     message = f"{_STAGE_NAMES[min(reached)]} {os.path.basename(pending[-1].path)}"
+    if working and any(document.path == working.path for document in pending):
+        message = working.job
     percentage = 100 * sum(reached) // (len(editing.STAGES) * len(reached))
     return message + _and_more(len(pending) - 1), percentage
 

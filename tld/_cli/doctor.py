@@ -128,7 +128,7 @@ def _z3_memo_check(examined: Examined) -> _Check:
         return _Check("note", "z3 memo", "off: the settings say z3-memo = false")
     if problem := examined.toolchain.z3_memo_problem:
         return _Check("note", "z3 memo", f"off: {problem}")
-    return _Check("ok", "z3 memo", "on: what one lowering has proved, the next does not ask again")
+    return _Check("ok", "z3 memo", "on: Z3 is asked only what is new, and has no counterexample")
 
 
 def _guard_checks(guards: Guards) -> Iterator[_Check]:

@@ -47,6 +47,14 @@ class Outdated(NamedTuple):
     path: str
 
 
+@message
+class Working(NamedTuple):
+    """Says what a check is doing that takes long. It holds until the check's next message."""
+
+    path: str
+    job: str
+
+
 class Extent(NamedTuple):
     name: str
     line: int  # of the `def`

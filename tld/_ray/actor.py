@@ -62,7 +62,8 @@ class NodeWorker:
         """Takes a `Dispatch` and gives a `Ran`. Raises Refused if the toolchain has changed."""
         request = wire.unpack(packed, Dispatch)
         _, job = wire.decode_frame(request.job[wire.HEADER_BYTES :])
-        settings = replace(self._scope.settings, timeout=request.assignment.timeout)
+        told = request.assignment
+        settings = replace(self._scope.settings, timeout=told.timeout, z3_memo=told.z3_memo)
         toolchain, frames = await self._toolchain(), []
         try:
             await self._executor.run(

@@ -25,8 +25,9 @@ def sections(image: bytes | mmap.mmap) -> list[Section]:
     return found
 
 
-def references(path: str, table: str) -> list[tuple[str, int]]:
-    """Each symbol in a library's table of relocations, and the offset that gets its address."""
+def references(path: str, table: str, prefixes: tuple[str, ...]) -> list[tuple[str, int]]:
+    """Returns a table's relocations of the symbols with these prefixes: each name and offset."""
+    starts = tuple(prefix.encode() for prefix in prefixes)
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
         places = {section.name: section.place for section in sections(image)}
         symbols, names = places[".dynsym"].start, places[".dynstr"].start
@@ -34,7 +35,9 @@ def references(path: str, table: str) -> list[tuple[str, int]]:
         for offset, symbol in struct.iter_unpack("<Q4xI8x", image[places.get(table, slice(0))]):
             if symbol:
                 (name_at,) = struct.unpack_from("<I", image, symbols + symbol * _SYMBOL_BYTES)
-                found.append((_text(image, names + name_at), offset))
+                name = image[names + name_at : image.find(b"\0", names + name_at)]
+                if name.startswith(starts):
+                    found.append((name.decode(), offset))
         return found
 
 

@@ -44,7 +44,7 @@ async def ask(python: str, scope: Scope, question: object, expected: type[Reply]
                 pass_fds=[theirs.fileno()],
             )
         writer.write(wire.encode_frame(0, question))
-        _, reply = await asyncio.wait_for(streams.receive(reader), scope.settings.timeout)
+        _, reply = await asyncio.wait_for(streams.receive(reader), scope.settings.stall_seconds)
         await process.wait()
     except (OSError, EOFError, TimeoutError) as error:
         why = getattr(error, "strerror", None) or "it gives no answer; tld needs Python 3.11"

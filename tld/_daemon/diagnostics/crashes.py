@@ -15,11 +15,13 @@ _ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
 
 
 def finding_for(death: JobDied, doing: str, scope: Scope, toolchain: Toolchain) -> Finding:
-    if death.status == -signal.SIGALRM:
+    if death.is_timeout:
         code, message = "timeout", f"timed out while {doing}"
-        notes = [
-            f"help: if it is only slow, raise `timeout`, which is {scope.settings.timeout:g} s"
-        ]
+        if death.status == -signal.SIGALRM:
+            cause = f"it has waited for {scope.settings.stall_seconds:g} s, and done nothing"
+        else:
+            cause = f"it has used {scope.settings.cpu_seconds:g} s of CPU time"
+        notes = [cause, "help: if it is only slow, raise `timeout`"]
     elif death.status < 0:
         name = signal.Signals(-death.status).name if -death.status < signal.SIGRTMIN else "a signal"
         code, notes = "crash", []

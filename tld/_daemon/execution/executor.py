@@ -5,6 +5,7 @@ With the `executor` setting, the jobs that carry all they need go to a Ray clust
 
 import asyncio
 import contextlib
+import logging
 import os
 import shutil
 import signal
@@ -17,14 +18,27 @@ from tld._daemon.base import machine
 from tld._daemon.base.background import first_cause
 from tld._daemon.base.scheduler import Slots, Ticket
 from tld._daemon.base.scope import Scope
+from tld._daemon.execution.job_watch import JobWatch
 from tld._daemon.execution.ray_clusters import Clusters
 from tld._daemon.execution.toolchain_server import Deliver, JobDied, ServerLost, ServerSpec
 from tld._daemon.execution.toolchains import ToolchainChanged, Toolchains, spec_for
 from tld._errors import ToolchainFault
-from tld._protocol.jobs import Assignment, Compile, DeviceInput, Guards, ToolchainInfo
+from tld._protocol.dry_runs import DryRun
+from tld._protocol.jobs import (
+    Assignment,
+    Compile,
+    DeviceInput,
+    Elaborate,
+    Guards,
+    Lower,
+    ToolchainInfo,
+    TryLowering,
+)
 
 _ATTEMPTS = 5
 _LEAST_FREE_BYTES = 16 << 20
+
+_log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
@@ -106,7 +120,12 @@ class Executor:
         """
         settings = scope.settings
         self.slots.size = settings.jobs or self._default_slots
-        assignment = Assignment(float(settings.timeout), self._memory_limit, settings.z3_memo)
+        assignment = Assignment(settings.cpu_seconds, self._memory_limit, settings.z3_memo)
+
+        def note_step(step: str, seconds: float) -> None:
+            if doing := _description(job):
+                scope.note_job(", ".join(filter(None, [doing, step, f"{seconds:.0f} s"])))
+
         try:
             if cluster := self._clusters.meant_for(scope, toolchain.spec, job):
                 python, info = toolchain.spec.python, toolchain.info
@@ -114,23 +133,36 @@ class Executor:
             await self.slots.acquire(ticket)
             if after_waiting:
                 job = after_waiting()
+            watch = JobWatch(settings, note_step)
             with self._blaming_full_disk():
-                await self._run_here(toolchain, job, assignment, deliver)
+                await self._run_here(toolchain, job, assignment, deliver, watch)
         finally:
             ticket.release()
 
     async def _run_here(
-        self, toolchain: Toolchain, job: object, assignment: Assignment, deliver: Deliver
+        self,
+        toolchain: Toolchain,
+        job: object,
+        assignment: Assignment,
+        deliver: Deliver,
+        watch: JobWatch,
     ) -> None:
         for attempt in range(1, _ATTEMPTS + 1):
             try:
                 server = await self._toolchains.current_server(toolchain.spec, toolchain.info)
-                return await server.run(job, assignment, deliver)
+                return await server.run(job, assignment, deliver, watch)
             except ServerLost:
                 continue
             except JobDied as death:
-                if death.status != -signal.SIGKILL or attempt == _ATTEMPTS:
+                is_fast = assignment.z3_memo and isinstance(job, Lower | TryLowering)
+                if attempt == _ATTEMPTS or death.is_timeout:
                     raise
+                if death.status == -signal.SIGKILL:
+                    continue
+                if not is_fast:
+                    raise
+                _log.info("lowering again with plain Z3. %s", death.output.strip()[-200:])
+                assignment = assignment._replace(z3_memo=False)
         raise ToolchainFault(f"the {toolchain.spec.frontend} server keeps dying; see `tld logs`")
 
     @contextlib.contextmanager
@@ -150,3 +182,17 @@ class Executor:
     async def close(self) -> None:
         await self._toolchains.close()
         await self._clusters.close()
+
+
+def _description(job: object) -> str:
+    """Says what a job does, for whoever waits long for it. Other jobs describe themselves."""
+    match job:
+        case Elaborate():
+            return f"elaborating {os.path.basename(job.program.file)}"
+        case Lower():
+            return f"lowering {job.unit.name}"
+        case Compile():
+            return f"compiling for {job.device.target}"
+        case DryRun():
+            return "dry-running"
+    return ""

@@ -18,6 +18,7 @@ from typing import Any
 import psutil
 
 from tld._daemon.base import interpreter, notices
+from tld._daemon.execution.job_watch import JobWatch
 from tld._errors import ToolchainFault
 from tld._protocol import jobs, journal, streams, wire
 
@@ -25,7 +26,6 @@ Deliver = Callable[[Any], None]
 
 _START_SECONDS = 600
 _SILENCE_SECONDS = 10  # for a fork, which takes milliseconds
-_GRACE_SECONDS = 10  # a worker keeps its own deadline; this is for one that cannot
 _EDIT_JOBS = (jobs.Elaborate, jobs.Lower, jobs.Compile)  # a worker stands ready for each
 _QUIET_SECONDS = 0.1  # forking any sooner after a job's start would slow the short ones down
 
@@ -50,6 +50,11 @@ class JobDied(Exception):
     output: str
     inputs: jobs.Inputs = field(default_factory=jobs.Inputs)  # what user code had looked at
 
+    @property
+    def is_timeout(self) -> bool:
+        """Whether it has used up its CPU time (SIGPROF), or has stalled (SIGALRM)."""
+        return -self.status in (signal.SIGPROF, signal.SIGALRM)
+
 
 class ServerLost(Exception):
     pass
@@ -63,12 +68,13 @@ class _Worker:
 
 
 class ToolchainServer:
-    def __init__(self, spec: ServerSpec, scratch: str, shelf: str = "") -> None:
+    def __init__(self, spec: ServerSpec, scratch: str, shelf: str, store: str) -> None:
         os.makedirs(scratch, mode=0o700, exist_ok=True)
         self.spec = spec
         self.scratch = tempfile.mkdtemp(dir=scratch)
         self.active_jobs = 0
         self._shelf = shelf
+        self._store = store
         self._closed = False
         self._retired = False
         self._exits: dict[int, asyncio.Future[int]] = {}
@@ -87,7 +93,9 @@ class ToolchainServer:
     def has_ended(self) -> bool:
         return self._life.done()
 
-    async def run(self, job: object, assignment: jobs.Assignment, deliver: Deliver) -> None:
+    async def run(
+        self, job: object, assignment: jobs.Assignment, deliver: Deliver, watch: JobWatch
+    ) -> None:
         """Raises JobDied, ServerLost or ToolchainFault. Cancelling this kills the worker."""
         self.active_jobs += 1
         try:
@@ -95,7 +103,7 @@ class ToolchainServer:
             self._top_up_when_quiet()
             worker = await self._take_worker(type(job))
             try:
-                await self._converse(worker, job, assignment, deliver)
+                await self._converse(worker, job, assignment, deliver, watch)
             finally:
                 self._dismiss(worker)
         finally:
@@ -120,13 +128,21 @@ class ToolchainServer:
         await asyncio.wait([self._life])
 
     async def _converse(
-        self, worker: _Worker, job: object, assignment: jobs.Assignment, deliver: Deliver
+        self,
+        worker: _Worker,
+        job: object,
+        assignment: jobs.Assignment,
+        deliver: Deliver,
+        watch: JobWatch,
     ) -> None:
+        folder = f"{self.scratch}/{worker.pid}"
+        reporting = asyncio.create_task(watch.report_steps(folder))
+        limiting = asyncio.create_task(_kill_past_limits(watch, worker.pid))
         worker.writer.write(wire.encode_frame(0, assignment) + wire.encode_frame(0, job))
         try:
             while True:
-                async with asyncio.timeout(2 * assignment.timeout + _GRACE_SECONDS):
-                    _, result = await streams.receive(worker.reader)
+                _, result = await streams.receive(worker.reader)
+                watch.note_result()
                 if isinstance(result, jobs.Finished):
                     return
                 if isinstance(result, jobs.Unavailable):
@@ -135,8 +151,6 @@ class ToolchainServer:
                     _log.info("%s", result.message)
                 else:
                     deliver(result)
-        except TimeoutError:
-            status = -signal.SIGALRM
         except ToolchainFault:
             if self._has_folder(worker):
                 raise
@@ -146,9 +160,13 @@ class ToolchainServer:
                 status = await asyncio.wait_for(asyncio.shield(self._exit_of(worker.pid)), 5)
             except TimeoutError:
                 status = 1  # user code closed or wrote to the worker's socket
+            if limiting.done():
+                status = -limiting.result()
+        finally:
+            reporting.cancel()
+            limiting.cancel()
         if self._closed or not self._has_folder(worker):
             raise ServerLost
-        folder = f"{self.scratch}/{worker.pid}"
         stack, output = _excerpt(f"{folder}/stack", 0), _excerpt(f"{folder}/output", -4000)
         raise JobDied(status, stack, output, journal.left_behind(folder))
 
@@ -277,7 +295,7 @@ class ToolchainServer:
 
     async def _spawn(self) -> None:
         descriptor = self._their_control.fileno()
-        arguments = (str(descriptor), self.spec.frontend, self.scratch, self._shelf)
+        arguments = (str(descriptor), self.spec.frontend, self.scratch, self._shelf, self._store)
         try:
             with self._their_control, open(f"{self.scratch}/output", "wb") as output:
                 self._process = await asyncio.create_subprocess_exec(
@@ -315,6 +333,12 @@ class ToolchainServer:
 def _forked(spare: asyncio.Task[_Worker]) -> _Worker | None:
     is_ready = spare.done() and not spare.cancelled() and not spare.exception()
     return spare.result() if is_ready else None
+
+
+async def _kill_past_limits(watch: JobWatch, pid: int) -> int:
+    ignored = await watch.enforce_limits(pid)
+    _kill_group(pid)
+    return ignored
 
 
 def _kill_group(pid: int) -> None:

@@ -20,7 +20,7 @@ from tld._daemon.incremental.verdicts import KernelCheck, KernelMemory
 from tld._daemon.incremental.watched_file import BuildTools
 from tld._daemon.stages.outcome import Order, Outcome
 from tld._errors import UsageError
-from tld._protocol.editing import Buffer, Checked, Checking, Extent
+from tld._protocol.editing import Buffer, Checked, Checking, Extent, Working
 from tld._protocol.model import Stage
 from tld._source.discovery import KernelDef, SourceFile, may_hold_kernels
 
@@ -91,6 +91,7 @@ class OpenFile:
             overrides=json.loads(self.buffer.settings),
             overrides_from="the editor's settings",
             note_inputs=note_inputs,
+            note_job=lambda job: self._send(Working(path, job)),
         )
         scope = scopes.at(path, asker)
         excluded = GitIgnoreSpec.from_lines(scope.settings.exclude)

@@ -50,7 +50,7 @@ def of_error(attempt: Attempt) -> Finding:
 def of_death(attempt: Attempt, death: Finding) -> Finding:
     seconds = min(_HANG_SECONDS, bisection.seconds_left() / 4) if death.code == "timeout" else None
     (failure,) = trials.failures_of(attempt, [attempt.func], seconds)
-    if failure is None or (failure.cause == str(-signal.SIGALRM)) != bool(seconds):
+    if failure is None or (failure.cause == str(-signal.SIGPROF)) != bool(seconds):
         return death
     finding = death._replace(position=None, remarks=[], notes=[f"in {failure.step}", *death.notes])
     return _placed(attempt, finding, Search(attempt, failure, seconds).run())

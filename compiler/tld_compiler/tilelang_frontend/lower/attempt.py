@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tld._protocol.jobs import CompilerWarning, Unit
+from tld_compiler import process
 from tld_compiler.tilelang_frontend.ir.provenance import Provenance, carry_over
 from tld_compiler.tilelang_frontend.ir.tree import Tree
 from tld_compiler.tilelang_frontend.private import builder, pipeline
@@ -54,6 +55,7 @@ class Attempt:
 
     def _before(self, name: str, module: Any) -> None:
         self.step = name
+        process.note_step(name)
         if name == pipeline.LAYOUTS:  # so that its errors can name a site
             self._restored(module)
 

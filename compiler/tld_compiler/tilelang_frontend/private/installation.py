@@ -42,5 +42,6 @@ def describe() -> Installation:
         device_flags=["-std=c++20"],
         nvrtc_prelude="#include <tl_templates/cuda/nvrtc_std.h>\n",
         tested_versions=support.TESTED,
-        z3_caller=libraries["libtvm_compiler.so"] if support.suits_z3_memo() else "",
+        z3_caller=libraries["libtvm_compiler.so"] if support.is_tested() else "",
+        layout_library=libraries["libtilelang.so"],
     )

@@ -18,7 +18,7 @@ _PRIVATE = Path(__file__).parent.parent
 
 def require() -> None:
     """Raises ToolchainError, before anything of TileLang's is replaced."""
-    if tilelang.__version__ in TESTED:
+    if is_tested():
         return
     if _numbers(tilelang.__version__) < _numbers(TESTED[0]):
         raise ToolchainError(f"TileLang {tilelang.__version__} is too old; tld works with {_RANGE}")
@@ -26,9 +26,8 @@ def require() -> None:
         raise refusal(f"tld needs `{missing}`")
 
 
-def suits_z3_memo() -> bool:
-    """Before 0.1.14, one context lasts as long as its process, so no history repeats."""
-    return tilelang.__version__ in TESTED and _numbers(tilelang.__version__) >= [0, 1, 14]
+def is_tested() -> bool:
+    return tilelang.__version__ in TESTED
 
 
 def refusal(cause: str) -> ToolchainError:
