@@ -44,7 +44,7 @@ class ScriptedExecutor(Executor):
     def anticipate(self, scope, toolchain, earlier):
         self.anticipated.append(earlier.source)
 
-    async def _run_here(self, toolchain, job, assignment, deliver):
+    async def _run_here(self, toolchain, job, assignment, deliver, watch):
         self.jobs.append(job)
         results = list(SCRIPTS[type(job)](job))
         await asyncio.sleep(0)
