@@ -1,7 +1,12 @@
-"""Runs rehearsals, and remembers what they saw for as long as the calling code stays the same."""
+"""Runs rehearsals, and remembers what they saw for as long as the calling code stays the same.
+
+One that is cut short may have missed calls, so it is never stored. Only an editor uses it again,
+for a while, since it cannot wait for a time-out after every keystroke.
+"""
 
 import asyncio
 import os
+import time
 from collections import Counter
 from functools import partial
 from typing import NamedTuple
@@ -9,6 +14,7 @@ from typing import NamedTuple
 from tld import _paths
 from tld._daemon.arguments.errands import Errands, Heard
 from tld._daemon.base.files import Files
+from tld._daemon.base.lru import Lru
 from tld._daemon.base.scheduler import Flight, Flights
 from tld._daemon.base.scope import Scope
 from tld._daemon.base.source_files import SourceFiles
@@ -16,7 +22,7 @@ from tld._daemon.caching.cache import Cache
 from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.stages.elaborations import Elaborations, program_for
 from tld._daemon.stages.freshness import is_fresh
-from tld._protocol import fingerprints, rehearsal
+from tld._protocol import fingerprints, journal, rehearsal
 from tld._protocol.jobs import Inputs, Program, Task
 from tld._protocol.model import Finding
 from tld._protocol.rehearsal import Aims, Seen
@@ -25,6 +31,7 @@ from tld._source.discovery import SourceFile, may_hold_kernels
 from tld._store.records import Remembered
 
 _OF_THE_TERMINAL = ("COLUMNS", "LINES", "TERM", "PYTEST_CURRENT_TEST")
+_CUT_SHORT_SECONDS = 600  # how long an editor uses a rehearsal that was cut short
 
 
 class Rehearsal(NamedTuple):
@@ -64,6 +71,7 @@ class Rehearsals:
         self._counters = counters
         self._flights = Flights()
         self._errands = Errands(executor)
+        self._cut_short: Lru[str, tuple[Rehearsal, float]] = Lru(64)  # each with its expiry
 
     def applies(self, scope: Scope, source: SourceFile) -> bool:
         return scope.settings.rehearse and source.frontend == "tilelang" and source.outline.drives
@@ -76,6 +84,8 @@ class Rehearsals:
             return Rehearsal()
         toolchain, program, key = await self._setting(scope, source, aims)
         stored = self._cache.get("rehearsal", key, Rehearsal)
+        if scope.in_editor and (last := self._cut_short.get(key)) and time.monotonic() < last[1]:
+            stored = last[0]
         if stored is None or (fresh := await self._if_fresh(stored, scope, program)) is None:
             return None
         placed = _placed(fresh, source)
@@ -95,7 +105,11 @@ class Rehearsals:
                 inputs = _worth_rehearsing_for(heard, source.path)
                 result = Rehearsal(list(heard.calls.values()), inputs, heard.stumbles)
                 result = await self._with_digests(result, scope, source)
-                self._cache.put("rehearsal", key, result)
+                if heard.has_died or heard.inputs.unkeyed == journal.MACHINE_FAILED:
+                    self._cut_short.put(key, (result, time.monotonic() + _CUT_SHORT_SECONDS))
+                else:
+                    self._cut_short.drop(key)
+                    self._cache.put("rehearsal", key, result)
                 return result
 
             flight = fingerprints.key_of(key, dict(scope.overlays), scope.context)
