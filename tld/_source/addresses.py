@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from pathlib import PurePath
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tld import _paths
@@ -62,9 +62,9 @@ def module_of(path: str, depth: int = 0) -> tuple[str, str]:
 
 def project_of(path: str) -> str | None:
     """The nearest folder above a file that looks like a project's root."""
-    for folder in PurePath(path).parents:
-        if any(os.path.exists(folder / mark) for mark in _ROOT_MARKS):
-            return str(folder)
+    for folder in _folders_above(path):
+        if any(os.access(f"{folder}/{mark}", os.F_OK) for mark in _ROOT_MARKS):
+            return folder
     return None
 
 
@@ -74,7 +74,7 @@ def canonical(path: str) -> str:
     The result is the same by whichever way the project is reached.
     """
     root = project_of(path) or module_of(path)[1]
-    return os.path.join(os.path.realpath(root), os.path.relpath(path, root))
+    return os.path.join(os.path.realpath(root), path.removeprefix(root).lstrip("/"))
 
 
 def folders_for(path: str, imports: list[str]) -> list[str]:
@@ -83,7 +83,7 @@ def folders_for(path: str, imports: list[str]) -> list[str]:
     They stand in for the many ways of putting them on the path: running the file as a script,
     `python -m` or pytest from the project's root, or an editable install.
     """
-    above = [str(parent) for parent in PurePath(path).parents]
+    above = list(_folders_above(path))
     inside = above.index(root) + 1 if (root := project_of(path)) else 1
     names = [name for name in imports if name not in sys.stdlib_module_names]
     nearby = [folder for parent in above[:inside] for folder in (parent, f"{parent}/src")]
@@ -95,6 +95,11 @@ def folders_for(path: str, imports: list[str]) -> list[str]:
     return holding + [
         os.path.dirname(parent) for parent in above if os.path.basename(parent) in names
     ]
+
+
+def _folders_above(path: str) -> Iterator[str]:
+    while path != (path := os.path.dirname(path)):
+        yield path
 
 
 def _find_module(module: str, search_path: list[str]) -> str | None:
