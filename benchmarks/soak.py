@@ -1,11 +1,15 @@
 """Many clients, constant edits and random kills: is any result ever wrong?
 
     python -m benchmarks.soak [--clients 64] [--requests 10000] [--kills 100] [--minutes 20]
+                              [--daemons 1] [--edit-seconds 1]
 
 Each kernel multiplies by a factor that its file states, and each edit raises the factor. A client
 reads the factor before and after a request, runs the kernel that it gets, and checks that the
-result lies between the two. Some requests are instead for a GPU kernel whose library is rejected;
-see soak_rejections.py. The daemon's memory and descriptors are sampled throughout.
+result lies between the two. Some edits move a symbolic link, and most requests pass a dataclass
+that its constructor would not give again; see soak_files.py. Some are instead for a GPU kernel
+whose library is rejected; see soak_rejections.py. One daemon's memory and descriptors are sampled.
+
+A daemon answers on one core. To use more, `--daemons` shares the clients among several homes.
 """
 
 import argparse
@@ -13,45 +17,25 @@ import contextlib
 import multiprocessing
 import os
 import random
-import re
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import psutil
 
-from benchmarks import harness, soak_rejections
+from benchmarks import harness, soak_files, soak_rejections
+from benchmarks.soak_files import KernelFile
 from tld._client import connection
 from tld._protocol.requests import GetStatus, Status
 
-_FILES = 8
 _SHARE_OF_REJECTIONS = 0.02
 _EDITS_PER_REJECTION = 10  # each costs a run of whole nvcc
-_KERNEL = """import tilelang
-import tilelang.language as T
-from factor{number} import FACTOR
-
-@tilelang.jit(out_idx=[-1], target="c")
-def scale(n=64):
-    @T.prim_func
-    def main(x: T.Tensor((n,), "float32"), y: T.Tensor((n,), "float32")):
-        with T.Kernel(1, threads=1):
-            for i in T.serial(n):
-                y[i] = x[i] * FACTOR + {number}
-    return main
-"""
-
-
-def _factor(number: int) -> int:
-    return int(re.search(r"\d+", Path(f"factor{number}.py").read_text())[0])
-
-
-def _set_factor(number: int, factor: int) -> None:
-    Path("factor.tmp").write_text(f"FACTOR = {factor:6}\n")
-    os.replace("factor.tmp", f"factor{number}.py")
 
 
 def _client(
+    files: list[KernelFile],
+    home: str,
     tickets: list[int],
     wrong: list[int],
     failed: list[int],
@@ -60,26 +44,19 @@ def _client(
     allowed: object,
 ) -> None:
     """Each counter has one writer and no lock, which a killed client could be holding."""
-    import torch
-
-    import tld
-
     random.seed()
-    ones = torch.ones(64)
+    os.environ["TLD_HOME"] = home
+    caller = soak_files.Caller(files)
     while True:
         if tickets[slot] >= allowed.value:
             time.sleep(0.05)
             continue
-        number = random.randrange(_FILES)
-        before = _factor(number)
         try:
             if random.random() < _SHARE_OF_REJECTIONS:
                 right, was_rejected = soak_rejections.request()
                 rejected[slot] += was_rejected
             else:
-                result = tld.load(f"kernel{number}.py").compile()(ones) - number
-                is_even = bool((result == result[0]).all())
-                right = is_even and before <= result[0] <= _factor(number)
+                right = caller.request()
         except Exception as error:
             print(f"a request failed: {error}", file=sys.stderr)
             failed[slot] += 1
@@ -88,9 +65,16 @@ def _client(
         tickets[slot] += 1
 
 
+def _in_home(home: str) -> contextlib.AbstractContextManager[object]:
+    return mock.patch.dict(os.environ, TLD_HOME=home)
+
+
 class _Soak:
-    def __init__(self, options: argparse.Namespace) -> None:
+    def __init__(self, options: argparse.Namespace, homes: list[str]) -> None:
         self.options = options
+        self.homes = homes
+        self.files = soak_files.create_all()
+        soak_rejections.edit(0, homes)
         self.context = multiprocessing.get_context("fork")
         self.done, self.wrong, self.failed, self.rejected = (
             self.context.RawArray("i", options.clients) for _ in range(4)
@@ -124,8 +108,8 @@ class _Soak:
             time.sleep(0.02)
 
     def sample(self) -> None:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            daemon = self._daemon()
+        with contextlib.suppress(psutil.NoSuchProcess, connection.Disconnected):
+            daemon = self._daemon(self.homes[0])
             memory, descriptors = daemon.memory_info().rss / 1e6, daemon.num_fds()
             print(
                 f"{sum(self.done):>8} requests: daemon {memory:.0f} MB, {descriptors} descriptors",
@@ -138,20 +122,31 @@ class _Soak:
             client.join()
 
     def _start_client(self, slot: int) -> multiprocessing.Process:
-        arguments = (self.done, self.wrong, self.failed, self.rejected, slot, self.allowed)
+        home = self.homes[slot % len(self.homes)]
+        arguments = (
+            self.files,
+            home,
+            self.done,
+            self.wrong,
+            self.failed,
+            self.rejected,
+            slot,
+            self.allowed,
+        )
         client = self.context.Process(target=_client, args=arguments, daemon=True)
         client.start()
         return client
 
-    def _daemon(self) -> psutil.Process:
-        return psutil.Process(connection.ask(GetStatus(), Status).pid)
+    def _daemon(self, home: str) -> psutil.Process:
+        with _in_home(home), contextlib.closing(connection.connect()) as daemon:
+            return psutil.Process(daemon.ask(GetStatus(), Status).pid)
 
     def _edit(self) -> None:
-        number = random.randrange(_FILES)
-        _set_factor(number, _factor(number) + 1)
+        file = random.choice(self.files)
+        file.set_factor(file.factor() + 1)
         self.edits += 1
         if self.edits % _EDITS_PER_REJECTION == 0:
-            soak_rejections.edit(self.edits)
+            soak_rejections.edit(self.edits, self.homes)
 
     def _kill(self) -> None:
         kind = random.choices(list(self.kills), weights=(10, 2, 2, 6))[0]
@@ -162,8 +157,8 @@ class _Soak:
             self.clients[slot] = self._start_client(slot)
             self.kills[kind] += 1
             return
-        with contextlib.suppress(psutil.NoSuchProcess, IndexError):
-            daemon = self._daemon()
+        with contextlib.suppress(psutil.NoSuchProcess, connection.Disconnected, IndexError):
+            daemon = self._daemon(random.choice(self.homes))
             jobs = [job for server in daemon.children() for job in server.children()]
             random.choice(
                 {"daemon": [daemon], "server": daemon.children(), "job": jobs}[kind]
@@ -177,6 +172,7 @@ def main() -> int:
     )
     for name, default in (("clients", 64), ("requests", 10_000), ("kills", 100), ("minutes", 20)):
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--daemons", type=int, default=1, help="each has a home of its own")
     parser.add_argument("--edit-seconds", type=float, default=1, help="the time between edits")
     options = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -185,17 +181,17 @@ def main() -> int:
 
     started = time.monotonic()
     with harness.fresh_workspace():
-        for number in range(_FILES):
-            Path(f"kernel{number}.py").write_text(_KERNEL.format(number=number))
-            _set_factor(number, 2)
-        soak_rejections.edit(0)
-        with contextlib.closing(_Soak(options)) as soak:
-            soak.run()
-            soak.sample()
-        harness.tld("stop")
-        leftovers = [
-            path for path in Path(os.environ["TLD_HOME"], "scratch").glob("*/*") if path.is_dir()
-        ]
+        homes = [f"{os.environ['TLD_HOME']}{number}" for number in range(options.daemons)]
+        try:
+            with contextlib.closing(_Soak(options, homes)) as soak:
+                soak.run()
+                soak.sample()
+        finally:
+            for home in homes:
+                with _in_home(home):
+                    harness.tld("stop")
+        scratch = [path for home in homes for path in Path(home, "scratch").glob("*/*")]
+        leftovers = list(filter(Path.is_dir, scratch))
     done, wrong, failed = sum(soak.done), sum(soak.wrong), sum(soak.failed)
     print(f"{done} requests from {options.clients} clients in {time.monotonic() - started:.0f} s")
     print(f"{soak.edits} edits; killed: {soak.kills}")

@@ -28,13 +28,13 @@ def fill():
 """
 
 
-def edit(value: int) -> None:
+def edit(value: int, homes: list[str]) -> None:
     """Spoil every cut, let retired ones be used again, and write a kernel that is new."""
-    headers = Path(os.environ["TLD_HOME"], "headers")
-    for cut in headers.glob("indexes/*/cuts/*"):
-        if (text := shelf._read(cut)) and _MARK not in text:
-            shelf._write(cut, f"{text}__attribute__((device)) int {_MARK} = 1;\n")
-    shutil.rmtree(headers / "retired", ignore_errors=True)
+    for headers in (Path(home, "headers") for home in homes):
+        for cut in headers.glob("indexes/*/cuts/*"):
+            if (text := shelf._read(cut)) and _MARK not in text:
+                shelf._write(cut, f"{text}__attribute__((device)) int {_MARK} = 1;\n")
+        shutil.rmtree(headers / "retired", ignore_errors=True)
     Path("cut.tmp").write_text(_KERNEL.format(value=value))
     os.replace("cut.tmp", "cut.py")
 
