@@ -266,7 +266,8 @@ def test_a_new_daemon_repeats_nothing(own_workspace):
 
 
 def test_a_read_that_cannot_be_keyed_is_repeated_and_named(workspace):
-    workspace.write("k.py", HEAD + "open('/proc/self/status').read()" + scale_kernel())
+    reading = "F = bool(open('/proc/self/status').read())"
+    workspace.write("k.py", HEAD + reading + scale_kernel(factor="1.0 + F"))
     assert (
         "since it reads /proc/self/status"
         in workspace.here("inspect", "k.py", "--stage", "key").stdout

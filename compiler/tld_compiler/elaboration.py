@@ -22,6 +22,7 @@ from tld_compiler.frontend import (
     Send,
     ToolchainError,
 )
+from tld_compiler.surroundings import client, clock, randomness
 from tld_compiler.toolchain import LoadedToolchain
 from tld_compiler.user import arguments, failures, session
 from tld_compiler.user.inputs import Ledger
@@ -52,9 +53,12 @@ def run(job: Elaborate, toolchain: LoadedToolchain, send: Send) -> None:
     wanted = {name for task in job.tasks for name in _names(task)}
     ledger, frontend = session.enter(job.program, toolchain, wanted), toolchain.frontend
     work: _Work
+    module = None
     if rehearsal.mark(job.tasks[0].specialization, rehearsal.REPLAY):
         work = partial(_replay, frontend, ledger)
     else:
+        for inputs in (clock, randomness, client):
+            inputs.install()
         module = KernelModule(ledger, wanted)
         module.load()
         work = partial(_elaborate, module, frontend, ledger)
@@ -63,6 +67,9 @@ def run(job: Elaborate, toolchain: LoadedToolchain, send: Send) -> None:
 
     def answer(task: Task) -> None:
         result = _explained(task, work, frontend, ledger)
+        ledger.note_unkeyed(
+            ledger.take_unkeyed() or (module.unkeyed_behind(_names(task)) if module else "")
+        )
         send(result._replace(inputs=ledger.snapshot()))
 
     # Each in a fork, so that no kernel sees what another did to the module.

@@ -12,6 +12,7 @@ from tld._protocol.model import Device
 HAS_GPU = "whether there is a GPU"
 GPU_COUNT = "the number of GPUs"
 CURRENT_GPU = "the index of the current GPU"
+IN_PROCESS_GROUP = "whether there is a process group"
 RANK = "the rank in the process group"
 WORLD_SIZE = "the size of the process group"
 OPTIMIZE = "Python's optimization level"
@@ -42,6 +43,7 @@ def value(program: Program, name: str) -> Device | int | str | None:
         HAS_GPU: program.has_gpu,
         GPU_COUNT: len(gpus.visible) or program.stated_gpu_count or None,
         CURRENT_GPU: gpus.current,
+        IN_PROCESS_GROUP: group is not None,
         RANK: group and group.rank,
         WORLD_SIZE: group and group.size,
         OPTIMIZE: program.optimize,

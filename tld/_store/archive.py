@@ -141,7 +141,9 @@ def _portable(origin: Origin, salt: str) -> Origin:
             for path, known in fingerprints.without_times(derivation.inputs.files).items()
             if known.startswith(fingerprints.LISTING) or not _is_incidental(path, origin.file)
         }
-        inputs = derivation.inputs._replace(files=files, leading_path=[], trailing_path=[])
+        inputs = derivation.inputs._replace(
+            files=files, toolchain_files={}, leading_path=[], trailing_path=[]
+        )
         derivation = derivation._replace(inputs=variables.concealed(inputs, salt))
     return origin._replace(derivation=derivation, witnesses={})
 

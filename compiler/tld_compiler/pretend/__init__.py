@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-from tld_compiler.pretend import cuda, packages, tensors
+from tld_compiler.pretend import cuda, gpus, packages, tensors
 from tld_compiler.pretend.tensors import tensor
 
 __all__ = ["for_rehearsal", "prepare", "switch_on", "tensor"]
@@ -23,6 +23,7 @@ def switch_on() -> None:
 
 def for_rehearsal(on_operation: Callable[[], None]) -> None:
     """Go further than an elaboration may, whose results are served."""
+    gpus.is_rehearsal = True
     tensors.make_all_pretend(on_operation)
     # Libraries take a CPU build of torch for a machine without a GPU.
     torch.version.cuda = torch.version.cuda or cuda.CUDA_VERSION

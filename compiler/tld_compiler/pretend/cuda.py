@@ -2,52 +2,30 @@
 
 import builtins
 import contextlib
+import inspect
 import os
+import sys
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 
+from tld_compiler.pretend import gpus
+from tld_compiler.surroundings.callers import Listener, watch
 from tld_compiler.user.inputs import ledger
 
-SHARED_WITHOUT_OPT_IN = 48 << 10
-REGISTERS = 64 << 10
 CUDA_VERSION = "13.0"
 
 _DO_NOTHING = (
-    *("init", "_lazy_init", "synchronize", "set_device", "set_stream", "empty_cache"),
+    *("init", "_lazy_init", "synchronize", "set_stream", "empty_cache"),
     *("manual_seed", "manual_seed_all", "seed", "seed_all", "set_rng_state", "set_rng_state_all"),
     *("reset_peak_memory_stats", "reset_max_memory_allocated", "ipc_collect", "_sleep"),
 )
-_ZERO = (
-    *("current_device", "memory_allocated", "max_memory_allocated"),
-    *("memory_reserved", "max_memory_reserved"),
+_MEMORY_IN_USE = (
+    *("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"),
 )
-
-
-def properties() -> Any:
-    """As `torch.cuda.get_device_properties` has them. Asking makes the device an input."""
-    ledger().note_surroundings("device")
-    device = ledger().program.device
-    return SimpleNamespace(
-        name=device.name,
-        major=device.major,
-        minor=device.minor,
-        multi_processor_count=device.sm_count,
-        shared_memory_per_block=SHARED_WITHOUT_OPT_IN,
-        shared_memory_per_block_optin=device.shared_per_block,
-        shared_memory_per_multiprocessor=device.shared_per_sm,
-        max_threads_per_multi_processor=device.threads_per_sm,
-        max_threads_per_block=1024,
-        regs_per_multiprocessor=REGISTERS,
-        total_memory=device.memory,
-        L2_cache_size=device.l2_cache,
-        warp_size=32,
-        is_integrated=0,
-        is_multi_gpu_board=0,
-        gcnArchName=device.name,
-    )
+# torch's own answers to these hold for any fresh import, with or without a GPU.
+_LEFT_TO_TORCH = ("is_initialized", "is_tf32_supported", "get_arch_list", "get_gencode_flags")
 
 
 class _Idle(contextlib.nullcontext[Any]):
@@ -68,27 +46,21 @@ class _Idle(contextlib.nullcontext[Any]):
         return lambda *_, **__: self
 
 
+class _DeviceGuard(contextlib.ContextDecorator):
+    def __init__(self, device: Any) -> None:
+        self._device = device
+
+    def __enter__(self) -> None:
+        self._before = gpus.chosen
+        gpus.choose(self._device)
+
+    def __exit__(self, *_: Any) -> None:
+        gpus.chosen = self._before
+
+
 def install() -> None:
-    answers: dict[str, Callable[[], Any]] = {
-        **dict.fromkeys(_DO_NOTHING, lambda: None),
-        **dict.fromkeys(_ZERO, lambda: 0),
-        "is_available": lambda: True,
-        "is_current_stream_capturing": lambda: False,
-        "is_bf16_supported": lambda: properties().major >= 8,
-        "device_count": lambda: 1,
-        "get_device_properties": properties,
-        "get_device_name": lambda: properties().name,
-        "get_device_capability": lambda: (properties().major, properties().minor),
-        "get_rng_state": torch.get_rng_state,
-        "mem_get_info": _free_and_total,
-    }
-    for name, answer in answers.items():
-        setattr(torch.cuda, name, ignoring_arguments(answer))
-    for name in ("Stream", "Event", "CUDAGraph", "graph", "device", "stream"):
-        setattr(torch.cuda, name, _Idle)
-    for name in ("current_stream", "default_stream"):
-        setattr(torch.cuda, name, ignoring_arguments(_Idle))
-    _answer_accelerator(answers)
+    _answer(torch.cuda, _answers())
+    _answer_accelerator()
     for name in ("range_push", "range_pop", "mark"):
         setattr(torch.cuda.nvtx, name, _Idle)
     replacements = {"Generator": _Generator, "compile": _uncompiled, "save": _save}
@@ -96,27 +68,71 @@ def install() -> None:
     vars(torch.serialization).update(save=_save)
 
 
-def _answer_accelerator(of_cuda: dict[str, Callable[[], Any]]) -> None:
-    answers = of_cuda | {
-        "current_accelerator": lambda: torch.device("cuda"),
+def _answers() -> dict[str, Any]:
+    """Each function is a new one, since Dynamo refuses to load if it finds one under two names."""
+    return {
+        **{name: ignoring_arguments(lambda: None) for name in _DO_NOTHING},
+        **{name: _made_up("how much GPU memory is in use", lambda: 0) for name in _MEMORY_IN_USE},
+        **dict.fromkeys(("Stream", "Event", "CUDAGraph", "graph", "stream"), _Idle),
+        **{name: ignoring_arguments(_Idle) for name in ("current_stream", "default_stream")},
+        "is_available": lambda: gpus.has_any(sys._getframe(1)),
+        "is_current_stream_capturing": lambda: False,
+        "is_bf16_supported": _is_bf16_supported,
+        "device_count": lambda: gpus.count(sys._getframe(1)),
+        "current_device": lambda: gpus.current(sys._getframe(1)),
+        "set_device": lambda device: gpus.choose(device),
+        "device": _DeviceGuard,
+        "get_device_properties": lambda device=None: gpus.Properties(device),
+        "get_device_name": lambda device=None: gpus.card(device).name,
+        "get_device_capability": lambda device=None: gpus.card(device)[1:3],
+        "get_rng_state": _made_up("for the state of the GPU's generator", torch.get_rng_state),
+        "mem_get_info": _made_up("how much GPU memory is free", lambda: (gpus.card().memory,) * 2),
+    }
+
+
+def _answer_accelerator() -> None:
+    of_cuda = _answers()
+    answers = _answers() | {
+        "current_accelerator": ignoring_arguments(lambda: torch.device("cuda")),
         "current_device_index": of_cuda["current_device"],
         "set_device_index": of_cuda["set_device"],
-        "get_memory_info": _free_and_total,
-        "current_stream": _Idle,
-        "device_index": _Idle,
+        "get_memory_info": of_cuda["mem_get_info"],
+        "device_index": _DeviceGuard,
     }
     del answers["get_device_capability"]  # there it lists dtypes
-    for name in answers.keys() & vars(torch.accelerator).keys():
-        setattr(torch.accelerator, name, ignoring_arguments(answers[name]))
+    present = answers.keys() & vars(torch.accelerator).keys()
+    _answer(torch.accelerator, {name: answers[name] for name in present})
+
+
+def _answer(module: Any, answers: dict[str, Any]) -> None:
+    """The module's other functions find no GPU, so what they return or raise is pretence."""
+
+    def noting(name: str) -> Listener:
+        why = f"it calls {module.__name__}.{name}, which needs a real GPU"
+        return lambda frame, args, kwargs: gpus.note_made_up(why, frame)
+
+    for name in set(module.__all__).difference(answers, _LEFT_TO_TORCH):
+        if inspect.isfunction(vars(module).get(name)):
+            watch(module, name, noting(name))
+    vars(module).update(answers)
 
 
 def ignoring_arguments(answer: Callable[[], Any]) -> Callable[..., Any]:
     return lambda *_, **__: answer()
 
 
-def _free_and_total() -> tuple[int, int]:
-    ledger().note_pretence("it asks how much GPU memory is free")
-    return (properties().total_memory,) * 2
+def _made_up(question: str, answer: Callable[[], Any]) -> Callable[..., Any]:
+    def function(*_: Any, **__: Any) -> Any:
+        gpus.note_made_up(f"it asks {question}", sys._getframe(1))
+        return answer()
+
+    return function
+
+
+def _is_bf16_supported(including_emulation: bool = True) -> bool:
+    if not gpus.has_any(sys._getframe(1)):
+        return False
+    return including_emulation or gpus.card().major >= 8
 
 
 _RealGenerator = torch.Generator

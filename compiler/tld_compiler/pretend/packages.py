@@ -1,13 +1,25 @@
 """Other packages that reach for the GPU. Each is disarmed as it is imported."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec
-from types import ModuleType, SimpleNamespace
+from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
-from tld_compiler.pretend import cuda, tensors
+from tld._protocol.model import Device
+from tld_compiler.pretend import cuda, gpus, tensors
+from tld_compiler.surroundings.callers import watch
 from tld_compiler.user.inputs import ledger
+
+_TRITON_ATTRIBUTES = {
+    "max_shared_mem": 97,
+    "max_num_regs": 12,
+    "multiprocessor_count": 16,
+    "warpSize": 10,
+    "sm_clock_rate": 13,
+    "mem_clock_rate": 36,
+    "mem_bus_width": 37,
+}
 
 
 def install() -> None:
@@ -43,21 +55,39 @@ class _DisarmingLoader:
 
 
 def _nvml(module: Any) -> None:
-    def memory() -> Any:
-        ledger().note_pretence("it asks how much GPU memory is free")
-        return SimpleNamespace(total=gpu().total_memory, free=gpu().total_memory, used=0)
+    """NVML numbers the whole machine's GPUs, whichever of them the client may use."""
 
-    gpu = cuda.properties
+    def card() -> Device:
+        if len({gpu.device for gpu in ledger().program.gpus.visible}) > 1:
+            gpus.note_made_up("it asks NVML about one of several unlike GPUs", None)
+        return gpus.card()
+
+    def memory() -> Any:
+        gpus.note_made_up("it asks how much GPU memory is free", None)
+        return SimpleNamespace(total=card().memory, free=card().memory, used=0)
+
+    def count() -> int:
+        if not gpus.is_only_tested_for_zero(sys._getframe(1)):
+            gpus.note_made_up("it asks NVML for the number of GPUs", sys._getframe(1))
+        return 1
+
     answers: dict[str, Callable[[], Any]] = {
         **dict.fromkeys(("nvmlInit", "nvmlInitWithFlags", "nvmlShutdown"), lambda: None),
-        "nvmlDeviceGetCount": lambda: 1,
         "nvmlDeviceGetHandleByIndex": object,
         "nvmlDeviceGetHandleByUUID": object,
-        "nvmlDeviceGetName": lambda: gpu().name,
-        "nvmlDeviceGetCudaComputeCapability": lambda: (gpu().major, gpu().minor),
+        "nvmlDeviceGetName": lambda: card().name,
+        "nvmlDeviceGetCudaComputeCapability": lambda: (card().major, card().minor),
         "nvmlDeviceGetMemoryInfo": memory,
     }
+    for name in vars(module).keys() - answers.keys():
+        if name.startswith(("nvmlDeviceGet", "nvmlSystemGet")):
+            watch(module, name, _note_nvml)
     vars(module).update({name: cuda.ignoring_arguments(answer) for name, answer in answers.items()})
+    module.nvmlDeviceGetCount = count
+
+
+def _note_nvml(frame: FrameType, *_: Any) -> None:
+    gpus.note_made_up("it asks NVML for something that needs a real GPU", frame)
 
 
 def _triton(module: Any) -> None:
@@ -82,23 +112,33 @@ class _TritonDriver:
         self._triton = triton
 
     def get_current_device(self) -> int:
-        return 0
+        return gpus.current(sys._getframe(1))
 
     def get_active_torch_device(self) -> Any:
-        return sys.modules["torch"].device("cuda", 0)
+        return sys.modules["torch"].device("cuda", gpus.current(sys._getframe(1)))
 
     def get_current_target(self) -> Any:
-        gpu = cuda.properties()
+        gpu = gpus.card()
         return self._triton.backends.compiler.GPUTarget("cuda", gpu.major * 10 + gpu.minor, 32)
 
-    def get_device_properties(self, device: int) -> dict[str, int]:
-        gpu = cuda.properties()
-        return {
-            "max_shared_mem": gpu.shared_memory_per_block_optin,
-            "max_num_regs": gpu.regs_per_multiprocessor,
-            "multiprocessor_count": gpu.multi_processor_count,
-            "warpSize": gpu.warp_size,
-        }
+    def get_device_properties(self, device: int) -> Mapping[str, int]:
+        return _TritonProperties(device)
+
+
+class _TritonProperties(Mapping[str, int]):
+    """Each is looked up when it is read, since some may have to be made up."""
+
+    def __init__(self, device: int) -> None:
+        self._device = device
+
+    def __getitem__(self, name: str) -> int:
+        return gpus.attribute(_TRITON_ATTRIBUTES[name], self._device)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_TRITON_ATTRIBUTES)
+
+    def __len__(self) -> int:
+        return len(_TRITON_ATTRIBUTES)
 
 
 _DISARM: dict[str, Callable[[Any], None]] = {"pynvml": _nvml, "triton": _triton}

@@ -4,7 +4,9 @@ During elaboration only those that were put on the GPU are pretend, and to look 
 the result unfit to serve. In a rehearsal every tensor is, so that none costs much.
 """
 
-from collections.abc import Callable
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -12,11 +14,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
 from tld._protocol.values.tensors import DEFAULT_DEVICE, OWN_ATTRIBUTES
+from tld_compiler.pretend import gpus
 from tld_compiler.pretend.thrift import Thrift, as_shapes, made_up, tensors_in
 from tld_compiler.user.inputs import ledger
 
-_GPU = torch.device("cuda", 0)
-_TAG = OWN_ATTRIBUTES
+_TAG = OWN_ATTRIBUTES  # holds the index of the tensor's GPU
 # Only an argument that came as a description has these: its device, and its attributes' names.
 _DEVICE, _UNSENT = f"{_TAG}_device", f"{_TAG}_unsent"
 _NEVER_SENT = frozenset(
@@ -48,7 +50,8 @@ class _PretendGpu(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
         if func is torch.device:
-            return _GPU if args and isinstance(args[0], int) else func(*args, **kwargs)
+            is_index = args and isinstance(args[0], int)
+            return func("cuda", args[0]) if is_index else func(*args, **kwargs)
         name = getattr(func, "__name__", "")
         if name == "__get__":
             name = getattr(func.__self__, "__name__", "")
@@ -57,11 +60,14 @@ class _PretendGpu(TorchFunctionMode):
         inputs = [tensor for tensor in tensors_in([args, kwargs]) if self.holds(tensor)]
         if name in ("cuda", "pin_memory"):
             moved = args[0].detach() if hasattr(args[0], _DEVICE) else args[0]
-            return _tagged(moved) if name == "cuda" else args[0]
+            gpu = args[1] if len(args) > 1 else kwargs.get("device")
+            return _tagged(moved, gpu=gpu) if name == "cuda" else args[0]
+        if inputs and name in ("device", "get_device") and not hasattr(inputs[0], _DEVICE):
+            gpus.reveal(_gpu_of(inputs[0]).index, sys._getframe(1))
         if inputs and (answer := self._answer(name, args, kwargs, inputs)) is not None:
             return answer
         args, wanted = _without_gpu(func, name, args, kwargs)
-        if not (inputs or wanted or self.rehearsing):
+        if not (inputs or wanted is not None or self.rehearsing):
             return func(*args, **kwargs)
         is_in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
         if is_in_place or "out" in kwargs:
@@ -71,12 +77,22 @@ class _PretendGpu(TorchFunctionMode):
         if name in _COMPARING_DEVICES and any(tensor.is_meta for tensor in inputs):
             args, kwargs = as_shapes([args, kwargs])
         try:
-            with _WithCustomOps():
-                device = getattr(inputs[0], _DEVICE, None) if inputs and not wanted else None
-                return _tagged(func(*args, **kwargs), device)
+            with self._sparing_cpu_generator(), _WithCustomOps():
+                like = vars(inputs[0]) if inputs and wanted is None else {}
+                return _tagged(func(*args, **kwargs), like.get(_DEVICE), like.get(_TAG, wanted))
         except Exception:
             ledger().note_pretence("an operation fails on the GPU that tld pretends to have")
             raise
+
+    @contextlib.contextmanager
+    def _sparing_cpu_generator(self) -> Iterator[None]:
+        """A real GPU has a generator of its own, so the CPU's next numbers must not change."""
+        state = None if self.rehearsing else torch.default_generator.get_state()
+        try:
+            yield
+        finally:
+            if state is not None:
+                torch.default_generator.set_state(state)
 
     def holds(self, tensor: torch.Tensor) -> bool:
         return self.rehearsing or hasattr(tensor, _TAG)
@@ -84,7 +100,7 @@ class _PretendGpu(TorchFunctionMode):
     def _answer(self, name: str, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
         first = inputs[0]
         if name in _PLACE:
-            return _place(getattr(first, _DEVICE, _GPU))[name]
+            return _place(getattr(first, _DEVICE, None) or _gpu_of(first))[name]
         if name in _NEVER_SENT and hasattr(first, _DEVICE):
             _note_unsent(name)
         if name == "__repr__":
@@ -116,6 +132,9 @@ _gpu_bodies: dict[str, Callable[..., Any]] = {}
 
 def prepare() -> None:
     _device._device_constructors()
+    # torch's first operations read /proc/cpuinfo, which would be an input of whoever ran them.
+    square = torch.randn(32, 32)
+    (square @ square).softmax(0).sum().item()
 
 
 def install() -> None:
@@ -202,25 +221,32 @@ def _place(device: torch.device) -> dict[str, Any]:
     return kinds | {"device": device, "get_device": -1 if device.index is None else device.index}
 
 
-def _tagged(result: Any, device: torch.device | None = None) -> Any:
+def _gpu_of(tensor: torch.Tensor) -> torch.device:
+    return torch.device("cuda", gpus.index_of(getattr(tensor, _TAG, None)))
+
+
+def _tagged(result: Any, device: torch.device | None = None, gpu: Any = None) -> Any:
+    """`device` is that of an argument, and `gpu` is where the user's code has asked for it."""
+    index = gpus.index_of(gpu)
     for tensor in tensors_in(result):
-        setattr(tensor, _TAG, True)
+        setattr(tensor, _TAG, index)
         if device:
             setattr(tensor, _DEVICE, device)
     return result
 
 
-def _without_gpu(func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, bool]:
-    """Ask for the CPU wherever a call asks for the GPU, and say whether it does."""
+def _without_gpu(func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """Asks for the CPU wherever a call asks for a GPU. Also returns that GPU, or None."""
     kwargs.pop("pin_memory", None)
     if name == "to" and len(args) > 1 and _is_gpu(args[1]):
-        return (args[0], "cpu", *args[2:]), True
+        return (args[0], "cpu", *args[2:]), args[1]
     device = kwargs.get("device")
     if device is None and func in _device._device_constructors():
         device = _device.CURRENT_DEVICE
-    if wanted := _is_gpu(device):
-        kwargs["device"] = "cpu"
-    return args, wanted
+    if not _is_gpu(device):
+        return args, None
+    kwargs["device"] = "cpu"
+    return args, device
 
 
 def _is_gpu(device: Any) -> bool:

@@ -76,8 +76,9 @@ class Importer:
         if spec and spec.origin and type(spec.loader) is SourceFileLoader:
             origin, overlays = os.path.abspath(spec.origin), self._ledger.program.overlays
             is_unsaved = bool(overlays) and _real_path(origin) in overlays
+            is_own = name.partition(".")[0] == self._ledger.program.module.partition(".")[0]
             if not self._ledger.is_toolchain(origin) and (
-                is_unsaved or not _paths.is_installed(origin)
+                is_unsaved or is_own or not _paths.is_installed(origin)
             ):
                 spec.loader = _ExactLoader(name, origin, self._ledger, self._run)
         return spec

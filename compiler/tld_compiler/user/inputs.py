@@ -1,9 +1,12 @@
 """The ledger: what user code has looked at, and where it has been told something made up."""
 
+import contextlib
 import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from tld._errors import is_machine_failure
-from tld._protocol import fingerprints, journal
+from tld._protocol import facts, fingerprints, journal
 from tld._protocol.jobs import EVERY_MODULE, Inputs, Program
 from tld._protocol.journal import JournalEntry
 from tld_compiler.sandbox import observer
@@ -29,6 +32,15 @@ class Ledger:
         self.is_observed = sandbox.guards.observer
         self.environment = Environment(program.environ | own_variables)
         self.imports: set[str] = set()  # the top-level modules that were searched for
+        self.reads_file_times = False
+        self.probes: list[Callable[[], None]] = []  # each notes what it has seen since it last ran
+        # By package: why what it holds since its import may be made up, or differ in another run
+        self.pretence_in_packages: dict[str, str] = {}
+        self.unkeyed_in_packages: dict[str, str] = {}
+        self._importing: list[str] = []  # installed packages, the innermost last
+        self._has_unkeyed_reads = False
+        self._machine_failure = ""
+        self._facts: set[str] = set()
         self._own_variables = own_variables
         self._sandbox = sandbox
         self._toolchain = tuple(f"{folder}/" for folder in toolchain_folders)
@@ -44,8 +56,12 @@ class Ledger:
         module_path = [*program.leading_path, *program.trailing_path]
         listed = (fingerprints.LISTING in reader.files.get(folder, "") for folder in module_path)
         imports = [EVERY_MODULE] if any(listed) else sorted(self.imports)
+        of_toolchain = set(filter(self.is_toolchain, reader.files))
         return Inputs(
-            files=dict(reader.files),
+            files={path: known for path, known in reader.files.items() if path not in of_toolchain},
+            toolchain_files={
+                path: reader.files[path] for path in of_toolchain if "/__pycache__" not in path
+            },
             environ={n: fingerprints.of_variable(program.environ.get(n)) for n in sorted(names)},
             surroundings={
                 name: fingerprints.key_of(getattr(program, name))
@@ -54,12 +70,41 @@ class Ledger:
             imports=imports,
             leading_path=program.leading_path if imports else [],
             trailing_path=program.trailing_path if imports else [],
-            unkeyed=reader.unkeyed or ("" if self.is_observed else _UNOBSERVED),
+            unkeyed=self._machine_failure or (reader.unkeyed if self.is_observed else _UNOBSERVED),
+            facts={name: facts.fingerprint(program, name) for name in sorted(self._facts)},
+            reads_file_times=self.reads_file_times,
         )
 
     def skip_forks_entries(self) -> None:
         """What a fork has looked at is no input of whatever comes next."""
         self._read_up_to = os.fstat(self._journal).st_size
+
+    @contextlib.contextmanager
+    def ignoring_reads(self) -> Iterator[None]:
+        """For work of tld's own, whose inputs it notes itself."""
+        self._catch_up()
+        try:
+            yield
+        finally:
+            self.skip_forks_entries()
+
+    @contextlib.contextmanager
+    def importing(self, package: str) -> Iterator[None]:
+        """Brackets the import of an installed package's module, or with no name, of the user's."""
+        if self._importing[-1:] == [package] or not (package or self._importing):
+            yield
+            return
+        earlier = self.take_unkeyed()
+        self._importing.append(package)
+        try:
+            yield
+        finally:
+            self._charge_packages(self.unkeyed_in_packages, self.take_unkeyed())
+            self._importing.pop()
+            self._reader.unkeyed = earlier
+
+    def is_in_package_import(self) -> bool:
+        return any(self._importing[-1:])
 
     def is_toolchain(self, path: str) -> bool:
         """Whether the toolchain's identity covers this path."""
@@ -76,7 +121,38 @@ class Ledger:
     def note_error(self, error: BaseException | None) -> None:
         """Keep the results from being stored if user code has met a failure of the machine."""
         if is_machine_failure(error):
-            self._reader.unkeyed = journal.MACHINE_FAILED
+            self._machine_failure = journal.MACHINE_FAILED
+
+    def note_variables(self, names: Iterable[str]) -> None:
+        self.environment.names_read.update(map(os.fsencode, names))
+
+    def ask(self, fact: str) -> Any:
+        """Returns one of the `facts`, which is an input from now on."""
+        self._facts.add(fact)
+        return facts.value(self.program, fact)
+
+    def note_unkeyed(self, why: str) -> None:
+        """User code has read something that may be different in every run."""
+        self._reader.unkeyed = self._reader.unkeyed or why
+
+    def take_unkeyed(self) -> str:
+        """The first reason since this was last asked."""
+        for probe in self.probes:
+            probe()
+        reader = self._catch_up()
+        why, reader.unkeyed = reader.unkeyed, ""
+        self._has_unkeyed_reads |= bool(why)
+        return why
+
+    def has_unkeyed_reads(self) -> bool:
+        return self._has_unkeyed_reads or bool(self._catch_up().unkeyed)
+
+    def note_made_up_fact(self, why: str) -> None:
+        """This is pretence, but a package that is being imported keeps it to itself."""
+        if self.is_in_package_import():
+            self._charge_packages(self.pretence_in_packages, why)
+        else:
+            self.note_pretence(why)
 
     def note_pretence(self, why: str) -> None:
         """User code has been told something that a real run might not be."""
@@ -89,6 +165,11 @@ class Ledger:
         why = next(iter(pretences.values()), "")
         pretences.clear()
         return why
+
+    def _charge_packages(self, reasons: dict[str, str], why: str) -> None:
+        """A package may copy from those that it imports."""
+        for package in filter(None, self._importing if why else []):
+            reasons.setdefault(package, f"it uses `{package}`, and as that is imported {why}")
 
     def _catch_up(self) -> journal.Reader:
         self._sandbox.check_observer()

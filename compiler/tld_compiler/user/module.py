@@ -19,6 +19,7 @@ from types import CodeType, ModuleType
 from typing import NamedTuple
 
 from tld import _paths
+from tld._protocol import facts
 from tld._protocol.jobs import Program
 from tld_compiler.user.imports import Importer
 from tld_compiler.user.inputs import Ledger
@@ -27,6 +28,8 @@ from tld_compiler.user.statements import EVERY_NAME, Script, without_main_block
 from tld_compiler.user.taint import Taint
 
 _SHORT_CUT = "the editor has left out some of the file's statements"
+# Code with none of these makes the same kernel with `python -O`, if it does without.
+_SEES_OPTIMIZATION = (b"__debug__", b"flags.optimize", b"AssertionError")
 
 
 class _Failure(NamedTuple):
@@ -44,7 +47,8 @@ class KernelModule:
         self._wanted = wanted
         self._failures: list[_Failure] = []
         self._package_failure: BaseException | None = None
-        self._taint = Taint(self._is_users)
+        self._taint = Taint(self._is_users, ledger.pretence_in_packages)
+        self._unkeyed = Taint(self._is_users, ledger.unkeyed_in_packages)
         self._importer = Importer(ledger, self._run_module)
 
     def load(self) -> None:
@@ -61,6 +65,7 @@ class KernelModule:
             self._package_failure = error
             self._ledger.note_error(error)
         self._taint.taint_everything(self._ledger.take_pretence())  # in an installed package
+        self._unkeyed.taint_everything(self._ledger.take_unkeyed())
 
     @property
     def import_failure(self) -> BaseException | None:
@@ -94,6 +99,12 @@ class KernelModule:
         """Why a kernel made from these top-level names may not be a real import's."""
         return _SHORT_CUT if self.program.short_cut else self._taint.behind(names, self.namespace)
 
+    def unkeyed_behind(self, names: set[str]) -> str:
+        """Why another run may make another kernel from these top-level names, or not fail."""
+        has_failed = self.import_failure or self._package_failure
+        why = self._unkeyed.first_reason() if has_failed else ""
+        return why or self._unkeyed.behind(names, self.namespace)
+
     @cached_property
     def _tree(self) -> ast.Module:
         """The daemon's grammar may be newer, so a syntax error can still come up in the import."""
@@ -104,7 +115,10 @@ class KernelModule:
         return Script(self._tree, self.program.kernel_lines)
 
     def _run_module(self, module: ModuleType, source: bytes, path: str) -> None:
+        if self.program.optimize or any(sign in source for sign in _SEES_OPTIMIZATION):
+            self._ledger.ask(facts.OPTIMIZE)
         importers_pretence = self._ledger.take_pretence()
+        importers_reads = self._ledger.take_unkeyed()
         try:
             if path == self.program.file:
                 self._run_own(vars(module))
@@ -112,6 +126,7 @@ class KernelModule:
                 self._run_other(vars(module), source, path)
         finally:
             self._ledger.note_pretence(importers_pretence)
+            self._ledger.note_unkeyed(importers_reads)
 
     def _run_own(self, namespace: Namespace) -> None:
         self.namespace, path = namespace, self.program.file
@@ -153,6 +168,7 @@ class KernelModule:
             self._ledger.note_error(error)
             if _is_from_missing_gpu(error):
                 self._ledger.note_pretence("it needs more of a GPU than tld pretends to have")
+        self._unkeyed.spread(node, code, namespace, self._ledger.take_unkeyed())
         return error, bool(self._taint.spread(node, code, namespace, self._ledger.take_pretence()))
 
     def _is_users(self, namespace: Namespace) -> bool:

@@ -14,17 +14,20 @@ import inspect
 import sys
 import textwrap
 from collections.abc import Callable, Hashable, Iterator
+from functools import cache
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 EVERYTHING = "everything"
 
 _IMMUTABLE = (type(None), int, float, complex, str, bytes, range, slice, CodeType, enum.Enum)
+_CODE = (ModuleType, FunctionType, type)
 _COMPILERS = frozenset({"tilelang", "tvm", "tvm_ffi", "tld_compiler"})
 # What these do depends on their arguments alone, apart from the functions named below.
 _STATELESS = _COMPILERS | {
     *("builtins", "torch", "numpy", "math", "time", "itertools", "functools", "operator"),
     *("typing", "collections", "dataclasses", "statistics", "copy", "contextlib", "argparse"),
+    "logging",  # what goes into a log does not come back
 }
 _SETTERS = ("set_", "_set_", "register", "use_", "enable", "disable")
 _REACH_ANYTHING = frozenset(
@@ -38,6 +41,7 @@ _WRAPPED = (
     "jit_impl",
     "__wrapped__",
 )  # lead to the user's function
+_MADE_BY_RUNNING = ("PrimFunc", "IRModule")  # their decorators run the body at once
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _STORES = ("STORE_GLOBAL", "STORE_NAME", "DELETE_GLOBAL", "DELETE_NAME")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
@@ -58,20 +62,39 @@ class Reach:
         self._is_users = is_users
         self._into_kernels = into_kernels
         self._seen: dict[int, object] = {}
+        self._only_binds = False
+
+    def add_statement(self, code: CodeType, namespace: Namespace) -> None:
+        """Takes in what a top-level statement that has just run may have read.
+
+        The body of a function that it has defined is reached when something uses that function.
+        """
+        operations = {step.opname for step in _steps_of(code)}
+        is_definition = not operations.isdisjoint(("IMPORT_NAME", "MAKE_FUNCTION"))
+        self._only_binds = is_definition and not any("CALL" in name for name in operations)
+        self.add_code(code, namespace, nested=False)
+        for inner in _nested_in(code):
+            defined = namespace.get(inner.co_name)
+            if not callable(defined) or type(defined).__name__ in _MADE_BY_RUNNING:
+                self.add_code(inner, namespace)
+            elif not inner.co_flags & inspect.CO_NEWLOCALS:  # the body of a class
+                self.add_code(inner, namespace, nested=False)
+                for part in _nested_in(inner):
+                    if part.co_name.startswith("<") or not part.co_flags & inspect.CO_NEWLOCALS:
+                        self.add_code(part, namespace)
 
     def add_code(self, code: CodeType, namespace: Namespace, nested: bool = True) -> None:
-        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        steps = _steps_of(code)
         for index, step in enumerate(steps):
-            following = iter(steps[index + 1 :])
             if step.opname in _STORES:
                 self.written.add(variable(namespace, step.argval))
             elif step.opname in _LOADS:
+                following = map(steps.__getitem__, range(index + 1, len(steps)))
                 self._follow(self._load(namespace, step.argval), step.argval, following)
             elif step.opname == "IMPORT_NAME":
                 self._import(code, namespace, steps[index - 2 : index + 1])
-        for constant in code.co_consts if nested else ():
-            if isinstance(constant, CodeType):
-                self.add_code(constant, namespace)
+        for inner in _nested_in(code) if nested else ():
+            self.add_code(inner, namespace)
 
     def add_name(self, namespace: Namespace, name: str) -> None:
         self._follow(self._load(namespace, name), name, iter(()))
@@ -111,7 +134,10 @@ class Reach:
             self.touched[EVERYTHING if level else ("package", name.partition(".")[0])] = None
         elif not self._is_users(vars(module)):
             for imported in names or [""]:
-                self._add_package(module.__name__, imported)
+                # To bind a module or a function reads nothing yet. Its uses lead to the package.
+                value = vars(module).get(imported) if imported else module
+                if not (self._only_binds and isinstance(value, _CODE)):
+                    self._add_package(module.__name__, imported)
         elif names == ("*",):
             self._add(module)
             self.written.update(variable(namespace, var) for var in vars(module))
@@ -140,6 +166,8 @@ class Reach:
 
     def _parts_of(self, value: Any) -> list[Any]:
         kind = type(value)
+        if (self._only_binds and issubclass(kind, _CODE)) or _package_of(value) == "logging":
+            return []
         if issubclass(kind, ModuleType):
             return self._parts_of_module(value)
         if kind is FunctionType and self._is_users(value.__globals__):
@@ -178,17 +206,27 @@ class Reach:
         if is_factory and not self._into_kernels:
             return []
         self.add_code(code, namespace)
-        for name in _names_in_annotations(function) if self._into_kernels else ():
+        for name in _names_in_annotations(code) if self._into_kernels else ():
             self.add_name(namespace, name)
         cells = function.__closure__ or ()
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         return [*cells, *defaults, *vars(function).values()]
 
 
-def _names_in_annotations(function: FunctionType) -> set[str]:
+@cache
+def _steps_of(code: CodeType) -> list[dis.Instruction]:
+    return [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+
+
+def _nested_in(code: CodeType) -> list[CodeType]:
+    return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+
+
+@cache
+def _names_in_annotations(code: CodeType) -> set[str]:
     """TileLang evaluates these from the text. Python compiles those of local names to nothing."""
     with contextlib.suppress(OSError, SyntaxError):
-        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function.__code__)))))
+        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(code)))))
         annotations = filter(None, (getattr(node, "annotation", None) for node in nodes))
         names = [node for part in annotations for node in ast.walk(part)]
         local = {node.arg for node in nodes if isinstance(node, ast.arg)}

@@ -11,6 +11,7 @@ from collections.abc import Collection
 from tld._protocol.jobs import Program
 from tld_compiler import process
 from tld_compiler.sandbox import audit
+from tld_compiler.surroundings import client, package_imports
 from tld_compiler.toolchain import LoadedToolchain
 from tld_compiler.user import inputs
 from tld_compiler.user.code_cache import CodeCache
@@ -24,9 +25,9 @@ def enter(program: Program, toolchain: LoadedToolchain, wanted: Collection[str])
     process.discard_output()
     gc.enable()
     folder = tempfile.tempdir = os.getcwd()
-    packages = [*toolchain.native.installed.preloaded, "tld", "tld_compiler"]
-    folders = [os.path.dirname(str(sys.modules[package].__file__)) for package in packages]
-    folders += [sysconfig.get_path("stdlib"), toolchain.scratch, os.path.dirname(folder)]
+    unwatched = [*map(_folder_of, ("tld", "tld_compiler")), sysconfig.get_path("stdlib")]
+    unwatched += [toolchain.scratch, os.path.dirname(folder)]
+    folders = [*map(_folder_of, toolchain.native.installed.preloaded), *unwatched]
     variables = {name: os.environ[name] for name in _OWN_VARIABLES if name in os.environ}
     ledger = inputs.Ledger(
         program, folders, variables, toolchain.sandbox, CodeCache(toolchain.scratch)
@@ -35,9 +36,15 @@ def enter(program: Program, toolchain: LoadedToolchain, wanted: Collection[str])
     sys.argv = [program.file]
     with contextlib.suppress(OSError):  # it may have been deleted under the client
         os.chdir(program.cwd)
+    client.set_time_zone(program.environ)
     toolchain.frontend.enter_program(program, wanted)
     audit.install(toolchain.scratch, ledger.note_pretence)
     Mirror(ledger, folder).install()
-    toolchain.sandbox.enter(folder, folders, program.cores, program.unconfined)
+    toolchain.sandbox.enter(folder, unwatched, program.cores, program.unconfined)
     ledger.environment.install()
+    package_imports.install(ledger)
     return ledger
+
+
+def _folder_of(package: str) -> str:
+    return os.path.dirname(str(sys.modules[package].__file__))

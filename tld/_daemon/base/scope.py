@@ -108,6 +108,7 @@ class Scope(Asker):
         ):
             return real
         stated = {name.replace("-", "_"): value for name, value in self.settings.device.items()}
+        stated.pop("count", None)  # that is no fact of one card
         return usual._replace(**stated)  # type: ignore[arg-type]
 
 

@@ -20,7 +20,7 @@ from tld._daemon.execution.executor import Executor
 from tld._daemon.stages import freshness
 from tld._daemon.stages.compilation import Compilation
 from tld._daemon.stages.elaborations import program_for
-from tld._protocol import fingerprints, targets
+from tld._protocol import facts, fingerprints, targets
 from tld._protocol.jobs import Library, Lowered, Unit
 from tld._protocol.model import Context, Finding, Specialization
 from tld._source.discovery import KernelDef, SourceFile
@@ -147,6 +147,11 @@ class Prebuilt:
         reasons = [f"the variable {name} has another value" for name in changed]
         if inputs.unkeyed:
             reasons.append(f"only running its file tells its TIR, since {inputs.unkeyed}")
+        if inputs.reads_file_times:
+            reasons.append("only running its file tells its TIR, since it reads the time of a file")
+        for name in freshness.changed_facts(inputs, program):
+            if "device" not in inputs.surroundings or not name.startswith(facts.PROPERTIES):
+                reasons.append(f"the kernel asks for {name}, which is another")
         for name in freshness.changed_surroundings(inputs, program):
             if name == "device":
                 reasons.append(f"the kernel asks about the GPU, now {program.device.name}")

@@ -1,13 +1,16 @@
 """The ways in which TileLang and its TVM ask about the GPU, other than through torch."""
 
+import sys
 from typing import Any
 
 import tvm
-from tilelang.carver.arch.driver import cuda_driver
+from tilelang.carver.arch import driver
 
-from tld_compiler.pretend import cuda
+from tld_compiler.pretend import gpus
 
 _CUDA = 2  # in DLPack
+# TVM's `DeviceAttrKind`, and the `cudaDeviceAttr` that answers it
+_CUDA_ATTRIBUTES = {1: 1, 2: 10, 3: 8, 6: 13, 7: 16, 9: 12, 13: 38}
 
 
 def answer_from_pretend_gpu() -> None:
@@ -17,43 +20,21 @@ def answer_from_pretend_gpu() -> None:
     def attribute(self: Any, kind: int, index: int, which: int) -> Any:
         if kind != _CUDA:
             return real(self, kind, index, which)
-        return int(index == 0) if which == 0 else _tvm_attributes().get(which)
+        if which == 0:  # whether it exists, which a property of the device asks
+            caller = sys._getframe(2)
+            return int(index < gpus.count(caller) if index else gpus.has_any(caller))
+        return _tvm_attribute(which, index)
 
     device._GetDeviceAttr = attribute
-    cuda_driver.get_device_attribute = lambda attr, device_id=0: _cuda_attributes().get(attr)
+    for module in (driver, driver.cuda_driver):
+        module.get_device_attribute = lambda attr, device_id=0: gpus.attribute(attr, device_id)
 
 
-def _tvm_attributes() -> dict[int, Any]:
-    """By `DeviceAttrKind`."""
-    gpu = cuda.properties()
-    return {
-        1: gpu.max_threads_per_block,
-        2: gpu.warp_size,
-        3: gpu.shared_memory_per_block,
-        4: f"{gpu.major}.{gpu.minor}",
-        5: gpu.name,
-        7: gpu.multi_processor_count,
-        8: "[1024, 1024, 64]",
-        9: cuda.REGISTERS,
-        13: gpu.L2_cache_size,
-        14: gpu.total_memory,
-    }
-
-
-def _cuda_attributes() -> dict[int, int]:
-    """By `cudaDeviceAttr`."""
-    gpu = cuda.properties()
-    return {
-        1: gpu.max_threads_per_block,
-        8: gpu.shared_memory_per_block,
-        10: gpu.warp_size,
-        12: cuda.REGISTERS,
-        16: gpu.multi_processor_count,
-        38: gpu.L2_cache_size,
-        39: gpu.max_threads_per_multi_processor,
-        75: gpu.major,
-        76: gpu.minor,
-        81: gpu.shared_memory_per_multiprocessor,
-        97: gpu.shared_memory_per_block_optin,
-        108: gpu.L2_cache_size * 5 // 8,  # the part that may be set aside to persist
-    }
+def _tvm_attribute(which: int, index: int) -> Any:
+    if which in _CUDA_ATTRIBUTES:
+        return gpus.attribute(_CUDA_ATTRIBUTES[which], index)
+    gpu = gpus.card(index)
+    known = {4: f"{gpu.major}.{gpu.minor}", 5: gpu.name, 8: "[1024, 1024, 64]", 14: gpu.memory}
+    if which not in known:
+        gpus.note_made_up(f"it asks TVM for attribute {which} of the GPU, which tld lacks", None)
+    return known.get(which)

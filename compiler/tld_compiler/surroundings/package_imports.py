@@ -1,0 +1,26 @@
+"""Charges what an installed package reads while it is imported to that package alone.
+
+Many look at the clock, at /proc or at the GPUs as they load. That concerns a kernel only if it goes
+on to use the package.
+"""
+
+import importlib
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+from tld import _paths
+from tld_compiler.user.inputs import Ledger
+
+
+def install(ledger: Ledger) -> None:
+    bootstrap: Any = importlib._bootstrap
+    load = bootstrap._load_unlocked
+    own_package = ledger.program.module.partition(".")[0]
+
+    def load_module(spec: ModuleSpec) -> Any:
+        package, origin = spec.name.partition(".")[0], spec.origin or ""
+        is_foreign = package != own_package and _paths.is_installed(origin)
+        with ledger.importing(package if is_foreign or ledger.is_toolchain(origin) else ""):
+            return load(spec)
+
+    bootstrap._load_unlocked = load_module
