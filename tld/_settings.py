@@ -226,7 +226,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "records": _text,
     "no-compile": _flag,
     "python": _table(FRONTENDS, _text),
-    "device": _table(("sm-count", "shared-per-block", "shared-per-sm"), _count),
+    "device": _table(("count", "sm-count", "shared-per-block", "shared-per-sm"), _count),
     "remote-cache": _text,
     "remote-read-only": _flag,
     "executor": _of(

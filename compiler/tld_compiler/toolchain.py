@@ -7,15 +7,15 @@ import os
 import platform
 import site
 import sys
-import sysconfig
 
-from tld import _paths, _revision
+from tld import _paths, _revision, _start_variables
 from tld._protocol import fingerprints
 from tld._protocol.jobs import ToolchainInfo
 from tld_compiler.fast_lowering.switch import FastLowering
 from tld_compiler.frontend import Frontend, ToolchainError
 from tld_compiler.native.tools import NativeTools
 from tld_compiler.sandbox.guards import Sandbox
+from tld_compiler.surroundings import compiler_import
 
 
 class LoadedToolchain:
@@ -25,7 +25,9 @@ class LoadedToolchain:
         revision = _revision.current()
         of_python = {path: _status_and_time(path) for path in _module_path_files()}
         search_path = [folder for folder in sys.path if os.path.isabs(folder)]
-        self.frontend: Frontend = _load_frontend(name, scratch)
+        variables = dict(os.environ)
+        with compiler_import.missing_variables() as import_variables:
+            self.frontend: Frontend = _load_frontend(name, scratch)
         installed = self.frontend.installation()
         self.native = native = NativeTools(installed, scratch, shelf)
         self.fast_lowering = FastLowering(native, store)
@@ -38,21 +40,26 @@ class LoadedToolchain:
         ]
         # Taken before the contents are read: a change in between then shows as a change.
         witnesses = {path: fingerprints.of_path(path) for path in watched}
-        of_python |= {path: fingerprints.of_path(path) for path in _uninstalled_modules()}
         compiler = fingerprints.key_of(
-            revision, name, installed.version, _contents(installed.compiler_files)
+            revision,
+            name,
+            installed.version,
+            _contents(installed.compiler_files),
+            _start_variables.of_compiler(variables),
         )
         headers = _contents(installed.header_files)
         native.identity = fingerprints.key_of(
             revision, installed.version, headers, native.device_versions()
         )
         self.frontend.warm_up()
+        of_python |= {path: fingerprints.of_path(path) for path in compiler_import.loaded_files()}
         self.fast_lowering.load()
         self.info = ToolchainInfo(
             frontend=name,
             version=installed.version,
             python_identity=fingerprints.key_of(
-                compiler, sys.version, search_path, installed.preloaded, of_python, list(os.uname())
+                [compiler, sys.version, search_path, installed.preloaded, of_python],
+                [list(os.uname()), _start_variables.of_python(variables)],
             ),
             compiler_identity=compiler,
             device_identity=native.identity,
@@ -70,6 +77,7 @@ class LoadedToolchain:
             packages=installed.packages,
             tools={**installed.preloaded, **native.found},
             problems=native.problems,
+            import_variables=import_variables,
             guards=sandbox.guards,
             registries=self.frontend.registries_digest(),
             tested_versions=list(installed.tested_versions),
@@ -102,19 +110,6 @@ def _module_path_files() -> list[str]:
 def _status_and_time(path: str) -> str:
     return fingerprints.combined(
         fingerprints.of_path(path), fingerprints.look(path, fingerprints.MODIFIED)
-    )
-
-
-def _uninstalled_modules() -> list[str]:
-    """Those loaded here from a checkout or through PYTHONPATH, which user code would not load."""
-    files = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
-    own = ("tld", "tld_compiler")
-    known = (sysconfig.get_path("stdlib"), *(sys.modules[name].__path__[0] for name in own))
-    return sorted(
-        file
-        for file in files
-        if isinstance(file, str) and os.path.isabs(file)
-        if not _paths.is_installed(file) and not any(_paths.is_within(file, f) for f in known)
     )
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 
-from tld import _device_compiler
+from tld import _device_compiler, _start_variables
 from tld._daemon.base import notices
 from tld._daemon.base.child_process import Helper, HelperFailed, HelperLost
 from tld._daemon.base.scheduler import Slots, Ticket, Urgency
@@ -78,6 +78,8 @@ class Clusters:
         kind, _, address = scope.settings.executor.partition("://")
         in_editor = scope.in_editor or scope.urgency == Urgency.EDIT
         if kind != "ray" or in_editor or not _travels(job):
+            return None
+        if _start_variables.of_compiler(dict(spec.environ)):  # a node's compiler starts without
             return None
         environ = scope.context.environ
         # A Ray that the driver starts takes its toolchain from the driver's environment.

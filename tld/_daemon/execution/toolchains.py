@@ -9,9 +9,11 @@ import logging
 import os
 import shutil
 import time
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 
-from tld import _device_compiler, _revision
+from tld import _device_compiler, _revision, _start_variables
 from tld._daemon.base.scope import Scope
 from tld._daemon.caching.cache import Cache
 from tld._daemon.execution.toolchain_server import ServerLost, ServerSpec, ToolchainServer
@@ -22,12 +24,6 @@ from tld._protocol.jobs import ToolchainInfo
 MAX_SERVERS = 4
 _TRUST_SECONDS = 1.0  # within one connection; a new one always checks
 
-_VARIABLES = (
-    *_device_compiler.TOOLCHAIN_VARIABLES,
-    *("LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME", "HOME"),
-    *("PYTHONNOUSERSITE", "TL_TEMPLATE_PATH", "TL_CUTLASS_PATH", "TVM_LIBRARY_PATH"),
-    "TVM_IMPORT_PYTHON_PATH",
-)
 # Importing tilelang puts these in the environment, and `tld run` the last. None is a choice.
 _IMPLIED_PATHS = ("/tilelang/3rdparty/", "/tilelang/lib/", "/tld/_dropin/")
 
@@ -60,13 +56,27 @@ class Toolchains:
     async def info(self, spec: ServerSpec) -> ToolchainInfo:
         if (checked := self._checked.get(spec)) and time.monotonic() < checked[1]:
             return checked[0]
-        key = _store_key(spec)
-        info = self._cache.get("toolchain", key, ToolchainInfo)
+        info = self._stored(spec)
         if info is None or not _holds(info):
             info = await self._from_server(spec)
-            self._cache.put("toolchain", key, info)
+            self._cache.put("toolchain", _store_key(spec), info)
         self._checked[spec] = (info, time.monotonic() + _TRUST_SECONDS)
         return info
+
+    def with_import_variables(self, spec: ServerSpec, environ: Mapping[str, str]) -> ServerSpec:
+        """Adds the client's variables that this server is known to look for as it starts."""
+        checked = self._checked.get(spec)
+        info = checked[0] if checked else self._stored(spec)
+        settled = {*_start_variables.LOCATING, *_start_variables.IGNORED, *dict(spec.environ)}
+        looked_for = info.import_variables if info else {}
+        added = tuple(
+            (name, environ[name])
+            for name in sorted(looked_for.keys() & environ.keys() - settled)
+            if fingerprints.of_variable(environ[name]) != looked_for[name]
+        )
+        if not added:
+            return spec
+        return self.with_import_variables(replace(spec, environ=spec.environ + added), environ)
 
     def server(self, spec: ServerSpec) -> ToolchainServer:
         """It may still be starting."""
@@ -101,6 +111,9 @@ class Toolchains:
         self._is_closed = True
         await asyncio.gather(*(server.close() for server in self._alive))
 
+    def _stored(self, spec: ServerSpec) -> ToolchainInfo | None:
+        return self._cache.get("toolchain", _store_key(spec), ToolchainInfo)
+
     async def _from_server(self, spec: ServerSpec) -> ToolchainInfo:
         for _ in range(4):
             server = self.server(spec)
@@ -124,7 +137,7 @@ def spec_for(scope: Scope, frontend: str) -> ServerSpec:
             f"{scope.settings.file}: `python.{frontend}`: no such interpreter: {python}"
         )
     environ = {"PATH": _programs_path(context.environ.get("PATH", os.defpath))}
-    for name in _VARIABLES:
+    for name in (*_start_variables.LOCATING, *_start_variables.READ_NATIVELY):
         value = context.environ.get(name, "")
         if name.endswith("PATH"):
             entries = [os.path.join(context.cwd, entry) for entry in value.split(":") if entry]
@@ -136,6 +149,8 @@ def spec_for(scope: Scope, frontend: str) -> ServerSpec:
             value = ":".join(dict.fromkeys(map(os.path.normpath, kept)))
         if value:
             environ[name] = value
+    if context.optimize:
+        environ[_start_variables.OPTIMIZE] = str(context.optimize)
     if "CXX" not in environ and context.environ.get("CC"):  # as stock does
         environ["CXX"] = context.environ["CC"]
     if "/" not in (cxx := environ.get("CXX", "/").partition(" ")[0]):

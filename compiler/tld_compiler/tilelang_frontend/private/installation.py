@@ -24,6 +24,7 @@ def describe() -> Installation:
     python = [
         path for path in root.rglob("*.py") if "3rdparty" not in path.parts[len(root.parts) :]
     ]
+    python += Path(root, "3rdparty/tvm/python").rglob("*.py")
     headers = list(Path(templates, "tl_templates").rglob("*.*"))
     if not Path(cutlass).is_relative_to(root):
         headers += Path(cutlass).rglob("*.h*")
