@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec
-from types import FrameType, ModuleType, SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from tld._protocol.model import Device
@@ -79,15 +79,14 @@ def _nvml(module: Any) -> None:
         "nvmlDeviceGetCudaComputeCapability": lambda: (card().major, card().minor),
         "nvmlDeviceGetMemoryInfo": memory,
     }
-    for name in vars(module).keys() - answers.keys():
-        if name.startswith(("nvmlDeviceGet", "nvmlSystemGet")):
-            watch(module, name, _note_nvml)
+    if "_nvmlGetFunctionPointer" in vars(module):  # every other function begins with it
+        watch(module, "_nvmlGetFunctionPointer", _note_nvml)
     vars(module).update({name: cuda.ignoring_arguments(answer) for name, answer in answers.items()})
     module.nvmlDeviceGetCount = count
 
 
-def _note_nvml(frame: FrameType, *_: Any) -> None:
-    gpus.note_made_up("it asks NVML for something that needs a real GPU", frame)
+def _note_nvml(*_: Any) -> None:
+    gpus.note_made_up("it asks NVML for something that needs a real GPU", None)
 
 
 def _triton(module: Any) -> None:

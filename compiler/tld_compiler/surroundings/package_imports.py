@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec
 from typing import Any
 
 from tld import _paths
-from tld_compiler.user.inputs import Ledger
+from tld_compiler.user.inputs import THE_TOOLCHAIN, Ledger
 
 
 def install(ledger: Ledger) -> None:
@@ -19,8 +19,11 @@ def install(ledger: Ledger) -> None:
 
     def load_module(spec: ModuleSpec) -> Any:
         package, origin = spec.name.partition(".")[0], spec.origin or ""
-        is_foreign = package != own_package and _paths.is_installed(origin)
-        with ledger.importing(package if is_foreign or ledger.is_toolchain(origin) else ""):
+        if ledger.is_toolchain(origin) or origin in ("built-in", "frozen"):
+            package = THE_TOOLCHAIN
+        elif package == own_package or not _paths.is_installed(origin):
+            package = ""
+        with ledger.importing(package):
             return load(spec)
 
     bootstrap._load_unlocked = load_module

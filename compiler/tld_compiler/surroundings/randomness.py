@@ -94,7 +94,7 @@ def _follow_numpy() -> None:
 def _follow_torch(torch: Any) -> None:
     def state() -> bytes:
         with torch._C.DisableTorchFunction():
-            return bytes(torch.default_generator.get_state().numpy())
+            return bytes(torch.default_generator.get_state().numpy().data)
 
     torch.default_generator.manual_seed(_new_seed())
     generator = _SharedGenerator("torch", state)

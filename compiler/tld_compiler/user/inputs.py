@@ -14,6 +14,7 @@ from tld_compiler.sandbox.guards import Sandbox
 from tld_compiler.user.code_cache import CodeCache
 from tld_compiler.user.environment import Environment
 
+THE_TOOLCHAIN = "toolchain packages"  # stands for any of them, whose state no kernel is traced to
 _UNOBSERVED = "this machine does not let tld observe what it reads"
 
 
@@ -135,13 +136,13 @@ class Ledger:
         """User code has read something that may be different in every run."""
         self._reader.unkeyed = self._reader.unkeyed or why
 
-    def take_unkeyed(self) -> str:
-        """The first reason since this was last asked."""
-        for probe in self.probes:
-            probe()
+    def take_unkeyed(self, probe: bool = True) -> str:
+        """The first reason since this was last asked. The probes take longer than most imports."""
+        for look in self.probes if probe else ():
+            look()
         reader = self._catch_up()
         why, reader.unkeyed = reader.unkeyed, ""
-        self._has_unkeyed_reads |= bool(why)
+        self._has_unkeyed_reads |= bool(why) and THE_TOOLCHAIN not in self._importing
         return why
 
     def has_unkeyed_reads(self) -> bool:
@@ -168,8 +169,9 @@ class Ledger:
 
     def _charge_packages(self, reasons: dict[str, str], why: str) -> None:
         """A package may copy from those that it imports."""
-        for package in filter(None, self._importing if why else []):
-            reasons.setdefault(package, f"it uses `{package}`, and as that is imported {why}")
+        for package in self._importing if why else []:
+            if package not in ("", THE_TOOLCHAIN):
+                reasons.setdefault(package, f"it uses `{package}`, and as that is imported {why}")
 
     def _catch_up(self) -> journal.Reader:
         self._sandbox.check_observer()

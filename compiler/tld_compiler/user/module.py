@@ -23,7 +23,7 @@ from tld._protocol import facts
 from tld._protocol.jobs import Program
 from tld_compiler.user.imports import Importer
 from tld_compiler.user.inputs import Ledger
-from tld_compiler.user.reach import Namespace
+from tld_compiler.user.reach import Namespace, only_binds
 from tld_compiler.user.statements import EVERY_NAME, Script, without_main_block
 from tld_compiler.user.taint import Taint
 
@@ -168,7 +168,8 @@ class KernelModule:
             self._ledger.note_error(error)
             if _is_from_missing_gpu(error):
                 self._ledger.note_pretence("it needs more of a GPU than tld pretends to have")
-        self._unkeyed.spread(node, code, namespace, self._ledger.take_unkeyed())
+        unkeyed = self._ledger.take_unkeyed(probe=not only_binds(code))
+        self._unkeyed.spread(node, code, namespace, unkeyed)
         return error, bool(self._taint.spread(node, code, namespace, self._ledger.take_pretence()))
 
     def _is_users(self, namespace: Namespace) -> bool:

@@ -45,12 +45,20 @@ _MADE_BY_RUNNING = ("PrimFunc", "IRModule")  # their decorators run the body at 
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _STORES = ("STORE_GLOBAL", "STORE_NAME", "DELETE_GLOBAL", "DELETE_NAME")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
+_BINDING = {dis.opmap["IMPORT_NAME"], dis.opmap["MAKE_FUNCTION"]}
+_CALLING = {number for name, number in dis.opmap.items() if "CALL" in name}
 
 Namespace = dict[str, Any]
 
 
 def variable(namespace: Namespace, name: str) -> Hashable:
     return id(namespace), name
+
+
+def only_binds(statement: CodeType) -> bool:
+    """Whether a statement imports or defines something, and calls nothing."""
+    operations = set(statement.co_code[::2])
+    return bool(operations & _BINDING) and not operations & _CALLING
 
 
 class Reach:
@@ -69,9 +77,7 @@ class Reach:
 
         The body of a function that it has defined is reached when something uses that function.
         """
-        operations = {step.opname for step in _steps_of(code)}
-        is_definition = not operations.isdisjoint(("IMPORT_NAME", "MAKE_FUNCTION"))
-        self._only_binds = is_definition and not any("CALL" in name for name in operations)
+        self._only_binds = only_binds(code)
         self.add_code(code, namespace, nested=False)
         for inner in _nested_in(code):
             defined = namespace.get(inner.co_name)
