@@ -81,7 +81,7 @@ async def test_a_gpu_probe_that_hangs_is_given_up_and_tried_again(rig, monkeypat
 @pytest.mark.slow
 async def test_a_server_that_is_evicted_while_it_starts_leaves(tmp_path):
     spec = ServerSpec("tvm", str(LIGHT_PYTHON), (("PATH", "/usr/bin:/bin"),))
-    server = ToolchainServer(spec, str(tmp_path))
+    server = ToolchainServer(spec, str(tmp_path), "", "")
     server.retire()
     await asyncio.shield(server.ready)
     await until(lambda: server.has_ended, "it has left")
