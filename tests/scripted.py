@@ -24,7 +24,11 @@ from tld._protocol.rehearsal import Rehearse, Rehearsed
 from tld_compiler.user.arguments import Evaluator
 
 INFO = jobs.ToolchainInfo("tilelang", "scripted", "", "", "", "", {}, [], [], {}, {}, {})
-FINDINGS = {"lowering_error": ("lowering", "error"), "race": ("data-race", "warning")}
+FINDINGS = {
+    "lowering_error": ("lowering", "error"),
+    "fails_with_plain_z3": ("lowering", "error"),
+    "race": ("data-race", "warning"),
+}
 
 
 class ScriptedExecutor(Executor):
@@ -41,12 +45,17 @@ class ScriptedExecutor(Executor):
     def warm(self, scope, frontend):
         pass
 
+    async def toolchain_of(self, spec):
+        return Toolchain(spec, INFO)
+
     def anticipate(self, scope, toolchain, earlier):
         self.anticipated.append(earlier.source)
 
     async def _run_here(self, toolchain, job, assignment, deliver, watch):
         self.jobs.append(job)
         results = list(SCRIPTS[type(job)](job))
+        if isinstance(job, jobs.Lower) and assignment.z3_memo:
+            results[0] = with_the_prover(results[0])
         await asyncio.sleep(0)
         await self.gate.wait()
         for result in results:
@@ -66,7 +75,7 @@ class Term(str):
         return Term(name)
 
     def __call__(self, *args, **kwargs):
-        if self in (*FINDINGS, "device_error", "hang"):
+        if self in (*FINDINGS, "device_error", "hang", "needs_proof", "differs_with_plain_z3"):
             Term._note(self)
         return Term(f"{self}{args}")
 
@@ -200,7 +209,9 @@ def lower(job):
     ]
     yield jobs.Lowered(
         findings=findings,
-        signature=None if "lowering_error" in lines else Signature("main", "main", "cpu", []),
+        signature=None
+        if {"lowering_error", "fails_with_plain_z3"} & {*lines}
+        else Signature("main", "main", "cpu", []),
         device_source=job.unit.script,
         device_sites=list(range(1, len(lines))),
         launches=[Launch("main_kernel", ["1"], ["128"], 0)],
@@ -208,6 +219,17 @@ def lower(job):
     )
     yield jobs.Facts()
     yield Listing(job.unit.script.encode())
+
+
+def with_the_prover(lowered):
+    """A kernel's statements say whether it needs a proof, and what comes of that."""
+    lines = set(lowered.script.split("\n"))
+    if "differs_with_plain_z3" in lines:
+        lowered = lowered._replace(device_source=lowered.device_source + "// fast")
+    if "fails_with_plain_z3" in lines:
+        lowered = lowered._replace(findings=[], signature=Signature("main", "main", "cpu", []))
+    needs_proof = bool(lines & {"needs_proof", "differs_with_plain_z3", "fails_with_plain_z3"})
+    return lowered._replace(is_unverified=needs_proof)
 
 
 def dry_run(job):

@@ -13,7 +13,7 @@ from tld._protocol import jobs
 from tld._protocol.dropin import Maker, Provide
 from tld._protocol.model import Specialization
 from tld._protocol.remote import Notice
-from tld._protocol.requests import Explain, GetStatus, Inspect, Selection
+from tld._protocol.requests import Explain, GetStatus, Inspect, Progress, Selection
 
 
 def started(rig, kind):
@@ -163,3 +163,10 @@ async def test_a_large_file_is_parsed_while_others_are_answered(rig):
     await small
     assert not big.done()
     assert [found.code for found in (await big).diagnostics] == ["syntax"]
+
+
+async def test_an_error_is_sent_before_the_report(rig):
+    path = rig.write("k.py", IMPORTS + scale_kernel(factor="T.lowering_error()"))
+    await rig.build("k.py")
+    errors = {(one.code, one.line) for sent in rig.heard(Progress) for one in sent.errors}
+    assert errors == {("lowering", line_of(path, "T.lowering_error()"))}

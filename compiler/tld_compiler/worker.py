@@ -38,6 +38,7 @@ _HANDLERS: dict[type, Callable[[Any, LoadedToolchain, Send], None]] = {
     Disassemble: lambda job, toolchain, send: disassemble(job, toolchain.native, send),
     jobs.Verify: lambda job, toolchain, send: build.verify(job, toolchain.native, send),
 }
+_NICEST = 19
 _RUN_USER_CODE = (jobs.Elaborate.__name__, rehearsal.Rehearse.__name__)
 
 
@@ -55,6 +56,8 @@ def main(channel: socket.socket, toolchain: LoadedToolchain, server: int) -> NoR
         while isinstance(told := wire.receive(channel), jobs.Anticipate):
             device.anticipate(told.earlier, toolchain.native)
         assert isinstance(told, jobs.Assignment)
+        if told.is_idle:
+            os.nice(_NICEST)
         process.limit(told.timeout, told.memory_bytes)
         _run(wire.receive(channel), told, toolchain, lambda result: wire.send(channel, result))
     except (EOFError, ConnectionError):

@@ -64,9 +64,8 @@ def build(
     settings = {"executor": json.dumps(executor)} if executor else {}
     purpose: Purpose = "file" if folder else "run"
     selections = options.selections(places, **chosen)
-    report = run(
-        [Build(one, Stage.LINK, settings, purpose=purpose) for one in selections], "Building"
-    )
+    builds = [Build(one, Stage.LINK, settings, purpose=purpose) for one in selections]
+    report = run(builds, "Building", shows_errors=form == "full" and not as_json)
     if folder:
         _copy_libraries(report, folder)
     _print(report, form, as_json, list_kernels=True, is_check=False)
@@ -101,7 +100,7 @@ def check(
     goal = Stage.LINK if full else Stage.LOWER
     selections = options.selections(places, **chosen)
     builds = [Build(one, goal, guesses=guess, dry_runs=True, purpose="check") for one in selections]
-    report = run(builds, "Checking")
+    report = run(builds, "Checking", shows_errors=form == "full" and not as_json)
     kernels = [
         kernel._replace(
             status="checked" if kernel.status == "built" else kernel.status, library=None
@@ -115,7 +114,7 @@ def check(
         sys.exit(1)
 
 
-def run(builds: list[Build], doing: str) -> Report:
+def run(builds: list[Build], doing: str, shows_errors: bool = False) -> Report:
     """Send builds, whose places may include records files, and show their progress."""
     requests = list[object]()
     for build, records in itertools.product(builds, (False, True)):
@@ -129,6 +128,8 @@ def run(builds: list[Build], doing: str) -> Report:
             if isinstance(reply, Progress):
                 count = f" {reply.done} of {reply.total}" if reply.total else ""
                 spinner.update(f"{doing}{count}: {printable(reply.job)}")
+                for error in reply.errors if shows_errors else []:
+                    spinner.print_unless_done_soon(output.concise(error))
             elif isinstance(reply, Notice):
                 warnings.append(reply.message)
 

@@ -173,6 +173,8 @@ def clear(imported: bool, as_json: bool) -> None:
     stores = _stores()[: 2 if imported else 1]
     removed = [entry for store in stores for entry in store.prune(-1)[1]]
     shutil.rmtree(f"{_home.current().header_indexes}/indexes", ignore_errors=True)
+    with contextlib.suppress(OSError):
+        os.unlink(stores[0].z3_answers)
     _report_removal(removed, as_json)
 
 

@@ -59,9 +59,7 @@ def coverage_line(report: Report) -> str:
 
 def print_diagnostics(diagnostics: list[Diagnostic], form: str = "full", err: bool = False) -> None:
     for diagnostic in diagnostics:
-        click.echo(
-            {"full": full, "concise": _concise, "github": _github}[form](diagnostic), err=err
-        )
+        click.echo({"full": full, "concise": concise, "github": _github}[form](diagnostic), err=err)
 
 
 def print_warning(message: str) -> None:
@@ -121,7 +119,7 @@ def exit_on_errors(diagnostics: list[Diagnostic]) -> None:
         sys.exit(1)
 
 
-def _concise(diagnostic: Diagnostic) -> str:
+def concise(diagnostic: Diagnostic) -> str:
     message = _rendering.printable(" ".join(diagnostic.message.split()))
     return f"{_rendering.place(diagnostic)}: {diagnostic.severity}[{diagnostic.code}]: {message}"
 

@@ -1,10 +1,11 @@
-"""A spinner on a terminal, for a wait long enough to notice."""
+"""What a command shows while it waits: a spinner on a terminal, and the errors found so far."""
 
 import sys
 import threading
 from typing import Any
 
 _DELAY_SECONDS = 0.2  # a quicker command does not even pay for importing rich
+_ERROR_DELAY_SECONDS = 0.5  # a report that comes this soon tells of the error itself
 
 
 class Spinner:
@@ -12,6 +13,7 @@ class Spinner:
         self._text = text
         self._status: Any = None
         self._timer = threading.Timer(_DELAY_SECONDS, self._show)
+        self._lines: dict[str, threading.Timer] = {}
 
     def __enter__(self) -> "Spinner":
         if sys.stderr.isatty():
@@ -19,9 +21,10 @@ class Spinner:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._timer.cancel()
-        if self._timer.is_alive():
-            self._timer.join()
+        for timer in (self._timer, *self._lines.values()):
+            timer.cancel()
+            if timer.is_alive():
+                timer.join()
         if self._status:
             self._status.stop()
 
@@ -31,6 +34,14 @@ class Spinner:
             from rich.text import Text
 
             self._status.update(Text(text))
+
+    def print_unless_done_soon(self, line: str) -> None:
+        """Prints a line to stderr, once, unless the wait is about to end."""
+        if line not in self._lines:
+            # While the spinner is up, `sys.stderr` is one that prints above it.
+            timer = threading.Timer(_ERROR_DELAY_SECONDS, lambda: print(line, file=sys.stderr))
+            self._lines[line] = timer
+            timer.start()
 
     def _show(self) -> None:
         from rich.console import Console

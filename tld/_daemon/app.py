@@ -32,6 +32,7 @@ from tld._daemon.stages.compilation import Compilation
 from tld._daemon.stages.cures import Cures
 from tld._daemon.stages.dry_runs import DryRuns
 from tld._daemon.stages.elaborations import Elaborations
+from tld._daemon.stages.lowerings import Lowerings
 from tld._daemon.stages.machine_code import MachineCode
 from tld._daemon.stages.verification import Verifier
 from tld._home import Home
@@ -61,8 +62,11 @@ class Daemon:
         toolchains = Toolchains(cache, scratch, home.header_indexes)
         self.executor = executor = make_executor(toolchains, counters)
         elaborations = Elaborations(files, cache, executor, counters)
-        self.verifier = verifier = Verifier(cache, executor, self.background, counters)
-        self.compilation = compilation = Compilation(files, cache, executor, verifier, counters)
+        lowerings = Lowerings(cache, executor, counters)
+        self.verifier = verifier = Verifier(cache, executor, lowerings, self.background, counters)
+        self.compilation = compilation = Compilation(
+            files, cache, executor, lowerings, verifier, counters
+        )
 
         rehearsals = Rehearsals(files, sources, cache, executor, elaborations, counters)
         arguments = ArgumentSources(files, sources, resolver, records)

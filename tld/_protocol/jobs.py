@@ -23,7 +23,7 @@ from tld._protocol.model import (
 from tld._protocol.wire import message
 
 EVERY_MODULE = "*"
-# Of a library from cut headers, beside the code of the whole compiler. Empty for any other.
+# Of a library from cut headers or a fast lowering, beside stock's code. Empty for any other.
 Verification = Literal["", "pending", "same", "replaced"]
 # What a library is wanted for. It decides whether an unverified one will do: always for a check,
 # for running only if it has no C of the user's, and never for a file.
@@ -96,6 +96,7 @@ class Assignment(NamedTuple):
     timeout: float
     memory_bytes: int
     z3_memo: bool = True  # the setting
+    is_idle: bool = False  # nobody waits for the job, so it gives way to other programs
 
 
 @message
@@ -218,6 +219,7 @@ class Lowered(NamedTuple):
     said: list[CompilerWarning] = []
     register_users: dict[str, list[Remark]] = {}  # by launch: its largest arrays, should it spill
     is_customized: bool = False  # by the user's callbacks or patches, which may have written C
+    is_unverified: bool = False  # it rests on answers that stock's Z3 might not have given
 
 
 @message
@@ -396,7 +398,6 @@ class Verify(NamedTuple):
     """Answered by the whole compiler's `DeviceBinary`, and if its code differs, by `Linked`."""
 
     compile: Compile
-    is_urgent: bool = False  # somebody waits for it
 
 
 @message
@@ -423,6 +424,12 @@ class Unverified(NamedTuple):
     python: str
     environ: dict[str, str]  # the toolchain's variables
     store: str  # the folder in which a program looks for the result
+    unit: Unit | None = None  # if its lowering is unverified
+    compiler_identity: str = ""
+
+    @property
+    def is_cut(self) -> bool:
+        return bool(self.job.binary and self.job.binary.cut)
 
 
 class Library(NamedTuple):

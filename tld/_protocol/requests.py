@@ -74,6 +74,7 @@ class Progress(NamedTuple):
     done: int  # kernels
     total: int
     job: str
+    errors: list[Diagnostic] = []  # just found. The report may have more to say about them.
 
 
 @message

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from tld import _paths
 from tld._errors import UsageError
 from tld._protocol import fingerprints, wire
-from tld._protocol.jobs import Library
+from tld._protocol.jobs import Library, Lowered
 from tld._store import entries, origins, variables
 from tld._store.origins import LOWERING, ORIGIN, Origin
 from tld._store.rejections import REJECTION, Rejection
@@ -69,7 +69,8 @@ def export(
         packed.add(kernel)
         portable = _portable(origin, salt)
         members[LIBRARY, origin.key] = None
-        if _sound(store, LOWERING, origin.lower_key):
+        lowered = store.record(LOWERING, origin.lower_key, Lowered)
+        if lowered and not lowered.is_unverified:
             members[LOWERING, origin.lower_key] = None
         key = origins.entry_key(portable, portable)
         members[ORIGIN, key] = entries.encode(ORIGIN, key, portable)

@@ -31,6 +31,11 @@ class Store:
         self.root = folder
         self.folder = f"{folder}/v{entries.FORMAT}"
 
+    @property
+    def z3_answers(self) -> str:
+        """The file in which Z3's answers are remembered. It is no entry, and has a fixed size."""
+        return f"{self.root}/z3-answers"
+
     def path(self, kind: str, key: str) -> str:
         if not _KIND.fullmatch(kind) or not _KEY.fullmatch(key):
             raise ValueError(f"not the name of an entry: {kind!r}, {key!r}")

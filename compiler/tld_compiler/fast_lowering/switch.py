@@ -19,7 +19,7 @@ class FastLowering:
 
     def __init__(self, native: NativeTools, store: str) -> None:
         self._installed = native.installed
-        self._answers_path = f"{store}/z3-answers"
+        self._answers_path = Store(store).z3_answers
         self._prover: prover.Prover | None = None
         self._layout_memo: layouts.LayoutMemo | None = None
         self.problem = self._examine(native)
@@ -55,7 +55,9 @@ class FastLowering:
             self._layout_memo.switch_on()
 
         def send_marked(result: object) -> None:
-            if isinstance(result, Lowered) and result.signature is None and counts().inconclusive:
+            if isinstance(result, Lowered) and result.signature:
+                result = result._replace(is_unverified=counts().unconfirmed > 0)
+            elif isinstance(result, Lowered) and counts().inconclusive:
                 process.give_up("the lowering may have failed for want of a proof")
             send(result)
 

@@ -26,7 +26,6 @@ _EMBED = """\
 """
 # A launcher does integer arithmetic only, and libstdc++'s <cmath> would be most of its compile.
 _PLAIN_MATH_HEADER = "-D_GLIBCXX_INCLUDE_NEXT_C_HEADERS"
-_NICEST = 19
 _UNDEFINED = re.compile(r"undefined (?:reference to .|symbol: )(\w+)")
 
 
@@ -75,8 +74,6 @@ def link_library(job: jobs.Compile, tools: NativeTools, send: Send) -> None:
 
 
 def verify(job: jobs.Verify, tools: NativeTools, send: Send) -> None:
-    if not job.is_urgent:
-        os.nice(_NICEST)
     fast = job.compile.binary
     assert fast is not None
     whole = compile_device(job.compile.device._replace(compiler="nvcc"), Workbench(tools, send))

@@ -219,7 +219,9 @@ class ArgumentSearch:
         lowered = elaborated.lowered
         if elaborated.unit and not lowered:
             compilation = self._tools.compilation
-            lowered, stored = await compilation.lower(self._scope, self._toolchain, elaborated.unit)
+            lowered, stored = await compilation.lowerings.lower(
+                self._scope, self._toolchain, elaborated.unit
+            )
             outcome.just_lowered = not stored
         findings = elaborated.findings + (lowered.findings if lowered else [])
         return next((finding for finding in findings if finding.severity == "error"), None)

@@ -26,12 +26,15 @@ class Ticket:
     def __init__(self, urgency: Urgency) -> None:
         self.urgency = urgency
         self.slots: Slots | None = None
+        self.on_hasten: Callable[[Urgency], None] | None = None  # for work that it waits for
 
     def hasten(self, urgency: Urgency) -> None:
         if urgency < self.urgency:
             if self.slots:
                 self.slots.requeue(self, urgency)
             self.urgency = urgency
+            if self.on_hasten:
+                self.on_hasten(urgency)
 
     def release(self) -> None:
         if self.slots:
@@ -129,6 +132,10 @@ class Flights:
                 flight.task.cancel()
                 self._forget(key, flight)
         return result
+
+    def hasten(self, key: str, urgency: Urgency) -> None:
+        if flight := self._flights.get(key):
+            flight.ticket.hasten(urgency)
 
     async def finished(self, key: str) -> None:
         """Wait for what the work for `key` does after it has landed."""

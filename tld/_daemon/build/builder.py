@@ -118,7 +118,7 @@ class Builder:
         kernel = (outcome.source.path, outcome.kernel.name, unit.target)
         if lowered is None:
             earlier = self._last_compiled.get(kernel)
-            lowered, stored = await compilation.lower(scope, toolchain, unit, earlier)
+            lowered, stored = await compilation.lowerings.lower(scope, toolchain, unit, earlier)
             ready &= stored
         outcome.lowered = lowered
         if lowered.signature:

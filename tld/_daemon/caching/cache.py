@@ -17,7 +17,7 @@ from tld._daemon.base.scheduler import Urgency
 from tld._daemon.base.scope import Scope
 from tld._daemon.caching.team_cache import Login, TeamCache, access_for
 from tld._protocol import fingerprints
-from tld._protocol.jobs import Library
+from tld._protocol.jobs import Library, Lowered
 from tld._settings import Settings
 from tld._store import entries, size_limit
 from tld._store.store import Store
@@ -189,4 +189,6 @@ class Cache:
 
 
 def _is_final(record: object) -> bool:
+    if isinstance(record, Lowered):
+        return not record.is_unverified
     return not (isinstance(record, Library) and record.verification == "pending")

@@ -106,7 +106,7 @@ class Prebuilt:
         """Where two kernels may share the first release's key, only lowering tells them apart."""
         scope = replace(scope, is_program=False)
         toolchain = await self._executor.toolchain(scope, frontend)
-        lowered, _ = await self._compilation.lower(scope, toolchain, unit)
+        lowered, _ = await self._compilation.lowerings.lower(scope, toolchain, unit)
         if match.library and match.library.device_source == lowered.device_source:
             return match
         return Match(match.origin, ["its TIR is another"])

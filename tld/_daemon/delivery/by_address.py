@@ -16,7 +16,7 @@ from tld._daemon.delivery import calls
 from tld._daemon.delivery.archive_match import Match, Prebuilt, not_built
 from tld._daemon.delivery.recording import Recorder
 from tld._daemon.diagnostics import locate
-from tld._daemon.stages.compilation import NotBuilt
+from tld._daemon.stages.lowerings import NotBuilt
 from tld._daemon.stages.outcome import Order, Outcome
 from tld._errors import ToolchainFault, UsageError
 from tld._protocol import fingerprints

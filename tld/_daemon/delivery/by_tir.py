@@ -12,7 +12,7 @@ from tld._daemon.delivery.archive_match import not_built
 from tld._daemon.delivery.by_address import Supply
 from tld._daemon.diagnostics import locate
 from tld._daemon.execution.executor import Executor, Toolchain
-from tld._daemon.stages.compilation import NotBuilt
+from tld._daemon.stages.lowerings import NotBuilt
 from tld._daemon.stages.outcome import Order, Outcome
 from tld._device_compiler import LINE_TABLE
 from tld._errors import ToolchainFault

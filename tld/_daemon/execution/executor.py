@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from tld._daemon.base import machine
 from tld._daemon.base.background import first_cause
-from tld._daemon.base.scheduler import Slots, Ticket
+from tld._daemon.base.scheduler import Slots, Ticket, Urgency
 from tld._daemon.base.scope import Scope
 from tld._daemon.execution.job_watch import JobWatch
 from tld._daemon.execution.ray_clusters import Clusters
@@ -133,6 +133,7 @@ class Executor:
             await self.slots.acquire(ticket)
             if after_waiting:
                 job = after_waiting()
+            assignment = assignment._replace(is_idle=ticket.urgency == Urgency.IDLE)
             watch = JobWatch(settings, note_step)
             with self._blaming_full_disk():
                 await self._run_here(toolchain, job, assignment, deliver, watch)

@@ -87,8 +87,7 @@ class Toolchains:
             if server:
                 server.retire()
             _log.info("starting %s in %s", spec.frontend, spec.python)
-            store = os.path.dirname(self._cache.store.folder)
-            server = ToolchainServer(spec, self.scratch, self._shelf, store)
+            server = ToolchainServer(spec, self.scratch, self._shelf, self._cache.store.root)
             server.ready.add_done_callback(_log_start)
             self._alive = [*(other for other in self._alive if not other.has_ended), server]
         self._servers[spec] = server

@@ -42,6 +42,9 @@ class Progression:
         if outcome.status == "building":
             doing = "lowering" if outcome.reached == Stage.ELABORATE else "compiling"
             self.note_job(f"{doing} {outcome.kernel.name}")
+        elif error := outcome.first_error:
+            job = f"`{outcome.kernel.name}` has an error"
+            self._send(Progress(self.done, self.total, job, [error]))
 
     async def counted(self, kernels: int, build: Awaitable[list[Outcome]]) -> list[Outcome]:
         self.total += kernels

@@ -158,7 +158,8 @@ class KernelCheck:
         code = unit and Code(unit.script)
         if unit and lowered:
             facts = (
-                await self.tools.compilation.facts(self.scope, outcome.toolchain, unit) or Facts()
+                await self.tools.compilation.lowerings.facts(self.scope, outcome.toolchain, unit)
+                or Facts()
             )
             code = Code(
                 unit.script, lowered.script, lowered.device_source, lowered.device_sites, facts

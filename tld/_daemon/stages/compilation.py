@@ -1,4 +1,4 @@
-"""The stages after elaboration: lower, then device compile beside host compile, then link.
+"""The stages after lowering: device compile beside host compile, then link.
 
 Each is keyed by its own inputs alone, so a stage whose output did not change stops the rebuild.
 """
@@ -19,19 +19,15 @@ from tld._daemon.diagnostics import crashes, device_findings
 from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.execution.toolchain_server import JobDied
 from tld._daemon.stages import header_list, users_code
+from tld._daemon.stages.lowerings import Lowerings, NotBuilt, lower_key
 from tld._daemon.stages.verification import Verifier, library_of
 from tld._errors import ToolchainFault
 from tld._protocol import fingerprints, jobs
-from tld._protocol.dry_runs import Listing
-from tld._protocol.jobs import DeviceBinary, Facts, HostObject, Library, Lowered, Unit
+from tld._protocol.jobs import DeviceBinary, HostObject, Library, Lowered, Unit
 from tld._protocol.model import Finding
 from tld._store.store import LIBRARY
 
 _ATTEMPTS = 3
-
-
-class NotBuilt(Exception):
-    """The result is not in the store, and the scope may not compile."""
 
 
 class HeadersChanged(ToolchainFault):
@@ -58,12 +54,6 @@ class Plan:
     includes: header_list.Includes
 
 
-def lower_key(toolchain: Toolchain, unit: Unit) -> str:
-    return fingerprints.key_of(
-        toolchain.info.compiler_identity, unit.digest, unit.target, unit.out_idx, unit.pass_configs
-    )
-
-
 def _may_be_unverified(scope: Scope, own_code: str, includes: header_list.Includes) -> bool:
     """A check can make do with any cut, and a program with one of purely generated code."""
     if scope.purpose == "check" or scope.in_editor:
@@ -78,70 +68,18 @@ class Compilation:
         files: Files,
         cache: Cache,
         executor: Executor,
+        lowerings: Lowerings,
         verifier: Verifier,
         counters: Counter[str],
     ) -> None:
         self._files = files
         self._cache = cache
         self._executor = executor
+        self.lowerings = lowerings
         self._verifier = verifier
         self._counters = counters
         self._flights = Flights()
         self._headers = header_list.HeaderLists(files, cache, executor)
-
-    async def lower(
-        self,
-        scope: Scope,
-        toolchain: Toolchain,
-        unit: Unit,
-        earlier: jobs.DeviceInput | None = None,
-    ) -> tuple[Lowered, bool]:
-        """Also returns whether it was ready. `earlier` is what the kernel last compiled."""
-        key = lower_key(toolchain, unit)
-
-        async def work(flight: Flight[Lowered]) -> Lowered:
-            def receive(result: object) -> None:
-                if isinstance(result, Lowered) and not flight.result.done():
-                    self._counters["lowerings"] += 1
-                    self._cache.publish(scope, "lowering", key, result)
-                    flight.land(result)
-                    flight.ticket.release()
-                elif isinstance(result, Facts):
-                    self._cache.publish(scope, "facts", key, result)
-                elif isinstance(result, Listing):
-                    self._cache.publish(scope, "listing", key, result)
-
-            if stored := self._cache.get("lowering", key, Lowered):
-                return stored
-            if earlier:
-                self._executor.anticipate(scope, toolchain, earlier)
-            try:
-                await self._executor.run(scope, toolchain, jobs.Lower(unit), flight.ticket, receive)
-            except JobDied as death:
-                if not flight.result.done():
-                    return await self._autopsy(scope, toolchain, unit, flight.ticket, death)
-            return flight.result.result()
-
-        if stored := await self._cache.find(scope, "lowering", key, Lowered):
-            return stored, True
-        if not scope.may_compile:
-            raise NotBuilt
-        return await self._flights.join(key, scope.urgency, work), False
-
-    async def facts(self, scope: Scope, toolchain: Toolchain, unit: Unit) -> Facts | None:
-        """Those of a unit that has been lowered. They come a little after the lowering does."""
-        key = lower_key(toolchain, unit)
-        await self._flights.finished(key)
-        return await self._cache.find(scope, "facts", key, Facts)
-
-    async def listing(self, scope: Scope, toolchain: Toolchain, unit: Unit) -> Listing:
-        """As `facts`. If it has left the store, the unit is lowered again."""
-        key = lower_key(toolchain, unit)
-        await self._flights.finished(key)
-        if stored := await self._cache.find(scope, "listing", key, Listing):
-            return stored
-        last = (await self.collect(scope, toolchain, jobs.Lower(unit)))[-1]
-        return last if isinstance(last, Listing) else Listing()
 
     async def plan(self, scope: Scope, toolchain: Toolchain, unit: Unit, lowered: Lowered) -> Plan:
         info = toolchain.info
@@ -188,31 +126,45 @@ class Compilation:
     ) -> Linking:
         for _ in range(_ATTEMPTS):
             with contextlib.suppress(HeadersChanged):
-                return await self._link(scope, toolchain, lowered, plan)
+                return await self._link(scope, toolchain, unit, lowered, plan)
             plan = await self.plan(scope, toolchain, unit, lowered)
         raise HeadersChanged
 
     async def _link(
-        self, scope: Scope, toolchain: Toolchain, lowered: Lowered, plan: Plan
+        self, scope: Scope, toolchain: Toolchain, unit: Unit, lowered: Lowered, plan: Plan
     ) -> Linking:
+        def must_wait_for(library: Library) -> bool:
+            if library.unverified is None:
+                return False
+            return scope.purpose == "file" or (
+                library.unverified.is_cut and not plan.device.may_cut
+            )
+
+        def is_quicker_to_compile(library: Library) -> bool:
+            """Whole nvcc is all that is needed, and a verification would lower the kernel too."""
+            has_both = bool(library.unverified and library.unverified.unit)
+            return has_both and must_wait_for(library) and scope.purpose != "file"
+
         async def work(flight: Flight[Any]) -> tuple[Library | None, list[Finding]]:
-            if stored := self._cache.get(LIBRARY, plan.key, Library):
+            stored = self._cache.get(LIBRARY, plan.key, Library)
+            if stored and not is_quicker_to_compile(stored):
                 return stored, stored.findings
             try:
-                return await self._compile(scope, toolchain, lowered, plan, flight.ticket)
+                return await self._compile(scope, toolchain, unit, lowered, plan, flight.ticket)
             except JobDied as death:
                 doing = "compiling the device code"
                 return None, [crashes.finding_for(death, doing, scope, toolchain)]
 
         library = await self._cache.find(scope, LIBRARY, plan.key, Library)
-        ready = library is not None and (plan.device.may_cut or not library.unverified)
+        ready = library is not None and not must_wait_for(library)
         if not (ready or scope.may_compile):
             raise NotBuilt
         if library is None:
             library, findings = await self._flights.join(plan.key, scope.urgency, work)
-        while library and library.unverified and not plan.device.may_cut:
-            library = await self._verifier.verify(scope, plan.key, library, scope.urgency)
-            if library is None:  # a compile gives the errors their lines
+        while library and must_wait_for(library):
+            if not is_quicker_to_compile(library):
+                library = await self._verifier.verify(scope, plan.key, library, scope.urgency)
+            if library is None or is_quicker_to_compile(library):  # a compile places the errors
                 library, findings = await self._flights.join(plan.key, scope.urgency, work)
         if library:
             findings = library.findings
@@ -245,23 +197,14 @@ class Compilation:
                 raise ToolchainFault(finding.message) from None
         return results
 
-    async def _autopsy(
-        self, scope: Scope, toolchain: Toolchain, unit: Unit, ticket: Ticket, death: JobDied
-    ) -> Lowered:
-        """A crash is not stored: it may have been the machine's doing."""
-        finding = crashes.finding_for(death, "lowering", scope, toolchain)
-        results: list[Any] = [Lowered([finding])]
-        try:
-            job = jobs.Autopsy(unit, finding)
-            await self._executor.run(scope, toolchain, job, ticket, results.append)
-        except JobDied:
-            results.append(Lowered([finding]))
-        self._counters["lowerings"] += 1
-        located: Lowered = results[-1]
-        return located
-
     async def _compile(
-        self, scope: Scope, toolchain: Toolchain, lowered: Lowered, plan: Plan, ticket: Ticket
+        self,
+        scope: Scope,
+        toolchain: Toolchain,
+        unit: Unit,
+        lowered: Lowered,
+        plan: Plan,
+        ticket: Ticket,
     ) -> tuple[Library | None, list[Finding]]:
         device = plan.device
         if self._verifier.rejection_of(plan.key):
@@ -305,8 +248,8 @@ class Compilation:
             return None, library.findings
         if not is_sure():
             raise HeadersChanged
-        if binary.cut:
-            unverified = self._verifier.describe(toolchain, job(), lowered, plan.device_key)
+        if binary.cut or lowered.is_unverified:
+            unverified = self._verifier.describe(toolchain, job(), unit, lowered, plan.device_key)
             library = library._replace(verification="pending", unverified=unverified)
         elif binary.compiler == _device_compiler.CUT:
             library = library._replace(verification="same")

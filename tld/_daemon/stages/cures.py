@@ -12,8 +12,9 @@ from typing import NamedTuple
 from tld._daemon.base import source_files
 from tld._daemon.base.scope import Scope
 from tld._daemon.caching.cache import Cache
-from tld._daemon.stages.compilation import Compilation, lower_key
+from tld._daemon.stages.compilation import Compilation
 from tld._daemon.stages.elaborations import Elaborations
+from tld._daemon.stages.lowerings import lower_key
 from tld._daemon.stages.outcome import Outcome
 from tld._errors import ToolchainFault
 from tld._protocol import fingerprints, jobs, targets

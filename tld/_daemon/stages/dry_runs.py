@@ -8,7 +8,8 @@ from tld._daemon.base.scope import Scope
 from tld._daemon.caching.cache import Cache
 from tld._daemon.execution.executor import Executor
 from tld._daemon.execution.toolchain_server import JobDied
-from tld._daemon.stages.compilation import Compilation, lower_key
+from tld._daemon.stages.compilation import Compilation
+from tld._daemon.stages.lowerings import lower_key
 from tld._daemon.stages.outcome import Outcome
 from tld._protocol import fingerprints, rehearsal, targets
 from tld._protocol.dry_runs import DryRun, DryRunReport
@@ -37,11 +38,11 @@ class DryRuns:
         if outcome.elaborated.lowered:
             return DryRunReport(gaps=["all of it, since its file changes how kernels are lowered"])
         sizes = rehearsal.sizes_of(outcome.specialization)
-        key = fingerprints.key_of(lower_key(toolchain, unit), sizes)
+        key = fingerprints.key_of(lower_key(toolchain, unit), outcome.lowered.device_source, sizes)
 
         async def work(flight: Flight[DryRunReport]) -> DryRunReport:
             reports: list[Any] = []
-            job = DryRun(await self._compilation.listing(scope, toolchain, unit), sizes)
+            job = DryRun(await self._compilation.lowerings.listing(scope, toolchain, unit), sizes)
             try:
                 await self._executor.run(scope, toolchain, job, flight.ticket, reports.append)
             except JobDied:

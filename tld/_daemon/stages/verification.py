@@ -1,4 +1,4 @@
-"""Checks each library that was built on cut headers against the whole compiler.
+"""Checks each library that was built on cut headers, or from a fast lowering, against stock's.
 
 Such a library carries all that this takes. One that may have been served is also listed in the
 store until it is checked, for a later daemon and for the programs that hold it. The work waits for
@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
+from functools import partial
 from typing import Any, NamedTuple
 
 from tld._daemon.base import notices
@@ -19,9 +20,10 @@ from tld._daemon.caching.cache import Cache
 from tld._daemon.diagnostics import crashes, device_findings
 from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.execution.toolchain_server import JobDied, ServerSpec
+from tld._daemon.stages.lowerings import Lowerings, agree
 from tld._errors import ToolchainFault, UsageError
 from tld._protocol import fingerprints, jobs
-from tld._protocol.jobs import DeviceBinary, Library, Lowered, Unverified
+from tld._protocol.jobs import DeviceBinary, Library, Lowered, Unit, Unverified, Verification
 from tld._protocol.model import Context
 from tld._settings import Settings
 from tld._store.rejections import REJECTION, Rejection
@@ -34,16 +36,31 @@ class _Listed(NamedTuple):
     """The entry that lists a library as unverified. Only its presence matters."""
 
 
+class _StockBuild(NamedTuple):
+    """What stock makes of a kernel. It is linked only if it differs from the fast build."""
+
+    lowered: Lowered
+    binary: DeviceBinary
+    linked: jobs.Linked | None = None
+    has_other_source: bool = False
+
+
 class _Unverifiable(ToolchainFault):
     """What the library was built with is gone, so no later attempt can succeed."""
 
 
 class Verifier:
     def __init__(
-        self, cache: Cache, executor: Executor, background: Background, counters: Counter[str]
+        self,
+        cache: Cache,
+        executor: Executor,
+        lowerings: Lowerings,
+        background: Background,
+        counters: Counter[str],
     ) -> None:
         self._cache = cache
         self._executor = executor
+        self._lowerings = lowerings
         self._background = background
         self._counters = counters
         self._flights = Flights()
@@ -53,7 +70,7 @@ class Verifier:
         self._started = time.monotonic()
 
     def describe(
-        self, toolchain: Toolchain, job: jobs.Compile, lowered: Lowered, device_key: str
+        self, toolchain: Toolchain, job: jobs.Compile, unit: Unit, lowered: Lowered, device_key: str
     ) -> Unverified:
         """Return what the library that `job` has built is to carry until it is verified."""
         spec = toolchain.spec
@@ -66,6 +83,8 @@ class Verifier:
             python=spec.python,
             environ=dict(spec.environ),
             store=self._cache.store.root,
+            unit=unit if lowered.is_unverified else None,
+            compiler_identity=toolchain.info.compiler_identity,
         )
 
     def rejection_of(self, key: str) -> Rejection | None:
@@ -153,29 +172,68 @@ class Verifier:
             right = None
         if right and right.unverified:
             try:
-                results = await self._run(scope, right.unverified, flight)
+                stock = await self._stock_build(scope, right.unverified, flight)
             except _Unverifiable:
                 self._cache.remove(UNVERIFIED, key)
                 raise
-            right = self._conclude(scope, key, right, results)
+            right = self._conclude(scope, key, right, stock)
         self._cache.remove(UNVERIFIED, key)  # last, since this is what tells programs
         return right
 
-    async def _run(
+    async def _stock_build(
         self, scope: Scope, unverified: Unverified, flight: Flight[Any]
+    ) -> _StockBuild:
+        """Redo as stock does the steps that took a short cut, both at once."""
+        toolchain, fast = await self._toolchain(scope, unverified), unverified.job
+        assert fast.binary is not None
+        lowering = None
+        if unverified.unit:
+            lowering = asyncio.create_task(
+                self._lowerings.verified(scope, toolchain, unverified.unit, flight.ticket.urgency)
+            )
+            flight.ticket.on_hasten = partial(self._lowerings.hasten, toolchain, unverified.unit)
+        try:
+            stock = _StockBuild(unverified.lowered, fast.binary)
+            if unverified.is_cut:
+                results = await self._run(scope, toolchain, jobs.Verify(fast), flight)
+                stock = _StockBuild(stock.lowered, results[DeviceBinary], results.get(jobs.Linked))
+            lowered = await lowering if lowering else None
+        finally:
+            if lowering and not lowering.cancel():
+                lowering.exception()  # it is of no interest if the compile has failed too
+        if lowered and not _is_built_from(unverified, lowered):
+            stock = await self._compile_anew(scope, toolchain, fast.device, lowered, flight)
+        for path, fingerprint in fast.device.system_headers.items():
+            if not fingerprints.holds(path, fingerprint):
+                raise _Unverifiable(f"{path} has changed since it was built")
+        return stock
+
+    async def _compile_anew(
+        self,
+        scope: Scope,
+        toolchain: Toolchain,
+        earlier: jobs.DeviceInput,
+        lowered: Lowered,
+        flight: Flight[Any],
+    ) -> _StockBuild:
+        if lowered.signature is None:
+            message = jobs.CompilerMessage("error", lowered.findings[0].message, 0)
+            return _StockBuild(lowered, DeviceBinary("stock", messages=[message]), None, True)
+        device = earlier._replace(source=lowered.device_source, may_cut=False)
+        job = jobs.Compile(device, lowered.host_source, lowered.embedding)
+        results = await self._run(scope, toolchain, job, flight)
+        return _StockBuild(lowered, results[DeviceBinary], results.get(jobs.Linked), True)
+
+    async def _run(
+        self, scope: Scope, toolchain: Toolchain, job: object, flight: Flight[Any]
     ) -> dict[type, Any]:
-        """Run the whole compiler, and return its results by their types."""
-        toolchain = await self._toolchain(scope, unverified)
-        job = jobs.Verify(unverified.job, is_urgent=flight.ticket.urgency != Urgency.IDLE)
+        """Run a job, and return its results by their types."""
         results: list[Any] = []
         try:
             await self._executor.run(scope, toolchain, job, flight.ticket, results.append)
         except JobDied as death:
             finding = crashes.finding_for(death, "verifying", scope, toolchain)
             raise ToolchainFault(finding.message) from None
-        for path, fingerprint in unverified.job.device.system_headers.items():
-            if not fingerprints.holds(path, fingerprint):
-                raise _Unverifiable(f"{path} has changed since it was built")
         return {type(result): result for result in results}
 
     async def _toolchain(self, scope: Scope, unverified: Unverified) -> Toolchain:
@@ -188,29 +246,35 @@ class Verifier:
                 toolchain = await self._executor.toolchain(scope, unverified.frontend)
             except UsageError as error:
                 raise _Unverifiable(str(error)) from None
-        if toolchain.info.device_identity != unverified.device_identity:
+        info = toolchain.info
+        has_other_compiler = (
+            unverified.unit and info.compiler_identity != unverified.compiler_identity
+        )
+        if has_other_compiler or info.device_identity != unverified.device_identity:
             raise _Unverifiable("tld or the toolchain has changed since it was built")
         return toolchain
 
     def _conclude(
-        self, scope: Scope, key: str, library: Library, results: dict[type, Any]
+        self, scope: Scope, key: str, library: Library, stock: _StockBuild
     ) -> Library | None:
-        binary: DeviceBinary = results[DeviceBinary]
-        unverified = library.unverified
+        unverified, binary = library.unverified, stock.binary
         assert unverified is not None
         self._counters["verifications"] += 1
-        if not binary.code:
+        if not binary.code and binary.messages:
             what = f"is withdrawn, for {binary.compiler} rejects it: {binary.messages[0].message}"
             self._reject(key, f"{_name(library)} {what}", is_withdrawn=True)
             self._cache.remove("device", unverified.device_key)
             self._cache.remove(LIBRARY, key)
             return None
-        if linked := results.get(jobs.Linked):
-            what = f"is replaced, for whole {binary.compiler} gives other code"
+        if stock.linked:
+            giver = "stock's lowering" if stock.has_other_source else f"whole {binary.compiler}"
+            what = f"is replaced, for {giver} gives other code"
             self._reject(key, f"{_name(library)} {what}", is_withdrawn=False)
-            library = library_of(unverified.lowered, binary, linked.code, library.target)
-        library = library._replace(verification="replaced" if linked else "same", unverified=None)
-        self._cache.put("device", unverified.device_key, binary)
+            library = library_of(stock.lowered, binary, stock.linked.code, library.target)
+        verification: Verification = "replaced" if stock.linked else "same"
+        library = library._replace(verification=verification, unverified=None)
+        if unverified.is_cut and not stock.has_other_source:
+            self._cache.put("device", unverified.device_key, binary)
         if self._cache.shares(scope):
             self._cache.publish(scope, LIBRARY, key, library)
         else:
@@ -236,6 +300,10 @@ def library_of(lowered: Lowered, binary: DeviceBinary, code: bytes, target: str)
         findings=device_findings.findings(lowered, binary, launches),
         digest=binary.digest,
     )
+
+
+def _is_built_from(unverified: Unverified, lowered: Lowered) -> bool:
+    return agree(unverified.lowered._replace(host_source=unverified.job.host_source), lowered)
 
 
 def _name(library: Library) -> str:
