@@ -1,10 +1,7 @@
 """From saving an edit to a loadable library, for each kind of edit."""
 
-import contextlib
 import statistics
-import subprocess
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import edits, harness
@@ -16,16 +13,17 @@ _PEER = "stock compile, warm"
 def measure(repeats: int) -> Iterator[Row]:
     cases = [(kind, name) for kind in edits.KINDS for name in KERNELS if edits.applies(kind, name)]
     ours, peer = ({case: [] for case in cases} for _ in range(2))
-    with harness.fresh_workspace() as root, _warm_tilelang() as stock:
+    with harness.fresh_workspace() as root, harness.warm_tilelang() as stock:
         for round_number in range(repeats + 1):
-            harness.tld("stop")  # or Z3's answers to an earlier round's edits would be remembered
+            harness.tld("stop")
+            harness.tld("cache", "clear")  # or Z3's answers to earlier edits would be remembered
             # A machine's speed drifts, so what is compared is measured back to back.
             for kind, name in cases:
                 _start_from_the_reference(root, name)
                 text = edits.edited(kind, name, round_number)
                 seconds = harness.timed_edit(root / "reference.py", text, name)
                 harness.verify_libraries()  # or an idle daemon would do so beside the peer
-                peer_seconds = stock(name)
+                peer_seconds, _ = stock(root / "reference.py", f"{name}()")
                 if round_number:  # the first warms both sides
                     ours[kind, name].append(seconds)
                     peer[kind, name].append(peer_seconds)
@@ -48,16 +46,3 @@ def _start_from_the_reference(root: Path, kernel: str) -> None:
 def _means(times: dict[tuple[str, str], list[float]], kind: str) -> list[float]:
     rounds = zip(*(samples for case, samples in times.items() if case[0] == kind), strict=True)
     return list(map(statistics.geometric_mean, rounds))
-
-
-@contextlib.contextmanager
-def _warm_tilelang() -> Iterator[Callable[[str], float]]:
-    command = [sys.executable, "-P", Path(__file__).with_name("_stock_peer.py")]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    with subprocess.Popen(command, **pipes) as process:
-
-        def ask(name: str) -> float:
-            print(name, file=process.stdin)
-            return float(process.stdout.readline())
-
-        yield ask

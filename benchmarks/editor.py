@@ -27,7 +27,7 @@ def _gemm(name: str = "gemm") -> str:
     return text.replace("def gemm(", f"def {name}(") + "\n\n\n"
 
 
-class _Editor:
+class Editor:
     def __init__(self, root: Path) -> None:
         from pygls.client import JsonRPCClient
 
@@ -71,23 +71,31 @@ class _Editor:
         self.tell("textDocument/didOpen", textDocument=document)
         await self.settled()
 
-    def type(self) -> str:
-        """Give the file's last gemm a constant that no cache has seen. Returns the new text."""
+    def with_new_constant(self) -> str:
+        """Returns the text, with a constant in its last gemm that no cache has seen."""
         before, _, after = self.text.rpartition(_SCALED)
-        text = f"{before}acc[i, j] * {harness.new_constant()}{after}"
+        return f"{before}acc[i, j] * {harness.new_constant()}{after}"
+
+    def type(self, text: str = "") -> str:
+        """Sends this text, or else a new constant. Returns what it has sent."""
+        text = text or self.with_new_constant()
         self._version += 1
         document = {"uri": self.uri, "version": self._version}
         self.tell("textDocument/didChange", textDocument=document, contentChanges=[{"text": text}])
         return text
 
     async def keystroke(self) -> float:
+        return await self.replace_text(self.with_new_constant())
+
+    async def replace_text(self, text: str) -> float:
         """A text without mistakes is first published when the kernel under edit is lowered."""
         started = time.perf_counter()
-        self.type()
+        self.type(text)
         while True:
             published, at = await self._published.get()
             if published.version == self._version:
-                assert not published.diagnostics, published.diagnostics
+                errors = [found for found in published.diagnostics if found.severity == 1]
+                assert not errors, errors
                 return at - started
 
     async def mistake(self) -> float:
@@ -137,7 +145,7 @@ def _compile_only() -> float:
     return harness.timed(harness.run, *command, *options)
 
 
-async def _quick_edits(editor: _Editor) -> float:
+async def _quick_edits(editor: Editor) -> float:
     """The time from the last of many edits to its diagnostics."""
     before = _status()["counters"]["lowerings"]
     for _ in range(QUICK_EDITS - 1):
@@ -151,7 +159,7 @@ async def _quick_edits(editor: _Editor) -> float:
     return seconds
 
 
-async def _hover_under_load(editor: _Editor) -> float:
+async def _hover_under_load(editor: Editor) -> float:
     """The 99th percentile, while another client has more to lower than there are workers."""
     alphas = ", ".join(str(harness.new_constant()) for _ in range(40 * (os.cpu_count() or 1)))
     command = (*harness.TLD, "check", "gemm.py", "--arg", f"alpha=sweep({alphas})")
@@ -191,7 +199,7 @@ print(time.perf_counter() - started)
 
 
 async def _rows(root: Path, repeats: int) -> list[Row]:
-    editor = _Editor(root)
+    editor = Editor(root)
     await editor.start()
     try:
         await editor.open("gemm.py", _HEADER + _gemm())

@@ -21,7 +21,7 @@ REFERENCE = Path(__file__).parent / "kernels" / "reference.py"
 KERNELS = ("scale_add", "gemm", "attention")
 TARGET = "sm_90a"
 TLD = [sys.executable, "-P", "-m", "tld"]
-_PAUSE_SECONDS = 0.4  # nobody saves again within this, and idle daemons prepare for the next edit
+PAUSE_SECONDS = 0.4  # nobody saves again within this, and idle daemons prepare for the next edit
 
 _used_constants = {1.0}  # the reference's own
 
@@ -91,6 +91,21 @@ def fresh_workspace() -> Iterator[Path]:
             os.environ.update(saved)
 
 
+@contextlib.contextmanager
+def warm_tilelang() -> Iterator[Callable[[Path, str], tuple[float, float]]]:
+    """Gives a function that has stock compile a kernel. See `_stock_peer.py`."""
+    command = [sys.executable, "-P", Path(__file__).with_name("_stock_peer.py")]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with subprocess.Popen(command, **pipes) as process:
+
+        def ask(file: Path, call: str) -> tuple[float, float]:
+            print(file.resolve(), call, sep="\t", file=process.stdin)
+            whole, lowering = map(float, process.stdout.readline().split())
+            return whole, lowering
+
+        yield ask
+
+
 def new_constant() -> float:
     """An edit that no cache has seen."""
     while (constant := round(random.uniform(1, 2), 6)) in _used_constants:
@@ -119,7 +134,7 @@ def save_and_build(path: Path, text: str, kernel: str) -> None:
 
 
 def timed_edit(path: Path, text: str, kernel: str) -> float:
-    time.sleep(_PAUSE_SECONDS)
+    time.sleep(PAUSE_SECONDS)
     return timed(save_and_build, path, text, kernel)
 
 
