@@ -141,7 +141,7 @@ class Compilation:
             )
 
         def is_quicker_to_compile(library: Library) -> bool:
-            """Whole nvcc is all that is needed, and a verification would lower the kernel too."""
+            """Only a whole compile is needed, and a verification would lower the kernel too."""
             has_both = bool(library.unverified and library.unverified.unit)
             return has_both and must_wait_for(library) and scope.purpose != "file"
 

@@ -41,10 +41,8 @@ def lower_key(toolchain: Toolchain, unit: Unit) -> str:
 def agree(fast: Lowered, stock: Lowered) -> bool:
     """Compares two lowerings, but for the numbers of workspaces, which stock gives at random."""
     first, second = (_WORKSPACE.sub("workspace", one.device_source) for one in (fast, stock))
-    return first == second and (fast.host_source, fast.signature) == (
-        stock.host_source,
-        stock.signature,
-    )
+    has_same_host = fast.host_source == stock.host_source and fast.signature == stock.signature
+    return first == second and has_same_host
 
 
 class Lowerings:
