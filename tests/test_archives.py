@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shutil
 import sys
 import tarfile
@@ -10,10 +11,11 @@ import pytest
 import torch
 
 import tld
-from harness import EXAMPLES, IMPORTS, Workspace
+from harness import EXAMPLES, IMPORTS, Workspace, scale_kernel
 from tld._client import connection
 from tld._errors import ToolchainFault
-from tld._protocol.model import Specialization
+from tld._protocol import targets
+from tld._protocol.model import Gpu, Gpus, Specialization
 from tld._protocol.requests import Fetch, Fetched
 
 KERNELS = (
@@ -281,3 +283,26 @@ def test_an_archive_that_is_cut_short_is_refused(own_workspace, exported, share)
     data = exported[0].read_bytes()
     own_workspace.write("cut.tar.gz", data[: int(len(data) * share)])
     assert "is damaged" in own_workspace.here("cache", "import", "cut.tar.gz", status=2).stderr
+
+
+def test_a_kernel_that_reads_a_time_or_a_rank_is_not_served_for_another(workspace, image):
+    head = IMPORTS + "import os, torch\n"
+    time = "os.path.getmtime(__file__[:-2] + 'txt')"
+    workspace.write("tld.toml", 'target = "c"\nno-compile = true')
+    workspace.write("dated.py", f"{head}F = {time}" + scale_kernel(factor="F"))
+    rank = "torch.cuda.current_device() + 2.0"
+    workspace.write("ranked.py", f"{head}F = {rank}" + scale_kernel(factor="F"))
+    stamp = workspace.write("dated.txt", "")
+    os.utime(stamp, (5, 5))
+    workspace.json("cache", "export", "more.tar.gz", "dated.py", "ranked.py")
+    image.json("cache", "import", workspace.root / "more.tar.gz")
+
+    def is_served(name, gpu=0):
+        card = targets.usual_card(targets.CPU)
+        context = connection.current_context()._replace(gpus=Gpus([Gpu(card, "", [])] * 2, gpu))
+        request = Fetch(context, str(workspace.root / name), "scale", Specialization("recorded"))
+        return connection.ask(request, Fetched).library is not None
+
+    assert is_served("dated.py") and is_served("ranked.py")
+    os.utime(stamp, (6, 6))
+    assert not is_served("dated.py") and not is_served("ranked.py", gpu=1)
