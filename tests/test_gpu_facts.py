@@ -189,7 +189,7 @@ def answers(names):
 COMPARING = """
 @tilelang.jit(out_idx=[-1])
 def same(names, expected):
-    assert answers(names) == expected, answers(names)
+    assert str(answers(names)) == expected, answers(names)
 
     @T.prim_func
     def main(y: T.Tensor((32,), "int32")):
@@ -210,14 +210,14 @@ def test_the_answers_are_those_of_real_torch(workspace, client):
         import torch, tld
         from asking import answers
         properties = torch.cuda.get_device_properties(0)
-        names = [name for name in dir(properties) if not name.startswith("_")]
+        names = tuple(name for name in dir(properties) if not name.startswith("_"))
     """)
     if client == "tld.load":
         program += "torch.cuda.set_device(torch.cuda.device_count() - 1)\n"
-        program += "print(tld.load('k.py:same')(names, answers(names))().sum().item())"
+        program += "print(tld.load('k.py:same')(names, str(answers(names)))().sum().item())"
         assert workspace.python(program).stdout.split()[-1] == "224"
     else:
-        program += "print(f'# tld: names={names}, expected={answers(names)}')"
+        program += "print(f'# tld: names={names}, expected={str(answers(names))!r}')"
         directive = workspace.python(program).stdout.splitlines()[-1]
         workspace.edit("k.py", "@tilelang.jit", f"{directive}\n@tilelang.jit")
         assert workspace.json("build", "k.py")["kernels"][0]["library"]

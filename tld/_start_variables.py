@@ -15,11 +15,11 @@ LOCATING = (
     *("PYTHONNOUSERSITE", "TL_TEMPLATE_PATH", "TL_CUTLASS_PATH", "TVM_LIBRARY_PATH"),
     "TVM_IMPORT_PYTHON_PATH",
 )
-# Native code reads these, and they change results. A server reports those that Python code reads.
-READ_NATIVELY = (
+# These change results, and are read by native code or by NumPy, before a server can note it.
+READ_UNSEEN = (
     *("PYTHONHASHSEED", "PYTHONINTMAXSTRDIGITS", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"),
     *("ATEN_CPU_CAPABILITY", "NPY_DISABLE_CPU_FEATURES", "NPY_ENABLE_CPU_FEATURES"),
-    *("OPENBLAS_CORETYPE", "MKL_CBWR", "MKL_ENABLE_INSTRUCTIONS"),
+    *("NPY_PROMOTION_STATE", "OPENBLAS_CORETYPE", "MKL_CBWR", "MKL_ENABLE_INSTRUCTIONS"),
 )
 OPTIMIZE = "PYTHONOPTIMIZE"
 IGNORED = ("XDG_CACHE_HOME",)  # it only says where TVM's own tools keep files

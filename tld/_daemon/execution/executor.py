@@ -66,7 +66,13 @@ class Executor:
         return sum(slots.queued for slots in (self.slots, *self._clusters.slots))
 
     async def toolchain(self, scope: Scope, frontend: str) -> Toolchain:
-        return await self.toolchain_of(spec_for(scope, frontend))
+        """Only a first start shows which of the client's variables a server needs."""
+        spec, environ = spec_for(scope, frontend), scope.context.environ
+        while True:
+            toolchain = await self.toolchain_of(spec)
+            spec = self._toolchains.with_import_variables(spec, environ)
+            if spec == toolchain.spec:
+                return toolchain
 
     async def toolchain_of(self, spec: ServerSpec) -> Toolchain:
         with self._blaming_full_disk():
@@ -96,7 +102,8 @@ class Executor:
 
     def warm(self, scope: Scope, frontend: str) -> None:
         """Start the server now, for an edit that is to come."""
-        self._toolchains.server(spec_for(scope, frontend))
+        spec, environ = spec_for(scope, frontend), scope.context.environ
+        self._toolchains.server(self._toolchains.with_import_variables(spec, environ))
 
     def anticipate(self, scope: Scope, toolchain: Toolchain, earlier: DeviceInput) -> None:
         """Prepare for a compile like this one, if a core is free beside the lowering."""

@@ -136,7 +136,7 @@ def spec_for(scope: Scope, frontend: str) -> ServerSpec:
             f"{scope.settings.file}: `python.{frontend}`: no such interpreter: {python}"
         )
     environ = {"PATH": _programs_path(context.environ.get("PATH", os.defpath))}
-    for name in (*_start_variables.LOCATING, *_start_variables.READ_NATIVELY):
+    for name in (*_start_variables.LOCATING, *_start_variables.READ_UNSEEN):
         value = context.environ.get(name, "")
         if name.endswith("PATH"):
             entries = [os.path.join(context.cwd, entry) for entry in value.split(":") if entry]
