@@ -2,6 +2,7 @@
 
 import random
 import textwrap
+import zipfile
 
 import pytest
 import torch
@@ -37,6 +38,7 @@ REACHING = {
     "a branch not taken": "F = 1\nif time.time() < 0:\n    F = 2",
     "a helper": "def start():\n    global F\n    F = time.time()\nstart()",
     "a class": "t = time.time()\nclass Config:\n    seed = t\nF = Config.seed",
+    "a zipped module": "sys.path.append('m.zip')\nfrom zipped import F\nprint()",
     "a package's value": "from noisy import SEED as F",
     "a package's function": "import noisy\ntable = {}\ntable['f'] = noisy.seed()\nF = table['f']",
 }
@@ -76,6 +78,8 @@ def repeats(tmp_path_factory, shared_home):
     workspace.write("tld.toml", 'rehearse = false\ntarget = "c"')
     workspace.write("now.c", "#include <time.h>\nint now() { return time(0); }")
     workspace.run(["gcc", "-shared", "-fPIC", "-o", "now.so", "now.c"])
+    with zipfile.ZipFile(workspace.root / "m.zip", "w") as archive:
+        archive.writestr("zipped.py", "import random\nF = random.random()")
     for name, text in PACKAGES.items():
         workspace.write(f"site-packages/{name}", text)
 

@@ -77,7 +77,7 @@ def as_rank(monkeypatch):
         ("driver.get_device_attribute(106, 2)", 2106, 2106),
         ("tvm.cuda(7).multi_processor_count + tvm.cuda(7).exist + tvm.cuda(8).exist", 115, 115),
         ("torch.distributed.get_rank() if torch.distributed.is_initialized() else 0", 11, 15),
-        ("torch.distributed.get_world_size()", 16, 16),
+        ("torch.distributed.barrier() or torch.distributed.get_world_size()", 16, 16),
     ],
 )
 def test_each_rank_gets_its_own_answer(workspace, as_rank, expression, on_3, on_7):

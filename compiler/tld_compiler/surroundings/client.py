@@ -107,8 +107,13 @@ def _answer_process_group(distributed: Any) -> None:
         is_clients = user_frame(sys._getframe(1)) and ledger().ask(facts.IN_PROCESS_GROUP)
         return bool(is_clients or really_is_initialized())
 
-    really_is_initialized = distributed.is_initialized
+    def barrier(*args: Any, **kwargs: Any) -> Any:
+        """A worker has no other ranks to wait for."""
+        return None if ledger().ask(facts.IN_PROCESS_GROUP) else real_barrier(*args, **kwargs)
+
+    really_is_initialized, real_barrier = distributed.is_initialized, distributed.barrier
     vars(distributed).update(
+        barrier=barrier,
         is_initialized=is_initialized,
         get_rank=answering(distributed.get_rank, facts.RANK),
         get_world_size=answering(distributed.get_world_size, facts.WORLD_SIZE),

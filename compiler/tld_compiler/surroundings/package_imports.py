@@ -5,7 +5,7 @@ on to use the package.
 """
 
 import importlib
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from typing import Any
 
 from tld import _paths
@@ -24,6 +24,10 @@ def install(ledger: Ledger) -> None:
         elif package == own_package or not _paths.is_installed(origin):
             package = ""
         with ledger.importing(package):
-            return load(spec)
+            module = load(spec)
+        if not (package or isinstance(spec.loader, SourceFileLoader)):
+            # It was not run one statement at a time, so its draws have not been looked for.
+            ledger.note_unkeyed(ledger.take_unkeyed())
+        return module
 
     bootstrap._load_unlocked = load_module
