@@ -4,6 +4,7 @@ A generator of its own is noticed when the operating system seeds it. The shared
 `random`, NumPy and torch are noticed by a change of their state, whoever draws from them.
 """
 
+import contextlib
 import functools
 import os
 import random
@@ -12,11 +13,12 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-import numpy.random
-
 from tld_compiler.surroundings.callers import watch
 from tld_compiler.surroundings.clock import noting
 from tld_compiler.user.inputs import ledger
+
+with contextlib.suppress(ImportError):  # an interpreter that lacks NumPy has no compiler either
+    import numpy.random
 
 
 class _SharedGenerator:
@@ -54,7 +56,8 @@ class _SharedGenerator:
 
 def install() -> None:
     _follow_random()
-    _follow_numpy()
+    if "numpy.random" in sys.modules:
+        _follow_numpy()
     if torch := sys.modules.get("torch"):
         _follow_torch(torch)
     drawing = noting("it takes random numbers from the operating system")
