@@ -16,8 +16,8 @@ from typing import NoReturn
 
 from tld._protocol.dry_runs import DryRun
 from tld._protocol.jobs import Unit
-from tld_compiler import tilelang_frontend
-from tld_compiler.dry_run import runner
+from tld_compiler.checking.dry_run import runner
+from tld_compiler.frontends import tilelang
 
 Done = Callable[[object], NoReturn]
 
@@ -39,11 +39,11 @@ def seconds_until_done(work: Callable[[Done], object]) -> float:
 
 
 def main(folder: str, repeats: int) -> None:
-    frontend = tilelang_frontend.load(folder)
+    frontend = tilelang.load(folder)
     frontend.warm_up()
     gc.disable()  # as in a worker
-    from tld_compiler.tilelang_frontend.ir import units
-    from tld_compiler.tilelang_frontend.private import pipeline
+    from tld_compiler.frontends.tilelang.ir import units
+    from tld_compiler.frontends.tilelang.private import pipeline
 
     def bare(unit: Unit, done: Done) -> None:
         func, configs = units.function_of(unit), units.configs_of(unit)

@@ -21,7 +21,7 @@ from tld._protocol import fingerprints, jobs, targets
 from tld._protocol.dry_runs import DryRun, DryRunReport, Listing
 from tld._protocol.model import Finding, Launch, Position, Signature, Site
 from tld._protocol.rehearsal import Rehearse, Rehearsed
-from tld_compiler.user.arguments import Evaluator
+from tld_compiler.user_code.arguments import Evaluator
 
 INFO = jobs.ToolchainInfo("tilelang", "scripted", "", "", "", "", {}, [], [], {}, {}, {})
 FINDINGS = {

@@ -25,7 +25,7 @@ from tld._settings import StatedKernel
 from tld._source.discovery import Parameters
 from tld._store import records_file
 from tld._store.origins import Origin
-from tld_compiler.user.arguments import Evaluator
+from tld_compiler.user_code.arguments import Evaluator
 
 # A kernel's module may use any name for its own ends.
 SHADOWING = dict.fromkeys(["float", "complex", "range", "frozenset", "instance", "torch"])

@@ -175,7 +175,7 @@ def test_it_gives_way_to_new_code_of_the_same_version(own_workspace):
     first = pid()
     (checkout / "tld/_paths.py").touch()
     assert pid() == first
-    own_workspace.edit(checkout / "compiler/tld_compiler/limits.py", "1024", "2048")
+    own_workspace.edit(checkout / "compiler/tld_compiler/checking/limits.py", "1024", "2048")
     assert pid() != first
 
 

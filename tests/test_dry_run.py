@@ -12,7 +12,7 @@ from samples import by_file, kernel, marks_in
 from tld._protocol.dry_runs import DryRun
 from tld._protocol.model import Stage
 from tld._protocol.requests import Build, Selection
-from tld_compiler.dry_run.machine import traffic
+from tld_compiler.checking.dry_run.machine import traffic
 
 FOLDER = DATA / "dry_run"
 EXPECTED = json.loads((FOLDER / "faults" / "expected.json").read_text())

@@ -11,10 +11,10 @@ pytestmark = pytest.mark.slow
 REFERENCE = REPOSITORY / "benchmarks" / "kernels" / "reference.py"
 SCRIPT = f"""
 import json, runpy, tilelang
-from tld_compiler.tilelang_frontend.elaborate import python_checks
-from tld_compiler.tilelang_frontend.ir import sites, units
-from tld_compiler.tilelang_frontend.lower import lowering
-from tld_compiler.tilelang_frontend.private import pipeline
+from tld_compiler.frontends.tilelang.elaborate import python_checks
+from tld_compiler.frontends.tilelang.ir import sites, units
+from tld_compiler.frontends.tilelang.lower import lowering
+from tld_compiler.frontends.tilelang.private import pipeline
 
 pipeline.defer_device_compiles()
 kernels = runpy.run_path({str(REFERENCE)!r})

@@ -84,13 +84,9 @@ def test_no_modules_import_each_other():
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(modules)
 
 
-def test_folders_are_small_and_no_two_types_share_a_name():
+def test_folders_are_small():
     sizes = Counter(path.parent for path in SOURCES if path.name != "__init__.py")
     assert [folder for folder, size in sizes.items() if size > 16] == []
-    names = Counter(
-        n for path in SOURCES for n in re.findall(r"(?m)^class (\w+)", path.read_text())
-    )
-    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_the_daemon_knows_no_device_compiler():

@@ -19,9 +19,9 @@ from tld._protocol.editing import Attend, Checked
 from tld._protocol.model import Specialization, Stage
 from tld._protocol.rehearsal import RehearsalStarted, Rehearse, Rehearsed, Seen
 from tld._protocol.requests import Build, Selection
-from tld_compiler import policy
-from tld_compiler.dry_run import runner
-from tld_compiler.frontend import ToolchainError
+from tld_compiler.checking.dry_run import runner
+from tld_compiler.frontends import policy
+from tld_compiler.frontends.interface import ToolchainError
 from tld_compiler.native import tools
 
 BROKEN = IMPORTS + scale_kernel(factor="(T.lowering_error() if n == 32 else 1)", parameters="n")

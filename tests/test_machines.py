@@ -13,7 +13,7 @@ from tld._daemon.base import machine, mounts
 from tld._daemon.incremental.watcher import Watcher
 from tld._daemon.scratch import scratch_folder
 from tld._protocol import targets
-from tld_compiler.frontend import Installation
+from tld_compiler.frontends.interface import Installation
 from tld_compiler.native import tools
 
 

@@ -9,7 +9,7 @@ import pytest
 from harness import IMPORTS, light_kernel, scale_kernel
 from tld import _device_compiler
 from tld._protocol import targets
-from tld_compiler.frontend import Installation
+from tld_compiler.frontends.interface import Installation
 from tld_compiler.native.tools import NativeTools
 
 

@@ -9,12 +9,12 @@ import pytest
 
 from harness import REPOSITORY
 
-PRIVATE = REPOSITORY / "compiler" / "tld_compiler" / "tilelang_frontend" / "private"
+PRIVATE = REPOSITORY / "compiler" / "tld_compiler" / "frontends" / "tilelang" / "private"
 DOCUMENTED = {"tilelang", "tilelang.language", "tilelang.layout.Fragment"}
 LOOK_UP = """
 import importlib.util, tilelang, tvm
-from tld_compiler.tilelang_frontend import private
-from tld_compiler.tilelang_frontend.private.versions import support
+from tld_compiler.frontends.tilelang import private
+from tld_compiler.frontends.tilelang.private.versions import support
 
 missing = list(support.missing_names())
 del tilelang.autotuner.tuner.AutoTuner._save_result_to_disk

@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 
 from tld._store.store import Store
-from tld_compiler.fast_lowering import prover as prover_module
-from tld_compiler.fast_lowering.answers import AnswerFile
-from tld_compiler.fast_lowering.library import LibraryBuild
-from tld_compiler.fast_lowering.linking import LoadedLibrary
-from tld_compiler.fast_lowering.prover import Prover
+from tld_compiler.frontends.fast_lowering import prover as prover_module
+from tld_compiler.frontends.fast_lowering.answers import AnswerFile
+from tld_compiler.frontends.fast_lowering.library import LibraryBuild
+from tld_compiler.frontends.fast_lowering.linking import LoadedLibrary
+from tld_compiler.frontends.fast_lowering.prover import Prover
 
 Z3 = Path(find_spec("z3").origin).parent
 UNSAT, UNKNOWN, SAT = -1, 0, 1

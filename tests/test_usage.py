@@ -6,7 +6,7 @@ import pytest
 
 from tld._protocol.rehearsal import Aims
 from tld._source.usage import Definition, ModuleText, UsageGraph
-from tld_compiler.rehearsal.cases import Case, thriftily
+from tld_compiler.user_code.rehearsal.cases import Case, thriftily
 
 KERNEL = {"lib/impl.py": "def kernel(): ...\nclass Op:\n    def run(self): kernel()"}
 

@@ -16,7 +16,7 @@ from tld._client import connection, runtime, verification
 from tld._errors import ToolchainFault
 from tld._protocol.jobs import Library
 from tld._store.store import LIBRARY, UNVERIFIED, Store
-from tld_compiler.frontend import Installation
+from tld_compiler.frontends.interface import Installation
 from tld_compiler.native.cutting import shelf
 from tld_compiler.native.tools import NativeTools
 

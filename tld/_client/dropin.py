@@ -10,7 +10,7 @@ def install() -> None:
     exactly is left to TileLang, as is everything while no daemon can be had.
     """
     # A kernel's file may call this, and a worker that imports the file has its own hooks.
-    if "tld_compiler.worker" not in sys.modules:
+    if "tld_compiler.serving.worker" not in sys.modules:
         from tld import _dropin
 
         _dropin.install()

@@ -55,7 +55,7 @@ class _AfterImport:
 
 def _attach(late: bool) -> None:
     try:
-        from tld_compiler.tilelang_frontend.private.versions import support
+        from tld_compiler.frontends.tilelang.private.versions import support
 
         support.require()
         from tld._dropin import serving

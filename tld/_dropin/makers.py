@@ -15,11 +15,11 @@ from tld import _paths
 from tld._protocol import values
 from tld._protocol.dropin import Maker
 from tld._protocol.model import JIT_ARGUMENT, Position, Specialization
-from tld_compiler import binding
-from tld_compiler.tilelang_frontend.ir import units
-from tld_compiler.tilelang_frontend.private import jit, pipeline
-from tld_compiler.tilelang_frontend.private.jit import CompileOptions
-from tld_compiler.tilelang_frontend.private.seams import CompileRequest
+from tld_compiler.frontends.tilelang.ir import units
+from tld_compiler.frontends.tilelang.private import jit, pipeline
+from tld_compiler.frontends.tilelang.private.jit import CompileOptions
+from tld_compiler.frontends.tilelang.private.seams import CompileRequest
+from tld_compiler.user_code import binding
 
 _NOTE = "_tld_maker"
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")

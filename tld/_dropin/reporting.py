@@ -15,7 +15,7 @@ from tld._protocol.jobs import CompilerWarning
 from tld._protocol.model import Diagnostic, Finding
 from tld._protocol.remote import Notice
 from tld._source.text import read_lines
-from tld_compiler.tilelang_frontend.private import wording
+from tld_compiler.frontends.tilelang.private import wording
 
 _shown: set[Hashable] = set()
 

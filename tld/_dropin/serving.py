@@ -18,8 +18,8 @@ from tld._protocol import fingerprints, targets
 from tld._protocol.dropin import AskForStock, Declined, Forbidden, Maker, Provide, Provided
 from tld._protocol.model import Context, Diagnostic
 from tld._protocol.remote import AskWidth, Width
-from tld_compiler.tilelang_frontend.ir import sites, units
-from tld_compiler.tilelang_frontend.private import (
+from tld_compiler.frontends.tilelang.ir import sites, units
+from tld_compiler.frontends.tilelang.private import (
     customization,
     jit,
     pipeline,
@@ -27,8 +27,8 @@ from tld_compiler.tilelang_frontend.private import (
     stock,
     tuning,
 )
-from tld_compiler.tilelang_frontend.private.seams import CompileRequest
-from tld_compiler.tilelang_frontend.private.versions import backends
+from tld_compiler.frontends.tilelang.private.seams import CompileRequest
+from tld_compiler.frontends.tilelang.private.versions import backends
 
 _RETRY_SECONDS = 30  # after a daemon could not be had
 # TileLang would build these and fail only at the launch, or would take the program down.

@@ -5,8 +5,8 @@ from typing import Any
 from tld._client import verification
 from tld._protocol.dropin import Provided
 from tld._protocol.jobs import Library
-from tld_compiler.tilelang_frontend.private import served
-from tld_compiler.tilelang_frontend.private.seams import CompileRequest
+from tld_compiler.frontends.tilelang.private import served
+from tld_compiler.frontends.tilelang.private.seams import CompileRequest
 
 
 def kernel_from(request: CompileRequest, provided: Provided) -> Any:

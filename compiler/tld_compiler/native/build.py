@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from tld._protocol import jobs
-from tld_compiler.frontend import Send, ToolchainError
+from tld_compiler.frontends.interface import Send, ToolchainError
 from tld_compiler.native.compilers import Workbench
 from tld_compiler.native.cubins import machine_code
 from tld_compiler.native.cutting import shelf

@@ -11,7 +11,7 @@ from pathlib import Path
 from tld._device_compiler import INCLUDE, PRE_INCLUDE
 from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import DeviceBinary, DeviceInput, Log
-from tld_compiler.frontend import ToolchainError
+from tld_compiler.frontends.interface import ToolchainError
 from tld_compiler.native import messages
 from tld_compiler.native.compilers import DeviceCompiler, Workbench, cut_nvcc, cxx, nvcc, nvrtc
 from tld_compiler.native.compilers.common import split

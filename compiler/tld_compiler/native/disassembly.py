@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tld._device_compiler import LINE_TABLE
 from tld._protocol.benching import Disassemble, Sass
-from tld_compiler.frontend import Send, ToolchainError
+from tld_compiler.frontends.interface import Send, ToolchainError
 from tld_compiler.native.compilers import Workbench
 from tld_compiler.native.cubins import machine_code
 from tld_compiler.native.device import compile_device

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tld import _paths
 from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import DeviceInput, Included, ListHeaders
-from tld_compiler.frontend import Send, ToolchainError
+from tld_compiler.frontends.interface import Send, ToolchainError
 from tld_compiler.native.device import preprocessor_command
 from tld_compiler.native.messages import SOURCE_NAME
 from tld_compiler.native.tools import NativeTools

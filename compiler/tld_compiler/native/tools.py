@@ -12,7 +12,7 @@ import sys
 import msgpack
 
 from tld._errors import is_machine_failure
-from tld_compiler.frontend import Installation, ToolchainError
+from tld_compiler.frontends.interface import Installation, ToolchainError
 
 _INSTALL_HINT = "install the CUDA toolkit, or tld's `cuda` extra"
 _USUAL_HOME = "/usr/local/cuda"

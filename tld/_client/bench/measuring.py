@@ -10,7 +10,7 @@ from tld._client.kernel import Kernel
 from tld._errors import UsageError
 from tld._protocol.benching import Contender
 from tld._protocol.model import KernelReport, Signature
-from tld_compiler.tilelang_frontend.private import profiler
+from tld_compiler.frontends.tilelang.private import profiler
 
 QUANTILES = (0.5, 0.1, 0.9)
 _REPEATS = 4

@@ -299,7 +299,9 @@ class ToolchainServer:
         try:
             with self._their_control, open(f"{self.scratch}/output", "wb") as output:
                 self._process = await asyncio.create_subprocess_exec(
-                    *interpreter.command(self.spec.python, "tld_compiler.server", *arguments),
+                    *interpreter.command(
+                        self.spec.python, "tld_compiler.serving.server", *arguments
+                    ),
                     stdin=asyncio.subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,

@@ -3,7 +3,7 @@
 from typing import NamedTuple, Protocol
 
 from tld._protocol.jobs import DeviceBinary, DeviceInput
-from tld_compiler.frontend import Send
+from tld_compiler.frontends.interface import Send
 from tld_compiler.native.tools import NativeTools
 
 

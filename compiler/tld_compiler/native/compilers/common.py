@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tld._device_compiler import INCLUDE, OWN_FOLDERS
 from tld._protocol.jobs import DeviceBinary, DeviceInput
-from tld_compiler.frontend import ToolchainError
+from tld_compiler.frontends.interface import ToolchainError
 from tld_compiler.native import messages
 from tld_compiler.native.messages import SOURCE_NAME
 from tld_compiler.native.tools import NativeTools

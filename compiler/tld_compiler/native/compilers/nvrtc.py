@@ -7,7 +7,7 @@ import re
 
 from tld._protocol import targets
 from tld._protocol.jobs import DeviceBinary, DeviceInput
-from tld_compiler.frontend import ToolchainError
+from tld_compiler.frontends.interface import ToolchainError
 from tld_compiler.native import messages
 from tld_compiler.native.compilers import Workbench
 from tld_compiler.native.compilers.common import VERBOSE_PTXAS, cuda_flags

@@ -1,0 +1,1 @@
+"""Checks a lowered kernel, whichever frontend it came from."""

@@ -1,0 +1,97 @@
+"""The `DryRun` job.
+
+A quick run leaves out the middle trips of long loops. That is a guess, so a fault that it finds
+after doing so counts only once a run of every trip has found it too.
+"""
+
+import math
+import traceback
+
+import numpy
+
+from tld._protocol.dry_runs import DryRun, DryRunReport, Traffic
+from tld._protocol.jobs import Log
+from tld._protocol.model import Finding
+from tld._rendering import counted
+from tld_compiler.checking.dry_run import models, notes, outputs  # noqa: F401
+from tld_compiler.checking.dry_run.calls import HostCall
+from tld_compiler.checking.dry_run.launches import LaunchRun
+from tld_compiler.checking.dry_run.machine.observations import Observations
+from tld_compiler.checking.dry_run.program import Function
+from tld_compiler.frontends.interface import Send
+
+QUICK_STEPS, THOROUGH_STEPS = 100_000, 300_000  # statements, for each launch
+_MOST_THREADS = 1024
+
+
+def run(job: DryRun, send: Send) -> None:
+    """Send a report, or none if the dry run fails, so that the failure is not stored."""
+    try:
+        send(report_on(Function(job.listing), job.sizes))
+    except Exception:  # IR that it does not expect is no fault of the kernel
+        send(Log(f"a dry run failed:\n{traceback.format_exc()}"))
+
+
+@numpy.errstate(all="ignore")
+def report_on(function: Function, sizes: dict[str, int]) -> DryRunReport:
+    call = HostCall(function, sizes)
+    runs = [LaunchRun(call, kernel) for kernel in function.kernels]
+    if not runs or any(not 0 < run.threads <= _MOST_THREADS for run in runs):
+        return DryRunReport(gaps=["all of it, since no block can be launched"])
+    findings, gaps, traffic = list(call.refused_maps()), dict[str, None](), list[Traffic]()
+    observed = [_observe(run) for run in runs]
+    for found in observed:
+        findings += found.faults.values()
+        traffic += found.traffic.values()
+        gaps |= found.gaps
+    has_skipped = any(found.has_skipped for found in observed)
+    for output in function.outputs:
+        try:
+            findings += outputs.findings(output, runs, has_skipped)
+        except outputs.Unfollowed:
+            gaps[f"whether all of `{output.name}` is written"] = None
+    traffic = notes.worst_of(traffic)
+    findings = [_with_sizes(finding, call) for finding in findings]
+    sizes = {
+        one.name: call.size_of(one) * one.element.bits // 8 for one in function.tensors.values()
+    }
+    covered = _covered(call, runs, has_skipped)
+    return DryRunReport([*findings, *notes.findings(traffic, sizes)], traffic, covered, list(gaps))
+
+
+def _observe(run: LaunchRun) -> Observations:
+    found = run.run(QUICK_STEPS, may_skip=True)
+    if not found.unconfirmed:
+        return found
+    tensors = run.tensors
+    thorough = run.run(THOROUGH_STEPS, may_skip=False, suspects=found.unconfirmed)
+    sure = {key: fault for key, fault in found.faults.items() if key not in found.unconfirmed}
+    found.faults, found.gaps, run.tensors = (
+        sure | thorough.faults,
+        found.gaps | thorough.gaps,
+        tensors,
+    )
+    return found
+
+
+def _with_sizes(finding: Finding, call: HostCall) -> Finding:
+    if not call.sampled or finding.code == "unwritten-output":
+        return finding
+    *witness, cure = finding.notes
+    return finding._replace(notes=[*witness, f"with {_sizes(call, call.sampled)}", cure])
+
+
+def _sizes(call: HostCall, names: list[str]) -> str:
+    return ", ".join(f"{name}={call.sizes[name]}" for name in names)
+
+
+def _covered(call: HostCall, runs: list[LaunchRun], has_skipped: bool) -> str:
+    sampled, total = (
+        sum(len(run.sample()) for run in runs),
+        sum(math.prod(run.grid) for run in runs),
+    )
+    parts = [f"{sampled} of {counted(total, 'block')}"]
+    parts.append("the first and last trips of long loops" if has_skipped else "every trip")
+    if names := call.function.symbols:
+        parts.append(f"{'sampled' if call.sampled else 'the'} sizes {_sizes(call, names)}")
+    return ", ".join([*parts, "made-up data"])

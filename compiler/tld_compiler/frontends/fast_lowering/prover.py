@@ -1,0 +1,71 @@
+"""Puts the prover of `prover.cc` between a compiler and Z3."""
+
+import ctypes
+import itertools
+from typing import NamedTuple
+
+from tld_compiler.frontends.fast_lowering.answers import AnswerFile
+from tld_compiler.frontends.fast_lowering.linking import LoadedLibrary
+
+TESTED_Z3 = "4.15.4"
+PREFIXES = ("Z3_",)
+
+_NOT_REMEMBERED = 2
+_Recall = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t)
+_Remember = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+
+class Counts(NamedTuple):
+    """How this process's queries were answered. `prover.cc` describes the last two."""
+
+    witnessed: int = 0
+    remembered: int = 0
+    solved: int = 0
+    replayed: int = 0
+    unconfirmed: int = 0
+    inconclusive: int = 0
+
+
+def problem_with(caller: LoadedLibrary) -> str:
+    """Says why the prover cannot serve this library, or returns nothing if it can."""
+    if not caller.slots:
+        return "this compiler loads no Z3"
+    numbers = [ctypes.c_uint() for _ in range(4)]
+    caller.functions.Z3_get_version(*map(ctypes.byref, numbers))
+    version = ".".join(str(number.value) for number in numbers[:3])
+    return "" if version == TESTED_Z3 else f"it has not been tested with Z3 {version}"
+
+
+class Prover:
+    """Every call goes on to Z3 until the prover is switched on."""
+
+    def __init__(self, native: ctypes.CDLL, caller: LoadedLibrary) -> None:
+        self._native = native
+        native.function_name.restype = ctypes.c_char_p
+        native.stand_in_for.restype = ctypes.c_size_t
+        native.answer_counts.restype = ctypes.POINTER(ctypes.c_uint64)
+        known = itertools.takewhile(bool, map(native.function_name, itertools.count()))
+        names = [name.decode() for name in known]
+        for number, name in enumerate(names):
+            caller.redirect(name, native.stand_in_for(number, caller.functions[name]))
+        self._caller = caller
+        self._unknown_functions = caller.slots.keys() - names
+        self._give_up = native.stand_in_for(len(names), None)
+
+    def switch_on(self, answers: AnswerFile) -> None:
+        """Lasts until the process ends."""
+
+        def recall(key: int, size: int) -> int:
+            answer = answers.recall(ctypes.string_at(key, size))
+            return _NOT_REMEMBERED if answer is None else answer
+
+        def remember(key: int, size: int, answer: int) -> None:
+            answers.remember(ctypes.string_at(key, size), answer)
+
+        for name in self._unknown_functions:
+            self._caller.redirect(name, self._give_up)
+        self._callbacks = _Recall(recall), _Remember(remember)
+        self._native.switch_on(*self._callbacks)
+
+    def counts(self) -> Counts:
+        return Counts(*self._native.answer_counts()[: len(Counts._fields)])

@@ -1,0 +1,334 @@
+"""Tells the daemon of a rehearsal's calls, each as a specialization that makes it again."""
+
+import ast
+import contextlib
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import torch
+
+from tld import _paths
+from tld._protocol import fingerprints, rehearsal, values
+from tld._protocol.model import Finding, Specialization
+from tld._protocol.rehearsal import AS_SCRIPT, Aims, Cue, Errand, Rehearse, Rehearsed, Seen
+from tld._protocol.targets import TargetError
+from tld._source.usage import is_test_code
+from tld_compiler.frontends.interface import Send
+from tld_compiler.frontends.tilelang.arguments.call_tracker import Invocation
+from tld_compiler.frontends.tilelang.ir import units
+from tld_compiler.frontends.tilelang.private import jit, pipeline
+from tld_compiler.pretend_gpu import tensors
+from tld_compiler.pretend_gpu.thrift import tensors_in
+from tld_compiler.serving import process
+from tld_compiler.user_code import arguments, binding, failures
+from tld_compiler.user_code.importing import statements
+from tld_compiler.user_code.reads.inputs import Ledger
+from tld_compiler.user_code.rehearsal import cases
+from tld_compiler.user_code.rehearsal.cases import Case
+from tld_compiler.user_code.rehearsal.director import Director
+from tld_compiler.user_code.rehearsal.stub import holds_stub
+
+MAX_PER_KERNEL = 16
+
+_LOOKED_UP = re.compile(r'lookup\("([\w.]+):')
+_real_path = cache(os.path.realpath)
+
+
+class _Arguments(NamedTuple):
+    """A call's, as they were when it began."""
+
+    written: Specialization | None  # None if they cannot be written down
+    shown: dict[str, str]
+    digest: str
+    marks: dict[str, str]
+    case: str
+
+
+class Reporter:
+    def __init__(self, ledger: Ledger, job: Rehearse, send: Send) -> None:
+        self.director = Director(self._stumble)
+        self._ledger = ledger
+        self._errands = job.errands  # that are not over
+        self._files = {errand.file for errand in job.errands}
+        # What is called while the tests are collected belongs to none of them.
+        self._is_shared = job.errands[0].is_for_tests
+        self._aims = Aims("", {}) if self._is_shared else job.errands[0].aims
+        self._fatal = job.errands[0].fatal
+        self._send = send
+        self._script = statements.Script(
+            ast.parse(ledger.program.source), ledger.program.kernel_lines
+        )
+        self._test = AS_SCRIPT
+        self._stumbles: dict[str, Finding] = {}
+        self._at_import: list[Finding] = []
+        self._kernels_error: BaseException | None = None
+        self._arguments: dict[Invocation, _Arguments | None] = {}
+        self._open: dict[Invocation, Seen] = {}  # until a compile gives it options
+        self._compiled: dict[Invocation, Seen] = {}
+        self._known: set[str] = set()
+        self._told: Counter[tuple[object, ...]] = Counter()
+        self._conclusive: Counter[str] = Counter()  # by kernel
+        self._modules = 0
+
+    def wants_script(self) -> bool:
+        return not self._is_shared
+
+    def test_files(self) -> list[str]:
+        wanted = (e for e in self._errands if not e.aims or e.aims.kernels.keys() - {AS_SCRIPT})
+        return list(dict.fromkeys(errand.file for errand in wanted))
+
+    def go_through(self, found: list[Case], run: Callable[[Case], None]) -> None:
+        """Each errand has a fork of its own, so that none sees what another has run."""
+        if not self._is_shared:
+            self._run_cases(found, run)
+        self._ledger.snapshot()
+        while self._is_shared and self._errands:
+            if status := process.in_fork(partial(self._do, self._errands[0], found, run)):
+                process.die_as(status)
+            self._errands = self._errands[1:]
+            self._ledger.skip_forks_entries()
+
+    def finish(self) -> None:
+        for _ in self._errands:  # several are left only if pytest has stopped early
+            self._report(is_over=True)
+
+    def _do(self, errand: Errand, found: list[Case], run: Callable[[Case], None]) -> None:
+        self._aims, self._fatal = errand.aims, errand.fatal
+        self._ledger.program = self._ledger.program._replace(file=errand.file)
+        others = self._files - {errand.file}
+        of_file = [stumble for stumble in self._at_import if _files_of(stumble).isdisjoint(others)]
+        self._stumbles = {AS_SCRIPT: of_file[0]} if of_file else {}
+        real = _real_path(errand.file)
+        self._run_cases([case for case in found if _real_path(case.file) == real], run)
+        self._report(is_over=True)
+
+    def _run_cases(self, found: list[Case], run: Callable[[Case], None]) -> None:
+        for case in cases.thriftily(found, self._aims, self._conclusive, self._fatal):
+            self._test = case.test
+            self.director.begin_case(case.id, case.is_doubtful)
+            tensors.forget_reads()
+            self._report()
+            run(case)
+
+    def _report(self, is_over: bool = False) -> None:
+        """Inputs are many, and mostly come with imports."""
+        with_inputs = is_over or len(sys.modules) != self._modules
+        self._modules = len(sys.modules)
+        inputs = self._ledger.snapshot() if with_inputs else None
+        self._send(Rehearsed(inputs, self._stumbles, self._test, is_over))
+
+    def began(self, call: Invocation) -> None:
+        self._ledger.take_pretence()
+        if self._aims is None or self._aims.file == _real_path(call.file):
+            self._arguments[call] = self._described(call)
+            if seen := self._tell(call, self._specialization(call, call.direct, -1, {}), None):
+                self._open[call] = seen
+        if f"{call.file}:{call.kernel}" in self._fatal:
+            raise RuntimeError(f"`{call.kernel}` crashes or hangs")
+
+    def ended(self, call: Invocation, error: BaseException | None) -> None:
+        self._kernels_error = error
+        self._ledger.note_error(error)
+        if self._ledger.take_pretence() and any(True for _ in tensors_in(call.kwargs)):
+            call.direct = False  # it has read a tensor's data, which no description holds
+        if seen := self._open.get(call):
+            self.director.note_news()
+            self._send(self._counted(seen._replace(state=call.state, is_conclusive=bool(error))))
+
+    def superseded(self, call: Invocation) -> None:
+        if seen := self._open.pop(call, None):
+            self._told[_quota(call, seen.specialization)] -= 1
+            self._send(seen._replace(specialization=None, state="done"))
+
+    def compiled(
+        self, call: Invocation, func: Any, options: jit.CompileOptions, direct: bool
+    ) -> None:
+        if call not in self._arguments:
+            return
+        try:
+            # A function that compiles its own kernel will state the options again.
+            layer = {} if call.state == "running" else _layer(options, call.own_options)
+            found = self._specialization(call, direct, call.compiles, layer)
+        except (TargetError, values.Undescribable):
+            found = None  # as for another vendor's GPU
+        if seen := self._tell(call, found, self._open.pop(call, None), is_conclusive=True):
+            self._compiled[call] = seen
+
+    def marked(self, call: Invocation, mark: str, value: str) -> None:
+        seen = self._compiled.get(call)
+        if seen and (found := seen.specialization) and rehearsal.mark(found, mark) is None:
+            found = found._replace(options=[*found.options, {mark: value}])
+            self._compiled[call] = seen._replace(specialization=found)
+            self._send(self._compiled[call])
+
+    def _tell(
+        self,
+        call: Invocation,
+        found: Specialization | None,
+        earlier: Seen | None,
+        is_conclusive: bool = False,
+    ) -> Seen | None:
+        identity = repr((call.file, call.kernel, call.inner, call.state, _identity(found)))
+        is_new = identity not in self._known
+        if earlier is None:
+            if not is_new or self._told[_quota(call, found)] >= self._limit(found):
+                return None
+            self._told[_quota(call, found)] += 1
+            self.director.note_news()
+            self._report()
+        self._known.add(identity)
+        number = earlier.number if earlier else len(self._known)
+        state = "done" if earlier else call.state
+        seen = Seen(number, call.file, call.kernel, found, state, is_conclusive)
+        self._send(self._counted(seen))
+        return seen
+
+    def _counted(self, seen: Seen) -> Seen:
+        found = seen.specialization
+        if seen.is_conclusive and found and not rehearsal.is_doubtful(found):
+            self._conclusive[seen.kernel] += 1
+        return seen
+
+    def _limit(self, found: Specialization | None) -> int:
+        if self._aims is None:
+            return MAX_PER_KERNEL
+        is_one_of_several = found and rehearsal.mark(found, rehearsal.ALTERNATIVE) is not None
+        return 2 * cases.ENOUGH if is_one_of_several else cases.ENOUGH
+
+    def _described(self, call: Invocation) -> _Arguments | None:
+        """None for a call that is not worth repeating."""
+        known = {name: value for name, value in call.kwargs.items() if not holds_stub(value)}
+        given, lost = [*call.args, *known.values()], len(known) < len(call.kwargs)
+        if any(self.director.guards) or holds_stub(given) or (lost and not given):
+            return None
+        marks = {rehearsal.ALTERNATIVE: ""} if self.director.guards else {}
+        if lost:  # as when a size comes out of a module that is not installed
+            marks[rehearsal.GUESS] = "0"
+        if self.director.doubtful or (tensors.integers_were_read() and _is_degenerate(given)):
+            marks[rehearsal.DOUBTFUL] = ""
+        written = None
+        with contextlib.suppress(values.Undescribable):
+            args, kwargs = values.describe_call(call.args, known)
+            written = Specialization("rehearsal", kwargs, args)
+        if written and self._needs_running(call, written):
+            written = None
+        shown = {name: binding.shown(value) for name, value in call.kwargs.items()}
+        return _Arguments(written, shown, digest_of(call), marks, self.director.case)
+
+    def _needs_running(self, call: Invocation, written: Specialization) -> bool:
+        """Whether an import of the kernel's file lacks something that the call rests on."""
+        if call.file == self._ledger.program.file:
+            names = {call.kernel.partition(".")[0], *arguments.names_in(written)}
+            if self._script.needs_running(names):
+                return True
+        modules = _LOOKED_UP.findall(" ".join([*written.args, *written.kwargs.values()]))
+        files = {getattr(sys.modules.get(module), "__file__", None) for module in modules}
+        return any(
+            file == self._ledger.program.file or is_test_code(file, self._ledger.program.file)
+            for file in filter(None, files - {call.file})
+        )
+
+    def _specialization(
+        self, call: Invocation, direct: bool, compile_index: int, layer: dict[str, str]
+    ) -> Specialization | None:
+        if (given := self._arguments[call]) is None:
+            return None
+        if direct and given.written:
+            options = [*filter(None, (layer, given.marks))]
+            return given.written._replace(options=options, origin=call.origin)
+        if rehearsal.GUESS in given.marks:
+            return None
+        cue = Cue(call.file, given.case, given.digest, compile_index)
+        marks = given.marks | {rehearsal.REPLAY: repr(tuple(cue))}
+        return Specialization("rehearsal", given.shown, [], [marks], call.origin)
+
+    def _stumble(self, error: BaseException) -> None:
+        self._ledger.note_error(error)
+        is_collecting = self._is_shared and self._test == AS_SCRIPT
+        if error is not self._kernels_error and (is_collecting or self._test not in self._stumbles):
+            finding = _in_project(failures.finding_for(error, self._ledger))
+            self._stumbles.setdefault(self._test, finding)
+            if is_collecting:
+                self._at_import.append(finding)
+
+
+def digest_of(call: Invocation) -> str:
+    """The same for the same call in another run, even where its arguments cannot be written."""
+    return fingerprints.key_of(call.inner, _sketch([call.args, call.kwargs], depth=4))
+
+
+def _sketch(value: Any, depth: int) -> str:
+    with contextlib.suppress(values.Undescribable):
+        return values.describe(value)
+    if isinstance(value, list | tuple | dict):
+        parts = list(value.values() if isinstance(value, dict) else value)
+    elif code := getattr(value, "__code__", None):
+        parts = [code.co_qualname, getattr(value, "__defaults__", None)]
+    else:
+        parts = list(getattr(value, "__dict__", {}).values())
+    inside = [_sketch(part, depth - 1) for part in parts] if depth else []
+    return f"{type(value).__name__}({', '.join(inside)})"
+
+
+def _in_project(finding: Finding) -> Finding:
+    """On the innermost line that is not pytest's or another installed package's."""
+    places = [finding.position, *(remark.position for remark in finding.remarks)]
+    own = (place for place in places if place and not _paths.is_installed(place.file))
+    return finding._replace(position=next(own, finding.position))
+
+
+def _files_of(finding: Finding) -> set[str]:
+    places = [finding.position, *(remark.position for remark in finding.remarks)]
+    return {place.file for place in places if place}
+
+
+def _quota(call: Invocation, found: Specialization | None) -> tuple[object, ...]:
+    """Calls that may come to nothing must not crowd out the others."""
+    marks = (rehearsal.DOUBTFUL, rehearsal.GUESS, rehearsal.ALTERNATIVE)
+    kind = found and [rehearsal.mark(found, mark) is None for mark in marks]
+    return call.file, call.kernel, call.inner, repr(kind)
+
+
+def _identity(specialization: Specialization | None) -> object:
+    """Equal for two calls that give one kernel, wherever and whenever they are made."""
+    if specialization is None:
+        return None
+    if cue := rehearsal.cue_of(specialization):
+        return cue.arguments, cue.compile_index, rehearsal.is_doubtful(specialization)
+    return specialization.kwargs, specialization.args, specialization.options
+
+
+def _layer(options: jit.CompileOptions, own: jit.CompileOptions) -> dict[str, str]:
+    """What a compile has been given beyond the options of the kernel's own decorator."""
+    own_configs = pipeline.named(own.pass_configs)
+    stated = {
+        "target": None if options.target is own.target else units.canonical_target(options.target),
+        "out_idx": None if options.out_idx == own.out_idx else options.out_idx,
+        "pass_configs": {
+            name: value
+            for name, value in pipeline.named(options.pass_configs).items()
+            if name not in own_configs or own_configs[name] != value
+        },
+        "compile_flags": [flag for flag in options.compile_flags if flag not in own.compile_flags],
+    }
+    return {name: values.describe(value) for name, value in stated.items() if value or value == 0}
+
+
+def _is_degenerate(given: list[Any]) -> bool:
+    """Made-up counts are 0 or 1."""
+    return any(number <= 1 for number in _numbers(given))
+
+
+def _numbers(value: Any) -> Iterator[int]:
+    if isinstance(value, torch.Tensor):
+        yield from value.shape
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _numbers(item)
+    elif type(value) is int:
+        yield value

@@ -1,0 +1,129 @@
+"""Says in the kernel's own terms what a pass has failed over."""
+
+from typing import Any
+
+from tvm import tirx
+
+from tld._protocol.model import Finding, Remark
+from tld_compiler.frontends.tilelang.ir import sites
+from tld_compiler.frontends.tilelang.ir.tree import (
+    Node,
+    Tree,
+    constant,
+    handle,
+    shown,
+    stated_threads,
+)
+from tld_compiler.frontends.tilelang.private import wording
+
+_MOST_BUFFERS = 4
+_FRAGMENT = "local.fragment"
+
+
+def explained(finding: Finding, written: Tree) -> Finding:
+    """`finding` is on its culprit, with a remark for any statement that it conflicts with."""
+    culprit = written.by_site.get(finding.site)
+    if culprit is None or culprit in written.kernels:
+        return finding
+    used, named = _names_used(culprit), wording.names_in(finding.message)
+    is_of_tiles = finding.code == "layout" or any(".tileop." in name for name in culprit.callees)
+    tiles = [
+        buffer
+        for buffer in written.allocations
+        if buffer.name in used & named or (is_of_tiles and buffer.name in used | named)
+    ][:_MOST_BUFFERS]
+    allocated = [
+        Remark(f"{_described(tile)} is allocated here", sites.site_of(tile)) for tile in tiles
+    ]
+    finding = finding._replace(remarks=[*finding.remarks, *allocated])
+    if wording.is_layout_conflict(finding.message):
+        return _of_layouts(finding, written, culprit, tiles)
+    if wording.is_escape_from_pipeline(finding.message):
+        return _of_pipeline(finding, written, culprit, tiles)
+    if finding.code == "layout":
+        return finding._replace(notes=[*finding.notes, f"the block has {_threads(culprit)}"])
+    return finding
+
+
+def unbound_size(finding: Finding, written: Tree) -> Finding | None:
+    """For a `T.dynamic` that no argument gives a value."""
+    names = wording.unbound_names(finding.message)
+    defined = {handle(var) for node in written.nodes if (var := _defined_by(node)) is not None}
+    for node in written.nodes:
+        for var in _variables_in(node):
+            if var.name in names and handle(var) not in defined and node.site:
+                return finding._replace(
+                    message=f"`{var.name}` is dynamic, but no argument gives it a value",
+                    site=node.site,
+                    notes=["help: use it in a tensor's shape, or make it a scalar parameter"],
+                )
+    return None
+
+
+def _of_layouts(finding: Finding, written: Tree, culprit: Node, tiles: list[Any]) -> Finding:
+    fragments = [tile for tile in tiles if tile.scope() == _FRAGMENT]
+    named = [tile for tile in fragments if tile.name in wording.names_in(finding.message)]
+    if not (fragments := named or fragments):
+        return finding
+    listed, threads = " and ".join(map(_described, fragments)), _threads(culprit)
+    message = f"no layout of {listed} over {threads} suits all its uses"
+    if len(fragments) > 1:
+        message = f"{listed} need the same layout over {threads}, but their uses fix different ones"
+    names = {fragment.name for fragment in fragments}
+    known = {finding.site, *(remark.site for remark in finding.remarks)}
+    joining = [
+        Remark("this statement needs them alike", node.site)
+        for node in written.actions
+        if len(names) > 1 and names <= node.buffer_names and node.site not in known
+    ]
+    return _reworded(finding, message, joining[:1])
+
+
+def _of_pipeline(finding: Finding, written: Tree, culprit: Node, tiles: list[Any]) -> Finding:
+    for loop in (node for node in written.nodes if node.is_loop()):
+        stages = constant(loop.stmt.annotations.get("num_stages")) or 0
+        staged = [tile for tile in tiles if tile.name in _names_used(loop)]
+        if stages > 1 and staged and loop not in culprit.ancestors():
+            message = f"{_described(staged[0])} has a copy for each of {stages} pipeline stages"
+            return _reworded(
+                finding,
+                f"{message}, so it cannot be used outside the loop",
+                [Remark("the pipelined loop", loop.site)],
+            )
+    return finding
+
+
+def _reworded(finding: Finding, message: str, remarks: list[Remark]) -> Finding:
+    """The compiler's own words, with their index formulas, come last."""
+    said = f"the compiler says: {wording.without_own_advice(finding.message)}"
+    return finding._replace(
+        message=message, remarks=[*remarks, *finding.remarks], notes=[*finding.notes, said]
+    )
+
+
+def _described(buffer: Any) -> str:
+    return f"`{buffer.name}` ({' × '.join(map(shown, buffer.shape))})"
+
+
+def _names_used(statement: Node) -> set[str]:
+    return {name for node in statement.walk() for name in node.buffer_names}
+
+
+def _threads(statement: Node) -> str:
+    count = stated_threads(statement)
+    return f"{count} threads" if count else "its threads"
+
+
+def _defined_by(node: Node) -> Any:
+    if isinstance(node.stmt, tirx.For):
+        return node.stmt.loop_var
+    return node.stmt.var if isinstance(node.stmt, tirx.Bind) else None
+
+
+def _variables_in(node: Node) -> list[Any]:
+    """Those of the statement itself, or of its head if it has a body."""
+    parts = list(node.parts)
+    for field in ("min", "extent", "condition", "value") if node.children else ():
+        if isinstance(expression := getattr(node.stmt, field, None), tirx.PrimExpr):
+            tirx.stmt_functor.post_order_visit(expression, parts.append)
+    return [part for part in parts if isinstance(part, tirx.Var)]

@@ -1,0 +1,104 @@
+"""One run of the pipeline over a numbered function, and what was seen on the way."""
+
+import contextlib
+import logging
+import os
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tld._protocol.jobs import CompilerWarning, Unit
+from tld_compiler.frontends.tilelang.ir.provenance import Provenance, carry_over
+from tld_compiler.frontends.tilelang.ir.tree import Tree
+from tld_compiler.frontends.tilelang.private import builder, pipeline
+from tld_compiler.frontends.tilelang.private.versions import directives
+from tld_compiler.serving import process
+
+
+class Attempt:
+    def __init__(self, unit: Unit, func: Any, configs: dict[str, Any]) -> None:
+        self.unit = unit
+        self.func = func
+        self.configs = configs
+        self.written = Tree(func)
+        self.result: pipeline.PipelineResult | None = None
+        self.error: Exception | None = None
+        self.step = pipeline.FIRST_STEP  # the pass under way, or else the last one that ran
+        self.output = ""  # what the native code printed
+        self.said: list[CompilerWarning] = []  # by its Python
+        self.laid_out: Tree | None = None
+        self.mishaps: list[str] = []  # tracebacks of tld's own, for the log
+        self._modules: dict[str, Any] = {}
+        self._provenance = Provenance(self.written)
+
+    def run(self) -> "Attempt":
+        unit, watcher = self.unit, pipeline.watcher(self._before, self._after)
+        with builder.unobserved(), _captured_stderr() as printed, _noting_warnings(self.said):
+            try:
+                self.result = pipeline.lower(
+                    self.func, unit.target, unit.out_idx, self.configs, [watcher]
+                )
+            except Exception as error:
+                self.error = error
+            self.output = printed()
+        return self
+
+    def after(self, name: str) -> list[Tree]:
+        """The functions as one of `pipeline.KEPT` left them, if it ran."""
+        return self._restored(self._modules[name]) if name in self._modules else []
+
+    def furthest(self) -> list[Tree]:
+        return (
+            self._restored(self.result.device_ir) if self.result else self.after(pipeline.TILE_OPS)
+        )
+
+    def _before(self, name: str, module: Any) -> None:
+        self.step = name
+        process.note_step(name)
+        if name == pipeline.LAYOUTS:  # so that its errors can name a site
+            self._restored(module)
+
+    def _after(self, name: str, module: Any) -> None:
+        # Each of these is the last chance before the statements change beyond recognition.
+        if name == pipeline.LAYOUTS:
+            self.laid_out = next(iter(self._restored(module)), None)
+        elif name in pipeline.KEPT:
+            self._modules[name] = module
+            if name == pipeline.TILE_OPS and not directives.are_built_in() and self.laid_out:
+                carry_over(self.laid_out, Tree(next(iter(module.functions.values()))))
+                self._restored(module)
+        elif name == pipeline.DEVICE_CODE:
+            self._restored(module)
+
+    def _restored(self, module: Any) -> list[Tree]:
+        try:
+            return [self._provenance.restore(func) for func in module.functions.values()]
+        except Exception:  # it would pass for the kernel's fault
+            self.mishaps.append(traceback.format_exc())
+            return []
+
+
+@contextlib.contextmanager
+def _captured_stderr() -> Iterator[Callable[[], str]]:
+    saved, capture = os.dup(2), os.memfd_create("stderr")
+    os.dup2(capture, 2)
+    try:
+        yield lambda: os.pread(capture, 1 << 20, 0).decode(errors="replace")
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+        os.close(capture)
+
+
+@contextlib.contextmanager
+def _noting_warnings(said: list[CompilerWarning]) -> Iterator[None]:
+    handler, logger = logging.Handler(logging.WARNING), logging.getLogger("tilelang")
+    handler.emit = lambda record: said.append(CompilerWarning(record.name, record.getMessage()))  # type: ignore[method-assign]
+    logger.addHandler(handler)
+    try:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            yield
+    finally:
+        logger.removeHandler(handler)
+    said += [CompilerWarning(one.category.__name__, str(one.message)) for one in caught]

@@ -1,0 +1,43 @@
+"""Writes down a lowered function for the dry run."""
+
+import zlib
+from typing import Any
+
+import tvm
+from tvm import tirx
+
+from tld._protocol import targets
+from tld._protocol.dry_runs import Listing
+from tld_compiler.frontends.tilelang.ir import sites
+from tld_compiler.frontends.tilelang.ir.tree import Tree, callee
+from tld_compiler.frontends.tilelang.lower.attempt import Attempt
+
+_MAKES_A_MAP = "__tvm_tensormap_create_"
+
+
+def listing_of(attempt: Attempt) -> Listing:
+    result, func = attempt.result, attempt.func
+    if result is None or attempt.unit.target == targets.CPU:
+        return Listing()
+    by_name = {str(one.attrs["global_symbol"]): one for one in result.device_ir.functions.values()}
+    kernels, for_maps = [], []
+    for host in result.host_ir.functions.values():
+        for node in Tree(host).nodes:
+            name = _packed_name(node.stmt)
+            if name in by_name:
+                kernels.append(by_name[name])
+            elif name.startswith(_MAKES_A_MAP):
+                for_maps.append(node.stmt.value)
+            elif isinstance(node.stmt, tirx.Bind) and "int" in str(node.stmt.var.dtype):
+                for_maps.append(node.stmt)
+    parameters = [func.buffer_map.get(parameter, parameter) for parameter in func.params]
+    graph = tvm.ir.save_json(tvm.runtime.convert([parameters, kernels, for_maps]))
+    around = (outer for kernel in attempt.written.kernels for outer in kernel.ancestors())
+    is_plain = not any(one.is_loop() or isinstance(one.stmt, tirx.IfThenElse) for one in around)
+    allocations = {str(one.name): sites.site_of(one) for one in attempt.written.allocations}
+    return Listing(zlib.compress(graph.encode(), 1), attempt.unit.out_idx, is_plain, allocations)
+
+
+def _packed_name(stmt: Any) -> str:
+    is_packed = isinstance(stmt, tirx.Evaluate) and callee(stmt.value).endswith("call_packed")
+    return str(stmt.value.args[0].value) if is_packed else ""

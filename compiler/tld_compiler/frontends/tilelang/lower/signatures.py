@@ -1,0 +1,99 @@
+"""Describes a lowered kernel: how a client calls it, and what each launch takes of the GPU."""
+
+import contextlib
+import re
+from typing import Any
+
+import tilelang.language as T
+from tvm import tirx
+
+from tld._protocol import targets
+from tld._protocol.jobs import Unit
+from tld._protocol.model import Launch, Parameter, Signature
+from tld_compiler.frontends.tilelang.ir.tree import READ, Tree, callee, handle, shown, size_in_bytes
+from tld_compiler.frontends.tilelang.private.pipeline import PipelineResult
+
+_PURE = 1  # of TVM's `CallEffectKind`
+_PACKED_CALL = re.compile(r'TVMBackendGetFuncFromEnv\(\w+, "([^"]+)"')
+
+
+def signature(unit: Unit, func: Any, result: PipelineResult, launches: list[Launch]) -> Signature:
+    host_source, written = result.host_source, _possibly_written(func)
+    runtime = ["tilelang/libtvm_runtime.so"]
+    # Tensor maps and the like. It is slow to load, so only kernels that call into it ask for it.
+    if set(_PACKED_CALL.findall(host_source)) - {
+        "__tvm_set_device",
+        *(launch.name for launch in launches),
+    }:
+        runtime.append("tilelang/libtilelang.so")
+    return Signature(
+        name=unit.name,
+        entry="main" if "__tvm_ffi_main(" in host_source else unit.name,
+        device_type="cpu" if unit.target == targets.CPU else "cuda",
+        parameters=[_parameter(name, func.buffer_map.get(name), written) for name in func.params],
+        outputs=unit.out_idx,
+        host_mapped=bool(func.attrs.get("tl.host_mapped_params")),
+        runtime=runtime,
+        allocates_outputs=result.allocates_outputs,
+    )
+
+
+def launches(device_ir: Any) -> list[Launch]:
+    found = [_launch(func) for func in device_ir.functions.values() if _is_kernel(func)]
+    return sorted(found, key=lambda launch: (len(launch.name), launch.name))
+
+
+def _is_kernel(func: Any) -> bool:
+    return "global_symbol" in func.attrs and bool(func.attrs.get("thread_extent"))
+
+
+def _possibly_written(func: Any) -> set[int]:
+    """The data of each buffer that is used in any way but as a value, or as a region to read."""
+    found = set()
+
+    def visit(node: Any) -> None:
+        if isinstance(node, tirx.BufferStore):
+            found.add(handle(node.buffer.data))
+        elif isinstance(node, tirx.Var):
+            found.add(handle(node))
+        elif isinstance(node, tirx.Call) and not _only_reads(node):
+            loads = (argument for argument in node.args if isinstance(argument, tirx.BufferLoad))
+            found.update(handle(load.buffer.data) for load in loads)
+
+    tirx.stmt_functor.post_order_visit(func.body, visit)
+    return found
+
+
+def _only_reads(call: Any) -> bool:
+    if callee(call).endswith(".region"):
+        return bool(call.args[1] == READ)
+    is_pure = getattr(call.op, "get_attr", lambda _: None)("TCallEffectKind") == _PURE
+    return bool(is_pure and call.dtype != "handle")
+
+
+def _parameter(variable: Any, buffer: Any, written: set[int]) -> Parameter:
+    if buffer is None:
+        return Parameter(str(variable.name), str(variable.dtype), None)
+    torch_dtype = ""
+    with contextlib.suppress(Exception):  # torch has no counterpart for some
+        torch_dtype = str(T.dtype(buffer.dtype).as_torch())
+    shape = [shown(extent) for extent in buffer.shape]
+    strides = [shown(stride) for stride in buffer.strides]
+    may_be_written = not written.isdisjoint([handle(buffer.data), handle(variable)])
+    return Parameter(
+        str(buffer.name), str(buffer.dtype), shape, torch_dtype, strides, may_be_written
+    )
+
+
+def _launch(func: Any) -> Launch:
+    extents = {str(name): shown(value) for name, value in func.attrs["thread_extent"].items()}
+    dynamic = func.attrs.get("dyn_shared_memory_buf", 0)
+    shared = int(dynamic) if isinstance(dynamic, int | tirx.IntImm) else 0
+    static = [buffer for buffer in Tree(func).allocations if buffer.scope() == "shared"]
+    shared += sum(size_in_bytes(buffer) or 0 for buffer in static)
+    return Launch(
+        name=str(func.attrs["global_symbol"]),
+        grid=[extents.get(f"blockIdx.{axis}", "1") for axis in "xyz"],
+        block=[extents.get(f"threadIdx.{axis}", "1") for axis in "xyz"],
+        shared_bytes=shared,
+    )

@@ -1,0 +1,40 @@
+"""The ways in which TileLang and its TVM ask about the GPU, other than through torch."""
+
+import sys
+from typing import Any
+
+import tvm
+from tilelang.carver.arch import driver
+
+from tld_compiler.pretend_gpu import gpus
+
+_CUDA = 2  # in DLPack
+# TVM's `DeviceAttrKind`, and the `cudaDeviceAttr` that answers it
+_CUDA_ATTRIBUTES = {1: 1, 2: 10, 3: 8, 6: 13, 7: 16, 9: 12, 13: 38}
+
+
+def answer_from_pretend_gpu() -> None:
+    device: Any = tvm.runtime.Device
+    real = device._GetDeviceAttr
+
+    def attribute(self: Any, kind: int, index: int, which: int) -> Any:
+        if kind != _CUDA:
+            return real(self, kind, index, which)
+        if which == 0:  # whether it exists, which a property of the device asks
+            caller = sys._getframe(2)
+            return int(index < gpus.count(caller) if index else gpus.has_any(caller))
+        return _tvm_attribute(which, index)
+
+    device._GetDeviceAttr = attribute
+    for module in (driver, driver.cuda_driver):
+        module.get_device_attribute = lambda attr, device_id=0: gpus.attribute(attr, device_id)
+
+
+def _tvm_attribute(which: int, index: int) -> Any:
+    if which in _CUDA_ATTRIBUTES:
+        return gpus.attribute(_CUDA_ATTRIBUTES[which], index)
+    gpu = gpus.card(index)
+    known = {4: f"{gpu.major}.{gpu.minor}", 5: gpu.name, 8: "[1024, 1024, 64]", 14: gpu.memory}
+    if which not in known:
+        gpus.note_made_up(f"it asks TVM for attribute {which} of the GPU, which tld lacks", None)
+    return known.get(which)

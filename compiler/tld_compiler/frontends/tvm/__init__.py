@@ -1,0 +1,18 @@
+"""The Apache TVM frontend."""
+
+import importlib.util
+import os
+
+from tld_compiler.frontends.interface import Frontend
+from tld_compiler.frontends.tvm.absent import AbsentFrontend
+
+
+def load(scratch: str) -> Frontend:
+    spec = importlib.util.find_spec("tvm")
+    if spec is None or spec.origin is None:
+        return AbsentFrontend()
+    # Otherwise, on a machine with a GPU, code generation runs a device compiler of its own.
+    os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"
+    from tld_compiler.frontends.tvm.frontend import TvmFrontend
+
+    return TvmFrontend()

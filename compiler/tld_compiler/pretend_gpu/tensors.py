@@ -1,0 +1,272 @@
+"""Tensors that say they are on the GPU. `thrift` does their arithmetic.
+
+During elaboration only those that were put on the GPU are pretend, and to look at their data makes
+the result unfit to serve. In a rehearsal every tensor is, so that none costs much.
+"""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils import _device
+
+from tld._protocol.values.tensors import DEFAULT_DEVICE, OWN_ATTRIBUTES
+from tld_compiler.pretend_gpu import gpus
+from tld_compiler.pretend_gpu.thrift import Thrift, as_shapes, made_up, tensors_in
+from tld_compiler.user_code.reads.inputs import ledger
+
+_TAG = OWN_ATTRIBUTES  # holds the index of the tensor's GPU
+# Only an argument that came as a description has these: its device, and its attributes' names.
+_DEVICE, _UNSENT = f"{_TAG}_device", f"{_TAG}_unsent"
+_NEVER_SENT = frozenset(
+    {"storage_offset", "_base", "grad", "grad_fn", "is_leaf", "is_pinned", "is_conj", "is_neg"}
+)
+_PLACE = frozenset({"is_cuda", "is_cpu", "is_meta", "device", "get_device"})
+_TO_HOST = frozenset({"tolist", "numpy", "__array__"})
+# Those that give away data, be it only through the shape of their result.
+_READS = _TO_HOST | {
+    *("item", "cpu", "__bool__", "__int__", "__float__", "__index__", "__complex__", "__format__"),
+    *("__contains__", "is_nonzero", "equal", "allclose", "data_ptr", "untyped_storage"),
+    *("nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"),
+    *("repeat_interleave", "one_hot", "tensor_split", "__dlpack__"),
+}
+_IN_PLACE = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ior__")
+_DESCRIPTION = frozenset(
+    {"shape", "dtype", "ndim", "size", "stride", "dim", "numel", "element_size", "is_contiguous"}
+    | {"layout", "is_nested", "requires_grad"}
+)
+_COMPARING_DEVICES = ("scaled_dot_product_attention",)  # before `Thrift` gets to see it
+_SIZED = ("zeros", "ones", "empty", "full", "arange", "view", "reshape", "narrow", "expand")
+
+
+class _PretendGpu(TorchFunctionMode):
+    rehearsing = False
+    integers_read = False
+    on_operation: Callable[[], None] | None = None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        if func is torch.device:
+            is_index = args and isinstance(args[0], int)
+            return func("cuda", args[0]) if is_index else func(*args, **kwargs)
+        name = getattr(func, "__name__", "")
+        if name == "__get__":
+            name = getattr(func.__self__, "__name__", "")
+        if name in _DESCRIPTION:
+            return func(*args, **kwargs)
+        inputs = [tensor for tensor in tensors_in([args, kwargs]) if self.holds(tensor)]
+        if name in ("cuda", "pin_memory"):
+            moved = args[0].detach() if hasattr(args[0], _DEVICE) else args[0]
+            gpu = args[1] if len(args) > 1 else kwargs.get("device")
+            return _tagged(moved, gpu=gpu) if name == "cuda" else args[0]
+        if inputs and name in ("device", "get_device") and not hasattr(inputs[0], _DEVICE):
+            gpus.reveal(_gpu_of(inputs[0]).index, sys._getframe(1))
+        if inputs and (answer := self._answer(name, args, kwargs, inputs)) is not None:
+            return answer
+        args, wanted = _without_gpu(func, name, args, kwargs)
+        if not (inputs or wanted is not None or self.rehearsing):
+            return func(*args, **kwargs)
+        is_in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
+        if is_in_place or "out" in kwargs:
+            note_writes_to([kwargs.get("out", args[:1])], "it copies from a tensor on the GPU")
+        if self.on_operation:
+            self.on_operation()
+        if name in _COMPARING_DEVICES and any(tensor.is_meta for tensor in inputs):
+            args, kwargs = as_shapes([args, kwargs])
+        try:
+            with self._sparing_cpu_generator(), _WithCustomOps():
+                like = vars(inputs[0]) if inputs and wanted is None else {}
+                return _tagged(func(*args, **kwargs), like.get(_DEVICE), like.get(_TAG, wanted))
+        except Exception:
+            ledger().note_pretence("an operation fails on the GPU that tld pretends to have")
+            raise
+
+    @contextlib.contextmanager
+    def _sparing_cpu_generator(self) -> Iterator[None]:
+        """A real GPU has a generator of its own, so the CPU's next numbers must not change."""
+        state = None if self.rehearsing else torch.default_generator.get_state()
+        try:
+            yield
+        finally:
+            if state is not None:
+                torch.default_generator.set_state(state)
+
+    def holds(self, tensor: torch.Tensor) -> bool:
+        return self.rehearsing or hasattr(tensor, _TAG)
+
+    def _answer(self, name: str, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
+        first = inputs[0]
+        if name in _PLACE:
+            return _place(getattr(first, _DEVICE, None) or _gpu_of(first))[name]
+        if name in _NEVER_SENT and hasattr(first, _DEVICE):
+            _note_unsent(name)
+        if name == "__repr__":
+            return f"tensor(..., size={tuple(first.shape)}, dtype={first.dtype})"
+        if _reads_data(name, args, kwargs, inputs):
+            ledger().note_pretence("it reads the data of a tensor on the GPU, which tld makes up")
+            self.integers_read |= not first.is_floating_point() and first.dtype != torch.bool
+        if name in ("equal", "allclose") and self.rehearsing:
+            return True
+        if name in _TO_HOST or (name == "__format__" and first.dim() == 0):
+            data = made_up(first) if first.is_meta else first.detach()
+            return getattr(data, name)(*args[1:], **kwargs)
+        return None
+
+
+class _WithCustomOps(Thrift):
+    """Runs the body that a library has registered for the GPU, and not its fake."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if body := _gpu_bodies.get(op._name):
+            with _mode, torch._C._EnableTorchFunction():
+                return body(*args, **kwargs or {})
+        return super().__torch_dispatch__(op, types, args, kwargs)
+
+
+_mode = _PretendGpu()
+_gpu_bodies: dict[str, Callable[..., Any]] = {}
+
+
+def prepare() -> None:
+    _device._device_constructors()
+    # torch's first operations read /proc/cpuinfo, which would be an input of whoever ran them.
+    square = torch.randn(32, 32)
+    (square @ square).softmax(0).sum().item()
+
+
+def install() -> None:
+    _mode.__enter__()
+    node: Any = torch.autograd.function.BackwardCFunction
+    apply = node.apply
+
+    def apply_on_gpu(self: Any, *args: Any) -> Any:
+        # The mode is off inside `backward()`, which is where backward kernels are called.
+        with _mode:
+            return apply(self, *args)
+
+    node.apply = apply_on_gpu
+    _note_custom_ops()
+
+
+def _note_custom_ops() -> None:
+    """`custom_op`, `register_kernel` and `impl` all end in this method."""
+    register = torch.library.Library.impl
+
+    def impl(library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> None:
+        register(library, op_name, fn, dispatch_key, **options)
+        key = dispatch_key or library.dispatch_key
+        name = f"{library.ns}::{str(getattr(op_name, '_name', op_name)).rpartition('::')[2]}"
+        if key == "CUDA" or (key.startswith("CompositeExplicit") and name not in _gpu_bodies):
+            _gpu_bodies[name] = fn
+
+    torch.library.Library.impl = impl
+
+
+def make_all_pretend(on_operation: Callable[[], None]) -> None:
+    _mode.rehearsing, _mode.on_operation = True, on_operation
+
+
+def forget_reads() -> None:
+    _mode.integers_read = False
+
+
+def note_writes_to(values: Any, why: str) -> None:
+    """Nothing sees reads of an ordinary tensor, so it counts as read once made-up data is in it."""
+    if not all(map(_mode.holds, tensors_in(values))):
+        ledger().note_pretence(f"{why}, whose data tld makes up")
+
+
+def integers_were_read() -> bool:
+    """Whether a size or a count may have come from made-up data."""
+    return _mode.integers_read
+
+
+def tensor(
+    shape: tuple[int, ...],
+    dtype: Any,
+    strides: tuple[int, ...] | None = None,
+    *,
+    device: str = DEFAULT_DEVICE,
+    requires_grad: bool = False,
+    is_parameter: bool = False,
+    unsent: tuple[str, ...] = (),
+) -> Any:
+    """Make a tensor of which only these facts are known. To ask for any other is pretence."""
+    with torch._C.DisableTorchFunction():
+        made = torch.empty(shape, dtype=dtype, device="meta")
+        if strides is not None:
+            made = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+        made = torch.nn.Parameter(made, False) if is_parameter else made
+        if unsent:
+            setattr(made, _UNSENT, unsent)
+            torch.Tensor.__getattr__ = _missing_attribute
+        return _tagged(made.requires_grad_(requires_grad), torch.device(device))
+
+
+def _missing_attribute(tensor: torch.Tensor, name: str) -> Any:
+    if name in vars(tensor).get(_UNSENT, ()):
+        _note_unsent(name)
+    raise AttributeError(f"'Tensor' object has no attribute '{name}'")
+
+
+def _note_unsent(name: str) -> None:
+    ledger().note_pretence(f"it reads `{name}` of a tensor argument, which is not sent")
+
+
+def _place(device: torch.device) -> dict[str, Any]:
+    kinds = {f"is_{kind}": device.type == kind for kind in ("cuda", "cpu", "meta")}
+    return kinds | {"device": device, "get_device": -1 if device.index is None else device.index}
+
+
+def _gpu_of(tensor: torch.Tensor) -> torch.device:
+    return torch.device("cuda", gpus.index_of(getattr(tensor, _TAG, None)))
+
+
+def _tagged(result: Any, device: torch.device | None = None, gpu: Any = None) -> Any:
+    """`device` is that of an argument, and `gpu` is where the user's code has asked for it."""
+    index = gpus.index_of(gpu)
+    for tensor in tensors_in(result):
+        setattr(tensor, _TAG, index)
+        if device:
+            setattr(tensor, _DEVICE, device)
+    return result
+
+
+def _without_gpu(func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """Asks for the CPU wherever a call asks for a GPU. Also returns that GPU, or None."""
+    kwargs.pop("pin_memory", None)
+    if name == "to" and len(args) > 1 and _is_gpu(args[1]):
+        return (args[0], "cpu", *args[2:]), args[1]
+    device = kwargs.get("device")
+    if device is None and func in _device._device_constructors():
+        device = _device.CURRENT_DEVICE
+    if not _is_gpu(device):
+        return args, None
+    kwargs["device"] = "cpu"
+    return args, device
+
+
+def _is_gpu(device: Any) -> bool:
+    if isinstance(device, str | torch.device):
+        return str(device).startswith("cuda")
+    return type(device) is int
+
+
+def _reads_data(name: str, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> bool:
+    if name in _READS or (name == "where" and len(args) == 1):
+        return True
+    if name == "to":
+        places = [*args[1:], kwargs.get("device")]
+        return any(
+            isinstance(place, str | torch.device) and str(place) == "cpu" for place in places
+        )
+    # A mask decides a shape, and torch reads a lone integer wherever it stands for a size.
+    if name == "__getitem__":
+        parts = args[1] if isinstance(args[1], tuple) else [args[1]]
+        bounds = [(part.start, part.stop) for part in parts if isinstance(part, slice)]
+        masks = [tensor for tensor in tensors_in(parts) if tensor.dtype == torch.bool]
+        return bool(masks or list(tensors_in(bounds)))
+    return name in _SIZED and any(tensor.dim() == 0 for tensor in inputs)

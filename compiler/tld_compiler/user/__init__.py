@@ -1,1 +1,0 @@
-"""Runs the user's Python in a worker, and keeps track of all that it looks at."""

@@ -1,0 +1,177 @@
+"""Imports user modules from the very bytes that are hashed, and notes where a search looked.
+
+Python's own finder lists whole folders, which would make every new file in one an input.
+"""
+
+import importlib.machinery
+import importlib.util
+import io
+import linecache
+import os
+import stat
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
+from types import ModuleType
+
+from tld import _paths
+from tld._protocol import fingerprints
+from tld_compiler.user_code.reads.inputs import Ledger
+from tld_compiler.user_code.sandbox.seccomp import OWN_CALL
+
+RunModule = Callable[[ModuleType, bytes, str], None]  # a module, its source and its path
+
+_SUFFIXES = [
+    *importlib.machinery.EXTENSION_SUFFIXES,
+    *importlib.machinery.SOURCE_SUFFIXES,
+    *importlib.machinery.BYTECODE_SUFFIXES,
+]
+_open, _os_open, _stat = open, os.open, os.stat
+
+
+def show_as_source(path: str, source: bytes) -> None:
+    """TileLang rereads a function's text through linecache, and would otherwise get the disk's."""
+    try:
+        lines = io.StringIO(importlib.util.decode_source(source)).readlines()
+    except (SyntaxError, ValueError):
+        return  # compiling it will say what is wrong
+    if lines and not lines[-1].endswith("\n"):
+        lines[-1] += "\n"
+    linecache.cache[path] = (len(source), None, lines, path)
+
+
+class Importer:
+    """Stands first on `sys.meta_path` for the program's own module, and finds the others too."""
+
+    def __init__(self, ledger: Ledger, run: RunModule) -> None:
+        self._ledger = ledger
+        self._run = run
+
+    def install(self) -> None:
+        program = self._ledger.program
+        folders = [*program.search_path, *program.leading_path, *sys.path, *program.trailing_path]
+        sys.path[:] = dict.fromkeys(folders)
+        sys.path_hooks.insert(0, self._finder_for)
+        sys.path_importer_cache.clear()
+        sys.dont_write_bytecode = True
+        sys.meta_path.insert(0, self)
+
+    def program_spec(self) -> ModuleSpec:
+        program = self._ledger.program
+        loader = _ExactLoader(program.module, program.file, self._ledger, self._run)
+        spec = importlib.util.spec_from_file_location(program.module, program.file, loader=loader)
+        assert spec is not None
+        return spec
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name == self._ledger.program.module:
+            return self.program_spec()
+        others = (finder for finder in sys.meta_path if finder is not self)
+        specs = (finder.find_spec(name, path, target) for finder in others)
+        spec = next(filter(None, specs), None)
+        if path is None and (spec is None or spec.origin not in ("built-in", "frozen")):
+            self._ledger.imports.add(name)
+        if spec and spec.origin and type(spec.loader) is SourceFileLoader:
+            origin, overlays = os.path.abspath(spec.origin), self._ledger.program.overlays
+            is_unsaved = bool(overlays) and _real_path(origin) in overlays
+            is_own = name.partition(".")[0] == self._ledger.program.module.partition(".")[0]
+            if not self._ledger.is_toolchain(origin) and (
+                is_unsaved or is_own or not _paths.is_installed(origin)
+            ):
+                spec.loader = _ExactLoader(name, origin, self._ledger, self._run)
+        return spec
+
+    def _finder_for(self, entry: str) -> FileFinder:
+        if not os.path.isabs(entry) and entry.startswith("__editable__"):
+            raise ImportError("another hook's placeholder")
+        folder = above = os.path.abspath(entry)
+        while (mode := _mode(above)) == 0:
+            above = os.path.dirname(above)
+        if not stat.S_ISDIR(mode):
+            raise ImportError("an archive")
+        return _FolderFinder(folder, self._ledger)
+
+
+class _FolderFinder(FileFinder):
+    """Tries each name that a module may have, in Python's order."""
+
+    def __init__(self, folder: str, ledger: Ledger) -> None:
+        super().__init__(folder)
+        self._ledger = ledger
+
+    def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
+        if not _mode(self.path):
+            self._ledger.note_file(self.path, fingerprints.ABSENT)
+            return None
+        stem = os.path.join(self.path, fullname.rpartition(".")[2])
+        is_folder = stat.S_ISDIR(_mode(stem))
+        stems = [f"{stem}/__init__", stem] if is_folder else [stem]
+        tried, found = [stem], None
+        for candidate in (start + suffix for start in stems for suffix in _SUFFIXES):
+            if stat.S_ISREG(_mode(candidate)):
+                found = candidate
+                break
+            tried.append(candidate)
+        if found is None or not _paths.is_installed(found):  # an upgrade would replace that file
+            for path in tried:
+                self._ledger.note_file(path, _existence(path))
+        if found:
+            self._ledger.note_file(found, fingerprints.PRESENT)
+            return importlib.util.spec_from_file_location(fullname, found)
+        if not is_folder:
+            return None
+        namespace = ModuleSpec(fullname, None)
+        namespace.submodule_search_locations = [stem]
+        return namespace
+
+
+class _ExactLoader(SourceFileLoader):
+    """Never uses a `.pyc`, which hides an edit of the same size within one second."""
+
+    def __init__(self, name: str, path: str, ledger: Ledger, run: RunModule) -> None:
+        super().__init__(name, path)
+        self._ledger = ledger
+        self._run = run
+
+    def exec_module(self, module: ModuleType) -> None:
+        program = self._ledger.program
+        if self.path == program.file:
+            source = program.source
+        else:
+            source = self._read()
+            self._ledger.note_file(self.path, fingerprints.of_bytes(source))
+        show_as_source(self.path, source)
+        self._run(module, source, self.path)
+
+    def _read(self) -> bytes:
+        overlays = self._ledger.program.overlays
+        if overlays and (real := _real_path(self.path)) in overlays:
+            return overlays[real]
+        with _open(_os_open(self.path, os.O_RDONLY, dir_fd=OWN_CALL), "rb") as file:
+            return file.read()
+
+
+def _mode(path: str) -> int:
+    """0 if there is nothing at `path`. Like the other helpers here, this goes unobserved."""
+    try:
+        return _stat(path, dir_fd=OWN_CALL).st_mode
+    except (OSError, ValueError):
+        return 0
+
+
+def _existence(path: str) -> str:
+    try:
+        status = _stat(path, dir_fd=OWN_CALL)
+    except (OSError, ValueError):
+        return fingerprints.ABSENT
+    return fingerprints.PRESENT if stat.S_ISDIR(status.st_mode) else fingerprints.of_status(status)
+
+
+def _real_path(path: str) -> str:
+    descriptor = _os_open(path, os.O_PATH, dir_fd=OWN_CALL)
+    try:
+        return os.readlink(f"/proc/self/fd/{descriptor}", dir_fd=OWN_CALL)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,194 @@
+"""The ledger: what user code has looked at, and where it has been told something made up."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from tld._errors import is_machine_failure
+from tld._protocol import facts, fingerprints, journal
+from tld._protocol.jobs import EVERY_MODULE, Inputs, Program
+from tld._protocol.journal import JournalEntry
+from tld_compiler.user_code.importing.code_cache import CodeCache
+from tld_compiler.user_code.reads.environment import Environment
+from tld_compiler.user_code.sandbox import observer
+from tld_compiler.user_code.sandbox.guards import Sandbox
+
+THE_TOOLCHAIN = "toolchain packages"  # stands for any of them, whose state no kernel is traced to
+_UNOBSERVED = "this machine does not let tld observe what it reads"
+
+
+class Ledger:
+    def __init__(
+        self,
+        program: Program,
+        toolchain_folders: list[str],
+        own_variables: dict[str, str],
+        sandbox: Sandbox,
+        code: CodeCache,
+    ) -> None:
+        """`own_variables` are the worker's, which stand whatever the client's are."""
+        self.program = program
+        self.code = code
+        self.is_observed = sandbox.guards.observer
+        self.environment = Environment(program.environ | own_variables)
+        self.imports: set[str] = set()  # the top-level modules that were searched for
+        self.reads_file_times = False
+        self.probes: list[Callable[[], None]] = []  # each notes what it has seen since it last ran
+        # By package: why what it holds since its import may be made up, or differ in another run
+        self.pretence_in_packages: dict[str, str] = {}
+        self.unkeyed_in_packages: dict[str, str] = {}
+        self._importing: list[str] = []  # installed packages, the innermost last
+        self._has_unkeyed_reads = False
+        self._machine_failure = ""
+        self._facts: set[str] = set()
+        self._own_variables = own_variables
+        self._sandbox = sandbox
+        self._toolchain = tuple(f"{folder}/" for folder in toolchain_folders)
+        self._journal = os.open(journal.FILE_NAME, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        self._reader = journal.Reader()
+        self._read_up_to = 0
+
+    def snapshot(self) -> Inputs:
+        program, reader = self.program, self._catch_up()
+        if self.environment.was_read_whole():
+            self.note_surroundings("environ")
+        names = set(map(os.fsdecode, self.environment.names_read)) - self._own_variables.keys()
+        module_path = [*program.leading_path, *program.trailing_path]
+        listed = (fingerprints.LISTING in reader.files.get(folder, "") for folder in module_path)
+        imports = [EVERY_MODULE] if any(listed) else sorted(self.imports)
+        of_toolchain = set(filter(self.is_toolchain, reader.files))
+        return Inputs(
+            files={path: known for path, known in reader.files.items() if path not in of_toolchain},
+            toolchain_files={
+                path: reader.files[path] for path in of_toolchain if "/__pycache__" not in path
+            },
+            environ={n: fingerprints.of_variable(program.environ.get(n)) for n in sorted(names)},
+            surroundings={
+                name: fingerprints.key_of(getattr(program, name))
+                for name in sorted(reader.surroundings)
+            },
+            imports=imports,
+            leading_path=program.leading_path if imports else [],
+            trailing_path=program.trailing_path if imports else [],
+            unkeyed=self._machine_failure or (reader.unkeyed if self.is_observed else _UNOBSERVED),
+            facts={name: facts.fingerprint(program, name) for name in sorted(self._facts)},
+            reads_file_times=self.reads_file_times,
+        )
+
+    def skip_forks_entries(self) -> None:
+        """What a fork has looked at is no input of whatever comes next."""
+        self._read_up_to = os.fstat(self._journal).st_size
+
+    @contextlib.contextmanager
+    def ignoring_reads(self) -> Iterator[None]:
+        """For work of tld's own, whose inputs it notes itself."""
+        self._catch_up()
+        try:
+            yield
+        finally:
+            self.skip_forks_entries()
+
+    @contextlib.contextmanager
+    def importing(self, package: str) -> Iterator[None]:
+        """Brackets the import of an installed package's module, or with no name, of the user's."""
+        if self._importing[-1:] == [package] or not (package or self._importing):
+            yield
+            return
+        earlier = self.take_unkeyed()
+        self._importing.append(package)
+        try:
+            yield
+        finally:
+            self._charge_packages(self.unkeyed_in_packages, self.take_unkeyed())
+            self._importing.pop()
+            self._reader.unkeyed = earlier
+
+    def is_in_package_import(self) -> bool:
+        return any(self._importing[-1:])
+
+    def is_toolchain(self, path: str) -> bool:
+        """Whether the toolchain's identity covers this path."""
+        return observer.is_unwatched(path, self._toolchain)
+
+    def note_file(self, path: str, fingerprint: str) -> None:
+        if not self.is_toolchain(path):
+            journal.append(self._journal, JournalEntry.FILE, path, fingerprint)
+
+    def note_surroundings(self, name: str) -> None:
+        """`name` is a field of the program."""
+        self._reader.surroundings.add(name)
+
+    def note_error(self, error: BaseException | None) -> None:
+        """Keep the results from being stored if user code has met a failure of the machine."""
+        if is_machine_failure(error):
+            self._machine_failure = journal.MACHINE_FAILED
+
+    def note_variables(self, names: Iterable[str]) -> None:
+        self.environment.names_read.update(map(os.fsencode, names))
+
+    def ask(self, fact: str) -> Any:
+        """Returns one of the `facts`, which is an input from now on."""
+        self._facts.add(fact)
+        return facts.value(self.program, fact)
+
+    def note_unkeyed(self, why: str) -> None:
+        """User code has read something that may be different in every run."""
+        self._reader.unkeyed = self._reader.unkeyed or why
+
+    def take_unkeyed(self, probe: bool = True) -> str:
+        """The first reason since this was last asked. The probes take longer than most imports."""
+        for look in self.probes if probe else ():
+            look()
+        reader = self._catch_up()
+        why, reader.unkeyed = reader.unkeyed, ""
+        self._has_unkeyed_reads |= bool(why) and THE_TOOLCHAIN not in self._importing
+        return why
+
+    def has_unkeyed_reads(self) -> bool:
+        return self._has_unkeyed_reads or bool(self._catch_up().unkeyed)
+
+    def note_made_up_fact(self, why: str) -> None:
+        """This is pretence, but a package that is being imported keeps it to itself."""
+        if self.is_in_package_import():
+            self._charge_packages(self.pretence_in_packages, why)
+        else:
+            self.note_pretence(why)
+
+    def note_pretence(self, why: str) -> None:
+        """User code has been told something that a real run might not be."""
+        if why:
+            self._reader.pretences.setdefault(why, why)
+
+    def take_pretence(self) -> str:
+        """The first reason since this was last asked."""
+        pretences = self._catch_up().pretences
+        why = next(iter(pretences.values()), "")
+        pretences.clear()
+        return why
+
+    def _charge_packages(self, reasons: dict[str, str], why: str) -> None:
+        """A package may copy from those that it imports."""
+        for package in self._importing if why else []:
+            if package not in ("", THE_TOOLCHAIN):
+                reasons.setdefault(package, f"it uses `{package}`, and as that is imported {why}")
+
+    def _catch_up(self) -> journal.Reader:
+        self._sandbox.check_observer()
+        while data := os.pread(self._journal, 1 << 16, self._read_up_to):
+            self._reader.feed(data)
+            self._read_up_to += len(data)
+        return self._reader
+
+
+_current: Ledger | None = None
+
+
+def ledger() -> Ledger:
+    assert _current is not None, "no user code runs in this process"
+    return _current
+
+
+def make_current(started: Ledger) -> None:
+    global _current
+    _current = started

@@ -1,0 +1,33 @@
+"""Charges what an installed package reads while it is imported to that package alone.
+
+Many look at the clock, at /proc or at the GPUs as they load. That concerns a kernel only if it goes
+on to use the package.
+"""
+
+import importlib
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from typing import Any
+
+from tld import _paths
+from tld_compiler.user_code.reads.inputs import THE_TOOLCHAIN, Ledger
+
+
+def install(ledger: Ledger) -> None:
+    bootstrap: Any = importlib._bootstrap
+    load = bootstrap._load_unlocked
+    own_package = ledger.program.module.partition(".")[0]
+
+    def load_module(spec: ModuleSpec) -> Any:
+        package, origin = spec.name.partition(".")[0], spec.origin or ""
+        if ledger.is_toolchain(origin) or origin in ("built-in", "frozen"):
+            package = THE_TOOLCHAIN
+        elif package == own_package or not _paths.is_installed(origin):
+            package = ""
+        with ledger.importing(package):
+            module = load(spec)
+        if not (package or isinstance(spec.loader, SourceFileLoader)):
+            # It was not run one statement at a time, so its draws have not been looked for.
+            ledger.note_unkeyed(ledger.take_unkeyed())
+        return module
+
+    bootstrap._load_unlocked = load_module

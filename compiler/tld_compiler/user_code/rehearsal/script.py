@@ -1,0 +1,106 @@
+"""Runs a file as a script, then its tests."""
+
+import argparse
+import ast
+import builtins
+import contextlib
+import importlib
+import importlib.util
+import random
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from tld._source import addresses, outline
+from tld._source.usage import is_test_code
+from tld_compiler.user_code.importing.imports import Importer, show_as_source
+from tld_compiler.user_code.reads.inputs import Ledger
+from tld_compiler.user_code.rehearsal import rewriting
+from tld_compiler.user_code.rehearsal.cases import Agenda, Case
+from tld_compiler.user_code.rehearsal.director import Director
+from tld_compiler.user_code.rehearsal.stub import Stub
+
+
+def perform(ledger: Ledger, director: Director, agenda: Agenda) -> None:
+    program = ledger.program
+
+    def run_module(module: ModuleType, source: bytes, path: str) -> None:
+        is_own = path == program.file
+        in_library = not (is_own or is_test_code(path, program.file))
+        make = partial(rewriting.compile_for_rehearsal, source, path, in_library)
+        code = ledger.code.get(f"rehearsal {in_library}", path, source, make)
+        director.imports += not is_own
+        try:
+            exec(code, vars(module))
+        finally:
+            director.imports -= not is_own
+
+    show_as_source(program.file, program.source)
+    setattr(builtins, rewriting.DIRECTOR, director)
+    Importer(ledger, run_module).install()
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    main.__file__ = program.file
+    is_package = program.file.endswith("/__init__.py")
+    main.__package__ = program.module if is_package else program.module.rpartition(".")[0]
+    has_tests = bool(_tests_in(program.file, program.source))
+    has_pytest = has_tests and importlib.util.find_spec("pytest") is not None
+    run_pytest = importlib.import_module("pytest").main if has_pytest else None
+    _disarm(program.source)
+    # Without a `__main__` block, pytest's import does all that running the file would.
+    if agenda.wants_script() and (not has_pytest or b"__main__" in program.source):
+        _attempt(director, partial(run_module, main, program.source, program.file))
+    files = agenda.test_files() if has_tests else []
+    if files and run_pytest:
+        from tld_compiler.user_code.rehearsal.pytest_plugin import run_tests
+
+        _attempt(director, partial(run_tests, run_pytest, files, director, agenda))
+    elif files:
+        cases = [case for file in files for case in _tests_in(file, Path(file).read_bytes())]
+        agenda.go_through(cases, lambda case: _attempt(director, partial(_call_plainly, case)))
+
+
+def _tests_in(file: str, source: bytes) -> list[Case]:
+    names = (getattr(node, "name", "") for node in ast.parse(source).body if outline.is_test(node))
+    return [Case(file, name, name, is_doubtful=False) for name in names]
+
+
+def _call_plainly(case: Case) -> None:
+    """Where pytest is not installed, a test that takes no arguments can still be called."""
+    getattr(importlib.import_module(addresses.module_of(case.file)[0]), case.test)()
+
+
+def _attempt(director: Director, run: Callable[[], object]) -> None:
+    try:
+        run()
+    except BaseException as error:
+        if not isinstance(error, SystemExit) or error.code:
+            director.on_stumble(error)
+
+
+def _disarm(source: bytes) -> None:
+    random.seed(0)
+    time.sleep = lambda _: None
+    _forgive_required_arguments()
+    # The tests are run afterwards, and only as many as are needed.
+    for runner, signs in (("pytest", b"pytest testing.main"), ("unittest", b"unittest")):
+        if any(sign in source for sign in signs.split()) and b"main" in source:
+            with contextlib.suppress(ImportError):
+                vars(importlib.import_module(runner))["main"] = lambda *_, **__: 0
+
+
+def _forgive_required_arguments() -> None:
+    """There is no command line, so a required argument takes its first choice, or is unknown."""
+    parse = argparse.ArgumentParser.parse_known_args
+
+    def parse_leniently(parser: argparse.ArgumentParser, *args: Any, **kwargs: Any) -> Any:
+        for action in parser._actions:
+            if action.required:
+                action.required = False
+                action.default = next(iter(action.choices or ()), Stub())
+        return parse(parser, *args, **kwargs)
+
+    argparse.ArgumentParser.parse_known_args = parse_leniently  # type: ignore[method-assign,assignment]

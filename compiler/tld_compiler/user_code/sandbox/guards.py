@@ -1,0 +1,82 @@
+"""Which guards this machine allows, and putting them on a worker."""
+
+import contextlib
+import os
+from collections.abc import Callable
+
+from tld._protocol import journal
+from tld._protocol.jobs import Guards
+from tld_compiler.serving import process
+from tld_compiler.user_code.sandbox import landlock, seccomp
+from tld_compiler.user_code.sandbox.observation import Nursery, Observation
+from tld_compiler.user_code.sandbox.observer import Brief
+
+
+class Sandbox:
+    """Made in the server while that is still small, and inherited by its workers."""
+
+    def __init__(self, scratch: str) -> None:
+        self._scratch = os.path.realpath(scratch)
+        self.nursery = Nursery()
+        self._observation: Observation | None = None
+        seccomp.observing_filter()
+        self.guards = Guards(
+            observer=_works(self._try_observer),
+            landlock=_works(lambda: landlock.restrict_writes_to(self._scratch)),
+            seccomp=_works(self._try_seccomp),
+        )
+
+    def prepare(self) -> None:
+        """Get an observer, which a worker can do while it waits for its job."""
+        if self.guards.observer and self._observation is None:
+            self._observation = self.nursery.observer()
+
+    def enter(
+        self, folder: str, unwatched: list[str], cores: list[int], native_writes: bool
+    ) -> None:
+        """`folder` has the journal. `native_writes` allows those that no guard can sort out."""
+        guards = self.guards
+        if guards.landlock:
+            landlock.restrict_writes_to(self._scratch)
+        self.prepare()
+        if self._observation:
+            brief = Brief(os.getpid(), folder, self._scratch, unwatched, guards.landlock, cores)
+            try:
+                self._observation.begin(brief)
+            except OSError:
+                process.start_over()
+            return
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(0, cores)
+        if guards.seccomp:
+            seccomp.refuse(writes=not guards.landlock and not native_writes)
+
+    def check_observer(self) -> None:
+        """Without it system calls fail, so whatever has been made since may be wrong."""
+        if self._observation and self._observation.is_lost():
+            process.start_over()
+
+    def _try_observer(self) -> bool:
+        path = f"{self._scratch}/{journal.FILE_NAME}"
+        with open(path, "wb"):
+            observation = self.nursery.observer()
+        observation.begin(Brief(os.getpid(), self._scratch, self._scratch, [], False))
+        return os.path.isdir("/") and os.path.getsize(path) > 0
+
+    def _try_seccomp(self) -> bool:
+        seccomp.refuse(writes=True)
+        try:
+            os.close(os.open(os.devnull, os.O_WRONLY))
+        except PermissionError:
+            return True
+        return False
+
+
+def _works(attempt: Callable[[], bool]) -> bool:
+    """Tried in a fork, since no guard can be taken off again."""
+    pid = os.fork()
+    if pid == 0:
+        with contextlib.suppress(BaseException):
+            os._exit(0 if attempt() else 1)
+        os._exit(1)
+    return os.waitpid(pid, 0)[1] == 0

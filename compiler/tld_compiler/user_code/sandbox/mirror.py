@@ -1,0 +1,191 @@
+"""Sends Python's writes to a mirror in the worker's folder, where its later reads find them.
+
+Native code knows nothing of the mirror. Its writes are refused, and the observer says so if it
+looks at a file that has been written.
+"""
+
+import builtins
+import errno
+import io
+import os
+import shutil
+import sys
+from typing import Any
+
+from tld import _paths
+from tld._protocol import fingerprints
+from tld_compiler.user_code.reads.inputs import Ledger
+from tld_compiler.user_code.sandbox.observer import HARMLESS_DEVICES, MIRROR
+from tld_compiler.user_code.sandbox.seccomp import OWN_CALL, WRITE_FLAGS
+
+_MAX_COPY_BYTES = 64 << 20
+# These only ask whether source files are there, of which imports have noted far more.
+_INTROSPECTION = ("linecache", "inspect")
+
+_open, _os_open, _stat, _mkdir = open, os.open, os.stat, os.mkdir
+_unlink, _rmdir, _replace = os.unlink, os.rmdir, os.replace
+
+
+class Mirror:
+    def __init__(self, ledger: Ledger, folder: str) -> None:
+        self._ledger = ledger
+        self._scratch = os.path.dirname(folder)
+        self._root = os.path.join(folder, MIRROR)
+        self._is_used = False
+
+    def install(self) -> None:
+        builtins.open = io.open = self._open
+        vars(os).update(
+            open=self._os_open,
+            stat=self._status_of(os.stat),
+            lstat=self._status_of(os.lstat),
+            listdir=self._listing_of(os.listdir),
+            scandir=self._listing_of(os.scandir),
+            mkdir=self._make_folder,
+            remove=self._removing(_unlink),
+            unlink=self._removing(_unlink),
+            rmdir=self._removing(_rmdir),
+            rename=self._rename,
+            replace=self._rename,
+        )
+
+    def _open(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        if not _is_path(file) or kwargs.get("opener"):
+            return _open(file, mode, *args, **kwargs)
+        if set(mode).isdisjoint("wax+"):
+            return _open(self._for_reading(file, fingerprints.CONTENT), mode, *args, **kwargs)
+        written = self._for_writing(file) if "w" in mode else self._copied(file)
+        kwargs["opener"] = lambda path, flags: _os_open(path, flags, 0o666, dir_fd=OWN_CALL)
+        return _open(written, mode, *args, **kwargs)
+
+    def _os_open(self, path: Any, flags: int, mode: int = 0o777, *, dir_fd: Any = None) -> int:
+        if dir_fd is not None:
+            return _os_open(path, flags, mode, dir_fd=dir_fd)
+        if not flags & WRITE_FLAGS:
+            return _os_open(self._for_reading(path, fingerprints.CONTENT), flags, mode)
+        is_replaced = flags & os.O_TRUNC and not flags & os.O_EXCL
+        written = self._for_writing(path) if is_replaced else self._copied(path)
+        return _os_open(written, flags, mode, dir_fd=OWN_CALL)
+
+    def _status_of(self, real: Any) -> Any:
+        def status(path: Any, **kwargs: Any) -> Any:
+            if _is_path(path) and kwargs.get("dir_fd") is None:
+                if _is_introspection() and os.path.isabs(path):
+                    kwargs["dir_fd"] = OWN_CALL
+                else:
+                    path = self._for_reading(path, fingerprints.STAT)
+            return real(path, **kwargs)
+
+        return status
+
+    def _listing_of(self, real: Any) -> Any:
+        def listing(path: Any = ".") -> Any:
+            return real(self._for_reading(path, fingerprints.LISTING) if _is_path(path) else path)
+
+        return listing
+
+    def _make_folder(self, path: Any, mode: int = 0o777, *, dir_fd: int | None = None) -> None:
+        if dir_fd is not None:
+            _mkdir(path, mode, dir_fd=dir_fd)
+        elif os.access(path, os.F_OK):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
+        else:
+            _mkdir(self._for_writing(path), mode, dir_fd=OWN_CALL)
+
+    def _removing(self, real: Any) -> Any:
+        def remove(path: Any, *, dir_fd: int | None = None) -> None:
+            if dir_fd is not None:
+                real(path, dir_fd=dir_fd)
+                return
+            written = self._for_writing(path)
+            if was_written := _exists(written):
+                real(written, dir_fd=OWN_CALL)
+            if not self._keep_real(path) and not was_written:
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+
+        return remove
+
+    def _rename(self, src: Any, dst: Any, **folders: Any) -> None:
+        if folders:
+            _replace(src, dst, **folders)
+            return
+        old, new = self._copied(src), self._for_writing(dst)
+        _replace(old, new, src_dir_fd=OWN_CALL, dst_dir_fd=OWN_CALL)
+        self._keep_real(src)
+
+    def _keep_real(self, path: Any) -> bool:
+        """Whether there is a real file, which stays although the code takes it to be gone."""
+        if is_there := os.access(path, os.F_OK):
+            self._ledger.note_pretence(f"it removes {os.fsdecode(path)}, which tld keeps")
+        return is_there
+
+    def _for_reading(self, path: Any, kind: str) -> Any:
+        ledger = self._ledger
+        if ledger.is_observed and not self._is_used:
+            return path
+        absolute = _absolute(path)
+        written = self._root + absolute
+        if _exists(written) and not (_exists(f"{written}/.") and os.access(absolute, os.F_OK)):
+            return written
+        if not (ledger.is_observed or ledger.is_toolchain(absolute) or _is_own_look()):
+            # No result is reused by this, but it tells a watcher where to look.
+            ledger.note_file(absolute, fingerprints.look(absolute, kind))
+        return path
+
+    def _for_writing(self, path: Any) -> str:
+        """Where a write to `path` really goes."""
+        absolute = _absolute(path)
+        if absolute in HARMLESS_DEVICES or _paths.is_within(absolute, self._scratch):
+            return absolute
+        self._is_used, folder = True, self._root
+        for part in absolute.split("/")[:-1]:
+            folder = os.path.join(folder, part)
+            if not _exists(folder):
+                _mkdir(folder, dir_fd=OWN_CALL)
+        return self._root + absolute
+
+    def _copied(self, path: Any) -> str:
+        """Where a write goes that starts from the file's real contents."""
+        written = self._for_writing(path)
+        if not _exists(written) and os.path.isfile(path):
+            with _open(path, "rb") as original, self._open(path, "wb") as copy:
+                if os.fstat(original.fileno()).st_size < _MAX_COPY_BYTES:
+                    shutil.copyfileobj(original, copy)
+                else:
+                    self._ledger.note_pretence(f"it changes {path}, which is too large to copy")
+        return written
+
+
+def _absolute(path: Any) -> str:
+    return os.path.abspath(os.fsdecode(path))
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | bytes | os.PathLike)
+
+
+def _exists(absolute: str) -> bool:
+    try:
+        _stat(absolute, dir_fd=OWN_CALL)
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def _calling_module(depth: int) -> str:
+    frame = sys._getframe(depth + 1)
+    while frame.f_back and frame.f_globals.get("__name__") in (
+        "genericpath",
+        "posixpath",
+        __name__,
+    ):
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__"))
+
+
+def _is_introspection() -> bool:
+    return _calling_module(2) in _INTROSPECTION
+
+
+def _is_own_look() -> bool:
+    return _calling_module(2).startswith(("tld.", "tld_compiler."))
