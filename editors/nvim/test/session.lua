@@ -1,4 +1,4 @@
--- A user's session in a headless Neovim, which has gemm.py open. tests/test_neovim.py runs it.
+-- A user's session in a headless Neovim, which has gemm.py open. tests/lsp/test_neovim.py runs it.
 local api = vim.api
 
 local function wait_until(what, condition)

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import tld
-from harness import IMPORTS, Workspace, line_of, scale_kernel
+from harness import IMPORTS, SUPPORT, Workspace, line_of, scale_kernel
 
 CONFIG = """
 import json
@@ -70,7 +70,7 @@ def edit_an_input(workspace, chance, variables):
 
 @pytest.fixture(scope="module")
 def stock():
-    command = [sys.executable, Path(__file__).with_name("stock_oracle.py")]
+    command = [sys.executable, SUPPORT / "stock_oracle.py"]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as oracle:

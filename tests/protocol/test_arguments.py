@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import argument_kinds as kinds
 import tld
-from harness import IMPORTS, TESTS, scale_kernel
+from harness import IMPORTS, SUPPORT, scale_kernel
 from tld._client.dispatch import FactoryCalls
 from tld._daemon.delivery import calls
 from tld._protocol import values
@@ -195,7 +195,7 @@ def test_every_kind_arrives_through_load_and_through_what_tld_run_records(worksp
     head = "import argument_kinds\n\n@T.macro\ndef macro(): ...\n\ndef namesake(): ...\n"
     factories = FACTORY.format(name="loaded") + FACTORY.format(name="compiled")
     workspace.write("k.py", IMPORTS + head + factories)
-    workspace.write("argument_kinds.py", (TESTS / "argument_kinds.py").read_bytes())
+    workspace.write("argument_kinds.py", (SUPPORT / "argument_kinds.py").read_bytes())
     workspace.write("main.py", PROGRAM)
     workspace.write("tld.toml", 'records = "r.toml"')
     workspace.tld("run", "main.py")

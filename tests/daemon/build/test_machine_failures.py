@@ -7,9 +7,9 @@ import signal
 import pytest
 
 import scripted
+from followers import type_in
 from harness import IMPORTS, scale_kernel
 from rig import until
-from test_tracking import type_in
 from tld._daemon.arguments.rehearsals import Rehearsal
 from tld._daemon.execution.toolchain_server import JobDied
 from tld._errors import is_machine_failure

@@ -6,74 +6,21 @@ from pathlib import Path
 
 import pytest
 
+from followers import USER, editor, live, new_key, type_in, watcher
 from harness import IMPORTS, scale_kernel
 from rig import until
 from tld._daemon.incremental import inputs
-from tld._protocol.editing import Attend, Buffer, Checked, Edit, Verdict
+from tld._protocol.editing import Attend, Checked, Verdict
 from tld._protocol.model import Specialization, Stage
 from tld._protocol.requests import (
     Explain,
     Fetch,
-    Follow,
     GetStatus,
-    Rebuilt,
     Selection,
     Serve,
     Snapshot,
-    Watch,
 )
 from tld._source import scan
-
-USER = IMPORTS + "from helper import FACTOR" + scale_kernel(factor="FACTOR")
-
-
-def watcher(rig, path):
-    rig.ask(Watch(rig.context, ["."]))
-
-    def state():
-        last = rig.heard(Snapshot)[-1:]
-        return (
-            last and last[0].settled and summary(last[0].report.diagnostics, last[0].report.kernels)
-        )
-
-    return state
-
-
-def live(rig, path):
-    rig.ask(Follow(1, Fetch(rig.context, str(path), "scale", Specialization("recorded")), ""))
-
-    def state():
-        last = [rebuilt.fetched for rebuilt in rig.heard(Rebuilt)[-1:]]
-        return last and summary(last[0].diagnostics, last)
-
-    return state
-
-
-def editor(rig, path):
-    rig.ask(Attend())
-    type_in(rig, path, path.read_text())
-
-    def state():
-        if not (rig.replies and isinstance(rig.replies[-1], Checked)):
-            return None
-        verdict = rig.heard(Verdict)[-1]
-        found = [diagnostic for listed in verdict.diagnostics for diagnostic in listed]
-        return summary([*rig.replies[-1].faults, *found], verdict.reports)
-
-    return state
-
-
-def type_in(rig, path, text):
-    return rig.ask(Edit([Buffer(str(path), text.encode(), rig.context)]))
-
-
-def summary(diagnostics, kernels):
-    """The first diagnostic's code, or else the first kernel's key."""
-    return diagnostics[0].code if diagnostics else kernels and kernels[0].key
-
-
-async def new_key(state, old=None):
-    return await until(lambda: len(now := state() or "") == 64 and now != old and now, "a new key")
 
 
 @pytest.fixture(params=[watcher, live, editor])

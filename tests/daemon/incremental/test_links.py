@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from followers import USER, live, new_key, summary
+from followers import editor as scripted_editor
 from harness import IMPORTS, scale_kernel
 from lsp_harness import codes
 from lsp_harness import editor as editor
 from rig import until
-from test_tracking import USER, live, new_key, summary
-from test_tracking import editor as scripted_editor
 from tld import _paths
 from tld._protocol.model import Specialization
 from tld._protocol.requests import Fetch, GetStatus, Resolve, Snapshot, Watch, WriteRecords

@@ -20,11 +20,11 @@ from tld._cli import main
 from tld._client import connection
 from tld._codes import CODES
 
-TESTS = Path(__file__).parent
-REPOSITORY = TESTS.parent
+SUPPORT = Path(__file__).parent
+REPOSITORY = SUPPORT.parent.parent
 LIGHT_PYTHON = REPOSITORY / ".venv-tvm" / "bin" / "python"
 EXAMPLES = REPOSITORY / "examples"
-DATA = TESTS / "data"
+DATA = REPOSITORY / "tests" / "data"
 TLD = [sys.executable, "-P", "-m", "tld"]
 IMPORTS = "import tilelang\nimport tilelang.language as T\n"
 TILELANG = tuple(map(int, importlib.metadata.version("tilelang").split(".")[:3]))
@@ -197,10 +197,10 @@ class Workspace:
     def start_daemon_without(self, *features):
         """See restricted.py."""
         starting = [*TLD, "cache", "record", self.home.parent / "records.toml"]
-        self.run([sys.executable, TESTS / "restricted.py", *features, "--", *starting])
+        self.run([sys.executable, SUPPORT / "restricted.py", *features, "--", *starting])
 
     def start_scripted_daemon(self):
-        self.run([sys.executable, "-P", TESTS / "scripted.py"], start_new_session=True)
+        self.run([sys.executable, "-P", SUPPORT / "scripted.py"], start_new_session=True)
 
     def use_light_compiler(self, settings=""):
         """For `light_kernel`. That interpreter has no torch, so its server starts far sooner."""
