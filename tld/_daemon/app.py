@@ -103,7 +103,7 @@ class Daemon:
         return bool(self.workspaces.served)
 
     def on_connection(self) -> None:
-        self.executor.doubt_toolchains()
+        self.executor.invalidate_toolchains()
 
     def count_request(self, was_ready: bool) -> None:
         self.counters["hits" if was_ready else "misses"] += 1

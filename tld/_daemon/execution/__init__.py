@@ -1,1 +1,1 @@
-"""Runs jobs: in forks of a toolchain server, or on Ray."""
+"""This layer runs jobs, in forks of a toolchain server or on Ray."""

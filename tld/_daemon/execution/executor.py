@@ -1,6 +1,6 @@
-"""Runs jobs: waits for a slot, finds a server, and tries again if either is killed from outside.
+"""The executor runs each job: it waits for a slot, finds a server, and retries after a kill.
 
-With the `executor` setting, the jobs that carry all they need go to a Ray cluster instead.
+With the `executor` setting, the jobs that read no local files go to a Ray cluster instead.
 """
 
 import asyncio
@@ -45,11 +45,15 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Toolchain:
+    """A toolchain is how to start a compiler's server, with what that server reported of itself."""
+
     spec: ServerSpec
     info: ToolchainInfo
 
 
 class Executor:
+    """Runs jobs for all of the daemon's stages. Tests replace it with a scripted one."""
+
     def __init__(self, toolchains: Toolchains, counters: Counter[str] | None = None) -> None:
         self._toolchains = toolchains
         self._clusters = Clusters(Counter() if counters is None else counters)
@@ -66,7 +70,11 @@ class Executor:
         return sum(slots.queued for slots in (self.slots, *self._clusters.slots))
 
     async def toolchain(self, scope: Scope, frontend: str) -> Toolchain:
-        """Only a first start shows which of the client's variables a server needs."""
+        """Returns the toolchain that the client means for a frontend.
+
+        Only a started server can say which environment variables its compiler reads. If the client
+        sets one of those, the look-up is repeated with that variable in the server's environment.
+        """
         spec, environ = spec_for(scope, frontend), scope.context.environ
         while True:
             toolchain = await self.toolchain_of(spec)
@@ -75,13 +83,14 @@ class Executor:
                 return toolchain
 
     async def toolchain_of(self, spec: ServerSpec) -> Toolchain:
-        with self._blaming_full_disk():
+        """Returns the toolchain for a spec, and starts its server only if no stored info holds."""
+        with self._reporting_full_disk():
             return Toolchain(spec, await self._toolchains.info(spec))
 
     async def with_toolchain(
         self, scope: Scope, frontend: str, work: Callable[[Toolchain], Awaitable[Result]]
     ) -> Result:
-        """Do `work`, and do it again if the toolchain is upgraded under it."""
+        """Runs `work` with the client's toolchain, and again if that is upgraded meanwhile."""
         for _ in range(_ATTEMPTS - 1):
             try:
                 return await work(await self.toolchain(scope, frontend))
@@ -91,24 +100,29 @@ class Executor:
         return await work(await self.toolchain(scope, frontend))
 
     async def guards(self, toolchain: Toolchain) -> Guards:
-        """What the machine allows is no part of an identity, so a stored answer may be old."""
+        """Returns the means of confinement that the machine allows the running server.
+
+        They are no part of a toolchain's identity, so `toolchain.info.guards` may be out of date.
+        """
         return (await asyncio.shield(self._toolchains.server(toolchain.spec).ready)).guards
 
     def started(self) -> list[ToolchainInfo]:
+        """Returns the info of each server that is ready for jobs."""
         return self._toolchains.running()
 
-    def doubt_toolchains(self) -> None:
-        self._toolchains.doubt()
+    def invalidate_toolchains(self) -> None:
+        """Makes the next request check each toolchain's files again."""
+        self._toolchains.invalidate()
 
     def warm(self, scope: Scope, frontend: str) -> None:
-        """Start the server now, for an edit that is to come."""
+        """Starts the toolchain's server now, so that the next edit does not wait for it."""
         spec, environ = spec_for(scope, frontend), scope.context.environ
         self._toolchains.server(self._toolchains.with_import_variables(spec, environ))
 
     def anticipate(self, scope: Scope, toolchain: Toolchain, earlier: DeviceInput) -> None:
-        """Prepare for a compile like this one, if a core is free beside the lowering."""
+        """Lets a worker start on the headers of the `earlier` compile, if a core is free."""
         has_core = self.slots.size > 1 and len(self.slots.running) < self.slots.size
-        is_local = not self._clusters.meant_for(scope, toolchain.spec, Compile(earlier, "", None))
+        is_local = not self._clusters.cluster_for(scope, toolchain.spec, Compile(earlier, "", None))
         if has_core and is_local:
             self._toolchains.server(toolchain.spec).anticipate(earlier)
 
@@ -121,20 +135,22 @@ class Executor:
         deliver: Deliver,
         after_waiting: Callable[[], object] | None = None,
     ) -> None:
-        """Raises JobDied or ToolchainFault. After a retry, `deliver` gets every result again.
+        """Runs one job, and passes each of its results to `deliver`.
 
-        `after_waiting` gives the job anew, with whatever the jobs before it have made meanwhile.
+        Raises JobDied or ToolchainFault. After a retry, `deliver` gets every result again. If
+        given, `after_waiting` is called once the job has a slot, and returns the job to run in its
+        place, which can include what earlier jobs have made meanwhile.
         """
         settings = scope.settings
         self.slots.size = settings.jobs or self._default_slots
         assignment = Assignment(settings.cpu_seconds, self._memory_limit, settings.z3_memo)
 
         def note_step(step: str, seconds: float) -> None:
-            if doing := _description(job):
+            if doing := _describe(job):
                 scope.note_job(", ".join(filter(None, [doing, step, f"{seconds:.0f} s"])))
 
         try:
-            if cluster := self._clusters.meant_for(scope, toolchain.spec, job):
+            if cluster := self._clusters.cluster_for(scope, toolchain.spec, job):
                 python, info = toolchain.spec.python, toolchain.info
                 return await cluster.run(python, info, job, assignment, ticket, deliver)
             await self.slots.acquire(ticket)
@@ -142,7 +158,7 @@ class Executor:
                 job = after_waiting()
             assignment = assignment._replace(is_idle=ticket.urgency == Urgency.IDLE)
             watch = JobWatch(settings, note_step)
-            with self._blaming_full_disk():
+            with self._reporting_full_disk():
                 await self._run_here(toolchain, job, assignment, deliver, watch)
         finally:
             ticket.release()
@@ -155,6 +171,7 @@ class Executor:
         deliver: Deliver,
         watch: JobWatch,
     ) -> None:
+        """Runs a job on this machine, and retries if the server or the worker is killed."""
         for attempt in range(1, _ATTEMPTS + 1):
             try:
                 server = await self._toolchains.current_server(toolchain.spec, toolchain.info)
@@ -174,8 +191,8 @@ class Executor:
         raise ToolchainFault(f"the {toolchain.spec.frontend} server keeps dying; see `tld logs`")
 
     @contextlib.contextmanager
-    def _blaming_full_disk(self) -> Iterator[None]:
-        """With no room for scratch files, processes fail in ways that do not say so."""
+    def _reporting_full_disk(self) -> Iterator[None]:
+        """Reports a failure as a full disk if the disk is full, since processes rarely say so."""
         try:
             yield
         except (ToolchainFault, JobDied, OSError):
@@ -192,8 +209,8 @@ class Executor:
         await self._clusters.close()
 
 
-def _description(job: object) -> str:
-    """Says what a job does, for whoever waits long for it. Other jobs describe themselves."""
+def _describe(job: object) -> str:
+    """Returns a progress message for a job, or "" if the job's caller reports its progress."""
     match job:
         case Elaborate():
             return f"elaborating {os.path.basename(job.program.file)}"

@@ -1,4 +1,4 @@
-"""The daemon's end of the Ray executor. Ray's driver is a helper process: see `tld._ray`."""
+"""This module sends jobs to Ray clusters, through a driver in a helper process (`tld._ray`)."""
 
 import asyncio
 from collections import Counter
@@ -18,6 +18,8 @@ _FIRST_SLOTS = 64  # until the driver has said how many cores there are
 
 
 class Cluster:
+    """Runs jobs on one Ray cluster, through a driver process of its own."""
+
     def __init__(self, address: str, environ: dict[str, str], counters: Counter[str]) -> None:
         self.slots = Slots(_FIRST_SLOTS)
         self._helper = Helper("tld._ray", address, environ, _START_SECONDS)
@@ -33,10 +35,10 @@ class Cluster:
         ticket: Ticket,
         deliver: Deliver,
     ) -> None:
-        """As `Executor.run`, whose part it is to release the ticket."""
+        """Runs a job as `Executor.run` does. The caller releases the ticket."""
         # Jobs wait here and not in the driver, so that the urgent ones still go first.
         await self.slots.acquire(ticket)
-        request = Dispatch(_wanted(info), python, assignment, wire.encode_frame(0, job))
+        request = Dispatch(_identity_only(info), python, assignment, wire.encode_frame(0, job))
         ran = await self._dispatch(request)
         self.slots.size = max(1, ran.cores + ran.cores // 4 + 1)
         self._counters["ray_jobs"] += not ran.fault
@@ -65,6 +67,8 @@ class Cluster:
 
 
 class Clusters:
+    """Keeps a `Cluster` for each Ray address and toolchain environment in use."""
+
     def __init__(self, counters: Counter[str]) -> None:
         self._counters = counters
         self._clusters: dict[object, Cluster] = {}
@@ -73,28 +77,30 @@ class Clusters:
     def slots(self) -> list[Slots]:
         return [cluster.slots for cluster in self._clusters.values()]
 
-    def meant_for(self, scope: Scope, spec: ServerSpec, job: object) -> Cluster | None:
-        """None for a job that is to run here."""
+    def cluster_for(self, scope: Scope, spec: ServerSpec, job: object) -> Cluster | None:
+        """Returns the cluster that is to run a job, or None if the job is to run here."""
         kind, _, address = scope.settings.executor.partition("://")
         in_editor = scope.in_editor or scope.urgency == Urgency.EDIT
-        if kind != "ray" or in_editor or not _travels(job):
+        if kind != "ray" or in_editor or not _can_run_remotely(job):
             return None
-        if _start_variables.of_compiler(dict(spec.environ)):  # a node's compiler starts without
+        if _start_variables.of_compiler(dict(spec.environ)):  # a node would not have them set
             return None
         environ = scope.context.environ
         # A Ray that the driver starts takes its toolchain from the driver's environment.
         own = frozenset(variable for variable in environ.items() if variable[0].startswith("RAY_"))
         key = (address, own, spec.environ)
         if key not in self._clusters:
-            self._clusters[key] = Cluster(address, environ | dict(_paths(spec)), self._counters)
+            self._clusters[key] = Cluster(
+                address, environ | dict(_toolchain_variables(spec)), self._counters
+            )
         return self._clusters[key]
 
     async def close(self) -> None:
         await asyncio.gather(*(cluster.close() for cluster in self._clusters.values()))
 
 
-def _wanted(info: jobs.ToolchainInfo) -> jobs.ToolchainInfo:
-    """Keep only what a node compares with its own. The rest tells of the client's environment."""
+def _identity_only(info: jobs.ToolchainInfo) -> jobs.ToolchainInfo:
+    """Keeps only what a node compares with its own toolchain, and nothing of the client's paths."""
     return jobs.ToolchainInfo(
         frontend=info.frontend,
         version=info.version,
@@ -111,12 +117,13 @@ def _wanted(info: jobs.ToolchainInfo) -> jobs.ToolchainInfo:
     )
 
 
-def _paths(spec: ServerSpec) -> list[tuple[str, str]]:
-    """The toolchain's variables, in which relative paths have been resolved."""
+def _toolchain_variables(spec: ServerSpec) -> list[tuple[str, str]]:
+    """Returns the spec's variables, in which relative paths have been resolved, without PATH."""
     return [(name, value) for name, value in spec.environ if name != "PATH"]
 
 
-def _travels(job: object) -> bool:
+def _can_run_remotely(job: object) -> bool:
+    """Tells whether a job carries all its inputs, and means the same on another machine."""
     if isinstance(job, jobs.Compile):
         reads_here = job.device.cwd or job.device.system_headers
         return not reads_here and not _device_compiler.means_this_machine(job.device.flags)

@@ -1,4 +1,4 @@
-"""The daemon's end of a toolchain server and its workers."""
+"""This module starts a toolchain server, asks it for forked workers, and runs jobs in them."""
 
 import asyncio
 import contextlib
@@ -26,7 +26,7 @@ Deliver = Callable[[Any], None]
 
 _START_SECONDS = 600
 _SILENCE_SECONDS = 10  # for a fork, which takes milliseconds
-_EDIT_JOBS = (jobs.Elaborate, jobs.Lower, jobs.Compile)  # a worker stands ready for each
+_EDIT_JOBS = (jobs.Elaborate, jobs.Lower, jobs.Compile)  # a spare worker is kept for each
 _QUIET_SECONDS = 0.1  # forking any sooner after a job's start would slow the short ones down
 
 _log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ServerSpec:
-    """All that a toolchain server is started with."""
+    """A spec holds all that a toolchain server is started with. Equal specs share a server."""
 
     frontend: str
     python: str
@@ -52,11 +52,13 @@ class JobDied(Exception):
 
     @property
     def is_timeout(self) -> bool:
-        """Whether it has used up its CPU time (SIGPROF), or has stalled (SIGALRM)."""
+        """Tells whether the job used up its CPU time (SIGPROF) or stalled (SIGALRM)."""
         return -self.status in (signal.SIGPROF, signal.SIGALRM)
 
 
 class ServerLost(Exception):
+    """The server ended or lost its scratch folder, so the job can be retried on a new one."""
+
     pass
 
 
@@ -68,22 +70,24 @@ class _Worker:
 
 
 class ToolchainServer:
-    def __init__(self, spec: ServerSpec, scratch: str, shelf: str, store: str) -> None:
+    """Controls one server process, which imports a compiler and forks a worker for each job."""
+
+    def __init__(self, spec: ServerSpec, scratch: str, header_cache: str, store: str) -> None:
         os.makedirs(scratch, mode=0o700, exist_ok=True)
         self.spec = spec
         self.scratch = tempfile.mkdtemp(dir=scratch)
         self.active_jobs = 0
-        self._shelf = shelf
+        self._header_cache = header_cache
         self._store = store
         self._closed = False
         self._retired = False
         self._exits: dict[int, asyncio.Future[int]] = {}
         self._spares: defaultdict[type, list[asyncio.Task[_Worker]]] = defaultdict(list)
-        self._next_top_up: asyncio.TimerHandle | None = None
+        self._spares_timer: asyncio.TimerHandle | None = None
         self._process: asyncio.subprocess.Process | None = None
         self._control, self._their_control = socket.socketpair()
         self.ready: asyncio.Future[jobs.ToolchainInfo] = asyncio.get_running_loop().create_future()
-        self._life = asyncio.create_task(self._live())
+        self._supervisor = asyncio.create_task(self._supervise())
 
     @property
     def is_usable(self) -> bool:
@@ -91,43 +95,46 @@ class ToolchainServer:
 
     @property
     def has_ended(self) -> bool:
-        return self._life.done()
+        return self._supervisor.done()
 
     async def run(
         self, job: object, assignment: jobs.Assignment, deliver: Deliver, watch: JobWatch
     ) -> None:
-        """Raises JobDied, ServerLost or ToolchainFault. Cancelling this kills the worker."""
+        """Runs a job in a worker of its own, which is killed if this call is cancelled.
+
+        Raises JobDied, ServerLost or ToolchainFault.
+        """
         self.active_jobs += 1
         try:
             await asyncio.shield(self.ready)
-            self._top_up_when_quiet()
+            self._fork_spares_when_quiet()
             worker = await self._take_worker(type(job))
             try:
-                await self._converse(worker, job, assignment, deliver, watch)
+                await self._exchange(worker, job, assignment, deliver, watch)
             finally:
-                self._dismiss(worker)
+                self._release_worker(worker)
         finally:
             self.active_jobs -= 1
             if self._retired and not self.active_jobs:
-                self._life.cancel()
+                self._supervisor.cancel()
 
     def anticipate(self, earlier: jobs.DeviceInput) -> None:
-        """Tell the worker that is to get the next `Compile`, if it is there."""
+        """Tells the spare worker for the next `Compile`, if one is ready, what to expect."""
         for spare in self._spares[jobs.Compile][-1:]:
-            if (worker := _forked(spare)) and not worker.reader.at_eof():
+            if (worker := _ready_worker(spare)) and not worker.reader.at_eof():
                 worker.writer.write(wire.encode_frame(0, jobs.Anticipate(earlier)))
 
     def retire(self) -> None:
-        """Take no more jobs, and leave when those under way are done."""
+        """Takes no more jobs, and ends the server once those under way are done."""
         self._retired = True
         if not self.active_jobs and self.ready.done():
-            self._life.cancel()
+            self._supervisor.cancel()
 
     async def close(self) -> None:
-        self._life.cancel()
-        await asyncio.wait([self._life])
+        self._supervisor.cancel()
+        await asyncio.wait([self._supervisor])
 
-    async def _converse(
+    async def _exchange(
         self,
         worker: _Worker,
         job: object,
@@ -135,6 +142,7 @@ class ToolchainServer:
         deliver: Deliver,
         watch: JobWatch,
     ) -> None:
+        """Sends a job to a worker, and delivers its results until it finishes or dies."""
         folder = f"{self.scratch}/{worker.pid}"
         reporting = asyncio.create_task(watch.report_steps(folder))
         limiting = asyncio.create_task(_kill_past_limits(watch, worker.pid))
@@ -171,6 +179,7 @@ class ToolchainServer:
         raise JobDied(status, stack, output, journal.left_behind(folder))
 
     async def _take_worker(self, kind: type) -> _Worker:
+        """Returns a spare worker for this kind of job, or forks a new one."""
         spares = self._spares[kind]
         while not self._closed:
             spare = spares.pop() if spares else self._start_fork(kind)
@@ -180,19 +189,19 @@ class ToolchainServer:
                 spares.append(spare)
                 raise
             except (EOFError, OSError):
-                await asyncio.wait([self._life], timeout=1)
+                await asyncio.wait([self._supervisor], timeout=1)
                 break
             if not worker.reader.at_eof() and self._has_folder(worker):
                 return worker
-            self._dismiss(worker)
+            self._release_worker(worker)
         raise ServerLost
 
     def _has_folder(self, worker: _Worker) -> bool:
-        """False once a cleaner of old files has been there."""
+        """Tells whether the worker's folder still exists. A cleaner of old files may delete it."""
         return os.path.exists(f"{self.scratch}/{worker.pid}/output")
 
-    async def _unless_stopped(self, reading: Awaitable[Any], seconds: float) -> Any:
-        """Raises TimeoutError if the server stays silent for this long, or is found stopped."""
+    async def _await_reply(self, reading: Awaitable[Any], seconds: float) -> Any:
+        """Returns what `reading` reads, or raises TimeoutError if the server seems stuck."""
         task, stopped_for = asyncio.ensure_future(reading), 0
         try:
             for _ in range(int(seconds)):
@@ -212,12 +221,14 @@ class ToolchainServer:
             return status in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
         return False
 
-    def _top_up_when_quiet(self) -> None:
-        if self._next_top_up:
-            self._next_top_up.cancel()
-        self._next_top_up = asyncio.get_running_loop().call_later(_QUIET_SECONDS, self._top_up)
+    def _fork_spares_when_quiet(self) -> None:
+        if self._spares_timer:
+            self._spares_timer.cancel()
+        self._spares_timer = asyncio.get_running_loop().call_later(
+            _QUIET_SECONDS, self._fork_spares
+        )
 
-    def _top_up(self) -> None:
+    def _fork_spares(self) -> None:
         for kind in _EDIT_JOBS:
             if self.is_usable and not self._spares[kind]:
                 self._spares[kind].append(self._start_fork(kind))
@@ -234,17 +245,18 @@ class ToolchainServer:
             socket.send_fds(self._control, [b"!"], [theirs.fileno()])
         reader, writer = await asyncio.open_unix_connection(sock=ours)
         try:
-            _, started = await self._unless_stopped(streams.receive(reader), _SILENCE_SECONDS)
+            _, started = await self._await_reply(streams.receive(reader), _SILENCE_SECONDS)
         except BaseException as error:
             writer.transport.abort()
             if isinstance(error, TimeoutError):
-                self._life.cancel()
+                self._supervisor.cancel()
             raise
         assert isinstance(started, jobs.Started)
         self._exit_of(started.pid)
         return _Worker(started.pid, reader, writer)
 
-    def _dismiss(self, worker: _Worker) -> None:
+    def _release_worker(self, worker: _Worker) -> None:
+        """Kills a worker if it still runs, and deletes its folder once it has ended."""
         worker.writer.transport.abort()
         ended = self._exit_of(worker.pid)
         if not ended.done():
@@ -257,26 +269,28 @@ class ToolchainServer:
         ended.add_done_callback(clean_up)
 
     def _exit_of(self, pid: int) -> asyncio.Future[int]:
+        """Returns the future exit status of a worker, which the server reports."""
         if pid not in self._exits:
             self._exits[pid] = asyncio.get_running_loop().create_future()
             if self._closed:
                 self._exits[pid].set_result(-signal.SIGKILL)
         return self._exits[pid]
 
-    async def _live(self) -> None:
+    async def _supervise(self) -> None:
+        """Starts the server, and reads its reports of ended workers for as long as it runs."""
         failure: Exception = ServerLost()
         writer = None
         try:
             await self._spawn()
             reader, writer = await asyncio.open_unix_connection(sock=self._control.dup())
-            _, first = await self._unless_stopped(streams.receive(reader), _START_SECONDS)
+            _, first = await self._await_reply(streams.receive(reader), _START_SECONDS)
             if isinstance(first, jobs.Unavailable):
                 raise ToolchainFault(first.message)
             assert isinstance(first, jobs.ToolchainInfo)
             self.ready.set_result(first)
             if self._retired and not self.active_jobs:
                 return
-            self._top_up()
+            self._fork_spares()
             while True:
                 _, exited = await streams.receive(reader)
                 assert isinstance(exited, jobs.Exited)
@@ -291,11 +305,17 @@ class ToolchainServer:
         finally:
             if writer:
                 writer.transport.abort()
-            await self._wind_up(failure)
+            await self._shut_down(failure)
 
     async def _spawn(self) -> None:
         descriptor = self._their_control.fileno()
-        arguments = (str(descriptor), self.spec.frontend, self.scratch, self._shelf, self._store)
+        arguments = (
+            str(descriptor),
+            self.spec.frontend,
+            self.scratch,
+            self._header_cache,
+            self._store,
+        )
         try:
             with self._their_control, open(f"{self.scratch}/output", "wb") as output:
                 self._process = await asyncio.create_subprocess_exec(
@@ -312,14 +332,15 @@ class ToolchainServer:
         except OSError as error:
             raise ToolchainFault(f"cannot run {self.spec.python}: {error.strerror}") from None
 
-    async def _wind_up(self, failure: Exception) -> None:
+    async def _shut_down(self, failure: Exception) -> None:
+        """Kills the server and its workers, and gives `failure` to those who wait for its start."""
         self._closed = True
         self._control.close()
         if not self.ready.done():
             self.ready.set_exception(failure)
             self.ready.exception()  # nobody need be waiting
         for spare in itertools.chain(*self._spares.values()):
-            if worker := _forked(spare):
+            if worker := _ready_worker(spare):
                 worker.writer.transport.abort()
         for pid, ended in list(self._exits.items()):
             if not ended.done():
@@ -332,7 +353,7 @@ class ToolchainServer:
         shutil.rmtree(self.scratch, ignore_errors=True)
 
 
-def _forked(spare: asyncio.Task[_Worker]) -> _Worker | None:
+def _ready_worker(spare: asyncio.Task[_Worker]) -> _Worker | None:
     is_ready = spare.done() and not spare.cancelled() and not spare.exception()
     return spare.result() if is_ready else None
 
@@ -349,7 +370,7 @@ def _kill_group(pid: int) -> None:
 
 
 def _excerpt(path: str, start: int) -> str:
-    """The start of a file, or with a negative `start` its end."""
+    """Returns up to 64 KiB from the start of a file, or its last `-start` bytes."""
     try:
         with Path(path).open("rb") as file:
             file.seek(max(0, os.path.getsize(path) + start) if start else 0)

@@ -1,7 +1,7 @@
-"""Which toolchain a client means, what identifies it, and the server that runs it.
+"""This module finds the toolchain that a client means, its identity, and the server that runs it.
 
-An identity is stored with the files that vouch for it, so a request that hits the store is answered
-without starting a compiler, and an upgrade under a running daemon is noticed.
+An identity is stored with the fingerprints of the toolchain's files. So a request that hits the
+store is answered without starting a compiler, and an upgrade under a running daemon is noticed.
 """
 
 import asyncio
@@ -22,49 +22,55 @@ from tld._protocol import fingerprints
 from tld._protocol.jobs import ToolchainInfo
 
 MAX_SERVERS = 4
-_TRUST_SECONDS = 1.0  # within one connection; a new one always checks
+_RECHECK_SECONDS = 1.0  # a new connection also causes a check of the toolchain's files
 
-# Importing tilelang puts these in the environment, and `tld run` the last. None is a choice.
+# Importing tilelang adds the first two to the environment's paths, and `tld run` adds the last.
+# The user did not choose them, so they must not select another server.
 _IMPLIED_PATHS = ("/tilelang/3rdparty/", "/tilelang/lib/", "/tld/_dropin/")
 
 _log = logging.getLogger(__name__)
 
 
 class ToolchainChanged(ToolchainFault):
-    """Keys that were made before are no good, so the work must begin again."""
+    """The toolchain was replaced during a build, so its keys are stale and it must start again."""
 
 
 class Toolchains:
-    def __init__(self, cache: Cache, scratch: str, shelf: str = "") -> None:
-        """Without a `shelf`, each server indexes headers for itself."""
-        self._shelf = shelf
+    """Starts, reuses and retires toolchain servers, and remembers the identity of each."""
+
+    def __init__(self, cache: Cache, scratch: str, header_cache: str = "") -> None:
+        """Takes the header cache's folder. Without one, each server indexes headers for itself."""
+        self._header_cache = header_cache
         self._cache = cache
         self.scratch = scratch
         self._servers: dict[ServerSpec, ToolchainServer] = {}  # least recently used first
-        self._alive: list[ToolchainServer] = []  # retired ones too
+        self._alive: list[ToolchainServer] = []  # includes retired servers that still run
         self._is_closed = False
         self._checked: dict[ServerSpec, tuple[ToolchainInfo, float]] = {}
 
-    def doubt(self) -> None:
+    def invalidate(self) -> None:
+        """Forgets which toolchains were found unchanged, so that each is checked again."""
         self._checked.clear()
         _programs_path.cache_clear()
 
     def running(self) -> list[ToolchainInfo]:
+        """Returns the info of each server that is ready for jobs."""
         ready = (server.ready for server in self._servers.values() if server.is_usable)
         return [future.result() for future in ready if future.done()]
 
     async def info(self, spec: ServerSpec) -> ToolchainInfo:
+        """Returns a toolchain's info, from the store if its files are unchanged."""
         if (checked := self._checked.get(spec)) and time.monotonic() < checked[1]:
             return checked[0]
         info = self._stored(spec)
-        if info is None or not _holds(info):
+        if info is None or not _is_unchanged(info):
             info = await self._from_server(spec)
             self._cache.put("toolchain", _store_key(spec), info)
-        self._checked[spec] = (info, time.monotonic() + _TRUST_SECONDS)
+        self._checked[spec] = (info, time.monotonic() + _RECHECK_SECONDS)
         return info
 
     def with_import_variables(self, spec: ServerSpec, environ: Mapping[str, str]) -> ServerSpec:
-        """Adds the client's variables that this server is known to look for as it starts."""
+        """Returns the spec plus the client's variables that the server's imports read."""
         checked = self._checked.get(spec)
         info = checked[0] if checked else self._stored(spec)
         settled = {*_start_variables.LOCATING, *_start_variables.IGNORED, *dict(spec.environ)}
@@ -79,7 +85,7 @@ class Toolchains:
         return self.with_import_variables(replace(spec, environ=spec.environ + added), environ)
 
     def server(self, spec: ServerSpec) -> ToolchainServer:
-        """It may still be starting."""
+        """Returns the server for a spec, starting one if needed. It may not be ready yet."""
         if self._is_closed:  # a job that has lost its server must not keep the daemon alive
             raise ToolchainFault("the daemon is stopping")
         server = self._servers.pop(spec, None)
@@ -87,7 +93,7 @@ class Toolchains:
             if server:
                 server.retire()
             _log.info("starting %s in %s", spec.frontend, spec.python)
-            server = ToolchainServer(spec, self.scratch, self._shelf, self._cache.store.root)
+            server = ToolchainServer(spec, self.scratch, self._header_cache, self._cache.store.root)
             server.ready.add_done_callback(_log_start)
             self._alive = [*(other for other in self._alive if not other.has_ended), server]
         self._servers[spec] = server
@@ -96,10 +102,14 @@ class Toolchains:
         return server
 
     async def current_server(self, spec: ServerSpec, info: ToolchainInfo) -> ToolchainServer:
-        """A server of exactly this identity, so that no result is stored under another's key."""
+        """Returns a server with the identity in `info`, or raises ToolchainChanged.
+
+        Keys are made from `info`, so a result from any other server would be stored under a wrong
+        key.
+        """
         server = self.server(spec)
         if _identity(await asyncio.shield(server.ready)) != _identity(info):
-            self.doubt()
+            self.invalidate()
             now = await self._from_server(spec)
             self._cache.put("toolchain", _store_key(spec), now)
             if _identity(now) != _identity(info):
@@ -114,13 +124,14 @@ class Toolchains:
         return self._cache.get("toolchain", _store_key(spec), ToolchainInfo)
 
     async def _from_server(self, spec: ServerSpec) -> ToolchainInfo:
+        """Asks a server for its info, and replaces a server whose files have changed."""
         for _ in range(4):
             server = self.server(spec)
             try:
                 info = await asyncio.shield(server.ready)
             except ServerLost:
                 continue
-            if _holds(info):
+            if _is_unchanged(info):
                 return info
             _log.info("the toolchain of %s has changed", spec.python)
             server.retire()
@@ -130,6 +141,7 @@ class Toolchains:
 
 
 def spec_for(scope: Scope, frontend: str) -> ServerSpec:
+    """Returns the interpreter and the environment with which to start a client's server."""
     context, python = scope.context, scope.python(frontend)
     if frontend in scope.settings.python and not os.path.isfile(python):
         raise UsageError(
@@ -155,12 +167,12 @@ def spec_for(scope: Scope, frontend: str) -> ServerSpec:
     if "/" not in (cxx := environ.get("CXX", "/").partition(" ")[0]):
         found = shutil.which(cxx, path=context.environ.get("PATH"))
         environ["CXX"] = environ["CXX"].replace(cxx, found or cxx, 1)
-    return ServerSpec(frontend, _usual_name(python), tuple(environ.items()))
+    return ServerSpec(frontend, _canonical_interpreter(python), tuple(environ.items()))
 
 
 @lru_cache(maxsize=64)
 def _programs_path(path: str) -> str:
-    """Only the folders that supply compilers, so that different shells share a server."""
+    """Reduces PATH to the folders with compilers, so that different shells share a server."""
     found = (shutil.which(program, path=path) for program in _device_compiler.PROGRAMS)
     needed = {os.path.dirname(program) for program in found if program}
     return ":".join(
@@ -168,8 +180,8 @@ def _programs_path(path: str) -> str:
     )
 
 
-def _usual_name(python: str) -> str:
-    """`python`, `python3` and `python3.11` in one folder are one interpreter."""
+def _canonical_interpreter(python: str) -> str:
+    """Returns one path for `python`, `python3` and `python3.11` if they are the same file."""
     usual = os.path.join(os.path.dirname(python), "python3")
     try:
         return usual if os.path.samefile(usual, python) else python
@@ -181,7 +193,7 @@ def _store_key(spec: ServerSpec) -> str:
     return fingerprints.key_of(_revision.current(), spec.frontend, spec.python, spec.environ)
 
 
-def _holds(info: ToolchainInfo) -> bool:
+def _is_unchanged(info: ToolchainInfo) -> bool:
     return all(fingerprints.holds(path, known) for path, known in info.witnesses.items())
 
 
