@@ -6,8 +6,8 @@ from typing import Any, Protocol, runtime_checkable
 
 from tld._protocol.jobs import Elaborated, Lowered, Program, Unit
 from tld._protocol.model import ArgsFrom, Calling, Finding
-from tld._protocol.rehearsal import Cue, Rehearse
-from tld_compiler.user_code.reads.inputs import Ledger
+from tld._protocol.rehearsal import Rehearse, ReplayPoint
+from tld_compiler.user_code.reads.input_log import InputLog
 
 Send = Callable[[object], None]
 
@@ -112,13 +112,13 @@ class Frontend(Protocol):
 
 
 @runtime_checkable
-class Resourceful(Protocol):
+class ArgumentFinder(Protocol):
     """A frontend that can also find arguments which nobody has stated."""
 
-    def rehearse(self, ledger: Ledger, job: Rehearse, send: Send) -> None:
+    def rehearse(self, log: InputLog, job: Rehearse, send: Send) -> None:
         """Do the `Rehearse` job."""
 
-    def replay(self, ledger: Ledger, call: Call, cue: Cue) -> Elaborated:
+    def replay(self, log: InputLog, call: Call, point: ReplayPoint) -> Elaborated:
         """Rehearse as far as one call of the kernel, and elaborate that."""
 
     def guess(self, call: Call, variant: int) -> Elaborated:

@@ -12,7 +12,7 @@ import torch
 
 from tld_compiler.pretend_gpu import gpus
 from tld_compiler.user_code.reads.callers import Listener, watch
-from tld_compiler.user_code.reads.inputs import ledger
+from tld_compiler.user_code.reads.input_log import input_log
 
 CUDA_VERSION = "13.0"
 
@@ -37,7 +37,7 @@ class _Idle(contextlib.nullcontext[Any]):
         super().__init__(self)
 
     def elapsed_time(self, other: Any) -> float:
-        ledger().note_pretence("it times work on the GPU")
+        input_log().note_pretence("it times work on the GPU")
         return 1.0
 
     def __getattr__(self, name: str) -> Callable[..., Any]:

@@ -16,7 +16,7 @@ from tld._protocol import facts
 from tld._protocol.model import Device
 from tld_compiler.user_code.reads import value_flow
 from tld_compiler.user_code.reads.callers import user_frame
-from tld_compiler.user_code.reads.inputs import ledger
+from tld_compiler.user_code.reads.input_log import input_log
 from tld_compiler.user_code.reads.value_flow import Rules, Use
 
 # By the numbers of `cudaDeviceAttr`: what is the same on every GPU, and the fields of a `Device`.
@@ -79,9 +79,9 @@ class Properties:
 
 
 def card(device: Any = None) -> Device:
-    index, program = index_of(device), ledger().program
+    index, program = index_of(device), input_log().program
     if index == program.gpus.current:
-        ledger().note_surroundings("device")
+        input_log().note_surroundings("device")
     known: Device | None = _part(facts.PROPERTIES, index, None)
     return known or program.device
 
@@ -100,18 +100,18 @@ def has_any(caller: FrameType) -> bool:
     """The compiler is always told of a GPU, since it may be asked to make code for one."""
     if is_rehearsal or not user_frame(caller):
         return True
-    return bool(ledger().ask(facts.HAS_GPU))
+    return bool(input_log().ask(facts.HAS_GPU))
 
 
 def count(caller: FrameType | None) -> int:
     frame = user_frame(caller)
     if is_rehearsal or frame is None:
-        return int(facts.value(ledger().program, facts.GPU_COUNT) or 1)  # type: ignore[arg-type]
-    if not ledger().ask(facts.HAS_GPU):
+        return int(facts.value(input_log().program, facts.GPU_COUNT) or 1)  # type: ignore[arg-type]
+    if not input_log().ask(facts.HAS_GPU):
         return 0
     if is_only_tested_for_zero(frame):
         return 1
-    if (known := ledger().ask(facts.GPU_COUNT)) is None:
+    if (known := input_log().ask(facts.GPU_COUNT)) is None:
         why = "it asks for the number of GPUs, and `device.count` in the settings does not state it"
         note_made_up(why, frame)
     return int(known or 1)
@@ -131,9 +131,11 @@ def reveal(index: int, caller: FrameType | None) -> int:
 
     That is how nearly all code uses it, and the ranks of a job then share one elaboration.
     """
-    frame = None if is_rehearsal or index != ledger().program.gpus.current else user_frame(caller)
+    frame = (
+        None if is_rehearsal or index != input_log().program.gpus.current else user_frame(caller)
+    )
     if frame and not value_flow.goes_only_to(frame, Rules(_selects_gpu, _names_gpu)):
-        ledger().ask(facts.CURRENT_GPU)
+        input_log().ask(facts.CURRENT_GPU)
     return index
 
 
@@ -143,7 +145,7 @@ def index_of(device: Any) -> int:
         device = torch.device(device).index
     if isinstance(device, int) and device >= 0:
         return device
-    return ledger().program.gpus.current if chosen is None else chosen
+    return input_log().program.gpus.current if chosen is None else chosen
 
 
 def choose(device: Any) -> None:
@@ -155,15 +157,15 @@ def note_made_up(why: str, caller: FrameType | None) -> None:
     """There is no pretence if `caller` merely prints the answer."""
     is_shown = caller and user_frame(caller) is caller and value_flow.is_only_shown(caller)
     if not (is_rehearsal or is_shown):
-        ledger().note_made_up_fact(why)
+        input_log().note_made_up_fact(why)
 
 
 def _part(part: str, index: int, caller: FrameType | None) -> Any:
     """The index may have been spelled out, or be that of the current GPU. Both are inputs."""
-    if index == ledger().program.gpus.current:
-        ledger().ask(facts.of_gpu(part, None))
+    if index == input_log().program.gpus.current:
+        input_log().ask(facts.of_gpu(part, None))
     name = facts.of_gpu(part, index)
-    if (known := ledger().ask(name)) is None:
+    if (known := input_log().ask(name)) is None:
         note_made_up(f"it asks for {name}, which tld cannot know without that GPU", caller)
     return known
 

@@ -9,7 +9,7 @@ from typing import Any
 from tld._protocol.model import Device
 from tld_compiler.pretend_gpu import cuda, gpus, tensors
 from tld_compiler.user_code.reads.callers import watch
-from tld_compiler.user_code.reads.inputs import ledger
+from tld_compiler.user_code.reads.input_log import input_log
 
 _TRITON_ATTRIBUTES = {
     "max_shared_mem": 97,
@@ -58,7 +58,7 @@ def _nvml(module: Any) -> None:
     """NVML numbers the whole machine's GPUs, whichever of them the client may use."""
 
     def card() -> Device:
-        if len({gpu.device for gpu in ledger().program.gpus.visible}) > 1:
+        if len({gpu.device for gpu in input_log().program.gpus.visible}) > 1:
             gpus.note_made_up("it asks NVML about one of several unlike GPUs", None)
         return gpus.card()
 
@@ -94,7 +94,7 @@ def _triton(module: Any) -> None:
         tensors.note_writes_to([args, kwargs], "it launches a Triton kernel on tensors")
 
     def do_bench(fn: Any, *_: Any, quantiles: Any = None, **__: Any) -> Any:
-        ledger().note_pretence("it times work on the GPU")
+        input_log().note_pretence("it times work on the GPU")
         fn()
         return [1.0] * len(quantiles) if quantiles else 1.0
 

@@ -15,8 +15,8 @@ from torch.utils import _device
 
 from tld._protocol.values.tensors import DEFAULT_DEVICE, OWN_ATTRIBUTES
 from tld_compiler.pretend_gpu import gpus
-from tld_compiler.pretend_gpu.thrift import Thrift, as_shapes, made_up, tensors_in
-from tld_compiler.user_code.reads.inputs import ledger
+from tld_compiler.pretend_gpu.operators import Thrift, as_shapes, made_up, tensors_in
+from tld_compiler.user_code.reads.input_log import input_log
 
 _TAG = OWN_ATTRIBUTES  # holds the index of the tensor's GPU
 # Only an argument that came as a description has these: its device, and its attributes' names.
@@ -81,7 +81,7 @@ class _PretendGpu(TorchFunctionMode):
                 like = vars(inputs[0]) if inputs and wanted is None else {}
                 return _tagged(func(*args, **kwargs), like.get(_DEVICE), like.get(_TAG, wanted))
         except Exception:
-            ledger().note_pretence("an operation fails on the GPU that tld pretends to have")
+            input_log().note_pretence("an operation fails on the GPU that tld pretends to have")
             raise
 
     @contextlib.contextmanager
@@ -106,7 +106,9 @@ class _PretendGpu(TorchFunctionMode):
         if name == "__repr__":
             return f"tensor(..., size={tuple(first.shape)}, dtype={first.dtype})"
         if _reads_data(name, args, kwargs, inputs):
-            ledger().note_pretence("it reads the data of a tensor on the GPU, which tld makes up")
+            input_log().note_pretence(
+                "it reads the data of a tensor on the GPU, which tld makes up"
+            )
             self.integers_read |= not first.is_floating_point() and first.dtype != torch.bool
         if name in ("equal", "allclose") and self.rehearsing:
             return True
@@ -176,7 +178,7 @@ def forget_reads() -> None:
 def note_writes_to(values: Any, why: str) -> None:
     """Nothing sees reads of an ordinary tensor, so it counts as read once made-up data is in it."""
     if not all(map(_mode.holds, tensors_in(values))):
-        ledger().note_pretence(f"{why}, whose data tld makes up")
+        input_log().note_pretence(f"{why}, whose data tld makes up")
 
 
 def integers_were_read() -> bool:
@@ -213,7 +215,7 @@ def _missing_attribute(tensor: torch.Tensor, name: str) -> Any:
 
 
 def _note_unsent(name: str) -> None:
-    ledger().note_pretence(f"it reads `{name}` of a tensor argument, which is not sent")
+    input_log().note_pretence(f"it reads `{name}` of a tensor argument, which is not sent")
 
 
 def _place(device: torch.device) -> dict[str, Any]:

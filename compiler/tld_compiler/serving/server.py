@@ -57,7 +57,7 @@ def main(descriptor: str, frontend: str, scratch: str, shelf: str, store: str) -
 
 
 def _fork_on_request(control: socket.socket, toolchain: LoadedToolchain, workers: set[int]) -> None:
-    """Returns when the daemon has gone, or the nursery of observers has."""
+    """Returns when the daemon has gone, or the fork server of observers has."""
     child_ended, wakeup = socket.socketpair()
     wakeup.setblocking(False)
     signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
@@ -69,7 +69,7 @@ def _fork_on_request(control: socket.socket, toolchain: LoadedToolchain, workers
         for ready, _ in selector.select():
             if ready.fileobj is child_ended:
                 child_ended.recv(4096)
-                if toolchain.sandbox.nursery.pid in _reap(control, workers):
+                if toolchain.sandbox.fork_server.pid in _reap(control, workers):
                     return
                 continue
             request, descriptors, _, _ = socket.recv_fds(control, 1, 1)

@@ -12,11 +12,11 @@ from tld._protocol.model import Finding, Position
 from tld._protocol.rehearsal import AS_SCRIPT, Rehearse, Rehearsed
 from tld._protocol.targets import TargetError
 from tld_compiler.frontends.interface import (
+    ArgumentFinder,
     BadRequest,
     Call,
     Frontend,
     NoKernel,
-    Resourceful,
     ReturnsJit,
     Send,
     ToolchainError,
@@ -26,7 +26,7 @@ from tld_compiler.serving.toolchain import LoadedToolchain
 from tld_compiler.user_code import arguments, binding, failures, session
 from tld_compiler.user_code.importing.module import KernelModule
 from tld_compiler.user_code.reads import client, clock, randomness
-from tld_compiler.user_code.reads.inputs import Ledger
+from tld_compiler.user_code.reads.input_log import InputLog
 
 _Work = Callable[[Task, dict[str, Any]], Elaborated]  # fills in the arguments as it binds them
 
@@ -38,11 +38,11 @@ _UNCONFINED = (
 
 
 def rehearse(job: Rehearse, toolchain: LoadedToolchain, send: Send) -> None:
-    frontend = _resourceful(toolchain.frontend)
+    frontend = _argument_finder(toolchain.frontend)
     kernels = {name.partition(".")[0] for name in job.program.kernel_lines}
     if any(toolchain.sandbox.guards) or job.program.unconfined:
-        ledger = session.enter(job.program, toolchain, kernels)
-        frontend.rehearse(ledger, job, send)
+        log = session.enter(job.program, toolchain, kernels)
+        frontend.rehearse(log, job, send)
     else:
         at = Position(job.program.file, 1)
         send(Rehearsed(Inputs(), {AS_SCRIPT: Finding("elaboration", _UNCONFINED, position=at)}))
@@ -51,32 +51,32 @@ def rehearse(job: Rehearse, toolchain: LoadedToolchain, send: Send) -> None:
 def run(job: Elaborate, toolchain: LoadedToolchain, send: Send) -> None:
     """The file is imported once. Replays, which must start afresh, come in jobs of their own."""
     wanted = {name for task in job.tasks for name in _names(task)}
-    ledger, frontend = session.enter(job.program, toolchain, wanted), toolchain.frontend
+    log, frontend = session.enter(job.program, toolchain, wanted), toolchain.frontend
     work: _Work
     module = None
     if rehearsal.mark(job.tasks[0].specialization, rehearsal.REPLAY):
-        work = partial(_replay, frontend, ledger)
+        work = partial(_replay, frontend, log)
     else:
         for inputs in (clock, randomness, client):
             inputs.install()
-        module = KernelModule(ledger, wanted)
+        module = KernelModule(log, wanted)
         module.load()
-        work = partial(_elaborate, module, frontend, ledger)
-    ledger.snapshot()  # a fork cannot tell what native code has read before it
+        work = partial(_elaborate, module, frontend, log)
+    log.snapshot()  # a fork cannot tell what native code has read before it
     send(Imported())
 
     def answer(task: Task) -> None:
-        result = _explained(task, work, frontend, ledger)
-        ledger.note_unkeyed(
-            ledger.take_unkeyed() or (module.unkeyed_behind(_names(task)) if module else "")
+        result = _explained(task, work, frontend, log)
+        log.note_unkeyed(
+            log.take_unkeyed() or (module.unkeyed_behind(_names(task)) if module else "")
         )
-        send(result._replace(inputs=ledger.snapshot()))
+        send(result._replace(inputs=log.snapshot()))
 
     # Each in a fork, so that no kernel sees what another did to the module.
     for task in job.tasks[:-1]:
         if status := process.in_fork(partial(answer, task)):
             process.die_as(status)
-        ledger.skip_forks_entries()
+        log.skip_forks_entries()
     process.restart_clock()
     answer(job.tasks[-1])
 
@@ -85,13 +85,13 @@ def _names(task: Task) -> set[str]:
     return {task.kernel.partition(".")[0]} | arguments.names_in(task.specialization)
 
 
-def _explained(task: Task, work: _Work, frontend: Frontend, ledger: Ledger) -> Elaborated:
+def _explained(task: Task, work: _Work, frontend: Frontend, log: InputLog) -> Elaborated:
     specialization = task.specialization
     bound: dict[str, Any] = {}
     try:
         return work(task, bound)
     except (BadRequest, TargetError) as error:
-        ledger.note_error(error)
+        log.note_error(error)
         code = error.code if isinstance(error, BadRequest) else "bad-option"
         # A kernel that only a script defines, or that is for another vendor's GPU, is not at fault.
         unstated = specialization.args_from in ("rehearsal", "defaults", "guess")
@@ -108,13 +108,13 @@ def _explained(task: Task, work: _Work, frontend: Frontend, ledger: Ledger) -> E
         raise
     except BaseException as error:
         return Elaborated(
-            findings=[_located(error, frontend, ledger)],
+            findings=[_located(error, frontend, log)],
             args={name: binding.shown(value) for name, value in bound.items()},
         )
 
 
 def _elaborate(
-    module: KernelModule, frontend: Frontend, ledger: Ledger, task: Task, bound: dict[str, Any]
+    module: KernelModule, frontend: Frontend, log: InputLog, task: Task, bound: dict[str, Any]
 ) -> Elaborated:
     specialization, names = task.specialization, _names(task)
     if failure := module.failure_behind(names):
@@ -136,22 +136,22 @@ def _elaborate(
     given = {"args": call.args, "kwargs": call.kwargs}
     as_given = binding.canonical(given)
     if variant := rehearsal.mark(specialization, rehearsal.GUESS):
-        result = _resourceful(frontend).guess(call, int(variant))
+        result = _argument_finder(frontend).guess(call, int(variant))
     else:
         result = _unless_mistyped(frontend, call)
     if not result.unit:
         return result
     if binding.canonical(given) != as_given:  # the kernel has changed its own arguments
         result = result._replace(canonical=None)
-    unservable = ledger.take_pretence() or module.pretence_behind(names)
+    unservable = log.take_pretence() or module.pretence_behind(names)
     result = result._replace(unservable=unservable)
     if failure := module.import_failure:
-        finding = _located(failure, frontend, ledger)
+        finding = _located(failure, frontend, log)
         result = result._replace(
             import_failure=finding._replace(notes=[*finding.notes, _NO_IMPORT])
         )
     if mistake := module.own_mistake():
-        warning = failures.finding_for(mistake, ledger)._replace(
+        warning = failures.finding_for(mistake, log)._replace(
             code="module-error", severity="warning", notes=[_NO_IMPORT]
         )
         result = result._replace(findings=[*result.findings, warning])
@@ -164,7 +164,7 @@ def _unless_mistyped(frontend: Frontend, call: Call) -> Elaborated:
         return frontend.elaborate(call)
     except BadRequest as error:
         lacks_arguments = error.code == "bad-argument" and call.args_from == "defaults"
-        if not (lacks_arguments and isinstance(frontend, Resourceful)):
+        if not (lacks_arguments and isinstance(frontend, ArgumentFinder)):
             raise
         if typos := frontend.typos(call):
             return Elaborated(findings=typos)
@@ -172,21 +172,21 @@ def _unless_mistyped(frontend: Frontend, call: Call) -> Elaborated:
         return Elaborated(findings=[finding], unfit=True, missing=frontend.needs(call))
 
 
-def _located(error: BaseException, frontend: Frontend, ledger: Ledger) -> Finding:
-    finding = frontend.explain(error, failures.finding_for(error, ledger))
-    return failures.on_leading_import(finding, error, ledger)
+def _located(error: BaseException, frontend: Frontend, log: InputLog) -> Finding:
+    finding = frontend.explain(error, failures.finding_for(error, log))
+    return failures.on_leading_import(finding, error, log)
 
 
-def _replay(frontend: Frontend, ledger: Ledger, task: Task, bound: dict[str, Any]) -> Elaborated:
+def _replay(frontend: Frontend, log: InputLog, task: Task, bound: dict[str, Any]) -> Elaborated:
     specialization = task.specialization
-    cue = rehearsal.cue_of(specialization)
-    assert cue is not None
+    point = rehearsal.replay_point_of(specialization)
+    assert point is not None
     # Its `kwargs` are only for show.
     values = arguments.Evaluator(
         specialization._replace(kwargs={}), {}, frontend.expression_scope()
     )
-    call = Call(task.kernel, None, [], {}, values.options(), "rehearsal", ledger.program, bound)
-    return _resourceful(frontend).replay(ledger, call, cue)
+    call = Call(task.kernel, None, [], {}, values.options(), "rehearsal", log.program, bound)
+    return _argument_finder(frontend).replay(log, call, point)
 
 
 def _find(name: str, module: KernelModule, bind_self: bool) -> Any:
@@ -203,7 +203,7 @@ def _find(name: str, module: KernelModule, bind_self: bool) -> Any:
     return found
 
 
-def _resourceful(frontend: Any) -> Resourceful:
-    if not isinstance(frontend, Resourceful):
+def _argument_finder(frontend: Any) -> ArgumentFinder:
+    if not isinstance(frontend, ArgumentFinder):
         raise BadRequest("bad-argument", "this kernel language needs its arguments stated")
     return frontend

@@ -3,12 +3,12 @@
 import traceback
 
 from tld._protocol.model import Finding, Position, Remark, position_of
-from tld_compiler.user_code.reads.inputs import Ledger
+from tld_compiler.user_code.reads.input_log import InputLog
 
 
-def finding_for(error: BaseException, ledger: Ledger) -> Finding:
-    ledger.note_error(error)
-    frames = [at for at, _ in _users_frames(error, ledger)]
+def finding_for(error: BaseException, log: InputLog) -> Finding:
+    log.note_error(error)
+    frames = [at for at, _ in _users_frames(error, log)]
     kind = type(error)
     code, message = "elaboration", f"{kind.__name__}: {error}".removesuffix(": ")
     if isinstance(error, SyntaxError) and error.filename and error.filename.startswith("/"):
@@ -28,10 +28,10 @@ def finding_for(error: BaseException, ledger: Ledger) -> Finding:
     )
 
 
-def on_leading_import(finding: Finding, error: BaseException, ledger: Ledger) -> Finding:
+def on_leading_import(finding: Finding, error: BaseException, log: InputLog) -> Finding:
     """If another module failed while it was imported, move the finding to the first import."""
-    frames = _users_frames(error, ledger)
-    cause, own = finding.position, ledger.program.file
+    frames = _users_frames(error, log)
+    cause, own = finding.position, log.program.file
     importing = any(name == "<module>" and at.file != own for at, name in frames)
     if not frames or not cause or cause.file == own or not (importing or finding.code == "syntax"):
         return finding
@@ -47,13 +47,13 @@ def on_leading_import(finding: Finding, error: BaseException, ledger: Ledger) ->
     )
 
 
-def _users_frames(error: BaseException, ledger: Ledger) -> list[tuple[Position, str]]:
+def _users_frames(error: BaseException, log: InputLog) -> list[tuple[Position, str]]:
     """Outermost first, each with its function's name."""
     # Whole lines: TileLang compiles a dedented copy of a function, with other columns.
     return [
         (Position(file, line or 1), frame.f_code.co_name)
         for frame, line in traceback.walk_tb(error.__traceback__)
         if (file := frame.f_code.co_filename).startswith("/")
-        and not ledger.is_toolchain(file)
-        and (file.endswith(".py") or file == ledger.program.file)  # tvm-ffi adds frames for C++
+        and not log.is_toolchain(file)
+        and (file.endswith(".py") or file == log.program.file)  # tvm-ffi adds frames for C++
     ]

@@ -12,14 +12,16 @@ from tld._protocol.jobs import Program
 from tld_compiler.serving import process
 from tld_compiler.serving.toolchain import LoadedToolchain
 from tld_compiler.user_code.importing.code_cache import CodeCache
-from tld_compiler.user_code.reads import client, inputs, package_imports
+from tld_compiler.user_code.reads import client, input_log, package_imports
 from tld_compiler.user_code.sandbox import audit
 from tld_compiler.user_code.sandbox.mirror import Mirror
 
 _OWN_VARIABLES = ("TMPDIR", "TILELANG_CACHE_DIR", "TL_TEMPLATE_PATH", "TL_CUTLASS_PATH")
 
 
-def enter(program: Program, toolchain: LoadedToolchain, wanted: Collection[str]) -> inputs.Ledger:
+def enter(
+    program: Program, toolchain: LoadedToolchain, wanted: Collection[str]
+) -> input_log.InputLog:
     """`wanted` names the file's kernels that are sure to be used."""
     process.discard_output()
     gc.enable()
@@ -28,21 +30,21 @@ def enter(program: Program, toolchain: LoadedToolchain, wanted: Collection[str])
     unwatched += [toolchain.scratch, os.path.dirname(folder)]
     folders = [*map(_folder_of, toolchain.native.installed.preloaded), *unwatched]
     variables = {name: os.environ[name] for name in _OWN_VARIABLES if name in os.environ}
-    ledger = inputs.Ledger(
+    log = input_log.InputLog(
         program, folders, variables, toolchain.sandbox, CodeCache(toolchain.scratch)
     )
-    inputs.make_current(ledger)
+    input_log.make_current(log)
     sys.argv = [program.file]
     with contextlib.suppress(OSError):  # it may have been deleted under the client
         os.chdir(program.cwd)
     client.set_time_zone(program.environ)
     toolchain.frontend.enter_program(program, wanted)
-    audit.install(toolchain.scratch, ledger.note_pretence)
-    Mirror(ledger, folder).install()
+    audit.install(toolchain.scratch, log.note_pretence)
+    Mirror(log, folder).install()
     toolchain.sandbox.enter(folder, unwatched, program.cores, program.unconfined)
-    ledger.environment.install()
-    package_imports.install(ledger)
-    return ledger
+    log.environment.install()
+    package_imports.install(log)
+    return log
 
 
 def _folder_of(package: str) -> str:

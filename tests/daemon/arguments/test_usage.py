@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from tld._protocol.rehearsal import Aims
+from tld._protocol.rehearsal import RehearsalGoal
 from tld._source.usage import Definition, ModuleText, UsageGraph
-from tld_compiler.user_code.rehearsal.cases import Case, thriftily
+from tld_compiler.user_code.rehearsal.cases import Case, select_cases
 
 KERNEL = {"lib/impl.py": "def kernel(): ...\nclass Op:\n    def run(self): kernel()"}
 
@@ -50,25 +50,25 @@ def test_names_lead_to_tests(files, expected):
     assert [driver.name for driver in drivers] == expected
 
 
-def run(aims, reaches):
+def run(goal, reaches):
     cases = [
         Case("t.py", f"{test}[{n}]", test, False) for test in ("a", "b", "c") for n in range(40)
     ]
     calls, ran = Counter(), []
-    for case in thriftily(cases, aims, calls, fatal=[]):
+    for case in select_cases(cases, goal, calls, fatal=[]):
         ran.append(case.id)
         calls.update(reaches(case.id))
     return ran
 
 
 def test_cases_stop_once_each_kernel_has_enough():
-    aims = Aims("k.py", {"a": ["one"], "b": ["one", "two"]})
-    ran = run(aims, lambda case: ["two"] if case in ("b[19]", "b[9]") else ["one"])
+    goal = RehearsalGoal("k.py", {"a": ["one"], "b": ["one", "two"]})
+    ran = run(goal, lambda case: ["two"] if case in ("b[19]", "b[9]") else ["one"])
     assert ran == ["a[0]", "b[0]", "b[39]", "b[19]"]
 
 
 def test_a_kernel_that_is_never_reached_costs_a_bounded_number_of_cases():
-    assert len(run(Aims("k.py", {"a": ["one"]}), lambda case: [])) == 16
+    assert len(run(RehearsalGoal("k.py", {"a": ["one"]}), lambda case: [])) == 16
 
 
 def test_a_kernel_that_no_name_leads_to_has_the_tests_that_are_named_after_its_file():

@@ -17,7 +17,7 @@ from tld._protocol import jobs
 from tld._protocol.dry_runs import DryRun, Listing
 from tld._protocol.editing import Attend, Checked
 from tld._protocol.model import Specialization, Stage
-from tld._protocol.rehearsal import RehearsalStarted, Rehearse, Rehearsed, Seen
+from tld._protocol.rehearsal import ObservedCall, RehearsalStarted, Rehearse, Rehearsed
 from tld._protocol.requests import Build, Selection
 from tld_compiler.checking.dry_run import runner
 from tld_compiler.frontends import policy
@@ -33,7 +33,7 @@ def check(rig, *places):
 
 
 def call_of(file):
-    return Seen(1, file, "scale", Specialization("rehearsal", {"n": "32"}), "done", True)
+    return ObservedCall(1, file, "scale", Specialization("rehearsal", {"n": "32"}), "done", True)
 
 
 def codes(report):
@@ -64,10 +64,10 @@ async def test_an_editor_does_not_wait_for_a_time_out_after_each_keystroke(rig, 
 
 async def test_a_job_that_is_started_again_gives_no_test_anothers_calls(rig, monkeypatch):
     def killed_after_the_first(job):
-        for errands in (job.errands[:1], job.errands):
+        for runs in (job.runs[:1], job.runs):
             yield RehearsalStarted()
-            for errand in errands:
-                yield from (call_of(errand.aims.file), Rehearsed(jobs.Inputs(), is_over=True))
+            for script_run in runs:
+                yield from (call_of(script_run.goal.file), Rehearsed(jobs.Inputs(), is_over=True))
 
     monkeypatch.setitem(scripted.SCRIPTS, Rehearse, killed_after_the_first)
     rig.write("tld.toml", "jobs = 1")
@@ -75,7 +75,7 @@ async def test_a_job_that_is_started_again_gives_no_test_anothers_calls(rig, mon
         rig.write(f"{name}.py", BROKEN)
         rig.write(f"test_{name}.py", f"from {name} import scale\ndef test_it():\n    scale(32)")
     assert codes(await check(rig, ".")) == ["lowering", "lowering"]
-    assert [len(job.errands) for job in rig.executor.jobs if isinstance(job, Rehearse)] == [2]
+    assert [len(job.runs) for job in rig.executor.jobs if isinstance(job, Rehearse)] == [2]
     stored = [e.key for e in rig.daemon.cache.store.entries() if e.kind == "rehearsal"]
     found = [rig.daemon.cache.get("rehearsal", key, Rehearsal).calls for key in stored]
     assert sorted(seen.file for calls in found for seen in calls) == [

@@ -16,12 +16,12 @@ from tld._protocol.jobs import Inputs, Program
 from tld._protocol.model import Finding
 from tld._protocol.rehearsal import (
     AS_SCRIPT,
-    Aims,
-    Errand,
+    ObservedCall,
+    RehearsalGoal,
     RehearsalStarted,
     Rehearse,
     Rehearsed,
-    Seen,
+    ScriptRun,
 )
 
 _ATTEMPTS = 3  # each without the kernels and tests that ended the earlier ones
@@ -35,22 +35,22 @@ _log = logging.getLogger(__name__)
 class Heard:
     """What a rehearsal has sent so far."""
 
-    calls: dict[int, Seen] = field(default_factory=dict)
+    calls: dict[int, ObservedCall] = field(default_factory=dict)
     inputs: Inputs = field(default_factory=Inputs)
-    stumbles: dict[str, Finding] = field(default_factory=dict)
+    failures: dict[str, Finding] = field(default_factory=dict)
     running: dict[int, str] = field(default_factory=dict)  # the kernels whose Python is
     test: str = AS_SCRIPT
     has_died: bool = False  # by a crash, a kill or a time-out, so that calls may be missing
 
     def add(self, result: object) -> None:
-        if isinstance(result, Seen):
+        if isinstance(result, ObservedCall):
             self.calls[result.number] = result._replace(file=_paths.absolute(result.file))
             self.running.pop(result.number, None)
             if result.state == "running":
                 self.running[result.number] = f"{result.file}:{result.kernel}"
         elif isinstance(result, Rehearsed):
             self.inputs, self.test = result.inputs or self.inputs, result.test
-            self.stumbles |= result.stumbles
+            self.failures |= result.failures
 
 
 @dataclass(eq=False)
@@ -58,7 +58,7 @@ class _Request:
     scope: Scope
     toolchain: Toolchain
     program: Program
-    errand: Errand
+    errand: ScriptRun
     ticket: Ticket
     result: asyncio.Future[Heard]
     heard: Heard = field(default_factory=Heard)
@@ -81,10 +81,10 @@ class Errands:
         scope: Scope,
         toolchain: Toolchain,
         program: Program,
-        aims: Aims | None,
+        goal: RehearsalGoal | None,
         ticket: Ticket,
     ) -> Heard:
-        loop, errand = asyncio.get_running_loop(), Errand(program.file, aims)
+        loop, errand = asyncio.get_running_loop(), ScriptRun(program.file, goal)
         request = _Request(scope, toolchain, program, errand, ticket, loop.create_future())
         if not errand.is_for_tests:
             await self._carry_out([request])
@@ -175,7 +175,7 @@ def _may_go_on(request: _Request, death: JobDied) -> bool:
     heard.inputs = heard.inputs._replace(files=death.inputs.files | heard.inputs.files)
     if not heard.running:
         why = crashes.finding_for(death, "running the file", request.scope, request.toolchain)
-        heard.stumbles[heard.test] = why
+        heard.failures[heard.test] = why
     culprit = heard.running.popitem()[1] if heard.running else heard.test
     request.errand = errand._replace(fatal=[*errand.fatal, culprit])
     return bool(culprit) and len(request.errand.fatal) < _ATTEMPTS

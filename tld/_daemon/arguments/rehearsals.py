@@ -25,7 +25,7 @@ from tld._daemon.stages.freshness import is_fresh
 from tld._protocol import fingerprints, journal, rehearsal
 from tld._protocol.jobs import Inputs, Program, Task
 from tld._protocol.model import Finding
-from tld._protocol.rehearsal import Aims, Seen
+from tld._protocol.rehearsal import ObservedCall, RehearsalGoal
 from tld._source import outline
 from tld._source.discovery import SourceFile, may_hold_kernels
 from tld._store.records import Remembered
@@ -35,9 +35,9 @@ _CUT_SHORT_SECONDS = 600  # how long an editor uses a rehearsal that was cut sho
 
 
 class Rehearsal(NamedTuple):
-    calls: list[Seen] = []
+    calls: list[ObservedCall] = []
     inputs: Inputs = Inputs()
-    stumbles: dict[str, Finding] = {}  # by test
+    failures: dict[str, Finding] = {}  # by test
     anchors: list[int] = []  # of the text that the calls' origins refer to
     outlines: dict[str, str] = {}  # the digests of the inputs that hold kernels
     texts: dict[str, str] = {}  # the digest of each file in which a call failed
@@ -77,12 +77,12 @@ class Rehearsals:
         return scope.settings.rehearse and source.frontend == "tilelang" and source.outline.drives
 
     async def known(
-        self, scope: Scope, source: SourceFile, aims: Aims | None = None
+        self, scope: Scope, source: SourceFile, goal: RehearsalGoal | None = None
     ) -> Rehearsal | None:
         """What can be said without a rehearsal."""
         if not self.applies(scope, source):
             return Rehearsal()
-        toolchain, program, key = await self._setting(scope, source, aims)
+        toolchain, program, key = await self._setting(scope, source, goal)
         stored = self._cache.get("rehearsal", key, Rehearsal)
         if scope.in_editor and (last := self._cut_short.get(key)) and time.monotonic() < last[1]:
             stored = last[0]
@@ -94,16 +94,18 @@ class Rehearsals:
         scope.note_inputs(placed.inputs.files)
         return placed
 
-    async def of(self, scope: Scope, source: SourceFile, aims: Aims | None = None) -> Rehearsal:
-        found = await self.known(scope, source, aims)
+    async def of(
+        self, scope: Scope, source: SourceFile, goal: RehearsalGoal | None = None
+    ) -> Rehearsal:
+        found = await self.known(scope, source, goal)
         if found is None:
-            toolchain, program, key = await self._setting(scope, source, aims)
+            toolchain, program, key = await self._setting(scope, source, goal)
 
             async def run(flight: Flight[Rehearsal]) -> Rehearsal:
                 self._counters["rehearsals"] += 1
-                heard = await self._errands.run(scope, toolchain, program, aims, flight.ticket)
+                heard = await self._errands.run(scope, toolchain, program, goal, flight.ticket)
                 inputs = _worth_rehearsing_for(heard, source.path)
-                result = Rehearsal(list(heard.calls.values()), inputs, heard.stumbles)
+                result = Rehearsal(list(heard.calls.values()), inputs, heard.failures)
                 result = await self._with_digests(result, scope, source)
                 if heard.has_died or heard.inputs.unkeyed == journal.MACHINE_FAILED:
                     self._cut_short.put(key, (result, time.monotonic() + _CUT_SHORT_SECONDS))
@@ -118,14 +120,14 @@ class Rehearsals:
         return found
 
     async def _setting(
-        self, scope: Scope, source: SourceFile, aims: Aims | None
+        self, scope: Scope, source: SourceFile, goal: RehearsalGoal | None
     ) -> tuple[Toolchain, Program, str]:
         toolchain = await self._executor.toolchain(scope, source.frontend)
         program = await program_for(scope, source)
         key = fingerprints.key_of(
             toolchain.info.python_identity,
             [program.file, source.outline.digest, program.module, program.search_path],
-            [program.default_target, scope.settings.timeout, program.unconfined, aims],
+            [program.default_target, scope.settings.timeout, program.unconfined, goal],
         )
         return toolchain, program, key
 
@@ -168,7 +170,7 @@ class Rehearsals:
                 now = await self._text_of(seen.file, scope, source)
                 if now and now.digest != stored.texts.get(seen.file):
                     task = Task(seen.kernel, seen.specialization)
-                    now = source if rehearsal.cue_of(seen.specialization) else now
+                    now = source if rehearsal.replay_point_of(seen.specialization) else now
                     attempts.append(
                         partial(self._elaborations.elaborate, scope, toolchain, now, task)
                     )
@@ -207,7 +209,7 @@ def _worth_rehearsing_for(heard: Heard, script: str) -> Inputs:
 def _placed(found: Rehearsal, source: SourceFile) -> Rehearsal:
     """With its positions moved to where their statements are now."""
 
-    def follow(seen: Seen) -> Seen:
+    def follow(seen: ObservedCall) -> ObservedCall:
         if seen.specialization is None or (origin := seen.specialization.origin) is None:
             return seen
         line = outline.moved(origin.line, found.anchors, source.outline.anchors)
@@ -220,6 +222,6 @@ def _placed(found: Rehearsal, source: SourceFile) -> Rehearsal:
         line = outline.moved(at.line, found.anchors, source.outline.anchors)
         return stumble._replace(position=at._replace(line=line, column=0))
 
-    stumbles = {test: moved(stumble) for test, stumble in found.stumbles.items()}
+    failures = {test: moved(stumble) for test, stumble in found.failures.items()}
     calls = list(map(follow, found.calls))
-    return found._replace(calls=calls, stumbles=stumbles, anchors=source.outline.anchors)
+    return found._replace(calls=calls, failures=failures, anchors=source.outline.anchors)

@@ -22,7 +22,7 @@ from tld._protocol.model import Finding, Remark, Specialization
 from tld._source.discovery import KernelDef
 
 MAX_SPECIALIZATIONS = 4096  # of one kernel
-_DOUBTS = (rehearsal.GUESS, rehearsal.DOUBTFUL, rehearsal.ALTERNATIVE)
+_DOUBTS = (rehearsal.GUESS, rehearsal.UNCERTAIN, rehearsal.ALTERNATIVE)
 
 
 @dataclass
@@ -189,7 +189,7 @@ class ArgumentSearch:
 
     async def _elaborated(self, task: Task) -> Elaborated:
         source, call = self._order.source, task.specialization
-        if rehearsal.cue_of(call) and call.origin and call.origin.file != source.path:
+        if rehearsal.replay_point_of(call) and call.origin and call.origin.file != source.path:
             source = await self._tools.texts.read_if_there(self._scope, call.origin.file) or source
         # What a script has chosen for a GPU is elaborated for that GPU.
         scope = self._rehearsal_scope if call.args_from == "rehearsal" else self._scope
@@ -209,7 +209,7 @@ class ArgumentSearch:
             }
         for outcome in sorted(tentative, key=lambda outcome: errors[outcome].result() is not None):
             choice, error = self._choices[outcome.kernel.name], errors[outcome].result()
-            if error is None or not (outcome.is_doubtful or choice.chosen):
+            if error is None or not (outcome.is_uncertain or choice.chosen):
                 self._choose(outcome)
             else:
                 choice.rejected = choice.rejected or error
@@ -237,7 +237,7 @@ class ArgumentSearch:
         _limit_count(outcome.kernel.name, len(chosen))
         if first is outcome:
             self._start(outcome)
-        elif self._ranks[outcome] < self._ranks[first] and not outcome.is_doubtful:
+        elif self._ranks[outcome] < self._ranks[first] and not outcome.is_uncertain:
             first.specialization, self._ranks[first] = outcome.specialization, self._ranks[outcome]
 
     def _check_usage(self, outcome: Outcome) -> None:
@@ -273,7 +273,7 @@ class ArgumentSearch:
     def _attempts(self, kernel: KernelDef) -> list[Remark]:
         """Where the rehearsals stopped that might have called it."""
         own = []
-        for stumble in list(self._rehearsal.stumbles.values())[:1]:
+        for stumble in list(self._rehearsal.failures.values())[:1]:
             cause = stumble.message.partition("\n")[0]
             own = [Remark(f"rehearsing the file failed here: {cause}", position=stumble.position)]
         return own + self._survey.tried.get(kernel.name, [])

@@ -24,7 +24,7 @@ from tld._daemon.base.source_files import SourceFiles
 from tld._errors import UsageError
 from tld._protocol import fingerprints, rehearsal
 from tld._protocol.model import Position, Remark, Specialization
-from tld._protocol.rehearsal import AS_SCRIPT, Aims, Seen
+from tld._protocol.rehearsal import AS_SCRIPT, ObservedCall, RehearsalGoal
 from tld._source.discovery import SourceFile
 from tld._source.usage import Definition, UsageGraph
 from tld._store import atomic
@@ -84,16 +84,16 @@ class Surveys:
         while queues := {kernel: queue for kernel, queue in queues.items() if queue}:
             path = next(iter(queues.values()))[0]
             wanted = [kernel for kernel, queue in queues.items() if path in queue]
-            aims = _aims(file, path, {kernel: routes[kernel] for kernel in wanted})
+            goal = _goal(file, path, {kernel: routes[kernel] for kernel in wanted})
             found = Rehearsal()
             with contextlib.suppress(UsageError):  # it has just gone
                 found = await self._rehearsals.of(
-                    scope, await self._sources.read(scope, path), aims
+                    scope, await self._sources.read(scope, path), goal
                 )
             survey.drivers.append(path)
             for kernel in wanted:
                 queues[kernel].remove(path)
-                survey.tried.setdefault(kernel, []).append(_outcome(path, kernel, aims, found))
+                survey.tried.setdefault(kernel, []).append(_outcome(path, kernel, goal, found))
             for kernel in queues:
                 if _take(survey, kernel, [seen for seen in found.calls if seen.kernel == kernel]):
                     queues[kernel].clear()
@@ -150,29 +150,29 @@ def _words(text: str) -> set[str]:
     return set(re.findall(r"[a-z0-9]+", text.lower())) - {"py", "kernel"}
 
 
-def _aims(file: str, driver: str, routes: _Routes) -> Aims:
+def _goal(file: str, driver: str, routes: _Routes) -> RehearsalGoal:
     kernels: dict[str, list[str]] = {}
     for kernel, drivers in routes.items():
         for test in sorted(found.name for found in drivers if found.file == driver):
             kernels.setdefault(test, []).append(kernel)
-    return Aims(os.path.realpath(file), kernels)
+    return RehearsalGoal(os.path.realpath(file), kernels)
 
 
-def _take(survey: Survey, kernel: str, calls: list[Seen]) -> bool:
+def _take(survey: Survey, kernel: str, calls: list[ObservedCall]) -> bool:
     """Keep a driver's calls, and say whether they are so good that no other need run."""
     found = [seen.specialization for seen in calls if seen.specialization]
     conclusive = [seen.specialization for seen in calls if seen.is_conclusive]
-    certain = [call for call in found if call in conclusive and not rehearsal.is_doubtful(call)]
+    certain = [call for call in found if call in conclusive and not rehearsal.is_uncertain(call)]
     if certain or (found and kernel not in survey.calls):
         survey.calls[kernel] = certain or found
     return bool(certain)
 
 
-def _outcome(path: str, kernel: str, aims: Aims, found: Rehearsal) -> Remark:
-    tests = [test for test, kernels in aims.kernels.items() if kernel in kernels]
+def _outcome(path: str, kernel: str, goal: RehearsalGoal, found: Rehearsal) -> Remark:
+    tests = [test for test, kernels in goal.kernels.items() if kernel in kernels]
     name = os.path.basename(path)
     for test in [*tests, AS_SCRIPT]:
-        if stumble := found.stumbles.get(test):
+        if stumble := found.failures.get(test):
             cause = stumble.message.partition("\n")[0]
             where = f"{name}::{test}" if test else name
             return Remark(

@@ -94,7 +94,7 @@ class Builder:
 
         def reach(stage: Stage, findings: list[Finding]) -> bool:
             outcome.reached = stage
-            if outcome.is_doubtful and any(finding.severity == "error" for finding in findings):
+            if outcome.is_uncertain and any(finding.severity == "error" for finding in findings):
                 findings = [finding._replace(severity="info") for finding in findings]
                 outcome.status, outcome.reached = "unspecialized", goal
             outcome.diagnostics += outcome.placed(findings, scope, self._tools.files)
@@ -141,7 +141,7 @@ class Builder:
             return False
         known = {(finding.code, finding.site) for finding in outcome.lowered.findings}
         findings = [one for one in outcome.dry_run.findings if (one.code, one.site) not in known]
-        if outcome.is_doubtful:  # with the real arguments, all may be well
+        if outcome.is_uncertain:  # with the real arguments, all may be well
             findings = [finding._replace(severity="info") for finding in findings]
         outcome.diagnostics += outcome.placed(findings, scope, self._tools.files)
         return True

@@ -15,7 +15,7 @@ from tld._daemon.base.scope import Asker, Scope, Scopes
 from tld._daemon.base.source_files import SourceFiles
 from tld._daemon.diagnostics import locate
 from tld._protocol.model import Diagnostic, Finding, Remark
-from tld._protocol.rehearsal import Seen
+from tld._protocol.rehearsal import ObservedCall
 from tld._source import scan
 from tld._source.addresses import Place
 from tld._source.discovery import KernelDef, SourceFile
@@ -38,7 +38,7 @@ class _Meant(NamedTuple):
     """By one address."""
 
     places: list[Place]
-    calls: list[Seen] = []
+    calls: list[ObservedCall] = []
     warnings: list[Diagnostic] = []
 
 
@@ -109,9 +109,9 @@ class Selector:
         found = await self._rehearsals.of(scope.aimed_at(options), source)
         called = [Place(seen.file, seen.kernel) for seen in found.calls]
         kernels = await self._kernels_among(scope, called + await self._users(scope, source))
-        if kernels or not found.stumbles:
+        if kernels or not found.failures:
             return _Meant([place, *kernels], found.calls)
-        warning = _stopped(source, *next(iter(found.stumbles.items())))
+        warning = _stopped(source, *next(iter(found.failures.items())))
         return _Meant([place], [], locate.placed([warning], source, scope, self._files))
 
     async def _users(self, scope: Scope, source: SourceFile) -> list[Place]:

@@ -65,8 +65,8 @@ class Outcome:
         return next((one for one in self.diagnostics if one.severity == "error"), None)
 
     @property
-    def is_doubtful(self) -> bool:
-        return rehearsal.is_doubtful(self.specialization)
+    def is_uncertain(self) -> bool:
+        return rehearsal.is_uncertain(self.specialization)
 
     def placed(self, findings: list[Finding], scope: Scope, files: Files) -> list[Diagnostic]:
         sites = self.elaborated.sites

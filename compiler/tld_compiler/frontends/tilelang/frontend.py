@@ -12,7 +12,7 @@ from tvm import tirx
 from tld._protocol import targets
 from tld._protocol.jobs import Elaborated, Lowered, Program, Unit
 from tld._protocol.model import Finding
-from tld._protocol.rehearsal import Cue, Rehearse
+from tld._protocol.rehearsal import Rehearse, ReplayPoint
 from tld_compiler import pretend_gpu
 from tld_compiler.frontends.interface import Call, Installation, Send
 from tld_compiler.frontends.tilelang import warm_kernels
@@ -28,7 +28,7 @@ from tld_compiler.frontends.tilelang.private import (
     pipeline,
 )
 from tld_compiler.frontends.tilelang.private.versions import support
-from tld_compiler.user_code.reads.inputs import Ledger
+from tld_compiler.user_code.reads.input_log import InputLog
 
 
 class TileLangFrontend:
@@ -66,11 +66,11 @@ class TileLangFrontend:
     def elaborate(self, call: Call) -> Elaborated:
         return kernels.elaborate(call)
 
-    def rehearse(self, ledger: Ledger, job: Rehearse, send: Send) -> None:
-        rehearsing.rehearse(ledger, job, send)
+    def rehearse(self, log: InputLog, job: Rehearse, send: Send) -> None:
+        rehearsing.rehearse(log, job, send)
 
-    def replay(self, ledger: Ledger, call: Call, cue: Cue) -> Elaborated:
-        return rehearsing.replay(ledger, call, cue)
+    def replay(self, log: InputLog, call: Call, point: ReplayPoint) -> Elaborated:
+        return rehearsing.replay(log, call, point)
 
     def guess(self, call: Call, variant: int) -> Elaborated:
         return guessing.guess(call, variant)

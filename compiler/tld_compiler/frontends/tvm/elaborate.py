@@ -17,7 +17,7 @@ from tld_compiler.frontends.interface import BadRequest, Call
 from tld_compiler.frontends.tvm import lowering, nodes, sites, transport
 from tld_compiler.frontends.tvm.codegen import cuda_flags
 from tld_compiler.user_code import binding
-from tld_compiler.user_code.reads.inputs import ledger
+from tld_compiler.user_code.reads.input_log import input_log
 
 _COMPILE_CALLBACK = "tvm_callback_cuda_compile"
 _STOCK_CALLBACK = tvm.get_global_func(_COMPILE_CALLBACK)
@@ -34,7 +34,7 @@ def intercept_compiles() -> None:
     def stop(mod: Any, target: Any = None, pipeline: Any = None) -> None:
         context = tvm.transform.PassContext.current()
         if pipeline not in (None, "default", "tirx") or context.disabled_pass:
-            ledger().note_pretence("it chooses TVM's passes, and tld runs only the usual ones")
+            input_log().note_pretence("it chooses TVM's passes, and tld runs only the usual ones")
         configs = {str(name): getattr(v, "value", v) for name, v in context.config.items()}
         target = target or tvm.target.Target.current(allow_none=True)
         raise policy.CompileReached(mod, _Compile(target, configs))
@@ -68,7 +68,7 @@ def elaborate(call: Call, is_customized: Callable[[], bool]) -> Elaborated:
     if target != targets.CPU:
         flags = [*cuda_flags.from_environment(), *flags]
         if not tvm.get_global_func(_COMPILE_CALLBACK).same_as(_STOCK_CALLBACK):
-            ledger().note_pretence(
+            input_log().note_pretence(
                 f"it replaces `{_COMPILE_CALLBACK}`; use `compile_flags` instead"
             )
     printed_digest = fingerprints.key_of(name, module.script(show_meta=True))

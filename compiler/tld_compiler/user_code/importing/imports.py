@@ -16,7 +16,7 @@ from types import ModuleType
 
 from tld import _paths
 from tld._protocol import fingerprints
-from tld_compiler.user_code.reads.inputs import Ledger
+from tld_compiler.user_code.reads.input_log import InputLog
 from tld_compiler.user_code.sandbox.seccomp import OWN_CALL
 
 RunModule = Callable[[ModuleType, bytes, str], None]  # a module, its source and its path
@@ -43,12 +43,12 @@ def show_as_source(path: str, source: bytes) -> None:
 class Importer:
     """Stands first on `sys.meta_path` for the program's own module, and finds the others too."""
 
-    def __init__(self, ledger: Ledger, run: RunModule) -> None:
-        self._ledger = ledger
+    def __init__(self, log: InputLog, run: RunModule) -> None:
+        self._log = log
         self._run = run
 
     def install(self) -> None:
-        program = self._ledger.program
+        program = self._log.program
         folders = [*program.search_path, *program.leading_path, *sys.path, *program.trailing_path]
         sys.path[:] = dict.fromkeys(folders)
         sys.path_hooks.insert(0, self._finder_for)
@@ -57,8 +57,8 @@ class Importer:
         sys.meta_path.insert(0, self)
 
     def program_spec(self) -> ModuleSpec:
-        program = self._ledger.program
-        loader = _ExactLoader(program.module, program.file, self._ledger, self._run)
+        program = self._log.program
+        loader = _ExactLoader(program.module, program.file, self._log, self._run)
         spec = importlib.util.spec_from_file_location(program.module, program.file, loader=loader)
         assert spec is not None
         return spec
@@ -66,21 +66,21 @@ class Importer:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name == self._ledger.program.module:
+        if name == self._log.program.module:
             return self.program_spec()
         others = (finder for finder in sys.meta_path if finder is not self)
         specs = (finder.find_spec(name, path, target) for finder in others)
         spec = next(filter(None, specs), None)
         if path is None and (spec is None or spec.origin not in ("built-in", "frozen")):
-            self._ledger.imports.add(name)
+            self._log.imports.add(name)
         if spec and spec.origin and type(spec.loader) is SourceFileLoader:
-            origin, overlays = os.path.abspath(spec.origin), self._ledger.program.overlays
+            origin, overlays = os.path.abspath(spec.origin), self._log.program.overlays
             is_unsaved = bool(overlays) and _real_path(origin) in overlays
-            is_own = name.partition(".")[0] == self._ledger.program.module.partition(".")[0]
-            if not self._ledger.is_toolchain(origin) and (
+            is_own = name.partition(".")[0] == self._log.program.module.partition(".")[0]
+            if not self._log.is_toolchain(origin) and (
                 is_unsaved or is_own or not _paths.is_installed(origin)
             ):
-                spec.loader = _ExactLoader(name, origin, self._ledger, self._run)
+                spec.loader = _ExactLoader(name, origin, self._log, self._run)
         return spec
 
     def _finder_for(self, entry: str) -> FileFinder:
@@ -91,19 +91,19 @@ class Importer:
             above = os.path.dirname(above)
         if not stat.S_ISDIR(mode):
             raise ImportError("an archive")
-        return _FolderFinder(folder, self._ledger)
+        return _FolderFinder(folder, self._log)
 
 
 class _FolderFinder(FileFinder):
     """Tries each name that a module may have, in Python's order."""
 
-    def __init__(self, folder: str, ledger: Ledger) -> None:
+    def __init__(self, folder: str, log: InputLog) -> None:
         super().__init__(folder)
-        self._ledger = ledger
+        self._log = log
 
     def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
         if not _mode(self.path):
-            self._ledger.note_file(self.path, fingerprints.ABSENT)
+            self._log.note_file(self.path, fingerprints.ABSENT)
             return None
         stem = os.path.join(self.path, fullname.rpartition(".")[2])
         is_folder = stat.S_ISDIR(_mode(stem))
@@ -116,9 +116,9 @@ class _FolderFinder(FileFinder):
             tried.append(candidate)
         if found is None or not _paths.is_installed(found):  # an upgrade would replace that file
             for path in tried:
-                self._ledger.note_file(path, _existence(path))
+                self._log.note_file(path, _existence(path))
         if found:
-            self._ledger.note_file(found, fingerprints.PRESENT)
+            self._log.note_file(found, fingerprints.PRESENT)
             return importlib.util.spec_from_file_location(fullname, found)
         if not is_folder:
             return None
@@ -130,23 +130,23 @@ class _FolderFinder(FileFinder):
 class _ExactLoader(SourceFileLoader):
     """Never uses a `.pyc`, which hides an edit of the same size within one second."""
 
-    def __init__(self, name: str, path: str, ledger: Ledger, run: RunModule) -> None:
+    def __init__(self, name: str, path: str, log: InputLog, run: RunModule) -> None:
         super().__init__(name, path)
-        self._ledger = ledger
+        self._log = log
         self._run = run
 
     def exec_module(self, module: ModuleType) -> None:
-        program = self._ledger.program
+        program = self._log.program
         if self.path == program.file:
             source = program.source
         else:
             source = self._read()
-            self._ledger.note_file(self.path, fingerprints.of_bytes(source))
+            self._log.note_file(self.path, fingerprints.of_bytes(source))
         show_as_source(self.path, source)
         self._run(module, source, self.path)
 
     def _read(self) -> bytes:
-        overlays = self._ledger.program.overlays
+        overlays = self._log.program.overlays
         if overlays and (real := _real_path(self.path)) in overlays:
             return overlays[real]
         with _open(_os_open(self.path, os.O_RDONLY, dir_fd=OWN_CALL), "rb") as file:

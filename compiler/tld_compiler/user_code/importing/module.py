@@ -25,7 +25,7 @@ from tld_compiler.user_code.importing.imports import Importer
 from tld_compiler.user_code.importing.reach import Namespace, only_binds
 from tld_compiler.user_code.importing.statements import EVERY_NAME, Script, without_main_block
 from tld_compiler.user_code.importing.taint import Taint
-from tld_compiler.user_code.reads.inputs import Ledger
+from tld_compiler.user_code.reads.input_log import InputLog
 
 _SHORT_CUT = "the editor has left out some of the file's statements"
 # Code with none of these makes the same kernel with `python -O`, if it does without.
@@ -39,17 +39,17 @@ class _Failure(NamedTuple):
 
 
 class KernelModule:
-    def __init__(self, ledger: Ledger, wanted: set[str]) -> None:
+    def __init__(self, log: InputLog, wanted: set[str]) -> None:
         """`wanted` holds the top-level names that will be used."""
-        self.program: Program = ledger.program
+        self.program: Program = log.program
         self.namespace: Namespace = {}
-        self._ledger = ledger
+        self._log = log
         self._wanted = wanted
         self._failures: list[_Failure] = []
         self._package_failure: BaseException | None = None
-        self._taint = Taint(self._is_users, ledger.pretence_in_packages)
-        self._unkeyed = Taint(self._is_users, ledger.unkeyed_in_packages)
-        self._importer = Importer(ledger, self._run_module)
+        self._taint = Taint(self._is_users, log.pretence_in_packages)
+        self._unkeyed = Taint(self._is_users, log.unkeyed_in_packages)
+        self._importer = Importer(log, self._run_module)
 
     def load(self) -> None:
         self._importer.install()
@@ -63,9 +63,9 @@ class KernelModule:
                 importlib.import_module(name)
         except BaseException as error:
             self._package_failure = error
-            self._ledger.note_error(error)
-        self._taint.taint_everything(self._ledger.take_pretence())  # in an installed package
-        self._unkeyed.taint_everything(self._ledger.take_unkeyed())
+            self._log.note_error(error)
+        self._taint.taint_everything(self._log.take_pretence())  # in an installed package
+        self._unkeyed.taint_everything(self._log.take_unkeyed())
 
     @property
     def import_failure(self) -> BaseException | None:
@@ -116,17 +116,17 @@ class KernelModule:
 
     def _run_module(self, module: ModuleType, source: bytes, path: str) -> None:
         if self.program.optimize or any(sign in source for sign in _SEES_OPTIMIZATION):
-            self._ledger.ask(facts.OPTIMIZE)
-        importers_pretence = self._ledger.take_pretence()
-        importers_reads = self._ledger.take_unkeyed()
+            self._log.ask(facts.OPTIMIZE)
+        importers_pretence = self._log.take_pretence()
+        importers_reads = self._log.take_unkeyed()
         try:
             if path == self.program.file:
                 self._run_own(vars(module))
             else:
                 self._run_other(vars(module), source, path)
         finally:
-            self._ledger.note_pretence(importers_pretence)
-            self._ledger.note_unkeyed(importers_reads)
+            self._log.note_pretence(importers_pretence)
+            self._log.note_unkeyed(importers_reads)
 
     def _run_own(self, namespace: Namespace) -> None:
         self.namespace, path = namespace, self.program.file
@@ -148,7 +148,7 @@ class KernelModule:
         def node(index: int) -> ast.stmt:
             return without_main_block(tree())[index]
 
-        codes = self._ledger.code.get(
+        codes = self._log.code.get(
             "statements", path, source, lambda: _compiled(without_main_block(tree()), tree(), path)
         )
         for index, code in enumerate(codes):
@@ -165,19 +165,19 @@ class KernelModule:
             exec(code, namespace)
         except BaseException as raised:
             error = raised
-            self._ledger.note_error(error)
+            self._log.note_error(error)
             if _is_from_missing_gpu(error):
-                self._ledger.note_pretence("it needs more of a GPU than tld pretends to have")
-        unkeyed = self._ledger.take_unkeyed(probe=not only_binds(code))
+                self._log.note_pretence("it needs more of a GPU than tld pretends to have")
+        unkeyed = self._log.take_unkeyed(probe=not only_binds(code))
         self._unkeyed.spread(node, code, namespace, unkeyed)
-        return error, bool(self._taint.spread(node, code, namespace, self._ledger.take_pretence()))
+        return error, bool(self._taint.spread(node, code, namespace, self._log.take_pretence()))
 
     def _is_users(self, namespace: Namespace) -> bool:
         file, package = namespace.get("__file__"), str(namespace.get("__name__")).partition(".")[0]
         if not isinstance(file, str):
             return "__path__" in namespace and package not in ("torch", "tilelang", "tvm")
         is_own_package = package == self.program.module.partition(".")[0]
-        return not self._ledger.is_toolchain(file) and (
+        return not self._log.is_toolchain(file) and (
             is_own_package or not _paths.is_installed(file)
         )
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import ClassMethodDescriptorType, FrameType
 from typing import Any
 
-from tld_compiler.user_code.reads.inputs import ledger
+from tld_compiler.user_code.reads.input_log import input_log
 
 # Takes the calling frame, and the call's positional and keyword arguments.
 Listener = Callable[[FrameType, tuple[Any, ...], dict[str, Any]], None]
@@ -31,7 +31,7 @@ def user_frame(frame: FrameType | None) -> FrameType | None:
         package = module.partition(".")[0]
         if module in _SELF_CONTAINED or package in _SELF_CONTAINED:
             return None
-        if not (isinstance(file, str) and ledger().is_toolchain(file)):
+        if not (isinstance(file, str) and input_log().is_toolchain(file)):
             return frame
         if package not in sys.stdlib_module_names:
             return None

@@ -10,7 +10,7 @@ from typing import Any
 
 from tld._protocol import facts, fingerprints
 from tld_compiler.user_code.reads.callers import user_frame, watch
-from tld_compiler.user_code.reads.inputs import ledger
+from tld_compiler.user_code.reads.input_log import input_log
 
 _SYSTEM_ZONE = "/etc/localtime"
 _ZONE_VARIABLES = ("TZ", "TZDIR")
@@ -57,9 +57,9 @@ def _watch_time_zone() -> None:
 
 
 def _note_time_zone(*_: Any) -> None:
-    ledger().note_variables(_ZONE_VARIABLES)
-    if "TZ" not in ledger().program.environ:
-        ledger().note_file(_SYSTEM_ZONE, fingerprints.look(_SYSTEM_ZONE, fingerprints.CONTENT))
+    input_log().note_variables(_ZONE_VARIABLES)
+    if "TZ" not in input_log().program.environ:
+        input_log().note_file(_SYSTEM_ZONE, fingerprints.look(_SYSTEM_ZONE, fingerprints.CONTENT))
 
 
 def _answer_thread_count(torch: Any) -> None:
@@ -81,35 +81,35 @@ def _answer_thread_count(torch: Any) -> None:
 
 def _clients_thread_count() -> int:
     """Asks a new torch, since how it counts depends on the libraries that it was built with."""
-    program = ledger().program
-    ledger().note_variables(_THREAD_VARIABLES)
-    ledger().note_surroundings("machine")
+    program = input_log().program
+    input_log().note_variables(_THREAD_VARIABLES)
+    input_log().note_surroundings("machine")
 
     def ask() -> int:
         command = [sys.executable, "-P", "-c", "import torch; print(torch.get_num_threads())"]
-        with ledger().ignoring_reads():
+        with input_log().ignoring_reads():
             return int(subprocess.check_output(command, env=program.environ).split()[-1])
 
     settings = [program.machine, *map(program.environ.get, _THREAD_VARIABLES)]
-    return ledger().code.get("threads", "", repr(settings).encode(), ask)
+    return input_log().code.get("threads", "", repr(settings).encode(), ask)
 
 
 def _answer_process_group(distributed: Any) -> None:
     def answering(real: Callable[..., Any], fact: str) -> Callable[..., Any]:
         def answer(group: Any = None) -> Any:
             is_default = group is None and user_frame(sys._getframe(1))
-            known = ledger().ask(fact) if is_default else None
+            known = input_log().ask(fact) if is_default else None
             return real(group) if known is None else known
 
         return answer
 
     def is_initialized() -> bool:
-        is_clients = user_frame(sys._getframe(1)) and ledger().ask(facts.IN_PROCESS_GROUP)
+        is_clients = user_frame(sys._getframe(1)) and input_log().ask(facts.IN_PROCESS_GROUP)
         return bool(is_clients or really_is_initialized())
 
     def barrier(*args: Any, **kwargs: Any) -> Any:
         """A worker has no other ranks to wait for."""
-        return None if ledger().ask(facts.IN_PROCESS_GROUP) else real_barrier(*args, **kwargs)
+        return None if input_log().ask(facts.IN_PROCESS_GROUP) else real_barrier(*args, **kwargs)
 
     really_is_initialized, real_barrier = distributed.is_initialized, distributed.barrier
     vars(distributed).update(

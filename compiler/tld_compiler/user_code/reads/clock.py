@@ -16,7 +16,7 @@ from typing import Any
 from tld import _paths
 from tld_compiler.user_code.reads import value_flow
 from tld_compiler.user_code.reads.callers import Listener, set_on_type, user_frame, watch
-from tld_compiler.user_code.reads.inputs import ledger
+from tld_compiler.user_code.reads.input_log import input_log
 
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time", "clock_gettime")
 _READERS: list[tuple[Any, str]] = [
@@ -54,8 +54,8 @@ def noting(why: str) -> Listener:
     """A listener for a function whose result differs from run to run."""
 
     def note(frame: FrameType, *_: Any) -> None:
-        if ledger().is_in_package_import() or not value_flow.is_only_shown(frame):
-            ledger().note_unkeyed(why)
+        if input_log().is_in_package_import() or not value_flow.is_only_shown(frame):
+            input_log().note_unkeyed(why)
 
     return note
 
@@ -70,8 +70,8 @@ def _unless_given(index: int, listener: Listener) -> Listener:
 
 def _file_time(field: Any) -> property:
     def read(status: os.stat_result) -> Any:
-        if user_frame(sys._getframe(1)) and not ledger().is_in_package_import():
-            ledger().reads_file_times = True
+        if user_frame(sys._getframe(1)) and not input_log().is_in_package_import():
+            input_log().reads_file_times = True
         return field.__get__(status)
 
     return property(read)
@@ -88,7 +88,7 @@ def _watch_native_names() -> None:
 
     def function(library: ctypes.CDLL, name: Any) -> Any:
         if re.fullmatch(_NATIVE, str(name)):
-            ledger().note_unkeyed(f"it calls `{name}` of a native library")
+            input_log().note_unkeyed(f"it calls `{name}` of a native library")
         return look_up(library, name)
 
     def create_module(loader: ExtensionFileLoader, spec: Any) -> Any:
@@ -102,8 +102,8 @@ def _watch_native_names() -> None:
 def _note_library(path: str) -> None:
     """Native code reads the clock without a system call, so to be able to counts as doing it."""
     path = os.path.abspath(path)
-    if _paths.is_installed(path) or ledger().is_toolchain(path) or not os.path.isfile(path):
+    if _paths.is_installed(path) or input_log().is_toolchain(path) or not os.path.isfile(path):
         return
     with open(path, "rb") as library:
         if symbol := re.search(rf"\0({_NATIVE})\0".encode(), library.read()):
-            ledger().note_unkeyed(f"it loads {path}, which uses `{symbol[1].decode()}`")
+            input_log().note_unkeyed(f"it loads {path}, which uses `{symbol[1].decode()}`")

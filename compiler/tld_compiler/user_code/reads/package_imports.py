@@ -9,25 +9,25 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from typing import Any
 
 from tld import _paths
-from tld_compiler.user_code.reads.inputs import THE_TOOLCHAIN, Ledger
+from tld_compiler.user_code.reads.input_log import THE_TOOLCHAIN, InputLog
 
 
-def install(ledger: Ledger) -> None:
+def install(log: InputLog) -> None:
     bootstrap: Any = importlib._bootstrap
     load = bootstrap._load_unlocked
-    own_package = ledger.program.module.partition(".")[0]
+    own_package = log.program.module.partition(".")[0]
 
     def load_module(spec: ModuleSpec) -> Any:
         package, origin = spec.name.partition(".")[0], spec.origin or ""
-        if ledger.is_toolchain(origin) or origin in ("built-in", "frozen"):
+        if log.is_toolchain(origin) or origin in ("built-in", "frozen"):
             package = THE_TOOLCHAIN
         elif package == own_package or not _paths.is_installed(origin):
             package = ""
-        with ledger.importing(package):
+        with log.importing(package):
             module = load(spec)
         if not (package or isinstance(spec.loader, SourceFileLoader)):
             # It was not run one statement at a time, so its draws have not been looked for.
-            ledger.note_unkeyed(ledger.take_unkeyed())
+            log.note_unkeyed(log.take_unkeyed())
         return module
 
     bootstrap._load_unlocked = load_module

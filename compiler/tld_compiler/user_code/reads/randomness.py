@@ -15,7 +15,7 @@ from typing import Any
 
 from tld_compiler.user_code.reads.callers import watch
 from tld_compiler.user_code.reads.clock import noting
-from tld_compiler.user_code.reads.inputs import ledger
+from tld_compiler.user_code.reads.input_log import input_log
 
 with contextlib.suppress(ImportError):  # an interpreter that lacks NumPy has no compiler either
     import numpy.random
@@ -27,7 +27,7 @@ class _SharedGenerator:
         self._read_state = read_state
         self._is_seeded = False
         self.state = read_state()
-        ledger().probes.append(self.note_draws)
+        input_log().probes.append(self.note_draws)
 
     def note_draws(self) -> None:
         before, self.state = self.state, self._read_state()
@@ -36,8 +36,8 @@ class _SharedGenerator:
 
     def note_use(self) -> None:
         """After any read of the clock or the like, that may have decided the seed."""
-        if not self._is_seeded or ledger().has_unkeyed_reads():
-            ledger().note_unkeyed(f"it draws random numbers from {self._name}")
+        if not self._is_seeded or input_log().has_unkeyed_reads():
+            input_log().note_unkeyed(f"it draws random numbers from {self._name}")
 
     def follow_seeding(self, *modules: Any, name: str) -> None:
         original = getattr(modules[0], name)

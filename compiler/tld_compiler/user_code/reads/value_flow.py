@@ -16,7 +16,7 @@ from functools import lru_cache
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from tld_compiler.user_code.reads.inputs import ledger
+from tld_compiler.user_code.reads.input_log import input_log
 
 _MAX_DEPTH = 4  # of calls that are followed
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -149,7 +149,7 @@ class _Flow:
         if not (use.call and type(function) is FunctionType and self._depth < _MAX_DEPTH):
             return False
         code = function.__code__
-        if ledger().is_toolchain(code.co_filename):
+        if input_log().is_toolchain(code.co_filename):
             return False
         source = _source_of(code.co_filename)
         definition = source.functions.get((code.co_name, code.co_firstlineno))

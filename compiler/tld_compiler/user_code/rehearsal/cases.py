@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
-from tld._protocol.rehearsal import Aims
+from tld._protocol.rehearsal import RehearsalGoal
 
-ENOUGH = 2  # calls of a kernel that a rehearsal aims at
+ENOUGH = 2  # calls of a kernel that a rehearsal goal at
 _MOST_CASES = 16  # of one test
 _CASES_FOR_VARIETY = 3  # of one test, once each kernel that it may reach has been called
 _PATIENCE = 96  # cases in a row that reach no kernel for the first time
@@ -17,7 +17,7 @@ class Case(NamedTuple):
     file: str
     id: str  # pytest's, without the file
     test: str  # the top-level function or class
-    is_doubtful: bool  # it is marked to be skipped, or to fail
+    is_uncertain: bool  # it is marked to be skipped, or to fail
 
 
 class Agenda(Protocol):
@@ -29,16 +29,16 @@ class Agenda(Protocol):
         """Run those that are needed."""
 
 
-def thriftily(
-    cases: list[Case], aims: Aims | None, calls: Counter[str], fatal: list[str]
+def select_cases(
+    cases: list[Case], goal: RehearsalGoal | None, calls: Counter[str], fatal: list[str]
 ) -> Iterator[Case]:
     """`calls` counts those of each kernel, and grows as the cases are run."""
     in_vain = 0
     for turn, case in _in_turns([case for case in cases if case.test not in fatal]):
-        if aims:
-            reachable = aims.kernels.get(case.test, [])
+        if goal:
+            reachable = goal.kernels.get(case.test, [])
             fewest = min((calls[kernel] for kernel in reachable), default=ENOUGH)
-            if fewest >= ENOUGH or (fewest and (turn >= _CASES_FOR_VARIETY or case.is_doubtful)):
+            if fewest >= ENOUGH or (fewest and (turn >= _CASES_FOR_VARIETY or case.is_uncertain)):
                 continue
             if in_vain >= _PATIENCE:
                 return
@@ -52,7 +52,7 @@ def _in_turns(cases: list[Case]) -> Iterator[tuple[int, Case]]:
     for doubtful in (False, True):
         by_function: dict[str, list[Case]] = {}
         for case in cases:
-            if case.is_doubtful == doubtful:
+            if case.is_uncertain == doubtful:
                 by_function.setdefault(case.id.partition("[")[0], []).append(case)
         for turn, row in enumerate(itertools.zip_longest(*map(_spread, by_function.values()))):
             yield from ((turn, case) for case in row if case)

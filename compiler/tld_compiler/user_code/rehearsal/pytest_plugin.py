@@ -8,8 +8,8 @@ import pytest
 
 from tld_compiler.serving import process
 from tld_compiler.user_code.rehearsal.cases import Agenda, Case
-from tld_compiler.user_code.rehearsal.director import Director
 from tld_compiler.user_code.rehearsal.stub import Stub
+from tld_compiler.user_code.rehearsal.supervisor import Supervisor
 
 _OPTIONS = [
     *("--assert=plain", "--capture=no", "--tb=no", "--no-header", "--no-summary"),
@@ -21,21 +21,21 @@ _DOUBTS = ("skip", "skipif", "xfail")
 
 
 def run_tests(
-    main: Callable[..., Any], files: list[str], director: Director, agenda: Agenda
+    main: Callable[..., Any], files: list[str], supervisor: Supervisor, agenda: Agenda
 ) -> None:
     vars(pytest)["importorskip"] = _forgiving(pytest.importorskip)
     arguments = [*files, *_OPTIONS, "-o", f"cache_dir={tempfile.mkdtemp()}"]
     # The project's options may be those of a plug-in that is not installed.
     for more in ([], ["-o", "addopts=", "-o", "required_plugins="]):
-        plugin = _RehearsalPlugin(director, agenda)
+        plugin = _RehearsalPlugin(supervisor, agenda)
         main([*arguments, *more], plugins=[plugin])
         if plugin.has_started:
             return
 
 
 class _RehearsalPlugin:
-    def __init__(self, director: Director, agenda: Agenda) -> None:
-        self._director = director
+    def __init__(self, supervisor: Supervisor, agenda: Agenda) -> None:
+        self._supervisor = supervisor
         self._agenda = agenda
         self.has_started = False
 
@@ -71,11 +71,11 @@ class _RehearsalPlugin:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, call: Any) -> None:
         if call.excinfo:
-            self._director.on_stumble(call.excinfo.value)
+            self._supervisor.on_stumble(call.excinfo.value)
 
     def pytest_exception_interact(self, call: Any) -> None:
         if call.when == "collect":
-            self._director.on_stumble(call.excinfo.value.__cause__ or call.excinfo.value)
+            self._supervisor.on_stumble(call.excinfo.value.__cause__ or call.excinfo.value)
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self) -> bool:
@@ -90,15 +90,15 @@ class _RehearsalPlugin:
         try:
             return (yield)
         except Exception as error:
-            self._director.on_stumble(error.__cause__ or error)
+            self._supervisor.on_stumble(error.__cause__ or error)
             raise
 
 
 def _case_of(item: pytest.Item) -> Case:
     name = item.nodeid.partition("::")[2]
     marks = (mark for mark in item.iter_markers() if mark.name in _DOUBTS)
-    is_doubtful = any(mark.name == "skip" or _holds(mark) for mark in marks)
-    return Case(str(item.path), name, name.partition("[")[0].partition("::")[0], is_doubtful)
+    is_uncertain = any(mark.name == "skip" or _holds(mark) for mark in marks)
+    return Case(str(item.path), name, name.partition("[")[0].partition("::")[0], is_uncertain)
 
 
 def _holds(mark: pytest.Mark) -> bool:

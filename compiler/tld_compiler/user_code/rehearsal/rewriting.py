@@ -1,4 +1,4 @@
-"""Rewrites a module so that it reports to a `Director` as it runs.
+"""Rewrites a module so that it reports to a `Supervisor` as it runs.
 
 Lines keep their numbers, and TileLang reads a kernel's text and not its code, so it sees no change.
 """
@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from tld._source import recognition
 
-DIRECTOR = "_tld_director"  # a builtin, while a rehearsal lasts
+SUPERVISOR = "_tld_supervisor"  # a builtin, while a rehearsal lasts
 
 _Node = TypeVar("_Node", bound=ast.AST)
 _CALL = "_tld_call"
@@ -57,15 +57,15 @@ class _Rewriter:
         """The statements that take the place of one that has failed."""
         if isinstance(node, ast.For | ast.While) and not self._in_library:
             names = sorted((_stored_in(node) | _altered_in(node)) & self._variables)
-            return [f"{name} = {DIRECTOR}.unfinished(locals(), {name!r})" for name in names]
+            return [f"{name} = {SUPERVISOR}.unfinished(locals(), {name!r})" for name in names]
         if isinstance(node, ast.Return):
-            return [f"return {DIRECTOR}.stub()"]
+            return [f"return {SUPERVISOR}.stub()"]
         value = node.value if isinstance(node, ast.Assign) else ast.Pass()
         read = {used.id for used in ast.walk(value) if isinstance(used, ast.Name)}
         return [
-            f"{name} = {DIRECTOR}.unchanged(locals(), {name!r})"
+            f"{name} = {SUPERVISOR}.unchanged(locals(), {name!r})"
             if name in read
-            else f"{name} = {DIRECTOR}.stub({name!r})"
+            else f"{name} = {SUPERVISOR}.stub({name!r})"
             for name in _bound(node)
         ]
 
@@ -73,8 +73,8 @@ class _Rewriter:
         deliberate = isinstance(node, ast.Assert | ast.Raise)
         caught = "Failure" if self._in_library else "FailureOrAbandoned"
         text = (
-            f"try: pass\nexcept {DIRECTOR}.{caught}:\n"
-            f" if not {DIRECTOR}.tolerates({deliberate}, {self._in_library}): raise\n"
+            f"try: pass\nexcept {SUPERVISOR}.{caught}:\n"
+            f" if not {SUPERVISOR}.tolerates({deliberate}, {self._in_library}): raise\n"
             f" {'; '.join(recovery)}"
         )
         attempt = _at(ast.parse(text).body[0], node)
@@ -118,25 +118,25 @@ class _Rewriter:
         node.body = self._block(node.body, None)
         self._variables = outer
         if is_kernel:
-            call = f"{DIRECTOR}.kernel({self._path!r}, {name!r}, {_arguments(node, decorators)})"
+            call = f"{SUPERVISOR}.kernel({self._path!r}, {name!r}, {_arguments(node, decorators)})"
             node.body = [_within(f"{call} as {_CALL}", node.body)]
 
 
 def _pace(node: ast.stmt) -> None:
     if isinstance(node, ast.For):
-        node.iter = _filled(f"{DIRECTOR}.paced(...)", node.iter)
+        node.iter = _filled(f"{SUPERVISOR}.paced(...)", node.iter)
     elif isinstance(node, ast.While):
-        node.test = _filled(f"{DIRECTOR}.is_moving() and ...", node.test)
+        node.test = _filled(f"{SUPERVISOR}.is_moving() and ...", node.test)
 
 
 def _guard(node: ast.stmt) -> None:
-    """Tell the director where the code expects a failure."""
+    """Tell the supervisor where the code expects a failure."""
     if isinstance(node, ast.Try) and node.handlers:
-        node.body = [_within(f"{DIRECTOR}.guarded()", node.body)]
+        node.body = [_within(f"{SUPERVISOR}.guarded()", node.body)]
     elif isinstance(node, ast.With):
         managers = " ".join(ast.unparse(item.context_expr) for item in node.items).lower()
         if "raises" in managers or "suppress(" in managers:
-            node.body = [_within(f"{DIRECTOR}.guarded({'raises' in managers})", node.body)]
+            node.body = [_within(f"{SUPERVISOR}.guarded({'raises' in managers})", node.body)]
 
 
 def _stored_in(scope: ast.AST) -> set[str]:

@@ -18,30 +18,30 @@ from typing import Any
 from tld._source import addresses, outline
 from tld._source.usage import is_test_code
 from tld_compiler.user_code.importing.imports import Importer, show_as_source
-from tld_compiler.user_code.reads.inputs import Ledger
+from tld_compiler.user_code.reads.input_log import InputLog
 from tld_compiler.user_code.rehearsal import rewriting
 from tld_compiler.user_code.rehearsal.cases import Agenda, Case
-from tld_compiler.user_code.rehearsal.director import Director
 from tld_compiler.user_code.rehearsal.stub import Stub
+from tld_compiler.user_code.rehearsal.supervisor import Supervisor
 
 
-def perform(ledger: Ledger, director: Director, agenda: Agenda) -> None:
-    program = ledger.program
+def perform(log: InputLog, supervisor: Supervisor, agenda: Agenda) -> None:
+    program = log.program
 
     def run_module(module: ModuleType, source: bytes, path: str) -> None:
         is_own = path == program.file
         in_library = not (is_own or is_test_code(path, program.file))
         make = partial(rewriting.compile_for_rehearsal, source, path, in_library)
-        code = ledger.code.get(f"rehearsal {in_library}", path, source, make)
-        director.imports += not is_own
+        code = log.code.get(f"rehearsal {in_library}", path, source, make)
+        supervisor.imports += not is_own
         try:
             exec(code, vars(module))
         finally:
-            director.imports -= not is_own
+            supervisor.imports -= not is_own
 
     show_as_source(program.file, program.source)
-    setattr(builtins, rewriting.DIRECTOR, director)
-    Importer(ledger, run_module).install()
+    setattr(builtins, rewriting.SUPERVISOR, supervisor)
+    Importer(log, run_module).install()
     main = sys.modules["__main__"] = ModuleType("__main__")
     main.__file__ = program.file
     is_package = program.file.endswith("/__init__.py")
@@ -52,20 +52,20 @@ def perform(ledger: Ledger, director: Director, agenda: Agenda) -> None:
     _disarm(program.source)
     # Without a `__main__` block, pytest's import does all that running the file would.
     if agenda.wants_script() and (not has_pytest or b"__main__" in program.source):
-        _attempt(director, partial(run_module, main, program.source, program.file))
+        _attempt(supervisor, partial(run_module, main, program.source, program.file))
     files = agenda.test_files() if has_tests else []
     if files and run_pytest:
         from tld_compiler.user_code.rehearsal.pytest_plugin import run_tests
 
-        _attempt(director, partial(run_tests, run_pytest, files, director, agenda))
+        _attempt(supervisor, partial(run_tests, run_pytest, files, supervisor, agenda))
     elif files:
         cases = [case for file in files for case in _tests_in(file, Path(file).read_bytes())]
-        agenda.go_through(cases, lambda case: _attempt(director, partial(_call_plainly, case)))
+        agenda.go_through(cases, lambda case: _attempt(supervisor, partial(_call_plainly, case)))
 
 
 def _tests_in(file: str, source: bytes) -> list[Case]:
     names = (getattr(node, "name", "") for node in ast.parse(source).body if outline.is_test(node))
-    return [Case(file, name, name, is_doubtful=False) for name in names]
+    return [Case(file, name, name, is_uncertain=False) for name in names]
 
 
 def _call_plainly(case: Case) -> None:
@@ -73,12 +73,12 @@ def _call_plainly(case: Case) -> None:
     getattr(importlib.import_module(addresses.module_of(case.file)[0]), case.test)()
 
 
-def _attempt(director: Director, run: Callable[[], object]) -> None:
+def _attempt(supervisor: Supervisor, run: Callable[[], object]) -> None:
     try:
         run()
     except BaseException as error:
         if not isinstance(error, SystemExit) or error.code:
-            director.on_stumble(error)
+            supervisor.on_stumble(error)
 
 
 def _disarm(source: bytes) -> None:

@@ -8,7 +8,7 @@ from tld._protocol import journal
 from tld._protocol.jobs import Guards
 from tld_compiler.serving import process
 from tld_compiler.user_code.sandbox import landlock, seccomp
-from tld_compiler.user_code.sandbox.observation import Nursery, Observation
+from tld_compiler.user_code.sandbox.observation import Observation, ObserverForkServer
 from tld_compiler.user_code.sandbox.observer import Brief
 
 
@@ -17,7 +17,7 @@ class Sandbox:
 
     def __init__(self, scratch: str) -> None:
         self._scratch = os.path.realpath(scratch)
-        self.nursery = Nursery()
+        self.fork_server = ObserverForkServer()
         self._observation: Observation | None = None
         seccomp.observing_filter()
         self.guards = Guards(
@@ -29,7 +29,7 @@ class Sandbox:
     def prepare(self) -> None:
         """Get an observer, which a worker can do while it waits for its job."""
         if self.guards.observer and self._observation is None:
-            self._observation = self.nursery.observer()
+            self._observation = self.fork_server.observer()
 
     def enter(
         self, folder: str, unwatched: list[str], cores: list[int], native_writes: bool
@@ -59,7 +59,7 @@ class Sandbox:
     def _try_observer(self) -> bool:
         path = f"{self._scratch}/{journal.FILE_NAME}"
         with open(path, "wb"):
-            observation = self.nursery.observer()
+            observation = self.fork_server.observer()
         observation.begin(Brief(os.getpid(), self._scratch, self._scratch, [], False))
         return os.path.isdir("/") and os.path.getsize(path) > 0
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from tld import _paths
 from tld._protocol import fingerprints
-from tld_compiler.user_code.reads.inputs import Ledger
+from tld_compiler.user_code.reads.input_log import InputLog
 from tld_compiler.user_code.sandbox.observer import HARMLESS_DEVICES, MIRROR
 from tld_compiler.user_code.sandbox.seccomp import OWN_CALL, WRITE_FLAGS
 
@@ -27,8 +27,8 @@ _unlink, _rmdir, _replace = os.unlink, os.rmdir, os.replace
 
 
 class Mirror:
-    def __init__(self, ledger: Ledger, folder: str) -> None:
-        self._ledger = ledger
+    def __init__(self, log: InputLog, folder: str) -> None:
+        self._log = log
         self._scratch = os.path.dirname(folder)
         self._root = os.path.join(folder, MIRROR)
         self._is_used = False
@@ -116,20 +116,20 @@ class Mirror:
     def _keep_real(self, path: Any) -> bool:
         """Whether there is a real file, which stays although the code takes it to be gone."""
         if is_there := os.access(path, os.F_OK):
-            self._ledger.note_pretence(f"it removes {os.fsdecode(path)}, which tld keeps")
+            self._log.note_pretence(f"it removes {os.fsdecode(path)}, which tld keeps")
         return is_there
 
     def _for_reading(self, path: Any, kind: str) -> Any:
-        ledger = self._ledger
-        if ledger.is_observed and not self._is_used:
+        log = self._log
+        if log.is_observed and not self._is_used:
             return path
         absolute = _absolute(path)
         written = self._root + absolute
         if _exists(written) and not (_exists(f"{written}/.") and os.access(absolute, os.F_OK)):
             return written
-        if not (ledger.is_observed or ledger.is_toolchain(absolute) or _is_own_look()):
+        if not (log.is_observed or log.is_toolchain(absolute) or _is_own_look()):
             # No result is reused by this, but it tells a watcher where to look.
-            ledger.note_file(absolute, fingerprints.look(absolute, kind))
+            log.note_file(absolute, fingerprints.look(absolute, kind))
         return path
 
     def _for_writing(self, path: Any) -> str:
@@ -152,7 +152,7 @@ class Mirror:
                 if os.fstat(original.fileno()).st_size < _MAX_COPY_BYTES:
                     shutil.copyfileobj(original, copy)
                 else:
-                    self._ledger.note_pretence(f"it changes {path}, which is too large to copy")
+                    self._log.note_pretence(f"it changes {path}, which is too large to copy")
         return written
 
 

@@ -1,7 +1,7 @@
-"""Gives each worker an observer.
+"""Starts an observer for each worker, and passes the worker's system calls to it.
 
-Observers are forked from a nursery, which the server forks before it imports a compiler. A fork of
-the server itself would take ten times as long.
+Observers come from a fork server, which the toolchain server starts before it imports a compiler. A
+fork of the toolchain server itself would take ten times as long.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ _BRIEF_BYTES = 1 << 16
 _libc = ctypes.CDLL(None)
 
 
-class Nursery:
+class ObserverForkServer:
     def __init__(self) -> None:
         self._requests, theirs = socket.socketpair()
         server = os.getpid()

@@ -14,8 +14,8 @@ from tld._protocol.model import JIT_ARGUMENT, Position
 from tld._protocol.rehearsal import CallState
 from tld_compiler.frontends.tilelang.elaborate.stand_ins import PretendKernel
 from tld_compiler.frontends.tilelang.private import jit
-from tld_compiler.user_code.reads.inputs import ledger
-from tld_compiler.user_code.rehearsal.director import Director
+from tld_compiler.user_code.reads.input_log import input_log
+from tld_compiler.user_code.rehearsal.supervisor import Supervisor
 
 _FACTORY = "_tld_factory"  # on a jit function: the call that defined it
 
@@ -61,8 +61,8 @@ class Audience(Protocol):
 
 
 class CallTracker:
-    def __init__(self, director: Director, audience: Audience) -> None:
-        self._director = director
+    def __init__(self, supervisor: Supervisor, audience: Audience) -> None:
+        self._supervisor = supervisor
         self._audience = audience
         self._calls: list[Invocation] = []
         self._running: list[Invocation] = []
@@ -128,12 +128,12 @@ class CallTracker:
             self._audience.compiled(call, func, options, call.direct and direct)
             call.compiles += 1
         self._compiles += 1
-        self._director.has_compiled = True
+        self._supervisor.has_compiled = True
         return PretendKernel(func, options.out_idx, tell)
 
     @contextlib.contextmanager
     def _following(self, call: Invocation) -> Iterator[Invocation]:
-        call.origin = _caller_in(ledger().program.file, call)
+        call.origin = _caller_in(input_log().program.file, call)
         call.compiles_before = self._compiles
         self._calls.append(call)
         self._running.append(call)

@@ -10,31 +10,31 @@ import torch
 import tvm
 
 from tld._protocol.jobs import Elaborated
-from tld._protocol.rehearsal import AS_SCRIPT, Cue, RehearsalStarted, Rehearse
+from tld._protocol.rehearsal import AS_SCRIPT, RehearsalStarted, Rehearse, ReplayPoint
 from tld_compiler import pretend_gpu
 from tld_compiler.frontends.interface import BadRequest, Call, Send
 from tld_compiler.frontends.tilelang.arguments.call_tracker import CallTracker, Invocation
 from tld_compiler.frontends.tilelang.arguments.reporter import Reporter, digest_of
 from tld_compiler.frontends.tilelang.elaborate import kernels, python_checks, stand_ins
 from tld_compiler.frontends.tilelang.private import jit, sampling
-from tld_compiler.user_code.reads.inputs import Ledger
+from tld_compiler.user_code.reads.input_log import InputLog
 from tld_compiler.user_code.rehearsal import script
 from tld_compiler.user_code.rehearsal.cases import Case
-from tld_compiler.user_code.rehearsal.director import Curtain, Director
 from tld_compiler.user_code.rehearsal.stub import Stub
+from tld_compiler.user_code.rehearsal.supervisor import StopRehearsal, Supervisor
 
 
-def rehearse(ledger: Ledger, job: Rehearse, send: Send) -> None:
+def rehearse(log: InputLog, job: Rehearse, send: Send) -> None:
     send(RehearsalStarted())
-    reporter = Reporter(ledger, job, send)
-    _perform(ledger, reporter)
+    reporter = Reporter(log, job, send)
+    _perform(log, reporter)
     reporter.finish()
 
 
-def replay(ledger: Ledger, call: Call, cue: Cue) -> Elaborated:
+def replay(log: InputLog, call: Call, point: ReplayPoint) -> Elaborated:
     """Raises what the kernel raises."""
-    catcher = _Catcher(ledger.program.file, call.name, cue)
-    _perform(ledger, catcher)
+    catcher = _Catcher(log.program.file, call.name, point)
+    _perform(log, catcher)
     if catcher.error:
         raise catcher.error
     if catcher.found is None:
@@ -43,14 +43,14 @@ def replay(ledger: Ledger, call: Call, cue: Cue) -> Elaborated:
     return kernels.packed(call, catcher.found)._replace(canonical=None, unservable=reason)
 
 
-def _perform(ledger: Ledger, audience: "Reporter | _Catcher") -> None:
-    director = audience.director
-    director.listener = tracker = CallTracker(director, audience)
+def _perform(log: InputLog, audience: "Reporter | _Catcher") -> None:
+    supervisor = audience.supervisor
+    supervisor.listener = tracker = CallTracker(supervisor, audience)
     jit.observe_creation(tracker.jit_made)
     jit.intercept_compiles(tracker.compile)
     jit.intercept_builds(tracker.jit_call)
     jit.intercept_lowering(tracker.compile, stand_ins.lowered_artifact)
-    sampling.sample_instead_of_tuning(director.guarded)
+    sampling.sample_instead_of_tuning(supervisor.guarded)
     sampling.replace_timer(stand_ins.do_bench)
     vars(torch.testing).update(assert_close=Stub(), assert_allclose=Stub())
     vars(torch.profiler).update(profile=Stub())
@@ -60,10 +60,10 @@ def _perform(ledger: Ledger, audience: "Reporter | _Catcher") -> None:
     vars(dynamo).update(disable=_unchanged, __getattr__=Stub().__getattr__)
     vars(torch)["_dynamo"] = sys.modules.setdefault(dynamo.__name__, dynamo)
     torch.default_generator.manual_seed(0)
-    if b"random" in ledger.program.source:
+    if b"random" in log.program.source:
         numpy.random.seed(0)
-    pretend_gpu.for_rehearsal(director.note_operation)
-    script.perform(ledger, director, audience)
+    pretend_gpu.for_rehearsal(supervisor.note_operation)
+    script.perform(log, supervisor, audience)
 
 
 def _unchanged(fn: Any = None, *_: Any, **__: Any) -> Any:
@@ -71,34 +71,34 @@ def _unchanged(fn: Any = None, *_: Any, **__: Any) -> Any:
 
 
 class _Catcher:
-    def __init__(self, file: str, kernel: str, cue: Cue) -> None:
-        self.director = Director(lambda _: None)
+    def __init__(self, file: str, kernel: str, point: ReplayPoint) -> None:
+        self.supervisor = Supervisor(lambda _: None)
         self.found: kernels.FoundKernel | None = None
         self.error: BaseException | None = None
         self._file = file
         self._kernel = kernel
-        self._cue = cue
+        self._point = point
         self._wanted: list[Invocation] = []
 
     def wants_script(self) -> bool:
-        return self._cue.test == AS_SCRIPT
+        return self._point.test == AS_SCRIPT
 
     def test_files(self) -> list[str]:
         return [self._file] if self._is_waiting() else []
 
     def go_through(self, cases: list[Case], run: Callable[[Case], None]) -> None:
         for case in cases:
-            if case.id == self._cue.test and self._is_waiting():
-                self.director.begin_case(case.id, case.is_doubtful)
+            if case.id == self._point.test and self._is_waiting():
+                self.supervisor.begin_case(case.id, case.is_uncertain)
                 run(case)
 
     def _is_waiting(self) -> bool:
         return self.found is None and self.error is None
 
     def began(self, call: Invocation) -> None:
-        self.director.note_news()
-        is_kernel = (call.file, call.kernel) == (self._cue.file, self._kernel)
-        if is_kernel and self._is_waiting() and digest_of(call) == self._cue.arguments:
+        self.supervisor.note_news()
+        is_kernel = (call.file, call.kernel) == (self._point.file, self._kernel)
+        if is_kernel and self._is_waiting() and digest_of(call) == self._point.arguments:
             self._wanted.append(call)
             python_checks.start()
 
@@ -107,8 +107,8 @@ class _Catcher:
             return
         if error:
             self.error = error
-            raise Curtain
-        if self._cue.compile_index < 0 and isinstance(call.result, tvm.tirx.PrimFunc):
+            raise StopRehearsal
+        if self._point.compile_index < 0 and isinstance(call.result, tvm.tirx.PrimFunc):
             self._catch(call, call.result, call.own_options)
 
     def superseded(self, call: Invocation) -> None:
@@ -120,9 +120,13 @@ class _Catcher:
     def compiled(
         self, call: Invocation, func: Any, options: jit.CompileOptions, direct: bool
     ) -> None:
-        if call in self._wanted and self._is_waiting() and call.compiles >= self._cue.compile_index:
+        if (
+            call in self._wanted
+            and self._is_waiting()
+            and call.compiles >= self._point.compile_index
+        ):
             self._catch(call, func, options)
 
     def _catch(self, call: Invocation, func: Any, options: jit.CompileOptions) -> None:
         self.found = kernels.FoundKernel(func, call.kwargs, options=options)
-        raise Curtain
+        raise StopRehearsal

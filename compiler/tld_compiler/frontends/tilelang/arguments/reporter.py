@@ -15,7 +15,15 @@ import torch
 from tld import _paths
 from tld._protocol import fingerprints, rehearsal, values
 from tld._protocol.model import Finding, Specialization
-from tld._protocol.rehearsal import AS_SCRIPT, Aims, Cue, Errand, Rehearse, Rehearsed, Seen
+from tld._protocol.rehearsal import (
+    AS_SCRIPT,
+    ObservedCall,
+    RehearsalGoal,
+    Rehearse,
+    Rehearsed,
+    ReplayPoint,
+    ScriptRun,
+)
 from tld._protocol.targets import TargetError
 from tld._source.usage import is_test_code
 from tld_compiler.frontends.interface import Send
@@ -23,15 +31,15 @@ from tld_compiler.frontends.tilelang.arguments.call_tracker import Invocation
 from tld_compiler.frontends.tilelang.ir import units
 from tld_compiler.frontends.tilelang.private import jit, pipeline
 from tld_compiler.pretend_gpu import tensors
-from tld_compiler.pretend_gpu.thrift import tensors_in
+from tld_compiler.pretend_gpu.operators import tensors_in
 from tld_compiler.serving import process
 from tld_compiler.user_code import arguments, binding, failures
 from tld_compiler.user_code.importing import statements
-from tld_compiler.user_code.reads.inputs import Ledger
+from tld_compiler.user_code.reads.input_log import InputLog
 from tld_compiler.user_code.rehearsal import cases
 from tld_compiler.user_code.rehearsal.cases import Case
-from tld_compiler.user_code.rehearsal.director import Director
 from tld_compiler.user_code.rehearsal.stub import holds_stub
+from tld_compiler.user_code.rehearsal.supervisor import Supervisor
 
 MAX_PER_KERNEL = 16
 
@@ -50,26 +58,24 @@ class _Arguments(NamedTuple):
 
 
 class Reporter:
-    def __init__(self, ledger: Ledger, job: Rehearse, send: Send) -> None:
-        self.director = Director(self._stumble)
-        self._ledger = ledger
-        self._errands = job.errands  # that are not over
-        self._files = {errand.file for errand in job.errands}
+    def __init__(self, log: InputLog, job: Rehearse, send: Send) -> None:
+        self.supervisor = Supervisor(self._stumble)
+        self._log = log
+        self._runs = job.runs  # that are not over
+        self._files = {script_run.file for script_run in job.runs}
         # What is called while the tests are collected belongs to none of them.
-        self._is_shared = job.errands[0].is_for_tests
-        self._aims = Aims("", {}) if self._is_shared else job.errands[0].aims
-        self._fatal = job.errands[0].fatal
+        self._is_shared = job.runs[0].is_for_tests
+        self._goal = RehearsalGoal("", {}) if self._is_shared else job.runs[0].goal
+        self._fatal = job.runs[0].fatal
         self._send = send
-        self._script = statements.Script(
-            ast.parse(ledger.program.source), ledger.program.kernel_lines
-        )
+        self._script = statements.Script(ast.parse(log.program.source), log.program.kernel_lines)
         self._test = AS_SCRIPT
-        self._stumbles: dict[str, Finding] = {}
+        self._failures: dict[str, Finding] = {}
         self._at_import: list[Finding] = []
         self._kernels_error: BaseException | None = None
         self._arguments: dict[Invocation, _Arguments | None] = {}
-        self._open: dict[Invocation, Seen] = {}  # until a compile gives it options
-        self._compiled: dict[Invocation, Seen] = {}
+        self._open: dict[Invocation, ObservedCall] = {}  # until a compile gives it options
+        self._compiled: dict[Invocation, ObservedCall] = {}
         self._known: set[str] = set()
         self._told: Counter[tuple[object, ...]] = Counter()
         self._conclusive: Counter[str] = Counter()  # by kernel
@@ -79,38 +85,38 @@ class Reporter:
         return not self._is_shared
 
     def test_files(self) -> list[str]:
-        wanted = (e for e in self._errands if not e.aims or e.aims.kernels.keys() - {AS_SCRIPT})
-        return list(dict.fromkeys(errand.file for errand in wanted))
+        wanted = (e for e in self._runs if not e.goal or e.goal.kernels.keys() - {AS_SCRIPT})
+        return list(dict.fromkeys(script_run.file for script_run in wanted))
 
     def go_through(self, found: list[Case], run: Callable[[Case], None]) -> None:
-        """Each errand has a fork of its own, so that none sees what another has run."""
+        """Each script_run has a fork of its own, so that none sees what another has run."""
         if not self._is_shared:
             self._run_cases(found, run)
-        self._ledger.snapshot()
-        while self._is_shared and self._errands:
-            if status := process.in_fork(partial(self._do, self._errands[0], found, run)):
+        self._log.snapshot()
+        while self._is_shared and self._runs:
+            if status := process.in_fork(partial(self._do, self._runs[0], found, run)):
                 process.die_as(status)
-            self._errands = self._errands[1:]
-            self._ledger.skip_forks_entries()
+            self._runs = self._runs[1:]
+            self._log.skip_forks_entries()
 
     def finish(self) -> None:
-        for _ in self._errands:  # several are left only if pytest has stopped early
+        for _ in self._runs:  # several are left only if pytest has stopped early
             self._report(is_over=True)
 
-    def _do(self, errand: Errand, found: list[Case], run: Callable[[Case], None]) -> None:
-        self._aims, self._fatal = errand.aims, errand.fatal
-        self._ledger.program = self._ledger.program._replace(file=errand.file)
-        others = self._files - {errand.file}
+    def _do(self, script_run: ScriptRun, found: list[Case], run: Callable[[Case], None]) -> None:
+        self._goal, self._fatal = script_run.goal, script_run.fatal
+        self._log.program = self._log.program._replace(file=script_run.file)
+        others = self._files - {script_run.file}
         of_file = [stumble for stumble in self._at_import if _files_of(stumble).isdisjoint(others)]
-        self._stumbles = {AS_SCRIPT: of_file[0]} if of_file else {}
-        real = _real_path(errand.file)
+        self._failures = {AS_SCRIPT: of_file[0]} if of_file else {}
+        real = _real_path(script_run.file)
         self._run_cases([case for case in found if _real_path(case.file) == real], run)
         self._report(is_over=True)
 
     def _run_cases(self, found: list[Case], run: Callable[[Case], None]) -> None:
-        for case in cases.thriftily(found, self._aims, self._conclusive, self._fatal):
+        for case in cases.select_cases(found, self._goal, self._conclusive, self._fatal):
             self._test = case.test
-            self.director.begin_case(case.id, case.is_doubtful)
+            self.supervisor.begin_case(case.id, case.is_uncertain)
             tensors.forget_reads()
             self._report()
             run(case)
@@ -119,12 +125,12 @@ class Reporter:
         """Inputs are many, and mostly come with imports."""
         with_inputs = is_over or len(sys.modules) != self._modules
         self._modules = len(sys.modules)
-        inputs = self._ledger.snapshot() if with_inputs else None
-        self._send(Rehearsed(inputs, self._stumbles, self._test, is_over))
+        inputs = self._log.snapshot() if with_inputs else None
+        self._send(Rehearsed(inputs, self._failures, self._test, is_over))
 
     def began(self, call: Invocation) -> None:
-        self._ledger.take_pretence()
-        if self._aims is None or self._aims.file == _real_path(call.file):
+        self._log.take_pretence()
+        if self._goal is None or self._goal.file == _real_path(call.file):
             self._arguments[call] = self._described(call)
             if seen := self._tell(call, self._specialization(call, call.direct, -1, {}), None):
                 self._open[call] = seen
@@ -133,11 +139,11 @@ class Reporter:
 
     def ended(self, call: Invocation, error: BaseException | None) -> None:
         self._kernels_error = error
-        self._ledger.note_error(error)
-        if self._ledger.take_pretence() and any(True for _ in tensors_in(call.kwargs)):
+        self._log.note_error(error)
+        if self._log.take_pretence() and any(True for _ in tensors_in(call.kwargs)):
             call.direct = False  # it has read a tensor's data, which no description holds
         if seen := self._open.get(call):
-            self.director.note_news()
+            self.supervisor.note_news()
             self._send(self._counted(seen._replace(state=call.state, is_conclusive=bool(error))))
 
     def superseded(self, call: Invocation) -> None:
@@ -170,32 +176,32 @@ class Reporter:
         self,
         call: Invocation,
         found: Specialization | None,
-        earlier: Seen | None,
+        earlier: ObservedCall | None,
         is_conclusive: bool = False,
-    ) -> Seen | None:
+    ) -> ObservedCall | None:
         identity = repr((call.file, call.kernel, call.inner, call.state, _identity(found)))
         is_new = identity not in self._known
         if earlier is None:
             if not is_new or self._told[_quota(call, found)] >= self._limit(found):
                 return None
             self._told[_quota(call, found)] += 1
-            self.director.note_news()
+            self.supervisor.note_news()
             self._report()
         self._known.add(identity)
         number = earlier.number if earlier else len(self._known)
         state = "done" if earlier else call.state
-        seen = Seen(number, call.file, call.kernel, found, state, is_conclusive)
+        seen = ObservedCall(number, call.file, call.kernel, found, state, is_conclusive)
         self._send(self._counted(seen))
         return seen
 
-    def _counted(self, seen: Seen) -> Seen:
+    def _counted(self, seen: ObservedCall) -> ObservedCall:
         found = seen.specialization
-        if seen.is_conclusive and found and not rehearsal.is_doubtful(found):
+        if seen.is_conclusive and found and not rehearsal.is_uncertain(found):
             self._conclusive[seen.kernel] += 1
         return seen
 
     def _limit(self, found: Specialization | None) -> int:
-        if self._aims is None:
+        if self._goal is None:
             return MAX_PER_KERNEL
         is_one_of_several = found and rehearsal.mark(found, rehearsal.ALTERNATIVE) is not None
         return 2 * cases.ENOUGH if is_one_of_several else cases.ENOUGH
@@ -204,13 +210,13 @@ class Reporter:
         """None for a call that is not worth repeating."""
         known = {name: value for name, value in call.kwargs.items() if not holds_stub(value)}
         given, lost = [*call.args, *known.values()], len(known) < len(call.kwargs)
-        if any(self.director.guards) or holds_stub(given) or (lost and not given):
+        if any(self.supervisor.guards) or holds_stub(given) or (lost and not given):
             return None
-        marks = {rehearsal.ALTERNATIVE: ""} if self.director.guards else {}
+        marks = {rehearsal.ALTERNATIVE: ""} if self.supervisor.guards else {}
         if lost:  # as when a size comes out of a module that is not installed
             marks[rehearsal.GUESS] = "0"
-        if self.director.doubtful or (tensors.integers_were_read() and _is_degenerate(given)):
-            marks[rehearsal.DOUBTFUL] = ""
+        if self.supervisor.doubtful or (tensors.integers_were_read() and _is_degenerate(given)):
+            marks[rehearsal.UNCERTAIN] = ""
         written = None
         with contextlib.suppress(values.Undescribable):
             args, kwargs = values.describe_call(call.args, known)
@@ -218,18 +224,18 @@ class Reporter:
         if written and self._needs_running(call, written):
             written = None
         shown = {name: binding.shown(value) for name, value in call.kwargs.items()}
-        return _Arguments(written, shown, digest_of(call), marks, self.director.case)
+        return _Arguments(written, shown, digest_of(call), marks, self.supervisor.case)
 
     def _needs_running(self, call: Invocation, written: Specialization) -> bool:
         """Whether an import of the kernel's file lacks something that the call rests on."""
-        if call.file == self._ledger.program.file:
+        if call.file == self._log.program.file:
             names = {call.kernel.partition(".")[0], *arguments.names_in(written)}
             if self._script.needs_running(names):
                 return True
         modules = _LOOKED_UP.findall(" ".join([*written.args, *written.kwargs.values()]))
         files = {getattr(sys.modules.get(module), "__file__", None) for module in modules}
         return any(
-            file == self._ledger.program.file or is_test_code(file, self._ledger.program.file)
+            file == self._log.program.file or is_test_code(file, self._log.program.file)
             for file in filter(None, files - {call.file})
         )
 
@@ -243,16 +249,16 @@ class Reporter:
             return given.written._replace(options=options, origin=call.origin)
         if rehearsal.GUESS in given.marks:
             return None
-        cue = Cue(call.file, given.case, given.digest, compile_index)
-        marks = given.marks | {rehearsal.REPLAY: repr(tuple(cue))}
+        point = ReplayPoint(call.file, given.case, given.digest, compile_index)
+        marks = given.marks | {rehearsal.REPLAY: repr(tuple(point))}
         return Specialization("rehearsal", given.shown, [], [marks], call.origin)
 
     def _stumble(self, error: BaseException) -> None:
-        self._ledger.note_error(error)
+        self._log.note_error(error)
         is_collecting = self._is_shared and self._test == AS_SCRIPT
-        if error is not self._kernels_error and (is_collecting or self._test not in self._stumbles):
-            finding = _in_project(failures.finding_for(error, self._ledger))
-            self._stumbles.setdefault(self._test, finding)
+        if error is not self._kernels_error and (is_collecting or self._test not in self._failures):
+            finding = _in_project(failures.finding_for(error, self._log))
+            self._failures.setdefault(self._test, finding)
             if is_collecting:
                 self._at_import.append(finding)
 
@@ -289,7 +295,7 @@ def _files_of(finding: Finding) -> set[str]:
 
 def _quota(call: Invocation, found: Specialization | None) -> tuple[object, ...]:
     """Calls that may come to nothing must not crowd out the others."""
-    marks = (rehearsal.DOUBTFUL, rehearsal.GUESS, rehearsal.ALTERNATIVE)
+    marks = (rehearsal.UNCERTAIN, rehearsal.GUESS, rehearsal.ALTERNATIVE)
     kind = found and [rehearsal.mark(found, mark) is None for mark in marks]
     return call.file, call.kernel, call.inner, repr(kind)
 
@@ -298,8 +304,8 @@ def _identity(specialization: Specialization | None) -> object:
     """Equal for two calls that give one kernel, wherever and whenever they are made."""
     if specialization is None:
         return None
-    if cue := rehearsal.cue_of(specialization):
-        return cue.arguments, cue.compile_index, rehearsal.is_doubtful(specialization)
+    if point := rehearsal.replay_point_of(specialization):
+        return point.arguments, point.compile_index, rehearsal.is_uncertain(specialization)
     return specialization.kwargs, specialization.args, specialization.options
 
 

@@ -15,7 +15,7 @@ from tld_compiler.frontends import policy
 from tld_compiler.frontends.interface import Call
 from tld_compiler.frontends.tilelang.elaborate.stand_ins import PretendKernel
 from tld_compiler.frontends.tilelang.private import jit
-from tld_compiler.user_code.reads.inputs import ledger
+from tld_compiler.user_code.reads.input_log import input_log
 
 _MAX_LAUNCHES = 3  # enough for a warm-up; a function that goes on is a test or a benchmark
 
@@ -33,8 +33,8 @@ class _Compiled(PretendKernel):
         self._is_own = name.startswith(f"{call.name}.") or name == call.name
         self._options = options
         self._launches = 0
-        self._pretence = ledger().take_pretence()  # all that its TIR can rest on
-        ledger().note_pretence(self._pretence)
+        self._pretence = input_log().take_pretence()  # all that its TIR can rest on
+        input_log().note_pretence(self._pretence)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self._launches += 1
@@ -95,8 +95,8 @@ def _chosen(call: Call, value: Any, compiled: list[_Compiled]) -> FactoryResult:
         kernel = next((each for each in compiled if each is value), kernel)
     is_returned = value is kernel
     if not is_returned or len(compiled) == 1:  # nothing after its compile has had a say
-        ledger().take_pretence()
-        ledger().note_pretence(kernel._pretence)
+        input_log().take_pretence()
+        input_log().note_pretence(kernel._pretence)
     return FactoryResult(kernel.prim_func, kernel._options, does_more=not is_returned)
 
 

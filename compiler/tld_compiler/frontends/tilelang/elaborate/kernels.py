@@ -20,7 +20,7 @@ from tld_compiler.frontends.tilelang.ir import units
 from tld_compiler.frontends.tilelang.lower import lowering
 from tld_compiler.frontends.tilelang.private import customization, jit, pipeline, sampling
 from tld_compiler.user_code import binding
-from tld_compiler.user_code.reads.inputs import ledger
+from tld_compiler.user_code.reads.input_log import input_log
 
 
 class FoundKernel(NamedTuple):
@@ -41,12 +41,12 @@ def intercept_compiles() -> None:
 
 
 def _note_lowering() -> None:
-    ledger().note_pretence("it lowers a kernel, which tld leaves out of an import")
+    input_log().note_pretence("it lowers a kernel, which tld leaves out of an import")
 
 
 @contextlib.contextmanager
 def _tuning() -> Iterator[None]:
-    ledger().note_pretence("it runs the autotuner, whose choice tld makes up")
+    input_log().note_pretence("it runs the autotuner, whose choice tld makes up")
     yield
 
 

@@ -11,7 +11,7 @@ from tld._protocol import rehearsal
 from tld_compiler import pretend_gpu
 from tld_compiler.frontends.tilelang.private import pipeline
 from tld_compiler.pretend_gpu import tensors
-from tld_compiler.user_code.reads.inputs import ledger
+from tld_compiler.user_code.reads.input_log import input_log
 from tld_compiler.user_code.rehearsal.stub import Stub
 
 _UNKNOWN_EXTENT = 128
@@ -60,7 +60,7 @@ class PretendKernel:
 
     @property
     def config(self) -> Any:
-        ledger().note_pretence("it asks for the autotuner's choice, which tld makes up")
+        input_log().note_pretence("it asks for the autotuner's choice, which tld makes up")
         return self._config
 
     @config.setter
@@ -69,7 +69,7 @@ class PretendKernel:
 
     @property
     def latency(self) -> float:
-        ledger().note_pretence("it times work on the GPU")
+        input_log().note_pretence("it times work on the GPU")
         return 1.0
 
     ref_latency = latency
@@ -79,7 +79,7 @@ class PretendKernel:
         return pipeline.parameters(self.prim_func)
 
     def get_kernel_source(self, *_: Any, **__: Any) -> str:
-        ledger().note_pretence("it reads the source of a kernel that was not really compiled")
+        input_log().note_pretence("it reads the source of a kernel that was not really compiled")
         return ""
 
     def get_profiler(self, *_: Any, **__: Any) -> "_Profiler":
@@ -90,7 +90,7 @@ class PretendKernel:
         return [1 if self._buffer(at) is None else self._tensor(at, {}) for at in wanted]
 
     def __getattr__(self, name: str) -> Any:
-        ledger().note_pretence(f"it uses `{name}` of a kernel that was not really compiled")
+        input_log().note_pretence(f"it uses `{name}` of a kernel that was not really compiled")
         return getattr(Stub(), name)
 
     def _buffer(self, at: int) -> Any:
@@ -117,12 +117,12 @@ class _Profiler:
         return self.func(*args)
 
     def __getattr__(self, name: str) -> Any:
-        ledger().note_pretence(f"it uses `{name}` of a profiler that runs nothing")
+        input_log().note_pretence(f"it uses `{name}` of a profiler that runs nothing")
         return getattr(Stub(), name)
 
 
 def do_bench(fn: Any, *_: Any, quantiles: Any = None, **__: Any) -> Any:
-    ledger().note_pretence("it times work on the GPU")
+    input_log().note_pretence("it times work on the GPU")
     fn()
     return [1.0] * len(quantiles) if quantiles and len(quantiles) > 1 else 1.0
 

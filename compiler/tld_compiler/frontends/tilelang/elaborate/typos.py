@@ -11,7 +11,7 @@ from tld._protocol.model import Finding, Position
 from tld_compiler.frontends.interface import Call
 from tld_compiler.frontends.tilelang.elaborate import python_checks, wrappers
 from tld_compiler.frontends.tilelang.private import jit
-from tld_compiler.user_code.reads.inputs import ledger
+from tld_compiler.user_code.reads.input_log import input_log
 
 _BUILDER_LOOPS = ("Parallel", "Pipelined", "Persistent", "serial", "unroll", "vectorized", "grid")
 
@@ -34,7 +34,7 @@ def find(call: Call) -> list[Finding]:
 def _look_ups(function: FunctionType) -> Iterator[tuple[ast.expr, Any]]:
     """Each global name or attribute of a module, with its value or the error of looking it up."""
     code = function.__code__
-    if ledger().is_toolchain(code.co_filename):
+    if input_log().is_toolchain(code.co_filename):
         return
     module = ast.parse("".join(linecache.getlines(code.co_filename)))
     defined = (node for node in ast.walk(module) if isinstance(node, ast.FunctionDef))

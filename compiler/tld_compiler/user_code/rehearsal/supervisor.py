@@ -21,7 +21,7 @@ _STATEMENT = 5_000 * _OPERATION
 _CASE = 100_000 * _OPERATION
 
 
-class Curtain(BaseException):
+class StopRehearsal(BaseException):
     """Ends the script or the test that is running."""
 
 
@@ -38,7 +38,7 @@ class Listener(Protocol):
         """A context manager around a kernel's body, whose value has `returns(result)`."""
 
 
-class Director:
+class Supervisor:
     Failure = Exception
     FailureOrAbandoned = (Exception, Abandoned)
     stub = Stub
@@ -128,6 +128,6 @@ class Director:
 
     def _insist(self, limit: int, since: int) -> None:
         if self._work > _CASE:
-            raise Curtain("it does more work than a rehearsal has room for")
+            raise StopRehearsal("it does more work than a rehearsal has room for")
         if self._work - since > limit:
             raise Abandoned("it does much work and calls no new kernel, so tld has left it")

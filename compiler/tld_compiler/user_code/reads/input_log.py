@@ -1,4 +1,4 @@
-"""The ledger: what user code has looked at, and where it has been told something made up."""
+"""The log: what user code has looked at, and where it has been told something made up."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ THE_TOOLCHAIN = "toolchain packages"  # stands for any of them, whose state no k
 _UNOBSERVED = "this machine does not let tld observe what it reads"
 
 
-class Ledger:
+class InputLog:
     def __init__(
         self,
         program: Program,
@@ -181,14 +181,14 @@ class Ledger:
         return self._reader
 
 
-_current: Ledger | None = None
+_current: InputLog | None = None
 
 
-def ledger() -> Ledger:
+def input_log() -> InputLog:
     assert _current is not None, "no user code runs in this process"
     return _current
 
 
-def make_current(started: Ledger) -> None:
+def make_current(started: InputLog) -> None:
     global _current
     _current = started
