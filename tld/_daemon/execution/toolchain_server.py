@@ -59,8 +59,6 @@ class JobDied(Exception):
 class ServerLost(Exception):
     """The server ended or lost its scratch folder, so the job can be retried on a new one."""
 
-    pass
-
 
 @dataclass
 class _Worker:
