@@ -2,7 +2,7 @@
 OLDER_TILELANGS := 0.1.12 0.1.13 0.1.14 0.1.15
 CORE_TESTS := tests/daemon/build/test_keys.py tests/compiler/checking/test_diagnostics.py tests/dropin/test_dropin.py tests/client/test_load.py \
 	tests/lsp/test_lsp_features.py tests/compiler/frontends/test_private_names.py tests/compiler/frontends/test_stock_equivalence.py \
-	tests/dropin/test_stacks.py tests/compiler/frontends/test_facts.py
+	tests/dropin/test_host_programs.py tests/client/test_torch_compile.py tests/compiler/frontends/test_facts.py
 # The part of those that CI has time for.
 OLDEST_TESTS := tests/daemon/build/test_keys.py tests/client/test_load.py tests/compiler/frontends/test_private_names.py \
 	tests/compiler/checking/test_diagnostics.py::test_each_sample_fault_gets_one_diagnostic_on_its_line \

@@ -91,6 +91,12 @@ def wait_until(condition, what, seconds=120):
     return value
 
 
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
 def line_of(path, text):
     """The number of the one line of a file that holds `text`."""
     lines = Path(path).read_text().split("\n")

@@ -98,3 +98,9 @@ def test_a_prepended_folder_comes_before_the_toolchains(workspace):
     workspace.write("kernel.py", IMPORTS + scale_kernel())
     said = workspace.here("build", env={"NVCC_PREPEND_FLAGS": "-Ifirst"}, status=1).stdout
     assert "this is the user's" in said
+
+
+def test_nvccs_variables_become_flags_as_stock_would_have_them():
+    environ = {"NVCC_PREPEND_FLAGS": "-ccbin /conda/c++ -O2 -DA", "PTXAS_FLAGS": "-O1 -v"}
+    flags = _device_compiler.resolve(["-DB"], environ, "/", [], lambda _: None)
+    assert flags.plain == ["-DA", "-DB", "--ptxas-options=-O1", "--ptxas-options=-v"]

@@ -2,15 +2,18 @@
 
 import errno
 import os
+import shutil
 import signal
+from types import SimpleNamespace
 
 import pytest
 
 import scripted
 from followers import type_in
-from harness import IMPORTS, scale_kernel
+from harness import IMPORTS, light_kernel, scale_kernel
 from rig import until
 from tld._daemon.arguments.rehearsals import Rehearsal
+from tld._daemon.base.background import first_cause
 from tld._daemon.execution.toolchain_server import JobDied
 from tld._errors import is_machine_failure
 from tld._protocol import jobs
@@ -169,3 +172,40 @@ def test_user_code_that_meets_a_failure_of_the_machine_is_run_again(workspace):
     counted()
     elaborations, rehearsals = counted()
     assert elaborations >= 3 and rehearsals == 1
+
+
+async def test_a_full_disk_is_named(rig, monkeypatch):
+    async def die(*_):
+        raise JobDied(1, "", "")
+
+    monkeypatch.setattr(rig.executor, "_run_here", die)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    rig.write("k.py", IMPORTS + scale_kernel())
+    with pytest.raises(ExceptionGroup) as raised:
+        await rig.build()
+    assert "is full; make room" in str(first_cause(raised.value))
+
+
+def test_running_out_of_memory_in_tvms_lowering_is_not_the_kernels_result(workspace):
+    exhausted = """
+import tvm
+@tvm.register_global_func("tvm_callback_cuda_postproc")
+def exhausted(code, target):
+    raise MemoryError
+"""
+    workspace.use_light_compiler()
+    workspace.write("k.py", light_kernel(head=exhausted))
+    assert "TVM cannot lower here: MemoryError" in workspace.here("check", status=3).stderr
+
+
+@pytest.mark.parametrize("results", [[JobDied(-9, "", "")], []])
+async def test_a_dry_run_that_does_not_finish_is_no_pass(rig, monkeypatch, results):
+    async def warnings():
+        request = Build(Selection(rig.context, ["k.py"]), Stage.LOWER, dry_runs=True)
+        return [(found.code, found.severity) for found in (await rig.ask(request)).diagnostics]
+
+    rig.write("k.py", IMPORTS + scale_kernel())
+    with monkeypatch.context() as patch:
+        patch.setitem(scripted.SCRIPTS, DryRun, lambda job: results)
+        assert await warnings() == [("dry-run-failed", "warning")]
+    assert await warnings() == []

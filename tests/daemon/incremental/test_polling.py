@@ -1,12 +1,14 @@
-"""Lost events, and running out of inotify watches."""
+"""The watcher rescans or polls where file events are lost, used up or not to be trusted."""
 
 import asyncio
 import errno
 import threading
 from pathlib import Path
 
+import pytest
 from watchdog.observers import inotify_c
 
+from harness import IMPORTS, scale_kernel
 from tld._daemon.incremental.watcher import Watcher
 
 
@@ -47,3 +49,21 @@ async def test_with_no_watches_left_it_polls(tmp_path, monkeypatch, caplog):
         assert "polled instead" in caplog.text
     finally:
         watcher.close()
+
+
+@pytest.mark.parametrize(("kind", "forced"), [("lustre", False), ("ext4", True)])
+async def test_where_events_cannot_be_trusted_it_polls(tmp_path, mounted, kind, forced):
+    mounted(("/", tmp_path, kind, "rw"))
+    heard = asyncio.Queue()
+    watcher = Watcher(heard.put_nowait)
+    watcher.watch({str(tmp_path)}, forced)
+    watcher.close()
+    assert heard.get_nowait() is None
+
+
+def test_the_setting_forces_polling(own_scripted):
+    own_scripted.write("tld.toml", "poll = true")
+    own_scripted.write("k.py", IMPORTS + scale_kernel())
+    own_scripted.here("serve")
+    own_scripted.counters()
+    assert "files are polled" in own_scripted.here("logs").stdout
