@@ -12,7 +12,7 @@ import warnings
 from pathlib import Path
 
 import tld
-from tld_compiler.native.cutting import shelf
+from tld_compiler.native.cutting import header_cache
 
 _MARK = "spoiled_by_the_soak"
 _KERNEL = """import tilelang
@@ -32,8 +32,8 @@ def edit(value: int, homes: list[str]) -> None:
     """Spoil every cut, let retired ones be used again, and write a kernel that is new."""
     for headers in (Path(home, "headers") for home in homes):
         for cut in headers.glob("indexes/*/cuts/*"):
-            if (text := shelf._read(cut)) and _MARK not in text:
-                shelf._write(cut, f"{text}__attribute__((device)) int {_MARK} = 1;\n")
+            if (text := header_cache._read(cut)) and _MARK not in text:
+                header_cache._write(cut, f"{text}__attribute__((device)) int {_MARK} = 1;\n")
         shutil.rmtree(headers / "retired", ignore_errors=True)
     Path("cut.tmp").write_text(_KERNEL.format(value=value))
     os.replace("cut.tmp", "cut.py")

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from tld._protocol import jobs
 from tld_compiler.frontends.interface import Send, ToolchainError
-from tld_compiler.native.compilers import Workbench
+from tld_compiler.native.compilers import CompileContext
 from tld_compiler.native.cubins import machine_code
-from tld_compiler.native.cutting import shelf
+from tld_compiler.native.cutting import header_cache
 from tld_compiler.native.device import compile_device
 from tld_compiler.native.embedding import BARE
 from tld_compiler.native.tools import NativeTools
@@ -30,18 +30,19 @@ _UNDEFINED = re.compile(r"undefined (?:reference to .|symbol: )(\w+)")
 
 
 def link_library(job: jobs.Compile, tools: NativeTools, send: Send) -> None:
+    """Compiles what the job does not bring with it, links, and sends each result."""
     tools.require("c++")
     on_cpu = job.embedding is None
     host = None if job.host_object else _start_host_compile(job.host_source, tools, on_cpu)
     binary = job.binary
     if binary is None:
-        binary = compile_device(job.device, Workbench(tools, send))
+        binary = compile_device(job.device, CompileContext(tools, send))
         if not on_cpu or not binary.code:
-            send(binary)  # for the CPU, the linker has yet to have its say
+            send(binary)  # a CPU object is sent later, since linking may still find errors
     if not binary.code and job.device.source:
         return
     if host is not None:
-        _check(host, host.communicate()[0], "compile a kernel's host code")
+        _check_exit(host, host.communicate()[0], "compile a kernel's host code")
         send(jobs.HostObject(Path("host.o").read_bytes()))
     elif job.host_object is not None:
         Path("host.o").write_bytes(job.host_object.code)
@@ -52,7 +53,7 @@ def link_library(job: jobs.Compile, tools: NativeTools, send: Send) -> None:
         inputs += ["-Wl,-z,defs", "-lstdc++", "-lm"]  # the compiler may be named as `gcc`
         inputs += [flag for flag in job.device.flags if flag == "-fopenmp"]
     else:
-        Path("modules.bin").write_bytes(_fill(job.embedding, binary.code))
+        Path("modules.bin").write_bytes(_embed_binary(job.embedding, binary.code))
         # tvm-ffi looks for serialized modules under the second name.
         symbol = "tld_device_binary" if job.embedding == BARE else "__tvm_ffi__library_bin"
         Path("modules.s").write_text(_EMBED.format(symbol=symbol))
@@ -67,30 +68,37 @@ def link_library(job: jobs.Compile, tools: NativeTools, send: Send) -> None:
     if on_cpu and (undefined := _undefined_functions(output, job.device.source)):
         send(binary._replace(code=b"", messages=undefined))
         return
-    _check(linker, output, "link a kernel")
+    _check_exit(linker, output, "link a kernel")
     if on_cpu and job.binary is None:
         send(binary)
     send(jobs.Linked(Path("kernel.so").read_bytes()))
 
 
 def verify(job: jobs.Verify, tools: NativeTools, send: Send) -> None:
+    """Compiles a library's source with whole nvcc, and compares the result with the cut's.
+
+    If they differ, the cut is retired and the library is linked again with whole nvcc's binary.
+    """
     fast = job.compile.binary
     assert fast is not None
-    whole = compile_device(job.compile.device._replace(compiler="nvcc"), Workbench(tools, send))
+    whole = compile_device(
+        job.compile.device._replace(compiler="nvcc"), CompileContext(tools, send)
+    )
     if whole.code and (machine_code(whole.code), whole.usage) == (
         machine_code(fast.code),
         fast.usage,
     ):
         send(fast._replace(cut=""))
         return
-    shelf.retire(tools.shelf, fast.cut)
+    header_cache.retire(tools.header_cache, fast.cut)
     send(whole)
     if whole.code:
         link_library(job.compile._replace(binary=whole), tools, send)
 
 
 def compile_alone(job: jobs.CompileDevice, tools: NativeTools, send: Send) -> None:
-    send(compile_device(job.device, Workbench(tools, send, ptx=job.ptx)))
+    """Compiles only the device code, to a binary or to PTX."""
+    send(compile_device(job.device, CompileContext(tools, send, ptx=job.ptx)))
 
 
 def _start_host_compile(source: str, tools: NativeTools, on_cpu: bool) -> subprocess.Popen[str]:
@@ -101,7 +109,10 @@ def _start_host_compile(source: str, tools: NativeTools, on_cpu: bool) -> subpro
 
 
 def _undefined_functions(linker_output: str, source: str) -> list[jobs.CompilerMessage]:
-    """An error at the last call of each that the kernel calls. The first may be a declaration."""
+    """Returns an error for each function that the kernel calls and the linker did not find.
+
+    The error is at the name's last use, because the first may be a declaration.
+    """
     lines, found = source.split("\n"), []
     for name in dict.fromkeys(_UNDEFINED.findall(linker_output)):
         calls = [n for n, line in enumerate(lines, 1) if re.search(rf"\b{name}\(", line)]
@@ -110,7 +121,8 @@ def _undefined_functions(linker_output: str, source: str) -> list[jobs.CompilerM
     return found
 
 
-def _fill(embedding: jobs.Embedding, code: bytes) -> bytes:
+def _embed_binary(embedding: jobs.Embedding, code: bytes) -> bytes:
+    """Returns the serialized modules with the device binary inside, and their sizes corrected."""
     before = bytearray(embedding.before)
     for offset in embedding.size_fields:
         (size,) = struct.unpack_from("<Q", before, offset)
@@ -127,6 +139,6 @@ def _start(command: list[str]) -> subprocess.Popen[str]:
         raise ToolchainError(f"{command[0]} does not run: {error}") from None
 
 
-def _check(process: subprocess.Popen[str], output: str, purpose: str) -> None:
+def _check_exit(process: subprocess.Popen[str], output: str, purpose: str) -> None:
     if process.returncode != 0:
         raise ToolchainError(f"the C++ compiler failed to {purpose}: {output.strip()[-1000:]}")

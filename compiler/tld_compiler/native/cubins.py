@@ -1,17 +1,17 @@
-"""What two builds of one kernel must have in common."""
+"""Extracts the parts of a cubin that must be equal in two builds of one kernel."""
 
 import re
 
 from tld_compiler.native import elf
 
-_LOADED = (".text", ".nv.constant", ".nv.shared", ".nv.global", ".nv.local")
-_OF_ONE_BUILD = re.compile(r"_(?:INTERNAL|GLOBAL__N_)_[0-9a-f]{8}\w*")
+_LOADED_SECTIONS = (".text", ".nv.constant", ".nv.shared", ".nv.global", ".nv.local")
+_PER_BUILD_SUFFIX = re.compile(r"_(?:INTERNAL|GLOBAL__N_)_[0-9a-f]{8}\w*")
 
 
 def machine_code(cubin: bytes) -> list[tuple[str, int, bytes]]:
-    """The name, size and bytes of each section that is loaded onto the GPU."""
+    """Returns the name, size and bytes of each section that is loaded onto the GPU."""
     return sorted(
-        (_OF_ONE_BUILD.sub("", section.name), section.size, cubin[section.place])
+        (_PER_BUILD_SUFFIX.sub("", section.name), section.size, cubin[section.place])
         for section in elf.sections(cubin)
-        if section.name.startswith(_LOADED)
+        if section.name.startswith(_LOADED_SECTIONS)
     )

@@ -13,78 +13,84 @@ from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import DeviceBinary, DeviceInput, Log
 from tld_compiler.frontends.interface import ToolchainError
 from tld_compiler.native import messages
-from tld_compiler.native.compilers import DeviceCompiler, Workbench, cut_nvcc, cxx, nvcc, nvrtc
-from tld_compiler.native.compilers.common import split
+from tld_compiler.native.compilers import CompileContext, DeviceCompiler, cut_nvcc, cxx, nvcc, nvrtc
+from tld_compiler.native.compilers.common import split_prelude
 from tld_compiler.native.cubins import machine_code
 from tld_compiler.native.tools import NativeTools
 
-_NOT_STOCKS = "NVRTC builds the kernels, and its code differs from stock's, at times for the worse"
+_NVRTC_NOTICE = (
+    "NVRTC builds the kernels, and its code differs from stock's, at times for the worse"
+)
 
 
-def compile_device(device: DeviceInput, bench: Workbench) -> DeviceBinary:
-    binary = _compile(device, bench)
+def compile_device(device: DeviceInput, context: CompileContext) -> DeviceBinary:
+    """Compiles device code, and adds the digest of its machine code to a cubin's result."""
+    binary = _compile(device, context)
     if device.target == targets.CPU or not binary.code.startswith(b"\x7fELF"):
         return binary
     return binary._replace(digest=fingerprints.key_of(machine_code(binary.code)))
 
 
 def anticipate(earlier: DeviceInput, tools: NativeTools) -> None:
+    """Starts the compiler's front end for a kernel that is still being lowered, if it can."""
     # Old copies of the user's headers could be found in place of the job's own.
     is_suited = earlier.compiler == "auto" and earlier.target != targets.CPU and not earlier.headers
-    if is_suited and earlier.may_cut and not cut_nvcc.obstacle(earlier, tools):
-        cut_nvcc.anticipate(_with_local_headers(earlier), Workbench(tools, lambda _: None))
+    if is_suited and earlier.may_cut and not cut_nvcc.why_unusable(earlier, tools):
+        cut_nvcc.anticipate(_with_local_headers(earlier), CompileContext(tools, lambda _: None))
 
 
-def _compile(device: DeviceInput, bench: Workbench) -> DeviceBinary:
-    device, tools = _with_local_headers(device), bench.tools
+def _compile(device: DeviceInput, context: CompileContext) -> DeviceBinary:
+    device, tools = _with_local_headers(device), context.tools
     compiler = _whole_compiler(device, tools)
     why_slow = None
     if compiler is nvcc and device.compiler == "auto" and device.may_cut:
-        why_slow = cut_nvcc.obstacle(device, tools)
+        why_slow = cut_nvcc.why_unusable(device, tools)
         if not why_slow:
-            binary = cut_nvcc.compile(device, bench)
+            binary = cut_nvcc.compile(device, context)
             if binary.code:
                 return binary
             why_slow = binary.messages[0].message
-    binary = compiler.compile(device, bench)
+    binary = compiler.compile(device, context)
     if not binary.code:
-        _confirm_failure(compiler, binary, device, bench)
+        _confirm_failure(compiler, binary, device, context)
     elif why_slow:
-        bench.send(Log(f"the fast path is off for this kernel, so whole nvcc built it: {why_slow}"))
+        context.send(
+            Log(f"the fast path is off for this kernel, so whole nvcc built it: {why_slow}")
+        )
         return binary._replace(why_slow=why_slow)
     elif compiler is nvrtc and device.compiler == "auto":
-        return binary._replace(notice=f"{_NOT_STOCKS}: {tools.problems['nvcc']}")
+        return binary._replace(notice=f"{_NVRTC_NOTICE}: {tools.problems['nvcc']}")
     return binary
 
 
 def _whole_compiler(device: DeviceInput, tools: NativeTools) -> DeviceCompiler:
-    """The one that may blame a kernel."""
+    """Chooses the compiler that reads whole headers, whose errors alone are reported."""
     compiler: DeviceCompiler = cxx
     if device.target != targets.CPU:
         tools.require("toolkit")
-        must_make_do = "nvcc" in tools.problems and not nvrtc.obstacle(device, tools)
-        is_nvrtc = device.compiler == "nvrtc" or (device.compiler == "auto" and must_make_do)
+        only_nvrtc_works = "nvcc" in tools.problems and not nvrtc.why_unusable(device, tools)
+        is_nvrtc = device.compiler == "nvrtc" or (device.compiler == "auto" and only_nvrtc_works)
         compiler = nvrtc if is_nvrtc else nvcc
-    if obstacle := compiler.obstacle(device, tools):
-        raise ToolchainError(obstacle)
+    if problem := compiler.why_unusable(device, tools):
+        raise ToolchainError(problem)
     return compiler
 
 
 def preprocessor_command(device: DeviceInput, tools: NativeTools) -> list[str]:
-    """It prints the text with its macros' definitions, and logs the folders that it searches."""
-    if device.target == targets.CPU or nvcc.obstacle(device, tools):
+    """Returns a command that prints the text with its macros, and logs the folders it searches."""
+    if device.target == targets.CPU or nvcc.why_unusable(device, tools):
         return cxx.preprocessor(device, tools)
     return nvcc.preprocessor(device, tools)
 
 
 def _confirm_failure(
-    compiler: DeviceCompiler, failed: DeviceBinary, device: DeviceInput, bench: Workbench
+    compiler: DeviceCompiler, failed: DeviceBinary, device: DeviceInput, context: CompileContext
 ) -> None:
-    """The kernel is to blame only if the compiler can build the bare headers."""
-    head, _ = split(device.source, bench.tools)
+    """Raises ToolchainError if the compiler fails even on the bare headers, with no kernel."""
+    head, _ = split_prelude(device.source, context.tools)
     errors = [message for message in failed.messages if message.severity == "error"]
     if not any(error.header or error.line > head.count("\n") for error in errors):
-        bare = compiler.compile(device._replace(source=head, flags=[]), bench)
+        bare = compiler.compile(device._replace(source=head, flags=[]), context)
         if not bare.code:
             raise ToolchainError(
                 f"{bare.compiler} fails without any kernel code: {bare.messages[0].message}"
@@ -92,6 +98,7 @@ def _confirm_failure(
 
 
 def _with_local_headers(device: DeviceInput) -> DeviceInput:
+    """Writes the job's copies of the user's headers, and points the flags at them."""
     if device.cwd:
         return device
     for path, text in device.headers.items():

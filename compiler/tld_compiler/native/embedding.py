@@ -14,6 +14,7 @@ _CUDA_MODULE = struct.pack("<Q", 4) + b"cuda"
 
 
 def around_placeholder(modules: bytes) -> Embedding:
+    """Splits serialized modules at the placeholder, and takes its length out of their sizes."""
     before, found, after = modules.partition(PLACEHOLDER)
     if not found:
         return Embedding(modules, b"", [])

@@ -28,6 +28,8 @@ _CLOCK_TICK_NS = 20_000_000
 
 
 class _Preprocessed(NamedTuple):
+    """Holds the result of one run of the preprocessor."""
+
     output: bytes
     log: str
     files: dict[str, str]  # each that was entered, with the header that first included it, if any
@@ -36,6 +38,7 @@ class _Preprocessed(NamedTuple):
 
 
 def list_headers(job: ListHeaders, tools: NativeTools, send: Send) -> None:
+    """Sends the list of a kernel's headers. Lists them again if one changed meanwhile."""
     device = job.device
     tools.require("c++")
     if device.target != targets.CPU and "toolkit" in tools.problems:
@@ -46,7 +49,7 @@ def list_headers(job: ListHeaders, tools: NativeTools, send: Send) -> None:
     while True:
         started = time.time_ns()
         found = _preprocess(device, tools)
-        listed = _users_part(found, own, device)
+        listed = _user_headers(found, own, device)
         on_system_path = _system_headers(found, listed.headers, bare, tools)
         listed = _with_system_headers(listed, on_system_path, found, device, tools)
         changed = max(map(_changed_at, [*listed.headers, *on_system_path]), default=0)
@@ -55,15 +58,16 @@ def list_headers(job: ListHeaders, tools: NativeTools, send: Send) -> None:
             return
 
 
-def _users_part(found: _Preprocessed, own_folders: set[str], device: DeviceInput) -> Included:
+def _user_headers(found: _Preprocessed, own_folders: set[str], device: DeviceInput) -> Included:
+    """Returns the user's headers, with the files and folders on which that list depends."""
     searched = [folder for folder in found.folders if os.path.realpath(folder) not in own_folders]
     toolchain = [folder for folder in found.folders if folder not in searched]
 
-    def is_users(path: str) -> bool:
+    def is_user_header(path: str) -> bool:
         above = [folder for folder in found.folders if _paths.is_within(path, folder)]
         return max(above, key=len, default="") not in toolchain
 
-    headers = [path for path in found.files if is_users(path) and os.path.isfile(path)]
+    headers = [path for path in found.files if is_user_header(path) and os.path.isfile(path)]
     texts = {path: Path(path).read_bytes() for path in headers}
     inputs = {path: fingerprints.of_bytes(text) for path, text in texts.items()}
     # A header that appears in any of these could take the place of one that was found later.
@@ -90,21 +94,21 @@ def _users_part(found: _Preprocessed, own_folders: set[str], device: DeviceInput
 def _system_headers(
     found: _Preprocessed, users: list[str], bare: _Preprocessed, tools: NativeTools
 ) -> list[str]:
-    """List what the kernel includes from folders that anyone may add to, as /usr/local/include.
+    """Lists what the kernel includes from folders that anyone may add to, as /usr/local/include.
 
     Whatever the toolchain's headers include is the toolchain's, wherever it lies.
     """
     includers, headers = {"", *users}, []
     for path, includer in found.files.items():
         is_new = includer in includers and path not in includers and path not in bare.files
-        if is_new and os.path.isfile(path) and not _is_toolchains(path, tools):
+        if is_new and os.path.isfile(path) and not _is_in_toolchain(path, tools):
             includers.add(path)
             headers.append(path)
     return headers
 
 
-def _is_toolchains(path: str, tools: NativeTools) -> bool:
-    """Say whether a path is in a folder that holds nothing but the toolchain's headers."""
+def _is_in_toolchain(path: str, tools: NativeTools) -> bool:
+    """Says whether a path is in a folder that holds nothing but the toolchain's headers."""
     real = os.path.realpath(path)
     folders = map(os.path.realpath, [*tools.installed.device_includes, *tools.late_includes])
     return bool(_COMPILERS_FOLDER.search(f"{real}/")) or any(
@@ -119,7 +123,7 @@ def _with_system_headers(
     device: DeviceInput,
     tools: NativeTools,
 ) -> Included:
-    """Add them to the inputs and to the key, and name those that may be the user's own."""
+    """Adds system headers to the inputs and the key, and names those that may be the user's."""
     texts = {path: Path(path).read_bytes() for path in headers}
     contents = {path: fingerprints.of_bytes(text) for path, text in texts.items()}
     own = [path for path, text in texts.items() if not _VENDORS_NOTICE.search(text[:2000])]
@@ -129,7 +133,7 @@ def _with_system_headers(
     places = [
         os.path.join(folder, name)
         for folder in found.folders
-        if not _is_toolchains(folder, tools)
+        if not _is_in_toolchain(folder, tools)
         for name in names
     ]
     absent = {path: fingerprints.ABSENT for path in places if not os.path.exists(path)}
@@ -142,12 +146,13 @@ def _with_system_headers(
 
 
 def _names_included(text: bytes, log: str) -> set[str]:
+    """Returns the names in a text's include directives, and those that the log calls missing."""
     directives = os.fsdecode(b"\n".join(re.findall(rb"(?m)^.*include.*", text)))
     return {*_MISSING_HEADER.findall(log), *re.findall(r'["<](.+?)[">]', directives)}
 
 
 def _nearest_listing(folder: str) -> dict[str, str]:
-    """That of the folder, or else of the one in which it would have to be made."""
+    """Returns the fingerprint of a folder's listing, or of its nearest ancestor that exists."""
     while not os.path.isdir(folder):
         folder = os.path.dirname(folder)
     return {folder: fingerprints.look(folder, fingerprints.LISTING)}
@@ -182,6 +187,7 @@ def _preprocess(device: DeviceInput, tools: NativeTools) -> _Preprocessed:
 
 
 def _entered_files(output: bytes, cwd: str, source: str) -> dict[str, str]:
+    """Maps each header in preprocessed output to the header that first included it, if any."""
     not_headers = ("<", source, f"/proc/{os.getpid()}/cwd/")
     files, stack = dict[str, str](), [""]
     for spelled, flag in _ENTERS_OR_RETURNS.findall(output):

@@ -24,10 +24,11 @@ _KERNEL_LINE = re.compile(
 
 
 def read(compiler: str, code: bytes, log: str, device: DeviceInput) -> DeviceBinary:
+    """Returns a compiler's result, with errors first. A failure always has at least one error."""
     messages = _messages(log, device)
     if not code and not any(message.severity == "error" for message in messages):
-        said = _UNLOCATED.findall(log) or [log.strip()[-500:] or "it printed nothing"]
-        messages = [CompilerMessage("error", text.strip(), 0) for text in said]
+        texts = _UNLOCATED.findall(log) or [log.strip()[-500:] or "it printed nothing"]
+        messages = [CompilerMessage("error", text.strip(), 0) for text in texts]
     messages.sort(key=lambda message: message.severity != "error")
     return DeviceBinary(compiler, code, messages, _usage(log))
 
@@ -52,6 +53,8 @@ def _messages(log: str, device: DeviceInput) -> list[CompilerMessage]:
 
 
 def _usage(log: str) -> dict[str, Usage]:
+    """Returns each kernel's registers and spills, from the output of `ptxas -v`."""
+
     def number(pattern: str, text: str) -> int:
         match = re.search(pattern, text)
         return int(match[1]) if match else 0

@@ -16,24 +16,31 @@ from tld_compiler.frontends.interface import Installation, ToolchainError
 
 _INSTALL_HINT = "install the CUDA toolkit, or tld's `cuda` extra"
 _USUAL_HOME = "/usr/local/cuda"
-_PARTS = ("crt/host_defines.h", "cccl/cuda/std/utility", "cuda/std/utility")  # CCCL has moved
-_AWAITED_PACKAGES = ("cu13", "cuda_nvrtc")  # where pip puts CUDA 13, and the NVRTC of CUDA 12
+_REQUIRED_HEADERS = (
+    "crt/host_defines.h",
+    "cccl/cuda/std/utility",
+    "cuda/std/utility",
+)  # CCCL has moved
+_PIP_PACKAGES = ("cu13", "cuda_nvrtc")  # where pip puts CUDA 13, and the NVRTC of CUDA 12
 
 
 class NativeTools:
-    def __init__(self, installed: Installation, scratch: str, shelf: str = "") -> None:
+    """Holds the native tools that were found, and a message for each one that is missing."""
+
+    def __init__(self, installed: Installation, scratch: str, header_cache: str = "") -> None:
         self.installed = installed
         self.scratch = scratch
-        self.shelf = shelf or f"{scratch}/headers"  # where indexes of headers are kept
+        self.header_cache = header_cache or f"{scratch}/headers"  # a folder
         self.identity = ""  # of the device compilers and the toolchain's headers
         self.found: dict[str, str] = {}
         self.problems: dict[str, str] = {}
-        self.witnesses: list[str] = []  # absent ones too, so that installing a tool takes effect
+        # Absent paths are watched too, so that installing a tool takes effect.
+        self.watched_paths: list[str] = []
         self.cxx: list[str] = []
         self.host_version = ""
         self.cuda_version = 0
         self.device_includes = list(installed.device_includes)
-        self.late_includes: list[str] = []  # those of them that come after the user's
+        self.late_includes: list[str] = []  # the device includes that follow the user's
         self.nvcc = ""
         self.nvcc_version = ""
         self.nvrtc = ""
@@ -45,15 +52,17 @@ class NativeTools:
             self.problems["nvcc"] = self.problems["nvrtc"] = self.problems["toolkit"]
 
     def device_versions(self) -> list[object]:
+        """Returns what identifies the device compilers in a cache key."""
         nvrtc = os.path.getsize(self.nvrtc) if self.nvrtc else 0  # asking it would take loading it
         return [self.cuda_version, self.nvcc_version, nvrtc, self.host_version]
 
     def require(self, tool: str) -> None:
+        """Raises ToolchainError if the tool was not found."""
         if tool in self.problems:
             raise ToolchainError(self.problems[tool])
 
     def disassembler(self) -> str:
-        """It is looked for when it is needed, since no key depends on it."""
+        """Finds nvdisasm. No key depends on it, so it is looked for only when it is needed."""
         folders = [os.path.dirname(self.nvcc), *_pip_folders("bin"), *os.get_exec_path()]
         if found := shutil.which("nvdisasm", path=":".join(filter(None, folders))):
             return found
@@ -62,7 +71,7 @@ class NativeTools:
     def _which(self, program: str) -> str | None:
         found = shutil.which(program)
         places = [os.path.join(folder, program) for folder in os.get_exec_path()]
-        self.witnesses += [found] if found else places
+        self.watched_paths += [found] if found else places
         return found
 
     def _find_cxx(self) -> None:
@@ -80,7 +89,7 @@ class NativeTools:
         )
 
     def _find_toolkit(self) -> str | None:
-        """Headers decide, because `nvcc` on PATH may be a wrapper far from its toolkit."""
+        """Finds the toolkit by its headers, because `nvcc` on PATH may be a wrapper elsewhere."""
         variable = next((name for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)), None)
         for home in [os.environ[variable]] if variable else _likely_homes(self._which("nvcc")):
             for include in [
@@ -88,7 +97,7 @@ class NativeTools:
                 *glob.glob(f"{glob.escape(home)}/targets/*/include"),
             ]:
                 header = f"{include}/cuda_runtime_api.h"
-                self.witnesses += [header, *(f"{include}/{name}" for name in _PARTS)]
+                self.watched_paths += [header, *(f"{include}/{name}" for name in _REQUIRED_HEADERS)]
                 if _is_complete(include):
                     with open(header, errors="replace") as file:
                         version = re.search(r"#define\s+CUDART_VERSION\s+(\d+)", file.read())
@@ -106,7 +115,7 @@ class NativeTools:
 
     def _find_nvcc(self, home: str) -> None:
         for path in filter(None, [f"{home}/bin/nvcc", self._which("nvcc")]):
-            self.witnesses.append(path)
+            self.watched_paths.append(path)
             if version := re.search(r"\bV(\d+\.\d+\.\d+)", _version([path])):
                 self.nvcc, self.nvcc_version = path, version[1]
                 self.found["nvcc"] = f"{version[1]} at {path}"
@@ -116,7 +125,7 @@ class NativeTools:
     def _find_nvrtc(self, home: str) -> None:
         major = self.cuda_version // 1000
         for folder in [f"{home}/lib64", f"{home}/lib", *_pip_folders("lib")]:
-            self.witnesses.append(path := f"{folder}/libnvrtc.so.{major}")
+            self.watched_paths.append(path := f"{folder}/libnvrtc.so.{major}")
             if os.path.isfile(path):
                 self.nvrtc, self.found["nvrtc"] = path, f"{major} at {path}"
                 return
@@ -124,6 +133,7 @@ class NativeTools:
 
 
 def _likely_homes(nvcc: str | None) -> list[str]:
+    """Returns the folders that may hold a CUDA toolkit, those with an nvcc first."""
     programs = []
     if nvcc:
         programs = [nvcc, os.path.realpath(nvcc)]
@@ -135,12 +145,16 @@ def _likely_homes(nvcc: str | None) -> list[str]:
 
 
 def _is_complete(include: str) -> bool:
-    """The wheels that torch needs have some of the headers, and neither of these parts."""
-    runtime, *libraries = (os.path.exists(f"{include}/{name}") for name in _PARTS)
+    """Says whether a folder has all of CUDA's headers.
+
+    The wheels that torch needs have only some.
+    """
+    runtime, *libraries = (os.path.exists(f"{include}/{name}") for name in _REQUIRED_HEADERS)
     return runtime and any(libraries) and os.path.isfile(f"{include}/cuda_runtime_api.h")
 
 
 def _pip_folders(name: str) -> list[str]:
+    """Returns the `bin` or `lib` folders in which pip has put, or would put, NVIDIA's tools."""
     # msgpack is always the daemon's copy, so another interpreter shares the daemon's `cuda` extra.
     daemon_site = os.path.dirname(os.path.dirname(msgpack.__file__))
     return [
@@ -149,7 +163,7 @@ def _pip_folders(name: str) -> list[str]:
         for folder in sorted(
             {
                 *glob.glob(f"{glob.escape(site)}/nvidia/cu*/{name}"),
-                *(f"{site}/nvidia/{package}/{name}" for package in _AWAITED_PACKAGES),
+                *(f"{site}/nvidia/{package}/{name}" for package in _PIP_PACKAGES),
             }
         )
     ]
@@ -160,9 +174,9 @@ def _version(command: list[str]) -> str:
 
 
 def _output(command: list[str]) -> str:
-    """Return what a tool prints, or nothing if it does not work.
+    """Returns what a tool prints, or nothing if it does not work.
 
-    What is found is stored, so a tool that the machine kept from running is an error.
+    The answer is stored, so a failure of the machine raises ToolchainError instead.
     """
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)

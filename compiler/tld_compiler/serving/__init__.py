@@ -1,1 +1,1 @@
-"""The toolchain server, and the workers that it forks to run jobs."""
+"""Has the toolchain server, and the workers that it forks to run jobs."""

@@ -1,4 +1,4 @@
-"""Keeps a worker's process within bounds, and leaves a trace of where it died."""
+"""Limits a worker's time and memory, and records where it died."""
 
 import contextlib
 import ctypes
@@ -21,7 +21,7 @@ _step_file = -1
 
 
 def isolate(scratch: str, server: int) -> None:
-    """Move into a process group and a folder of our own. The daemon removes both."""
+    """Moves this process into a process group and a folder of its own. The daemon removes both."""
     global _step_file
     os.setpgid(0, 0)
     die_with(server)
@@ -43,6 +43,7 @@ def isolate(scratch: str, server: int) -> None:
 
 
 def limit(timeout: float, memory_bytes: int) -> None:
+    """Limits this process's CPU time, and the memory that it may take beyond what it has."""
     global _timeout
     _timeout = timeout
     restart_clock()
@@ -55,12 +56,12 @@ def limit(timeout: float, memory_bytes: int) -> None:
 
 
 def restart_clock(seconds: float | None = None) -> None:
-    """Gives this process so much more CPU time, and at most the job's `timeout`."""
+    """Gives this process `seconds` more of CPU time, and at most the job's `timeout`."""
     signal.setitimer(signal.ITIMER_PROF, _timeout if seconds is None else min(seconds, _timeout))
 
 
 def note_step(name: str) -> None:
-    """Says which pass is under way. The daemon reads it if the job takes long."""
+    """Records which pass is under way. The daemon reads that if the job takes long."""
     with contextlib.suppress(OSError):  # outside a worker there is no such file
         os.pwrite(_step_file, name.encode().ljust(_STEP_BYTES), 0)
 
@@ -91,7 +92,7 @@ class Fork:
             os._exit(0)
 
     def wait(self) -> int:
-        """A status as `Exited` has it.
+        """Waits for the child, and returns its exit code, or minus the signal that killed it.
 
         0 means that `work` returned: a child that calls `os._exit(0)` by itself reports 255.
         """
@@ -105,16 +106,17 @@ class Fork:
 
 
 def in_fork(work: Callable[[], object], seconds: float | None = None) -> int:
+    """Runs `work` in a child, and returns its status as `Fork.wait` does."""
     return Fork(work, seconds).wait()
 
 
 def forks_at_once() -> int:
-    """For a job that tries several things. Other jobs want cores too."""
+    """Returns how many forks one job may run together, leaving cores for other jobs."""
     return min(len(os.sched_getaffinity(0)), _MOST_FORKS)
 
 
 def die_as(status: int) -> None:
-    """End the way a child did, leaving its stack as the record of why."""
+    """Ends this process with a child's status, and keeps the child's stack as the record of why."""
     if status < 0:
         faulthandler.disable()
         for deadline in _DEADLINE_SIGNALS:
@@ -124,17 +126,18 @@ def die_as(status: int) -> None:
 
 
 def start_over() -> None:
-    """End as if killed from outside, upon which the daemon gives the job to a new worker."""
+    """Ends this process as if killed from outside, so the daemon gives the job to a new worker."""
     os.kill(os.getpid(), signal.SIGKILL)
 
 
 def give_up(reason: str) -> NoReturn:
-    """Ends a fast lowering, upon which the daemon has the job done again as stock does it."""
+    """Ends a fast lowering, so that the daemon has the job done again with plain lowering."""
     print(reason, flush=True)
     os._exit(1)
 
 
 def die_with(parent: int) -> None:
+    """Has the kernel kill this process when its parent ends."""
     _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         os._exit(1)

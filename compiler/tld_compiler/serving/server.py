@@ -1,4 +1,4 @@
-"""The toolchain server: imports a compiler once, then forks a worker whenever it is asked.
+"""Runs the toolchain server, which imports a compiler once and forks a worker when asked.
 
 The daemon asks by sending a socket, over which it then talks to the worker directly. The server
 says only how each worker ended. It stays single-threaded and never runs user code or touches a
@@ -29,7 +29,8 @@ _FORK_SAFE = {
 }
 
 
-def main(descriptor: str, frontend: str, scratch: str, shelf: str, store: str) -> NoReturn:
+def main(descriptor: str, frontend: str, scratch: str, header_cache: str, store: str) -> NoReturn:
+    """Loads the toolchain, and serves the daemon on the socket `descriptor` until it goes."""
     control = socket.socket(fileno=int(descriptor))
     control.set_inheritable(False)
     os.environ.update(_FORK_SAFE)
@@ -39,7 +40,7 @@ def main(descriptor: str, frontend: str, scratch: str, shelf: str, store: str) -
     workers: set[int] = set()
     try:
         try:
-            toolchain = LoadedToolchain(frontend, scratch, shelf, store, Sandbox(scratch))
+            toolchain = LoadedToolchain(frontend, scratch, header_cache, store, Sandbox(scratch))
         except (ToolchainError, OSError) as error:
             wire.send(control, Unavailable(str(error)))
         else:
@@ -57,7 +58,7 @@ def main(descriptor: str, frontend: str, scratch: str, shelf: str, store: str) -
 
 
 def _fork_on_request(control: socket.socket, toolchain: LoadedToolchain, workers: set[int]) -> None:
-    """Returns when the daemon has gone, or the fork server of observers has."""
+    """Forks workers until the daemon, or the process that forks observers, has gone."""
     child_ended, wakeup = socket.socketpair()
     wakeup.setblocking(False)
     signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
@@ -88,7 +89,10 @@ def _fork_on_request(control: socket.socket, toolchain: LoadedToolchain, workers
 
 
 def _reap(control: socket.socket, workers: set[int]) -> list[int]:
-    """Returns the children that have ended. One that was stopped is killed, and so done again."""
+    """Reports the workers that have ended, and returns the ids of all children that have.
+
+    A stopped child is killed, so that the daemon runs its job again.
+    """
     ended = []
     with contextlib.suppress(ChildProcessError):
         while (child := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:

@@ -1,4 +1,4 @@
-"""A frontend and the native compilers, loaded and identified."""
+"""Loads a frontend and finds the native compilers, and computes their identities for keys."""
 
 import glob
 import hashlib
@@ -19,23 +19,27 @@ from tld_compiler.user_code.sandbox.guards import Sandbox
 
 
 class LoadedToolchain:
-    def __init__(self, name: str, scratch: str, shelf: str, store: str, sandbox: Sandbox) -> None:
+    """Holds what a server has loaded, and the `ToolchainInfo` that describes it to the daemon."""
+
+    def __init__(
+        self, name: str, scratch: str, header_cache: str, store: str, sandbox: Sandbox
+    ) -> None:
         self.scratch = scratch
         self.sandbox = sandbox
         revision = _revision.current()
-        of_python = {path: _status_and_time(path) for path in _module_path_files()}
+        python_files = {path: _status_and_time(path) for path in _module_path_files()}
         search_path = [folder for folder in sys.path if os.path.isabs(folder)]
         variables = dict(os.environ)
         with compiler_import.missing_variables() as import_variables:
             self.frontend: Frontend = _load_frontend(name, scratch)
         installed = self.frontend.installation()
-        self.native = native = NativeTools(installed, scratch, shelf)
+        self.native = native = NativeTools(installed, scratch, header_cache)
         self.fast_lowering = FastLowering(native, store)
         watched = [
             sys.executable,
             *installed.compiler_files,
             *installed.header_files,
-            *native.witnesses,
+            *native.watched_paths,
             *(str(sys.modules[package].__file__) for package in installed.preloaded),
         ]
         # Taken before the contents are read: a change in between then shows as a change.
@@ -52,13 +56,15 @@ class LoadedToolchain:
             revision, installed.version, headers, native.device_versions()
         )
         self.frontend.warm_up()
-        of_python |= {path: fingerprints.of_path(path) for path in compiler_import.loaded_files()}
+        python_files |= {
+            path: fingerprints.of_path(path) for path in compiler_import.loaded_files()
+        }
         self.fast_lowering.load()
         self.info = ToolchainInfo(
             frontend=name,
             version=installed.version,
             python_identity=fingerprints.key_of(
-                [compiler, sys.version, search_path, installed.preloaded, of_python],
+                [compiler, sys.version, search_path, installed.preloaded, python_files],
                 [list(os.uname()), _start_variables.of_python(variables)],
             ),
             compiler_identity=compiler,
@@ -71,7 +77,7 @@ class LoadedToolchain:
                 platform.libc_ver(),
                 native.host_version,
             ),
-            witnesses=witnesses | of_python,
+            witnesses=witnesses | python_files,
             search_path=search_path,
             include_dirs=native.device_includes,
             packages=installed.packages,
@@ -98,7 +104,10 @@ def _load_frontend(name: str, scratch: str) -> Frontend:
 
 
 def _module_path_files() -> list[str]:
-    """What made the module path. Installing anything changes the time of its `site-packages`."""
+    """Returns the files and folders that decide the module path.
+
+    Installing any package changes the modification time of its `site-packages`.
+    """
     folders = [*site.getsitepackages(), *filter(_paths.is_installed, sys.path)]
     if site.ENABLE_USER_SITE:
         folders.append(site.getusersitepackages())
@@ -114,6 +123,7 @@ def _status_and_time(path: str) -> str:
 
 
 def _contents(paths: list[str]) -> str:
+    """Returns one digest of the files' contents."""
     combined = hashlib.sha256()
     for path in filter(os.path.exists, paths):  # an absent one is watched for its arrival
         with open(path, "rb") as file:

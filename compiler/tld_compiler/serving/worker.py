@@ -1,4 +1,4 @@
-"""A fork of the toolchain server, which runs one job and exits."""
+"""Runs one job in a fork of the toolchain server, and exits."""
 
 import contextlib
 import os
@@ -44,6 +44,7 @@ _RUN_USER_CODE = (jobs.Elaborate.__name__, rehearsal.Rehearse.__name__)
 
 
 def main(channel: socket.socket, toolchain: LoadedToolchain, server: int) -> NoReturn:
+    """Prepares for a kind of job, waits for the job, and runs it."""
     # Always `os._exit`: exit handlers belong to the server.
     try:
         channel.set_inheritable(False)
@@ -54,13 +55,16 @@ def main(channel: socket.socket, toolchain: LoadedToolchain, server: int) -> NoR
             toolchain.sandbox.prepare()
         wire.send(channel, jobs.Started(os.getpid()))
         paging.touch_until_readable(toolchain.scratch, expected.kind, channel)
-        while isinstance(told := wire.receive(channel), jobs.Anticipate):
-            device.anticipate(told.earlier, toolchain.native)
-        assert isinstance(told, jobs.Assignment)
-        if told.is_idle:
+        while isinstance(message := wire.receive(channel), jobs.Anticipate):
+            device.anticipate(message.earlier, toolchain.native)
+        assignment = message
+        assert isinstance(assignment, jobs.Assignment)
+        if assignment.is_idle:
             os.nice(_NICEST)
-        process.limit(told.timeout, told.memory_bytes)
-        _run(wire.receive(channel), told, toolchain, lambda result: wire.send(channel, result))
+        process.limit(assignment.timeout, assignment.memory_bytes)
+        _run(
+            wire.receive(channel), assignment, toolchain, lambda result: wire.send(channel, result)
+        )
     except (EOFError, ConnectionError):
         os._exit(0)
     except BaseException:
@@ -69,11 +73,12 @@ def main(channel: socket.socket, toolchain: LoadedToolchain, server: int) -> NoR
     os._exit(0)
 
 
-def _run(job: object, told: jobs.Assignment, toolchain: LoadedToolchain, send: Send) -> None:
+def _run(job: object, assignment: jobs.Assignment, toolchain: LoadedToolchain, send: Send) -> None:
+    """Runs a job, and ends its results with `Finished` or `Unavailable`."""
     handle = partial(_HANDLERS[type(job)], job, toolchain)
     try:
         with paging.remembering(toolchain.scratch, type(job).__name__):
-            if told.z3_memo and isinstance(job, jobs.Lower | jobs.TryLowering):
+            if assignment.z3_memo and isinstance(job, jobs.Lower | jobs.TryLowering):
                 toolchain.fast_lowering.run(handle, send)
             else:
                 handle(send)

@@ -12,7 +12,7 @@ from harness import EXAMPLES, IMPORTS, Workspace, light_kernel, scale_kernel, wa
 from scripted import INFO
 from tld._cli.doctor import _compiler_check
 from tld._protocol.requests import Examined
-from tld_compiler.native.cutting import shelf
+from tld_compiler.native.cutting import header_cache
 
 PENDING = "nvcc on cut headers, not yet verified against whole nvcc"
 VERIFIED = "nvcc on cut headers, verified against whole nvcc"
@@ -75,7 +75,7 @@ def test_a_bad_cut_is_caught_before_its_library_leaves_the_machine(own_workspace
     workspace.write("kernel.py", light_kernel("1) * T.Cast('float32', tx"))
     workspace.here("build")
     (cut,) = workspace.home.glob("**/cuts/*")
-    shelf._write(cut, shelf._read(cut) + "#define threadIdx blockIdx\n")
+    header_cache._write(cut, header_cache._read(cut) + "#define threadIdx blockIdx\n")
     workspace.edit("kernel.py", "float32(1)", "float32(3)")
     (kernel,) = workspace.json("build")["kernels"]
     wrong = Path(kernel["library"]).read_bytes()

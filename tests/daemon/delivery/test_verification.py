@@ -17,7 +17,7 @@ from tld._errors import ToolchainFault
 from tld._protocol.jobs import Library
 from tld._store.store import LIBRARY, UNVERIFIED, Store
 from tld_compiler.frontends.interface import Installation
-from tld_compiler.native.cutting import shelf
+from tld_compiler.native.cutting import header_cache
 from tld_compiler.native.tools import NativeTools
 
 # These are added to a cut. With the first it gives other code, and with the second it accepts a
@@ -66,7 +66,7 @@ def spoil_cuts(workspace, text, kernel=light_kernel):
     workspace.write("kernel.py", kernel())
     workspace.here("check", "--full", "kernel.py")
     for cut in workspace.home.glob("headers/indexes/*/cuts/*"):
-        shelf._write(cut, shelf._read(cut) + text)
+        header_cache._write(cut, header_cache._read(cut) + text)
     workspace.write("kernel.py", kernel())
 
 

@@ -1,4 +1,4 @@
-"""The device compilers, a module for each. `native.device` chooses among them."""
+"""Has a module for each device compiler. `native.device` chooses among them."""
 
 from typing import NamedTuple, Protocol
 
@@ -7,16 +7,20 @@ from tld_compiler.frontends.interface import Send
 from tld_compiler.native.tools import NativeTools
 
 
-class Workbench(NamedTuple):
+class CompileContext(NamedTuple):
+    """Holds what a device compiler needs besides its input."""
+
     tools: NativeTools
     send: Send  # for the log
     ptx: bool = False  # stop at PTX
 
 
 class DeviceCompiler(Protocol):
+    """Is the interface that each device compiler's module implements."""
+
     NAME: str
 
-    def obstacle(self, device: DeviceInput, tools: NativeTools) -> str | None:
-        """Why it cannot take this kernel, as far as that is known without trying."""
+    def why_unusable(self, device: DeviceInput, tools: NativeTools) -> str | None:
+        """Returns why this compiler cannot build the kernel, if that is known without trying."""
 
-    def compile(self, device: DeviceInput, bench: Workbench) -> DeviceBinary: ...
+    def compile(self, device: DeviceInput, context: CompileContext) -> DeviceBinary: ...

@@ -1,4 +1,4 @@
-"""What the device compilers share: flags, the toolchain's includes, and running one."""
+"""Builds the flags that the device compilers share, and runs a compiler."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from tld_compiler.native.tools import NativeTools
 VERBOSE_PTXAS = "--ptxas-options=-v"
 _INCLUDE = re.compile(r'#\s*include\s*["<](.*?)[">]')
 # How a driver reports that one of its tools was killed, or ran out of memory or disk.
-_CUT_SHORT = re.compile(
+_MACHINE_FAILURE = re.compile(
     r"(?im)^(?!\s).*(?:died due to signal (?:1|2|9|15|24|25)\b|signal terminated program"
     r"|out of memory|memory exhausted|memory allocation fail|cannot allocate memory|std::bad_alloc"
     r"|no space left on device)|^(?:killed|terminated)$"
@@ -26,7 +26,7 @@ _ATTEMPTS = 3
 
 
 def run(name: str, command: list[str], device: DeviceInput) -> DeviceBinary:
-    """Run a compiler. Raises ToolchainError if the machine keeps it from finishing."""
+    """Runs a compiler. Raises ToolchainError if it is repeatedly killed or out of resources."""
     source, output = os.path.abspath(SOURCE_NAME), os.path.abspath("kernel.out")
     Path(source).write_bytes(os.fsencode(device.source))
     for _ in range(_ATTEMPTS):
@@ -44,13 +44,13 @@ def run(name: str, command: list[str], device: DeviceInput) -> DeviceBinary:
         if done.returncode == 0:
             return messages.read(name, Path(output).read_bytes(), done.stdout, device)
         was_killed = done.returncode < 0 or done.returncode - 128 in _KILLS
-        if not (was_killed or _CUT_SHORT.search(done.stdout)):
+        if not (was_killed or _MACHINE_FAILURE.search(done.stdout)):
             return messages.read(name, b"", done.stdout, device)
     raise ToolchainError(f"{name} was cut short: {done.stdout.strip()[-500:] or 'it was killed'}")
 
 
 def cuda_flags(tools: NativeTools, device: DeviceInput) -> list[str]:
-    """In nvcc's order, which has the toolkit's CCCL after the user's folders."""
+    """Returns the flags in nvcc's order, which has the toolkit's CCCL after the user's folders."""
     early = [folder for folder in tools.device_includes if folder not in tools.late_includes]
     flags = device.flags if OWN_FOLDERS in device.flags else [OWN_FOLDERS, *device.flags]
     place = flags.index(OWN_FOLDERS)
@@ -63,8 +63,8 @@ def cuda_flags(tools: NativeTools, device: DeviceInput) -> list[str]:
     ]
 
 
-def split(source: str, tools: NativeTools) -> tuple[str, str]:
-    """Cut after the leading directives that include nothing but the toolchain's headers."""
+def split_prelude(source: str, tools: NativeTools) -> tuple[str, str]:
+    """Splits a source after its leading directives that include only the toolchain's headers."""
     lines = source.splitlines(keepends=True)
     depth = end = 0
     for number, line in enumerate(lines, 1):

@@ -1,4 +1,4 @@
-"""The C++ compiler, for the CPU."""
+"""Compiles kernels for the CPU with the C++ compiler."""
 
 import os
 import subprocess
@@ -7,8 +7,8 @@ from pathlib import Path
 from tld._device_compiler import INCLUDE, PRE_INCLUDE
 from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import DeviceBinary, DeviceInput
-from tld_compiler.native.compilers import Workbench
-from tld_compiler.native.compilers.common import cuda_flags, run, split
+from tld_compiler.native.compilers import CompileContext
+from tld_compiler.native.compilers.common import cuda_flags, run, split_prelude
 from tld_compiler.native.tools import NativeTools
 
 NAME = "c++"
@@ -16,38 +16,44 @@ NAME = "c++"
 _AS_IF_UNOPTIMIZED = ["-fno-strict-aliasing", "-fwrapv", "-ffp-contract=off", "-D__restrict__="]
 
 
-def obstacle(device: DeviceInput, tools: NativeTools) -> str | None:
+def why_unusable(device: DeviceInput, tools: NativeTools) -> str | None:
     return tools.problems.get(NAME)
 
 
-def compile(device: DeviceInput, bench: Workbench) -> DeviceBinary:
-    tools = bench.tools
+def compile(device: DeviceInput, context: CompileContext) -> DeviceBinary:
+    tools = context.tools
     # Hidden, or the first library's `main_kernel` could answer for every later one.
     options = ["-O2", *_AS_IF_UNOPTIMIZED, "-fPIC", "-fpermissive", "-fvisibility=hidden", "-c"]
     command = [*tools.cxx, *options, *_cxx_flags(tools, device)]
-    head, _ = split(device.source, tools)
+    head, _ = split_prelude(device.source, tools)
     if "#include" in head and not device.flags:
         command += _precompiled(head, command, tools)
     return run(NAME, command, device)
 
 
 def _precompiled(head: str, command: list[str], tools: NativeTools) -> list[str]:
-    """Flags that use the toolchain's headers precompiled. That pays from their second use on."""
+    """Returns the flags that use the toolchain's headers in precompiled form.
+
+    The headers are precompiled at their second use, since one use would not repay the time.
+    """
     header = Path(tools.scratch, f"{fingerprints.key_of(head)[:24]}.h")
     if not header.exists():
         Path("head.h").write_text(head)
         os.rename("head.h", header)
         return []
     if not os.path.exists(f"{header}.gch"):
-        making = [*command, "-x", "c++-header", str(header), "-o", "head.gch"]
-        if subprocess.run(making, capture_output=True, check=False).returncode != 0:
+        precompile = [*command, "-x", "c++-header", str(header), "-o", "head.gch"]
+        if subprocess.run(precompile, capture_output=True, check=False).returncode != 0:
             return []
         os.rename("head.gch", f"{header}.gch")
     return ["-include", str(header)]
 
 
 def preprocessor(device: DeviceInput, tools: NativeTools) -> list[str]:
-    """It also stands in for a missing nvcc, with the flags that it knows."""
+    """Returns the command that preprocesses a source.
+
+    For CUDA it stands in for a missing nvcc, and passes only the flags that both know.
+    """
     arch = targets.architecture(device.target)
     if arch is None:
         return [*tools.cxx, "-E", "-dD", "-v", *_cxx_flags(tools, device)]

@@ -1,4 +1,4 @@
-"""nvcc, run as stock TileLang runs it."""
+"""Runs nvcc as stock TileLang runs it."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 from tld._device_compiler import INCLUDE, PRE_INCLUDE
 from tld._protocol import targets
 from tld._protocol.jobs import DeviceBinary, DeviceInput
-from tld_compiler.native.compilers import Workbench
+from tld_compiler.native.compilers import CompileContext
 from tld_compiler.native.compilers.common import VERBOSE_PTXAS, cuda_flags, run
 from tld_compiler.native.tools import NativeTools
 
@@ -17,36 +17,38 @@ NAME = "nvcc"
 _GARBLED = re.compile(r"""[,'"]""")
 
 
-def obstacle(device: DeviceInput, tools: NativeTools) -> str | None:
+def why_unusable(device: DeviceInput, tools: NativeTools) -> str | None:
     return tools.problems.get(NAME) or tools.problems.get("c++")
 
 
-def compile(device: DeviceInput, bench: Workbench) -> DeviceBinary:
-    return run(NAME, command(device, bench), device)
+def compile(device: DeviceInput, context: CompileContext) -> DeviceBinary:
+    return run(NAME, command(device, context), device)
 
 
-def command(device: DeviceInput, bench: Workbench) -> list[str]:
-    tools = bench.tools
+def command(device: DeviceInput, context: CompileContext) -> list[str]:
+    """Returns nvcc's command line, without the input and the output."""
+    tools = context.tools
     arch = str(targets.architecture(device.target))
     codes = targets.config(device.target).get("code")
     form, machine = "--cubin", [f"-arch={arch}"]
     if isinstance(codes, list):
         form = "--fatbin" if len(codes) > 1 else form
         machine = ["-gencode", f"arch={arch.replace('sm', 'compute')},code=[{','.join(codes)}]"]
-    if bench.ptx:
+    if context.ptx:
         form, machine = "--ptx", [f"-arch={arch}"]
     start = [tools.nvcc, f"-ccbin={tools.cxx[0]}", form, "-O3", *machine, VERBOSE_PTXAS]
     return [*start, *_flags(device, tools)]
 
 
 def preprocessor(device: DeviceInput, tools: NativeTools) -> list[str]:
+    """Returns the command that preprocesses a source."""
     arch = targets.architecture(device.target)
     start = [tools.nvcc, f"-ccbin={tools.cxx[0]}", "-E", "-Xcompiler=-dD,-v", f"-arch={arch}"]
     return [*start, *_flags(device, tools)]
 
 
 def garbles_paths(device: DeviceInput, tools: NativeTools) -> bool:
-    """Say whether a folder or a pre-included header has a name that nvcc cannot pass on."""
+    """Says whether a folder or a pre-included header has a name that nvcc cannot pass on."""
     return any(map(_is_garbled, cuda_flags(tools, device)))
 
 
@@ -57,7 +59,7 @@ def _is_garbled(flag: str) -> bool:
 
 
 def _flags(device: DeviceInput, tools: NativeTools) -> list[str]:
-    """Return the flags, with paths that nvcc would garble in files that it does not read."""
+    """Returns the flags. Paths that nvcc would garble go into files for the host compiler."""
     given = cuda_flags(tools, device)
     if not garbles_paths(device, tools):
         return given

@@ -1,4 +1,4 @@
-"""NVRTC, through ctypes. Its machine code is not nvcc's, and for some kernels is slower."""
+"""Runs NVRTC through ctypes. Its machine code is not nvcc's, and for some kernels is slower."""
 
 import ctypes
 import glob
@@ -9,25 +9,25 @@ from tld._protocol import targets
 from tld._protocol.jobs import DeviceBinary, DeviceInput
 from tld_compiler.frontends.interface import ToolchainError
 from tld_compiler.native import messages
-from tld_compiler.native.compilers import Workbench
+from tld_compiler.native.compilers import CompileContext
 from tld_compiler.native.compilers.common import VERBOSE_PTXAS, cuda_flags
 from tld_compiler.native.messages import SOURCE_NAME
 from tld_compiler.native.tools import NativeTools
 
 NAME = "nvrtc"
 
-# For the host compiler, or what NVRTC does in any case.
+# These flags are for the host compiler, or ask for what NVRTC always does.
 _NEEDLESS = re.compile(r"-O\d$|-ccbin=|--?expt-(relaxed-constexpr|extended-lambda)$")
 
 
-def obstacle(device: DeviceInput, tools: NativeTools) -> str | None:
+def why_unusable(device: DeviceInput, tools: NativeTools) -> str | None:
     if "code" in targets.config(device.target):
         return "NVRTC cannot build for a target that lists `code` architectures"
     return tools.problems.get(NAME)
 
 
-def compile(device: DeviceInput, bench: Workbench) -> DeviceBinary:
-    tools = bench.tools
+def compile(device: DeviceInput, context: CompileContext) -> DeviceBinary:
+    tools = context.tools
     library, version = _load(tools.nvrtc)
     options = [
         f"-D__CUDACC_VER_MAJOR__={version[0]}",
@@ -49,7 +49,7 @@ def compile(device: DeviceInput, bench: Workbench) -> DeviceBinary:
         program, len(encoded), (ctypes.c_char_p * len(encoded))(*encoded)
     )
     log = _get(library, program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
-    code = _get(library, program, "PTX" if bench.ptx else "CUBIN") if status == 0 else b""
+    code = _get(library, program, "PTX" if context.ptx else "CUBIN") if status == 0 else b""
     return messages.read(NAME, code, log, device)
 
 
@@ -67,6 +67,7 @@ def _load(path: str) -> tuple[ctypes.CDLL, tuple[int, int]]:
 
 
 def _get(library: ctypes.CDLL, program: ctypes.c_void_p, what: str) -> bytes:
+    """Returns the result of the function `nvrtcGet<what>`."""
     size = ctypes.c_size_t()
     getattr(library, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
     buffer = ctypes.create_string_buffer(size.value)

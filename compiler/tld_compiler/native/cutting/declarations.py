@@ -12,12 +12,14 @@ from tld_compiler.native.cutting.syntax import BRACES, NAME, PARENTHESES, is_nam
 _UP_TO_A_BRACE = re.compile(rf"\s*+((?:[^;{{}}(]++|{PARENTHESES})*+)([;{{}}]|\Z)")
 _BRACES = re.compile(BRACES)
 _OPENS_A_SCOPE = re.compile(r"(?:inline\s+)?namespace\b[\w\s:]*$|extern\s*$")
-_GOES_ON = re.compile(r"\s*[;,{&|>).=(*+\-?]")
+_CONTINUES = re.compile(r"\s*[;,{&|>).=(*+\-?]")
 _CLASS_KEYS = {"struct", "class", "union", "enum"}
 _TAKE_PARENTHESES = {"decltype", "__decltype", "__typeof__", "__typeof", "explicit", "noexcept"}
 
 
 class Kind(enum.Enum):
+    """Tells the kinds of declaration apart."""
+
     TYPE = enum.auto()  # a class or an enumeration
     ALIAS = enum.auto()
     FUNCTION = enum.auto()
@@ -28,30 +30,37 @@ class Kind(enum.Enum):
     UNKNOWN = enum.auto()
 
 
-class Reading(NamedTuple):
+class Declared(NamedTuple):
+    """Describes what one declaration declares."""
+
     kind: Kind
     name: tuple[str, ...] = ()  # with its qualifiers
     arguments: str = ""  # the `<...>` of a specialization
     parameters: str = ""  # the `(...)` of a function
     template_parameters: frozenset[str] = frozenset()
     is_template: bool = False
-    also: tuple[str, ...] = ()  # the other names that it declares
+    other_names: tuple[str, ...] = ()  # as `b` in `int a, b;`
     target: tuple[str, ...] = ()  # the tokens that an alias or a directive stands for
 
 
 class Declaration(NamedTuple):
+    """Locates one declaration in the text."""
+
     start: int
     end: int
     scopes: tuple[str, ...]  # the text that opens each namespace or linkage block around it
-    reading: Reading
+    declared: Declared
 
 
-class Unreadable(Exception):
-    pass
+class ParseError(Exception):
+    """Says that the text cannot be split into declarations."""
 
 
 def split(text: str) -> Iterator[Declaration]:
-    """A declaration starts where the last one ended, so directives go with what follows them."""
+    """Yields the declarations of a text.
+
+    Each starts where the last one ended, so directives go with what follows them.
+    """
     named = syntax.with_literal_operators_named(text)
     code = syntax.without_decoration(syntax.without_text("\n" + named)[1:])
     scopes: tuple[str, ...] = ()
@@ -62,31 +71,32 @@ def split(text: str) -> Iterator[Declaration]:
         if found[2] == ";":
             yield Declaration(start, position, scopes, read(syntax.tokens_of(outline + ";")))
         elif found[2] == "}":
-            yield Declaration(start, position - 1, scopes, Reading(Kind.INERT))
+            yield Declaration(start, position - 1, scopes, Declared(Kind.INERT))
             scopes = scopes[:-1]
         elif _OPENS_A_SCOPE.match(outline):
-            yield Declaration(start, found.start(1), scopes, Reading(Kind.INERT))
+            yield Declaration(start, found.start(1), scopes, Declared(Kind.INERT))
             opening = re.sub(r"(?m)^#.*", "", text[found.start(1) : position])
             scopes = (*scopes, " ".join(opening.split()))
         else:
             if not (body := _BRACES.match(code, position - 1)):
-                raise Unreadable("a brace is not closed")
+                raise ParseError("a brace is not closed")
             position = body.end()
             outline += body[0] if re.search(r"\benum\b", outline) else "{}"
-            if _GOES_ON.match(code, position):
+            if _CONTINUES.match(code, position):
                 continue
-            reading = read(syntax.tokens_of(outline))
-            if reading.kind != Kind.FUNCTION:
+            declared = read(syntax.tokens_of(outline))
+            if declared.kind != Kind.FUNCTION:
                 outline += " "
                 continue
-            yield Declaration(start, position, scopes, reading)
+            yield Declaration(start, position, scopes, declared)
         start, outline = position, ""
     if not found or scopes or outline or found[1]:
-        raise Unreadable("the text ends inside a declaration")
-    yield Declaration(start, len(text), (), Reading(Kind.INERT))
+        raise ParseError("the text ends inside a declaration")
+    yield Declaration(start, len(text), (), Declared(Kind.INERT))
 
 
-def read(tokens: list[str]) -> Reading:
+def read(tokens: list[str]) -> Declared:
+    """Returns what a declaration declares, given its tokens."""
     try:
         parameters: set[str] = set()
         is_template = False
@@ -96,13 +106,14 @@ def read(tokens: list[str]) -> Reading:
                 tokens, is_template = _after_constraint(tokens[2:]), True
             else:
                 tokens = tokens[1:]
-        reading = _read_plain(tokens)
+        declared = _read_plain(tokens)
     except IndexError:
-        return Reading(Kind.UNKNOWN)
-    return reading._replace(template_parameters=frozenset(parameters), is_template=is_template)
+        return Declared(Kind.UNKNOWN)
+    return declared._replace(template_parameters=frozenset(parameters), is_template=is_template)
 
 
 def _after_constraint(tokens: list[str]) -> list[str]:
+    """Returns the tokens without a leading `requires` clause."""
     at = 0
     while tokens[at] == "requires" if at == 0 else tokens[at] in ("&&", "||"):
         at += 1
@@ -115,37 +126,40 @@ def _after_constraint(tokens: list[str]) -> list[str]:
     return tokens[at:]
 
 
-def _read_plain(tokens: list[str]) -> Reading:
+def _read_plain(tokens: list[str]) -> Declared:
+    """Reads a declaration whose template headers have been removed."""
     match tokens:
         case ["static_assert" | "_Static_assert" | ";", *_]:
-            return Reading(Kind.INERT)
+            return Declared(Kind.INERT)
         case ["using", "namespace", *target, ";"]:
-            return Reading(Kind.DIRECTIVE, target=tuple(target))
+            return Declared(Kind.DIRECTIVE, target=tuple(target))
         case ["namespace", alias, "=", *target, ";"]:
-            return Reading(Kind.NAMESPACE_ALIAS, (alias,), target=tuple(target))
+            return Declared(Kind.NAMESPACE_ALIAS, (alias,), target=tuple(target))
         case ["using", alias, "=", *target, ";"]:
-            return Reading(Kind.ALIAS, (alias,), target=tuple(target))
+            return Declared(Kind.ALIAS, (alias,), target=tuple(target))
         case ["using", *target, ";"] if "," not in target and "enum" not in target:
-            return Reading(Kind.ALIAS, (target[-1],), target=tuple(target))
+            return Declared(Kind.ALIAS, (target[-1],), target=tuple(target))
         case ["using", *_]:
-            return Reading(Kind.UNKNOWN)
+            return Declared(Kind.UNKNOWN)
     if "typedef" in tokens:
         return _read_typedef([token for token in tokens if token != "typedef"])
     end = _end_of_name(tokens)
     name, arguments, first = _name_before(tokens, end - 1 if tokens[end - 1] == "final" else end)
     if first and tokens[first - 1] in _CLASS_KEYS and tokens[end][0] in ":{;" and name:
-        return Reading(Kind.TYPE, name, arguments, also=_other_names(tokens, end))
+        return Declared(Kind.TYPE, name, arguments, other_names=_other_names(tokens, end))
     if not name:
-        also = _other_names(tokens, end) if tokens[end - 1] in _CLASS_KEYS else ()
-        return Reading(Kind.OTHER, also[:1], also=also[1:]) if also else Reading(Kind.UNKNOWN)
+        if tokens[end - 1] in _CLASS_KEYS and (names := _other_names(tokens, end)):
+            first_name, *others = names
+            return Declared(Kind.OTHER, (first_name,), other_names=tuple(others))
+        return Declared(Kind.UNKNOWN)
     if tokens[end][0] == "(" and not tokens[end][1:].lstrip().startswith(("*", "&")):
-        return Reading(Kind.FUNCTION, name, arguments, tokens[end])
+        return Declared(Kind.FUNCTION, name, arguments, tokens[end])
     if tokens[end][0] == "(":
-        return Reading(Kind.UNKNOWN)
-    return Reading(Kind.OTHER, name, arguments, also=_other_names(tokens, end))
+        return Declared(Kind.UNKNOWN)
+    return Declared(Kind.OTHER, name, arguments, other_names=_other_names(tokens, end))
 
 
-def _read_typedef(tokens: list[str]) -> Reading:
+def _read_typedef(tokens: list[str]) -> Declared:
     names = list(_other_names(tokens, 0))
     for token, following in itertools.pairwise(tokens):
         if token[0] == "(" and following[0] in "([":  # as in `(*name)(int)`
@@ -153,13 +167,16 @@ def _read_typedef(tokens: list[str]) -> Reading:
             break
     for at, token in enumerate(tokens[:-2]):
         if token in _CLASS_KEYS and is_name(tokens[at + 1]) and tokens[at + 2][0] in ":{":
-            return Reading(Kind.TYPE, (tokens[at + 1],), also=tuple(names))
+            return Declared(Kind.TYPE, (tokens[at + 1],), other_names=tuple(names))
     if any(token[0] == "{" for token in tokens):
-        return Reading(Kind.TYPE, (names[-1],), also=tuple(names[:-1]))
-    return Reading(Kind.ALIAS, (names[0],), also=tuple(names[1:]), target=tuple(tokens[:-2]))
+        return Declared(Kind.TYPE, (names[-1],), other_names=tuple(names[:-1]))
+    return Declared(
+        Kind.ALIAS, (names[0],), other_names=tuple(names[1:]), target=tuple(tokens[:-2])
+    )
 
 
 def _end_of_name(tokens: list[str]) -> int:
+    """Returns the position of the token after the declared name."""
     for at, token in enumerate(tokens):
         is_call = token[0] == "(" and tokens[at - 1] not in _TAKE_PARENTHESES
         if is_call or token[0] in "=;{,[" or token == ":":
@@ -168,7 +185,10 @@ def _end_of_name(tokens: list[str]) -> int:
 
 
 def _name_before(tokens: list[str], end: int) -> tuple[tuple[str, ...], str, int]:
-    """Its parts, the arguments of the outermost that has any, and where it starts."""
+    """Reads the qualified name that ends at `end`.
+
+    Returns its parts, the template arguments of the outermost part that has any, and its start.
+    """
     parts: list[str] = []
     arguments, at = "", end
     while at:
@@ -185,7 +205,7 @@ def _name_before(tokens: list[str], end: int) -> tuple[tuple[str, ...], str, int
 
 
 def _other_names(tokens: list[str], start: int) -> tuple[str, ...]:
-    """Unscoped enumerators, and the declarators from `start` on."""
+    """Returns the unscoped enumerators, and the declarators from `start` on."""
     names = []
     is_unscoped = "enum" in tokens and {"class", "struct"}.isdisjoint(tokens)
     is_declarator = start == 0

@@ -1,4 +1,4 @@
-"""Files each declaration of a header under its namespace and name, with what it needs to matter.
+"""Indexes each declaration of a header by namespace and name, with the classes that it needs.
 
 An overload or a specialization for a class can be chosen only by code that has that class. So it
 *needs* the class, and stays out of a cut that lacks it. Whatever is not understood stays in.
@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tld_compiler.native.cutting import declarations, syntax
-from tld_compiler.native.cutting.declarations import Declaration, Kind, Reading
+from tld_compiler.native.cutting.declarations import Declaration, Declared, Kind
 
 _MARKER = re.compile(r'^# (\d+) ("(?:[^"\\]|\\.)*")([ \d]*)$', re.MULTILINE)
 _PRAGMA = re.compile(r"^#pragma (.*)", re.MULTILINE)
@@ -19,7 +19,7 @@ _IN_THE_BINARY = re.compile(r"__attribute__\s*\(\((?:global|constant|managed|use
 _QUALIFIERS = {"const", "volatile", "struct", "class", "enum", "union", "typename"}
 # The standard's `<<` and `>>` for temporaries take any type, as long as it derives from `ios_base`.
 _ANY_STREAM = re.compile(r"\b_[OI]stream ?&&")
-_MANY = 16  # specializations of one template, beyond which they are told apart by their values
+_MANY_SPECIALIZATIONS = 16  # a template with this many has them told apart by their values
 
 # A declaration's number; whether it is a function; the classes that it needs; the values of its
 # template arguments. Plain tuples, because an index is stored with `marshal`.
@@ -27,6 +27,8 @@ Entry = tuple[int, bool, tuple[str, ...], tuple[str, ...]]
 
 
 class Piece(NamedTuple):
+    """Locates one declaration in the text, with what is needed to emit it alone."""
+
     start: int
     end: int
     marker: str  # the line marker that holds at its start
@@ -36,14 +38,18 @@ class Piece(NamedTuple):
 
 
 class Namespaces(NamedTuple):
-    named: dict[str, list[str]]  # a full name, be it an alias: the namespaces that it stands for
+    """Resolves the names of namespaces, following aliases and using-directives."""
+
+    named: dict[str, list[str]]  # the namespaces that each full name or alias stands for
     nominated: dict[str, list[str]]  # by `using namespace`
 
     def visible_from(self, namespace: str) -> set[str]:
+        """Returns the namespaces that an unqualified name is looked up in."""
         parts = namespace.split("::")
         return self.with_nominated("::".join(parts[:end]) for end in range(1, len(parts) + 1))
 
     def with_nominated(self, namespaces: Iterable[str]) -> set[str]:
+        """Returns the namespaces, and all that their using-directives lead to."""
         found, waiting = set(), list(namespaces)
         while waiting:
             if (namespace := waiting.pop()) not in found:
@@ -52,20 +58,23 @@ class Namespaces(NamedTuple):
         return found
 
     def inside(self, scopes: Iterable[str], name: str) -> set[str]:
-        """Where to look for what follows `name::`."""
+        """Returns the namespaces in which to look for what follows `name::`."""
         full_names = (f"{scope}::{name}" for scope in scopes)
         return self.with_nominated(one for full in full_names for one in self.named.get(full, ()))
 
 
 class Index(NamedTuple):
+    """Holds a header's declarations, and the tables that find them by name."""
+
     pieces: list[Piece]
     entries: dict[str, dict[str, list[Entry]]]  # by name, then by namespace
     namespaces: Namespaces
-    always: list[int]
-    pragmas: dict[int, str]  # that must stay, by the number of the piece that they come before
+    always: list[int]  # the pieces that every cut keeps
+    pragmas: dict[int, str]  # those that must stay, by the number of the piece after them
 
 
 def index_of(text: str) -> Index:
+    """Indexes preprocessed text."""
     return _Indexer(text).index
 
 
@@ -74,41 +83,43 @@ class _Indexer:
         self._text = text
         self.index = Index([], {}, Namespaces({}, {}), [], {})
         self._namespace_of: dict[tuple[str, ...], str] = {(): ""}
-        self._readings: dict[str, list[tuple[int, Reading]]] = {}  # by full name
+        self._by_full_name: dict[str, list[tuple[int, Declared]]] = {}  # by full name
         self._classes: dict[tuple[str, ...], str] = {}
         found = list(declarations.split(text))
         for declaration, marker in zip(found, _markers(text, found), strict=True):
-            self._place(declaration, marker)
+            self._add_piece(declaration, marker)
         self._keep_pragmas()
-        for full_name, readings in self._readings.items():
-            self._file(full_name, readings)
+        for full_name, overloads in self._by_full_name.items():
+            self._add_entries(full_name, overloads)
 
-    def _place(self, declaration: Declaration, marker: str) -> None:
-        start, end, scopes, reading = declaration
+    def _add_piece(self, declaration: Declaration, marker: str) -> None:
+        start, end, scopes, declared = declaration
         number, namespace = len(self.index.pieces), self._namespace(scopes)
         names: list[str] = []
-        if reading.kind in (Kind.DIRECTIVE, Kind.NAMESPACE_ALIAS):
-            self._note_namespaces(namespace, reading)
-        elif reading.name:
-            names = [self._full_name(namespace, reading.name)]
-            names += [f"{namespace}::{name}" for name in reading.also]
-        if (not names and reading.kind != Kind.INERT) or self._is_emitted(declaration):
+        if declared.kind in (Kind.DIRECTIVE, Kind.NAMESPACE_ALIAS):
+            self._note_namespaces(namespace, declared)
+        elif declared.name:
+            names = [self._full_name(namespace, declared.name)]
+            names += [f"{namespace}::{name}" for name in declared.other_names]
+        if (not names and declared.kind != Kind.INERT) or self._is_emitted(declaration):
             self.index.always.append(number)
         for full_name in names:
-            is_own = full_name.endswith(f"::{reading.name[-1]}") or full_name != names[0]
-            member = reading._replace(kind=Kind.INERT, parameters="")
-            self._readings.setdefault(full_name, []).append((number, reading if is_own else member))
-        types = tuple(names) if reading.kind == Kind.TYPE else ()
+            is_own = full_name.endswith(f"::{declared.name[-1]}") or full_name != names[0]
+            member = declared._replace(kind=Kind.INERT, parameters="")
+            self._by_full_name.setdefault(full_name, []).append(
+                (number, declared if is_own else member)
+            )
+        types = tuple(names) if declared.kind == Kind.TYPE else ()
         self.index.pieces.append(Piece(start, end, marker, scopes, namespace, types))
 
     def _is_emitted(self, declaration: Declaration) -> bool:
-        """Kernels and device variables are in the binary even if nothing uses them."""
-        start, end, _, reading = declaration
-        if reading.is_template or reading.kind not in (Kind.FUNCTION, Kind.OTHER):
+        """Says whether this is a kernel or device variable, which is emitted even if unused."""
+        start, end, _, declared = declaration
+        if declared.is_template or declared.kind not in (Kind.FUNCTION, Kind.OTHER):
             return False
         marks = " ".join(_IN_THE_BINARY.findall(self._text[start:end].partition("{")[0]))
         return bool(
-            marks.replace("((device))", "").count("((") or (marks and reading.kind == Kind.OTHER)
+            marks.replace("((device))", "").count("((") or (marks and declared.kind == Kind.OTHER)
         )
 
     def _namespace(self, scopes: tuple[str, ...]) -> str:
@@ -123,23 +134,23 @@ class _Indexer:
             self._namespace_of[scopes] = namespace
         return self._namespace_of[scopes]
 
-    def _note_namespaces(self, namespace: str, reading: Reading) -> None:
+    def _note_namespaces(self, namespace: str, declared: Declared) -> None:
         namespaces = self.index.namespaces
         scopes = namespaces.visible_from(namespace)
-        for name in filter(syntax.is_name, reading.target):
+        for name in filter(syntax.is_name, declared.target):
             scopes = namespaces.inside(scopes, name)
-        if reading.kind == Kind.DIRECTIVE:
+        if declared.kind == Kind.DIRECTIVE:
             namespaces.nominated.setdefault(namespace, []).extend(sorted(scopes))
         else:
-            namespaces.named[f"{namespace}::{reading.name[0]}"] = sorted(scopes)
+            namespaces.named[f"{namespace}::{declared.name[0]}"] = sorted(scopes)
 
     def _full_name(self, namespace: str, name: tuple[str, ...]) -> str:
-        """What is declared inside a class goes by the class."""
+        """Returns the name under which a declaration is indexed. A member has its class's name."""
         named = self.index.namespaces.named
         for at, part in enumerate(name[:-1]):
             scopes = [namespace] if at else self.index.namespaces.visible_from(namespace)
             full_names = [f"{scope}::{part}" for scope in sorted(scopes, key=len, reverse=True)]
-            known = [full for full in full_names if full in named or full in self._readings]
+            known = [full for full in full_names if full in named or full in self._by_full_name]
             if not known:  # it is the end of a return type
                 break
             if known[0] not in named:
@@ -160,30 +171,31 @@ class _Indexer:
                 self.index.pragmas[number] = f"{self.index.pragmas.get(number, '')}{pragma[0]}\n"
             pushed -= pragma[1].startswith("nv_diagnostic pop")
 
-    def _file(self, full_name: str, readings: list[tuple[int, Reading]]) -> None:
+    def _add_entries(self, full_name: str, overloads: list[tuple[int, Declared]]) -> None:
         namespace, _, name = full_name.rpartition("::")
-        values = self._values(readings)
+        values = self._values(overloads)
         entries = self.index.entries.setdefault(name, {}).setdefault(namespace, [])
-        for number, reading in readings:
+        for number, declared in overloads:
             where = self.index.pieces[number].namespace
             needs = {
-                *self._needed_by(reading.arguments, where, reading),
-                *self._needed_by(reading.parameters, where, reading),
+                *self._needed_by(declared.arguments, where, declared),
+                *self._needed_by(declared.parameters, where, declared),
             } - {full_name}
-            if full_name == "::std::operator" and _ANY_STREAM.search(reading.parameters):
+            if full_name == "::std::operator" and _ANY_STREAM.search(declared.parameters):
                 needs.add("::std::ios_base")
-            is_function = reading.kind == Kind.FUNCTION
+            is_function = declared.kind == Kind.FUNCTION
             entries.append((number, is_function, tuple(sorted(needs)), values.get(number, ())))
 
-    def _values(self, readings: list[tuple[int, Reading]]) -> dict[int, tuple[str, ...]]:
-        """Leading constants that no two specializations share, and without which none compiles.
+    def _values(self, overloads: list[tuple[int, Declared]]) -> dict[int, tuple[str, ...]]:
+        """Returns the leading constants of each specialization of a template that has many.
 
-        Leaving out the one that is needed is then an error, and never another program.
+        This applies only if the primary template cannot be instantiated. Leaving out a
+        specialization that is needed is then an error, and never another program.
         """
-        special = {number: r for number, r in readings if r.kind == Kind.TYPE and r.arguments}
-        general = [self.index.pieces[number] for number, r in readings if not r.arguments]
+        special = {number: r for number, r in overloads if r.kind == Kind.TYPE and r.arguments}
+        general = [self.index.pieces[number] for number, r in overloads if not r.arguments]
         texts = [self._text[piece.start : piece.end] for piece in general]
-        if len(special) < _MANY or any(
+        if len(special) < _MANY_SPECIALIZATIONS or any(
             "{" in text and "always_false" not in text for text in texts
         ):
             return {}
@@ -194,19 +206,20 @@ class _Indexer:
         count = min(map(len, values.values()))
         return {number: tuple(found[:count]) for number, found in values.items()}
 
-    def _needed_by(self, group: str, namespace: str, reading: Reading) -> Iterator[str]:
+    def _needed_by(self, group: str, namespace: str, declared: Declared) -> Iterator[str]:
+        """Yields the classes that a list of parameters or template arguments names."""
         for item in syntax.items_of(group) if group else ():
             tokens = [token for token in item if token not in _QUALIFIERS]
-            if not tokens or tokens[0] in reading.template_parameters or "*" in tokens:
+            if not tokens or tokens[0] in declared.template_parameters or "*" in tokens:
                 continue
             name, rest = _leading_name(tokens)
             if "::" not in rest and (found := self._class_named(namespace, name)):
                 yield found
                 if rest and rest[0][0] == "<":
-                    yield from self._needed_by(rest[0], namespace, reading)
+                    yield from self._needed_by(rest[0], namespace, declared)
 
     def _class_named(self, namespace: str, name: Sequence[str]) -> str:
-        """The full name of the one class that this can mean, or nothing."""
+        """Returns the full name of the one class that a name can mean, or else ""."""
         key = (namespace, *name)
         if name and key not in self._classes:
             self._classes[key] = ""  # against aliases that lead in a circle
@@ -221,22 +234,25 @@ class _Indexer:
         return self._classes.get(key, "")
 
     def _meanings(self, full_name: str) -> Iterator[str]:
-        for number, reading in self._readings.get(full_name, ()):
+        """Yields the class that each declaration of a name stands for, or "" for anything else."""
+        for number, declared in self._by_full_name.get(full_name, ()):
             piece = self.index.pieces[number]
-            if reading.kind == Kind.TYPE:
+            if declared.kind == Kind.TYPE:
                 yield full_name if len(piece.types) == 1 else piece.types[0]
-            elif reading.kind == Kind.ALIAS:
-                name, rest = _leading_name([t for t in reading.target if t not in _QUALIFIERS])
+            elif declared.kind == Kind.ALIAS:
+                name, rest = _leading_name([t for t in declared.target if t not in _QUALIFIERS])
                 is_decorated = any(token[0] != "<" for token in rest)
-                is_plain = not (is_decorated or reading.is_template or reading.also)
-                if (found := self._class_named(piece.namespace, name)) or name != [reading.name[0]]:
+                is_plain = not (is_decorated or declared.is_template or declared.other_names)
+                if (found := self._class_named(piece.namespace, name)) or name != [
+                    declared.name[0]
+                ]:
                     yield found if is_plain else ""
-            elif reading.kind == Kind.OTHER:
+            elif declared.kind == Kind.OTHER:
                 yield ""
 
 
 def leading_values(arguments: str, variables: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Numbers and enumerators, up to the first argument that is neither."""
+    """Yields template arguments up to the first that is neither a number nor an enumerator."""
     for item in syntax.items_of(arguments):
         is_number = len(item) == 1 and item[0].isdigit()
         if not (is_number or ("::" in item and not _leading_name(item)[1])) or item[0] in variables:
@@ -245,7 +261,10 @@ def leading_values(arguments: str, variables: frozenset[str] = frozenset()) -> I
 
 
 def _leading_name(tokens: list[str]) -> tuple[list[str], list[str]]:
-    """The parts of a qualified name, of which the first is empty after a leading `::`."""
+    """Returns the parts of the qualified name that starts the tokens, and the other tokens.
+
+    After a leading `::`, the first part is empty.
+    """
     tokens = ["", *tokens] if tokens[:1] == ["::"] else tokens
     end = 1
     while tokens[end : end + 1] == ["::"]:
@@ -255,6 +274,7 @@ def _leading_name(tokens: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _markers(text: str, found: list[Declaration]) -> Iterator[str]:
+    """Yields the line marker that holds at the start of each declaration."""
     markers = _MARKER.finditer(text)
     upcoming = next(markers, None)
     line, place, counted = 1, '""', 0

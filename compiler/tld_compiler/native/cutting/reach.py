@@ -32,7 +32,7 @@ _STAND_IN = 'extern "C++" {{ template <class... Any> void {}(struct ::tld_left_o
 
 
 def references_in(code: str) -> References:
-    """Each name as it is written, with the bracket after it if it may be called."""
+    """Returns each name in the code as it is written, with the `(` or `<` that follows it."""
     literals = syntax.literal_operators_in(code)
     code = syntax.without_text("\n" + code)
     implied = [names for pattern, names in _IMPLIED_BY.items() if pattern.search(code)]
@@ -46,7 +46,7 @@ def references_in(code: str) -> References:
 
 
 def values_in(code: str) -> set[tuple[str, ...]]:
-    """The leading constants of each list of template arguments."""
+    """Returns the leading constants of each list of template arguments."""
     found = (tuple(leading_values(group)) for group in set(_ARGUMENTS.findall(code)))
     return {values for values in found if len(values) > 2}
 
@@ -58,13 +58,19 @@ def cut(
     values: set[tuple[str, ...]],
     pieces_read: dict[int, References],
 ) -> str:
-    """Reading pieces is half of the work, so `pieces_read` is used, and added to."""
+    """Returns the text without the declarations that the references cannot reach.
+
+    `pieces_read` caches each piece's references, which take half of the time to find. It is updated
+    in place.
+    """
     search = _Search(text, index, values, pieces_read)
     search.run(references | references_in(_IMPLIED))
     return search.emitted()
 
 
 class _Search:
+    """Computes the closure of the declarations that a set of references reaches."""
+
     def __init__(
         self,
         text: str,
@@ -77,7 +83,7 @@ class _Search:
         self._kept: set[int] = set()
         self._unread: list[int] = []
         self._live = {""}  # the classes that are kept, and their namespaces
-        self._waiting: dict[str, list[Entry]] = {}  # for a class or a namespace to come alive
+        self._waiting: dict[str, list[Entry]] = {}  # by the class or namespace that each needs
         self._looked_up: set[tuple[str, str]] = set()
         self._called: set[str] = set()
         self._followed: set[tuple[object, ...]] = set()
@@ -98,6 +104,7 @@ class _Search:
                     self._consider(entry)
 
     def emitted(self) -> str:
+        """Returns the text of the kept declarations, each inside its namespaces."""
         stand_ins = {}
         for namespace, name in self._looked_up:
             number, is_function, _, _ = self._index.entries[name][namespace][0]
@@ -151,7 +158,7 @@ class _Search:
                     self._consider(entry)
 
     def _look_up_by_arguments(self, name: str) -> None:
-        """A call also finds the functions in the namespaces of its arguments' classes."""
+        """Does argument-dependent lookup: finds functions in the namespaces of kept classes."""
         if name not in self._called:
             self._called.add(name)
             for namespace, entries in self._index.entries.get(name, {}).items():
@@ -160,6 +167,7 @@ class _Search:
                         self._consider((number, True, (*needs, namespace), values))
 
     def _consider(self, entry: Entry) -> None:
+        """Keeps a declaration, or puts it off until the classes that it needs are kept."""
         number, _, needs, values = entry
         if number in self._kept or values not in self._values:
             return
@@ -172,7 +180,10 @@ class _Search:
 
 
 def _without_leading_pragmas(code: str) -> str:
-    """Those that matter are emitted apart. One that is about this declaration stays."""
+    """Removes the pragmas before a declaration, except those that apply to it alone.
+
+    The others that matter are emitted from `Index.pragmas`.
+    """
     leading = _LEADING_DIRECTIVES.match(code)
     assert leading
     return re.sub(r"#pragma (?!\w+_disable).*", "", leading[0]) + code[leading.end() :]

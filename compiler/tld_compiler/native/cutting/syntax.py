@@ -1,4 +1,4 @@
-"""As much of C++'s syntax as it takes to tell what a declaration declares."""
+"""Tokenizes as much of C++ as it takes to tell what a declaration declares."""
 
 import re
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ NAME = r"[A-Za-z_]\w*+"
 
 
 def _nested(opening: str, closing: str, depth: int, plain: str = "") -> str:
+    """Returns a pattern that matches balanced brackets, up to this depth."""
     plain = plain or f"[^{opening}{closing}]++"
     pattern = f"{opening}(?:{plain})*+{closing}"
     for _ in range(depth):
@@ -44,25 +45,27 @@ _OPERATORS = re.compile(r"\boperator\b\s*(?:\(\s*\)|[^(;{]*)|->|<=>|<<|<=|(?<= )
 
 
 def without_text(code: str) -> str:
-    """Strings, comments and directives are blanked. Offsets stay as they are."""
+    """Replaces strings, comments and directives with spaces, so that offsets stay as they are."""
     return _TEXT.sub(_blank, code)
 
 
 def with_literal_operators_named(code: str) -> str:
-    """`operator""_x` becomes a name as long as itself, which `literal_operators_in` gives too."""
+    """Replaces each `operator""_x` with an ordinary name of the same length."""
     return _LITERAL_OPERATOR.sub(lambda found: f"{LITERAL}{found[1]}".ljust(len(found[0])), code)
 
 
 def literal_operators_in(code: str) -> list[str]:
+    """Returns the names, as given above, of the literal operators that the code may call."""
     return [f"{LITERAL}{suffix}" for suffix in set(_SUFFIX.findall(code))]
 
 
 def without_decoration(code: str) -> str:
+    """Replaces attributes and `alignas` with spaces."""
     return _DECORATION.sub(_blank, code)
 
 
 def tokens_of(code: str) -> list[str]:
-    """A bracketed group is one token. Every operator's name is `operator`."""
+    """Splits code into tokens. A bracketed group is one, and every operator is named `operator`."""
     code = _OPERATORS.sub(lambda found: "operator" if found[0][0] == "o" else "@", code)
     tokens: list[str] = _TOKEN.findall(code)
     if "<" in tokens:  # a comparison among template arguments
@@ -75,7 +78,7 @@ def is_name(token: str) -> bool:
 
 
 def items_of(group: str) -> Iterator[list[str]]:
-    """The tokens of each parameter or argument in a bracketed group, without its default."""
+    """Yields the tokens of each parameter or argument in a bracketed group, without its default."""
     item: list[str] = []
     for token in [*tokens_of(group[1:-1]), ","]:
         if token == ",":

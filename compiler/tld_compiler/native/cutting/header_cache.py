@@ -1,4 +1,4 @@
-"""Indexes and cuts on disk, a folder for each set of includes and flags."""
+"""Keeps indexes and cuts of headers on disk, in a folder for each set of includes and flags."""
 
 import contextlib
 import fcntl
@@ -22,23 +22,27 @@ _WORD = re.compile(syntax.NAME)
 
 
 class Cut(NamedTuple):
+    """Holds the text of cut headers, and the key by which the cut can be retired."""
+
     key: str
     text: str
 
 
-class Shelf:
+class HeaderCache:
+    """Gives cuts of one set of headers, and indexes the headers at first use."""
+
     def __init__(self, root: str, key: str, preprocess: Callable[[], str]) -> None:
-        """`preprocess` gives the headers' text with their macros' definitions."""
+        """Takes a function that returns the headers' text with their macros' definitions."""
         self._root, self._key, self._preprocess = Path(root), key, preprocess
         self._folder = self._root / "indexes" / key
-        self._made: dict[str, Any] = {}
+        self._parts: dict[str, Any] = {}
 
     def text(self) -> str:
-        """Without the definitions."""
+        """Returns the preprocessed headers, without the macros' definitions."""
         return str(self._part("text"))
 
     def cut_for(self, body: str, with_macros: bool) -> Cut | None:
-        """None if such a cut has once given other code than the whole headers."""
+        """Returns the cut for a kernel's body, or None if that cut has been retired."""
         known, macros = self._part("names")
         used = _macros_reached(body, macros) if with_macros else {}
         code = "\n".join([body, *(definition.removeprefix("#") for definition in used.values())])
@@ -55,7 +59,11 @@ class Shelf:
         if (text := _read(path)) is None:
             pieces, entries, namespaces, always, pragmas = self._part("index")
             stored = Index(
-                list(map(Piece._make, pieces)), entries, Namespaces(*namespaces), always, pragmas
+                list(map(Piece._make, pieces)),
+                entries,
+                Namespaces(*namespaces),
+                always,
+                pragmas,
             )
             pieces_read = self._part("references")
             text = reach.cut(self.text(), stored, references, values, pieces_read)
@@ -65,37 +73,38 @@ class Shelf:
         return Cut(key, text + "".join(used.values()))
 
     def _part(self, name: str) -> Any:
-        if name not in self._made and (stored := _read(self._folder / name)) is not None:
+        """Returns one stored part of the index, and builds the index if that part is missing."""
+        if name not in self._parts and (stored := _read(self._folder / name)) is not None:
             with contextlib.suppress(OSError):
                 os.utime(self._folder)
-            self._made[name] = stored
-        if name not in self._made:
+            self._parts[name] = stored
+        if name not in self._parts:
             with self._locked():
                 if (stored := _read(self._folder / name)) is not None:
                     return stored
-                self._make()
-        return self._made[name]
+                self._build_index()
+        return self._parts[name]
 
-    def _make(self) -> None:
+    def _build_index(self) -> None:
         printed, macros = self._preprocess(), {}
         for definition in _DEFINITION.finditer(printed):
             macros[definition[2]] = definition[0] if definition[1] == "define" else ""
         text = without_definitions(printed)
         made = index.index_of(text)
         pieces = list(map(tuple, made.pieces))
-        self._made = {
+        self._parts = {
             "text": text,
             "index": (pieces, made.entries, tuple(made.namespaces), made.always, made.pragmas),
             "names": (frozenset(made.entries), macros),
             "references": {},  # of each piece that a cut has kept
         }
-        for name, value in self._made.items():
+        for name, value in self._parts.items():
             _write(self._folder / name, value)
         _keep_newest(self._folder.parent, _INDEXES_KEPT)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
-        """Only to save work, so a folder that cannot be locked or written will do."""
+        """Locks the folder if it can. The lock only saves two workers from doing the same work."""
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):
                 self._folder.mkdir(parents=True, exist_ok=True)
@@ -104,6 +113,7 @@ class Shelf:
 
 
 def retire(root: str, cut: str) -> None:
+    """Records that a cut gave other code than the whole headers, so that it is not used again."""
     atomic.write(f"{root}/retired/{cut}", b"")
 
 
@@ -112,6 +122,7 @@ def without_definitions(printed: str) -> str:
 
 
 def _macros_reached(body: str, macros: dict[str, str]) -> dict[str, str]:
+    """Returns the definitions of the macros that a body uses, directly or through others."""
     used: dict[str, str] = {}
     waiting = sorted(set(_WORD.findall(body)))
     while waiting:
@@ -123,11 +134,12 @@ def _macros_reached(body: str, macros: dict[str, str]) -> dict[str, str]:
 
 
 def _read(path: Path) -> Any:
-    """None for one that is absent or damaged."""
+    """Returns a stored value, or None if it is absent or damaged."""
     with contextlib.suppress(OSError, ValueError, EOFError):
         data = path.read_bytes()
-        if data[:4] == zlib.crc32(data[4:]).to_bytes(4):
-            return marshal.loads(data[4:])
+        checksum, payload = data[:4], data[4:]
+        if checksum == zlib.crc32(payload).to_bytes(4):
+            return marshal.loads(payload)
     return None
 
 
@@ -140,4 +152,7 @@ def _write(path: Path, value: Any) -> None:
 def _keep_newest(folder: Path, count: int) -> None:
     with contextlib.suppress(OSError):
         for path in sorted(folder.iterdir(), key=os.path.getmtime)[:-count]:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
