@@ -41,7 +41,7 @@ CODES = {
     ),
     "pretence": _error("The TIR may rest on made-up data", "Pass an argument, or use `tld run`"),
     "semantic": _error("TileLang's checks reject a loop or an access", "Follow the message"),
-    "layout": _error("Layout inference failed", "Take a cure that is offered"),
+    "layout": _error("Layout inference failed", "Take a fix that is offered"),
     "lowering": _error("Another pass or the code generator failed", "`tld inspect --stage passes`"),
     "missing-compiler": _error("The file needs apache-tvm", "Install the `tvm` extra"),
     "unbound-gpu-code": _error("TVMScript uses GPU memory on the host", "Bind the loop to threads"),

@@ -75,13 +75,13 @@ class Settings:
             if code not in CODES
         ]
 
-    def updated(self, table: Mapping[str, Any], origin: str) -> "Settings":
-        """Raises UsageError, which names `origin` and the key at fault."""
+    def updated(self, table: Mapping[str, Any], where: str) -> "Settings":
+        """Raises UsageError, which names `where` and the key at fault."""
         try:
             _only(table, _READERS)
             return replace(self, **{key.replace("-", "_"): _read(key, table[key]) for key in table})
         except ValueError as error:
-            raise UsageError(f"{origin}: {error}") from None
+            raise UsageError(f"{where}: {error}") from None
 
 
 def parse(path: str, data: bytes) -> Settings | None:

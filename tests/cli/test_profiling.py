@@ -10,7 +10,7 @@ from harness import DATA, IMPORTS, fresh_number, line_of, scale_kernel
 from tld._cli.measuring import profile
 from tld._client.profiling import nsight, sanitizer
 from tld._errors import ToolchainFault
-from tld._protocol.benching import Contender, Sass
+from tld._protocol.benching import BenchCandidate, Sass
 from tld._protocol.model import KernelReport, Site
 from tld._protocol.requests import Fetched
 
@@ -26,7 +26,7 @@ def contender_of(tmp_path):
         path.write_text("".join(f"    statement_{line}\n" for line in range(1, 30)))
         sites = [Site(str(path), line) for line in kept["lines"]]
         report = KernelReport(str(path), name, "built")
-        return Contender(report, 1, Fetched([]), sites, Sass(kept["sass"], kept["origins"]))
+        return BenchCandidate(report, 1, Fetched([]), sites, Sass(kept["sass"], kept["origins"]))
 
     return load
 

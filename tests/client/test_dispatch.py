@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tld._client.dispatch import EagerCalls, FactoryCalls
-from tld._protocol.model import Calling, Dimension
+from tld._protocol.model import CallingConvention, Dimension
 
 
 def test_equal_values_of_other_types_get_other_kernels():
@@ -13,7 +13,7 @@ def test_equal_values_of_other_types_get_other_kernels():
 
     def fetch(args, kwargs):
         fetched.append(args)
-        return repr(args[0]), Calling(launches=False)
+        return repr(args[0]), CallingConvention(launches=False)
 
     factory = FactoryCalls(fetch)
     for _ in range(3):
@@ -30,7 +30,7 @@ def test_the_constants_of_an_eager_kernel_may_depend_on_its_other_arguments():
         return (lambda x, scale: (extent, scale)), calling._replace(constants=constants)
 
     fetched = []
-    calling = Calling(True, ["x", "scale", "axis"], ["x", "scale"], {"scale": "1.5"})
+    calling = CallingConvention(True, ["x", "scale", "axis"], ["x", "scale"], {"scale": "1.5"})
     eager = EagerCalls("f", calling, fetch)
 
     assert eager.call((torch.ones(2, 3),), {"axis": 0}) == (2, 1.5)

@@ -26,8 +26,8 @@ from tld._protocol.requests import Done
 
 found = []
 selection = options.selection(["gemm.py"], target=["sm_90a"], arg=[], pass_config=[])
-connection.ask(Gather(selection), Gathered, found.append)
-(gemm,) = (each for each in found if isinstance(each, Contender))
+connection.ask(BuildCandidates(selection), CandidatesBuilt, found.append)
+(gemm,) = (each for each in found if isinstance(each, BenchCandidate))
 site = [each.line for each in gemm.sites].index({line}) + 1
 profile = Profile("GPU", 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, [SiteCost(site, Cost(5, {{"waits": 5}}))])
 connection.ask(KeepProfile(gemm.fetched.key, gemm.report.file, profile), Done)

@@ -20,11 +20,11 @@ from harness import IMPORTS, SUPPORT, scale_kernel
 from tld._client.dispatch import FactoryCalls
 from tld._daemon.delivery import calls
 from tld._protocol import values
-from tld._protocol.model import Calling, Specialization
+from tld._protocol.model import CallingConvention, Specialization
 from tld._settings import StatedKernel
 from tld._source.discovery import Parameters
 from tld._store import records_file
-from tld._store.origins import Origin
+from tld._store.build_records import BuildRecord
 from tld_compiler.user_code.arguments import Evaluator
 
 # A kernel's module may use any name for its own ends.
@@ -106,7 +106,7 @@ def test_the_expressions_of_earlier_records_are_still_read_and_still_written():
 
 def test_calls_share_a_kernel_only_if_their_arguments_look_alike():
     def fetch(args, kwargs):
-        return kinds.observed(args), Calling(launches=False)
+        return kinds.observed(args), CallingConvention(launches=False)
 
     factory, row, pair = FactoryCalls(fetch), [], kinds.Swapped(1)
     for args in [(row, row), (row, []), (pair,), (pair,)]:
@@ -116,7 +116,7 @@ def test_calls_share_a_kernel_only_if_their_arguments_look_alike():
 
 def test_an_archive_does_not_serve_keywords_in_another_order():
     parameters = Parameters(["options"], takes_any_keyword=True)
-    origin = Origin(*[""] * 7, {"a": "1", "b": "2"}, None, {})
+    origin = BuildRecord(*[""] * 7, {"a": "1", "b": "2"}, None, {})
     assert calls.differences(sent(a=1, b=2), parameters, origin) == []
     assert calls.differences(sent(b=2, a=1), parameters, origin)
 

@@ -14,7 +14,7 @@ from tld._protocol.jobs import Library
 from tld._protocol.model import Specialization
 from tld._protocol.requests import Fetch, Fetched
 from tld._store import entries, records_file
-from tld._store.records import Records, Remembered
+from tld._store.records import RecordedCall, Records
 
 FORMATS = DATA / "formats"
 RELEASE = DATA / "first_release"  # written by commit a153a7b
@@ -44,7 +44,7 @@ def test_a_store_entry_of_format_1():
 def test_the_home_s_records_of_format_1(tmp_path):
     name = fingerprints.digest(b"/src/ops.py")[:32]
     put(tmp_path / f"records/v1/{name}.json", (FORMATS / "records-v1.json").read_bytes())
-    assert Records(str(tmp_path)).of("/src/ops.py") == [Remembered("scale", CALL)]
+    assert Records(str(tmp_path)).of("/src/ops.py") == [RecordedCall("scale", CALL)]
 
 
 def test_a_records_file_of_format_1(tmp_path):

@@ -9,9 +9,9 @@ from rig import until
 from tld._protocol.model import Specialization
 from tld._protocol.requests import Fetch
 from tld._store import records
-from tld._store.records import Records, Remembered
+from tld._store.records import RecordedCall, Records
 
-CALL = Remembered("scale", Specialization("recorded", {"n": "64"}))
+CALL = RecordedCall("scale", Specialization("recorded", {"n": "64"}))
 
 
 async def test_records_that_cannot_be_read_for_now_are_kept(tmp_path, monkeypatch):

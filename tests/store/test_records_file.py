@@ -11,7 +11,7 @@ from tld._protocol.model import Specialization
 from tld._protocol.requests import WriteRecords
 from tld._settings import StatedKernel
 from tld._store import records_file
-from tld._store.records import MAX_PER_KERNEL, Remembered
+from tld._store.records import MAX_PER_KERNEL, RecordedCall
 
 EDITED = """\
 # Owned by the serving team.
@@ -94,7 +94,7 @@ def test_a_file_that_cannot_take_a_table_is_left_alone(tmp_path):
 
 async def test_calls_that_the_home_has_forgotten_are_named(rig):
     file = str(rig.write("k.py", IMPORTS + scale_kernel()))
-    calls = [Remembered("scale", entry(n).specialization) for n in range(MAX_PER_KERNEL + 1)]
+    calls = [RecordedCall("scale", entry(n).specialization) for n in range(MAX_PER_KERNEL + 1)]
     await rig.daemon.records.update(file, lambda _: calls)
 
     written = await rig.ask(WriteRecords(rig.context, "r.toml"))

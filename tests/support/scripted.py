@@ -245,7 +245,7 @@ def compile_device(job):
         yield jobs.DeviceBinary("scripted", b"", [error])
         return
     if job.binary is None:
-        yield jobs.DeviceBinary("scripted", b"code", [], {"main_kernel": jobs.Usage(32, 0)})
+        yield jobs.DeviceBinary("scripted", b"code", [], {"main_kernel": jobs.RegisterUsage(32, 0)})
     if job.host_object is None:
         yield jobs.HostObject(b"host")
     yield jobs.Linked(job.device.source.encode())

@@ -29,7 +29,7 @@ from tld._protocol.requests import (
     WriteRecords,
 )
 from tld._rendering import counted, printable, short_path
-from tld._store import archive, entries, origins, records_file, size_limit
+from tld._store import archive, build_records, entries, records_file, size_limit
 from tld._store.store import LIBRARY, UNVERIFIED, Entry, Store
 
 
@@ -286,7 +286,7 @@ def _report_transfer(done: str, libraries: int, file: str, as_json: bool) -> Non
 
 def _stores() -> tuple[Store, Store]:
     home = _home.current()
-    return Store(home.store), origins.imported_store(home)
+    return Store(home.store), build_records.imported_store(home)
 
 
 def _limit() -> int:
@@ -296,12 +296,14 @@ def _limit() -> int:
 def _kernel_names(store: Store) -> dict[str, str]:
     """By library. Its own name is the prim_func's, which is mostly `main`."""
     names = {}
-    for key in origins.keys_in(store):
+    for key in build_records.keys_in(store):
         with contextlib.suppress(entries.Damaged):
-            data = store.read(origins.ORIGIN, key) or b""
-            origin = entries.decode(origins.ORIGIN, key, data, origins.Origin)
-            if origin.file:
-                names[origin.key] = f"{os.path.basename(origin.file)}:{origin.name}"
+            data = store.read(build_records.BUILD_RECORD, key) or b""
+            record = entries.decode(
+                build_records.BUILD_RECORD, key, data, build_records.BuildRecord
+            )
+            if record.file:
+                names[record.key] = f"{os.path.basename(record.file)}:{record.name}"
     return names
 
 

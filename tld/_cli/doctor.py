@@ -15,7 +15,7 @@ from tld._cli.progress import Spinner
 from tld._client import connection, driver
 from tld._errors import ToolchainFault
 from tld._protocol.jobs import Guards
-from tld._protocol.requests import Examine, Examined
+from tld._protocol.requests import CheckToolchain, ToolchainReport
 from tld._rendering import printable
 from tld._settings import FRONTENDS
 
@@ -61,11 +61,11 @@ def _checks() -> Iterator[_Check]:
     else:
         yield _Check("warning", "store", f"{store} is read-only")
 
-    native: Examined | None = None
+    native: ToolchainReport | None = None
     for frontend in FRONTENDS:
         try:
-            request = Examine(connection.current_context(), frontend)
-            examined = connection.ask(request, Examined, private_fallback=True)
+            request = CheckToolchain(connection.current_context(), frontend)
+            examined = connection.ask(request, ToolchainReport, private_fallback=True)
         except ToolchainFault as error:
             yield _Check("error" if frontend == "tilelang" else "note", frontend, str(error))
         else:
@@ -75,7 +75,7 @@ def _checks() -> Iterator[_Check]:
         yield from _native_checks(native)
 
 
-def _compiler_check(examined: Examined) -> _Check:
+def _compiler_check(examined: ToolchainReport) -> _Check:
     frontend, version = examined.toolchain.frontend, examined.toolchain.version
     if not version:
         missing = f"not installed in {examined.python}; install tld's `{frontend}` extra"
@@ -87,7 +87,7 @@ def _compiler_check(examined: Examined) -> _Check:
     return _Check("warning", frontend, f"{found} is not supported; tld is tested with {supported}")
 
 
-def _native_checks(examined: Examined) -> Iterator[_Check]:
+def _native_checks(examined: ToolchainReport) -> Iterator[_Check]:
     tools, problems = examined.toolchain.tools, examined.toolchain.problems
     needed = {"c++", "toolkit", examined.device_compiler}
     if examined.device_compiler == "auto" and "nvrtc" in problems:
@@ -108,7 +108,7 @@ def _native_checks(examined: Examined) -> Iterator[_Check]:
     yield _Check("ok", "target", f"{examined.target}; {gpu}")
 
 
-def _fast_path_check(examined: Examined) -> _Check:
+def _fast_path_check(examined: ToolchainReport) -> _Check:
     trial, chosen = examined.trial, examined.device_compiler
     assert trial is not None
     if not trial.code:
@@ -123,7 +123,7 @@ def _fast_path_check(examined: Examined) -> _Check:
     return _Check("warning", "fast path", f"off: {trial.why_slow or trial.notice}")
 
 
-def _z3_memo_check(examined: Examined) -> _Check:
+def _z3_memo_check(examined: ToolchainReport) -> _Check:
     if not examined.z3_memo:
         return _Check("note", "z3 memo", "off: the settings say z3-memo = false")
     if problem := examined.toolchain.z3_memo_problem:

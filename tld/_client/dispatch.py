@@ -8,9 +8,9 @@ from operator import itemgetter
 from typing import Any
 
 from tld._protocol import values
-from tld._protocol.model import Calling
+from tld._protocol.model import CallingConvention
 
-KernelAndCalling = tuple[Any, Calling]  # a kernel, and how its function is called
+KernelAndCalling = tuple[Any, CallingConvention]  # a kernel, and how its function is called
 _Fetch = Callable[[tuple[Any, ...], dict[str, Any]], KernelAndCalling]
 _Pick = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 
@@ -98,12 +98,14 @@ class _Form:
 
 
 class EagerCalls:
-    def __init__(self, name: str, calling: Calling, fetch: _Fetch) -> None:
+    def __init__(self, name: str, calling: CallingConvention, fetch: _Fetch) -> None:
         self._name = name
         self._calling = calling
         self._fetch = fetch
         self._forms: dict[Hashable, _Form] = {}
-        self._known: dict[Hashable, tuple[Calling, dict[Hashable, Any]]] = {}  # for all forms
+        self._known: dict[
+            Hashable, tuple[CallingConvention, dict[Hashable, Any]]
+        ] = {}  # for all forms
 
     def call(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], built: KernelAndCalling | None = None
@@ -157,7 +159,7 @@ class EagerCalls:
         return _Form(names, fixed, defaults, _pick(names, fixed), _pick(names, calling.runtime))
 
 
-def _template(form: _Form, calling: Calling, kernels: dict[Hashable, Any]) -> _Template:
+def _template(form: _Form, calling: CallingConvention, kernels: dict[Hashable, Any]) -> _Template:
     """A constant that the call gives by name is a compile-time argument like any other."""
     extents = [
         (form.names.index(constant.parameter), constant.axis, constant.is_stride)

@@ -12,7 +12,7 @@ from tld._client.numbering import Traceable
 from tld._client.verification import is_capturing
 from tld._errors import CompileError, UsageError
 from tld._protocol import targets, values
-from tld._protocol.model import JIT_ARGUMENT, Calling, Context, Specialization
+from tld._protocol.model import JIT_ARGUMENT, CallingConvention, Context, Specialization
 from tld._protocol.remote import Notice
 from tld._protocol.requests import Fetch, Fetched, Resolve, Resolved
 from tld._rendering import printable
@@ -58,7 +58,7 @@ class _FactoryCall(NamedTuple):
     """One that has returned a jit function."""
 
     call: Specialization
-    calling: Calling
+    calling: CallingConvention
 
     def then(self, call: Specialization) -> Specialization:
         """Both calls as one."""
@@ -113,7 +113,9 @@ class KernelFunction(Traceable):
         self._call = self._call_first if self._resolved.takes_arguments else self._call_bare
         self._bare: Kernel | None = None
 
-    def _fetch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Kernel, Calling]:
+    def _fetch(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Kernel, CallingConvention]:
         outer = self._factory.call if self._factory else Specialization("recorded")
         beside = [*outer.args, *outer.kwargs.values()]
         by_position, by_name = values.describe_call(args, kwargs, self._resolved.file, beside)

@@ -35,8 +35,8 @@ def explain(
         if not _has_its_strides(parameter, value):
             wanted = f"({', '.join(parameter.strides)}{',' * (len(parameter.strides) == 1)})"
             wanted = f"have strides {wanted}" if parameter.strides else "be contiguous"
-            cure = "; pass `.contiguous()`" if not value.is_contiguous() else ""
-            return ValueError(f"{subject} {wanted}, not strides {value.stride()}{cure}")
+            fix = "; pass `.contiguous()`" if not value.is_contiguous() else ""
+            return ValueError(f"{subject} {wanted}, not strides {value.stride()}{fix}")
     return None
 
 

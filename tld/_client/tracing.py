@@ -15,7 +15,7 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 from tld._client import mismatches, outputs
 from tld._client.numbering import numbered
 from tld._protocol import values
-from tld._protocol.model import Calling, Parameter, Signature
+from tld._protocol.model import CallingConvention, Parameter, Signature
 from tld._protocol.values import tensors
 
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -58,11 +58,11 @@ def _number_of_result(number: int, args: tuple[Any, ...], kwargs: dict[str, Any]
     return int(getattr(result, "_kernel", result)._number)
 
 
-def _fetch_once(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Calling]:
+def _fetch_once(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, CallingConvention]:
     known, call = _fetched.setdefault(function, {}), values.describe([args, kwargs])
     if call not in known:
         known[call] = function._fetch(args, kwargs)
-    found: tuple[Any, Calling] = known[call]
+    found: tuple[Any, CallingConvention] = known[call]
     return found
 
 
@@ -75,7 +75,7 @@ def _example(value: Any) -> Any:
     return value.node.hint if isinstance(value, _SYMBOLS) else value
 
 
-def _specialized_inputs(calling: Calling, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+def _specialized_inputs(calling: CallingConvention, args: Any, kwargs: dict[str, Any]) -> list[Any]:
     """Tie the graph to all that the kernel is compiled for, and return what its launch takes."""
     given = dict(zip(calling.parameters, args, strict=False)) | kwargs
     fixed = [value for name, value in given.items() if name not in calling.runtime]

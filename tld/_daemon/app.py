@@ -17,7 +17,7 @@ from tld._daemon.base.scope import Scopes
 from tld._daemon.base.source_files import SourceFiles
 from tld._daemon.build.builder import Builder
 from tld._daemon.build.history import History
-from tld._daemon.build.origin_notes import OriginNotes
+from tld._daemon.build.record_writer import RecordWriter
 from tld._daemon.build.selection import Selector
 from tld._daemon.caching.cache import Cache
 from tld._daemon.delivery.archive_match import Prebuilt
@@ -29,14 +29,14 @@ from tld._daemon.incremental.editor import EditorSession
 from tld._daemon.incremental.watched_file import BuildTools
 from tld._daemon.incremental.workspaces import Workspaces
 from tld._daemon.stages.compilation import Compilation
-from tld._daemon.stages.cures import Cures
 from tld._daemon.stages.dry_runs import DryRuns
 from tld._daemon.stages.elaborations import Elaborations
+from tld._daemon.stages.fix_search import FixSearch
 from tld._daemon.stages.lowerings import Lowerings
 from tld._daemon.stages.machine_code import MachineCode
 from tld._daemon.stages.verification import Verifier
 from tld._home import Home
-from tld._store import origins
+from tld._store import build_records
 from tld._store.records import Records
 from tld._store.store import Store
 
@@ -77,15 +77,15 @@ class Daemon:
         )
         dry_runs = DryRuns(cache, executor, compilation, counters)
         self.history = History(cache)
-        cures = Cures(cache, elaborations, compilation, counters)
+        fix_search = FixSearch(cache, elaborations, compilation, counters)
         self.builder = Builder(
-            executor, search, dry_runs, cures, self.history, OriginNotes(files, cache)
+            executor, search, dry_runs, fix_search, self.history, RecordWriter(files, cache)
         )
         self.selector = Selector(scopes, sources, resolver, arguments, rehearsals, projects, files)
 
         self.supply = Supply(
             files=files,
-            imported=Prebuilt(origins.imported_store(home), files, executor, compilation),
+            imported=Prebuilt(build_records.imported_store(home), files, executor, compilation),
             stored=Prebuilt(cache.store, files, executor, compilation),
             builder=self.builder,
             recorder=Recorder(records, resolver),

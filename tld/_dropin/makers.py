@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from tld import _paths
 from tld._protocol import values
-from tld._protocol.dropin import Maker
+from tld._protocol.dropin import KernelFunction
 from tld._protocol.model import JIT_ARGUMENT, Position, Specialization
 from tld_compiler.frontends.tilelang.ir import units
 from tld_compiler.frontends.tilelang.private import jit, pipeline
@@ -97,7 +97,7 @@ def _stored_in(code: CodeType) -> set[str]:
     return stored
 
 
-def maker_of(request: CompileRequest) -> Maker:
+def maker_of(request: CompileRequest) -> KernelFunction:
     func, caller = request.func, next(_users_frames(), None)
     call = Position(_path(caller.f_code), caller.f_lineno) if caller else None
     note: _Note | None = getattr(func, _NOTE, None)
@@ -105,7 +105,7 @@ def maker_of(request: CompileRequest) -> Maker:
         note = _Note(func.orig_func.__code__, {}, {})
     if note is None:
         name = str(func.attrs.get("global_symbol", "kernel")) if func.attrs else "kernel"
-        return Maker(call.file if call else "", name, call.line if call else 1)
+        return KernelFunction(call.file if call else "", name, call.line if call else 1)
     specialization = None
     if note.expressions is not None:
         with contextlib.suppress(Exception):  # an option that cannot be written costs the record
@@ -114,7 +114,7 @@ def maker_of(request: CompileRequest) -> Maker:
                 "recorded", note.expressions, [], [layer] if layer else []
             )
     code = note.code
-    return Maker(
+    return KernelFunction(
         _path(code), code.co_qualname, code.co_firstlineno, note.shown, specialization, call
     )
 

@@ -15,9 +15,9 @@ from tld._client import connection, driver
 from tld._dropin import makers, reporting, tally, unverified
 from tld._errors import CompileError, ToolchainFault, UsageError
 from tld._protocol import fingerprints, targets
-from tld._protocol.dropin import AskForStock, Declined, Forbidden, Maker, Provide, Provided
+from tld._protocol.dropin import AskForStock, Declined, Forbidden, KernelFunction, Provide, Provided
 from tld._protocol.model import Context, Diagnostic
-from tld._protocol.remote import AskWidth, Width
+from tld._protocol.remote import AskParallelism, Parallelism
 from tld_compiler.frontends.tilelang.ir import sites, units
 from tld_compiler.frontends.tilelang.private import (
     customization,
@@ -93,7 +93,7 @@ def _compile(request: CompileRequest) -> Any:
     return kernel
 
 
-def _question(request: CompileRequest, maker: Maker) -> Provide | AskForStock:
+def _question(request: CompileRequest, maker: KernelFunction) -> Provide | AskForStock:
     context, backend = _context(), backends.resolve(request.options)
     try:
         reason = stock.obstacle(request, backend) or customization.describe() or _replacement()
@@ -155,7 +155,7 @@ def _ask(question: Provide | AskForStock) -> Provided | Declined | Forbidden:
 
 def _sweep_width() -> int:
     try:
-        return connection.ask(AskWidth(connection.current_context()), Width).compiles
+        return connection.ask(AskParallelism(connection.current_context()), Parallelism).compiles
     except (ToolchainFault, UsageError, OSError):
         return 0
 
@@ -175,7 +175,7 @@ def _ask_privately(
     return reply
 
 
-def _failure(request: CompileRequest, maker: Maker, diagnostics: list[Diagnostic]) -> Any:
+def _failure(request: CompileRequest, maker: KernelFunction, diagnostics: list[Diagnostic]) -> Any:
     """TileLang has the last word, so that a program catches exactly what it always has."""
     errors = [diagnostic for diagnostic in diagnostics if diagnostic.severity == "error"]
     if any(error.code.endswith(_FINAL_CODES) for error in errors):
@@ -196,7 +196,7 @@ def _failure(request: CompileRequest, maker: Maker, diagnostics: list[Diagnostic
     return kernel
 
 
-def _leave(request: CompileRequest, maker: Maker, reason: str) -> Any:
+def _leave(request: CompileRequest, maker: KernelFunction, reason: str) -> Any:
     reply = _ask(AskForStock(_context(), maker, reason))
     if isinstance(reply, Forbidden):
         raise CompileError(reply.diagnostics)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from tld._protocol.jobs import DeviceInput
 from tld._protocol.model import Diagnostic, KernelReport, Position, Site
 from tld._protocol.requests import Fetched, Selection
-from tld._protocol.wire import message
+from tld._protocol.wire import message, stored_as
 
 
 @message
-class Gather(NamedTuple):
-    """Build every specialization of one kernel. Answered by a `Contender` each, then `Gathered`."""
+class BuildCandidates(NamedTuple):
+    """Builds each specialization. Answered by `BenchCandidate`s, then `CandidatesBuilt`."""
 
     selection: Selection
     with_sass: bool = False
@@ -26,13 +26,14 @@ class Disassemble(NamedTuple):
 
 
 @message
+@stored_as(row_sources="origins")
 class Sass(NamedTuple):
     text: str
-    origins: list[int]  # of each row: from a worker a line of the CUDA, from the daemon a site
+    row_sources: list[int]  # of each row: from a worker a line of the CUDA, from the daemon a site
 
 
 @message
-class Contender(NamedTuple):
+class BenchCandidate(NamedTuple):
     report: KernelReport
     line: int  # of the kernel's `def`
     fetched: Fetched
@@ -41,7 +42,7 @@ class Contender(NamedTuple):
 
 
 @message
-class Gathered(NamedTuple):
+class CandidatesBuilt(NamedTuple):
     diagnostics: list[Diagnostic]
 
 
@@ -64,7 +65,7 @@ class Cost(NamedTuple):
     def main_stall(self) -> str:
         return max(self.stalls, key=self.stalls.__getitem__, default="")
 
-    def remarks(self) -> list[str]:
+    def bottlenecks(self) -> list[str]:
         found = [self.main_stall] if self.stalls else []
         if self.sectors > 1.05 * self.ideal_sectors > 0:
             found.append(f"{self.sectors / self.ideal_sectors:.2g}× the ideal sectors")

@@ -7,7 +7,7 @@ from tld._protocol.model import Context, Diagnostic, Position, Site, Specializat
 from tld._protocol.wire import message
 
 
-class Maker(NamedTuple):
+class KernelFunction(NamedTuple):
     """The user's function that gave a kernel, as far as it is known."""
 
     file: str
@@ -23,7 +23,7 @@ class Provide(NamedTuple):
     """Answered by `Provided`, or by `Declined` or `Forbidden`."""
 
     context: Context
-    maker: Maker
+    maker: KernelFunction
     unit: Unit
     sites: list[Site]
     libraries: str = ""  # TileLang's native ones, unless the interpreter is sure to find them
@@ -47,7 +47,7 @@ class AskForStock(NamedTuple):
     """The program means to compile a kernel by itself. Answered by `Declined` or `Forbidden`."""
 
     context: Context
-    maker: Maker
+    maker: KernelFunction
     reason: str
 
 

@@ -125,7 +125,7 @@ def label(report: KernelReport) -> str:
 
 
 def files_of(diagnostic: Diagnostic) -> set[str]:
-    edited = (correction.file for correction in diagnostic.corrections)
+    edited = (fix.file for fix in diagnostic.fixes)
     return {*edited, *(place.file for place in diagnostic.places)}
 
 

@@ -8,13 +8,13 @@ other jobs carry all they need, and can run anywhere with the same toolchain.
 from typing import Literal, NamedTuple
 
 from tld._protocol.model import (
-    Calling,
+    CallingConvention,
     Device,
     Finding,
     Gpus,
     Launch,
     ProcessGroup,
-    Remark,
+    RelatedSite,
     Severity,
     Signature,
     Site,
@@ -217,7 +217,9 @@ class Lowered(NamedTuple):
     instructions: list[str] = []  # the kinds that were chosen, such as WGMMA
     script: str = ""
     said: list[CompilerWarning] = []
-    register_users: dict[str, list[Remark]] = {}  # by launch: its largest arrays, should it spill
+    register_users: dict[
+        str, list[RelatedSite]
+    ] = {}  # by launch: its largest arrays, should it spill
     is_customized: bool = False  # by the user's callbacks or patches, which may have written C
     is_unverified: bool = False  # it rests on answers that stock's Z3 might not have given
 
@@ -232,7 +234,7 @@ class Elaborated(NamedTuple):
     canonical: dict[str, str] | None = None  # keyword expressions that give this kernel again
     unit: Unit | None = None
     sites: list[Site] = []
-    calling: Calling = Calling(launches=False)
+    calling: CallingConvention = CallingConvention(launches=False)
     expansion: list[Specialization] = []  # what a sweep multiplies out to
     unfit: bool = False  # the arguments do not fit the signature
     missing: list[str] = []  # the arguments that it needs, if they do not
@@ -262,7 +264,7 @@ class TryLowering(NamedTuple):
 
 
 @message
-class Autopsy(NamedTuple):
+class LocateCrash(NamedTuple):
     """Find the statement over which lowering crashed or hung. Answered by `Lowered`."""
 
     unit: Unit
@@ -292,7 +294,7 @@ class BufferFacts(NamedTuple):
 
 @message
 class Facts(NamedTuple):
-    """What an editor shows. Gathered after `Lowered` is out, so no build waits for it."""
+    """What an editor shows. CandidatesBuilt after `Lowered` is out, so no build waits for it."""
 
     statements: list[StatementFacts] = []
     buffers: list[BufferFacts] = []
@@ -351,7 +353,7 @@ class CompilerMessage(NamedTuple):
     header_line: int = 0
 
 
-class Usage(NamedTuple):
+class RegisterUsage(NamedTuple):
     registers: int
     spill_bytes: int
 
@@ -363,7 +365,7 @@ class DeviceBinary(NamedTuple):
     compiler: str
     code: bytes = b""
     messages: list[CompilerMessage] = []
-    usage: dict[str, Usage] = {}
+    usage: dict[str, RegisterUsage] = {}
     notice: str = ""  # for the user, about the compiler and not the kernel
     cut: str = ""  # the key of the headers' cut, until whole nvcc has confirmed the code
     why_slow: str = ""  # why the headers were not cut
@@ -376,7 +378,7 @@ class HostObject(NamedTuple):
 
 
 @message
-class Anticipate(NamedTuple):
+class ExpectCompile(NamedTuple):
     """Tells a worker that waits for a `Compile` what it is likely to resemble. Not answered."""
 
     earlier: DeviceInput

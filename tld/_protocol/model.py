@@ -3,6 +3,8 @@
 import enum
 from typing import Literal, NamedTuple
 
+from tld._protocol.wire import stored_as
+
 Severity = Literal["error", "warning", "info"]
 ArgsFrom = Literal["cli", "directive", "settings", "recorded", "rehearsal", "defaults", "guess"]
 KernelStatus = Literal["building", "built", "checked", "cached", "failed", "unspecialized"]
@@ -52,7 +54,7 @@ class Site(NamedTuple):
         return self.calls[-1] if self.calls else Position(self.file, self.line)
 
 
-class Remark(NamedTuple):
+class RelatedSite(NamedTuple):
     """A second place that helps to explain a finding."""
 
     message: str
@@ -60,14 +62,15 @@ class Remark(NamedTuple):
     position: Position | None = None
 
 
-class Fix(NamedTuple):
-    """A correction as a worker states it: replace `old` with `new` on the diagnostic's line."""
+class LineFix(NamedTuple):
+    """A fix as a worker states it: replace `old` with `new` on the diagnostic's line."""
 
     title: str
     old: str
     new: str
 
 
+@stored_as(related="remarks")
 class Finding(NamedTuple):
     """A diagnostic as a worker reports it.
 
@@ -81,10 +84,10 @@ class Finding(NamedTuple):
     severity: Severity = "error"
     site: int = 0
     position: Position | None = None
-    remarks: list[Remark] = []
+    related: list[RelatedSite] = []
     notes: list[str] = []
     inferred: bool = False  # the compiler did not name the place itself
-    fix: Fix | None = None
+    fix: LineFix | None = None
     exception: str = ""  # `module:name` of what the stock compiler raises here
     quote: str = ""  # the line of C at fault, which the site's file may hold in a string
 
@@ -102,7 +105,7 @@ class Replacement(NamedTuple):
     text: str
 
 
-class Correction(NamedTuple):
+class Fix(NamedTuple):
     """An edit that an editor offers."""
 
     title: str
@@ -128,7 +131,7 @@ class Diagnostic(NamedTuple):
     inferred: bool = False
     args_from: ArgsFrom | None = None
     args_at: Position | None = None
-    corrections: list[Correction] = []  # the best first
+    fixes: list[Fix] = []  # the best first
 
     @property
     def places(self) -> list[Position]:
@@ -173,6 +176,7 @@ class ProcessGroup(NamedTuple):
     size: int
 
 
+@stored_as(args_at="origin")
 class Specialization(NamedTuple):
     """Arguments and build options for a kernel, each a Python expression.
 
@@ -184,7 +188,7 @@ class Specialization(NamedTuple):
     kwargs: dict[str, str] = {}
     args: list[str] = []
     options: list[dict[str, str]] = []
-    origin: Position | None = None  # the directive or the call that gave it
+    args_at: Position | None = None  # the directive or the call that gave it
     # Where a recorded call ran. These stand in for the default target and the GPU of this machine.
     default_target: str = ""
     device: Device | None = None
@@ -213,7 +217,7 @@ class Dimension(NamedTuple):
     name: str = ""  # of the `T.const`
 
 
-class Calling(NamedTuple):
+class CallingConvention(NamedTuple):
     """How the user's own function is called."""
 
     launches: bool  # a call runs the kernel, rather than returning it

@@ -74,7 +74,7 @@ class Uploaded(NamedTuple):
 
 @message
 class Dispatch(NamedTuple):
-    """Run a job on a node that has this toolchain. Answered by `Ran`."""
+    """Run a job on a node that has this toolchain. Answered by `JobResult`."""
 
     toolchain: ToolchainInfo
     python: str  # the interpreter to prefer, on nodes that have it
@@ -82,16 +82,16 @@ class Dispatch(NamedTuple):
     job: bytes  # a frame
 
 
-class Death(NamedTuple):
+class WorkerDeath(NamedTuple):
     status: int
     stack: str
     output: str
 
 
 @message
-class Ran(NamedTuple):
+class JobResult(NamedTuple):
     results: list[bytes] = []  # frames
-    death: Death | None = None
+    death: WorkerDeath | None = None
     fault: str = ""  # the toolchain or the cluster is at fault
     warnings: list[str] = []
     retries: int = 0
@@ -99,12 +99,12 @@ class Ran(NamedTuple):
 
 
 @message
-class AskWidth(NamedTuple):
-    """From a program that is about to compile a sweep. Answered by `Width`."""
+class AskParallelism(NamedTuple):
+    """From a program that is about to compile a sweep. Answered by `Parallelism`."""
 
     context: Context
 
 
 @message
-class Width(NamedTuple):
+class Parallelism(NamedTuple):
     compiles: int  # how many to ask for at once, or 0 if this machine's cores are all there are

@@ -9,7 +9,14 @@ import enum
 from typing import NamedTuple
 
 from tld._protocol.jobs import DeviceBinary, Library, Purpose, ToolchainInfo
-from tld._protocol.model import Calling, Context, Diagnostic, KernelReport, Specialization, Stage
+from tld._protocol.model import (
+    CallingConvention,
+    Context,
+    Diagnostic,
+    KernelReport,
+    Specialization,
+    Stage,
+)
 from tld._protocol.wire import message
 
 
@@ -168,7 +175,7 @@ class Fetched(NamedTuple):
     diagnostics: list[Diagnostic]
     key: str = ""
     library: Library | None = None
-    calling: Calling = Calling(launches=False)
+    calling: CallingConvention = CallingConvention(launches=False)
     packages: dict[str, str] = {}
 
 
@@ -267,15 +274,15 @@ class Status(NamedTuple):
 
 
 @message
-class Examine(NamedTuple):
-    """Answered by `Examined`."""
+class CheckToolchain(NamedTuple):
+    """Answered by `ToolchainReport`."""
 
     context: Context
     frontend: str
 
 
 @message
-class Examined(NamedTuple):
+class ToolchainReport(NamedTuple):
     python: str
     toolchain: ToolchainInfo
     target: str

@@ -21,6 +21,7 @@ HEADER_BYTES = 4
 
 Record = TypeVar("Record")
 _message_types: dict[str, type] = {}
+_stored_names: dict[type, list[str]] = {}
 
 
 class ProtocolError(Exception):
@@ -32,6 +33,16 @@ def message(cls: type[Record]) -> type[Record]:
     if _message_types.setdefault(cls.__name__, cls) is not cls:
         raise TypeError(f"two messages are named {cls.__name__}")
     return cls
+
+
+def stored_as(**names: str) -> Callable[[type[Record]], type[Record]]:
+    """Gives fields of a record the names that they have in stored data, where those differ."""
+
+    def register(cls: Any) -> Any:
+        _stored_names[cls] = [names.get(field, field) for field in cls._fields]
+        return cls
+
+    return register
 
 
 def pack(value: object) -> bytes:
@@ -98,7 +109,8 @@ def _read(sock: socket.socket, count: int) -> bytes:
 
 def _plain(value: object) -> object:
     if isinstance(value, tuple):
-        return value._asdict() if hasattr(value, "_asdict") else list(value)
+        names = _stored_names.get(type(value)) or getattr(value, "_fields", None)
+        return list(value) if names is None else dict(zip(names, value, strict=True))
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, str):
@@ -162,14 +174,16 @@ def _decoder(annotation: Any) -> Callable[[Any], Any]:
 
 
 def _record_decoder(cls: Any) -> Callable[[Any], Any]:
-    fields = {name: _decoder(kind) for name, kind in cls.__annotations__.items()}
+    keys = _stored_names.get(cls, cls._fields)
+    fields = [
+        (name, key, _decoder(cls.__annotations__[name]))
+        for name, key in zip(cls._fields, keys, strict=True)
+    ]
 
     def decode(value: Any) -> Any:
         given = _expect(value, dict)
         try:
-            return cls(
-                **{name: read(given[name]) for name, read in fields.items() if name in given}
-            )
+            return cls(**{name: read(given[key]) for name, key, read in fields if key in given})
         except (TypeError, ProtocolError) as error:
             raise ProtocolError(f"{cls.__name__}: {error}") from None
 

@@ -3,8 +3,8 @@
 import contextlib
 from typing import TYPE_CHECKING
 
-from tld import _helping
-from tld._protocol.remote import Dispatch, Failed, Ran
+from tld import _helper_process
+from tld._protocol.remote import Dispatch, Failed, JobResult
 from tld._ray import session
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ class _Driver:
         self._session.enter_context(session.connected(address))
         self._pools: dict[tuple[str, ...], Pool] = {}
 
-    async def answer(self, request: Dispatch) -> Ran:
+    async def answer(self, request: Dispatch) -> JobResult:
         from tld._ray.pool import Pool  # it imports Ray, which `session` must be the first to do
 
         info = request.toolchain
@@ -35,4 +35,4 @@ def _explain(error: Exception) -> Failed:
 
 
 if __name__ == "__main__":
-    _helping.serve(_Driver, _explain)
+    _helper_process.serve(_Driver, _explain)

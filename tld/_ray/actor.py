@@ -18,7 +18,7 @@ from tld._errors import ToolchainFault
 from tld._protocol import wire
 from tld._protocol.jobs import ToolchainInfo
 from tld._protocol.model import Context
-from tld._protocol.remote import Death, Dispatch, Ran
+from tld._protocol.remote import Dispatch, JobResult, WorkerDeath
 from tld._settings import Settings
 from tld._store.store import Store
 
@@ -59,7 +59,7 @@ class NodeWorker:
             raise Refused(str(error)) from None
 
     async def run(self, packed: bytes) -> bytes:
-        """Takes a `Dispatch` and gives a `Ran`. Raises Refused if the toolchain has changed."""
+        """Runs a `Dispatch` for its `JobResult`. Raises Refused if the toolchain has changed."""
         request = wire.unpack(packed, Dispatch)
         _, job = wire.decode_frame(request.job[wire.HEADER_BYTES :])
         told = request.assignment
@@ -74,10 +74,12 @@ class NodeWorker:
                 lambda result: frames.append(wire.encode_frame(0, result)),
             )
         except JobDied as death:
-            return wire.pack(Ran(frames, Death(death.status, death.stack, death.output)))
+            return wire.pack(
+                JobResult(frames, WorkerDeath(death.status, death.stack, death.output))
+            )
         except ToolchainFault as error:
-            return wire.pack(Ran(frames, fault=str(error)))
-        return wire.pack(Ran(frames))
+            return wire.pack(JobResult(frames, fault=str(error)))
+        return wire.pack(JobResult(frames))
 
     async def _toolchain(self) -> Toolchain:
         try:

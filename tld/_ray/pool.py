@@ -13,7 +13,7 @@ import tld
 from tld._errors import ToolchainFault
 from tld._protocol import wire
 from tld._protocol.jobs import ToolchainInfo
-from tld._protocol.remote import Dispatch, Ran
+from tld._protocol.remote import Dispatch, JobResult
 from tld._ray.actor import NodeWorker, Refused
 
 _ATTEMPTS = 5  # of a job
@@ -44,16 +44,16 @@ class Pool:
         self._waiters: list[asyncio.Future[None]] = []
         self._looked_at = -float(_LOOK_SECONDS)
 
-    async def run(self, request: Dispatch) -> Ran:
+    async def run(self, request: Dispatch) -> JobResult:
         packed, warnings = wire.pack(request), []
         for attempt in range(_ATTEMPTS):
             try:
                 node = await self._take_core()
             except ToolchainFault as error:
-                return Ran(fault=str(error), retries=attempt)
+                return JobResult(fault=str(error), retries=attempt)
             actor = node.actor
             try:
-                ran = wire.unpack(await _outcome(actor.run.remote(packed)), Ran)
+                ran = wire.unpack(await _outcome(actor.run.remote(packed)), JobResult)
             except RayError as error:
                 self._give_up_on(node, actor)
                 if not _refusal_in(error):
@@ -68,7 +68,7 @@ class Pool:
                 retries=attempt,
                 cores=sum(node.cores for node in self._nodes.values() if not node.refusal),
             )
-        return Ran(fault=f"Ray lost a job {_ATTEMPTS} times, last on the node {node.name}")
+        return JobResult(fault=f"Ray lost a job {_ATTEMPTS} times, last on the node {node.name}")
 
     async def _take_core(self) -> _Node:
         """Raises ToolchainFault if no node will ever have one."""

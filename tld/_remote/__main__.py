@@ -7,7 +7,7 @@ import asyncio
 import os
 from concurrent.futures import ThreadPoolExecutor
 
-from tld import _helping
+from tld import _helper_process
 from tld._protocol.remote import Download, Downloaded, Failed, Upload, Uploaded
 from tld._remote import storage
 
@@ -48,4 +48,4 @@ def _without_secrets(error: Exception) -> Failed:
 
 
 if __name__ == "__main__":
-    _helping.serve(_Mover, _without_secrets)
+    _helper_process.serve(_Mover, _without_secrets)

@@ -18,7 +18,7 @@ class DirectiveError(ValueError):
     pass
 
 
-def parse(line: str, origin: Position) -> Specialization | None:
+def parse(line: str, stated_at: Position) -> Specialization | None:
     """None if the line is no directive. Raises DirectiveError if it is a malformed one."""
     match = _DIRECTIVE.match(line)
     if not match or _IGNORE.match(line.strip()):
@@ -27,17 +27,17 @@ def parse(line: str, origin: Position) -> Specialization | None:
     for name in options.keys() - set(OPTIONS):
         nearest = difflib.get_close_matches(name, OPTIONS, n=1, cutoff=0)[0]
         raise DirectiveError(f"unknown build option `{name}`; did you mean `{nearest}`?")
-    return Specialization("directive", _keywords(arguments), [], [options], origin)
+    return Specialization("directive", _keywords(arguments), [], [options], stated_at)
 
 
-def parse_typecheck(comment: str, origin: Position) -> tuple[str, Specialization] | None:
+def parse_typecheck(comment: str, stated_at: Position) -> tuple[str, Specialization] | None:
     """The comment of TileLang's own language server, and the kernel that it names, if any."""
     if not (match := _TYPECHECK.match(comment)):
         return None
     kwargs = _keywords(match[1])
     kernel, target = (kwargs.pop(name, "") for name in ("kernel", "target"))
     options = {"target": repr(target) if target.isidentifier() else target} if target else {}
-    return kernel.strip("'\""), Specialization("directive", kwargs, [], [options], origin)
+    return kernel.strip("'\""), Specialization("directive", kwargs, [], [options], stated_at)
 
 
 def ignored_codes(comment: str) -> set[str]:

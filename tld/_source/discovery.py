@@ -110,7 +110,7 @@ def read_source(path: str, data: bytes) -> SourceFile:
 
 
 def _edit_digest(text: object, stated: list[Specialization]) -> str:
-    return fingerprints.key_of(text, [directive._replace(origin=None) for directive in stated])
+    return fingerprints.key_of(text, [directive._replace(args_at=None) for directive in stated])
 
 
 def _parameters(arguments: ast.arguments) -> Parameters:
@@ -146,16 +146,16 @@ def _add_typechecks(
     """One may stand anywhere. Unless it names a kernel, it is for the one it is in, or the next."""
     tokens = tokenize.generate_tokens(io.StringIO("\n".join(lines)).readline)
     for comment in (token for token in tokens if token.type == tokenize.COMMENT):
-        origin = Position(path, comment.start[0])
+        stated_at = Position(path, comment.start[0])
         try:
-            if not (found := directives.parse_typecheck(comment.string, origin)):
+            if not (found := directives.parse_typecheck(comment.string, stated_at)):
                 continue
-            later = (name for name, kernel in kernels.items() if kernel.end_line >= origin.line)
+            later = (name for name, kernel in kernels.items() if kernel.end_line >= stated_at.line)
             name = found[0] or next(later, list(kernels)[-1])
             if name not in kernels:
                 raise directives.DirectiveError(f"this file has no kernel `{name}`")
         except directives.DirectiveError as error:
-            findings.append(Finding("bad-directive", str(error), position=origin))
+            findings.append(Finding("bad-directive", str(error), position=stated_at))
             continue
         kernel = kernels[name]
         kernels[name] = kernel._replace(
@@ -170,9 +170,9 @@ def _directives(
     while first > 1 and lines[first - 2].strip()[:1] in ("#", ""):
         first -= 1
     for number in range(first, last):
-        origin = Position(path, number)
+        stated_at = Position(path, number)
         try:
-            if found := directives.parse(lines[number - 1], origin):
+            if found := directives.parse(lines[number - 1], stated_at):
                 yield found
         except directives.DirectiveError as error:
-            findings.append(Finding("bad-directive", str(error), position=origin))
+            findings.append(Finding("bad-directive", str(error), position=stated_at))

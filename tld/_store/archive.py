@@ -18,8 +18,8 @@ from tld import _paths
 from tld._errors import UsageError
 from tld._protocol import fingerprints, wire
 from tld._protocol.jobs import Library, Lowered
-from tld._store import entries, origins, variables
-from tld._store.origins import LOWERING, ORIGIN, Origin
+from tld._store import build_records, entries, variables
+from tld._store.build_records import BUILD_RECORD, LOWERING, BuildRecord
 from tld._store.rejections import REJECTION, Rejection
 from tld._store.store import LIBRARY, Store
 
@@ -28,7 +28,7 @@ CONTENTS = "tld-archive.json"
 
 _SYSTEM_FOLDERS = ("/etc/", "/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
 _EVICTED = "the store has not kept its build; is `cache-size` too small, or the disk full?"
-_MEMBER = re.compile(rf"({LIBRARY}|{LOWERING}|{ORIGIN})/([0-9a-f]{{64}})")
+_MEMBER = re.compile(rf"({LIBRARY}|{LOWERING}|{BUILD_RECORD})/([0-9a-f]{{64}})")
 
 
 class Omission(NamedTuple):
@@ -57,23 +57,23 @@ def export(
     keys = None if named is None else {key for _, key in named}
     omitted = {kernel: Omission(kernel[0], _EVICTED, True) for kernel in named or []}
     packed = set()
-    chosen = [origin for origin in _origins(store) if keys is None or origin.key in keys]
-    salt = fingerprints.key_of(sorted({origin.key for origin in chosen}))
-    for origin in chosen:
-        kernel = (f"{origin.file}:{origin.name}", origin.key)
-        if obstacle := _obstacle(store, origin, changed, faults):
+    chosen = [record for record in _records(store) if keys is None or record.key in keys]
+    salt = fingerprints.key_of(sorted({record.key for record in chosen}))
+    for record in chosen:
+        kernel = (f"{record.file}:{record.name}", record.key)
+        if obstacle := _obstacle(store, record, changed, faults):
             reason, is_fatal = obstacle
             if named is None or kernel in named:
                 omitted[kernel] = Omission(kernel[0], reason, is_fatal or named is not None)
             continue
         packed.add(kernel)
-        portable = _portable(origin, salt)
-        members[LIBRARY, origin.key] = None
-        lowered = store.record(LOWERING, origin.lower_key, Lowered)
+        portable = _portable(record, salt)
+        members[LIBRARY, record.key] = None
+        lowered = store.record(LOWERING, record.lower_key, Lowered)
         if lowered and not lowered.is_unverified:
-            members[LOWERING, origin.lower_key] = None
-        key = origins.entry_key(portable, portable)
-        members[ORIGIN, key] = entries.encode(ORIGIN, key, portable)
+            members[LOWERING, record.lower_key] = None
+        key = build_records.entry_key(portable, portable)
+        members[BUILD_RECORD, key] = entries.encode(BUILD_RECORD, key, portable)
     rebuilt = {address for address, _ in packed}
     omissions = {
         omission
@@ -87,21 +87,21 @@ def export(
 
 def _obstacle(
     store: Store,
-    origin: Origin,
+    record: BuildRecord,
     changed: Callable[[dict[str, str]], str | None],
     faults: Mapping[str, str],
 ) -> tuple[str, bool] | None:
     """Say why a library cannot be exported, and whether an export of all must fail over it."""
-    if source := changed(origin.witnesses):
+    if source := changed(record.witnesses):
         return f"{source} has changed since it was built", False
-    if (library := store.record(LIBRARY, origin.key, Library)) is None:
-        rejection = store.record(REJECTION, origin.key, Rejection)
+    if (library := store.record(LIBRARY, record.key, Library)) is None:
+        rejection = store.record(REJECTION, record.key, Rejection)
         if rejection and rejection.is_withdrawn:
             return rejection.message, True
         return _EVICTED, False
     if library.verification != "pending":
         return None
-    if fault := faults.get(origin.key):
+    if fault := faults.get(record.key):
         return f"it cannot be verified: {fault}", True
     return "it was never verified; build it again", False
 
@@ -110,7 +110,7 @@ def import_into(store: Store, path: str) -> int:
     """Returns the number of libraries. Nothing is taken from an archive that has any fault."""
     libraries = sum(kind == LIBRARY for kind, _, _ in _read(path))
     try:
-        # Origins come last, so that none is seen before its library.
+        # Build records come last, so that none is seen before its library.
         for kind, key, data in _read(path):
             store.write(kind, key, data)
     except OSError as error:
@@ -118,10 +118,12 @@ def import_into(store: Store, path: str) -> int:
     return libraries
 
 
-def _origins(store: Store) -> Iterator[Origin]:
-    for key in origins.keys_in(store):
+def _records(store: Store) -> Iterator[BuildRecord]:
+    for key in build_records.keys_in(store):
         with contextlib.suppress(entries.Damaged):
-            yield entries.decode(ORIGIN, key, store.read(ORIGIN, key) or b"", Origin)
+            yield entries.decode(
+                BUILD_RECORD, key, store.read(BUILD_RECORD, key) or b"", BuildRecord
+            )
 
 
 def _sound(store: Store, kind: str, key: str) -> bytes | None:
@@ -133,20 +135,20 @@ def _sound(store: Store, kind: str, key: str) -> bytes | None:
     return data
 
 
-def _portable(origin: Origin, salt: str) -> Origin:
+def _portable(record: BuildRecord, salt: str) -> BuildRecord:
     """Inode numbers and times mean nothing elsewhere, so contents take their place."""
-    derivation = origin.derivation
+    derivation = record.derivation
     if derivation:
         files = {
             path: _by_content(path) if known.startswith(fingerprints.STAT) else known
             for path, known in fingerprints.without_times(derivation.inputs.files).items()
-            if known.startswith(fingerprints.LISTING) or not _is_incidental(path, origin.file)
+            if known.startswith(fingerprints.LISTING) or not _is_incidental(path, record.file)
         }
         inputs = derivation.inputs._replace(
             files=files, toolchain_files={}, leading_path=[], trailing_path=[]
         )
         derivation = derivation._replace(inputs=variables.concealed(inputs, salt))
-    return origin._replace(derivation=derivation, witnesses={})
+    return record._replace(derivation=derivation, witnesses={})
 
 
 def _by_content(path: str) -> str:

@@ -26,29 +26,29 @@ MAX_PER_KERNEL = 256
 _log = logging.getLogger(__name__)
 
 
-class Remembered(NamedTuple):
+class RecordedCall(NamedTuple):
     kernel: str
     specialization: Specialization
 
 
-Change = Callable[[list[Remembered]], list[Remembered]]
+Change = Callable[[list[RecordedCall]], list[RecordedCall]]
 
 
 class _RecordFile(NamedTuple):
     format: int
     file: str
-    calls: list[Remembered]  # oldest first
+    calls: list[RecordedCall]  # oldest first
 
 
 class Records:
     def __init__(self, state_folder: str) -> None:
         self._folder = f"{state_folder}/records/v{FORMAT}"
 
-    def of(self, file: str) -> list[Remembered]:
+    def of(self, file: str) -> list[RecordedCall]:
         found = _read_if_possible(self.path(file))
         return list(found.calls) if found else []
 
-    def all(self) -> Iterator[tuple[str, list[Remembered]]]:
+    def all(self) -> Iterator[tuple[str, list[RecordedCall]]]:
         with contextlib.suppress(FileNotFoundError):
             for name in sorted(os.listdir(self._folder)):
                 if name.endswith(".json") and (
@@ -56,7 +56,7 @@ class Records:
                 ):
                     yield found.file, found.calls
 
-    async def add(self, file: str, call: Remembered) -> bool:
+    async def add(self, file: str, call: RecordedCall) -> bool:
         return await self.update(file, lambda calls: calls if call in calls else [*calls, call])
 
     async def update(self, file: str, change: Change) -> bool:
@@ -109,7 +109,7 @@ def _parse(data: bytes) -> _RecordFile:
     return wire.unpack(wire.pack(json.loads(data)), _RecordFile)
 
 
-def _bounded(calls: list[Remembered]) -> list[Remembered]:
+def _bounded(calls: list[RecordedCall]) -> list[RecordedCall]:
     counts: dict[str, int] = {}
     kept = []
     for call in reversed(calls):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from tld._protocol.jobs import Elaborated, Lowered, Program, Unit
-from tld._protocol.model import ArgsFrom, Calling, Finding
+from tld._protocol.model import ArgsFrom, CallingConvention, Finding
 from tld._protocol.rehearsal import Rehearse, ReplayPoint
 from tld_compiler.user_code.reads.input_log import InputLog
 
@@ -31,7 +31,7 @@ class NoKernel(Exception):
 class ReturnsJit(Exception):
     """A program has called a factory whose result takes arguments of its own."""
 
-    def __init__(self, calling: Calling) -> None:
+    def __init__(self, calling: CallingConvention) -> None:
         self.calling = calling
 
 

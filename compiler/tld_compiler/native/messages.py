@@ -3,7 +3,7 @@
 import os
 import re
 
-from tld._protocol.jobs import CompilerMessage, DeviceBinary, DeviceInput, Usage
+from tld._protocol.jobs import CompilerMessage, DeviceBinary, DeviceInput, RegisterUsage
 from tld._protocol.model import Severity
 
 SOURCE_NAME = "kernel.cu"
@@ -52,7 +52,7 @@ def _messages(log: str, device: DeviceInput) -> list[CompilerMessage]:
     return found
 
 
-def _usage(log: str) -> dict[str, Usage]:
+def _usage(log: str) -> dict[str, RegisterUsage]:
     """Returns each kernel's registers and spills, from the output of `ptxas -v`."""
 
     def number(pattern: str, text: str) -> int:
@@ -60,7 +60,7 @@ def _usage(log: str) -> dict[str, Usage]:
         return int(match[1]) if match else 0
 
     return {
-        section.partition("'")[0]: Usage(
+        section.partition("'")[0]: RegisterUsage(
             registers=number(r"Used (\d+) registers", section),
             spill_bytes=number(r"(\d+) bytes spill stores", section),
         )

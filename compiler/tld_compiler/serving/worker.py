@@ -26,7 +26,7 @@ _HANDLERS: dict[type, Callable[[Any, LoadedToolchain, Send], None]] = {
     rehearsal.Rehearse: elaboration.rehearse,
     jobs.Lower: lambda job, toolchain, send: toolchain.frontend.lower(job.unit, send),
     jobs.TryLowering: lambda job, toolchain, send: send(toolchain.frontend.try_lowering(job.unit)),
-    jobs.Autopsy: lambda job, toolchain, send: send(toolchain.frontend.autopsy(*job)),
+    jobs.LocateCrash: lambda job, toolchain, send: send(toolchain.frontend.autopsy(*job)),
     jobs.Trace: lambda job, toolchain, send: toolchain.frontend.trace(job.unit, send),
     DryRun: lambda job, toolchain, send: runner.run(job, send),
     jobs.Compile: lambda job, toolchain, send: build.link_library(job, toolchain.native, send),
@@ -55,7 +55,7 @@ def main(channel: socket.socket, toolchain: LoadedToolchain, server: int) -> NoR
             toolchain.sandbox.prepare()
         wire.send(channel, jobs.Started(os.getpid()))
         paging.touch_until_readable(toolchain.scratch, expected.kind, channel)
-        while isinstance(message := wire.receive(channel), jobs.Anticipate):
+        while isinstance(message := wire.receive(channel), jobs.ExpectCompile):
             device.anticipate(message.earlier, toolchain.native)
         assignment = message
         assert isinstance(assignment, jobs.Assignment)

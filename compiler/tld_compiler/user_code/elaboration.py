@@ -96,7 +96,7 @@ def _explained(task: Task, work: _Work, frontend: Frontend, log: InputLog) -> El
         # A kernel that only a script defines, or that is for another vendor's GPU, is not at fault.
         unstated = specialization.args_from in ("rehearsal", "defaults", "guess")
         excused = unstated and (code == "undefined-kernel" or isinstance(error, TargetError))
-        finding = Finding(code, str(error), position=specialization.origin)
+        finding = Finding(code, str(error), position=specialization.args_at)
         return Elaborated(findings=[finding], unfit=excused or code == "bad-argument")
     except NoKernel:
         finding = Finding("undefined-kernel", f"`{task.kernel}` is a macro, not a kernel")

@@ -2,7 +2,7 @@
 
 import traceback
 
-from tld._protocol.model import Finding, Position, Remark, position_of
+from tld._protocol.model import Finding, Position, RelatedSite, position_of
 from tld_compiler.user_code.reads.input_log import InputLog
 
 
@@ -23,7 +23,7 @@ def finding_for(error: BaseException, log: InputLog) -> Finding:
         code,
         message,
         position=frames[-1] if frames else None,
-        remarks=[Remark("called from here", position=caller) for caller in callers[:8]],
+        related=[RelatedSite("called from here", position=caller) for caller in callers[:8]],
         exception=f"{kind.__module__}:{kind.__qualname__}",
     )
 
@@ -38,11 +38,11 @@ def on_leading_import(finding: Finding, error: BaseException, log: InputLog) -> 
     leading = next((at for at, _ in reversed(frames) if at.file == own), frames[0][0])
     if leading[:2] == cause[:2]:
         return finding
-    others = [remark for remark in finding.remarks if remark.position != leading]
+    others = [remark for remark in finding.related if remark.position != leading]
     return finding._replace(
         code="import",
         position=leading,
-        remarks=[Remark("the import fails here", position=cause), *others],
+        related=[RelatedSite("the import fails here", position=cause), *others],
         fix=None,
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from lsprotocol import types
 
-from tld._protocol.model import Correction
+from tld._protocol.model import Fix
 from tld._source.text import split_comment
 from tld_lsp.analysis import Published
 from tld_lsp.documents import Document
@@ -52,8 +52,8 @@ class _Editor:
             command = types.Command(title, commands.TRUST, arguments=[self._document.uri])
             yield types.CodeAction(title, _QUICK_FIX.value, [shown], command=command)
             return
-        for correction in diagnostic.corrections:
-            if action := self._correction(found, correction, shown):
+        for fix in diagnostic.fixes:
+            if action := self._fix_action(found, fix, shown):
                 yield action
         if diagnostic.severity != "error" and not code.endswith("\\"):
             title = f"{_IGNORE} {diagnostic.code} on this line"
@@ -64,27 +64,27 @@ class _Editor:
                 new = f"  # tld: ignore[{diagnostic.code}]"
                 yield self._edit(title, line, len(written.rstrip()), len(written), new, [shown])
 
-    def _correction(
-        self, found: Published, correction: Correction, shown: types.Diagnostic
+    def _fix_action(
+        self, found: Published, fix: Fix, shown: types.Diagnostic
     ) -> types.CodeAction | None:
         """None once any of its lines has been edited."""
-        documents, then = self._session.documents, found.texts[correction.file]
-        opened = documents.at(correction.file)
+        documents, then = self._session.documents, found.texts[fix.file]
+        opened = documents.at(fix.file)
         now = opened[-1].text if opened else then
         edits = []
-        for was, column, end_column, new in correction.replacements:
+        for was, column, end_column, new in fix.replacements:
             line = then.line_in(now, was)
             if line is None or then.line(was) != now.line(line):
                 return None
             ends = (documents.position(now, line, at) for at in (column, end_column))
             edits.append(types.TextEdit(types.Range(*ends), new))
-        is_own = correction.file == self._document.path
-        uri = self._document.uri if is_own else documents.uri_of(correction.file)
+        is_own = fix.file == self._document.path
+        uri = self._document.uri if is_own else documents.uri_of(fix.file)
         edit = types.WorkspaceEdit({uri: edits})
-        is_best = correction is found.diagnostic.corrections[0]
+        is_best = fix is found.diagnostic.fixes[0]
         may_prefer = self._session.abilities.has("text_document.code_action.is_preferred_support")
         return types.CodeAction(
-            correction.title, _QUICK_FIX.value, [shown], (is_best and may_prefer) or None, edit=edit
+            fix.title, _QUICK_FIX.value, [shown], (is_best and may_prefer) or None, edit=edit
         )
 
     def directive(self, line: int, mends: list[types.Diagnostic]) -> Iterator[types.CodeAction]:

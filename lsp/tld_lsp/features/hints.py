@@ -46,7 +46,7 @@ def _profiled(kernel: KernelState, path: str) -> Iterator[tuple[int, str]]:
         for place, cost in costs_by_line(kernel.profile, kernel.shown.view.sites).items():
             share = cost.samples / max(kernel.profile.samples, 1)
             if place.file == path and share >= _LEAST_SHARE:
-                yield place.line, ", ".join([f"{share:.0%} of the time", *cost.remarks()])
+                yield place.line, ", ".join([f"{share:.0%} of the time", *cost.bottlenecks()])
 
 
 def _labels(shown: Shown, path: str) -> Iterator[tuple[int, str]]:

@@ -125,7 +125,7 @@ def _about_statement(spot: Spot) -> Iterator[str]:
         cost = reduce(Cost.plus, (one for site, one in profile.costs if site in sites), Cost())
         if cost.samples:
             share = f"{cost.samples / profile.samples:.1%} of the time"
-            yield f"**Profile** {', '.join([share, *cost.remarks()])}"
+            yield f"**Profile** {', '.join([share, *cost.bottlenecks()])}"
     if report := spot.kernel.dry_run:
         costs = (one.in_words() for one in report.traffic if one.site in spot.sites)
         if listed := "\n".join(f"- {markdown.code(cost)}" for cost in dict.fromkeys(costs)):

@@ -33,7 +33,7 @@ def pane(
     code, report = spot.shown.code, spot.shown.view.report
     if stage == "sass":
         sass, sites = spot.kernel.sass or Sass("", []), spot.sites_within()
-        text, lines = sass.text, [row for row, site in enumerate(sass.origins) if site in sites]
+        text, lines = sass.text, [row for row, site in enumerate(sass.row_sources) if site in sites]
     elif stage == "cuda":
         text, lines = code.device_source, spot.device_lines()
     else:

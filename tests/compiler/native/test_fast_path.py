@@ -11,7 +11,7 @@ import pytest
 from harness import EXAMPLES, IMPORTS, Workspace, light_kernel, scale_kernel, wait_until
 from scripted import INFO
 from tld._cli.doctor import _compiler_check
-from tld._protocol.requests import Examined
+from tld._protocol.requests import ToolchainReport
 from tld_compiler.native.cutting import header_cache
 
 PENDING = "nvcc on cut headers, not yet verified against whole nvcc"
@@ -144,7 +144,7 @@ def test_a_missing_toolkit_is_the_toolchains_fault(apart):
 @pytest.mark.parametrize(("version", "status"), [("0.1.16+cu130", "ok"), ("0.1.160", "warning")])
 def test_doctor_warns_of_a_tilelang_that_is_not_supported(version, status):
     info = INFO._replace(version=version, tested_versions=["0.1.16"])
-    check = _compiler_check(Examined("python", info, "c", None, "auto"))
+    check = _compiler_check(ToolchainReport("python", info, "c", None, "auto"))
     assert check.status == status
     assert check.detail.endswith("tld is tested with 0.1.16") == (status == "warning")
 

@@ -10,7 +10,7 @@ from tld._daemon.base.background import first_cause
 from tld._daemon.execution.toolchains import ToolchainChanged
 from tld._errors import UsageError
 from tld._protocol import jobs
-from tld._protocol.dropin import Maker, Provide
+from tld._protocol.dropin import KernelFunction, Provide
 from tld._protocol.model import Specialization
 from tld._protocol.remote import Notice
 from tld._protocol.requests import Explain, GetStatus, Inspect, Progress, Selection
@@ -133,7 +133,9 @@ async def test_a_build_begins_again_when_the_toolchain_changes_under_it(rig, mon
 async def test_explain_knows_of_a_build_that_a_running_program_asked_for(rig):
     path = rig.write("k.py", IMPORTS + scale_kernel(factor=2))
     unit = jobs.Unit("main", b"", "the program's", "y = x * 7", "sm_90a")
-    maker = Maker(str(path), "scale", 5, {"n": "256"}, Specialization("recorded", {"n": "256"}))
+    maker = KernelFunction(
+        str(path), "scale", 5, {"n": "256"}, Specialization("recorded", {"n": "256"})
+    )
     assert (await rig.ask(Provide(rig.context, maker, unit, []))).library
     explained = await rig.ask(Explain(Selection(rig.context, ["k.py"])))
     assert "-y = x * 7" in explained.text

@@ -7,7 +7,7 @@ from tld._protocol.jobs import Library, Lowered
 from tld._protocol.model import Stage
 from tld._protocol.requests import Build, Selection, VerifyStored
 from tld._store import rejections
-from tld._store.origins import LOWERING
+from tld._store.build_records import LOWERING
 from tld._store.store import LIBRARY
 
 

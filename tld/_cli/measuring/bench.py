@@ -14,7 +14,7 @@ from tld._client.bench import measuring
 from tld._client.bench.measuring import Measurement
 from tld._client.bench.reference import Reference
 from tld._client.profiling import sanitizer
-from tld._protocol.benching import Contender
+from tld._protocol.benching import BenchCandidate
 from tld._protocol.model import Diagnostic
 
 
@@ -85,7 +85,7 @@ def bench(
     sys.exit(int(any(measurement.mismatches for measurement in measurements)))
 
 
-def _launch_diagnostic(contender: Contender, message: str) -> Diagnostic:
+def _launch_diagnostic(contender: BenchCandidate, message: str) -> Diagnostic:
     report, line = contender.report, contender.line
     return Diagnostic(
         report.file, line, 1, line, 1, "error", "launch", message, report.name, report.args

@@ -11,7 +11,7 @@ from tld._client import connection, driver
 from tld._client.bench import inputs
 from tld._errors import ToolchainFault, UsageError
 from tld._protocol import targets
-from tld._protocol.benching import Contender, Gather, Gathered
+from tld._protocol.benching import BenchCandidate, BuildCandidates, CandidatesBuilt
 from tld._protocol.model import Device, Diagnostic
 from tld._protocol.requests import Selection
 
@@ -27,12 +27,12 @@ input_option = click.option(
 
 def gather(
     selections: list[Selection], with_sass: bool = False
-) -> tuple[list[Contender], list[Diagnostic]]:
-    found: dict[str, Contender] = {}  # a request that is repeated sends each again
+) -> tuple[list[BenchCandidate], list[Diagnostic]]:
+    found: dict[str, BenchCandidate] = {}  # a request that is repeated sends each again
     diagnostics: list[Diagnostic] = []
 
     def collect(reply: object) -> None:
-        if isinstance(reply, Contender):
+        if isinstance(reply, BenchCandidate):
             _require_fit(reply, gpu)
             found[repr(reply.report._replace(status="built", seconds=0)[:7])] = reply
 
@@ -40,8 +40,8 @@ def gather(
         gpu = driver.current_gpu()
         for selection in selections:
             selection = selection._replace(context=selection.context._replace(device=gpu))
-            request = Gather(selection, with_sass)
-            reply = connection.ask(request, Gathered, collect, private_fallback=True)
+            request = BuildCandidates(selection, with_sass)
+            reply = connection.ask(request, CandidatesBuilt, collect, private_fallback=True)
             diagnostics += [one for one in reply.diagnostics if one not in diagnostics]
     return list(found.values()), diagnostics
 
@@ -50,7 +50,7 @@ def numbers(stated: Sequence[str]) -> dict[str, float]:
     return dict(map(_number, stated))
 
 
-def _require_fit(contender: Contender, gpu: Device | None) -> None:
+def _require_fit(contender: BenchCandidate, gpu: Device | None) -> None:
     name, target = contender.report.name, contender.report.target or targets.CPU
     if target == targets.CPU:
         return
@@ -73,7 +73,7 @@ def _number(text: str) -> tuple[str, float]:
     raise UsageError(f"expected --input NAME=NUMBER, not `{text}`")
 
 
-def check_names(given: dict[str, float], contenders: list[Contender]) -> None:
+def check_names(given: dict[str, float], contenders: list[BenchCandidate]) -> None:
     libraries = filter(None, (contender.fetched.library for contender in contenders))
     known = {
         name for library in libraries for name in inputs.run_time_values(library.signature, {})

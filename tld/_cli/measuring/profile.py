@@ -16,7 +16,7 @@ from tld._cli.measuring import contenders
 from tld._client import connection
 from tld._client.profiling import launching, nsight
 from tld._errors import ToolchainFault, UsageError
-from tld._protocol.benching import Contender, Cost, KeepProfile, Profile, costs_by_line
+from tld._protocol.benching import BenchCandidate, Cost, KeepProfile, Profile, costs_by_line
 from tld._protocol.requests import Done
 from tld._source.text import lines_of
 
@@ -91,8 +91,8 @@ def _script_command(script: str) -> list[str]:
 
 
 def _match(
-    found: list[Contender], recorded: list[nsight.Recorded]
-) -> list[tuple[Contender, Profile]]:
+    found: list[BenchCandidate], recorded: list[nsight.Recorded]
+) -> list[tuple[BenchCandidate, Profile]]:
     profiles, codes = [], [contender.sass for contender in found if contender.sass]
     for contender in found:
         if (sass := contender.sass) is None:
@@ -118,7 +118,7 @@ def bound_of(measured: Profile) -> str:
     return busiest if shares[busiest] >= _BUSY else "latency"
 
 
-def as_text(contender: Contender, measured: Profile) -> str:
+def as_text(contender: BenchCandidate, measured: Profile) -> str:
     report, costs = contender.report, costs_by_line(measured, contender.sites)
     rows = [
         f"{output.kernel_name(report)} on {measured.device}",
@@ -146,13 +146,13 @@ def _source_rows(number: int, text: str, cost: Cost | None, samples: int) -> lis
     share = cost.samples / samples if cost else 0
     row = f"{f'{share:.1%}' if share else '':>6} {number:4} | {_rendering.printable(text)}"
     rows = [click.style(row, bold=share >= _HOT_SHARE)]
-    if cost and (share >= 0.01 or len(cost.remarks()) > 1) and cost.remarks():
+    if cost and (share >= 0.01 or len(cost.bottlenecks()) > 1) and cost.bottlenecks():
         indent = " " * (len(text) - len(text.lstrip()))
-        rows.append(click.style(f"{'':11} | {indent}^ {'; '.join(cost.remarks())}", fg="cyan"))
+        rows.append(click.style(f"{'':11} | {indent}^ {'; '.join(cost.bottlenecks())}", fg="cyan"))
     return rows
 
 
-def as_json_of(contender: Contender, measured: Profile) -> dict[str, Any]:
+def as_json_of(contender: BenchCandidate, measured: Profile) -> dict[str, Any]:
     fields = ("file", "name", "args", "args_from", "target", "key")
     lines = [
         {

@@ -8,7 +8,7 @@ from tld._client.bench.comparison import Mismatch
 from tld._client.bench.reference import Reference
 from tld._client.kernel import Kernel
 from tld._errors import UsageError
-from tld._protocol.benching import Contender
+from tld._protocol.benching import BenchCandidate
 from tld._protocol.model import KernelReport, Signature
 from tld_compiler.frontends.tilelang.private import profiler
 
@@ -32,7 +32,7 @@ class Measurement(NamedTuple):
 
 
 def measure(
-    contender: Contender,
+    contender: BenchCandidate,
     given: Mapping[str, float],
     reference: Reference | None,
     tolerance: float | None,

@@ -28,7 +28,7 @@ def by_function(sass: Sass) -> dict[str, dict[int, Instruction]]:
     """A function's subroutines follow it, and their offsets go on from its own."""
     functions: dict[str, dict[int, Instruction]] = {}
     label, instructions = "", dict[int, Instruction]()
-    for row, site in zip(sass.text.split("\n"), sass.origins, strict=True):
+    for row, site in zip(sass.text.split("\n"), sass.row_sources, strict=True):
         if found := _ROW.match(row):
             if (offset := int(found[1], 16)) == 0:
                 instructions = functions[label] = {}

@@ -11,7 +11,7 @@ from tld._client.bench import inputs
 from tld._client.kernel import Kernel
 from tld._errors import ToolchainFault
 from tld._protocol import wire
-from tld._protocol.benching import Contender
+from tld._protocol.benching import BenchCandidate
 from tld._protocol.requests import Fetched
 
 
@@ -21,12 +21,12 @@ class _OneLaunch(NamedTuple):
     floats: dict[str, float]
 
 
-def find_tool(name: str, cure: str) -> str:
+def find_tool(name: str, fix: str) -> str:
     homes = [os.environ.get("CUDA_HOME"), "/usr/local/cuda"]
     folders = [*os.get_exec_path(), *(f"{home}/bin" for home in homes if home)]
     if found := shutil.which(name, path=":".join(folders)):
         return found
-    raise ToolchainFault(f"`{name}` is not on PATH or in the CUDA toolkit; {cure}")
+    raise ToolchainFault(f"`{name}` is not on PATH or in the CUDA toolkit; {fix}")
 
 
 def run_tool(command: list[str], **options: Any) -> subprocess.CompletedProcess[str]:
@@ -36,7 +36,7 @@ def run_tool(command: list[str], **options: Any) -> subprocess.CompletedProcess[
         raise ToolchainFault(f"cannot run {command[0]}: {error.strerror}") from None
 
 
-def command(contender: Contender, given: dict[str, float], folder: str) -> list[str]:
+def command(contender: BenchCandidate, given: dict[str, float], folder: str) -> list[str]:
     integers = {name: value for name, value in given.items() if isinstance(value, int)}
     floats = {name: value for name, value in given.items() if name not in integers}
     path = Path(folder, "launch")

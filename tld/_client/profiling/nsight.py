@@ -43,7 +43,7 @@ _STALLS = {
     "selected": "runs",
     "sleep": "sleeps",
 }
-_CURES = {
+_FIXES = {
     "ERR_NVGPUCTRPERM": "this user may not read the GPU's counters; run as root, or have the "
     "driver loaded with NVreg_RestrictProfilingToAdminUsers=0",
     "resource was unavailable": "another program holds the GPU's counters; pause DCGM or stop it",
@@ -61,8 +61,8 @@ class Recorded(NamedTuple):
 
 
 def program() -> str:
-    cure = "install Nsight Compute, which is in the CUDA toolkit and is conda's `nsight-compute`"
-    return launching.find_tool("ncu", cure)
+    fix = "install Nsight Compute, which is in the CUDA toolkit and is conda's `nsight-compute`"
+    return launching.find_tool("ncu", fix)
 
 
 def record(names: list[str], command: list[str], report: str) -> None:
@@ -82,8 +82,8 @@ def record(names: list[str], command: list[str], report: str) -> None:
         )
     with open(f"{report}.log", errors="replace") as file:
         log = file.read()
-    if cure := next((cure for sign, cure in _CURES.items() if sign in log), None):
-        raise ToolchainFault(cure)
+    if fix := next((fix for sign, fix in _FIXES.items() if sign in log), None):
+        raise ToolchainFault(fix)
     if not os.path.exists(report):
         errors = re.findall(r"==(?:ERROR|WARNING)== (.*)", log)
         why = errors[0] if errors else f"the program ended with status {status}"

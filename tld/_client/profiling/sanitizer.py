@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tld._client.profiling import instructions, launching
 from tld._errors import ToolchainFault
-from tld._protocol.benching import Contender
+from tld._protocol.benching import BenchCandidate
 from tld._protocol.model import Diagnostic, Position, Related
 from tld._source.text import lines_of, split_comment
 
@@ -22,11 +22,11 @@ _COMPLAINT = re.compile(r"(?i)\b(error|warning|fatal)\b")
 
 
 def program() -> str:
-    cure = "it comes with the CUDA toolkit, and is conda's `cuda-sanitizer-api`"
-    return launching.find_tool("compute-sanitizer", cure)
+    fix = "it comes with the CUDA toolkit, and is conda's `cuda-sanitizer-api`"
+    return launching.find_tool("compute-sanitizer", fix)
 
 
-def check(contender: Contender, given: dict[str, float]) -> list[Diagnostic]:
+def check(contender: BenchCandidate, given: dict[str, float]) -> list[Diagnostic]:
     found: list[Diagnostic] = []
     for tool in TOOLS:
         found += run(tool, contender, given)
@@ -35,7 +35,7 @@ def check(contender: Contender, given: dict[str, float]) -> list[Diagnostic]:
     return found
 
 
-def run(tool: str, contender: Contender, given: dict[str, float]) -> list[Diagnostic]:
+def run(tool: str, contender: BenchCandidate, given: dict[str, float]) -> list[Diagnostic]:
     """Return one tool's faults. Raises ToolchainFault unless it finds some or runs cleanly."""
     # With torch's pool, or with no padding, a tensor's neighbour would pass for its own memory.
     environ = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
@@ -67,7 +67,7 @@ def _why_unchecked(log: str, done: subprocess.CompletedProcess[str]) -> str:
     return "; ".join(dict.fromkeys(reasons))
 
 
-def read(tool: str, log: str, contender: Contender) -> list[Diagnostic]:
+def read(tool: str, log: str, contender: BenchCandidate) -> list[Diagnostic]:
     """One for each line and kind of fault, though a tool has one for each thread."""
     rows = "\n".join(row.removeprefix(_PREFIX).strip() for row in log.splitlines()[1:])
     reports = (report.strip().split("\n") for report in rows.split("\n\n"))
@@ -79,7 +79,7 @@ def read(tool: str, log: str, contender: Contender) -> list[Diagnostic]:
     return list(unique.values())
 
 
-def _diagnostics(tool: str, report: list[str], contender: Contender) -> Iterator[Diagnostic]:
+def _diagnostics(tool: str, report: list[str], contender: BenchCandidate) -> Iterator[Diagnostic]:
     if accesses := list(filter(None, map(_ACCESS.search, report))):
         first, *others = accesses
         for other in others:
@@ -100,7 +100,7 @@ def _diagnostics(tool: str, report: list[str], contender: Contender) -> Iterator
         yield found._replace(notes=details)
 
 
-def _place(contender: Contender, function: str, offset: str) -> Position:
+def _place(contender: BenchCandidate, function: str, offset: str) -> Position:
     assert contender.sass is not None
     found = instructions.by_function(contender.sass).get(function, {}).get(int(offset, 16))
     if found and found.site and (place := contender.sites[found.site - 1].outermost).line:
@@ -108,7 +108,7 @@ def _place(contender: Contender, function: str, offset: str) -> Position:
     return Position(contender.report.file, contender.line)
 
 
-def _at(place: Position, contender: Contender, tool: str, message: str) -> Diagnostic:
+def _at(place: Position, contender: BenchCandidate, tool: str, message: str) -> Diagnostic:
     code = split_comment(lines_of(Path(place.file).read_bytes())[place.line - 1])[0].rstrip()
     columns = len(code) - len(code.lstrip()) + 1, place.line, len(code) + 1
     report = contender.report

@@ -22,13 +22,13 @@ from tld._daemon.caching.cache import Cache
 from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.stages.elaborations import Elaborations, program_for
 from tld._daemon.stages.freshness import is_fresh
-from tld._protocol import fingerprints, journal, rehearsal
+from tld._protocol import access_log, fingerprints, rehearsal
 from tld._protocol.jobs import Inputs, Program, Task
 from tld._protocol.model import Finding
 from tld._protocol.rehearsal import ObservedCall, RehearsalGoal
 from tld._source import outline
 from tld._source.discovery import SourceFile, may_hold_kernels
-from tld._store.records import Remembered
+from tld._store.records import RecordedCall
 
 _OF_THE_TERMINAL = ("COLUMNS", "LINES", "TERM", "PYTEST_CURRENT_TEST")
 _CUT_SHORT_SECONDS = 600  # how long an editor uses a rehearsal that was cut short
@@ -42,12 +42,12 @@ class Rehearsal(NamedTuple):
     outlines: dict[str, str] = {}  # the digests of the inputs that hold kernels
     texts: dict[str, str] = {}  # the digest of each file in which a call failed
 
-    def calls_of(self, file: str) -> list[Remembered]:
+    def calls_of(self, file: str) -> list[RecordedCall]:
         """List the calls of a file's kernels, under whichever name the script imported it."""
         real = os.path.realpath(file)
         names = {name for name in {s.file for s in self.calls} if os.path.realpath(name) == real}
         return [
-            Remembered(seen.kernel, seen.specialization)
+            RecordedCall(seen.kernel, seen.specialization)
             for seen in self.calls
             if seen.file in names and seen.specialization
         ]
@@ -107,7 +107,7 @@ class Rehearsals:
                 inputs = _worth_rehearsing_for(heard, source.path)
                 result = Rehearsal(list(heard.calls.values()), inputs, heard.failures)
                 result = await self._with_digests(result, scope, source)
-                if heard.has_died or heard.inputs.unkeyed == journal.MACHINE_FAILED:
+                if heard.has_died or heard.inputs.unkeyed == access_log.MACHINE_FAILED:
                     self._cut_short.put(key, (result, time.monotonic() + _CUT_SHORT_SECONDS))
                 else:
                     self._cut_short.drop(key)
@@ -210,10 +210,10 @@ def _placed(found: Rehearsal, source: SourceFile) -> Rehearsal:
     """With its positions moved to where their statements are now."""
 
     def follow(seen: ObservedCall) -> ObservedCall:
-        if seen.specialization is None or (origin := seen.specialization.origin) is None:
+        if seen.specialization is None or (origin := seen.specialization.args_at) is None:
             return seen
         line = outline.moved(origin.line, found.anchors, source.outline.anchors)
-        moved = seen.specialization._replace(origin=origin._replace(line=line))
+        moved = seen.specialization._replace(args_at=origin._replace(line=line))
         return seen._replace(specialization=moved)
 
     def moved(stumble: Finding) -> Finding:

@@ -18,7 +18,7 @@ from tld._daemon.stages.outcome import Order, Outcome
 from tld._errors import UsageError
 from tld._protocol import rehearsal
 from tld._protocol.jobs import Elaborated, Task
-from tld._protocol.model import Finding, Remark, Specialization
+from tld._protocol.model import Finding, RelatedSite, Specialization
 from tld._source.discovery import KernelDef
 
 MAX_SPECIALIZATIONS = 4096  # of one kernel
@@ -151,7 +151,7 @@ class ArgumentSearch:
                 option for option in specialization.options if option.keys().isdisjoint(_DOUBTS)
             ]
             specialization = specialization._replace(
-                args_from="cli", kwargs=specialization.kwargs | kwargs, options=layers, origin=None
+                args_from="cli", kwargs=specialization.kwargs | kwargs, options=layers, args_at=None
             )
         if options:
             specialization = specialization._replace(options=[*specialization.options, options])
@@ -189,8 +189,8 @@ class ArgumentSearch:
 
     async def _elaborated(self, task: Task) -> Elaborated:
         source, call = self._order.source, task.specialization
-        if rehearsal.replay_point_of(call) and call.origin and call.origin.file != source.path:
-            source = await self._tools.texts.read_if_there(self._scope, call.origin.file) or source
+        if rehearsal.replay_point_of(call) and call.args_at and call.args_at.file != source.path:
+            source = await self._tools.texts.read_if_there(self._scope, call.args_at.file) or source
         # What a script has chosen for a GPU is elaborated for that GPU.
         scope = self._rehearsal_scope if call.args_from == "rehearsal" else self._scope
         return await self._tools.elaborations.elaborate(scope, self._toolchain, source, task)
@@ -262,7 +262,7 @@ class ArgumentSearch:
             cause = choice.rejected.message.partition("\n")[0]
             reasons.append(f"with arguments that tld is not sure of, it fails: {cause}")
         outcome.status, outcome.reached = "unspecialized", self._order.goal
-        outcome.specialization = outcome.specialization._replace(kwargs={}, origin=None)
+        outcome.specialization = outcome.specialization._replace(kwargs={}, args_at=None)
         note = _unspecialized(
             choice.kernel, reasons, self._attempts(choice.kernel), outcome.elaborated.missing
         )
@@ -270,12 +270,14 @@ class ArgumentSearch:
         choice.chosen[outcome] = outcome
         self._start(outcome)
 
-    def _attempts(self, kernel: KernelDef) -> list[Remark]:
+    def _attempts(self, kernel: KernelDef) -> list[RelatedSite]:
         """Where the rehearsals stopped that might have called it."""
         own = []
         for stumble in list(self._rehearsal.failures.values())[:1]:
             cause = stumble.message.partition("\n")[0]
-            own = [Remark(f"rehearsing the file failed here: {cause}", position=stumble.position)]
+            own = [
+                RelatedSite(f"rehearsing the file failed here: {cause}", position=stumble.position)
+            ]
         return own + self._survey.tried.get(kernel.name, [])
 
 
@@ -289,13 +291,13 @@ def _guess(variant: int) -> Specialization:
 
 
 def _unspecialized(
-    kernel: KernelDef, reasons: list[str], remarks: list[Remark], missing: list[str]
+    kernel: KernelDef, reasons: list[str], remarks: list[RelatedSite], missing: list[str]
 ) -> Finding:
     example = ", ".join(f"{name}=..." for name in missing or kernel.parameters.names)
     return Finding(
         "unspecialized",
         f"`{kernel.name}` is not checked, because tld has no arguments for it",
         severity="info",
-        remarks=remarks,
+        related=remarks,
         notes=[*reasons, f"help: add a directive above it: # tld: {example}"],
     )

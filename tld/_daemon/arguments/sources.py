@@ -14,7 +14,7 @@ from tld._settings import StatedKernel
 from tld._source.addresses import Place, canonical
 from tld._source.discovery import SourceFile
 from tld._store import records_file
-from tld._store.records import Records, Remembered
+from tld._store.records import RecordedCall, Records
 
 Tier = dict[str, list[Specialization]]  # by kernel name
 
@@ -67,7 +67,7 @@ class ArgumentSources:
                 places.append(place)
         return places
 
-    async def _stated(self, scope: Scope, source: SourceFile) -> list[Remembered]:
+    async def _stated(self, scope: Scope, source: SourceFile) -> list[RecordedCall]:
         only_kernel = source.kernels[0].name if len(source.kernels) == 1 else ""
         calls, real = [], os.path.realpath(source.path)
         for entries, folder in [
@@ -76,7 +76,7 @@ class ArgumentSources:
         ]:
             for place, stated in (await self._by_place(scope, entries, folder)).items():
                 if os.path.realpath(place.path) == real:
-                    calls += [Remembered(place.name or only_kernel, call) for call in stated]
+                    calls += [RecordedCall(place.name or only_kernel, call) for call in stated]
         return calls
 
     def _records_file(self, scope: Scope) -> tuple[tuple[StatedKernel, ...], str]:

@@ -23,7 +23,7 @@ from tld._daemon.base.scope import Scope
 from tld._daemon.base.source_files import SourceFiles
 from tld._errors import UsageError
 from tld._protocol import fingerprints, rehearsal
-from tld._protocol.model import Position, Remark, Specialization
+from tld._protocol.model import Position, RelatedSite, Specialization
 from tld._protocol.rehearsal import AS_SCRIPT, ObservedCall, RehearsalGoal
 from tld._source.discovery import SourceFile
 from tld._source.usage import Definition, UsageGraph
@@ -38,7 +38,7 @@ _Routes = dict[str, dict[Definition, int]]  # kernel: its drivers, each with its
 @dataclass
 class Survey:
     calls: dict[str, list[Specialization]] = field(default_factory=dict)
-    tried: dict[str, list[Remark]] = field(default_factory=dict)  # what came of each driver
+    tried: dict[str, list[RelatedSite]] = field(default_factory=dict)  # what came of each driver
     drivers: list[str] = field(default_factory=list)
 
 
@@ -168,14 +168,14 @@ def _take(survey: Survey, kernel: str, calls: list[ObservedCall]) -> bool:
     return bool(certain)
 
 
-def _outcome(path: str, kernel: str, goal: RehearsalGoal, found: Rehearsal) -> Remark:
+def _outcome(path: str, kernel: str, goal: RehearsalGoal, found: Rehearsal) -> RelatedSite:
     tests = [test for test, kernels in goal.kernels.items() if kernel in kernels]
     name = os.path.basename(path)
     for test in [*tests, AS_SCRIPT]:
         if stumble := found.failures.get(test):
             cause = stumble.message.partition("\n")[0]
             where = f"{name}::{test}" if test else name
-            return Remark(
+            return RelatedSite(
                 f"{where} stopped here: {cause}", position=stumble.position or Position(path, 1)
             )
-    return Remark(f"{name} ran, and did not call it", position=Position(path, 1))
+    return RelatedSite(f"{name} ran, and did not call it", position=Position(path, 1))

@@ -28,14 +28,14 @@ def command(python: str, module: str, *arguments: str) -> list[str]:
 
 
 async def ask(python: str, scope: Scope, question: object, expected: type[Reply]) -> Reply:
-    """The questions are those of `tld._source.questions`."""
+    """The questions are those of `tld._source.interpreter_queries`."""
     ours, theirs = socket.socketpair()
     reader, writer = await asyncio.open_unix_connection(sock=ours)
     process = None
     try:
         with theirs:
             process = await asyncio.create_subprocess_exec(
-                *command(python, "tld._source.questions", str(theirs.fileno())),
+                *command(python, "tld._source.interpreter_queries", str(theirs.fileno())),
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.DEVNULL,
                 stderr=asyncio.subprocess.DEVNULL,

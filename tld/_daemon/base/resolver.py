@@ -12,7 +12,7 @@ from tld._errors import UsageError
 from tld._source import addresses
 from tld._source.addresses import Place, UnknownModule
 from tld._source.discovery import KernelDef, SourceFile
-from tld._source.questions import FindPackage, PackageFolders
+from tld._source.interpreter_queries import FindPackage, PackageFolders
 
 _TRUST_SECONDS = 1.0  # shorter than any installation, and long enough for one request's addresses
 

@@ -10,7 +10,7 @@ from tld._daemon.base.scheduler import Flights
 from tld._daemon.base.scope import Scope
 from tld._errors import UsageError
 from tld._source.discovery import MAX_FILE_BYTES, SourceFile, read_source
-from tld._source.questions import Parse
+from tld._source.interpreter_queries import Parse
 
 _QUICK_BYTES = 256 << 10  # parsing more than this here would hold up every other client
 

@@ -12,10 +12,10 @@ from tld._daemon.base.lru import Lru
 from tld._daemon.base.scheduler import Urgency
 from tld._daemon.base.scope import Scope
 from tld._daemon.build.history import History
-from tld._daemon.build.origin_notes import OriginNotes
+from tld._daemon.build.record_writer import RecordWriter
 from tld._daemon.execution.executor import Executor, Toolchain
-from tld._daemon.stages.cures import Cures
 from tld._daemon.stages.dry_runs import DryRuns
+from tld._daemon.stages.fix_search import FixSearch
 from tld._daemon.stages.outcome import Order, Outcome
 from tld._protocol import rehearsal
 from tld._protocol.jobs import DeviceInput
@@ -34,16 +34,16 @@ class Builder:
         executor: Executor,
         tools: SearchTools,
         dry_runs: DryRuns,
-        cures: Cures,
+        fix_search: FixSearch,
         history: History,
-        origins: OriginNotes,
+        record_writer: RecordWriter,
     ) -> None:
         self._executor = executor
         self._tools = tools
         self._dry_runs = dry_runs
-        self._cures = cures
+        self._fix_search = fix_search
         self._history = history
-        self._origins = origins
+        self._record_writer = record_writer
         self._last_compiled: Lru[tuple[str, str, str], DeviceInput] = Lru(_KERNELS_REMEMBERED)
 
     async def build(
@@ -80,8 +80,8 @@ class Builder:
 
         async with asyncio.TaskGroup() as group:
             outcomes = await ArgumentSearch(self._tools, scope, toolchain, order, start).run()
-        for cured in await self.cure(scope, outcomes) if order.cures else []:
-            observe(cured)
+        for fixed in await self.find_fixes(scope, outcomes) if order.finds_fixes else []:
+            observe(fixed)
         return outcomes
 
     async def advance(
@@ -129,7 +129,7 @@ class Builder:
             outcome.plan, outcome.library, findings, ready = await compilation.link(
                 scope, toolchain, unit, lowered, outcome.plan
             )
-            self._origins.note(scope, outcome)
+            self._record_writer.note(scope, outcome)
             reach(Stage.LINK, findings)
 
     async def dry_run(self, scope: Scope, outcome: Outcome) -> bool:
@@ -146,14 +146,16 @@ class Builder:
         outcome.diagnostics += outcome.placed(findings, scope, self._tools.files)
         return True
 
-    async def cure(self, scope: Scope, outcomes: list[Outcome]) -> list[Outcome]:
+    async def find_fixes(self, scope: Scope, outcomes: list[Outcome]) -> list[Outcome]:
         """Adds help to errors, and returns the outcomes that have got some."""
         # Of the specializations that share a fault, only the first is shown.
         firsts: dict[tuple[str, str, int], Outcome] = {}
         for outcome in outcomes:
             if error := outcome.first_error:
                 firsts.setdefault((error.code, error.file, error.line), outcome)
-        return [one for one in firsts.values() if await self._cures.add_to(_unhurried(scope), one)]
+        return [
+            one for one in firsts.values() if await self._fix_search.add_to(_unhurried(scope), one)
+        ]
 
 
 def _unhurried(scope: Scope) -> Scope:

@@ -1,6 +1,6 @@
 """Finds a kernel's headers with no preprocessor, which a machine that serves an archive may lack.
 
-An origin holds what this search found where it was built, and fits only where it finds the same.
+A build record holds what this search found, and fits only where the search finds the same.
 It is thus a part of the archive's format. Keys never rest on it: they take the preprocessor's list.
 """
 

@@ -14,7 +14,7 @@ from tld._daemon.base.resolver import Resolver
 from tld._daemon.base.scope import Asker, Scope, Scopes
 from tld._daemon.base.source_files import SourceFiles
 from tld._daemon.diagnostics import locate
-from tld._protocol.model import Diagnostic, Finding, Remark
+from tld._protocol.model import Diagnostic, Finding, RelatedSite
 from tld._protocol.rehearsal import ObservedCall
 from tld._source import scan
 from tld._source.addresses import Place
@@ -145,7 +145,7 @@ def _users_of(file: str, usage: UsageGraph) -> set[Definition]:
 
 def _stopped(script: SourceFile, test: str, stumble: Finding) -> Finding:
     """On the script's own line, with the failure as related if that is elsewhere."""
-    places = [stumble.position, *(remark.position for remark in stumble.remarks)]
+    places = [stumble.position, *(remark.position for remark in stumble.related)]
     own = next((at for at in places if at and at.file == script.path), None)
     elsewhere = stumble.position and stumble.position != own
     cause = stumble.message.partition("\n")[0]
@@ -154,5 +154,5 @@ def _stopped(script: SourceFile, test: str, stumble: Finding) -> Finding:
         f"{f'`{test}`' if test else 'the file'} stops before it calls a kernel: {cause}",
         severity="warning",
         position=own,
-        remarks=[Remark("it fails here", position=stumble.position)] if elsewhere else [],
+        related=[RelatedSite("it fails here", position=stumble.position)] if elsewhere else [],
     )

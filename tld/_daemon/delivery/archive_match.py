@@ -1,4 +1,4 @@
-"""Finds a library by its origin, or says why no origin fits. No compiler is asked anything."""
+"""Finds a library by its build record, or says why none fits. No compiler is asked anything."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from tld import _device_compiler
 from tld._daemon.base import module_path
 from tld._daemon.base.files import Files
 from tld._daemon.base.scope import Scope
-from tld._daemon.build import origin_notes
+from tld._daemon.build import record_writer
 from tld._daemon.build.header_scan import HeaderSearch
 from tld._daemon.delivery import calls
 from tld._daemon.delivery.relocation import Relocation
@@ -24,8 +24,15 @@ from tld._protocol import facts, fingerprints, targets
 from tld._protocol.jobs import Library, Lowered, Unit
 from tld._protocol.model import Context, Finding, Specialization
 from tld._source.discovery import KernelDef, SourceFile
-from tld._store import entries, origins, variables
-from tld._store.origins import BY_ADDRESS, BY_UNIT, LOWERING, ORIGIN, Derivation, Origin
+from tld._store import build_records, entries, variables
+from tld._store.build_records import (
+    BUILD_RECORD,
+    BY_ADDRESS,
+    BY_UNIT,
+    LOWERING,
+    BuildRecord,
+    Derivation,
+)
 from tld._store.store import LIBRARY, Store
 
 _SURROUNDINGS = {
@@ -40,9 +47,9 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Match:
-    """An origin held against a request. It fits if there are no reasons."""
+    """A build record held against a request. It fits if there are no reasons."""
 
-    origin: Origin
+    record: BuildRecord
     reasons: list[str]
     library: Library | None = None
     packages: dict[str, str] = field(default_factory=dict)
@@ -61,26 +68,26 @@ class Prebuilt:
         self._compilation = compilation
 
     def is_empty(self) -> bool:
-        return not origins.keys_in(self._store)
+        return not build_records.keys_in(self._store)
 
     async def by_address(
         self, scope: Scope, source: SourceFile, kernel: KernelDef, call: Specialization
     ) -> Match | None:
-        """The origin that fits, or else the nearest."""
+        """The build record that fits, or else the nearest."""
         search_path = module_path.for_runtime(scope, source.frontend)
         options, default_target = calls.options_of(call), await scope.default_target()
         matches = []
-        for origin in self._origins_at(source, kernel):
-            if (derivation := origin.derivation) is None:
+        for record in self._records_at(source, kernel):
+            if (derivation := record.derivation) is None:
                 continue
-            moved = Relocation(origin, source.path, search_path)
+            moved = Relocation(record, source.path, search_path)
             reasons = [
-                *calls.differences(call, kernel.parameters, origin),
+                *calls.differences(call, kernel.parameters, record),
                 *_option_differences(options, default_target, moved, derivation),
-                *_text_differences(source, origin),
+                *_text_differences(source, record),
             ] or await self._input_differences(scope, source, moved, derivation)
-            flags = moved.every_flags(origin.headers.flags)
-            matches.append(Match(origin, reasons) if reasons else self._match(scope, moved, flags))
+            flags = moved.every_flags(record.headers.flags)
+            matches.append(Match(record, reasons) if reasons else self._match(scope, moved, flags))
             if matches[-1].library:
                 break
         return _nearest(matches)
@@ -89,13 +96,13 @@ class Prebuilt:
         self, scope: Scope, unit: Unit, frontend: str, file: str = ""
     ) -> Match | None:
         search_path, matches = module_path.for_runtime(scope, frontend), []
-        for key in (origins.unit_key(unit), origins.first_release_key(unit)):
-            for origin in self._origins(BY_UNIT, key):
-                if origin.unit_key != key:
+        for key in (build_records.unit_key(unit), build_records.first_release_key(unit)):
+            for record in self._records(BY_UNIT, key):
+                if record.unit_key != key:
                     continue
-                moved = Relocation(origin, file or origin.file, search_path)
+                moved = Relocation(record, file or record.file, search_path)
                 match = self._match(scope, moved, [unit.device_flags])
-                if match.library and key != origins.unit_key(unit) and not unit.prints_whole:
+                if match.library and key != build_records.unit_key(unit) and not unit.prints_whole:
                     match = await self._if_same_code(scope, match, unit, frontend)
                 if match.library:
                     return match
@@ -109,39 +116,39 @@ class Prebuilt:
         lowered, _ = await self._compilation.lowerings.lower(scope, toolchain, unit)
         if match.library and match.library.device_source == lowered.device_source:
             return match
-        return Match(match.origin, ["its TIR is another"])
+        return Match(match.record, ["its TIR is another"])
 
     def nearest_call(
         self, source: SourceFile, kernel: KernelDef, call: Specialization, unit: Unit
     ) -> Match | None:
         """Explains a miss of TIR that a client made."""
         matches = []
-        for origin in self._origins_at(source, kernel):
-            reasons = calls.differences(call, kernel.parameters, origin)
-            reasons += _target_differences(unit.target, origin) + _text_differences(source, origin)
-            matches.append(Match(origin, reasons))
+        for record in self._records_at(source, kernel):
+            reasons = calls.differences(call, kernel.parameters, record)
+            reasons += _target_differences(unit.target, record) + _text_differences(source, record)
+            matches.append(Match(record, reasons))
         return _nearest(matches)
 
-    def lowering(self, origin: Origin) -> Lowered | None:
-        return _read(self._store, LOWERING, origin.lower_key, Lowered)
+    def lowering(self, record: BuildRecord) -> Lowered | None:
+        return _read(self._store, LOWERING, record.lower_key, Lowered)
 
-    def _origins_at(self, source: SourceFile, kernel: KernelDef) -> Iterator[Origin]:
+    def _records_at(self, source: SourceFile, kernel: KernelDef) -> Iterator[BuildRecord]:
         """Yield those built under the file's name, or under that of the file that it links to."""
         paths = (source.path, os.path.realpath(source.path))
-        for key in dict.fromkeys(origins.address_key(path, kernel.name) for path in paths):
-            yield from self._origins(BY_ADDRESS, key)
+        for key in dict.fromkeys(build_records.address_key(path, kernel.name) for path in paths):
+            yield from self._records(BY_ADDRESS, key)
 
-    def _origins(self, part: slice, wanted: str) -> Iterator[Origin]:
-        for key in origins.keys_in(self._store):
+    def _records(self, part: slice, wanted: str) -> Iterator[BuildRecord]:
+        for key in build_records.keys_in(self._store):
             if key[part] == wanted[part]:
-                signature = fingerprints.of_path(self._store.path(ORIGIN, key))
-                if origin := _origin(os.path.dirname(self._store.folder), key, signature):
-                    yield origin
+                signature = fingerprints.of_path(self._store.path(BUILD_RECORD, key))
+                if record := _record(os.path.dirname(self._store.folder), key, signature):
+                    yield record
 
     async def _input_differences(
         self, scope: Scope, source: SourceFile, moved: Relocation, derivation: Derivation
     ) -> list[str]:
-        inputs, program = derivation.inputs, await program_for(scope, source, moved.origin.target)
+        inputs, program = derivation.inputs, await program_for(scope, source, moved.record.target)
         inputs = await asyncio.to_thread(variables.comparable, inputs, program)
         changed = freshness.changed_variables(inputs, program)
         reasons = [f"the variable {name} has another value" for name in changed]
@@ -163,36 +170,36 @@ class Prebuilt:
 
     def _match(self, scope: Scope, moved: Relocation, flag_choices: list[list[str]]) -> Match:
         """What is left to check once the TIR is known to be the same."""
-        origin = moved.origin
-        library = _read(self._store, LIBRARY, origin.key, Library)
+        record = moved.record
+        library = _read(self._store, LIBRARY, record.key, Library)
         if library is None:
-            return Match(origin, ["its library is damaged or gone"])
+            return Match(record, ["its library is damaged or gone"])
         reasons, packages, inputs = [], {}, list[str]()
-        for name, runtime in origin.runtimes.items():
-            version = origin_notes.version_of(name, moved.search_path)
+        for name, runtime in record.runtimes.items():
+            version = record_writer.version_of(name, moved.search_path)
             folders = [place for place in moved.places(runtime.folder) if os.path.isdir(place)]
             if version != runtime.version or not folders:
                 found = version if folders else ""
                 reasons.append(f"{name} is {found or 'not installed'} (built: {runtime.version})")
             packages[name] = folders[0] if folders else ""
         for flags in dict.fromkeys(map(tuple, flag_choices)):
-            search = self._search(scope.context, origin, library, list(flags))
+            search = self._search(scope.context, record, library, list(flags))
             inputs += search.tried
-            if search.portable != origin.headers.portable:
-                reasons.append(_header_difference(search.portable, origin.headers.portable))
-        system = origin.headers.on_system_path
+            if search.portable != record.headers.portable:
+                reasons.append(_header_difference(search.portable, record.headers.portable))
+        system = record.headers.on_system_path
         present = {path: system[path] for path in filter(os.path.exists, system)}
-        if path := moved.changed(self._files, origin.headers.others | present, []):
+        if path := moved.changed(self._files, record.headers.others | present, []):
             reasons.append(f"the header {path} has changed")
-        if origin.derivation:
-            read = filter(os.path.isabs, origin.derivation.inputs.files)
+        if record.derivation:
+            read = filter(os.path.isabs, record.derivation.inputs.files)
             inputs += [place for path in read for place in moved.places(path)]
-        return Match(origin, reasons, None if reasons else library, packages, inputs)
+        return Match(record, reasons, None if reasons else library, packages, inputs)
 
     def _search(
-        self, context: Context, origin: Origin, library: Library, flags: list[str]
+        self, context: Context, record: BuildRecord, library: Library, flags: list[str]
     ) -> HeaderSearch:
-        known, environ = origin.headers, context.environ
+        known, environ = record.headers, context.environ
         if not known.any_found:
             # These would only lead to this machine's own copy of the toolchain's headers.
             environ = {
@@ -220,7 +227,7 @@ def _option_differences(
     asked: dict[str, object], default_target: str, moved: Relocation, derivation: Derivation
 ) -> Iterator[str]:
     target = targets.canonical(asked.get("target")) or derivation.own_target or default_target
-    yield from _target_differences(target, moved.origin)
+    yield from _target_differences(target, moved.record)
     built = calls.options_of(derivation.given)
     for name in sorted((asked.keys() | built.keys()) - {"target"}):
         accepted = [built.get(name)]
@@ -237,12 +244,12 @@ def _sorted(value: object) -> object:
     return sorted(value.items(), key=repr) if isinstance(value, dict) else value
 
 
-def _target_differences(target: str, origin: Origin) -> list[str]:
-    return [] if target == origin.target else [f"target={target} (built: {origin.target})"]
+def _target_differences(target: str, record: BuildRecord) -> list[str]:
+    return [] if target == record.target else [f"target={target} (built: {record.target})"]
 
 
-def _text_differences(source: SourceFile, origin: Origin) -> list[str]:
-    has_changed = origin.derivation and origin.derivation.digest != source.digest
+def _text_differences(source: SourceFile, record: BuildRecord) -> list[str]:
+    has_changed = record.derivation and record.derivation.digest != source.digest
     return [f"{source.path} has changed"] if has_changed else []
 
 
@@ -264,8 +271,8 @@ def _nearest(matches: list[Match]) -> Match | None:
 
 
 @lru_cache(maxsize=2048)
-def _origin(folder: str, key: str, signature: str) -> Origin | None:
-    return _read(Store(folder), ORIGIN, key, Origin)
+def _record(folder: str, key: str, signature: str) -> BuildRecord | None:
+    return _read(Store(folder), BUILD_RECORD, key, BuildRecord)
 
 
 def _read(store: Store, kind: str, key: str, expected: type[Record]) -> Record | None:

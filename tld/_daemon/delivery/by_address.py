@@ -20,7 +20,7 @@ from tld._daemon.stages.lowerings import NotBuilt
 from tld._daemon.stages.outcome import Order, Outcome
 from tld._errors import ToolchainFault, UsageError
 from tld._protocol import fingerprints
-from tld._protocol.model import Calling, Finding, Specialization, Stage
+from tld._protocol.model import CallingConvention, Finding, Specialization, Stage
 from tld._protocol.requests import Fetched
 from tld._source.discovery import KernelDef, SourceFile
 
@@ -67,9 +67,9 @@ class _Delivering:
         if imported.is_empty():
             return await self._from_source(None)
         nearest = await imported.by_address(self.scope, self.source, self.kernel, self.call)
-        derivation = nearest.origin.derivation if nearest else None
+        derivation = nearest.record.derivation if nearest else None
         if nearest and nearest.library and derivation and not derivation.calling.does_more:
-            return self._from_origin(nearest, derivation.calling)
+            return self._from_record(nearest, derivation.calling)
         try:
             return await self._by_tir_or_from_source(nearest)
         except (ToolchainFault, UsageError, ExceptionGroup) as error:
@@ -93,7 +93,7 @@ class _Delivering:
                 self.scope, unit, source.frontend, source.path
             )
             if match and match.library:
-                return self._from_origin(match, elaborated.calling)
+                return self._from_record(match, elaborated.calling)
             nearest = match or nearest
         return await self._from_source(nearest)
 
@@ -123,9 +123,9 @@ class _Delivering:
                 self.scope, self.source.path, self.kernel.name, call, unit.target
             )
 
-    def _from_origin(self, match: Match, calling: Calling) -> Delivery:
+    def _from_record(self, match: Match, calling: CallingConvention) -> Delivery:
         self.scope.note_inputs({path: fingerprints.of_path(path) for path in match.inputs})
-        return Delivery(Fetched([], match.origin.key, match.library, calling, match.packages), True)
+        return Delivery(Fetched([], match.record.key, match.library, calling, match.packages), True)
 
     def _refusal(self, nearest: list[Match | None]) -> Delivery:
         kernel, findings = self.kernel, [not_built(self.kernel.name, nearest)]

@@ -17,11 +17,11 @@ from tld._daemon.stages.outcome import Order, Outcome
 from tld._device_compiler import LINE_TABLE
 from tld._errors import ToolchainFault
 from tld._protocol import fingerprints
-from tld._protocol.dropin import Maker, Provide, Provided
+from tld._protocol.dropin import KernelFunction, Provide, Provided
 from tld._protocol.jobs import Elaborated, Library, Lowered, Unit
 from tld._protocol.model import Diagnostic, Finding, Specialization, Stage
 from tld._source.discovery import KernelDef, SourceFile
-from tld._store import origins
+from tld._store import build_records
 
 FRONTEND = "tilelang"
 _NO_CALL = "no call with arguments that can be written down gives it"
@@ -38,7 +38,9 @@ async def provide(
     return await _Providing(supply, executor, scope, request, source, kernel).run()
 
 
-def placed(finding: Finding, maker: Maker, scope: Scope, supply: Supply) -> list[Diagnostic]:
+def placed(
+    finding: Finding, maker: KernelFunction, scope: Scope, supply: Supply
+) -> list[Diagnostic]:
     found = locate.placed([finding], SourceFile(maker.file), scope, supply.files, maker.line)
     return [_attributed(diagnostic, maker) for diagnostic in found]
 
@@ -71,11 +73,11 @@ class _Providing:
         match = await imported.by_unit(
             self.scope, unit, FRONTEND, self.source.path if self.call else ""
         )
-        if match and match.library and (lowered := imported.lowering(match.origin)):
+        if match and match.library and (lowered := imported.lowering(match.record)):
             findings = lowered.findings + match.library.findings
             files, sites = self.supply.files, self.request.sites
             found = locate.placed(findings, self.source, self.scope, files, self.kernel.line, sites)
-            return self._success(found, match.origin.key, match.library, lowered, was_ready=True)
+            return self._success(found, match.record.key, match.library, lowered, was_ready=True)
         try:
             provided = await self.executor.with_toolchain(self.scope, FRONTEND, self._build)
             if not provided.library:
@@ -102,7 +104,9 @@ class _Providing:
         again = outcome.elaborated
         if failure := again.import_failure or (None if again.unit else again.findings[0]):
             return f"calling it again fails: {failure.message}"
-        if again.unit and origins.unit_key(again.unit) != origins.unit_key(self.request.unit):
+        if again.unit and build_records.unit_key(again.unit) != build_records.unit_key(
+            self.request.unit
+        ):
             return "the same call gives another kernel when its file is merely imported"
         return again.unservable
 
@@ -154,7 +158,7 @@ class _Providing:
         return [_attributed(diagnostic, self.request.maker) for diagnostic in errors_first]
 
 
-def _attributed(diagnostic: Diagnostic, maker: Maker) -> Diagnostic:
+def _attributed(diagnostic: Diagnostic, maker: KernelFunction) -> Diagnostic:
     return diagnostic._replace(
         kernel=maker.name,
         args=maker.args,

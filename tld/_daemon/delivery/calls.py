@@ -8,7 +8,7 @@ from tld._protocol import values
 from tld._protocol.jobs import Elaborated
 from tld._protocol.model import Dimension, Specialization
 from tld._source.discovery import Parameters
-from tld._store.origins import Origin
+from tld._store.build_records import BuildRecord
 
 _UNREADABLE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
 
@@ -30,13 +30,13 @@ def repeatable(call: Specialization, parameters: Parameters, result: Elaborated)
     return call._replace(args=[], kwargs=kept | constants)
 
 
-def differences(call: Specialization, parameters: Parameters, origin: Origin) -> list[str]:
-    """Each argument that is not what the origin was built with, in words."""
-    asked, derivation = parameters.by_name(call), origin.derivation
+def differences(call: Specialization, parameters: Parameters, record: BuildRecord) -> list[str]:
+    """Each argument that is not what the build record was built with, in words."""
+    asked, derivation = parameters.by_name(call), record.derivation
     if asked is None:
         return ["the arguments do not fit the signature"]
-    stated = origin.arguments if derivation is None else parameters.by_name(derivation.given) or {}
-    built, required = stated | origin.arguments, set(stated)
+    stated = record.arguments if derivation is None else parameters.by_name(derivation.given) or {}
+    built, required = stated | record.arguments, set(stated)
     if derivation:
         for constant in derivation.calling.constants:
             required.add(constant.name)
@@ -53,7 +53,7 @@ def differences(call: Specialization, parameters: Parameters, origin: Origin) ->
     found = [
         f"{name}={value} (built: {built.get(name, 'not given')})"
         for name, value in asked.items()
-        if value not in (origin.arguments.get(name), as_called.get(name))
+        if value not in (record.arguments.get(name), as_called.get(name))
     ]
     for name in sorted(required - asked.keys()):
         default = parameters.defaults.get(name)

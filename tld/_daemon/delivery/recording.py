@@ -16,7 +16,7 @@ from tld._protocol.model import Specialization
 from tld._settings import StatedKernel
 from tld._source.addresses import canonical, module_of
 from tld._store import records_file
-from tld._store.records import MAX_PER_KERNEL, Records, Remembered
+from tld._store.records import MAX_PER_KERNEL, RecordedCall, Records
 
 _OMITTED = "omitted"
 _FORGOTTEN = f"any calls before its last {MAX_PER_KERNEL}, which only the `records` setting keeps"
@@ -44,11 +44,11 @@ class Recorder:
         call = call._replace(
             args_from="recorded",
             options=[layer for layer in call.options if layer],
-            origin=None,
+            args_at=None,
             default_target=target,
             device=device,
         )
-        remembered = Remembered(name, call)
+        remembered = RecordedCall(name, call)
         is_new = scope.settings.records and remembered not in self._records.of(canonical(file))
         if is_new and obstacle and (why := await obstacle(call)):
             await self.omit(scope, file, name, why)
@@ -60,9 +60,9 @@ class Recorder:
         note = Specialization("guess", options=[{_OMITTED: " ".join(why.split())}])
         if scope.settings.records:
             notices.warn(records_file.omission_warning(f"{file}:{name}: {why}"))
-        await self._keep(scope, file, Remembered(name, note))
+        await self._keep(scope, file, RecordedCall(name, note))
 
-    async def write(self, scope: Scope, path: str, calls: list[tuple[str, Remembered]]) -> int:
+    async def write(self, scope: Scope, path: str, calls: list[tuple[str, RecordedCall]]) -> int:
         """Merge in those calls whose kernels have an address that holds on another machine."""
         entries, omitted = [], []
         counts = Counter((file, call.kernel) for file, call in calls)
@@ -78,7 +78,7 @@ class Recorder:
             return 0
         return await asyncio.to_thread(records_file.merge, path, entries, omitted)
 
-    async def _keep(self, scope: Scope, file: str, call: Remembered) -> None:
+    async def _keep(self, scope: Scope, file: str, call: RecordedCall) -> None:
         """A record that cannot be written costs the program nothing."""
         await self._records.add(canonical(file), call)
         if scope.settings.records:

@@ -7,12 +7,12 @@ from functools import cached_property
 from tld import _device_compiler, _paths
 from tld._daemon.base.files import Files
 from tld._protocol import fingerprints
-from tld._store.origins import Origin
+from tld._store.build_records import BuildRecord
 
 
 @dataclass(frozen=True)
 class Relocation:
-    origin: Origin
+    record: BuildRecord
     file: str  # where the kernel's file is now
     search_path: list[str]
 
@@ -22,14 +22,14 @@ class Relocation:
             places = [
                 os.path.join(folder, path.removeprefix(installed)) for folder in self.search_path
             ]
-            if self.origin.file.startswith(installed):
+            if self.record.file.startswith(installed):
                 places.insert(0, self._moved(path))
             return [place for place in places if os.path.exists(place)][:1]
-        if self.origin.root and f"{path}/".startswith(f"{self.origin.root}/"):
+        if self.record.root and f"{path}/".startswith(f"{self.record.root}/"):
             return list(dict.fromkeys([self._moved(path), self._moved_with_target(path)]))
         # There is no telling whether the file spelled this path out or derived it from its own.
         moved = [self._moved(path), self._moved_with_target(path)]
-        files = filter(None, [self.origin.file, self.origin.real_file])
+        files = filter(None, [self.record.file, self.record.real_file])
         related = any(os.path.commonpath([path, file]) != "/" for file in files)
         return list(dict.fromkeys([*moved, path] if related else [path]))
 
@@ -70,11 +70,11 @@ class Relocation:
         return None
 
     def _moved(self, path: str) -> str:
-        return _relative_to(path, self.origin.file, self.file)
+        return _relative_to(path, self.record.file, self.file)
 
     def _moved_with_target(self, path: str) -> str:
         """Return where `path` is if the file derived it from its own real path."""
-        return _relative_to(path, self.origin.real_file or self.origin.file, self._real_file)
+        return _relative_to(path, self.record.real_file or self.record.file, self._real_file)
 
     @cached_property
     def _real_file(self) -> str:

@@ -8,7 +8,7 @@ from tld._daemon.base.scope import Scope
 from tld._daemon.execution.executor import Toolchain
 from tld._daemon.execution.toolchain_server import JobDied
 from tld._protocol.jobs import ToolchainInfo
-from tld._protocol.model import Finding, Position, Remark
+from tld._protocol.model import Finding, Position, RelatedSite
 
 _FRAME = re.compile(r'^  File "(/.*)", line (\d+) in ', re.MULTILINE)
 _ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
@@ -30,8 +30,10 @@ def finding_for(death: JobDied, doing: str, scope: Scope, toolchain: Toolchain) 
         code, notes = "crash", []
         message = f"the process exited with status {death.status} while {doing}"
     frames = [place for place in _frames(death.stack) if _is_users(place.file, toolchain.info)]
-    callers = [Remark("called from here", position=frame) for frame in dict.fromkeys(frames[1:8])]
-    return Finding(code, message, position=next(iter(frames), None), remarks=callers, notes=notes)
+    callers = [
+        RelatedSite("called from here", position=frame) for frame in dict.fromkeys(frames[1:8])
+    ]
+    return Finding(code, message, position=next(iter(frames), None), related=callers, notes=notes)
 
 
 def _frames(stack: str) -> list[Position]:

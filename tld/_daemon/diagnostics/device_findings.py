@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from tld._protocol.jobs import CompilerMessage, DeviceBinary, Lowered
-from tld._protocol.model import Finding, Launch, Position, Remark
+from tld._protocol.model import Finding, Launch, Position, RelatedSite
 
 _LONGEST_QUOTE = 160
 
@@ -55,7 +55,9 @@ def _finding(lowered: Lowered, message: CompilerMessage) -> Finding:
         )
     if message.header:
         position = Position(message.header, message.header_line)
-        return finding._replace(site=0, position=position, remarks=[Remark("in this kernel", site)])
+        return finding._replace(
+            site=0, position=position, related=[RelatedSite("in this kernel", site)]
+        )
     text = _line(lowered, message)
     if _is_prelude(lowered, message):
         return finding._replace(quote=text)
@@ -101,6 +103,6 @@ def _spill(lowered: Lowered, launch: Launch) -> Finding:
         f"beyond its {launch.registers} registers",
         "warning",
         launch.site,
-        remarks=lowered.register_users.get(launch.name, []),
+        related=lowered.register_users.get(launch.name, []),
         notes=["help: use smaller tiles, more threads, or shared memory"],
     )

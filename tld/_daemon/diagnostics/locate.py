@@ -8,10 +8,10 @@ from tld._daemon.base.files import Files
 from tld._daemon.base.scope import Scope
 from tld._errors import UsageError
 from tld._protocol.model import (
-    Correction,
     Diagnostic,
     Finding,
     Fix,
+    LineFix,
     Position,
     Related,
     Replacement,
@@ -104,7 +104,7 @@ class _Placer:
     def _diagnostic(self, finding: Finding) -> Diagnostic:
         at, calls = self._resolve(finding.site, finding.position)
         related = [Related(call.file, call.line, "in the macro called here") for call in calls]
-        for remark in finding.remarks:
+        for remark in finding.related:
             other, _ = self._resolve(remark.site, remark.position)
             related.append(Related(other.file, other.line, remark.message))
         if quoted := self._quoted(finding.quote, at):
@@ -127,7 +127,7 @@ class _Placer:
             related=list(dict.fromkeys(related)),
             notes=notes,
             inferred=finding.inferred,
-            corrections=self._corrections(finding, at),
+            fixes=self._fixes(finding, at),
         )
 
     def _resolve(self, site: int, position: Position | None) -> tuple[Position, list[Position]]:
@@ -146,18 +146,18 @@ class _Placer:
         ((number, column),) = found
         return Position(near.file, number, column, number, column + len(quote))
 
-    def _corrections(self, finding: Finding, at: Position) -> list[Correction]:
+    def _fixes(self, finding: Finding, at: Position) -> list[Fix]:
         """A worker knows the statement, but not how it is spelt."""
         code, _ = split_comment(self._line(at.file, at.line))
         fix = finding.fix
         lacks_colon = finding.code == "syntax" and finding.message.endswith("expected ':'")
         if lacks_colon and at.column > len(code):
-            fix = Fix("Add the colon", code, f"{code}:")
+            fix = LineFix("Add the colon", code, f"{code}:")
         if fix is None or code.count(fix.old) != 1:
             return []
         column = code.index(fix.old) + 1
         replacement = Replacement(at.line, column, column + len(fix.old), fix.new)
-        return [Correction(fix.title, at.file, [replacement])]
+        return [Fix(fix.title, at.file, [replacement])]
 
     def _is_ignored(self, finding: Finding) -> bool:
         if finding.severity == "error":

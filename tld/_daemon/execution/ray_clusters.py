@@ -11,7 +11,7 @@ from tld._daemon.base.scope import Scope
 from tld._daemon.execution.toolchain_server import Deliver, JobDied, ServerSpec
 from tld._errors import ToolchainFault
 from tld._protocol import jobs, wire
-from tld._protocol.remote import Dispatch, Ran
+from tld._protocol.remote import Dispatch, JobResult
 
 _START_SECONDS = 180
 _FIRST_SLOTS = 64  # until the driver has said how many cores there are
@@ -55,13 +55,13 @@ class Cluster:
     async def close(self) -> None:
         await self._helper.close()
 
-    async def _dispatch(self, request: Dispatch) -> Ran:
+    async def _dispatch(self, request: Dispatch) -> JobResult:
         try:
             try:
-                return await self._helper.ask(request, Ran)
+                return await self._helper.ask(request, JobResult)
             except HelperLost:  # the driver goes with the node that it is attached to
                 self._counters["ray_retries"] += 1
-                return await self._helper.ask(request, Ran)
+                return await self._helper.ask(request, JobResult)
         except HelperFailed as error:
             raise ToolchainFault(f"cannot use Ray: {error}") from None
 
@@ -127,4 +127,4 @@ def _can_run_remotely(job: object) -> bool:
     if isinstance(job, jobs.Compile):
         reads_here = job.device.cwd or job.device.system_headers
         return not reads_here and not _device_compiler.means_this_machine(job.device.flags)
-    return isinstance(job, jobs.Lower | jobs.Autopsy)
+    return isinstance(job, jobs.Lower | jobs.LocateCrash)

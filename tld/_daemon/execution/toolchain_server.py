@@ -20,7 +20,7 @@ import psutil
 from tld._daemon.base import interpreter, notices
 from tld._daemon.execution.job_watch import JobWatch
 from tld._errors import ToolchainFault
-from tld._protocol import jobs, journal, streams, wire
+from tld._protocol import access_log, jobs, streams, wire
 
 Deliver = Callable[[Any], None]
 
@@ -120,7 +120,7 @@ class ToolchainServer:
         """Tells the spare worker for the next `Compile`, if one is ready, what to expect."""
         for spare in self._spares[jobs.Compile][-1:]:
             if (worker := _ready_worker(spare)) and not worker.reader.at_eof():
-                worker.writer.write(wire.encode_frame(0, jobs.Anticipate(earlier)))
+                worker.writer.write(wire.encode_frame(0, jobs.ExpectCompile(earlier)))
 
     def retire(self) -> None:
         """Takes no more jobs, and ends the server once those under way are done."""
@@ -174,7 +174,7 @@ class ToolchainServer:
         if self._closed or not self._has_folder(worker):
             raise ServerLost
         stack, output = _excerpt(f"{folder}/stack", 0), _excerpt(f"{folder}/output", -4000)
-        raise JobDied(status, stack, output, journal.left_behind(folder))
+        raise JobDied(status, stack, output, access_log.left_behind(folder))
 
     async def _take_worker(self, kind: type) -> _Worker:
         """Returns a spare worker for this kind of job, or forks a new one."""

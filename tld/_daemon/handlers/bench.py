@@ -6,13 +6,13 @@ from tld._daemon.handlers.build import build_one_kernel
 from tld._daemon.handlers.routes import handles
 from tld._daemon.rpc.peer import Exchange
 from tld._errors import UsageError
-from tld._protocol.benching import Contender, Gather, Gathered, KeepProfile
+from tld._protocol.benching import BenchCandidate, BuildCandidates, CandidatesBuilt, KeepProfile
 from tld._protocol.model import Diagnostic, Stage
 from tld._protocol.requests import Done
 
 
-@handles(Gather)
-async def gather(daemon: Daemon, request: Gather, exchange: Exchange) -> Gathered:
+@handles(BuildCandidates)
+async def gather(daemon: Daemon, request: BuildCandidates, exchange: Exchange) -> CandidatesBuilt:
     outcomes, diagnostics = await build_one_kernel(daemon, request.selection, Stage.LINK)
     for outcome in outcomes:
         if outcome.status == "unspecialized":
@@ -28,11 +28,11 @@ async def gather(daemon: Daemon, request: Gather, exchange: Exchange) -> Gathere
             daemon.count_request(outcome.status == "cached")
             fetched = outcome.fetched()._replace(diagnostics=[])
             exchange.send(
-                Contender(
+                BenchCandidate(
                     outcome.report(), outcome.kernel.line, fetched, outcome.elaborated.sites, sass
                 )
             )
-    return Gathered(diagnostics)
+    return CandidatesBuilt(diagnostics)
 
 
 @handles(KeepProfile)

@@ -68,7 +68,7 @@ async def build(daemon: Daemon, request: Build, exchange: Exchange) -> Report:
             request.goal,
             progression,
             request.dry_runs,
-            cures=not request.stage,
+            finds_fixes=not request.stage,
         )
         for outcome in built.outcomes if request.stage else []:
             scope = daemon.scopes.at(outcome.source.path, asker)
@@ -122,7 +122,7 @@ async def _build_files(
     goal: Stage,
     progression: Progression,
     dry_runs: bool = False,
-    cures: bool = False,
+    finds_fixes: bool = False,
 ) -> Built:
     diagnostics, builds = list(found.warnings), []
     async with asyncio.TaskGroup() as group:
@@ -138,7 +138,7 @@ async def _build_files(
                 options=chosen.options,
                 calls=found.calls.get(source.path, {}),
                 dry_runs=dry_runs,
-                cures=cures,
+                finds_fixes=finds_fixes,
             )
             building = daemon.builder.build(scope, order, progression.observe)
             builds.append(group.create_task(progression.counted(len(kernels), building)))

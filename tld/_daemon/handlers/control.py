@@ -13,7 +13,7 @@ from tld._daemon.rpc.peer import Exchange
 from tld._errors import ToolchainFault
 from tld._protocol import targets
 from tld._protocol.jobs import CompilerMessage, DeviceBinary
-from tld._protocol.requests import Done, Examine, Examined, GetStatus, Status, Stop
+from tld._protocol.requests import CheckToolchain, Done, GetStatus, Status, Stop, ToolchainReport
 from tld._store import rejections
 
 _REJECTIONS_SHOWN = 8
@@ -45,8 +45,8 @@ async def status(daemon: Daemon, request: GetStatus, exchange: Exchange) -> Stat
     )
 
 
-@handles(Examine)
-async def examine(daemon: Daemon, request: Examine, exchange: Exchange) -> Examined:
+@handles(CheckToolchain)
+async def examine(daemon: Daemon, request: CheckToolchain, exchange: Exchange) -> ToolchainReport:
     scope = daemon.scopes.at(request.context.cwd, Asker(request.context))
     target = await scope.default_target()
     toolchain = await daemon.executor.toolchain(scope, request.frontend)
@@ -57,7 +57,7 @@ async def examine(daemon: Daemon, request: Examine, exchange: Exchange) -> Exami
         trial = await daemon.compilation.try_device_compiler(scope, toolchain, gpu_target)
     except ToolchainFault as fault:
         trial = DeviceBinary("", messages=[CompilerMessage("error", str(fault), 0)])
-    return Examined(
+    return ToolchainReport(
         python=toolchain.spec.python,
         toolchain=toolchain.info._replace(witnesses={}, guards=guards),
         target=target,

@@ -9,9 +9,17 @@ from tld._daemon.delivery import by_tir
 from tld._daemon.handlers.routes import handles
 from tld._daemon.rpc.peer import Exchange
 from tld._errors import ToolchainFault, UsageError
-from tld._protocol.dropin import AskForStock, Declined, Forbidden, Maker, Provide, Provided, WarmUp
+from tld._protocol.dropin import (
+    AskForStock,
+    Declined,
+    Forbidden,
+    KernelFunction,
+    Provide,
+    Provided,
+    WarmUp,
+)
 from tld._protocol.model import Context, Finding
-from tld._protocol.remote import AskWidth, Width
+from tld._protocol.remote import AskParallelism, Parallelism
 from tld._protocol.requests import Done
 
 _MAX_REASONS = 64
@@ -55,11 +63,11 @@ async def warm_up(daemon: Daemon, request: WarmUp, exchange: Exchange) -> Done:
     return Done()
 
 
-@handles(AskWidth)
-async def width(daemon: Daemon, request: AskWidth, exchange: Exchange) -> Width:
+@handles(AskParallelism)
+async def width(daemon: Daemon, request: AskParallelism, exchange: Exchange) -> Parallelism:
     """Tells an autotuner that it has a cluster, and not just its own machine's cores."""
     settings = _scope(daemon, request.context.cwd, request.context).settings
-    return Width(0 if settings.executor == "local" else _WIDTH_ON_A_CLUSTER)
+    return Parallelism(0 if settings.executor == "local" else _WIDTH_ON_A_CLUSTER)
 
 
 def _scope(daemon: Daemon, file: str, context: Context) -> Scope:
@@ -79,7 +87,9 @@ async def _require_same_compiler(daemon: Daemon, scope: Scope, request: Provide)
         raise ToolchainFault("the program changed a registry of TileLang's before `tld.install()`")
 
 
-def _left_to_stock(daemon: Daemon, scope: Scope, maker: Maker, reason: str) -> Declined | Forbidden:
+def _left_to_stock(
+    daemon: Daemon, scope: Scope, maker: KernelFunction, reason: str
+) -> Declined | Forbidden:
     if scope.may_compile:
         return _declined(daemon, reason)
     message = f"TileLang would have to compile `{maker.name}` now, and `no-compile` is set"

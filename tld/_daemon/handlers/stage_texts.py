@@ -61,7 +61,7 @@ async def text_of(daemon: Daemon, scope: Scope, outcome: Outcome, stage: str) ->
 
 def _with_lines(sass: Sass, outcome: Outcome) -> str:
     rows, last = [], 0
-    for row, site in zip(sass.text.split("\n"), sass.origins, strict=True):
+    for row, site in zip(sass.text.split("\n"), sass.row_sources, strict=True):
         line = outcome.elaborated.sites[site - 1].outermost.line if site else last
         rows.append(f"{row:<72} // line {line}" if line != last else row)
         last = line

@@ -84,11 +84,11 @@ class KernelCheck:
         self.memory.specializations = len(outcomes)
         self._report_soon()
         self._show_soon()
-        self._cure_soon([outcome for outcome in outcomes if outcome.has_errors])
+        self._find_fixes_soon([outcome for outcome in outcomes if outcome.has_errors])
 
-    def _cure_soon(self, failed: list[Outcome]) -> None:
-        async def cure() -> None:
-            for outcome in await self.tools.builder.cure(self.scope, failed):
+    def _find_fixes_soon(self, failed: list[Outcome]) -> None:
+        async def find_fixes() -> None:
+            for outcome in await self.tools.builder.find_fixes(self.scope, failed):
                 progress = next(one for one in self._progress.values() if one.outcome is outcome)
                 progress.note(outcome)
             self._busy -= 1
@@ -96,7 +96,7 @@ class KernelCheck:
 
         if failed:
             self._busy += 1
-            self.group.create_task(cure())
+            self.group.create_task(find_fixes())
 
     async def _compile(self, progress: _Progress) -> None:
         def observe(outcome: Outcome) -> None:
@@ -111,7 +111,7 @@ class KernelCheck:
         await self.tools.builder.advance(self.scope, again, Stage.LINK, observe)
         progress.through = Stage.LINK
         self._report_soon()
-        self._cure_soon([again] if again.has_errors else [])
+        self._find_fixes_soon([again] if again.has_errors else [])
         if self.wants_sass and again.library:
             progress.sass = await self._sass(again)
         await dry_run

@@ -112,5 +112,5 @@ class WatchedFile:
                 self._diagnostics[name] = [d for sibling in own for d in sibling.diagnostics]
                 self._on_progress()
 
-        order = Order(source, kernels, Stage.LINK, dry_runs=True, cures=True)
+        order = Order(source, kernels, Stage.LINK, dry_runs=True, finds_fixes=True)
         await tools.builder.build(scope, order, observe)

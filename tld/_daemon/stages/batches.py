@@ -99,7 +99,7 @@ class Batch:
         self, awaited: list[_Result], finding: Finding, inputs: Inputs
     ) -> list[_Result]:
         """None yet, if a script or another kernel was the cause: the short cut may avoid that."""
-        places = [finding.position, *(remark.position for remark in finding.remarks)]
+        places = [finding.position, *(remark.position for remark in finding.related)]
         lines = [place.line for place in places if place and place.file == self._source.path]
         inside = {
             kernel.name

@@ -226,7 +226,7 @@ class Compilation:
             if isinstance(result, DeviceBinary):
                 binary = result
                 self._counters["device_compiles"] += 1
-                # A failure may be cured by a system header, which no key covers.
+                # A failure may be fixed by a system header, which no key covers.
                 if result.code and is_sure():
                     self._cache.put("device", plan.device_key, result)
             elif isinstance(result, HostObject):

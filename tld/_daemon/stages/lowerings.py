@@ -20,7 +20,7 @@ from tld._errors import ToolchainFault
 from tld._protocol import fingerprints, jobs
 from tld._protocol.dry_runs import Listing
 from tld._protocol.jobs import Facts, Lowered, Unit
-from tld._store.origins import LOWERING
+from tld._store.build_records import LOWERING
 
 _KINDS = {Lowered: LOWERING, Facts: "facts", Listing: "listing"}
 _WORKSPACE = re.compile(r"\bworkspace_\d+\b")
@@ -170,7 +170,7 @@ class Lowerings:
         finding = crashes.finding_for(death, "lowering", scope, toolchain)
         results: list[Any] = [Lowered([finding])]
         try:
-            job = jobs.Autopsy(unit, finding)
+            job = jobs.LocateCrash(unit, finding)
             await self._executor.run(scope, toolchain, job, ticket, results.append)
         except JobDied:
             results.append(Lowered([finding]))

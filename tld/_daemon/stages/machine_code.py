@@ -17,7 +17,7 @@ class MachineCode:
         self._compilation = compilation
 
     async def sass(self, scope: Scope, outcome: Outcome) -> Sass:
-        """Of an outcome with a library. Its `origins` are sites."""
+        """Of an outcome with a library. Its `row_sources` are sites."""
         assert outcome.library and outcome.lowered
         device, key = _device_of(outcome), fingerprints.digest(outcome.library.code)
         if (found := self._cache.get(_SASS, key, Sass)) is None:
@@ -25,7 +25,7 @@ class MachineCode:
             found = (await self._compilation.collect(scope, outcome.toolchain, job))[-1]
             self._cache.put(_SASS, key, found)
         sites = _with_added_code(outcome.lowered.device_source, outcome.lowered.device_sites)
-        return found._replace(origins=[sites.get(line, 0) for line in found.origins])
+        return found._replace(row_sources=[sites.get(line, 0) for line in found.row_sources])
 
     async def cubin(self, scope: Scope, outcome: Outcome) -> bytes:
         assert outcome.plan

@@ -35,7 +35,7 @@ class Order:
     options: dict[str, str] = field(default_factory=dict)
     calls: Mapping[str, list[Specialization]] = field(default_factory=dict)  # of named scripts
     dry_runs: bool = False
-    cures: bool = False  # look for them, where a kernel fails
+    finds_fixes: bool = False  # look for them, where a kernel fails
 
 
 @dataclass(eq=False)
@@ -75,7 +75,7 @@ class Outcome:
                 kernel=self.kernel.name,
                 args=self.elaborated.args or self.specialization.kwargs,
                 args_from=self.specialization.args_from,
-                args_at=self.specialization.origin,
+                args_at=self.specialization.args_at,
             )
             for diagnostic in locate.placed(
                 findings, self.source, scope, files, self.kernel.line, sites

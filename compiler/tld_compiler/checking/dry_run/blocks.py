@@ -1,6 +1,6 @@
 """Runs one block: takes turns among its crews, and says so when none can go on."""
 
-from tld._protocol.model import Finding, Remark
+from tld._protocol.model import Finding, RelatedSite
 from tld_compiler.checking.dry_run import execution
 from tld_compiler.checking.dry_run.machine.barriers import WARP, Gathering, MBarrier
 from tld_compiler.checking.dry_run.machine.crews import RETURNED, Block, Crew, Wait
@@ -73,15 +73,17 @@ def _report_deadlock(block: Block, waits: dict[Crew, Wait]) -> None:
         return
     crew, *others = sorted(waits, key=lambda crew: not _has_begun(waits[crew].barrier))
     barrier = waits[crew].barrier
-    remarks = [Remark(f"{_threads(other)} wait here", other.site) for other in others if other.site]
+    remarks = [
+        RelatedSite(f"{_threads(other)} wait here", other.site) for other in others if other.site
+    ]
     if isinstance(barrier, MBarrier) and barrier.site:
-        remarks.insert(0, Remark("its count is set here", barrier.site))
+        remarks.insert(0, RelatedSite("its count is set here", barrier.site))
     finding = Finding(
         "deadlock",
         f"this wait never ends: {barrier.shortfall()}",
         "warning",
         crew.site,
-        remarks=remarks,
+        related=remarks,
         notes=[
             f"{_threads(crew)} of {block_name(block.index)} wait here{when(crew.trips)}",
             *(f"{_threads(one)} wait too: {waits[one].barrier.shortfall()}" for one in others[:2]),

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy
 
-from tld._protocol.model import Finding, Remark
+from tld._protocol.model import Finding, RelatedSite
 from tld_compiler.checking.dry_run import values
 from tld_compiler.checking.dry_run.evaluation import evaluate
 from tld_compiler.checking.dry_run.launches import LaunchRun
@@ -59,7 +59,7 @@ def findings(output: Term, runs: list[LaunchRun], has_skipped: bool) -> Iterator
             f"the output `{name}` is partly written: {missing:,} of {size:,} elements are left",
             "warning",
             sweep.site,
-            remarks=[Remark(f"`{name}` is declared here", output.site)] if output.site else [],
+            related=[RelatedSite(f"`{name}` is declared here", output.site)] if output.site else [],
             notes=[
                 f"no block writes `{name}[{first}]`{sizes}",
                 "help: check the indices, and round the grid and the loops up with `T.ceildiv`",

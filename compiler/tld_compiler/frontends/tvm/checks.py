@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tld._protocol.model import Finding, Remark
+from tld._protocol.model import Finding, RelatedSite
 from tld_compiler.frontends.tvm import nodes, sites
 
 _GPU_AXES = ("blockIdx", "threadIdx")
@@ -62,7 +62,7 @@ def uneven_bindings(module: Any) -> Iterator[Finding]:
                     "but the same threads run both loops",
                     "warning",
                     sites.site_of(statement),
-                    remarks=[Remark("the other binding", sites.site_of(first[0]))],
+                    related=[RelatedSite("the other binding", sites.site_of(first[0]))],
                     notes=["help: give both one extent, and guard the shorter loop with an `if`"],
                 )
 
@@ -91,7 +91,7 @@ def _bad_indices(buffer: Any, indices: list[Any], site: int) -> Iterator[Finding
                     f"index {value} is outside axis {axis} of `{buffer.name}`, "
                     f"whose extent is {nodes.text(extent)}",
                     site=site,
-                    remarks=[Remark(f"`{buffer.name}` is declared here", declared)]
+                    related=[RelatedSite(f"`{buffer.name}` is declared here", declared)]
                     * bool(declared),
                 )
                 break

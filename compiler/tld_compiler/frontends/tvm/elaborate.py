@@ -11,7 +11,7 @@ from tvm import tirx
 
 from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import Elaborated, Unit
-from tld._protocol.model import Calling
+from tld._protocol.model import CallingConvention
 from tld_compiler.frontends import build_options, policy, tir_identity
 from tld_compiler.frontends.interface import BadRequest, Call
 from tld_compiler.frontends.tvm import lowering, nodes, sites, transport
@@ -86,7 +86,7 @@ def elaborate(call: Call, is_customized: Callable[[], bool]) -> Elaborated:
     lower_here = partial(lowering.lowered, unit, lambda _: None) if is_customized() else None
     return policy.elaborated(unit, arguments or {}, lower_here)._replace(
         sites=sites.sites_of(module),
-        calling=Calling(launches=arguments is None),
+        calling=CallingConvention(launches=arguments is None),
         own_target=own_target,
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tld._protocol.jobs import Unit
-from tld._protocol.model import Finding, Launch, Remark
+from tld._protocol.model import Finding, Launch, RelatedSite
 from tld_compiler.checking import limits
 from tld_compiler.frontends.tvm import nodes, sites
 
@@ -88,8 +88,8 @@ def _placed(finding: Finding, bindings: dict[str, int], shared: list[Any]) -> Fi
     if finding.code != "shared-memory-limit":
         return finding
     remarks = [
-        Remark(f"{buffer.name}: {limits.size(size)}", sites.site_of(buffer))
+        RelatedSite(f"{buffer.name}: {limits.size(size)}", sites.site_of(buffer))
         for buffer in shared
         if (size := nodes.size_in_bytes(buffer))
     ]
-    return finding._replace(remarks=remarks)
+    return finding._replace(related=remarks)

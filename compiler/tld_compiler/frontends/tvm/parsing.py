@@ -20,7 +20,7 @@ from tvm.script.parser.core.diagnostics import Diagnostics
 from tvm.script.parser.core.error import ParserError
 from tvm.script.parser.core.parser import Parser, VarTable
 
-from tld._protocol.model import Finding, Position, Remark, Site
+from tld._protocol.model import Finding, Position, RelatedSite, Site
 from tld_compiler.frontends.tvm import nodes
 
 _PLACES = "<place>"
@@ -130,8 +130,8 @@ def _finding(source: Any, node: Any, message: str) -> Finding:
     finding = Finding("elaboration", headline.strip())
     if not _is_users(source):
         return finding._replace(position=_visits[-1].position() if _visits else None)
-    remarks = [Remark("in the macro called here", position=call) for call in _macro_calls()]
-    return finding._replace(position=_range_of(source, node), remarks=remarks)
+    remarks = [RelatedSite("in the macro called here", position=call) for call in _macro_calls()]
+    return finding._replace(position=_range_of(source, node), related=remarks)
 
 
 def _range_of(source: Any, node: Any) -> Position:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tld._errors import is_machine_failure
-from tld._protocol import facts, fingerprints, journal
+from tld._protocol import access_log, facts, fingerprints
+from tld._protocol.access_log import AccessKind
 from tld._protocol.jobs import EVERY_MODULE, Inputs, Program
-from tld._protocol.journal import JournalEntry
 from tld_compiler.user_code.importing.code_cache import CodeCache
 from tld_compiler.user_code.reads.environment import Environment
 from tld_compiler.user_code.sandbox import observer
@@ -45,8 +45,10 @@ class InputLog:
         self._own_variables = own_variables
         self._sandbox = sandbox
         self._toolchain = tuple(f"{folder}/" for folder in toolchain_folders)
-        self._journal = os.open(journal.FILE_NAME, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
-        self._reader = journal.Reader()
+        self._access_log = os.open(
+            access_log.FILE_NAME, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600
+        )
+        self._reader = access_log.Reader()
         self._read_up_to = 0
 
     def snapshot(self) -> Inputs:
@@ -78,7 +80,7 @@ class InputLog:
 
     def skip_forks_entries(self) -> None:
         """What a fork has looked at is no input of whatever comes next."""
-        self._read_up_to = os.fstat(self._journal).st_size
+        self._read_up_to = os.fstat(self._access_log).st_size
 
     @contextlib.contextmanager
     def ignoring_reads(self) -> Iterator[None]:
@@ -113,7 +115,7 @@ class InputLog:
 
     def note_file(self, path: str, fingerprint: str) -> None:
         if not self.is_toolchain(path):
-            journal.append(self._journal, JournalEntry.FILE, path, fingerprint)
+            access_log.append(self._access_log, AccessKind.FILE, path, fingerprint)
 
     def note_surroundings(self, name: str) -> None:
         """`name` is a field of the program."""
@@ -122,7 +124,7 @@ class InputLog:
     def note_error(self, error: BaseException | None) -> None:
         """Keep the results from being stored if user code has met a failure of the machine."""
         if is_machine_failure(error):
-            self._machine_failure = journal.MACHINE_FAILED
+            self._machine_failure = access_log.MACHINE_FAILED
 
     def note_variables(self, names: Iterable[str]) -> None:
         self.environment.names_read.update(map(os.fsencode, names))
@@ -173,9 +175,9 @@ class InputLog:
             if package not in ("", THE_TOOLCHAIN):
                 reasons.setdefault(package, f"it uses `{package}`, and as that is imported {why}")
 
-    def _catch_up(self) -> journal.Reader:
+    def _catch_up(self) -> access_log.Reader:
         self._sandbox.check_observer()
-        while data := os.pread(self._journal, 1 << 16, self._read_up_to):
+        while data := os.pread(self._access_log, 1 << 16, self._read_up_to):
             self._reader.feed(data)
             self._read_up_to += len(data)
         return self._reader

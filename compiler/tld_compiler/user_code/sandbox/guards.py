@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable
 
-from tld._protocol import journal
+from tld._protocol import access_log
 from tld._protocol.jobs import Guards
 from tld_compiler.serving import process
 from tld_compiler.user_code.sandbox import landlock, seccomp
@@ -34,7 +34,7 @@ class Sandbox:
     def enter(
         self, folder: str, unwatched: list[str], cores: list[int], native_writes: bool
     ) -> None:
-        """`folder` has the journal. `native_writes` allows those that no guard can sort out."""
+        """`folder` has the access log. `native_writes` allows those that no guard can sort out."""
         guards = self.guards
         if guards.landlock:
             landlock.restrict_writes_to(self._scratch)
@@ -57,7 +57,7 @@ class Sandbox:
             process.start_over()
 
     def _try_observer(self) -> bool:
-        path = f"{self._scratch}/{journal.FILE_NAME}"
+        path = f"{self._scratch}/{access_log.FILE_NAME}"
         with open(path, "wb"):
             observation = self.fork_server.observer()
         observation.begin(Brief(os.getpid(), self._scratch, self._scratch, [], False))

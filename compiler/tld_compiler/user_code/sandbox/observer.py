@@ -1,6 +1,6 @@
 """The observer: a process that sees each system call of one worker before Linux carries it out.
 
-It writes a fingerprint of whatever is read to the journal, and refuses what would do harm. Since
+It writes a fingerprint of whatever is read to the access log, and refuses what would do harm. Since
 it sits below Python and the C library, no bound reference or native reader gets round it.
 """
 
@@ -14,9 +14,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tld import _paths
-from tld._protocol import fingerprints, journal
+from tld._protocol import access_log, fingerprints
+from tld._protocol.access_log import AccessKind
 from tld._protocol.fingerprints import CONTENT, LINK, LISTING, MODIFIED, PRESENT, STAT
-from tld._protocol.journal import JournalEntry
 from tld_compiler.user_code.sandbox import syscalls
 from tld_compiler.user_code.sandbox.seccomp import WRITE_FLAGS
 from tld_compiler.user_code.sandbox.syscalls import Effect, PathArgument, Syscall
@@ -73,7 +73,9 @@ class Observer:
         self._brief = brief
         self._unwatched = tuple(f"{folder}/" for folder in brief.unwatched)
         self._mirror = f"{brief.folder}/{MIRROR}"
-        self._journal = os.open(f"{brief.folder}/{journal.FILE_NAME}", os.O_WRONLY | os.O_APPEND)
+        self._access_log = os.open(
+            f"{brief.folder}/{access_log.FILE_NAME}", os.O_WRONLY | os.O_APPEND
+        )
         self._noted: set[tuple[int, str, tuple[str, ...]]] = set()
         self._children_allowed = False
         self._has_chosen_cores = False
@@ -83,8 +85,8 @@ class Observer:
             Effect.LSTAT: self._stat,
             Effect.ACCESS: self._access,
             Effect.LIST: self._list,
-            Effect.ASK_CWD: lambda *_: self._write(JournalEntry.SURROUNDING, "cwd"),
-            Effect.ASK_MACHINE: lambda *_: self._write(JournalEntry.SURROUNDING, "machine"),
+            Effect.ASK_CWD: lambda *_: self._write(AccessKind.SURROUNDING, "cwd"),
+            Effect.ASK_MACHINE: lambda *_: self._write(AccessKind.SURROUNDING, "machine"),
             Effect.ASK_CORES: self._ask_cores,
             Effect.CHOOSE_CORES: self._choose_cores,
             Effect.CHANGE: self._change,
@@ -101,14 +103,12 @@ class Observer:
         """The error that the call fails with, or None to let it go on."""
         syscall = syscalls.WATCHED.get(call.number)
         if syscall is None:
-            self._write(JournalEntry.UNKEYED, f"it makes system call {call.number}")
+            self._write(AccessKind.UNKEYED, f"it makes system call {call.number}")
             return None
         try:
             return self._handlers[syscall.effect](call, syscall)
         except (OSError, OverflowError, struct.error):  # a child's memory may be closed to us
-            self._write(
-                JournalEntry.UNKEYED, f"the arguments of its `{syscall.name}` cannot be read"
-            )
+            self._write(AccessKind.UNKEYED, f"the arguments of its `{syscall.name}` cannot be read")
             is_change = syscall.effect in (Effect.CHANGE, Effect.CHANGE_STATUS, Effect.CONNECT)
             is_change |= syscall.effect == Effect.OPEN and bool(_flags(call, syscall) & WRITE_FLAGS)
             is_checked = self._brief.has_landlock and syscall.effect in (Effect.OPEN, Effect.CHANGE)
@@ -146,14 +146,14 @@ class Observer:
 
     def _ask_cores(self, call: SystemCall, syscall: Syscall) -> None:
         """Only a worker that asks moves to the client's cores, so the others still spread out."""
-        self._write(JournalEntry.SURROUNDING, "machine")
+        self._write(AccessKind.SURROUNDING, "machine")
         cores = self._brief.cores
         if cores and not self._has_chosen_cores:
             with contextlib.suppress(OSError):
                 os.sched_setaffinity(call.pid, cores)
             if os.sched_getaffinity(call.pid) != set(cores):
                 why = "it asks for its CPU affinity, and the daemon may not use the client's cores"
-                self._write(JournalEntry.PRETENCE, why, why)
+                self._write(AccessKind.PRETENCE, why, why)
 
     def _choose_cores(self, call: SystemCall, syscall: Syscall) -> None:
         self._has_chosen_cores = True
@@ -178,7 +178,7 @@ class Observer:
         if not self._children_allowed:
             return self._refuse("start a process")
         self._note(call, self._path(call, syscall.paths[0]), STAT)
-        self._write(JournalEntry.SURROUNDING, "environ")
+        self._write(AccessKind.SURROUNDING, "environ")
         return None
 
     def _signal(self, call: SystemCall, syscall: Syscall) -> int | None:
@@ -211,7 +211,7 @@ class Observer:
             return errno.ENOENT
         if not path.startswith(_NAME_SERVICES):
             return self._refuse("use the network")
-        self._write(JournalEntry.SURROUNDING, "machine")
+        self._write(AccessKind.SURROUNDING, "machine")
         return None
 
     def _note(self, call: SystemCall, path: str, *kinds: str) -> None:
@@ -221,25 +221,25 @@ class Observer:
             self._note_own_process(path, of_process[1])
             return
         if CONTENT in kinds and (why := _why_unkeyed(path)):
-            self._write(JournalEntry.UNKEYED, f"it reads {path}, {why}")
+            self._write(AccessKind.UNKEYED, f"it reads {path}, {why}")
             if _paths.is_virtual(path):
                 return
         if CONTENT in kinds:  # as SQLite does when it may not write
-            self._write(JournalEntry.PRETENCE, path)
+            self._write(AccessKind.PRETENCE, path)
         if self._is_mirrored(path, kinds):
             why = f"it looks at {path} after a write to it, which tld has kept from the disk"
-            self._write(JournalEntry.PRETENCE, why, why)
+            self._write(AccessKind.PRETENCE, why, why)
         if (call.pid, path, kinds) not in self._noted:
             self._noted.add((call.pid, path, kinds))
-            self._write(JournalEntry.FILE, path, " ".join(self._aspects(path, kinds)))
+            self._write(AccessKind.FILE, path, " ".join(self._aspects(path, kinds)))
 
     def _note_own_process(self, path: str, part: str) -> None:
         if part in ("environ", "cmdline"):
             self._write(
-                JournalEntry.PRETENCE, part, f"it reads {path}, which is that of tld's worker"
+                AccessKind.PRETENCE, part, f"it reads {path}, which is that of tld's worker"
             )
         elif part not in ("exe", "maps", "fd"):  # the loader and backtraces read these
-            self._write(JournalEntry.UNKEYED, f"it reads {path}")
+            self._write(AccessKind.UNKEYED, f"it reads {path}")
 
     def _aspects(self, path: str, kinds: tuple[str, ...]) -> list[str]:
         aspects = [fingerprints.look(path, kind) for kind in kinds if kind in (LINK, PRESENT)]
@@ -292,21 +292,19 @@ class Observer:
         if descriptor != _AT_CWD:
             folder = os.readlink(f"/proc/{call.pid}/fd/{descriptor}")
         elif path:
-            self._write(JournalEntry.SURROUNDING, "cwd")
+            self._write(AccessKind.SURROUNDING, "cwd")
             folder = os.readlink(f"/proc/{call.pid}/cwd")
         else:
             return ""
         return folder if path in ("", ".") else os.path.join(folder, path.removeprefix("./"))
 
     def _refuse(self, deed: str, subject: str = "") -> int:
-        self._write(
-            JournalEntry.PRETENCE, subject or deed, f"it tries to {deed}, which tld refuses"
-        )
+        self._write(AccessKind.PRETENCE, subject or deed, f"it tries to {deed}, which tld refuses")
         return errno.EACCES
 
-    def _write(self, entry: JournalEntry, name: str, value: str = "") -> None:
+    def _write(self, entry: AccessKind, name: str, value: str = "") -> None:
         try:
-            journal.append(self._journal, entry, name, value)
+            access_log.append(self._access_log, entry, name, value)
         except OSError:
             os._exit(1)  # the worker notices, and trusts nothing that it has seen
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tld._protocol.model import Finding, Remark
+from tld._protocol.model import Finding, RelatedSite
 from tld_compiler.checking.dry_run import values
 from tld_compiler.checking.dry_run.machine.crews import Crew
 from tld_compiler.checking.dry_run.machine.observations import (
@@ -60,7 +60,7 @@ def race(crew: Crew, earlier: Party, later: Party, element: str) -> None:
         + (" too" if later.does == earlier.does else ", with no sync between them"),
         "warning",
         second.site,
-        remarks=[Remark("the other access", first.site)] if first.site != second.site else [],
+        related=[RelatedSite("the other access", first.site)] if first.site != second.site else [],
         notes=[
             f"{later.who(across)} {later.does} {element}{when(second.trips)}",
             f"{earlier.who(across)} {earlier.does} {other}{when(first.trips)}",
@@ -96,15 +96,15 @@ def garbage_stored(crew: Crew, stored: Value, tensor: str) -> None:
     elif is_accumulator:
         cure = f"`T.gemm` adds to `{name}`; call `T.clear({name})` first"
     declared = crew.block.site_of(name)
-    remarks = [Remark(f"`{name}` is declared here", declared)] if declared else []
+    remarks = [RelatedSite(f"`{name}` is declared here", declared)] if declared else []
     if crew.site != site:
-        remarks.append(Remark(f"the garbage reaches `{tensor}` here", crew.site))
+        remarks.append(RelatedSite(f"the garbage reaches `{tensor}` here", crew.site))
     finding = Finding(
         "uninitialized",
         message,
         "warning",
         site,
-        remarks=remarks,
+        related=remarks,
         notes=[f"thread {thread} reads {element}{when(visit.trips)}", f"help: {cure}"],
     )
     found.fault(("uninitialized", name), finding)

@@ -246,7 +246,7 @@ class Reporter:
             return None
         if direct and given.written:
             options = [*filter(None, (layer, given.marks))]
-            return given.written._replace(options=options, origin=call.origin)
+            return given.written._replace(options=options, args_at=call.origin)
         if rehearsal.GUESS in given.marks:
             return None
         point = ReplayPoint(call.file, given.case, given.digest, compile_index)
@@ -283,13 +283,13 @@ def _sketch(value: Any, depth: int) -> str:
 
 def _in_project(finding: Finding) -> Finding:
     """On the innermost line that is not pytest's or another installed package's."""
-    places = [finding.position, *(remark.position for remark in finding.remarks)]
+    places = [finding.position, *(remark.position for remark in finding.related)]
     own = (place for place in places if place and not _paths.is_installed(place.file))
     return finding._replace(position=next(own, finding.position))
 
 
 def _files_of(finding: Finding) -> set[str]:
-    places = [finding.position, *(remark.position for remark in finding.remarks)]
+    places = [finding.position, *(remark.position for remark in finding.related)]
     return {place.file for place in places if place}
 
 

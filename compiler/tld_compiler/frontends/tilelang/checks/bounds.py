@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tvm import tirx
 
-from tld._protocol.model import Finding, Remark
+from tld._protocol.model import Finding, RelatedSite
 from tld_compiler.frontends.tilelang.ir import sites
 from tld_compiler.frontends.tilelang.ir.tree import WRITE, Access, Node, Tree, constant, shape_of
 
@@ -90,6 +90,6 @@ def _describe(node: Node, access: Access, axis: int, span: str) -> Finding:
         f"`{buffer.name}` is {verb} out of bounds, at {span}{where}; its shape is {shape}",
         "warning",
         node.site,
-        remarks=[Remark(f"`{buffer.name}` is declared here", sites.site_of(buffer))],
+        related=[RelatedSite(f"`{buffer.name}` is declared here", sites.site_of(buffer))],
         notes=notes,
     )

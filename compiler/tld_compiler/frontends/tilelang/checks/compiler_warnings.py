@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tvm import tirx
 
-from tld._protocol.model import Finding, Fix
+from tld._protocol.model import Finding, LineFix
 from tld_compiler.frontends.tilelang.ir.tree import Node, shown
 from tld_compiler.frontends.tilelang.lower.attempt import Attempt
 from tld_compiler.frontends.tilelang.private import pipeline, wording
@@ -54,5 +54,5 @@ def _not_vectorized(loop: Node) -> Finding:
         "warning",
         loop.site,
         notes=["help: every access must be contiguous and aligned, and nothing may accumulate"],
-        fix=Fix("Make it a serial loop", ".vectorized(", ".serial("),
+        fix=LineFix("Make it a serial loop", ".vectorized(", ".serial("),
     )

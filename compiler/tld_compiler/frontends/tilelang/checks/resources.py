@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from tld._protocol.model import Finding, Launch, Remark
+from tld._protocol.model import Finding, Launch, RelatedSite
 from tld_compiler.checking import limits
 from tld_compiler.frontends.tilelang.ir import layouts, sites
 from tld_compiler.frontends.tilelang.ir.tree import (
@@ -36,14 +36,14 @@ def exceeded(attempt: Attempt, all_launches: list[Launch]) -> Iterator[Finding]:
         kernel = attempt.written.by_site.get(launch.site)
         for finding in limits.of_launch(launch, attempt.unit.target, attempt.unit.name):
             if kernel and finding.code == "shared-memory-limit":
-                yield finding._replace(remarks=_shared_memory(attempt, kernel))
+                yield finding._replace(related=_shared_memory(attempt, kernel))
             elif kernel and finding.code == "thread-limit":
                 yield finding._replace(notes=_added_threads(kernel, launch))
             else:
                 yield finding
 
 
-def register_users(attempt: Attempt, all_launches: list[Launch]) -> dict[str, list[Remark]]:
+def register_users(attempt: Attempt, all_launches: list[Launch]) -> dict[str, list[RelatedSite]]:
     found = {}
     for launch in all_launches:
         if kernel := attempt.written.by_site.get(launch.site):
@@ -52,7 +52,7 @@ def register_users(attempt: Attempt, all_launches: list[Launch]) -> dict[str, li
             ]
             sized.sort(key=lambda pair: -pair[0])
             found[launch.name] = [
-                Remark(f"{buffer.name}: {count} registers a thread", sites.site_of(buffer))
+                RelatedSite(f"{buffer.name}: {count} registers a thread", sites.site_of(buffer))
                 for size, buffer in sized[:_MOST_LISTED]
                 if (count := size // _REGISTER_BYTES) >= 8
             ]
@@ -65,7 +65,7 @@ def _buffers(attempt: Attempt, kernel: Node) -> list[layouts.Placed]:
     return [placed_buffer for placed_buffer in placed if handle(placed_buffer.buffer) in own]
 
 
-def _shared_memory(attempt: Attempt, kernel: Node) -> list[Remark]:
+def _shared_memory(attempt: Attempt, kernel: Node) -> list[RelatedSite]:
     shared = [
         (size_in_bytes(buffer.buffer) or 0, buffer)
         for buffer in _buffers(attempt, kernel)
@@ -73,7 +73,7 @@ def _shared_memory(attempt: Attempt, kernel: Node) -> list[Remark]:
     ]
     shared.sort(key=lambda pair: -pair[0] * pair[1].stages)
     return [
-        Remark(
+        RelatedSite(
             f"{laid.buffer.name}: {limits.size(size)}"
             + (f" × {laid.stages} stages" if laid.stages > 1 else ""),
             sites.site_of(laid.buffer),

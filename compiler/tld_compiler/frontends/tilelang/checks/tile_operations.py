@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tvm import tirx
 
-from tld._protocol.model import Finding, Remark
+from tld._protocol.model import Finding, RelatedSite
 from tld_compiler.frontends.tilelang.ir import sites
 from tld_compiler.frontends.tilelang.ir.tree import (
     WRITE,
@@ -46,8 +46,9 @@ def uneven_copies(written: Tree) -> Iterator[Finding]:
                 f"{shapes[1]} of `{target.buffer.name}`",
                 "warning",
                 node.site,
-                remarks=[
-                    Remark(f"`{b.name}` is allocated here", sites.site_of(b)) for b in on_chip[:1]
+                related=[
+                    RelatedSite(f"`{b.name}` is allocated here", sites.site_of(b))
+                    for b in on_chip[:1]
                 ],
                 notes=["help: TileLang follows one side and ignores the other; slice both alike"],
             )
@@ -62,8 +63,10 @@ def impossible_gemms(attempt: Attempt) -> Iterator[Finding]:
                 "lowering",
                 message,
                 site=node.site,
-                remarks=[
-                    Remark(f"`{accumulator.name}` is allocated here", sites.site_of(accumulator))
+                related=[
+                    RelatedSite(
+                        f"`{accumulator.name}` is allocated here", sites.site_of(accumulator)
+                    )
                 ],
                 exception="builtins:RuntimeError",
             )

@@ -4,7 +4,7 @@ import difflib
 import linecache
 import re
 
-from tld._protocol.model import Finding, Fix
+from tld._protocol.model import Finding, LineFix
 from tld._source.text import split_comment
 from tld_compiler.frontends.tilelang.private import wording
 
@@ -23,7 +23,7 @@ def advised(finding: Finding, error: BaseException) -> Finding:
     if wording.is_truth_of_expression(str(error)) and (call := _BUILT_IN.search(code)):
         name = call[1]
         note = f"help: Python's `{name}` cannot compare run-time values; use `T.{name}`"
-        fix = Fix(f"Change to `T.{name}`", f"{name}(", f"T.{name}(")
+        fix = LineFix(f"Change to `T.{name}`", f"{name}(", f"T.{name}(")
         return finding._replace(notes=[*finding.notes, note], fix=fix)
     if isinstance(error, TypeError) and _OF_SYMBOL.search(str(error)):
         use = "`T.pow(T.float32(n), p)`" if "pow()" in str(error) else "TileLang's functions"
@@ -42,5 +42,5 @@ def misspelt(finding: Finding, name: str, known: list[str]) -> Finding:
     if not nearest:
         return finding
     options = " or ".join(f"`{candidate}`" for candidate in nearest)
-    fix = Fix(f"Change to `{nearest[0]}`", f".{name}", f".{nearest[0]}")
+    fix = LineFix(f"Change to `{nearest[0]}`", f".{name}", f".{nearest[0]}")
     return finding._replace(notes=[*finding.notes, f"help: did you mean {options}?"], fix=fix)

@@ -11,7 +11,7 @@ import tvm
 
 from tld._protocol import targets
 from tld._protocol.jobs import Elaborated
-from tld._protocol.model import JIT_ARGUMENT, Calling
+from tld._protocol.model import JIT_ARGUMENT, CallingConvention
 from tld_compiler.frontends import policy
 from tld_compiler.frontends.interface import BadRequest, Call, NoKernel, ReturnsJit
 from tld_compiler.frontends.tilelang.elaborate import factories, python_checks, stand_ins, wrappers
@@ -28,7 +28,7 @@ class FoundKernel(NamedTuple):
 
     func: Any
     arguments: dict[str, Any]
-    calling: Calling = Calling(launches=False)
+    calling: CallingConvention = CallingConvention(launches=False)
     options: jit.CompileOptions = jit.CompileOptions()
 
 
@@ -91,7 +91,7 @@ def _find(call: Call) -> FoundKernel:
         raise NoKernel
     if isinstance(kernel, tvm.tirx.PrimFunc):
         binding.reject_any(call)
-        return FoundKernel(kernel, {}, Calling(launches=True))
+        return FoundKernel(kernel, {}, CallingConvention(launches=True))
     if JIT_ARGUMENT in call.kwargs:
         return _from_named_jit(call)
     if not jit.is_jit(kernel):
@@ -178,14 +178,16 @@ def _from_result(
     if jit.is_jit(kernel := jit.without_autotuner(result)):
         if call.args_from == "recorded":
             names = list(kernel.signature.parameters)
-            raise ReturnsJit(Calling(False, names, returns_jit=jit.function_of(kernel).__name__))
+            raise ReturnsJit(
+                CallingConvention(False, names, returns_jit=jit.function_of(kernel).__name__)
+            )
         inner = _find(dataclasses.replace(call, kernel=result, args=[], kwargs=passed_on))
         return inner._replace(arguments=arguments | inner.arguments)
     binding.reject_unknown(call, [name for name in call.kwargs if name not in passed_on])
     if not isinstance(result, tvm.tirx.PrimFunc):
         returned = f"`{call.name}` returned {type(result).__name__}, not a prim_func"
         raise BadRequest("bad-argument", returned)
-    calling = Calling(launches=False, does_more=made.does_more)
+    calling = CallingConvention(launches=False, does_more=made.does_more)
     return FoundKernel(result, arguments or call.kwargs, calling, made.options)
 
 
@@ -206,7 +208,7 @@ def _from_jit(call: Call, kernel: Any) -> FoundKernel:
     if not binding.takes_any_keyword(kernel.signature):
         binding.reject_unknown(call, accepted)
     defaults = {name: kernel.signature.parameters[name].default for name in runtime}
-    calling = Calling(
+    calling = CallingConvention(
         launches=True,
         parameters=list(kernel.signature.parameters),
         runtime=runtime,

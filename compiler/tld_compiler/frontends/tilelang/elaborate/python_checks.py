@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import tilelang.language as T
 from tvm import tirx
 
-from tld._protocol.model import Finding, Position, Remark
+from tld._protocol.model import Finding, Position, RelatedSite
 from tld._rendering import shortened
 from tld_compiler.frontends.tilelang.elaborate import advice
 from tld_compiler.frontends.tilelang.ir import sites
@@ -134,8 +134,8 @@ class _Watch:
 
     def _here(self, finding: Finding) -> Finding:
         place, *calls = self._progress.places
-        remarks = [Remark("in the macro called here", position=call) for call in calls]
-        return finding._replace(position=place, remarks=remarks)
+        remarks = [RelatedSite("in the macro called here", position=call) for call in calls]
+        return finding._replace(position=place, related=remarks)
 
     def _report(self, finding: Finding) -> None:
         at = finding.position
@@ -173,12 +173,12 @@ def names(func: object) -> dict[str, str]:
 
 
 def explain(error: BaseException, finding: Finding) -> Finding:
-    callers = [remark for remark in finding.remarks if not _is_decorator(remark.position)]
-    finding = finding._replace(message=wording.plain(finding.message), remarks=callers)
+    callers = [remark for remark in finding.related if not _is_decorator(remark.position)]
+    finding = finding._replace(message=wording.plain(finding.message), related=callers)
     if statement := builder.untranslatable(error):
         return finding._replace(position=statement)
     # A prim_func that failed at import is not the last one that ran, so look for its line.
-    places = [finding.position, *(remark.position for remark in finding.remarks)]
+    places = [finding.position, *(remark.position for remark in finding.related)]
     files = {place.file for place in places if place}
     for watch in reversed([watch for watch in _watches if watch.body is None]):
         call = watch.empty_call
@@ -231,10 +231,10 @@ def _rebound(name: str, binding: _Binding, use: list[Position]) -> Finding:
         f"`{name}` is an immutable Python value; it is rebound in a run-time {effect}",
         "warning",
         position=Position(*binding.place),
-        remarks=[
-            Remark("bound before, here", position=Position(*binding.overrides.place)),
-            Remark("used here", position=use[0]),
-            *(Remark("in the macro called here", position=call) for call in use[1:]),
+        related=[
+            RelatedSite("bound before, here", position=Position(*binding.overrides.place)),
+            RelatedSite("used here", position=use[0]),
+            *(RelatedSite("in the macro called here", position=call) for call in use[1:]),
         ],
         notes=[_USE_A_VARIABLE],
     )
@@ -244,17 +244,17 @@ def _expired(name: str, binding: _Binding, finding: Finding) -> Finding:
     return finding._replace(
         code="expired-name",
         message=f"the immutable `{name}` is used outside the block that last bound it",
-        remarks=[Remark("bound here", position=Position(*binding.place)), *finding.remarks],
+        related=[RelatedSite("bound here", position=Position(*binding.place)), *finding.related],
         notes=[_USE_A_VARIABLE],
     )
 
 
 def _missing_return(call: _EmptyCall, finding: Finding) -> Finding:
-    remark = Remark(f"help: `{call.macro}` ends here without a `return`", position=call.end)
+    remark = RelatedSite(f"help: `{call.macro}` ends here without a `return`", position=call.end)
     return finding._replace(
         code="missing-return",
         message=f"the result of the macro `{call.macro}` is used, but it returns None",
-        remarks=[remark, *finding.remarks],
+        related=[remark, *finding.related],
     )
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from tvm import tirx
 
-from tld._protocol.model import Finding, Remark
+from tld._protocol.model import Finding, RelatedSite
 from tld_compiler.frontends.tilelang.ir import sites
 from tld_compiler.frontends.tilelang.ir.tree import (
     Node,
@@ -33,9 +33,9 @@ def explained(finding: Finding, written: Tree) -> Finding:
         if buffer.name in used & named or (is_of_tiles and buffer.name in used | named)
     ][:_MOST_BUFFERS]
     allocated = [
-        Remark(f"{_described(tile)} is allocated here", sites.site_of(tile)) for tile in tiles
+        RelatedSite(f"{_described(tile)} is allocated here", sites.site_of(tile)) for tile in tiles
     ]
-    finding = finding._replace(remarks=[*finding.remarks, *allocated])
+    finding = finding._replace(related=[*finding.related, *allocated])
     if wording.is_layout_conflict(finding.message):
         return _of_layouts(finding, written, culprit, tiles)
     if wording.is_escape_from_pipeline(finding.message):
@@ -70,9 +70,9 @@ def _of_layouts(finding: Finding, written: Tree, culprit: Node, tiles: list[Any]
     if len(fragments) > 1:
         message = f"{listed} need the same layout over {threads}, but their uses fix different ones"
     names = {fragment.name for fragment in fragments}
-    known = {finding.site, *(remark.site for remark in finding.remarks)}
+    known = {finding.site, *(remark.site for remark in finding.related)}
     joining = [
-        Remark("this statement needs them alike", node.site)
+        RelatedSite("this statement needs them alike", node.site)
         for node in written.actions
         if len(names) > 1 and names <= node.buffer_names and node.site not in known
     ]
@@ -88,16 +88,16 @@ def _of_pipeline(finding: Finding, written: Tree, culprit: Node, tiles: list[Any
             return _reworded(
                 finding,
                 f"{message}, so it cannot be used outside the loop",
-                [Remark("the pipelined loop", loop.site)],
+                [RelatedSite("the pipelined loop", loop.site)],
             )
     return finding
 
 
-def _reworded(finding: Finding, message: str, remarks: list[Remark]) -> Finding:
+def _reworded(finding: Finding, message: str, remarks: list[RelatedSite]) -> Finding:
     """The compiler's own words, with their index formulas, come last."""
     said = f"the compiler says: {wording.without_own_advice(finding.message)}"
     return finding._replace(
-        message=message, remarks=[*remarks, *finding.remarks], notes=[*finding.notes, said]
+        message=message, related=[*remarks, *finding.related], notes=[*finding.notes, said]
     )
 
 

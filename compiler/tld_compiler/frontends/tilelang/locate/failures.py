@@ -4,7 +4,7 @@ import os
 import signal
 import traceback
 
-from tld._protocol.model import Finding, Remark
+from tld._protocol.model import Finding, RelatedSite
 from tld_compiler.frontends.tilelang.checks import bounds
 from tld_compiler.frontends.tilelang.ir import sites
 from tld_compiler.frontends.tilelang.ir.tree import size_in_bytes
@@ -52,7 +52,7 @@ def of_death(attempt: Attempt, death: Finding) -> Finding:
     (failure,) = trials.failures_of(attempt, [attempt.func], seconds)
     if failure is None or (failure.cause == str(-signal.SIGPROF)) != bool(seconds):
         return death
-    finding = death._replace(position=None, remarks=[], notes=[f"in {failure.step}", *death.notes])
+    finding = death._replace(position=None, related=[], notes=[f"in {failure.step}", *death.notes])
     return _placed(attempt, finding, Search(attempt, failure, seconds).run())
 
 
@@ -73,9 +73,9 @@ def _placed(attempt: Attempt, finding: Finding, verdict: Culprit) -> Finding:
     written = attempt.written
     for empty, affected in bounds.zero_extents(written):
         if verdict.site in affected or not verdict.site:
-            cause = Remark(f"the compiler fails on it: {finding.message}", verdict.site)
-            return empty._replace(severity="error", remarks=[cause], exception=finding.exception)
-    remarks = [Remark(text, site) for site, text in verdict.remarks.items()]
+            cause = RelatedSite(f"the compiler fails on it: {finding.message}", verdict.site)
+            return empty._replace(severity="error", related=[cause], exception=finding.exception)
+    remarks = [RelatedSite(text, site) for site, text in verdict.remarks.items()]
     culprit, mentioned = written.by_site.get(verdict.site), wording.names_in(finding.message)
     used = {name for node in culprit.walk() for name in node.buffer_names} if culprit else mentioned
     buffers = [buffer for buffer in written.allocations if buffer.name in mentioned & used]
@@ -86,14 +86,14 @@ def _placed(attempt: Attempt, finding: Finding, verdict: Culprit) -> Finding:
     for buffer in [*buffers, *laid_out]:
         if size_in_bytes(buffer) is None and buffer.scope().startswith("local"):
             uses = [node.site for node in written.actions if buffer.name in node.buffer_names]
-            remarks = [Remark("first used here", site) for site in uses[:1]]
+            remarks = [RelatedSite("first used here", site) for site in uses[:1]]
             notes = [f"help: the shape of `{buffer.name}` must be constant, and is symbolic"]
             site = sites.site_of(buffer)
-            return finding._replace(site=site, remarks=remarks, notes=notes, inferred=True)
+            return finding._replace(site=site, related=remarks, notes=notes, inferred=True)
     site = verdict.site or next((kernel.site for kernel in written.kernels), 0)
-    placed = finding._replace(site=site, remarks=remarks, inferred=True)
+    placed = finding._replace(site=site, related=remarks, inferred=True)
     if culprit is None:  # an allocation, or nothing that could be found
         others = (buffer for buffer in buffers if sites.site_of(buffer) != site)
-        remarks += [Remark(f"`{b.name}` is allocated here", sites.site_of(b)) for b in others]
-        return placed._replace(remarks=remarks)
+        remarks += [RelatedSite(f"`{b.name}` is allocated here", sites.site_of(b)) for b in others]
+        return placed._replace(related=remarks)
     return explanations.explained(placed, written)

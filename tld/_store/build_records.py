@@ -1,6 +1,6 @@
 """What a library was built from, in enough detail to find it again with no compiler.
 
-An origin is a store entry beside its library. Its key begins with a hash of the kernel's file name
+It is a store entry beside its library. Its key begins with a hash of the kernel's file name
 and name, then one of its TIR and options, so a listing finds it by either and no index is needed.
 """
 
@@ -11,10 +11,10 @@ from typing import NamedTuple
 from tld._home import Home
 from tld._protocol import fingerprints
 from tld._protocol.jobs import Inputs, Unit
-from tld._protocol.model import Calling, Specialization
+from tld._protocol.model import CallingConvention, Specialization
 from tld._store.store import Store
 
-ORIGIN = "origin"
+BUILD_RECORD = "origin"
 LOWERING = "lowering"
 
 BY_ADDRESS = slice(0, 16)
@@ -28,7 +28,7 @@ class Derivation(NamedTuple):
     digest: str  # of the file
     given: Specialization
     inputs: Inputs
-    calling: Calling
+    calling: CallingConvention
     own_target: str
     cwd: str
     module_folders: list[str]  # what the client added to the module search path
@@ -54,7 +54,7 @@ class Runtime(NamedTuple):
     version: str
 
 
-class Origin(NamedTuple):
+class BuildRecord(NamedTuple):
     key: str  # of the library
     lower_key: str
     unit_key: str
@@ -77,7 +77,7 @@ def imported_store(home: Home) -> Store:
 
 def keys_in(store: Store) -> list[str]:
     try:
-        return sorted(filter(_KEY.fullmatch, os.listdir(f"{store.folder}/{ORIGIN}")))
+        return sorted(filter(_KEY.fullmatch, os.listdir(f"{store.folder}/{BUILD_RECORD}")))
     except OSError:
         return []
 
@@ -89,7 +89,7 @@ def unit_key(unit: Unit) -> str:
 
 
 def first_release_key(unit: Unit) -> str:
-    """The same, as the origins in that release's archives have it."""
+    """The same, as the build records in that release's archives have it."""
     return unit_key(unit._replace(digest=unit.printed_digest))
 
 
@@ -97,7 +97,7 @@ def address_key(file: str, name: str) -> str:
     return fingerprints.key_of(os.path.basename(file), name)
 
 
-def entry_key(origin: Origin, *identity: object) -> str:
-    """An origin replaces the one with the same `identity`."""
-    address = address_key(origin.file, origin.name)
-    return address[BY_ADDRESS] + origin.unit_key[BY_UNIT] + fingerprints.key_of(*identity)[32:]
+def entry_key(record: BuildRecord, *identity: object) -> str:
+    """A build record replaces the one with the same `identity`."""
+    address = address_key(record.file, record.name)
+    return address[BY_ADDRESS] + record.unit_key[BY_UNIT] + fingerprints.key_of(*identity)[32:]

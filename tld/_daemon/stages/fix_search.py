@@ -1,4 +1,4 @@
-"""Looks for cures for a kernel that has failed, by trying edits of its text.
+"""Looks for fixes for a kernel that has failed, by trying edits of its text.
 
 What is offered has been tried: with it, the kernel takes the same tensors, gets past the stage that
 failed, and earns no warning.
@@ -19,13 +19,13 @@ from tld._daemon.stages.outcome import Outcome
 from tld._errors import ToolchainFault
 from tld._protocol import fingerprints, jobs, targets
 from tld._protocol.jobs import Unit
-from tld._protocol.model import Correction, Diagnostic, Related, Stage
-from tld._source.knobs import KernelText
-from tld._source.remedies import Ailment, Remedy, remedies
+from tld._protocol.model import Diagnostic, Fix, Related, Stage
+from tld._source.fixes import CandidateFix, Failure, candidate_fixes
+from tld._source.kernel_text import KernelText
 from tld._source.text import replaced
 
 _KIND = "trial"
-_AT_ONCE = 2  # kinds of remedy. Once any has worked, the dearer ones are not tried.
+_AT_ONCE = 2  # kinds of candidate. Once any has worked, the dearer ones are not tried.
 _WITH_SUFFIX = ("sm_90", "sm_100", "sm_103", "sm_110", "sm_120", "sm_121")
 _OF_INSTRUCTIONS = ("layout", "lowering", "device-compile")
 
@@ -34,7 +34,7 @@ class _Tried(NamedTuple):
     works: bool
 
 
-class Cures:
+class FixSearch:
     def __init__(
         self,
         cache: Cache,
@@ -48,17 +48,17 @@ class Cures:
         self._counters = counters
 
     async def add_to(self, scope: Scope, outcome: Outcome) -> bool:
-        """Give the outcome's first error the cures that work, and return whether there are any."""
+        """Give the outcome's first error the fixes that work, and return whether there are any."""
         error, unit = outcome.first_error, outcome.elaborated.unit
         if not (error and unit and outcome.lowered and scope.may_compile):
             return False
-        scope.note_job(f"trying cures for `{outcome.kernel.name}`: {error.message}")
-        cured = await self._by_target(scope, outcome, unit, error)
-        if cured is None and outcome.source.digest and outcome.source.frontend == "tilelang":
-            cured = await self._by_edits(scope, outcome, unit, error)
-        if cured:
-            outcome.diagnostics = [cured if one is error else one for one in outcome.diagnostics]
-        return cured is not None
+        scope.note_job(f"trying fixes for `{outcome.kernel.name}`: {error.message}")
+        fixed = await self._by_target(scope, outcome, unit, error)
+        if fixed is None and outcome.source.digest and outcome.source.frontend == "tilelang":
+            fixed = await self._by_edits(scope, outcome, unit, error)
+        if fixed:
+            outcome.diagnostics = [fixed if one is error else one for one in outcome.diagnostics]
+        return fixed is not None
 
     async def _by_target(
         self, scope: Scope, outcome: Outcome, unit: Unit, error: Diagnostic
@@ -83,9 +83,9 @@ class Cures:
         except SyntaxError:  # it is for a newer Python than the daemon's
             return None
 
-        async def first_that_works(kind: list[Remedy]) -> Remedy | None:
-            for remedy in kind:
-                edited = await self._edited(scope, outcome, remedy)
+        async def first_that_works(kind: list[CandidateFix]) -> CandidateFix | None:
+            for candidate in kind:
+                edited = await self._edited(scope, outcome, candidate)
                 is_alike = edited is not None and _tensors(edited) == _tensors(unit)
                 if (
                     edited
@@ -93,10 +93,10 @@ class Cures:
                     and edited.digest != unit.digest
                     and await self._works(scope, outcome, edited)
                 ):
-                    return remedy
+                    return candidate
             return None
 
-        kinds, found = remedies(text, _ailment(outcome, unit, error)), list[Remedy]()
+        kinds, found = candidate_fixes(text, _failure(outcome, unit, error)), list[CandidateFix]()
         while kinds and not found:
             found += filter(None, await asyncio.gather(*map(first_that_works, kinds[:_AT_ONCE])))
             kinds = kinds[_AT_ONCE:]
@@ -107,15 +107,15 @@ class Cures:
             Related(source.path, one.change.tried[0].line, f"help: {one.words} {verb}")
             for one in found
         ]
-        corrections = [
-            Correction(f"Use {one.words}", source.path, one.change.offered)
+        fixes = [
+            Fix(f"Use {one.words}", source.path, one.change.offered)
             for one in found
             if one.change.offered
         ]
-        return error._replace(related=[*error.related, *helps], corrections=corrections)
+        return error._replace(related=[*error.related, *helps], fixes=fixes)
 
-    async def _edited(self, scope: Scope, outcome: Outcome, remedy: Remedy) -> Unit | None:
-        path, data = outcome.source.path, replaced(outcome.source.data, remedy.change.tried)
+    async def _edited(self, scope: Scope, outcome: Outcome, candidate: CandidateFix) -> Unit | None:
+        path, data = outcome.source.path, replaced(outcome.source.data, candidate.change.tried)
         overlays = {**scope.overlays, path: data}
         trial = replace(scope, overlays=overlays, note_inputs=lambda _: None, verified=None)
         source = await source_files.parse(trial, path, data)
@@ -147,11 +147,11 @@ class Cures:
         return works
 
 
-def _ailment(outcome: Outcome, unit: Unit, error: Diagnostic) -> Ailment:
+def _failure(outcome: Outcome, unit: Unit, error: Diagnostic) -> Failure:
     assert outcome.lowered is not None
     path = outcome.source.path
     needed = max((launch.shared_bytes for launch in outcome.lowered.launches), default=0)
-    return Ailment(
+    return Failure(
         code=error.code,
         lines={place.line for place in error.places if place.file == path},
         kernel_lines={site.line for site in outcome.elaborated.sites if site.file == path},

@@ -19,7 +19,7 @@ class Rewrite(NamedTuple):
     offered: list[Replacement]  # empty if it is not in this file that the value is stated
 
 
-class Knob(NamedTuple):
+class Tunable(NamedTuple):
     name: str  # empty for a number that is written out
     value: int
     node: ast.expr | ast.arg  # the number, or the kernel's parameter
@@ -53,49 +53,53 @@ class KernelText:
         found = [Replacement(node.end_lineno or node.lineno, end, end, text)]
         return Rewrite(found, found)
 
-    def knob(self, expression: ast.expr) -> Knob | None:
+    def tunable(self, expression: ast.expr) -> Tunable | None:
         """The one that an expression simply stands for."""
-        found = list(self.knobs_behind(expression))
+        found = list(self.tunables_behind(expression))
         while isinstance(expression, ast.Name) and (bound := self._binding(expression)):
             if isinstance(bound, ast.arg):
                 return next(iter(found), None)
             expression = bound
         return found[0] if found and isinstance(expression, ast.Constant) else None
 
-    def knobs_behind(self, expression: ast.expr, name: str = "") -> Iterator[Knob]:
+    def tunables_behind(self, expression: ast.expr, name: str = "") -> Iterator[Tunable]:
         """The numbers from which an expression is computed."""
         if isinstance(expression, ast.Constant) and type(expression.value) is int:
-            yield Knob(name, expression.value, expression)
+            yield Tunable(name, expression.value, expression)
             return
         for part in ast.walk(expression):
             if not isinstance(part, ast.Name):
                 continue
             bound = self._binding(part)
             if isinstance(bound, ast.expr):
-                yield from self.knobs_behind(bound, part.id)
+                yield from self.tunables_behind(bound, part.id)
             elif bound and self._args.get(part.id, "").isdecimal():
-                yield Knob(part.id, int(self._args[part.id]), bound)
+                yield Tunable(part.id, int(self._args[part.id]), bound)
 
-    def setting(self, knob: Knob, value: int) -> Rewrite:
-        if isinstance(knob.node, ast.expr):
-            return self.replacing(knob.node, str(value))
+    def setting(self, tunable: Tunable, value: int) -> Rewrite:
+        if isinstance(tunable.node, ast.expr):
+            return self.replacing(tunable.node, str(value))
         body = (node for statement in self._own.body for node in ast.walk(statement))
         uses = [
             replacement
             for node in body
-            if isinstance(node, ast.Name) and self._binding(node) is knob.node
+            if isinstance(node, ast.Name) and self._binding(node) is tunable.node
             for replacement in self.replacing(node, str(value)).tried
         ]
-        return Rewrite(uses, self._where_stated(knob, value) or (uses if len(uses) == 1 else []))
+        return Rewrite(uses, self._where_stated(tunable, value) or (uses if len(uses) == 1 else []))
 
-    def _where_stated(self, knob: Knob, value: int) -> list[Replacement]:
-        origin, source = self._given.origin, self._given.args_from
-        if origin and origin.file == self._path:
-            stated = rf"\b{knob.name} *= *({knob.value}) *(?:[,)]|$)"
-            if found := re.search(stated, self._lines[origin.line - 1]):
-                return [Replacement(origin.line, found.start(1) + 1, found.end(1) + 1, str(value))]
-        is_default = self._kernel.parameters.defaults.get(knob.name) == str(knob.value)
-        is_stated = source in ("cli", "directive", "settings") and knob.name in self._given.kwargs
+    def _where_stated(self, tunable: Tunable, value: int) -> list[Replacement]:
+        stated_at, source = self._given.args_at, self._given.args_from
+        if stated_at and stated_at.file == self._path:
+            stated = rf"\b{tunable.name} *= *({tunable.value}) *(?:[,)]|$)"
+            if found := re.search(stated, self._lines[stated_at.line - 1]):
+                return [
+                    Replacement(stated_at.line, found.start(1) + 1, found.end(1) + 1, str(value))
+                ]
+        is_default = self._kernel.parameters.defaults.get(tunable.name) == str(tunable.value)
+        is_stated = (
+            source in ("cli", "directive", "settings") and tunable.name in self._given.kwargs
+        )
         if not is_default or is_stated:
             return []
         arguments = self._own.args
@@ -107,7 +111,7 @@ class KernelText:
             ),
             *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
         ]
-        default = next(node for parameter, node in defaults if parameter is knob.node)
+        default = next(node for parameter, node in defaults if parameter is tunable.node)
         return self.replacing(default, str(value)).tried if default else []
 
     def _binding(self, name: ast.Name) -> ast.expr | ast.arg | None:

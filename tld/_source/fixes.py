@@ -1,36 +1,36 @@
-"""Edits that often cure a TileLang kernel. Whether one does is for a trial to say."""
+"""Edits that often fix a TileLang kernel. Whether one does is for a trial to say."""
 
 import ast
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from tld._source.knobs import KernelText, Knob, Rewrite, together
+from tld._source.kernel_text import KernelText, Rewrite, Tunable, together
 
 _POLICIES = ("FullRow", "FullCol", "Square")
 _THREADS = (128, 256, 64, 512, 32)
 _ACCUMULATORS = ("float32", "int32")
 _MOST_STAGES_TRIED = 6
-_MOST_KNOBS = 3
+_MOST_TUNABLES = 3
 
 
-class Remedy(NamedTuple):
+class CandidateFix(NamedTuple):
     words: str
     change: Rewrite
 
 
-class Ailment(NamedTuple):
+class Failure(NamedTuple):
     code: str  # of the diagnostic
     lines: set[int]  # those that it names
     kernel_lines: set[int]  # those that the kernel's statements come from
     room: float = 1.0  # the share of its shared memory that the target has
 
 
-def remedies(text: KernelText, ailment: Ailment) -> list[list[Remedy]]:
-    """Kinds of remedy, the cheapest at run time first. Of each kind, one is enough."""
-    kernel = _Kernel(text, ailment)
+def candidate_fixes(text: KernelText, failure: Failure) -> list[list[CandidateFix]]:
+    """Kinds of candidate, the cheapest at run time first. Of each kind, one is enough."""
+    kernel = _Kernel(text, failure)
     for_layouts = [kernel.policies, kernel.threads, kernel.larger_tiles, kernel.shared_memory]
-    kinds: dict[str, list[Callable[[], Iterator[Remedy]]]] = {
+    kinds: dict[str, list[Callable[[], Iterator[CandidateFix]]]] = {
         "layout": [*for_layouts, kernel.accumulators],
         "lowering": [
             kernel.accumulators,
@@ -41,16 +41,16 @@ def remedies(text: KernelText, ailment: Ailment) -> list[list[Remedy]]:
         "shared-memory-limit": [kernel.fewer_stages, kernel.smaller_tiles],
         "thread-limit": [kernel.threads],
     }
-    found = ([one for one in kind() if one.change.tried] for kind in kinds.get(ailment.code, []))
+    found = ([one for one in kind() if one.change.tried] for kind in kinds.get(failure.code, []))
     return list(filter(None, found))
 
 
 class _Kernel:
-    def __init__(self, text: KernelText, ailment: Ailment) -> None:
+    def __init__(self, text: KernelText, failure: Failure) -> None:
         self._text = text
-        self._ailment = ailment
-        self._calls = _calls_on(text.tree, ailment.kernel_lines)
-        self._blamed = _calls_on(text.tree, ailment.lines)
+        self._failure = failure
+        self._calls = _calls_on(text.tree, failure.kernel_lines)
+        self._blamed = _calls_on(text.tree, failure.lines)
         self._allocations = {
             node.value: node.targets[0].id
             for node in ast.walk(text.tree)
@@ -64,7 +64,7 @@ class _Kernel:
         self._blamed_tiles = [call for call in self._allocations if call in self._blamed]
         self.blames_tiles = any(_name(call).startswith(("gemm", "reduce")) for call in self._blamed)
 
-    def policies(self) -> Iterator[Remedy]:
+    def policies(self) -> Iterator[CandidateFix]:
         gemms = [call for call in self._calls if _name(call) == "gemm" and call.args]
         for name in _POLICIES if gemms else ():
             policy = f"{_module(gemms[0])}GemmWarpPolicy.{name}"
@@ -78,56 +78,58 @@ class _Kernel:
                 elif ast.unparse(stated) != policy:
                     changes.append(self._text.replacing(stated, policy))
             where = "the gemm" if len(gemms) == 1 else "each gemm"
-            yield Remedy(f"policy={policy} on {where}", together(changes))
+            yield CandidateFix(f"policy={policy} on {where}", together(changes))
 
-    def threads(self) -> Iterator[Remedy]:
+    def threads(self) -> Iterator[CandidateFix]:
         for stated in self._stated("Kernel", "threads"):
             for count in _THREADS:
-                yield Remedy(f"threads={count}", self._as(stated, count))
+                yield CandidateFix(f"threads={count}", self._as(stated, count))
 
-    def fewer_stages(self) -> Iterator[Remedy]:
+    def fewer_stages(self) -> Iterator[CandidateFix]:
         for stated in self._stated("Pipelined", "num_stages"):
-            knob = self._text.knob(stated)
+            tunable = self._text.tunable(stated)
             # Some of the memory does not shrink with the stages, so no more than this can fit.
-            most = int(knob.value * self._ailment.room) if knob else _MOST_STAGES_TRIED
+            most = int(tunable.value * self._failure.room) if tunable else _MOST_STAGES_TRIED
             for count in range(most, 0, -1)[:_MOST_STAGES_TRIED]:
-                yield Remedy(f"num_stages={count}", self._as(stated, count))
+                yield CandidateFix(f"num_stages={count}", self._as(stated, count))
 
-    def no_pipeline(self) -> Iterator[Remedy]:
+    def no_pipeline(self) -> Iterator[CandidateFix]:
         for stated in self._stated("Pipelined", "num_stages"):
             for count in (1, 0):
-                yield Remedy(f"num_stages={count}", self._as(stated, count))
+                yield CandidateFix(f"num_stages={count}", self._as(stated, count))
 
-    def larger_tiles(self) -> Iterator[Remedy]:
+    def larger_tiles(self) -> Iterator[CandidateFix]:
         # An extent that is odd or small is the likelier cause.
-        for knob in sorted(self._extents(), key=lambda one: math.gcd(one.value, 64))[:_MOST_KNOBS]:
-            if knob.value & (knob.value - 1):
-                sizes = {-(-knob.value // 16) * 16, 1 << knob.value.bit_length()}
+        for tunable in sorted(self._extents(), key=lambda one: math.gcd(one.value, 64))[
+            :_MOST_TUNABLES
+        ]:
+            if tunable.value & (tunable.value - 1):
+                sizes = {-(-tunable.value // 16) * 16, 1 << tunable.value.bit_length()}
             else:
-                sizes = {knob.value * 2, max(knob.value * 2, 16)}
-            for size in sorted(sizes - {knob.value}):
-                yield self._resized(knob, size)
+                sizes = {tunable.value * 2, max(tunable.value * 2, 16)}
+            for size in sorted(sizes - {tunable.value}):
+                yield self._resized(tunable, size)
 
-    def smaller_tiles(self) -> Iterator[Remedy]:
-        for knob in sorted(self._extents(), key=lambda one: -one.value)[:_MOST_KNOBS]:
-            if knob.value % 32 == 0:
-                yield self._resized(knob, knob.value // 2)
+    def smaller_tiles(self) -> Iterator[CandidateFix]:
+        for tunable in sorted(self._extents(), key=lambda one: -one.value)[:_MOST_TUNABLES]:
+            if tunable.value % 32 == 0:
+                yield self._resized(tunable, tunable.value // 2)
 
-    def shared_memory(self) -> Iterator[Remedy]:
+    def shared_memory(self) -> Iterator[CandidateFix]:
         accumulators = self._accumulators(self._calls)
         for call in self._blamed_tiles:
             if _name(call) == "alloc_fragment" and call not in accumulators:
                 function = f"{_module(call)}alloc_shared"
                 words = f"`{self._allocations[call]}` in {function}"
-                yield Remedy(words, self._text.replacing(call.func, function))
+                yield CandidateFix(words, self._text.replacing(call.func, function))
 
-    def accumulators(self) -> Iterator[Remedy]:
+    def accumulators(self) -> Iterator[CandidateFix]:
         for call in self._accumulators(self._blamed):
             stated = _keyword(call, "dtype") or next(iter(call.args[1:]), None)
             for dtype in _ACCUMULATORS:
                 if stated and dtype not in ast.unparse(stated):
                     words = f"{dtype} for the accumulator `{self._allocations[call]}`"
-                    yield Remedy(words, self._text.replacing(stated, f'"{dtype}"'))
+                    yield CandidateFix(words, self._text.replacing(stated, f'"{dtype}"'))
 
     def _accumulators(self, calls: list[ast.Call]) -> list[ast.Call]:
         gemms = (call for call in calls if "gemm" in _name(call) and len(call.args) > 2)
@@ -140,21 +142,23 @@ class _Kernel:
         return [value for call in blamed_first if (value := _keyword(call, keyword))][:2]
 
     def _as(self, stated: ast.expr, value: int) -> Rewrite:
-        knob = self._text.knob(stated)
-        if knob is None:
+        tunable = self._text.tunable(stated)
+        if tunable is None:
             return self._text.replacing(stated, str(value))
-        return Rewrite([], []) if knob.value == value else self._text.setting(knob, value)
+        return Rewrite([], []) if tunable.value == value else self._text.setting(tunable, value)
 
-    def _extents(self) -> list[Knob]:
+    def _extents(self) -> list[Tunable]:
         shapes = (call.args[0] for call in self._blamed_tiles)
         extents = (one for shape in shapes for one in getattr(shape, "elts", [shape]))
-        knobs = (knob for extent in extents for knob in self._text.knobs_behind(extent))
-        distinct = {knob.name or knob.value: knob for knob in knobs}
-        return [knob for knob in distinct.values() if knob.value > (0 if knob.name else 1)]
+        tunables = (tunable for extent in extents for tunable in self._text.tunables_behind(extent))
+        distinct = {tunable.name or tunable.value: tunable for tunable in tunables}
+        return [
+            tunable for tunable in distinct.values() if tunable.value > (0 if tunable.name else 1)
+        ]
 
-    def _resized(self, knob: Knob, size: int) -> Remedy:
-        if knob.name:
-            return Remedy(f"{knob.name}={size}", self._text.setting(knob, size))
+    def _resized(self, tunable: Tunable, size: int) -> CandidateFix:
+        if tunable.name:
+            return CandidateFix(f"{tunable.name}={size}", self._text.setting(tunable, size))
         # The loops and the slices over a tile spell out the same number.
         same = [
             node
@@ -162,11 +166,13 @@ class _Kernel:
             if isinstance(block, ast.With) and block.items[0].context_expr in self._calls
             for node in ast.walk(block)
             if isinstance(node, ast.Constant)
-            and node.value == knob.value
+            and node.value == tunable.value
             and node not in self._stated("Kernel", "threads")
         ]
         changes = [self._text.replacing(node, str(size)) for node in same]
-        return Remedy(f"{size} in place of each {knob.value} in the kernel", together(changes))
+        return CandidateFix(
+            f"{size} in place of each {tunable.value} in the kernel", together(changes)
+        )
 
 
 def _calls_on(tree: ast.Module, lines: set[int]) -> list[ast.Call]:

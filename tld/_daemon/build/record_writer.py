@@ -1,4 +1,4 @@
-"""Notes each library's origin in the store, which is what `tld cache export` goes by."""
+"""Notes each library's build record in the store, which is what `tld cache export` goes by."""
 
 import importlib.metadata
 import os
@@ -17,14 +17,14 @@ from tld._protocol.jobs import Library, Unit
 from tld._protocol.model import Specialization
 from tld._source.addresses import module_of
 from tld._source.discovery import SourceFile
-from tld._store import origins
-from tld._store.origins import ORIGIN, Derivation, Headers, Origin, Runtime
+from tld._store import build_records
+from tld._store.build_records import BUILD_RECORD, BuildRecord, Derivation, Headers, Runtime
 
 _DISTRIBUTIONS = {"tvm": "apache-tvm"}
 _PACKED = re.compile(r"[a-z]+[1-7](?![0-9])")  # narrower than a byte
 
 
-class OriginNotes:
+class RecordWriter:
     def __init__(self, files: Files, cache: Cache) -> None:
         self._files = files
         self._cache = cache
@@ -38,10 +38,10 @@ class OriginNotes:
         headers |= plan.includes.system_headers
         # A header that appears at one of these would be found in place of another.
         headers |= {p: f for p, f in plan.includes.inputs.items() if f == fingerprints.ABSENT}
-        origin = Origin(
+        record = BuildRecord(
             key=plan.key,
             lower_key=plan.lower_key,
-            unit_key=origins.unit_key(unit),
+            unit_key=build_records.unit_key(unit),
             target=unit.target,
             file="",
             name=unit.name,
@@ -54,18 +54,18 @@ class OriginNotes:
         )
         if source.digest:
             real = os.path.realpath(source.path)
-            origin = origin._replace(
+            record = record._replace(
                 file=source.path,
                 real_file="" if real == source.path else real,
                 name=outcome.kernel.name,
                 root=_root(scope, source),
-                witnesses=origin.witnesses | {source.path: fingerprints.CONTENT + source.digest},
+                witnesses=record.witnesses | {source.path: fingerprints.CONTENT + source.digest},
             )
-        given = origin.derivation and origin.derivation.given
-        identity = (origin.file, origin.key, given, inputs.environ, inputs.surroundings)
-        key = origins.entry_key(origin, *identity)
-        if self._cache.get(ORIGIN, key, Origin) != origin:
-            self._cache.put(ORIGIN, key, origin)
+        given = record.derivation and record.derivation.given
+        identity = (record.file, record.key, given, inputs.environ, inputs.surroundings)
+        key = build_records.entry_key(record, *identity)
+        if self._cache.get(BUILD_RECORD, key, BuildRecord) != record:
+            self._cache.put(BUILD_RECORD, key, record)
             self._cache.keep_within_limit(scope.settings)  # this is a build's last entry
 
     def _headers(self, scope: Scope, toolchain: Toolchain, unit: Unit, plan: Plan) -> Headers:

@@ -4,8 +4,8 @@ import pytest
 
 from tld._protocol.model import Position, Specialization
 from tld._source.discovery import read_source
-from tld._source.knobs import KernelText
-from tld._source.remedies import Ailment, remedies
+from tld._source.fixes import Failure, candidate_fixes
+from tld._source.kernel_text import KernelText
 from tld._source.text import replaced
 
 SOURCE = """import tilelang as tl
@@ -25,12 +25,12 @@ def mm(threads, cols=64):
 
 
 def changes(code, lines, offered=False):
-    """By the words of each remedy, the lines that it rewrites."""
+    """By the words of each candidate, the lines that it rewrites."""
     source = read_source("/k.py", SOURCE.encode())
-    given = Specialization("directive", {"threads": "256"}, origin=Position("/k.py", 4))
+    given = Specialization("directive", {"threads": "256"}, args_at=Position("/k.py", 4))
     text = KernelText(source, source.kernels[0], given, {"threads": "256", "cols": "64"})
     found = {}
-    for kind in remedies(text, Ailment(code, set(lines), set(range(8, 13)), room=0.55)):
+    for kind in candidate_fixes(text, Failure(code, set(lines), set(range(8, 13)), room=0.55)):
         for words, change in kind:
             new = replaced(source.data, change.offered if offered else change.tried).decode()
             found[words] = [line.strip() for line in new.split("\n") if line not in SOURCE]

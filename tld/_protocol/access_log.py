@@ -1,4 +1,4 @@
-"""The journal: a file in which all that user code looks at is written down as it happens.
+"""The access log: a file in which all that user code looks at is written down as it happens.
 
 The worker and its observer both append to it. The worker reads it back for each result, and the
 daemon reads it if the worker dies, to learn which files could mend that.
@@ -12,11 +12,11 @@ import msgpack
 from tld._protocol import fingerprints, wire
 from tld._protocol.jobs import Inputs
 
-FILE_NAME = "journal"
+FILE_NAME = "access-log"
 MACHINE_FAILED = "the machine failed while it ran"  # as `Inputs.unkeyed`, it outranks any other
 
 
-class JournalEntry(enum.IntEnum):
+class AccessKind(enum.IntEnum):
     """Each has a name and a value."""
 
     FILE = 1  # a path, and its fingerprint
@@ -25,10 +25,10 @@ class JournalEntry(enum.IntEnum):
     PRETENCE = 4  # a subject, and how it differs from a real run. No value takes that back.
 
 
-def append(descriptor: int, entry: JournalEntry, name: str, value: str = "") -> None:
+def append(descriptor: int, entry: AccessKind, name: str, value: str = "") -> None:
     record = wire.pack([entry, name, value])
     if os.write(descriptor, record) < len(record):
-        raise OSError("the journal's disk is full")
+        raise OSError("the access log's disk is full")
 
 
 class Reader:
@@ -42,11 +42,11 @@ class Reader:
     def feed(self, data: bytes) -> None:
         self._unpacker.feed(data)
         for entry, name, value in self._unpacker:
-            if entry == JournalEntry.FILE:
+            if entry == AccessKind.FILE:
                 self.files[name] = fingerprints.combined(self.files.get(name, ""), value)
-            elif entry == JournalEntry.SURROUNDING:
+            elif entry == AccessKind.SURROUNDING:
                 self.surroundings.add(name)
-            elif entry == JournalEntry.UNKEYED:
+            elif entry == AccessKind.UNKEYED:
                 self.unkeyed = self.unkeyed or name
             elif value:
                 self.pretences.setdefault(name, value)
@@ -61,5 +61,5 @@ def left_behind(folder: str) -> Inputs:
         with open(f"{folder}/{FILE_NAME}", "rb") as file:
             reader.feed(file.read())
     except (OSError, ValueError, TypeError, msgpack.UnpackException):
-        pass  # it ran no user code, or that code wrote over the journal
+        pass  # it ran no user code, or that code wrote over the access log
     return Inputs(reader.files, unkeyed="its process died")
