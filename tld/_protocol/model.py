@@ -177,6 +177,33 @@ class ProcessGroup(NamedTuple):
 
 
 @stored_as(args_at="origin")
+class ReplayPoint(NamedTuple):
+    """Identifies the kernel call at which a replay of a script stops."""
+
+    file: str  # the file that defines the kernel
+    test: str  # pytest's id of the case that makes the call, if one does
+    arguments: str  # a digest of the call's arguments
+    compile_index: int  # which compile in that call, or -1 for none
+
+
+class Marks(NamedTuple):
+    """Says what tld knows of arguments that it found by a rehearsal or a guess."""
+
+    # Set if the arguments cannot be written down. Elaboration then runs the file up to this call.
+    replay: ReplayPoint | None = None
+    guess: int | None = None  # which of its guesses the worker makes for the missing arguments
+    # The program tries several such calls, so one that fails is at fault only if all do.
+    is_alternative: bool = False
+    is_uncertain: bool = False  # the arguments may not be those of a real run
+    sizes: dict[str, int] = {}  # the dynamic sizes and integer scalars of the first launch
+    untunable_scalar: str = ""  # a parameter for which the program's autotuner has no value
+
+    @property
+    def may_be_wrong(self) -> bool:
+        """Whether the arguments may be wrong, in which case a failure is not the user's."""
+        return self.guess is not None or self.is_uncertain
+
+
 class Specialization(NamedTuple):
     """Arguments and build options for a kernel, each a Python expression.
 
@@ -192,6 +219,7 @@ class Specialization(NamedTuple):
     # Where a recorded call ran. These stand in for the default target and the GPU of this machine.
     default_target: str = ""
     device: Device | None = None
+    marks: Marks = Marks()
 
 
 class Context(NamedTuple):

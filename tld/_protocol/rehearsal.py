@@ -1,63 +1,14 @@
-"""Defines the `Rehearse` job, and the marks on specializations that nobody stated.
+"""Defines the `Rehearse` job and its answers."""
 
-A mark is a layer of a specialization's options, so it is sent and stored with them.
-"""
-
-import ast
 from typing import Literal, NamedTuple
 
 from tld._protocol.jobs import Inputs, Program
 from tld._protocol.model import Finding, Specialization
 from tld._protocol.wire import message
 
-# The arguments cannot be written down, so elaboration runs the file up to this call again.
-# The value is the repr of a `ReplayPoint`. The file to run is the one that made the call.
-REPLAY = "replay"
-# The worker chooses the arguments. The value says which of its guesses to make.
-GUESS = "guess"
-# The program tries several of these, so one that fails is at fault only if all do.
-ALTERNATIVE = "alternative"
-# The arguments may not be the program's real ones. A failure is never the user's error.
-UNCERTAIN = "doubtful"
-# The dynamic sizes and integer scalars of the kernel's first launch, as the repr of a dict.
-SIZES = "sizes"
-# The program tunes the kernel, but has no value for the scalar parameter of this name.
-UNTUNABLE = "untunable"
-MARKS = (REPLAY, GUESS, ALTERNATIVE, UNCERTAIN, SIZES, UNTUNABLE)
-
 AS_SCRIPT = ""  # takes the place of a test's name, and means the file's top level
 
 CallState = Literal["running", "done", "failed"]
-
-
-class ReplayPoint(NamedTuple):
-    """Identifies the kernel call at which a replay of a script stops."""
-
-    file: str  # the file that defines the kernel
-    test: str  # pytest's id of the case that makes the call, if one does
-    arguments: str  # a digest of the call's arguments
-    compile_index: int  # which compile in that call, or -1 for none
-
-
-def is_uncertain(specialization: Specialization) -> bool:
-    """Returns whether the arguments may be wrong, in which case a failure is not the user's."""
-    return any(mark(specialization, name) is not None for name in (GUESS, UNCERTAIN))
-
-
-def replay_point_of(specialization: Specialization) -> ReplayPoint | None:
-    """Returns the call to replay, or None if the arguments could be written down."""
-    text = mark(specialization, REPLAY)
-    return ReplayPoint(*ast.literal_eval(text)) if text else None
-
-
-def sizes_of(specialization: Specialization) -> dict[str, int]:
-    """Returns the dynamic sizes and integer scalars of the kernel's first launch, by name."""
-    return dict(ast.literal_eval(mark(specialization, SIZES) or "{}"))
-
-
-def mark(specialization: Specialization, name: str) -> str | None:
-    """Returns the value of a mark, or None if the specialization does not have it."""
-    return next((layer[name] for layer in specialization.options if name in layer), None)
 
 
 class RehearsalGoal(NamedTuple):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from tld._protocol.jobs import Elaborated, Lowered, Program, Unit
-from tld._protocol.model import ArgsFrom, CallingConvention, Finding
-from tld._protocol.rehearsal import Rehearse, ReplayPoint
+from tld._protocol.model import ArgsFrom, CallingConvention, Finding, ReplayPoint
+from tld._protocol.rehearsal import Rehearse
 from tld_compiler.user_code.reads.input_log import InputLog
 
 Send = Callable[[object], None]

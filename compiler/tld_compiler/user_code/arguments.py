@@ -7,7 +7,7 @@ import itertools
 import math
 from typing import Any
 
-from tld._protocol import rehearsal, values
+from tld._protocol import values
 from tld._protocol.model import Specialization
 from tld._protocol.values import objects
 from tld_compiler.frontends.interface import BadRequest, Options
@@ -41,8 +41,7 @@ def names_in(specialization: Specialization) -> set[str]:
 
 
 def _options(specialization: Specialization) -> list[tuple[str, str]]:
-    items = (item for layer in specialization.options for item in layer.items())
-    return [(name, text) for name, text in items if name not in rehearsal.MARKS]
+    return [item for layer in specialization.options for item in layer.items()]
 
 
 class Evaluator:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tld._protocol import rehearsal
 from tld._protocol.jobs import Elaborate, Elaborated, Imported, Inputs, Task
 from tld._protocol.model import Finding, Position
 from tld._protocol.rehearsal import AS_SCRIPT, Rehearse, Rehearsed
@@ -54,7 +53,7 @@ def run(job: Elaborate, toolchain: LoadedToolchain, send: Send) -> None:
     log, frontend = session.enter(job.program, toolchain, wanted), toolchain.frontend
     work: _Work
     module = None
-    if rehearsal.mark(job.tasks[0].specialization, rehearsal.REPLAY):
+    if job.tasks[0].specialization.marks.replay:
         work = partial(_replay, frontend, log)
     else:
         for inputs in (clock, randomness, client):
@@ -135,8 +134,8 @@ def _elaborate(
     )
     given = {"args": call.args, "kwargs": call.kwargs}
     as_given = binding.canonical(given)
-    if variant := rehearsal.mark(specialization, rehearsal.GUESS):
-        result = _argument_finder(frontend).guess(call, int(variant))
+    if (variant := specialization.marks.guess) is not None:
+        result = _argument_finder(frontend).guess(call, variant)
     else:
         result = _unless_mistyped(frontend, call)
     if not result.unit:
@@ -179,7 +178,7 @@ def _located(error: BaseException, frontend: Frontend, log: InputLog) -> Finding
 
 def _replay(frontend: Frontend, log: InputLog, task: Task, bound: dict[str, Any]) -> Elaborated:
     specialization = task.specialization
-    point = rehearsal.replay_point_of(specialization)
+    point = specialization.marks.replay
     assert point is not None
     # Its `kwargs` are only for show.
     values = arguments.Evaluator(

@@ -22,7 +22,7 @@ from tld._daemon.caching.cache import Cache
 from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.stages.elaborations import Elaborations, program_for
 from tld._daemon.stages.freshness import is_fresh
-from tld._protocol import access_log, fingerprints, rehearsal
+from tld._protocol import access_log, fingerprints
 from tld._protocol.jobs import Inputs, Program, Task
 from tld._protocol.model import Finding
 from tld._protocol.rehearsal import ObservedCall, RehearsalGoal
@@ -170,7 +170,7 @@ class Rehearsals:
                 now = await self._text_of(seen.file, scope, source)
                 if now and now.digest != stored.texts.get(seen.file):
                     task = Task(seen.kernel, seen.specialization)
-                    now = source if rehearsal.replay_point_of(seen.specialization) else now
+                    now = source if seen.specialization.marks.replay else now
                     attempts.append(
                         partial(self._elaborations.elaborate, scope, toolchain, now, task)
                     )

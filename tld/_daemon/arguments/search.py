@@ -16,13 +16,11 @@ from tld._daemon.stages.compilation import Compilation
 from tld._daemon.stages.elaborations import Elaborations
 from tld._daemon.stages.outcome import Order, Outcome
 from tld._errors import UsageError
-from tld._protocol import rehearsal
 from tld._protocol.jobs import Elaborated, Task
-from tld._protocol.model import Finding, RelatedSite, Specialization
+from tld._protocol.model import Finding, Marks, RelatedSite, Specialization
 from tld._source.discovery import KernelDef
 
 MAX_SPECIALIZATIONS = 4096  # of one kernel
-_DOUBTS = (rehearsal.GUESS, rehearsal.UNCERTAIN, rehearsal.ALTERNATIVE)
 
 
 @dataclass
@@ -140,18 +138,18 @@ class ArgumentSearch:
             Task(name, self._with_flags(specialization))
             for name, proposed in tier.items()
             for specialization in proposed
-            if not (self._order.kwargs and rehearsal.mark(specialization, rehearsal.REPLAY))
+            if not (self._order.kwargs and specialization.marks.replay)
         ]
         await self._screen(await self._elaborate_all(tasks))
 
     def _with_flags(self, specialization: Specialization) -> Specialization:
         kwargs, options = self._order.kwargs, self._order.options
         if kwargs:
-            layers = [
-                option for option in specialization.options if option.keys().isdisjoint(_DOUBTS)
-            ]
+            marks = specialization.marks._replace(
+                guess=None, is_alternative=False, is_uncertain=False
+            )
             specialization = specialization._replace(
-                args_from="cli", kwargs=specialization.kwargs | kwargs, options=layers, args_at=None
+                args_from="cli", kwargs=specialization.kwargs | kwargs, marks=marks, args_at=None
             )
         if options:
             specialization = specialization._replace(options=[*specialization.options, options])
@@ -181,7 +179,7 @@ class ArgumentSearch:
                 choice.rejected = choice.rejected or result.findings[0]
             if specialization.args_from != "guess":
                 choice.unfit = outcome
-        elif any(rehearsal.mark(specialization, doubt) is not None for doubt in _DOUBTS):
+        elif specialization.marks.may_be_wrong or specialization.marks.is_alternative:
             return [outcome]
         else:
             self._choose(outcome)
@@ -189,7 +187,7 @@ class ArgumentSearch:
 
     async def _elaborated(self, task: Task) -> Elaborated:
         source, call = self._order.source, task.specialization
-        if rehearsal.replay_point_of(call) and call.args_at and call.args_at.file != source.path:
+        if call.marks.replay and call.args_at and call.args_at.file != source.path:
             source = await self._tools.texts.read_if_there(self._scope, call.args_at.file) or source
         # What a script has chosen for a GPU is elaborated for that GPU.
         scope = self._rehearsal_scope if call.args_from == "rehearsal" else self._scope
@@ -287,7 +285,7 @@ def _limit_count(kernel: str, count: int) -> None:
 
 
 def _guess(variant: int) -> Specialization:
-    return Specialization("guess", options=[{rehearsal.GUESS: str(variant)}])
+    return Specialization("guess", marks=Marks(guess=variant))
 
 
 def _unspecialized(

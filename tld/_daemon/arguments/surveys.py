@@ -22,7 +22,7 @@ from tld._daemon.base.scheduler import Urgency
 from tld._daemon.base.scope import Scope
 from tld._daemon.base.source_files import SourceFiles
 from tld._errors import UsageError
-from tld._protocol import fingerprints, rehearsal
+from tld._protocol import fingerprints
 from tld._protocol.model import Position, RelatedSite, Specialization
 from tld._protocol.rehearsal import AS_SCRIPT, ObservedCall, RehearsalGoal
 from tld._source.discovery import SourceFile
@@ -162,7 +162,7 @@ def _take(survey: Survey, kernel: str, calls: list[ObservedCall]) -> bool:
     """Keep a driver's calls, and say whether they are so good that no other need run."""
     found = [seen.specialization for seen in calls if seen.specialization]
     conclusive = [seen.specialization for seen in calls if seen.is_conclusive]
-    certain = [call for call in found if call in conclusive and not rehearsal.is_uncertain(call)]
+    certain = [call for call in found if call in conclusive and not call.marks.may_be_wrong]
     if certain or (found and kernel not in survey.calls):
         survey.calls[kernel] = certain or found
     return bool(certain)

@@ -17,7 +17,6 @@ from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.stages.dry_runs import DryRuns
 from tld._daemon.stages.fix_search import FixSearch
 from tld._daemon.stages.outcome import Order, Outcome
-from tld._protocol import rehearsal
 from tld._protocol.jobs import DeviceInput
 from tld._protocol.model import Finding, KernelStatus, Position, Stage
 
@@ -105,7 +104,7 @@ class Builder:
             return outcome.status == "building"
 
         findings = elaborated.findings
-        if scalar := rehearsal.mark(outcome.specialization, rehearsal.UNTUNABLE):
+        if scalar := outcome.specialization.marks.untunable_scalar:
             findings = [*findings, _untunable(outcome, scalar)]
         if goal == Stage.LINK and elaborated.import_failure:
             findings = [elaborated.import_failure]

@@ -12,7 +12,7 @@ from tld._daemon.caching.cache import Cache
 from tld._daemon.execution.executor import Toolchain
 from tld._daemon.stages.compilation import Plan
 from tld._daemon.stages.outcome import Outcome
-from tld._protocol import fingerprints, rehearsal
+from tld._protocol import fingerprints
 from tld._protocol.jobs import Library, Unit
 from tld._protocol.model import Specialization
 from tld._source.addresses import module_of
@@ -88,15 +88,13 @@ class RecordWriter:
 def _derivation(scope: Scope, outcome: Outcome, library: Library) -> Derivation | None:
     """None where the specialization does not spell out the arguments."""
     call, elaborated, path = outcome.specialization, outcome.elaborated, outcome.source.path
-    marks = (rehearsal.REPLAY, rehearsal.GUESS)
-    if outcome.from_client or any(rehearsal.mark(call, mark) is not None for mark in marks):
+    if outcome.from_client or call.marks.replay or call.marks.guess is not None:
         return None
-    options = [layer for layer in call.options if layer.keys().isdisjoint(rehearsal.MARKS)]
     searched_first = (module_of(path)[1], scope.settings.root)
     added = scope.context.search_path if elaborated.inputs.imports else []
     return Derivation(
         digest=outcome.source.digest,
-        given=Specialization(call.args_from, call.kwargs, call.args, options),
+        given=Specialization(call.args_from, call.kwargs, call.args, call.options),
         inputs=elaborated.inputs,
         calling=elaborated.calling,
         own_target=elaborated.own_target,

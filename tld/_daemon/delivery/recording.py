@@ -11,7 +11,7 @@ from tld._daemon.base import module_path, notices
 from tld._daemon.base.resolver import Resolver
 from tld._daemon.base.scope import Scope
 from tld._errors import UsageError
-from tld._protocol import rehearsal, targets
+from tld._protocol import targets
 from tld._protocol.model import Specialization
 from tld._settings import StatedKernel
 from tld._source.addresses import canonical, module_of
@@ -70,7 +70,8 @@ class Recorder:
             address = await self._address(scope, file, os.path.dirname(path))
             if address and counts[file, name] >= MAX_PER_KERNEL and not scope.settings.records:
                 omitted.append(f"{address}:{name}: {_FORGOTTEN}")
-            if address and (why := rehearsal.mark(call, _OMITTED)):
+            why = next((layer[_OMITTED] for layer in call.options if _OMITTED in layer), None)
+            if address and why:
                 omitted.append(f"{address}:{name}: {why}")
             elif address and call.args_from == "recorded" and len(call.options) <= 1:
                 entries.append(StatedKernel(f"{address}:{name}", call))

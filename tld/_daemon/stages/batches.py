@@ -7,7 +7,6 @@ from tld._daemon.base.scope import Scope
 from tld._daemon.diagnostics import crashes
 from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.execution.toolchain_server import JobDied
-from tld._protocol import rehearsal
 from tld._protocol.jobs import Elaborate, Elaborated, Imported, Inputs, Program, Task
 from tld._protocol.model import Finding
 from tld._source.discovery import SourceFile
@@ -122,4 +121,4 @@ class Batch:
 
 
 def _is_replay(task: Task) -> bool:
-    return rehearsal.mark(task.specialization, rehearsal.REPLAY) is not None
+    return task.specialization.marks.replay is not None

@@ -11,7 +11,7 @@ from tld._daemon.execution.toolchain_server import JobDied
 from tld._daemon.stages.compilation import Compilation
 from tld._daemon.stages.lowerings import lower_key
 from tld._daemon.stages.outcome import Outcome
-from tld._protocol import fingerprints, rehearsal, targets
+from tld._protocol import fingerprints, targets
 from tld._protocol.dry_runs import DryRun, DryRunReport
 from tld._protocol.model import Finding
 
@@ -37,7 +37,7 @@ class DryRuns:
             return None
         if outcome.elaborated.lowered:
             return DryRunReport(gaps=["all of it, since its file changes how kernels are lowered"])
-        sizes = rehearsal.sizes_of(outcome.specialization)
+        sizes = outcome.specialization.marks.sizes
         key = fingerprints.key_of(lower_key(toolchain, unit), outcome.lowered.device_source, sizes)
 
         async def work(flight: Flight[DryRunReport]) -> DryRunReport:

@@ -8,7 +8,7 @@ from tld._daemon.base.scope import Scope
 from tld._daemon.diagnostics import locate
 from tld._daemon.execution.executor import Toolchain
 from tld._daemon.stages.compilation import Plan
-from tld._protocol import fingerprints, rehearsal
+from tld._protocol import fingerprints
 from tld._protocol.dry_runs import DryRunReport
 from tld._protocol.jobs import Elaborated, Library, Lowered
 from tld._protocol.model import (
@@ -66,7 +66,7 @@ class Outcome:
 
     @property
     def is_uncertain(self) -> bool:
-        return rehearsal.is_uncertain(self.specialization)
+        return self.specialization.marks.may_be_wrong
 
     def placed(self, findings: list[Finding], scope: Scope, files: Files) -> list[Diagnostic]:
         sites = self.elaborated.sites

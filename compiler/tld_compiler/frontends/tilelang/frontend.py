@@ -11,8 +11,8 @@ from tvm import tirx
 
 from tld._protocol import targets
 from tld._protocol.jobs import Elaborated, Lowered, Program, Unit
-from tld._protocol.model import Finding
-from tld._protocol.rehearsal import Rehearse, ReplayPoint
+from tld._protocol.model import Finding, ReplayPoint
+from tld._protocol.rehearsal import Rehearse
 from tld_compiler import pretend_gpu
 from tld_compiler.frontends.interface import Call, Installation, Send
 from tld_compiler.frontends.tilelang import warm_kernels

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import tvm
 
-from tld._protocol.model import JIT_ARGUMENT, Position
+from tld._protocol.model import JIT_ARGUMENT, Marks, Position
 from tld._protocol.rehearsal import CallState
 from tld_compiler.frontends.tilelang.elaborate.stand_ins import PretendKernel
 from tld_compiler.frontends.tilelang.private import jit
@@ -56,7 +56,7 @@ class Audience(Protocol):
     ) -> None:
         """`call.compiles` counts the earlier ones."""
 
-    def marked(self, call: Invocation, mark: str, value: str) -> None:
+    def marked(self, call: Invocation, observed: Marks) -> None:
         """The use of what it compiled last has shown something more about it."""
 
 
@@ -116,9 +116,9 @@ class CallTracker:
         return Invocation(file, name, args, kwargs, inner=rest.rpartition(".")[2] or nested)
 
     def compile(self, func: Any, options: jit.CompileOptions) -> PretendKernel:
-        def tell(mark: str, value: str) -> None:
+        def tell(observed: Marks) -> None:
             for call in makers:
-                self._audience.marked(call, mark, value)
+                self._audience.marked(call, observed)
 
         for call in (makers := self._makers(func)):
             if call.state == "running":

@@ -10,7 +10,8 @@ import torch
 import tvm
 
 from tld._protocol.jobs import Elaborated
-from tld._protocol.rehearsal import AS_SCRIPT, RehearsalStarted, Rehearse, ReplayPoint
+from tld._protocol.model import Marks, ReplayPoint
+from tld._protocol.rehearsal import AS_SCRIPT, RehearsalStarted, Rehearse
 from tld_compiler import pretend_gpu
 from tld_compiler.frontends.interface import BadRequest, Call, Send
 from tld_compiler.frontends.tilelang.arguments.call_tracker import CallTracker, Invocation
@@ -114,7 +115,7 @@ class _Catcher:
     def superseded(self, call: Invocation) -> None:
         pass
 
-    def marked(self, call: Invocation, mark: str, value: str) -> None:
+    def marked(self, call: Invocation, observed: Marks) -> None:
         pass
 
     def compiled(

@@ -13,15 +13,14 @@ from typing import Any, NamedTuple
 import torch
 
 from tld import _paths
-from tld._protocol import fingerprints, rehearsal, values
-from tld._protocol.model import Finding, Specialization
+from tld._protocol import fingerprints, values
+from tld._protocol.model import Finding, Marks, ReplayPoint, Specialization
 from tld._protocol.rehearsal import (
     AS_SCRIPT,
     ObservedCall,
     RehearsalGoal,
     Rehearse,
     Rehearsed,
-    ReplayPoint,
     ScriptRun,
 )
 from tld._protocol.targets import TargetError
@@ -53,7 +52,7 @@ class _Arguments(NamedTuple):
     written: Specialization | None  # None if they cannot be written down
     shown: dict[str, str]
     digest: str
-    marks: dict[str, str]
+    marks: Marks
     case: str
 
 
@@ -165,11 +164,16 @@ class Reporter:
         if seen := self._tell(call, found, self._open.pop(call, None), is_conclusive=True):
             self._compiled[call] = seen
 
-    def marked(self, call: Invocation, mark: str, value: str) -> None:
+    def marked(self, call: Invocation, observed: Marks) -> None:
         seen = self._compiled.get(call)
-        if seen and (found := seen.specialization) and rehearsal.mark(found, mark) is None:
-            found = found._replace(options=[*found.options, {mark: value}])
-            self._compiled[call] = seen._replace(specialization=found)
+        if not seen or not (found := seen.specialization):
+            return
+        marks = found.marks._replace(
+            sizes=found.marks.sizes or observed.sizes,
+            untunable_scalar=found.marks.untunable_scalar or observed.untunable_scalar,
+        )
+        if marks != found.marks:
+            self._compiled[call] = seen._replace(specialization=found._replace(marks=marks))
             self._send(self._compiled[call])
 
     def _tell(
@@ -196,14 +200,14 @@ class Reporter:
 
     def _counted(self, seen: ObservedCall) -> ObservedCall:
         found = seen.specialization
-        if seen.is_conclusive and found and not rehearsal.is_uncertain(found):
+        if seen.is_conclusive and found and not found.marks.may_be_wrong:
             self._conclusive[seen.kernel] += 1
         return seen
 
     def _limit(self, found: Specialization | None) -> int:
         if self._goal is None:
             return MAX_PER_KERNEL
-        is_one_of_several = found and rehearsal.mark(found, rehearsal.ALTERNATIVE) is not None
+        is_one_of_several = found and found.marks.is_alternative
         return 2 * cases.ENOUGH if is_one_of_several else cases.ENOUGH
 
     def _described(self, call: Invocation) -> _Arguments | None:
@@ -212,11 +216,11 @@ class Reporter:
         given, lost = [*call.args, *known.values()], len(known) < len(call.kwargs)
         if any(self.supervisor.guards) or holds_stub(given) or (lost and not given):
             return None
-        marks = {rehearsal.ALTERNATIVE: ""} if self.supervisor.guards else {}
+        marks = Marks(is_alternative=bool(self.supervisor.guards))
         if lost:  # as when a size comes out of a module that is not installed
-            marks[rehearsal.GUESS] = "0"
+            marks = marks._replace(guess=0)
         if self.supervisor.doubtful or (tensors.integers_were_read() and _is_degenerate(given)):
-            marks[rehearsal.UNCERTAIN] = ""
+            marks = marks._replace(is_uncertain=True)
         written = None
         with contextlib.suppress(values.Undescribable):
             args, kwargs = values.describe_call(call.args, known)
@@ -245,13 +249,13 @@ class Reporter:
         if (given := self._arguments[call]) is None:
             return None
         if direct and given.written:
-            options = [*filter(None, (layer, given.marks))]
-            return given.written._replace(options=options, args_at=call.origin)
-        if rehearsal.GUESS in given.marks:
+            options = [layer] if layer else []
+            return given.written._replace(options=options, args_at=call.origin, marks=given.marks)
+        if given.marks.guess is not None:
             return None
         point = ReplayPoint(call.file, given.case, given.digest, compile_index)
-        marks = given.marks | {rehearsal.REPLAY: repr(tuple(point))}
-        return Specialization("rehearsal", given.shown, [], [marks], call.origin)
+        marks = given.marks._replace(replay=point)
+        return Specialization("rehearsal", given.shown, args_at=call.origin, marks=marks)
 
     def _stumble(self, error: BaseException) -> None:
         self._log.note_error(error)
@@ -295,18 +299,17 @@ def _files_of(finding: Finding) -> set[str]:
 
 def _quota(call: Invocation, found: Specialization | None) -> tuple[object, ...]:
     """Calls that may come to nothing must not crowd out the others."""
-    marks = (rehearsal.UNCERTAIN, rehearsal.GUESS, rehearsal.ALTERNATIVE)
-    kind = found and [rehearsal.mark(found, mark) is None for mark in marks]
-    return call.file, call.kernel, call.inner, repr(kind)
+    kind = found and (found.marks.is_uncertain, found.marks.guess, found.marks.is_alternative)
+    return call.file, call.kernel, call.inner, kind
 
 
 def _identity(specialization: Specialization | None) -> object:
     """Equal for two calls that give one kernel, wherever and whenever they are made."""
     if specialization is None:
         return None
-    if point := rehearsal.replay_point_of(specialization):
-        return point.arguments, point.compile_index, rehearsal.is_uncertain(specialization)
-    return specialization.kwargs, specialization.args, specialization.options
+    if point := specialization.marks.replay:
+        return point.arguments, point.compile_index, specialization.marks.may_be_wrong
+    return specialization.kwargs, specialization.args, specialization.options, specialization.marks
 
 
 def _layer(options: jit.CompileOptions, own: jit.CompileOptions) -> dict[str, str]:

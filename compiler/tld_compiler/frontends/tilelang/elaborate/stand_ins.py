@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import tvm
 
-from tld._protocol import rehearsal
+from tld._protocol.model import Marks
 from tld_compiler import pretend_gpu
 from tld_compiler.frontends.tilelang.private import pipeline
 from tld_compiler.pretend_gpu import tensors
@@ -17,13 +17,16 @@ from tld_compiler.user_code.rehearsal.stub import Stub
 _UNKNOWN_EXTENT = 128
 
 
+_INTEGERS_OF_64_BITS = range(-(2**63), 2**64)  # a message can hold no others
+
+
 class PretendKernel:
     """A launch does nothing, and returns tensors of the right shapes."""
 
     def __init__(
-        self, func: Any, out_idx: Any, tell: Callable[[str, str], None] = lambda *_: None
+        self, func: Any, out_idx: Any, tell: Callable[[Marks], None] = lambda _: None
     ) -> None:
-        """`tell` hears a mark of `rehearsal` and its value, when the kernel's use shows one."""
+        """`tell` is called when a use of the kernel shows its sizes or an untunable scalar."""
         self.prim_func = func
         self._tell = tell
         self._config = None
@@ -49,14 +52,16 @@ class PretendKernel:
             if isinstance(symbol, tvm.tirx.Var) and "int" in symbol.dtype and type(value) is int
         }
         if sizes and not tensors.integers_were_read():
-            self._tell(rehearsal.SIZES, repr(sizes))
+            self._tell(
+                Marks(sizes={name: n for name, n in sizes.items() if n in _INTEGERS_OF_64_BITS})
+            )
         outputs = [self._tensor(at, symbols) for at in self.out_idx]
         return outputs[0] if len(outputs) == 1 else outputs or None
 
     def note_tuning_without_inputs(self) -> None:
         for at, parameter in enumerate(self.prim_func.params):
             if at not in self.out_idx and self._buffer(at) is None:
-                self._tell(rehearsal.UNTUNABLE, str(parameter.name))
+                self._tell(Marks(untunable_scalar=str(parameter.name)))
 
     @property
     def config(self) -> Any:
