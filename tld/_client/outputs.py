@@ -23,10 +23,22 @@ def inputs_of(signature: Signature) -> list[Parameter]:
 
 
 def allocate(signature: Signature, inputs: tuple[Any, ...], device: Any) -> list[Any]:
+    """Returns an uninitialized tensor for each output of a launch."""
+    import torch
+
+    symbols = bind_symbols(signature, inputs)
+    return [
+        torch.empty(shape_of(parameter, symbols), dtype=torch_dtype(parameter), device=device)
+        for parameter in (signature.parameters[at] for at in signature.outputs)
+    ]
+
+
+def bind_symbols(signature: Signature, inputs: tuple[Any, ...]) -> dict[str, Any]:
+    """Returns the value that the inputs give each scalar, extent and stride, by its text."""
     import torch
 
     symbols: dict[str, Any] = {}
-    for parameter, value in zip(inputs_of(signature), inputs, strict=True):
+    for parameter, value in zip(inputs_of(signature), inputs, strict=False):
         if parameter.shape is None:
             symbols[parameter.name] = value
         elif isinstance(value, torch.Tensor):
@@ -34,12 +46,14 @@ def allocate(signature: Signature, inputs: tuple[Any, ...], device: Any) -> list
             shape[-1:] = [extent * packing(parameter) for extent in shape[-1:]]
             symbols = dict(zip(parameter.shape, shape, strict=False)) | symbols
             symbols = dict(zip(parameter.strides, value.stride(), strict=False)) | symbols
-    outputs = []
-    for parameter in (signature.parameters[at] for at in signature.outputs):
-        shape = [eval(_compiled(extent), {"T": _T}, symbols) for extent in parameter.shape or []]
-        shape[-1:] = [extent // packing(parameter) for extent in shape[-1:]]
-        outputs.append(torch.empty(shape, dtype=torch_dtype(parameter), device=device))
-    return outputs
+    return symbols
+
+
+def shape_of(parameter: Parameter, symbols: dict[str, Any]) -> list[int]:
+    """Returns the shape of the torch tensor for a parameter, given the values of its symbols."""
+    shape = [eval(_compiled(extent), {"T": _T}, symbols) for extent in parameter.shape or []]
+    shape[-1:] = [extent // packing(parameter) for extent in shape[-1:]]
+    return shape
 
 
 def torch_dtype(parameter: Parameter) -> Any:

@@ -43,6 +43,19 @@ def launches(device_ir: Any) -> list[Launch]:
     return sorted(found, key=lambda launch: (len(launch.name), launch.name))
 
 
+def declared_signature(func: Any, outputs: list[int]) -> Signature:
+    """Returns the signature of a GPU kernel that has not been lowered, and so has no library."""
+    parameters = [_parameter(name, func.buffer_map.get(name), set()) for name in func.params]
+    return Signature(
+        name=str(func.attrs.get("global_symbol", "main")),
+        entry="",
+        device_type="cuda",
+        parameters=[parameter._replace(may_be_written=True) for parameter in parameters],
+        outputs=outputs,
+        host_mapped=bool(func.attrs.get("tl.host_mapped_params")),
+    )
+
+
 def _is_kernel(func: Any) -> bool:
     return "global_symbol" in func.attrs and bool(func.attrs.get("thread_extent"))
 
