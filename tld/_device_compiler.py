@@ -13,9 +13,9 @@ INCLUDE, PRE_INCLUDE, OPTIONS_FILE = "-I", "--pre-include=", "--options-file="
 OWN_FOLDERS = "--toolchain-folders"  # marks their place among the user's, if that is not first
 CUT = "nvcc on cut headers"  # the name of the fast path
 VERIFICATIONS = {
-    "pending": "not yet verified against whole nvcc",
-    "same": "verified against whole nvcc",
-    "replaced": "in place of a build on cut headers, whose code differed",
+    "pending": "not yet verified against stock's build",
+    "same": "verified against stock's build",
+    "replaced": "in place of a fast build, whose code differed from stock's",
 }
 LINE_TABLE = "-lineinfo"
 HOST_COMPILER = "-ccbin="

@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections.abc import Callable
 
-from tld._client import connection, liveness
+from tld._client import connection, watchdog
 from tld._errors import ToolchainFault
 from tld._protocol import streams, wire
 from tld._protocol.editing import Attend, Buffer, Edit
@@ -123,14 +123,14 @@ class Link:
 
 
 async def _watch_for_silence(pid: int, writer: asyncio.StreamWriter, heard: asyncio.Event) -> None:
-    silence = liveness.Silence(pid)
+    silence = watchdog.Silence(pid)
     while not silence.is_too_long:
-        await asyncio.sleep(liveness.TICK_SECONDS)
+        await asyncio.sleep(watchdog.TICK_SECONDS)
         if heard.is_set():
             heard.clear()
-            silence = liveness.Silence(pid)
+            silence = watchdog.Silence(pid)
         elif silence.tick():
             writer.write(wire.encode_frame(2, Ping()))
     if pid:
-        await asyncio.to_thread(liveness.replace, pid)
+        await asyncio.to_thread(watchdog.replace, pid)
     writer.transport.abort()

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from harness import IMPORTS, scale_kernel
-from tld._client import connection, liveness
+from tld._client import connection, watchdog
 from tld._protocol import wire
 from tld._protocol.model import Stage
 from tld._protocol.requests import Build, GetStatus, Report, Selection, Status
@@ -17,7 +17,7 @@ from tld._protocol.requests import Build, GetStatus, Report, Selection, Status
 @pytest.fixture
 def impatient(own_scripted, monkeypatch):
     monkeypatch.setenv("TLD_HOME", str(own_scripted.home))
-    monkeypatch.setattr(liveness, "TICK_SECONDS", 0.05)
+    monkeypatch.setattr(watchdog, "TICK_SECONDS", 0.05)
     daemon = psutil.Process(own_scripted.json("status")["pid"])
     yield daemon
     with contextlib.suppress(psutil.NoSuchProcess):

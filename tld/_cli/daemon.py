@@ -10,7 +10,7 @@ import click
 from tld import _home
 from tld._cli import options, output
 from tld._cli.progress import Spinner
-from tld._client import connection, liveness
+from tld._client import connection, watchdog
 from tld._errors import ToolchainFault, UsageError
 from tld._protocol.requests import Done, GetStatus, Serve, Status, Stop
 from tld._rendering import printable
@@ -97,13 +97,13 @@ def stop() -> None:
             return
         with contextlib.suppress(connection.Disconnected):
             running.ask(Stop(), Done)
-        liveness.wait_for_end(running.pid)
-    except liveness.Unresponsive as silent:
+        watchdog.wait_for_end(running.pid)
+    except watchdog.Unresponsive as silent:
         if not silent.pid:
             raise ToolchainFault(
                 "the daemon does not answer, and is in another container"
             ) from None
-        liveness.end(silent.pid, signal.SIGKILL)
+        watchdog.end(silent.pid, signal.SIGKILL)
         click.echo(f"the daemon, process {silent.pid}, did not answer, and has been killed")
     else:
         click.echo("stopped")

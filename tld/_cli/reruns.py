@@ -27,7 +27,7 @@ _EXIT_SECONDS = 3
 _BOOT = """\
 import sys
 sys.path[:] = filter(None, sys.path)
-from tld._dropin.reruns import main
+from tld._dropin.rerun_server import main
 main(int(sys.argv[1]), sys.argv[2:])
 """
 

@@ -15,7 +15,7 @@ import click
 
 from tld import _dropin
 from tld._client import connection
-from tld._dropin import tally
+from tld._dropin import run_summary
 from tld._errors import ToolchainFault, UsageError
 from tld._protocol.dropin import WarmUp
 from tld._protocol.requests import Done
@@ -45,12 +45,12 @@ def run(is_module: bool, program: str, arguments: tuple[str, ...]) -> None:
     if not is_module and program != "-" and not os.path.exists(program):
         raise UsageError(f"no such script: {program}{_hint(program)}")
     command = [sys.executable, "-m", program] if is_module else [sys.executable, program]
-    results = tally.start()
+    results = run_summary.start()
     try:
         status = _supervise([*command, *arguments], hooked_environment(results))
-        for warning in tally.hidden_warnings(results):
+        for warning in run_summary.hidden_warnings(results):
             click.echo(warning, err=True)
-        click.echo(f"tld: {printable(tally.summary(results))}", err=True)
+        click.echo(f"tld: {printable(run_summary.summary(results))}", err=True)
     finally:
         with contextlib.suppress(OSError):
             os.unlink(results)
@@ -69,7 +69,7 @@ def _hint(program: str) -> str:
 
 def hooked_environment(results: str) -> dict[str, str]:
     path = _dropin.inherited_path(os.environ.get("PYTHONPATH"))
-    return {**os.environ, "PYTHONPATH": path, tally.VARIABLE: results}
+    return {**os.environ, "PYTHONPATH": path, run_summary.VARIABLE: results}
 
 
 def _supervise(command: list[str], environ: dict[str, str]) -> int:

@@ -3,8 +3,6 @@
 import contextlib
 import itertools
 import os
-import re
-import signal
 import socket
 import sys
 import threading
@@ -13,7 +11,7 @@ from typing import TypeVar
 
 import tld
 from tld import _home
-from tld._client import liveness
+from tld._client import watchdog
 from tld._errors import ToolchainFault, UsageError
 from tld._protocol import wire
 from tld._protocol.model import Context
@@ -21,7 +19,6 @@ from tld._protocol.requests import Fault, Hello, Ping, Pong, Refusal
 
 _ATTEMPTS = 5
 _START_SECONDS = 60
-_OLDER_PROTOCOL = re.compile(r"the daemon is tld \S+ with protocol 1,")
 
 Reply = TypeVar("Reply")
 
@@ -91,14 +88,11 @@ class Connection:
         self.socket.close()
 
     def _greet(self) -> None:
-        self.socket.settimeout(liveness.TICK_SECONDS)
+        self.socket.settimeout(watchdog.TICK_SECONDS)
         folder = os.path.dirname(os.path.abspath(tld.__file__))
         try:
             self.ask(Hello(wire.VERSION, tld.__version__, folder), Hello)
         except UsageError as error:
-            if self.pid and _OLDER_PROTOCOL.match(str(error)):  # it cannot tell that by itself
-                liveness.end(self.pid, signal.SIGTERM)
-                raise Disconnected("the daemon was of an older tld") from None
             raise ToolchainFault(f"the daemon refused the connection: {error}") from None
 
     def _read(self, count: int) -> bytes:
@@ -111,7 +105,7 @@ class Connection:
         return b"".join(chunks)
 
     def _patiently(self, transfer: Callable[..., Reply], *arguments: object, ping: bool) -> Reply:
-        silence = liveness.Silence(self.pid)
+        silence = watchdog.Silence(self.pid)
         while not silence.is_too_long:
             try:
                 return transfer(*arguments)
@@ -123,13 +117,13 @@ class Connection:
                 raise Disconnected(f"lost the daemon: {error}") from None
         self.close()
         if not (self._may_kill and self.pid):
-            raise liveness.Unresponsive(self.pid)
-        liveness.replace(self.pid)
+            raise watchdog.Unresponsive(self.pid)
+        watchdog.replace(self.pid)
         raise Disconnected("the daemon did not answer")
 
 
 def connect_if_running(may_kill: bool = True) -> Connection | None:
-    """Raises `liveness.Unresponsive` for a daemon that stays silent and is not ended."""
+    """Raises `watchdog.Unresponsive` for a daemon that stays silent and is not ended."""
     sock = socket.socket(socket.AF_UNIX)
     try:
         with _home.socket_address(_home.current().socket) as address:

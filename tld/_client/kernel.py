@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tld._client import mismatches, outputs, runtime, verification
-from tld._client.numbering import Traceable
+from tld._client.traceable import Traceable
 from tld._protocol.jobs import Library
 from tld._protocol.model import Signature
 from tld._protocol.requests import Fetched

@@ -8,7 +8,7 @@ from tld._client import connection, driver
 from tld._client.dispatch import EagerCalls, FactoryCalls
 from tld._client.kernel import Kernel
 from tld._client.live import Family, LiveKernel
-from tld._client.numbering import Traceable
+from tld._client.traceable import Traceable
 from tld._client.verification import is_capturing
 from tld._errors import CompileError, UsageError
 from tld._protocol import targets, values

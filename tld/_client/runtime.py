@@ -11,25 +11,38 @@ from tld._client import driver, ffi
 from tld._errors import ToolchainFault
 from tld._protocol.jobs import Library
 
+CodeIdentity = tuple[str, bool]
+
 _lock = threading.Lock()
 _runtimes: dict[str, ctypes.CDLL] = {}
-# By key and digest, since a rejected library and the right one have one key. They are never
-# unloaded: a captured graph may still use one.
-_functions: dict[tuple[str, str], Any] = {}
+# A rejected library and the right one have the same key, so the code's identity is added to it.
+# Modules are never unloaded, because a captured graph may still use one.
+_loaded: dict[tuple[str, CodeIdentity], tuple[Any, Any]] = {}
 _load_numbers = itertools.count(1)
 
 
+def code_identity(library: Library) -> CodeIdentity:
+    """Returns what tells a rejected library from the one that has replaced it.
+
+    The digest alone would not, since it covers neither host code nor a kernel for the CPU.
+    """
+    return library.digest, library.verification == "replaced"
+
+
 def entry_point(key: str, library: Library, packages: dict[str, str]) -> Any:
+    """Returns the function that launches a library's kernel, and loads the library if need be."""
+    identity = key, code_identity(library)
     with _lock:
-        if (key, library.digest) not in _functions:
+        if identity not in _loaded:
             if objection := driver.objection_to(library.code):
                 raise ToolchainFault(f"`{library.signature.name}` cannot run here: {objection}")
             tvm_ffi = ffi.import_tvm_ffi()
             for name in library.signature.runtime:
                 _load_runtime(name, packages)
             module = _load_from_memory(tvm_ffi, library.code)
-            _functions[key, library.digest] = (module, module[library.signature.entry])
-        return _functions[key, library.digest][1]
+            _loaded[identity] = (module, module[library.signature.entry])
+        _, function = _loaded[identity]
+        return function
 
 
 def _load_runtime(name: str, packages: dict[str, str]) -> None:

@@ -13,7 +13,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from tld._client import mismatches, outputs
-from tld._client.numbering import numbered
+from tld._client.traceable import numbered
 from tld._protocol import values
 from tld._protocol.model import CallingConvention, Parameter, Signature
 from tld._protocol.values import tensors

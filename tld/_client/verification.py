@@ -11,7 +11,7 @@ import threading
 import time
 import warnings
 
-from tld._client import connection
+from tld._client import connection, runtime
 from tld._errors import ToolchainFault, UsageError
 from tld._protocol.jobs import Library
 from tld._protocol.requests import NotVerified, Verified, VerifyHeld, VerifyStored
@@ -20,7 +20,7 @@ from tld._store.store import LIBRARY, UNVERIFIED, Store
 _LOOK_SECONDS = 0.001  # between two looks at the store
 _PATIENCE_SECONDS = 60  # with a daemon that is never idle, or is not running
 
-_digests: dict[str, str] = {}  # by key, of the code that was loaded last
+_unverified_code: dict[str, runtime.CodeIdentity] = {}  # what this program has loaded, by key
 
 
 class PendingLibrary:
@@ -81,13 +81,14 @@ class PendingLibrary:
 
 def note_loaded(key: str, library: Library) -> None:
     """Warn if this program has had other code under this key. Call it once `library` is in use."""
-    earlier = _digests.pop(key, library.digest)
+    identity = runtime.code_identity(library)
+    earlier = _unverified_code.pop(key, identity)
     if library.unverified:
-        _digests[key] = library.digest
-    if earlier != library.digest:
+        _unverified_code[key] = identity
+    if earlier != identity:
         _warn(
-            f"`{library.signature.name}` has run a fast build whose code differs from whole "
-            "nvcc's, so its earlier results may be wrong; from now on it runs whole nvcc's"
+            f"`{library.signature.name}` has run a fast build whose code differs from stock's, "
+            "so its earlier results may be wrong; from now on it runs stock's code"
         )
 
 

@@ -21,7 +21,6 @@ from tld._daemon.handlers import routes, watch
 from tld._daemon.rpc.server import Server
 from tld._daemon.scratch import scratch_folder
 from tld._errors import ToolchainFault
-from tld._protocol import wire
 from tld._protocol.requests import Serve
 
 IDLE_SECONDS = 30 * 60
@@ -43,7 +42,6 @@ def serve_all(
         raise ToolchainFault(f"another daemon holds {home.socket}.lock") from None
     with lock, _listening(home.socket) as listener:
         _start_log(home, attached=ready is None)
-        _stop_first_release(home)
 
         async def serve(daemon: Daemon, server: Server) -> None:
             daemon.verifier.resume()
@@ -97,17 +95,6 @@ def _listening(path: str) -> Iterator[socket.socket]:
         os.chmod(path, 0o600)
         listener.listen(1024)
         yield listener
-
-
-def _stop_first_release(home: _home.Home) -> None:
-    """Its daemon listens in the folder that all hosts share, where no client looks any more."""
-    path = f"{home.cache}/run/{os.path.basename(home.socket)}"
-    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as older:
-        with _home.socket_address(path) as address:
-            older.connect(address)
-        pid, user = wire.peer_of(older)
-        if pid and user == os.getuid():
-            os.kill(pid, signal.SIGTERM)
 
 
 def _start_log(home: _home.Home, attached: bool) -> None:

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Hashable
 
 from tld import _paths, _rendering
-from tld._dropin import makers, tally
+from tld._dropin import kernel_functions, run_summary
 from tld._protocol.jobs import CompilerWarning
 from tld._protocol.model import Diagnostic, Finding
 from tld._protocol.remote import Notice
@@ -29,7 +29,11 @@ def attach(error: Exception, diagnostics: list[Diagnostic]) -> Exception:
 
 def locate(error: Exception, kernel: str) -> None:
     """For an error in the kernel's own Python, which runs in the program."""
-    frames = [step for step in traceback.walk_tb(error.__traceback__) if makers.is_users(step[0])]
+    frames = [
+        step
+        for step in traceback.walk_tb(error.__traceback__)
+        if kernel_functions.is_users(step[0])
+    ]
     if not frames or hasattr(error, "diagnostics"):
         return
     frame, line = frames[-1]
@@ -71,4 +75,4 @@ def _say_once(subject: Hashable, text: str) -> None:
     if subject not in _shown:
         _shown.add(subject)
         print(text, file=sys.stderr)
-        tally.note_warning(text)
+        run_summary.note_warning(text)

@@ -12,7 +12,7 @@ import tilelang
 import torch
 
 from tld._client import connection, driver
-from tld._dropin import makers, reporting, tally, unverified
+from tld._dropin import kernel_functions, reporting, run_summary, unverified
 from tld._errors import CompileError, ToolchainFault, UsageError
 from tld._protocol import fingerprints, targets
 from tld._protocol.dropin import AskForStock, Declined, Forbidden, KernelFunction, Provide, Provided
@@ -20,14 +20,14 @@ from tld._protocol.model import Context, Diagnostic
 from tld._protocol.remote import AskParallelism, Parallelism
 from tld_compiler.frontends.tilelang.ir import sites, units
 from tld_compiler.frontends.tilelang.private import (
+    compile_hooks,
     customization,
     jit,
     pipeline,
-    seams,
     stock,
     tuning,
 )
-from tld_compiler.frontends.tilelang.private.seams import CompileRequest
+from tld_compiler.frontends.tilelang.private.compile_hooks import CompileRequest
 from tld_compiler.frontends.tilelang.private.versions import backends
 
 _RETRY_SECONDS = 30  # after a daemon could not be had
@@ -54,10 +54,12 @@ def attach(late: bool) -> None:
         customization.find_earlier_changes()
         _registries = customization.registries_digest()
     sites.record_macro_calls()
-    seams.observe_elaboration(makers.note_jit_call, makers.note_definition)
-    jit.observe_creation(makers.note_jit_made)
-    seams.observe_failures(reporting.locate)
-    seams.route_compiles(_compile)
+    compile_hooks.observe_elaboration(
+        kernel_functions.note_jit_call, kernel_functions.note_definition
+    )
+    jit.observe_creation(kernel_functions.note_jit_made)
+    compile_hooks.observe_failures(reporting.locate)
+    compile_hooks.route_compiles(_compile)
     tuning.route_sweeps()
     tuning.widen_sweeps(_sweep_width)
     stock.bypass_binary_cache()
@@ -66,34 +68,34 @@ def attach(late: bool) -> None:
 
 def _compile(request: CompileRequest) -> Any:
     try:
-        maker = makers.maker_of(request)
-        question = _question(request, maker)
+        function = kernel_functions.maker_of(request)
+        question = _question(request, function)
     except Exception as error:  # a bad argument, or a TileLang or a torch that tld misreads
-        tally.note(tally.STOCK, f"tld cannot read the request: {error!r}")
+        run_summary.note(run_summary.STOCK, f"tld cannot read the request: {error!r}")
         return stock.compile_afresh(request)
     reply = _ask(question)
     if isinstance(reply, Forbidden):
-        tally.note(tally.FAILED)
+        run_summary.note(run_summary.FAILED)
         raise CompileError(reply.diagnostics)
     if isinstance(reply, Declined):
         return _by_stock(request, reply.reason)
     if reply.library is None:
-        return _failure(request, maker, reply.diagnostics)
+        return _failure(request, function, reply.diagnostics)
     if objection := driver.objection_to(reply.library.code):
-        return _leave(request, maker, objection)
+        return _leave(request, function, objection)
     kernel = _kernels.get(reply.key)
     if kernel is None:
         try:
             kernel = _kernels[reply.key] = unverified.kernel_from(request, reply)
         except Exception as error:
-            return _leave(request, maker, f"the library cannot be used: {error}")
+            return _leave(request, function, f"the library cannot be used: {error}")
         reporting.repeat(reply.said)
     reporting.warn(reply.diagnostics)
-    tally.note(tally.CACHED if reply.ready else tally.BUILT)
+    run_summary.note(run_summary.CACHED if reply.ready else run_summary.BUILT)
     return kernel
 
 
-def _question(request: CompileRequest, maker: KernelFunction) -> Provide | AskForStock:
+def _question(request: CompileRequest, function: KernelFunction) -> Provide | AskForStock:
     context, backend = _context(), backends.resolve(request.options)
     try:
         reason = stock.obstacle(request, backend) or customization.describe() or _replacement()
@@ -102,17 +104,17 @@ def _question(request: CompileRequest, maker: KernelFunction) -> Provide | AskFo
         reason = target = None
     if target is None:
         reason = reason or f"tld does not build for {stock.target_name(backend)}"
-        return AskForStock(context, maker, reason)
+        return AskForStock(context, function, reason)
     try:
         with _packing:
             unit, positions = units.unit_of(
                 request.func, target, request.out_idx, request.pass_configs, request.flags
             )
     except Exception as error:  # TileLang has its own words for a bad option
-        return AskForStock(context, maker, str(error))
+        return AskForStock(context, function, str(error))
     if not units.survives_transport(unit, request.func):
-        return AskForStock(context, maker, "the kernel's TIR does not survive serialization")
-    return Provide(context, maker, unit, positions, _unusual_libraries(), _registries)
+        return AskForStock(context, function, "the kernel's TIR does not survive serialization")
+    return Provide(context, function, unit, positions, _unusual_libraries(), _registries)
 
 
 def _replacement() -> str | None:
@@ -175,36 +177,38 @@ def _ask_privately(
     return reply
 
 
-def _failure(request: CompileRequest, maker: KernelFunction, diagnostics: list[Diagnostic]) -> Any:
+def _failure(
+    request: CompileRequest, function: KernelFunction, diagnostics: list[Diagnostic]
+) -> Any:
     """TileLang has the last word, so that a program catches exactly what it always has."""
     errors = [diagnostic for diagnostic in diagnostics if diagnostic.severity == "error"]
     if any(error.code.endswith(_FINAL_CODES) for error in errors):
-        tally.note(tally.FAILED)
+        run_summary.note(run_summary.FAILED)
         raise reporting.attach(RuntimeError(errors[0].message), diagnostics)
     if any(error.code == "timeout" for error in errors):
         reporting.warn(errors)  # now, since TileLang may never return
     try:
         kernel = stock.compile_afresh(request)
     except Exception as error:
-        tally.note(tally.FAILED)
+        run_summary.note(run_summary.FAILED)
         reporting.attach(error, diagnostics)
         raise
     reporting.warn(diagnostics)
     reason = f"tld reports {errors[0].code} for a kernel that TileLang builds"
-    _ask(AskForStock(_context(), maker, reason))
-    tally.note(tally.STOCK, reason)
+    _ask(AskForStock(_context(), function, reason))
+    run_summary.note(run_summary.STOCK, reason)
     return kernel
 
 
-def _leave(request: CompileRequest, maker: KernelFunction, reason: str) -> Any:
-    reply = _ask(AskForStock(_context(), maker, reason))
+def _leave(request: CompileRequest, function: KernelFunction, reason: str) -> Any:
+    reply = _ask(AskForStock(_context(), function, reason))
     if isinstance(reply, Forbidden):
         raise CompileError(reply.diagnostics)
     return _by_stock(request, reason)
 
 
 def _by_stock(request: CompileRequest, reason: str) -> Any:
-    tally.note(tally.STOCK, reason)
+    run_summary.note(run_summary.STOCK, reason)
     if customization.describe() or not stock.cache_can_key(request):
         return stock.compile_afresh(request)
     return stock.compile_with_cache(request)

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from tld._client import verification
+from tld._client import runtime, verification
 from tld._protocol.dropin import Provided
 from tld._protocol.jobs import Library
 from tld_compiler.frontends.tilelang.private import served
-from tld_compiler.frontends.tilelang.private.seams import CompileRequest
+from tld_compiler.frontends.tilelang.private.compile_hooks import CompileRequest
 
 
 def kernel_from(request: CompileRequest, provided: Provided) -> Any:
@@ -46,7 +46,7 @@ class _LaunchGuard:
     def _use(self, library: Library) -> None:
         if library is self._held:
             return
-        if library.digest != self._held.digest:
+        if runtime.code_identity(library) != runtime.code_identity(self._held):
             right = served.kernel_from(self._request, self._provided._replace(library=library))
             self._launch = right.torch_function
             served.take_library(self._kernel, right)

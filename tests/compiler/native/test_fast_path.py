@@ -14,8 +14,8 @@ from tld._cli.doctor import _compiler_check
 from tld._protocol.requests import ToolchainReport
 from tld_compiler.native.cutting import header_cache
 
-PENDING = "nvcc on cut headers, not yet verified against whole nvcc"
-VERIFIED = "nvcc on cut headers, verified against whole nvcc"
+PENDING = "nvcc on cut headers, not yet verified against stock's build"
+VERIFIED = "nvcc on cut headers, verified against stock's build"
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_a_bad_cut_is_caught_before_its_library_leaves_the_machine(own_workspace
     with tarfile.open(workspace.root / "all.tar") as archive:
         exported = archive.extractfile(f"library/{kernel['key']}").read()
     assert exported == Path(kernel["library"]).read_bytes() != wrong
-    assert compiler_used(workspace).startswith("nvcc, in place of a build on cut headers")
+    assert compiler_used(workspace).startswith("nvcc, in place of a fast build")
     assert "`fill` for sm_90a is replaced" in workspace.json("status")["failures"][0]
     workspace.edit("kernel.py", "float32(3)", "float32(5)")
     assert compiler_used(workspace) == "nvcc"

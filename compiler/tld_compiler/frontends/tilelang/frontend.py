@@ -22,9 +22,9 @@ from tld_compiler.frontends.tilelang.ir import sites, units
 from tld_compiler.frontends.tilelang.lower import lowering, trace
 from tld_compiler.frontends.tilelang.private import (
     customization,
-    decoration,
     devices,
     installation,
+    lazy_jit,
     pipeline,
 )
 from tld_compiler.frontends.tilelang.private.versions import support
@@ -57,7 +57,7 @@ class TileLangFrontend:
     def enter_program(self, program: Program, wanted: Collection[str]) -> None:
         pretend_gpu.switch_on()
         devices.answer_from_pretend_gpu()
-        decoration.economize(program.file, wanted)
+        lazy_jit.economize(program.file, wanted)
         kernels.intercept_compiles()
 
     def expression_scope(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import importlib.util
 import os
 
 from tld_compiler.frontends.interface import Frontend
-from tld_compiler.frontends.tvm.absent import AbsentFrontend
+from tld_compiler.frontends.tvm.not_installed import AbsentFrontend
 
 
 def load(scratch: str) -> Frontend:

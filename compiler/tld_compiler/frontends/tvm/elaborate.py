@@ -14,7 +14,7 @@ from tld._protocol.jobs import Elaborated, Unit
 from tld._protocol.model import CallingConvention
 from tld_compiler.frontends import build_options, policy, tir_identity
 from tld_compiler.frontends.interface import BadRequest, Call
-from tld_compiler.frontends.tvm import lowering, nodes, sites, transport
+from tld_compiler.frontends.tvm import lowering, nodes, serialization, sites
 from tld_compiler.frontends.tvm.codegen import cuda_flags
 from tld_compiler.user_code import binding
 from tld_compiler.user_code.reads.input_log import input_log
@@ -74,7 +74,7 @@ def elaborate(call: Call, is_customized: Callable[[], bool]) -> Elaborated:
     printed_digest = fingerprints.key_of(name, module.script(show_meta=True))
     unit = Unit(
         name=name,
-        tir=transport.pack(module),
+        tir=serialization.pack(module),
         digest=tir_identity.digest(module, printed_digest),
         printed_digest=printed_digest,
         script=module.script() if len(module.functions) > 1 else module[name].script(),

@@ -21,7 +21,7 @@ from tld_compiler.frontends.tvm import (
     launcher,
     lowering,
     parsing,
-    transport,
+    serialization,
     warm_kernels,
 )
 
@@ -81,7 +81,7 @@ class TvmFrontend:
         elaborate.keep_members_reachable()
         if self._pretend:
             self._pretend.prepare()
-        tir = transport.pack(warm_kernels.unscheduled())
+        tir = serialization.pack(warm_kernels.unscheduled())
         lowering.lower(Unit("main", tir, "", "", targets.DEFAULT, [1]), lambda result: None)
         # The first native error of a process spends seconds on reading symbols.
         with contextlib.suppress(Exception):

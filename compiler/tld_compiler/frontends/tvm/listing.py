@@ -7,7 +7,7 @@ import tvm_ffi
 
 from tld._protocol.dry_runs import Listing
 from tld._protocol.jobs import Unit
-from tld_compiler.frontends.tvm import launches, nodes, sites, transport
+from tld_compiler.frontends.tvm import launches, nodes, serialization, sites
 
 
 def listing_of(unit: Unit, device_ir: Any) -> Listing:
@@ -16,6 +16,6 @@ def listing_of(unit: Unit, device_ir: Any) -> Listing:
     kernels = list(launches.kernels(device_ir).values())
     if not kernels:
         return Listing()
-    graph = transport.graph_of(tvm_ffi.Array([parameters, kernels, []]))
+    graph = serialization.graph_of(tvm_ffi.Array([parameters, kernels, []]))
     is_single = len(kernels) == 1
     return Listing(zlib.compress(graph, 1), unit.out_idx if is_single else [], is_single)

@@ -14,11 +14,11 @@ from tld_compiler.frontends.pass_trace import pass_tracer
 from tld_compiler.frontends.policy import blame_the_machine_for, guarded, send_lowering
 from tld_compiler.frontends.tvm import (
     checks,
-    culprits,
     facts,
     launcher,
     launches,
     listing,
+    locate,
     nodes,
     pipeline,
     sites,
@@ -73,7 +73,7 @@ def autopsy(unit: Unit, death: Finding) -> Lowered:
     def dies(module: Any) -> bool:
         return process.in_fork(partial(_error_in, unit, module), _SECONDS_FOR_A_TRIAL) != 0
 
-    return Lowered([culprits.placed(death, unit, dies)])
+    return Lowered([locate.placed(death, unit, dies)])
 
 
 def trace(unit: Unit, send: Send) -> None:
@@ -133,7 +133,7 @@ def _failure(unit: Unit, error: Exception) -> Finding:
     finding = Finding(
         "lowering", _message(error), exception=f"{kind.__module__}:{kind.__qualname__}"
     )
-    return culprits.placed(finding, unit, lambda module: _gist(_error_in(unit, module)) == gist)
+    return locate.placed(finding, unit, lambda module: _gist(_error_in(unit, module)) == gist)
 
 
 def _error_in(unit: Unit, module: Any, instruments: Sequence[Any] = ()) -> Exception | None:

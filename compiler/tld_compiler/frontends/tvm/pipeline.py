@@ -12,7 +12,7 @@ from tvm.tirx.build import codegen_build, split_host_device_mods
 
 from tld._protocol import targets
 from tld._protocol.jobs import Unit
-from tld_compiler.frontends.tvm import nodes, transport
+from tld_compiler.frontends.tvm import nodes, serialization
 from tld_compiler.frontends.tvm.codegen import constants
 
 _NARROW_TYPE = re.compile(rb'"dtype": "(u?int[124]|float[46]_e\dm\dfn)(x\d+)?"')
@@ -71,7 +71,9 @@ def lower(unit: Unit, module: Any, instruments: Sequence[Any] = ()) -> TvmResult
     device_source = "" if device_ir is None else device_code(unit, device_ir)
     if device_ir is not None and _NARROW_TYPE.search(unit.tir):
         # The host only passes such buffers on, and C has no name for what they hold.
-        host_ir = transport.unpack(_NARROW_TYPE.sub(b'"dtype": "uint8"', transport.pack(host_ir)))
+        host_ir = serialization.unpack(
+            _NARROW_TYPE.sub(b'"dtype": "uint8"', serialization.pack(host_ir))
+        )
     return TvmResult(host_ir, device_ir, host_code(unit, host_ir), device_source)
 
 

@@ -13,7 +13,7 @@ from tvm import tirx
 
 from tld._protocol.jobs import Unit
 from tld._protocol.model import Site
-from tld_compiler.frontends.tvm import nodes, parsing, transport
+from tld_compiler.frontends.tvm import nodes, parsing, serialization
 
 _SITES = "<site>"
 _MARKER = "tld_site_marker"
@@ -34,7 +34,7 @@ def sites_of(module: Any) -> list[Site]:
 
 def numbered(unit: Unit) -> Any:
     """A new copy of the unit's module."""
-    module = transport.unpack(unit.tir)
+    module = serialization.unpack(unit.tir)
     for site, node in enumerate(listed(module), 1):
         nodes.assign(node, "span", nodes.span(_SITES, site))
     return module

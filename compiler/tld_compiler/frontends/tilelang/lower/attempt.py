@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tld._protocol.jobs import CompilerWarning, Unit
-from tld_compiler.frontends.tilelang.ir.provenance import Provenance, carry_over
+from tld_compiler.frontends.tilelang.ir.site_recovery import Provenance, carry_over
 from tld_compiler.frontends.tilelang.ir.tree import Tree
 from tld_compiler.frontends.tilelang.private import builder, pipeline
 from tld_compiler.frontends.tilelang.private.versions import directives

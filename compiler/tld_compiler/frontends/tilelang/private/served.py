@@ -13,7 +13,7 @@ from tilelang.jit.adapter import CachedTextSource, TVMFFIKernelAdapter
 
 from tld._protocol.dropin import Provided
 from tld_compiler.frontends.tilelang.private import pipeline, stock
-from tld_compiler.frontends.tilelang.private.seams import CompileRequest
+from tld_compiler.frontends.tilelang.private.compile_hooks import CompileRequest
 from tld_compiler.frontends.tilelang.private.versions import backends
 
 _MODULES = ("host_mod", "device_mod", "rt_mod")

@@ -9,7 +9,7 @@ from tilelang.contrib import nvcc
 
 from tld._device_compiler import FLAG_VARIABLES, SEARCH_VARIABLES
 from tld_compiler.frontends.tilelang.private import pipeline
-from tld_compiler.frontends.tilelang.private.seams import CompileRequest
+from tld_compiler.frontends.tilelang.private.compile_hooks import CompileRequest
 from tld_compiler.frontends.tilelang.private.versions import optional
 from tld_compiler.frontends.tilelang.private.versions.backends import Backend
 

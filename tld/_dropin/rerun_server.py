@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 import psutil
 
 from tld import _dropin
-from tld._dropin import tally
+from tld._dropin import run_summary
 from tld._rendering import printable
 
 _POLL_SECONDS = 0.02
@@ -33,7 +33,7 @@ class _Run:
         self._script = printable(script)
         self._started = time.monotonic()
         self._terminal = termios.tcgetattr(0) if os.isatty(0) else None
-        self.results = tally.start()
+        self.results = run_summary.start()
         _say(f"running {self._script}")
         self.pid = os.fork()
 
@@ -66,7 +66,7 @@ class _Run:
                     termios.tcsetattr(0, termios.TCSADRAIN, self._terminal)
         seconds = time.monotonic() - self._started
         _say(
-            f"{self._script} {how} after {seconds:.2f} s; {printable(tally.summary(self.results))}"
+            f"{self._script} {how} after {seconds:.2f} s; {printable(run_summary.summary(self.results))}"
         )
         with contextlib.suppress(OSError):
             os.unlink(self.results)
@@ -78,7 +78,7 @@ def main(control: int, argv: list[str]) -> NoReturn:
     _preload()
     run = _serve(control, argv[0])
     os.close(control)
-    os.environ[tally.VARIABLE] = run.results
+    os.environ[run_summary.VARIABLE] = run.results
     _become(argv)
 
 

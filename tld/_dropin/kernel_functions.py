@@ -17,8 +17,8 @@ from tld._protocol.dropin import KernelFunction
 from tld._protocol.model import JIT_ARGUMENT, Position, Specialization
 from tld_compiler.frontends.tilelang.ir import units
 from tld_compiler.frontends.tilelang.private import jit, pipeline
+from tld_compiler.frontends.tilelang.private.compile_hooks import CompileRequest
 from tld_compiler.frontends.tilelang.private.jit import CompileOptions
-from tld_compiler.frontends.tilelang.private.seams import CompileRequest
 from tld_compiler.user_code import binding
 
 _NOTE = "_tld_maker"
