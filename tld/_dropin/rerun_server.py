@@ -65,9 +65,8 @@ class _Run:
                 if termios.tcgetattr(0) != self._terminal:
                     termios.tcsetattr(0, termios.TCSADRAIN, self._terminal)
         seconds = time.monotonic() - self._started
-        _say(
-            f"{self._script} {how} after {seconds:.2f} s; {printable(run_summary.summary(self.results))}"
-        )
+        compiles = printable(run_summary.summary(self.results))
+        _say(f"{self._script} {how} after {seconds:.2f} s; {compiles}")
         with contextlib.suppress(OSError):
             os.unlink(self.results)
 
