@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tld._client.loader import load
     from tld._errors import CompileError
 
-_HOMES = {
+_DEFINING_MODULES = {
     "CompileError": "tld._errors",
     "install": "tld._client.dropin",
     "load": "tld._client.loader",
@@ -21,11 +21,11 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _DEFINING_MODULES:
         raise AttributeError(f"module 'tld' has no attribute {name!r}")
     from importlib import import_module
 
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_DEFINING_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -1,3 +1,5 @@
+"""Runs the `tld` command, for `python -m tld`."""
+
 from tld._cli import main
 
 main(prog_name="tld")

@@ -1,4 +1,4 @@
-"""Every diagnostic code. The list in docs/diagnostics.md is checked against this one."""
+"""Lists every diagnostic code. A test compares the list in docs/diagnostics.md with this one."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,8 @@ from tld._protocol.model import Severity
 
 
 class DiagnosticCode(NamedTuple):
+    """One row of the table of diagnostics."""
+
     severity: Severity  # the usual one
     summary: str
     help: str

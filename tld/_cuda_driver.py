@@ -9,14 +9,21 @@ from tld._protocol import wire
 from tld._protocol.model import Device, Gpu, Gpus
 
 _ATTRIBUTE_COUNT = 160  # CUDA 13.0 has 148
-# Numbers of `CUdevice_attribute`, in the order of the fields of `Device`.
-_OF_A_DEVICE = (75, 76, 16, 97, 81, 39)
-_L2_CACHE_SIZE = 38
+# The `CUdevice_attribute` behind each field of `Device`.
+_DEVICE_ATTRIBUTES = {
+    "major": 75,
+    "minor": 76,
+    "sm_count": 16,
+    "shared_per_block": 97,
+    "shared_per_sm": 81,
+    "threads_per_sm": 39,
+    "l2_cache": 38,
+}
 
 
 @functools.cache
 def visible_gpus() -> list[Gpu]:
-    """Returns them in CUDA's order, or none if there is no driver. This starts the driver."""
+    """Returns the GPUs in CUDA's order, or none if there is no driver. This starts the driver."""
     count = ctypes.c_int()
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
@@ -38,8 +45,8 @@ def _describe(cuda: ctypes.CDLL, index: int) -> Gpu:
         None if cuda.cuDeviceGetAttribute(ctypes.byref(number), which, handle) else number.value
         for which in range(_ATTRIBUTE_COUNT)
     ]
-    sizes = [attributes[which] or 0 for which in _OF_A_DEVICE]
-    device = Device._make([name.value.decode(), *sizes, memory.value, attributes[_L2_CACHE_SIZE]])
+    sizes = {field: attributes[which] or 0 for field, which in _DEVICE_ATTRIBUTES.items()}
+    device = Device(name=name.value.decode(), memory=memory.value, **sizes)
     return Gpu(device, str(uuid.UUID(bytes=identifier.raw)), attributes)
 
 

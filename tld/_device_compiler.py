@@ -1,4 +1,4 @@
-"""All that is known of the device compilers outside a worker. The daemon asks here."""
+"""Parses device compiler flags, and holds all else that the daemon knows of those compilers."""
 
 import itertools
 import os
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tld._errors import UsageError
 
 INCLUDE, PRE_INCLUDE, OPTIONS_FILE = "-I", "--pre-include=", "--options-file="
-OWN_FOLDERS = "--toolchain-folders"  # marks their place among the user's, if that is not first
+OWN_FOLDERS = "--toolchain-folders"  # where they are searched among the user's, if not first
 CUT = "nvcc on cut headers"  # the name of the fast path
 VERIFICATIONS = {
     "pending": "not yet verified against stock's build",
@@ -46,7 +46,7 @@ _PATH_IN_FLAG = re.compile(r"(^|^-I|[\s=]|\s-I)(/[^\s]*)")
 
 
 class Flags(NamedTuple):
-    """A kernel's flags and the environment's, each in one spelling."""
+    """The flags of a kernel and of the environment, each in one spelling."""
 
     plain: list[str]
     folders: list[str]  # absolute, in the order of the search
@@ -54,6 +54,7 @@ class Flags(NamedTuple):
     leading: int = 0  # how many of the folders are searched before the toolchain's
 
     def command_line(self, cwd: str) -> list[str]:
+        """Returns the flags as a worker takes them."""
         near = (os.path.join(cwd, name) for name in self.pre_includes)
         forced = (
             path if os.path.isfile(path) else name
@@ -65,7 +66,7 @@ class Flags(NamedTuple):
         return [*self.plain, *searched, *(PRE_INCLUDE + path for path in forced)]
 
     def for_key(self, processor: Callable[[], str]) -> list[str]:
-        """Without the paths, for which the headers' contents stand."""
+        """Returns the flags for a key, in which the headers' contents replace include paths."""
         portable = []
         for flag in self.plain:
             portable += [flag, processor()] if means_this_machine([flag]) else [flag]
@@ -78,17 +79,18 @@ class Flags(NamedTuple):
         return bool(self.folders or self.pre_includes) or self.name_other_files()
 
     def name_other_files(self) -> bool:
-        """Whether a path is handed through to a compiler, where tld cannot redirect it."""
+        """Returns whether a path is handed through to a compiler, where tld cannot redirect it."""
         return any(map(_MAY_NAME_FILE.search, self.plain))
 
     def other_folders(self) -> Iterator[str]:
-        """Those that are spelled as in `-I/a,/b` or `-Xcompiler=-iquote,/a`."""
+        """Yields every include folder, even those spelled `-I/a,/b` or `-Xcompiler=-iquote,/a`."""
         for text in _FOLDER_LIST.findall("\0".join(self.command_line("/"))):
             for item in text.split(","):
                 if folder := re.fullmatch(f"{_FOLDER_FLAG}?(/.*)", item):
                     yield os.path.normpath(folder[1])
 
     def other_pre_includes(self) -> list[str]:
+        """Returns the headers that are forced in through another tool's flags."""
         return _FORCED.findall("\0".join(self.plain))
 
 
@@ -99,7 +101,11 @@ def resolve(
     own_folders: list[str],
     read: Callable[[str], bytes | None],
 ) -> Flags:
-    """`own_folders` are the toolchain's. `read` gets the files of options."""
+    """Merges a kernel's flags with the environment's, in the order in which nvcc reads them.
+
+    `own_folders` are the toolchain's include folders. `read` returns the bytes of a file of
+    options.
+    """
     searched = [folder for name in SEARCH_VARIABLES for folder in environ.get(name, "").split(":")]
     tokens = [
         *given,
@@ -127,12 +133,12 @@ def resolve(
 
 
 def means_this_machine(flags: list[str]) -> bool:
-    """As `-march=native` does."""
+    """Returns whether a flag's meaning depends on the CPU, as that of `-march=native` does."""
     return any(flag.endswith("=native") for flag in flags)
 
 
 def with_paths(flags: list[str], change: Callable[[str], str]) -> list[str]:
-    """With each absolute path normalized, and then changed."""
+    """Returns the flags with each absolute path normalized, and then passed through `change`."""
 
     def changed(match: re.Match[str]) -> str:
         return match[1] + change(os.path.normpath(match[2]))

@@ -1,4 +1,4 @@
-"""The three things that can be at fault: the request, the toolchain, or a kernel."""
+"""Defines an exception for each thing that can be at fault: request, toolchain or kernel."""
 
 import errno
 import re
@@ -18,7 +18,7 @@ _MACHINE_WORDS = re.compile(
 
 
 class UsageError(ValueError):
-    """A bad path, address, argument or setting."""
+    """A path, an address, an argument or a setting is bad."""
 
 
 class ToolchainFault(RuntimeError):

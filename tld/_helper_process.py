@@ -1,4 +1,4 @@
-"""A helper process's end of its connection to the daemon. `tld._protocol.remote` has the rules."""
+"""Runs a helper process's end of its connection to the daemon, as `_protocol.remote` defines it."""
 
 import asyncio
 import contextlib
@@ -11,16 +11,19 @@ from typing import Any, NoReturn, Protocol
 from tld._protocol import streams, wire
 from tld._protocol.remote import Abandon, Connect, Failed, Ready
 
-Excuse = Callable[[Exception], Failed]
+ExplainError = Callable[[Exception], Failed]
 
 
 class Service(Protocol):
+    """Answers the daemon's requests in a helper process."""
+
     async def answer(self, request: Any) -> object: ...
 
     def close(self) -> None: ...
 
 
-def serve(connect: Callable[[str], Service], explain: Excuse) -> NoReturn:
+def serve(connect: Callable[[str], Service], explain: ExplainError) -> NoReturn:
+    """Connects the service, answers requests until the daemon leaves, and exits the process."""
     channel = socket.socket(fileno=int(sys.argv[1]))
     channel.set_inheritable(False)
     with contextlib.suppress(EOFError, ConnectionError):
@@ -37,7 +40,7 @@ def serve(connect: Callable[[str], Service], explain: Excuse) -> NoReturn:
     os._exit(0)  # without waiting for threads that a dead server has left hanging
 
 
-async def _answer_all(channel: socket.socket, service: Service, explain: Excuse) -> None:
+async def _answer_all(channel: socket.socket, service: Service, explain: ExplainError) -> None:
     reader, writer = await asyncio.open_unix_connection(sock=channel)
     tasks: dict[int, asyncio.Task[None]] = {}
 

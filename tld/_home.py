@@ -1,4 +1,4 @@
-"""Where tld keeps things: under `TLD_HOME`, or else in the XDG directories."""
+"""Locates tld's own files, under `TLD_HOME` or else in the XDG directories."""
 
 import contextlib
 import os
@@ -12,6 +12,8 @@ _LONGEST_SOCKET_PATH = 100
 
 
 class Home(NamedTuple):
+    """The three folders in which tld keeps things."""
+
     run: str  # sockets and locks
     cache: str  # the store and scratch files, which may be deleted at any time
     state: str  # logs, recorded specializations and the trust list
@@ -54,7 +56,10 @@ class Home(NamedTuple):
 
 
 def current() -> Home:
-    """Hosts may share a home, but never a socket, a lock, a log or scratch files."""
+    """Returns the home that the environment names.
+
+    Hosts may share one, but never a socket, a lock, a log or scratch files.
+    """
     if root := os.environ.get("TLD_HOME"):
         root = os.path.abspath(os.path.expanduser(root))
         return Home(f"{root}/run/{_host()}", root, root)
@@ -74,7 +79,7 @@ def _host() -> str:
 
 @contextlib.contextmanager
 def socket_address(path: str) -> Iterator[str]:
-    """A name for `path` that fits in a socket address, however deep its folder is."""
+    """Yields a name for `path` that fits in a socket address, however deep its folder is."""
     if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
         yield path
         return

@@ -1,7 +1,8 @@
-"""What kind of place a path is. The daemon, its workers and clients all go by this."""
+"""Classifies and normalizes paths, in the same way for the daemon, its workers and clients."""
 
 import os
 import re
+from collections.abc import Iterable
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages(?:/|$)")
 _OF_THE_SYSTEM = ("/proc/", "/sys/", "/dev/")
@@ -9,7 +10,7 @@ _MOST_LINKS = 40  # Linux follows no more in one path
 
 
 def installation_of(path: str) -> str:
-    """The `site-packages` that holds `path`, as its prefix. Empty if there is none."""
+    """Returns the `site-packages` folder that holds `path`, or an empty string if none does."""
     match = _INSTALLED.match(path)
     return match[0] if match else ""
 
@@ -19,13 +20,18 @@ def is_installed(path: str) -> bool:
 
 
 def is_virtual(path: str) -> bool:
-    """Whether the operating system makes it up, so that its status says nothing of its contents."""
+    """Returns whether Linux makes a file up, so that its status says nothing of its contents."""
     return f"{path}/".startswith(_OF_THE_SYSTEM) and not is_within(path, "/dev/shm")
 
 
 def is_within(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or lies below it."""
+    """Returns whether `path` is `folder` or lies below it."""
     return f"{path}/".startswith(folder.rstrip("/") + "/")
+
+
+def enclosing(path: str, folders: Iterable[str]) -> str | None:
+    """Returns the innermost of these folders that is or holds `path`."""
+    return max((folder for folder in folders if is_within(path, folder)), key=len, default=None)
 
 
 def absolute(path: str) -> str:

@@ -1,4 +1,4 @@
-"""Diagnostics as text and as JSON."""
+"""Renders diagnostics and specializations as text and as JSON."""
 
 import os
 import re
@@ -36,6 +36,7 @@ class JsonObject(dict[str, Any]):
 
 
 def as_json(diagnostic: Diagnostic) -> JsonObject:
+    """Returns a diagnostic as `--json` prints it."""
     plain = ("file", "line", "column", "end_line", "end_column", "severity", "code", "message")
     return JsonObject(
         {name: getattr(diagnostic, name) for name in (*plain, "kernel", "args")},
@@ -46,6 +47,7 @@ def as_json(diagnostic: Diagnostic) -> JsonObject:
 
 
 def as_text(diagnostic: Diagnostic, paint: Paint = lambda text, role: text) -> str:
+    """Returns a diagnostic with its source line and footnotes, coloured by `paint`."""
     gutter = " " * len(str(diagnostic.line))
     message = printable(diagnostic.message).replace("\n", f"\n{gutter}   ")
     lines = [
@@ -61,6 +63,7 @@ def as_text(diagnostic: Diagnostic, paint: Paint = lambda text, role: text) -> s
 
 
 def footnotes(diagnostic: Diagnostic, with_related: bool = True) -> list[str]:
+    """Returns the lines below a diagnostic: related places, notes, and the kernel's arguments."""
     notes: list[str] = []
     in_list = False
     for related in diagnostic.related if with_related else []:
@@ -98,7 +101,7 @@ def place(diagnostic: Diagnostic) -> str:
 
 
 def labels(reports: Sequence[KernelReport]) -> list[str]:
-    """What tells each of a kernel's specializations from the others."""
+    """Returns for each of a kernel's specializations a label that tells it from the others."""
     several_targets = len({report.target for report in reports} - {None}) > 1
     found = []
     for report, own in zip(reports, differing_arguments(reports), strict=True):
@@ -108,7 +111,10 @@ def labels(reports: Sequence[KernelReport]) -> list[str]:
 
 
 def differing_arguments(reports: Sequence[KernelReport]) -> list[str]:
-    """For each specialization. One that has failed early knows only those that were stated."""
+    """Returns for each specialization the arguments in which it may differ from the others.
+
+    One that failed early knows only its stated arguments, so what it lacks is no difference.
+    """
     names = dict.fromkeys(name for report in reports for name in report.args)
     whole = [report for report in reports if report.target] or reports
     varying = [
@@ -124,6 +130,7 @@ def differing_arguments(reports: Sequence[KernelReport]) -> list[str]:
 
 
 def short_path(path: str) -> str:
+    """Returns a printable path, relative to the working directory if it lies below that."""
     try:
         return printable(path.removeprefix(os.getcwd().rstrip("/") + "/"))
     except OSError:
@@ -131,7 +138,7 @@ def short_path(path: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
+    """Escapes control characters, so that a user's text cannot steer the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -154,5 +161,6 @@ def _excerpt(diagnostic: Diagnostic, gutter: str, paint: Paint) -> list[str]:
 
 
 def _width(text: str) -> int:
+    """Returns how many columns of a terminal a text takes."""
     shown = printable(text).expandtabs(4)
     return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in shown)

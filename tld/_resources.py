@@ -1,4 +1,4 @@
-"""What a launch takes of a GPU, and what a buffer takes of its memory."""
+"""Computes and describes a launch's occupancy, and the memory that a buffer takes."""
 
 import math
 from typing import NamedTuple
@@ -12,22 +12,25 @@ _PARTITIONS = 4  # of an SM, each with its own quarter of the registers
 _REGISTERS_PER_PARTITION = 16384
 _REGISTER_UNIT = 256  # a warp gets its registers in multiples of this
 _SHARED_UNIT = 128
-# It is 32 elsewhere.
+# By compute capability. Every other has 32.
 _BLOCKS_PER_SM = {75: 16, 86: 16, 87: 16, 88: 16, 89: 24, 110: 24, 120: 24, 121: 24}
 
 
 class Occupancy(NamedTuple):
+    """How much of an SM a launch can fill."""
+
     blocks: int  # resident on one SM
     percent: int  # of the SM's warps
-    limit: str
+    limit: str  # the resource that runs out first
 
 
 def threads(launch: Launch) -> int | None:
+    """Returns the number of threads in a block, or None if it is dynamic."""
     return math.prod(map(int, launch.block)) if all(map(str.isdigit, launch.block)) else None
 
 
 def occupancy(launch: Launch, target: str | None) -> Occupancy | None:
-    """The theoretical occupancy, once the device compiler has counted the registers."""
+    """Returns the theoretical occupancy, or None until the registers have been counted."""
     count = threads(launch)
     if not count or not launch.registers or target in (None, targets.CPU):
         return None
@@ -48,6 +51,7 @@ def occupancy(launch: Launch, target: str | None) -> Occupancy | None:
 
 
 def summary(launch: Launch, target: str | None) -> str:
+    """Returns a launch's threads, shared memory, registers and occupancy on one line."""
     parts = [
         f"{threads(launch) or ' × '.join(launch.block)} threads",
         f"{size(launch.shared_bytes)} shared",
@@ -62,6 +66,7 @@ def summary(launch: Launch, target: str | None) -> str:
 
 
 def footprint(buffer: BufferFacts) -> str:
+    """Returns a buffer's size in words, with its pipeline stages."""
     if buffer.size_bytes is None:
         return ""
     if buffer.stages <= 1:

@@ -1,4 +1,4 @@
-"""Tells one state of tld's own code from another. It is part of every key."""
+"""Computes a digest of tld's own sources, which is part of every key."""
 
 import os
 from functools import cache
@@ -11,7 +11,7 @@ _SOURCES = (".py", ".h", ".cc")
 
 @cache
 def current() -> str:
-    """That of this process, if it is first asked soon after the start."""
+    """Returns the digest of this process's code. Call it early, before the files can change."""
     return of_installation(PACKAGE_FOLDER)
 
 
@@ -21,7 +21,7 @@ def of_installation(package_folder: str) -> str:
 
 
 def compiler_folder(package_folder: str = PACKAGE_FOLDER) -> str:
-    """Where `tld_compiler` is: beside `tld` once installed, and one folder down in a checkout."""
+    """Returns where `tld_compiler` is: beside `tld` if installed, one folder down in a checkout."""
     parent = os.path.dirname(package_folder)
     in_checkout = f"{parent}/compiler/tld_compiler"
     return in_checkout if os.path.isdir(in_checkout) else f"{parent}/tld_compiler"

@@ -1,4 +1,4 @@
-"""Settings, from `tld.toml` or the `[tool.tld]` table of `pyproject.toml`."""
+"""Reads and validates the settings in `tld.toml` or the `[tool.tld]` table of `pyproject.toml`."""
 
 import codecs
 import difflib
@@ -14,7 +14,7 @@ from pathspec import GitIgnoreSpec
 from tld._codes import CODES
 from tld._errors import UsageError
 from tld._protocol import targets, values
-from tld._protocol.model import ArgsFrom, Specialization
+from tld._protocol.model import Specialization
 
 FILE_NAMES = ("tld.toml", "pyproject.toml")
 FRONTENDS = ("tilelang", "tvm")
@@ -24,12 +24,16 @@ _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*([kmgt]?)(i?)b?", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class StatedKernel:
+    """A specialization that the settings or the records file state for an address."""
+
     address: str
     specialization: Specialization
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The settings that hold in a folder. Each field but the first two is a key of the file."""
+
     root: str  # relative paths start here
     file: str | None = None
     target: str | None = None
@@ -55,19 +59,22 @@ class Settings:
 
     @property
     def cpu_seconds(self) -> float:
-        """The CPU time that a job may use. Stock takes a minute for the largest kernels."""
+        """Returns the CPU time that a job may use. Stock takes a minute for the largest kernels."""
         return float(self.timeout or 600)
 
     @property
     def stall_seconds(self) -> float:
-        """How long a job may wait while it does nothing."""
+        """Returns how long a job may wait while it does nothing."""
         return float(self.timeout or 120)
 
     def path(self, relative: str) -> str:
         return os.path.normpath(os.path.join(self.root, os.path.expanduser(relative)))
 
     def warnings(self) -> list[str]:
-        """A misspelt code stops nothing, since a running program goes by these settings too."""
+        """Returns a warning for each unknown code in `ignore`.
+
+        These are not errors, which would stop a running program that reads the same settings.
+        """
         return [
             f"{self.file or 'the settings'}: `ignore`: unknown code `{code}`; "
             f"did you mean `{_nearest(code, CODES)}`?"
@@ -76,16 +83,19 @@ class Settings:
         ]
 
     def updated(self, table: Mapping[str, Any], where: str) -> "Settings":
-        """Raises UsageError, which names `where` and the key at fault."""
+        """Returns these settings with a table's laid over them.
+
+        Raises UsageError, which names `where` and the key at fault.
+        """
         try:
-            _only(table, _READERS)
+            _check_keys(table, _READERS)
             return replace(self, **{key.replace("-", "_"): _read(key, table[key]) for key in table})
         except ValueError as error:
             raise UsageError(f"{where}: {error}") from None
 
 
 def parse(path: str, data: bytes) -> Settings | None:
-    """None for a `pyproject.toml` that says nothing about tld."""
+    """Reads a settings file. Returns None for a `pyproject.toml` that says nothing about tld."""
     shared = os.path.basename(path) == "pyproject.toml"
     if shared and b"tld" not in data.replace(b"\0", b""):
         return None
@@ -116,6 +126,7 @@ def parse_toml(path: str, data: bytes) -> dict[str, Any]:
 
 
 def parse_size(value: object) -> int:
+    """Returns the bytes in a size such as "10 GiB". Raises ValueError."""
     match = _SIZE.fullmatch(str(value).strip())
     if not match:
         raise ValueError(f'must be a size such as "10 GiB", not {value!r}')
@@ -123,12 +134,12 @@ def parse_size(value: object) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
-def stated_kernel(table: Any, args_from: ArgsFrom = "settings") -> StatedKernel:
+def _stated_kernel(table: Any) -> StatedKernel:
     """Read one `[[kernel]]` table. Raises ValueError."""
-    _only(_of(dict, "a table")(table), _KERNEL_KEYS)
+    _check_keys(_typed(dict, "a table")(table), _KERNEL_KEYS)
     if not isinstance(table.get("address"), str):
         raise ValueError("needs an `address`")
-    args = _of(dict, "a table of arguments")(table.get("args", {}))
+    args = _typed(dict, "a table of arguments")(table.get("args", {}))
     kwargs = {name: _expression(value) for name, value in args.items()}
     options = {key.replace("-", "_"): table[key] for key in table.keys() - {"address", "args"}}
     if "target" in options:
@@ -136,7 +147,7 @@ def stated_kernel(table: Any, args_from: ArgsFrom = "settings") -> StatedKernel:
     if isinstance(options.get("pass_configs"), dict):
         options["pass_configs"] = _undotted(options["pass_configs"])
     layer = {name: values.describe(value) for name, value in sorted(options.items())}
-    return StatedKernel(table["address"], Specialization(args_from, kwargs, [], [layer]))
+    return StatedKernel(table["address"], Specialization("settings", kwargs, [], [layer]))
 
 
 def _expression(value: Any) -> str:
@@ -146,7 +157,7 @@ def _expression(value: Any) -> str:
 
 
 def _undotted(configs: dict[str, Any]) -> dict[str, Any]:
-    """TOML reads an unquoted `tl.enable_fast_math` as a table `tl`."""
+    """Flattens pass configs, since TOML reads an unquoted `tl.enable_fast_math` as a table."""
     flat: dict[str, Any] = {}
     for name, value in configs.items():
         nested = isinstance(value, dict) and "." not in name
@@ -154,7 +165,7 @@ def _undotted(configs: dict[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def _only(table: Mapping[str, Any], known: Any) -> None:
+def _check_keys(table: Mapping[str, Any], known: Any) -> None:
     for key in table:
         if key not in known:
             raise ValueError(f"unknown key `{key}`; did you mean `{_nearest(key, known)}`?")
@@ -180,7 +191,9 @@ def _read(key: str, value: Any) -> Any:
         raise ValueError(f"`{key}`: {error}") from None
 
 
-def _of(kind: Any, wording: str, accept: Callable[[Any], bool] = lambda value: True) -> Any:
+def _typed(kind: Any, wording: str, accept: Callable[[Any], bool] = lambda value: True) -> Any:
+    """Returns a reader that takes values of one type, and else says what they must be."""
+
     def read(value: Any) -> Any:
         if isinstance(value, kind) and isinstance(value, bool) == (kind is bool) and accept(value):
             return value
@@ -191,19 +204,19 @@ def _of(kind: Any, wording: str, accept: Callable[[Any], bool] = lambda value: T
 
 def _table(keys: tuple[str, ...], read: Callable[[Any], Any]) -> Any:
     def read_table(value: Any) -> dict[str, Any]:
-        _only(_of(dict, f"a table with any of {', '.join(keys)}")(value), keys)
+        _check_keys(_typed(dict, f"a table with any of {', '.join(keys)}")(value), keys)
         return {key: read(item) for key, item in value.items()}
 
     return read_table
 
 
 def _list(read: Callable[[Any], Any]) -> Any:
-    return lambda value: tuple(map(read, _of(list, "a list")(value)))
+    return lambda value: tuple(map(read, _typed(list, "a list")(value)))
 
 
-_text = _of(str, "a string")
-_flag = _of(bool, "true or false")
-_count = _of(int, "a whole number above 0", lambda value: value > 0)
+_text = _typed(str, "a string")
+_flag = _typed(bool, "true or false")
+_count = _typed(int, "a whole number above 0", lambda value: value > 0)
 _KERNEL_KEYS = (
     *("address", "args", "target", "out-idx", "pass-configs", "compile-flags"),
     *("out_idx", "pass_configs", "compile_flags"),
@@ -211,12 +224,12 @@ _KERNEL_KEYS = (
 _READERS: dict[str, Callable[[Any], Any]] = {
     "target": targets.canonical,
     "exclude": _list(_pattern),
-    "device-compiler": lambda value: _of(
+    "device-compiler": lambda value: _typed(
         str, '"auto", "nvcc" or "nvrtc"', ("auto", "nvcc", "nvrtc").__contains__
     )(_text(value).lower()),
     "z3-memo": _flag,
     "jobs": _count,
-    "timeout": _of(int | float, "a number of seconds above 0", lambda value: 0 < value < 1e6),
+    "timeout": _typed(int | float, "a number of seconds above 0", lambda value: 0 < value < 1e6),
     "cache-size": parse_size,
     "rehearse": _flag,
     "unconfined": _flag,
@@ -229,8 +242,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "device": _table(("count", "sm-count", "shared-per-block", "shared-per-sm"), _count),
     "remote-cache": _text,
     "remote-read-only": _flag,
-    "executor": _of(
+    "executor": _typed(
         str, '"local", "ray" or "ray://ADDRESS"', lambda v: v.split("://")[0] in ("local", "ray")
     ),
-    "kernel": _list(stated_kernel),
+    "kernel": _list(_stated_kernel),
 }

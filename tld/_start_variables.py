@@ -1,4 +1,4 @@
-"""The client's environment variables with which a toolchain server starts.
+"""Lists the client's environment variables with which a toolchain server starts.
 
 A worker is given the client's whole environment, but by then Python has started and the compiler
 has been imported. Clients that differ in a variable which is read that early get different servers.
@@ -26,12 +26,12 @@ IGNORED = ("XDG_CACHE_HOME",)  # it only says where TVM's own tools keep files
 
 
 def of_python(environ: Mapping[str, str]) -> dict[str, str]:
-    """Those of a server's variables whose values may change what user code makes."""
+    """Returns those of a server's variables whose values may change what user code makes."""
     return {name: environ[name] for name in sorted(environ.keys() - {"PATH", *LOCATING})}
 
 
 def of_compiler(environ: Mapping[str, str]) -> dict[str, str]:
-    """Those whose values may also change a lowering."""
+    """Returns those of a server's variables whose values may also change a lowering."""
     return {
         name: value
         for name, value in of_python(environ).items()

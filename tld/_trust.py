@@ -1,4 +1,4 @@
-"""The folders whose code the language server may run.
+"""Keeps the list of folders whose code the language server may run.
 
 `trust.json` in the state folder is `{"format": 1, "folders": [real paths]}`. A folder's entry
 covers all that is below it. Nothing inside a workspace can grant trust.
@@ -6,10 +6,10 @@ covers all that is below it. Nothing inside a workspace can grant trust.
 
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
-from tld import _home
+from tld import _home, _paths
 from tld._errors import ToolchainFault
 from tld._store import atomic
 
@@ -21,17 +21,9 @@ def path() -> str:
 
 
 def folders() -> list[str]:
-    """Raises ToolchainFault if the list is damaged."""
+    """Returns the trusted folders. Raises ToolchainFault if the list is damaged."""
     listed: list[str] = _read()["folders"]
     return listed
-
-
-def enclosing(place: str, candidates: Iterable[str]) -> str | None:
-    """The innermost of these folders that is or holds `place`."""
-    found = (
-        candidate for candidate in candidates if f"{place}/".startswith(candidate.rstrip("/") + "/")
-    )
-    return max(found, key=len, default=None)
 
 
 def grant(folder: str) -> None:
@@ -39,8 +31,8 @@ def grant(folder: str) -> None:
 
 
 def revoke(folder: str) -> None:
-    """Also of every folder below it."""
-    _update(lambda listed: [other for other in listed if not enclosing(other, [folder])])
+    """Removes a folder from the list, along with every folder below it."""
+    _update(lambda listed: [other for other in listed if not _paths.is_within(other, folder)])
 
 
 def _read() -> dict[str, Any]:

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from lsprotocol import types
 from pygls.workspace import PositionCodec
 
-from tld import _paths, _trust
+from tld import _paths
 from tld._source import addresses
 from tld._source.discovery import MAX_FILE_BYTES, SourceFile, may_hold_kernels, read_source
 from tld_lsp.analysis import Analysis
@@ -99,10 +99,10 @@ class Documents:
         """Keep the links that decide what the file imports, and resolve those above them."""
         path = _paths.absolute(path)
         folders = {spelling: real for real, spelling in self.spellings.items()}
-        if folder := _trust.enclosing(path, [*folders, *self.spellings]):
+        if folder := _paths.enclosing(path, [*folders, *self.spellings]):
             return os.path.join(folders.get(folder, folder), os.path.relpath(path, folder))
         path, real = addresses.canonical(path), os.path.realpath(path)
-        is_link_into_workspace = not _trust.enclosing(path, self.spellings) and _trust.enclosing(
+        is_link_into_workspace = not _paths.enclosing(path, self.spellings) and _paths.enclosing(
             real, self.spellings
         )
         return real if is_link_into_workspace else path
@@ -113,7 +113,7 @@ class Documents:
     def uri_of(self, path: str) -> str:
         if opened := self.at(path):
             return opened[-1].uri
-        if folder := _trust.enclosing(path, self.spellings):
+        if folder := _paths.enclosing(path, self.spellings):
             path = os.path.join(self.spellings[folder], os.path.relpath(path, folder))
         return Path(path).absolute().as_uri()
 

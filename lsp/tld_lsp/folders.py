@@ -6,7 +6,7 @@ import os
 import shutil
 from typing import Any, NamedTuple
 
-from tld import _trust
+from tld import _paths, _trust
 from tld._client import connection
 from tld._errors import ToolchainFault
 from tld._protocol import fingerprints
@@ -50,7 +50,7 @@ class Folders:
 
     def folder_of(self, path: str) -> str:
         """The workspace folder of a file, or else the one that it is in."""
-        return _trust.enclosing(path, self.stated) or os.path.dirname(path)
+        return _paths.enclosing(path, self.stated) or os.path.dirname(path)
 
     def surroundings(self, path: str) -> Surroundings | None:
         """None if the file is not trusted. A link and its target must both be."""
@@ -62,12 +62,12 @@ class Folders:
         return self.folder_of(path if self._surroundings(real) else real)
 
     def _surroundings(self, path: str) -> Surroundings | None:
-        folder = _trust.enclosing(path, self.stated)
+        folder = _paths.enclosing(path, self.stated)
         vouched = self.vouched and (folder or not self._has_had_folders)
-        if vouched or (folder and _trust.enclosing(folder, self._listed)):
+        if vouched or (folder and _paths.enclosing(folder, self._listed)):
             root = self.folder_of(path)
             options = self.options | self.pushed | self.stated.get(root, {})
-        elif listed := _trust.enclosing(path, self._listed):
+        elif listed := _paths.enclosing(path, self._listed):
             # An untrusted folder around it may have given the editor its settings.
             root, options = listed, {} if folder else self.options | self.pushed
         else:

@@ -29,7 +29,7 @@ from tld._protocol.requests import (
     WriteRecords,
 )
 from tld._rendering import counted, printable, short_path
-from tld._store import archive, build_records, entries, records_file, size_limit
+from tld._store import archive, build_records, records_file, size_limit
 from tld._store.store import LIBRARY, UNVERIFIED, Entry, Store
 
 
@@ -294,17 +294,12 @@ def _limit() -> int:
 
 
 def _kernel_names(store: Store) -> dict[str, str]:
-    """By library. Its own name is the prim_func's, which is mostly `main`."""
-    names = {}
-    for key in build_records.keys_in(store):
-        with contextlib.suppress(entries.Damaged):
-            data = store.read(build_records.BUILD_RECORD, key) or b""
-            record = entries.decode(
-                build_records.BUILD_RECORD, key, data, build_records.BuildRecord
-            )
-            if record.file:
-                names[record.key] = f"{os.path.basename(record.file)}:{record.name}"
-    return names
+    """Returns `file:kernel` by library key. A library's own name is mostly just `main`."""
+    return {
+        record.key: f"{os.path.basename(record.file)}:{record.name}"
+        for record in build_records.all_in(store)
+        if record.file
+    }
 
 
 def _totals(held: list[Entry]) -> dict[str, int]:

@@ -4,7 +4,7 @@ import os
 
 import click
 
-from tld import _trust
+from tld import _paths, _trust
 from tld._errors import UsageError
 from tld._rendering import printable
 
@@ -46,7 +46,7 @@ def trust(path: str | None, revoke: bool) -> None:
     folder = os.path.realpath(os.path.expanduser(path))
     if revoke:
         _trust.revoke(folder)
-        if above := _trust.enclosing(folder, _trust.folders()):
+        if above := _paths.enclosing(folder, _trust.folders()):
             raise UsageError(f"{folder} stays trusted as a part of {above}; revoke that instead")
         click.echo(f"{printable(folder)} is not trusted")
         return

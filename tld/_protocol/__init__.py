@@ -1,4 +1,4 @@
-"""Everything that crosses a process boundary, and the vocabulary both ends share.
+"""Defines every message and record that crosses a process boundary or is stored.
 
 `wire` is the framing, `model` the common records, `requests` what clients and the daemon say to
 each other, and `jobs` what the daemon and its workers say. This package is also loaded into

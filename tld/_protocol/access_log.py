@@ -1,7 +1,7 @@
-"""The access log: a file in which all that user code looks at is written down as it happens.
+"""Writes and reads the access log, a file of all that user code looks at, as it happens.
 
-The worker and its observer both append to it. The worker reads it back for each result, and the
-daemon reads it if the worker dies, to learn which files could mend that.
+The worker and its observer both append to the file. The worker reads it back for each result. If
+the worker dies, the daemon reads it to learn which files' changes should cause another attempt.
 """
 
 import enum
@@ -17,21 +17,24 @@ MACHINE_FAILED = "the machine failed while it ran"  # as `Inputs.unkeyed`, it ou
 
 
 class AccessKind(enum.IntEnum):
-    """Each has a name and a value."""
+    """The kind of an entry in the log. Every entry also has a name and a value."""
 
     FILE = 1  # a path, and its fingerprint
     SURROUNDING = 2  # a field of the program
     UNKEYED = 3  # what was read that no fingerprint can vouch for
-    PRETENCE = 4  # a subject, and how it differs from a real run. No value takes that back.
+    PRETENCE = 4  # a subject, and how it differs from a real run; an empty value retracts it
 
 
 def append(descriptor: int, entry: AccessKind, name: str, value: str = "") -> None:
+    """Appends one entry in a single write, so that two processes can share the file."""
     record = wire.pack([entry, name, value])
     if os.write(descriptor, record) < len(record):
         raise OSError("the access log's disk is full")
 
 
 class Reader:
+    """Collects the entries of an access log that is fed to it in pieces."""
+
     def __init__(self) -> None:
         self.files: dict[str, str] = {}
         self.surroundings: set[str] = set()
@@ -55,7 +58,10 @@ class Reader:
 
 
 def left_behind(folder: str) -> Inputs:
-    """What a worker that has died had read. It is never enough to reuse a result by."""
+    """Returns what a dead worker had read.
+
+    The inputs are incomplete, so they are marked unkeyed.
+    """
     reader = Reader()
     try:
         with open(f"{folder}/{FILE_NAME}", "rb") as file:

@@ -1,4 +1,4 @@
-"""What `tld bench` and `tld profile` ask of the daemon. Kernels run in the client."""
+"""Defines the messages of `tld bench` and `tld profile`, whose kernels run in the client."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -11,7 +11,10 @@ from tld._protocol.wire import message, stored_as
 
 @message
 class BuildCandidates(NamedTuple):
-    """Builds each specialization. Answered by `BenchCandidate`s, then `CandidatesBuilt`."""
+    """Asks for every specialization of one kernel to be built.
+
+    Answered by a `BenchCandidate` for each, then `CandidatesBuilt`.
+    """
 
     selection: Selection
     with_sass: bool = False
@@ -19,7 +22,7 @@ class BuildCandidates(NamedTuple):
 
 @message
 class Disassemble(NamedTuple):
-    """A job, answered by `Sass`."""
+    """Asks a worker for a library's machine code. Answered by `Sass`."""
 
     device: DeviceInput
     library: bytes
@@ -28,12 +31,16 @@ class Disassemble(NamedTuple):
 @message
 @stored_as(row_sources="origins")
 class Sass(NamedTuple):
+    """A library's machine code as text, with the source of each row."""
+
     text: str
-    row_sources: list[int]  # of each row: from a worker a line of the CUDA, from the daemon a site
+    row_sources: list[int]  # CUDA lines when a worker sends it, sites when the daemon does
 
 
 @message
 class BenchCandidate(NamedTuple):
+    """One built specialization, ready to be timed or profiled."""
+
     report: KernelReport
     line: int  # of the kernel's `def`
     fetched: Fetched
@@ -43,11 +50,13 @@ class BenchCandidate(NamedTuple):
 
 @message
 class CandidatesBuilt(NamedTuple):
+    """Ends the answer to `BuildCandidates`."""
+
     diagnostics: list[Diagnostic]
 
 
 class Cost(NamedTuple):
-    """What the GPU has counted for the instructions of a site, or of a line."""
+    """The GPU's counters for the instructions of one site or one line."""
 
     samples: int = 0
     stalls: dict[str, int] = {}  # samples, by reason
@@ -57,15 +66,21 @@ class Cost(NamedTuple):
     ideal_wavefronts: int = 0
 
     def plus(self, other: "Cost") -> "Cost":
-        stalls = dict(Counter(self.stalls) + Counter(other.stalls))
-        counts = (ours + theirs for ours, theirs in zip(self[2:], other[2:], strict=True))
-        return Cost(self.samples + other.samples, stalls, *counts)
+        return Cost(
+            samples=self.samples + other.samples,
+            stalls=dict(Counter(self.stalls) + Counter(other.stalls)),
+            sectors=self.sectors + other.sectors,
+            ideal_sectors=self.ideal_sectors + other.ideal_sectors,
+            wavefronts=self.wavefronts + other.wavefronts,
+            ideal_wavefronts=self.ideal_wavefronts + other.ideal_wavefronts,
+        )
 
     @property
     def main_stall(self) -> str:
         return max(self.stalls, key=self.stalls.__getitem__, default="")
 
     def bottlenecks(self) -> list[str]:
+        """Returns the main stall and any excess memory traffic, in words."""
         found = [self.main_stall] if self.stalls else []
         if self.sectors > 1.05 * self.ideal_sectors > 0:
             found.append(f"{self.sectors / self.ideal_sectors:.2g}× the ideal sectors")
@@ -75,16 +90,18 @@ class Cost(NamedTuple):
 
 
 class SiteCost(NamedTuple):
-    site: int  # 0 for code that belongs to none
+    """The counters of one site."""
+
+    site: int  # 0 for code that belongs to no site
     cost: Cost
 
 
 class Profile(NamedTuple):
-    """Of one library, over all its launches."""
+    """The profile of one library, summed over all its launches."""
 
     device: str
     microseconds: float
-    occupancy: float  # this and the next three are percentages
+    occupancy: float  # this and the next four are percentages
     bandwidth: float  # of the peak of the GPU's memory
     caches: float  # of the peak of the busiest part of the memory system
     tensor: float
@@ -97,7 +114,7 @@ class Profile(NamedTuple):
 
 
 def costs_by_line(profile: Profile, sites: list[Site]) -> dict[Position, Cost]:
-    """What a macro takes goes to its call."""
+    """Returns the cost of each source line. A macro's cost goes to the line that calls it."""
     found: dict[Position, Cost] = {}
     for site, cost in profile.costs:
         if site and (place := sites[site - 1].outermost).line:
@@ -107,7 +124,7 @@ def costs_by_line(profile: Profile, sites: list[Site]) -> dict[Position, Cost]:
 
 @message
 class KeepProfile(NamedTuple):
-    """For editors to show. Answered by `Done`."""
+    """Asks the daemon to store a profile for editors to show. Answered by `Done`."""
 
     key: str
     file: str

@@ -1,4 +1,4 @@
-"""Requests from a program that runs under `tld.install()`, and so elaborates its own kernels."""
+"""Defines the requests of a program under `tld.install()`, which makes its own TIR."""
 
 from typing import NamedTuple
 
@@ -8,31 +8,31 @@ from tld._protocol.wire import message
 
 
 class KernelFunction(NamedTuple):
-    """The user's function that gave a kernel, as far as it is known."""
+    """The user's function that made a kernel, as far as it is known."""
 
     file: str
     name: str
     line: int
     args: dict[str, str] = {}  # reprs
-    specialization: Specialization | None = None  # what gives this kernel again
+    specialization: Specialization | None = None  # the arguments that reproduce the kernel
     call: Position | None = None
 
 
 @message
 class Provide(NamedTuple):
-    """Answered by `Provided`, or by `Declined` or `Forbidden`."""
+    """Asks for the library of some TIR. Answered by `Provided`, `Declined` or `Forbidden`."""
 
     context: Context
     maker: KernelFunction
     unit: Unit
     sites: list[Site]
-    libraries: str = ""  # TileLang's native ones, unless the interpreter is sure to find them
+    libraries: str = ""  # where TileLang's native libraries are, if not in the usual place
     registries: str = ""  # their digest, if the program could change them before tld was installed
 
 
 @message
 class Provided(NamedTuple):
-    """Without a library, the diagnostics say what went wrong."""
+    """The library for a program's TIR, or else the diagnostics that say what went wrong."""
 
     diagnostics: list[Diagnostic]
     key: str = ""
@@ -44,7 +44,7 @@ class Provided(NamedTuple):
 
 @message
 class AskForStock(NamedTuple):
-    """The program means to compile a kernel by itself. Answered by `Declined` or `Forbidden`."""
+    """Asks leave to compile a kernel with stock. Answered by `Declined` or `Forbidden`."""
 
     context: Context
     maker: KernelFunction
@@ -53,20 +53,20 @@ class AskForStock(NamedTuple):
 
 @message
 class Declined(NamedTuple):
-    """The stock compiler is to do the work."""
+    """Tells the program to compile the kernel with the stock compiler."""
 
     reason: str
 
 
 @message
 class Forbidden(NamedTuple):
-    """The kernel is not built, and the settings allow no compile."""
+    """Says that the kernel is not built, and that the settings allow no compile."""
 
     diagnostics: list[Diagnostic]
 
 
 @message
 class WarmUp(NamedTuple):
-    """A program is starting, and may soon need its compiler. Answered by `Done`."""
+    """Asks the daemon to start the compiler for a program that is starting. Answered by `Done`."""
 
     context: Context

@@ -1,4 +1,4 @@
-"""Single facts about the client's process and its GPUs, which user code may ask for.
+"""Names single facts about the client's process and its GPUs, which user code may ask for.
 
 A worker notes the name of each fact that it gives out, and the daemon looks the same names up for
 the next client. So a kernel that asks for the number of SMs is shared by all ranks of a job, and
@@ -24,17 +24,17 @@ _OF_GPU = " of GPU "
 
 
 def attribute(number: int) -> str:
-    """The part of a GPU that `cudaDeviceGetAttribute` gives for this number."""
+    """Names the part of a GPU that `cudaDeviceGetAttribute` gives for this number."""
     return f"attribute {number}"
 
 
 def of_gpu(part: str, index: int | None) -> str:
-    """The name of a fact about one GPU. Without an index, that is the current GPU."""
+    """Returns the name of a fact about one GPU. Without an index, that is the current GPU."""
     return f"{part}{_OF_GPU}{'in use' if index is None else index}"
 
 
 def value(program: Program, name: str) -> Device | int | str | None:
-    """Returns None for a fact that is not known."""
+    """Returns the value that a fact has for this program, or None if it is not known."""
     gpus, group = program.gpus, program.process_group
     part, is_of_gpu, which = name.partition(_OF_GPU)
     if is_of_gpu:

@@ -1,4 +1,4 @@
-"""How a worker and the daemon agree on whether an input is still what it was.
+"""Makes fingerprints, by which a worker and the daemon tell whether an input has changed.
 
 A path's fingerprint lists its *aspects*, with spaces between them: one for each way in which it
 was looked at. Each begins with its kind, so that the daemon can look again the same way.
@@ -28,6 +28,7 @@ def digest(data: bytes) -> str:
 
 
 def key_of(*parts: object) -> str:
+    """Returns a digest of any values that the wire can carry."""
     return digest(pack(parts))
 
 
@@ -36,6 +37,7 @@ def of_bytes(data: bytes) -> str:
 
 
 def of_status(status: os.stat_result) -> str:
+    """Returns the `STAT` aspect for a status. A folder's leaves out its size and times."""
     if stat.S_ISDIR(status.st_mode):
         return f"{STAT}{status.st_ino}:{status.st_mode}"
     return f"{STAT}{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
@@ -46,12 +48,12 @@ def of_path(path: str) -> str:
 
 
 def of_variable(value: str | None) -> str:
-    """Hashed, because a variable may hold a secret and fingerprints are stored."""
+    """Returns a hash of a variable's value, which may be a secret and so must not be stored."""
     return ABSENT if value is None else key_of(value)
 
 
 def is_settled(status: os.stat_result) -> bool:
-    """Whether any further change to the file will show in its status."""
+    """Returns whether any further change to the file will show in its status."""
     return time.time_ns() - status.st_ctime_ns > _SETTLE_NS
 
 
@@ -61,7 +63,7 @@ def kind_of(aspect: str) -> str:
 
 
 def look(path: str, kind: str) -> str:
-    """The aspect of this kind that `path` has now."""
+    """Returns the aspect of this kind that `path` has now."""
     try:
         if kind == CONTENT:
             if not os.path.isfile(path):
@@ -82,11 +84,15 @@ def look(path: str, kind: str) -> str:
 
 
 def holds(path: str, fingerprint: str) -> bool:
+    """Returns whether `path` still has every aspect of the fingerprint."""
     return all(look(path, kind_of(aspect)) == aspect for aspect in fingerprint.split())
 
 
 def combined(*fingerprints: str) -> str:
-    """Of two aspects of one kind the first counts, since that is the one that may be outdated."""
+    """Merges fingerprints of one path.
+
+    Of two aspects of one kind the first is kept, since that is the one that may be outdated.
+    """
     aspects: dict[str, str] = {}
     for aspect in " ".join(fingerprints).split():
         aspects.setdefault(kind_of(aspect), aspect)
@@ -94,12 +100,12 @@ def combined(*fingerprints: str) -> str:
 
 
 def aspect_of(fingerprint: str, kind: str) -> str:
-    """Empty if it has none of this kind."""
+    """Returns a fingerprint's aspect of this kind, or an empty string if it has none."""
     return next((aspect for aspect in fingerprint.split() if kind_of(aspect) == kind), "")
 
 
 def without_times(inputs: dict[str, str]) -> dict[str, str]:
-    """Each path's most telling aspect that outlives a copy or a `touch`, where it has one."""
+    """Reduces each fingerprint to one aspect, if possible one that survives a copy or a `touch`."""
     kept = {}
     for path, fingerprint in inputs.items():
         aspects = {kind_of(aspect): aspect for aspect in fingerprint.split()}

@@ -1,4 +1,4 @@
-"""Jobs that the daemon hands to workers, and their results.
+"""Defines the jobs that the daemon hands to workers, and their results.
 
 A worker takes one job, sends its results as they become ready, then `Finished`. Results double as
 the store's records. Only `Elaborate`, `Rehearse` and `ListHeaders` refer to the user's machine; the
@@ -23,7 +23,7 @@ from tld._protocol.model import (
 from tld._protocol.wire import message
 
 EVERY_MODULE = "*"
-# Of a library from cut headers or a fast lowering, beside stock's code. Empty for any other.
+# How a library from cut headers or a fast lowering compares with stock's. Empty for any other.
 Verification = Literal["", "pending", "same", "replaced"]
 # What a library is wanted for. It decides whether an unverified one will do: always for a check,
 # for running only if it has no C of the user's, and never for a file.
@@ -33,7 +33,7 @@ Purpose = Literal["check", "run", "file"]
 
 
 class Guards(NamedTuple):
-    """What the operating system lets a worker do about user code."""
+    """The means of confining user code that the operating system offers a worker."""
 
     observer: bool = False  # see each system call, and refuse it
     landlock: bool = False  # refuse writes by their path
@@ -42,7 +42,10 @@ class Guards(NamedTuple):
 
 @message
 class ToolchainInfo(NamedTuple):
-    """A server's first message. Identities hold versions and content hashes, never paths."""
+    """Describes a server's toolchain, in its first message.
+
+    Identities hold versions and content hashes, never paths.
+    """
 
     frontend: str
     version: str
@@ -66,32 +69,36 @@ class ToolchainInfo(NamedTuple):
 
 @message
 class Unavailable(NamedTuple):
-    """The toolchain is at fault, not the kernel."""
+    """Reports a failure of the toolchain, for which no kernel is to blame."""
 
     message: str
 
 
 @message
 class Prepare(NamedTuple):
-    """Tells a new worker what to prepare for. Answered by `Started`."""
+    """Tells a new worker which kind of job to prepare for. Answered by `Started`."""
 
     kind: str  # the name of a job's type
 
 
 @message
 class Started(NamedTuple):
+    """Says that a worker has been forked."""
+
     pid: int
 
 
 @message
 class Exited(NamedTuple):
+    """Says that a worker has ended."""
+
     pid: int
     status: int  # an exit status, or minus a signal
 
 
 @message
 class Assignment(NamedTuple):
-    """Precedes a job."""
+    """Sets the limits of the job that follows it."""
 
     timeout: float
     memory_bytes: int
@@ -101,19 +108,21 @@ class Assignment(NamedTuple):
 
 @message
 class Log(NamedTuple):
+    """A line from a server or a worker for the daemon's log."""
+
     message: str
 
 
 @message
 class Finished(NamedTuple):
-    pass
+    """Ends a job's results."""
 
 
 # Elaboration
 
 
 class Program(NamedTuple):
-    """A user's file, and the world in which it runs."""
+    """A user's file, with the paths, environment and GPUs that it is to see when it runs."""
 
     file: str
     module: str
@@ -139,20 +148,25 @@ class Program(NamedTuple):
 
 
 class Task(NamedTuple):
+    """One specialization to elaborate."""
+
     kernel: str
     specialization: Specialization
 
 
 @message
 class Elaborate(NamedTuple):
-    """Answered by `Imported`, then one `Elaborated` for each task, in order."""
+    """Asks for the TIR of a file's kernels.
+
+    Answered by `Imported`, then one `Elaborated` for each task, in order.
+    """
 
     program: Program
     tasks: list[Task]
 
 
 class Inputs(NamedTuple):
-    """What user code looked at, each with a fingerprint from `fingerprints`."""
+    """Everything that user code looked at, each with a fingerprint from `fingerprints`."""
 
     files: dict[str, str] = {}
     environ: dict[str, str] = {}
@@ -168,11 +182,11 @@ class Inputs(NamedTuple):
 
 @message
 class Imported(NamedTuple):
-    pass
+    """Says that the import of the user's file is over, and its tasks begin."""
 
 
 class Unit(NamedTuple):
-    """A kernel's TIR with its options: the input of lowering."""
+    """A kernel's TIR with its options, which is the input of lowering."""
 
     name: str
     tir: bytes
@@ -196,7 +210,7 @@ class Embedding(NamedTuple):
 
 
 class CompilerWarning(NamedTuple):
-    """In the compiler's own words, for a program that would have heard them."""
+    """A warning in the compiler's own words, kept to be repeated in a program that tld serves."""
 
     channel: str  # a logger, a category of Python's warnings, or nothing for stderr
     message: str
@@ -204,7 +218,10 @@ class CompilerWarning(NamedTuple):
 
 @message
 class Lowered(NamedTuple):
-    """Without a signature, lowering failed and the findings say why."""
+    """The source code that lowering gave.
+
+    Without a signature, lowering failed and the findings say why.
+    """
 
     findings: list[Finding] = []
     signature: Signature | None = None
@@ -226,7 +243,10 @@ class Lowered(NamedTuple):
 
 @message
 class Elaborated(NamedTuple):
-    """Without a unit or an expansion, elaboration failed and the findings say why."""
+    """The TIR of one task.
+
+    Without a unit or an expansion, elaboration failed and the findings say why.
+    """
 
     inputs: Inputs = Inputs()
     findings: list[Finding] = []
@@ -237,8 +257,8 @@ class Elaborated(NamedTuple):
     calling: CallingConvention = CallingConvention(launches=False)
     expansion: list[Specialization] = []  # what a sweep multiplies out to
     unfit: bool = False  # the arguments do not fit the signature
-    missing: list[str] = []  # the arguments that it needs, if they do not
-    is_no_kernel: bool = False  # it only looked like one
+    missing: list[str] = []  # the arguments that are lacking, if `unfit`
+    is_no_kernel: bool = False  # the function only looked like a kernel
     unservable: str = ""  # why the TIR may rest on pretence
     lowered: Lowered | None = None  # where only the user's own process could lower it
     names: dict[str, str] = {}  # for hover: the values of each `name` or `macro.name`
@@ -251,27 +271,29 @@ class Elaborated(NamedTuple):
 
 @message
 class Lower(NamedTuple):
-    """Answered by `Lowered`, then `Facts`, then `Listing`."""
+    """Asks for a unit to be lowered. Answered by `Lowered`, then `Facts`, then `Listing`."""
 
     unit: Unit
 
 
 @message
 class TryLowering(NamedTuple):
-    """Answered by `Lowered` alone, in which a failure has no place."""
+    """Asks whether a unit lowers. Answered by `Lowered` alone, whose failure is not located."""
 
     unit: Unit
 
 
 @message
 class LocateCrash(NamedTuple):
-    """Find the statement over which lowering crashed or hung. Answered by `Lowered`."""
+    """Asks for the statement over which lowering crashed or hung. Answered by `Lowered`."""
 
     unit: Unit
     death: Finding
 
 
 class StatementFacts(NamedTuple):
+    """Describes what lowering made of one statement."""
+
     site: int
     tir: str
     lowered: str = ""
@@ -281,6 +303,8 @@ class StatementFacts(NamedTuple):
 
 
 class BufferFacts(NamedTuple):
+    """Describes one buffer's shape, size and layout."""
+
     site: int
     name: str
     shape: list[str]
@@ -294,7 +318,7 @@ class BufferFacts(NamedTuple):
 
 @message
 class Facts(NamedTuple):
-    """What an editor shows. CandidatesBuilt after `Lowered` is out, so no build waits for it."""
+    """The details that an editor shows. They follow `Lowered`, so no build waits for them."""
 
     statements: list[StatementFacts] = []
     buffers: list[BufferFacts] = []
@@ -302,13 +326,15 @@ class Facts(NamedTuple):
 
 @message
 class Trace(NamedTuple):
-    """Answered by a `PassRun` for each pass."""
+    """Asks for the effect of each lowering pass. Answered by a `PassRun` for each."""
 
     unit: Unit
 
 
 @message
 class PassRun(NamedTuple):
+    """The time that one pass took, and what it changed."""
+
     name: str
     seconds: float
     diff: str
@@ -318,6 +344,8 @@ class PassRun(NamedTuple):
 
 
 class DeviceInput(NamedTuple):
+    """Everything that a device compile depends on, apart from the toolchain."""
+
     source: str
     target: str
     flags: list[str]  # include folders are absolute
@@ -330,13 +358,15 @@ class DeviceInput(NamedTuple):
 
 @message
 class ListHeaders(NamedTuple):
-    """Answered by `Included`."""
+    """Asks the preprocessor which headers a device source includes. Answered by `Included`."""
 
     device: DeviceInput
 
 
 @message
 class Included(NamedTuple):
+    """The headers that a device source includes."""
+
     headers: list[str]  # the user's, as the preprocessor spells them
     inputs: dict[str, str]  # the list holds while these do
     outcome: str = ""  # a digest of the preprocessed text, where the headers do not determine that
@@ -346,6 +376,8 @@ class Included(NamedTuple):
 
 
 class CompilerMessage(NamedTuple):
+    """One error or warning of the device compiler."""
+
     severity: Severity
     message: str
     line: int  # in the device source, 0 if unknown
@@ -354,13 +386,15 @@ class CompilerMessage(NamedTuple):
 
 
 class RegisterUsage(NamedTuple):
+    """The registers that one device function uses, and how much it spills."""
+
     registers: int
     spill_bytes: int
 
 
 @message
 class DeviceBinary(NamedTuple):
-    """Without code, the compile failed and the messages say why."""
+    """The result of a device compile. Without code, the compile failed and the messages say why."""
 
     compiler: str
     code: bytes = b""
@@ -374,19 +408,24 @@ class DeviceBinary(NamedTuple):
 
 @message
 class HostObject(NamedTuple):
+    """The result of a host compile."""
+
     code: bytes
 
 
 @message
 class ExpectCompile(NamedTuple):
-    """Tells a worker that waits for a `Compile` what it is likely to resemble. Not answered."""
+    """Tells a waiting worker what its `Compile` is likely to resemble. It is not answered."""
 
     earlier: DeviceInput
 
 
 @message
 class Compile(NamedTuple):
-    """Answered by whichever of `DeviceBinary` and `HostObject` was not given, then `Linked`."""
+    """Asks for a library to be compiled and linked.
+
+    Answered by whichever of `DeviceBinary` and `HostObject` was not given, then `Linked`.
+    """
 
     device: DeviceInput
     host_source: str
@@ -397,26 +436,31 @@ class Compile(NamedTuple):
 
 @message
 class Verify(NamedTuple):
-    """Answered by the whole compiler's `DeviceBinary`, and if its code differs, by `Linked`."""
+    """Asks for a library to be compiled again on whole headers.
+
+    Answered by that `DeviceBinary`, and if its code differs, by `Linked`.
+    """
 
     compile: Compile
 
 
 @message
 class Linked(NamedTuple):
+    """The bytes of a loadable library."""
+
     code: bytes
 
 
 @message
 class CompileDevice(NamedTuple):
-    """Answered by a `DeviceBinary`."""
+    """Asks for a device compile alone. Answered by a `DeviceBinary`."""
 
     device: DeviceInput
     ptx: bool = False  # stop there
 
 
 class Unverified(NamedTuple):
-    """All that a daemon needs to verify a library, even one that has left the store."""
+    """Everything that a daemon needs to verify a library, even one that has left the store."""
 
     job: Compile
     lowered: Lowered  # as much of it as findings are made from
@@ -435,7 +479,7 @@ class Unverified(NamedTuple):
 
 
 class Library(NamedTuple):
-    """A loadable library and its manifest."""
+    """A loadable library with its manifest."""
 
     code: bytes
     signature: Signature

@@ -1,4 +1,4 @@
-"""What the daemon says to its helper processes, which hold the Redis, fsspec and Ray clients.
+"""Defines the messages of the helper processes, which hold the Redis, fsspec and Ray clients.
 
 A helper's first message is `Ready` or `Failed`. Each request then gets one reply with its id, in
 any order. The helper ends when the connection does.
@@ -13,31 +13,36 @@ from tld._protocol.wire import message
 
 @message
 class Notice(NamedTuple):
-    """For a client: a warning that is about no kernel, and fails nothing."""
+    """Gives a client a warning that is about no kernel and fails nothing."""
 
     message: str
 
 
 @message
 class Connect(NamedTuple):
-    """The daemon's first message. A URL may hold a password, so it is not on a command line."""
+    """Tells a new helper where to connect.
+
+    The URL may hold a password, so it is not passed on the command line.
+    """
 
     url: str
 
 
 @message
 class Ready(NamedTuple):
-    pass
+    """Says that the helper has connected."""
 
 
 @message
 class Failed(NamedTuple):
+    """Says why the helper could not connect, or could not answer a request."""
+
     message: str
 
 
 @message
 class Abandon(NamedTuple):
-    """Nobody waits any longer for the request with this frame's id. It gets no reply."""
+    """Cancels the request that has this frame's id. That request then gets no reply."""
 
 
 # The team cache
@@ -45,19 +50,21 @@ class Abandon(NamedTuple):
 
 @message
 class Download(NamedTuple):
-    """Answered by `Downloaded`."""
+    """Asks for an entry of the team cache. Answered by `Downloaded`."""
 
     name: str
 
 
 @message
 class Downloaded(NamedTuple):
+    """An entry of the team cache."""
+
     data: bytes | None  # None if there is no such entry
 
 
 @message
 class Upload(NamedTuple):
-    """Answered by `Uploaded`."""
+    """Asks for an entry to be written to the team cache. Answered by `Uploaded`."""
 
     name: str
     data: bytes
@@ -66,6 +73,8 @@ class Upload(NamedTuple):
 
 @message
 class Uploaded(NamedTuple):
+    """Says whether the entry was written."""
+
     written: bool
 
 
@@ -74,7 +83,7 @@ class Uploaded(NamedTuple):
 
 @message
 class Dispatch(NamedTuple):
-    """Run a job on a node that has this toolchain. Answered by `JobResult`."""
+    """Asks for a job to be run on a Ray node that has this toolchain. Answered by `JobResult`."""
 
     toolchain: ToolchainInfo
     python: str  # the interpreter to prefer, on nodes that have it
@@ -83,6 +92,8 @@ class Dispatch(NamedTuple):
 
 
 class WorkerDeath(NamedTuple):
+    """Describes a worker that died on a Ray node."""
+
     status: int
     stack: str
     output: str
@@ -90,6 +101,8 @@ class WorkerDeath(NamedTuple):
 
 @message
 class JobResult(NamedTuple):
+    """The results of a job that ran on Ray, or why there are none."""
+
     results: list[bytes] = []  # frames
     death: WorkerDeath | None = None
     fault: str = ""  # the toolchain or the cluster is at fault
@@ -100,11 +113,13 @@ class JobResult(NamedTuple):
 
 @message
 class AskParallelism(NamedTuple):
-    """From a program that is about to compile a sweep. Answered by `Parallelism`."""
+    """Asks how many compiles of a sweep to request at once. Answered by `Parallelism`."""
 
     context: Context
 
 
 @message
 class Parallelism(NamedTuple):
+    """The number of compiles that the executor can keep busy."""
+
     compiles: int  # how many to ask for at once, or 0 if this machine's cores are all there are

@@ -1,4 +1,4 @@
-"""What clients ask of the daemon, and its replies.
+"""Defines the requests that clients send to the daemon, and its replies.
 
 A connection opens with `Hello` in each direction. Every request is then answered by the reply that
 its docstring names, or by `Refusal`. Replies carry their request's id. Requests may overlap,
@@ -22,6 +22,8 @@ from tld._protocol.wire import message
 
 @message
 class Hello(NamedTuple):
+    """Opens a connection, and states the sender's versions."""
+
     protocol: int
     version: str
     folder: str = ""  # of a client's package `tld`
@@ -29,15 +31,17 @@ class Hello(NamedTuple):
 
 @message
 class Ping(NamedTuple):
-    """Answered at once by `Pong`, whatever else is under way."""
+    """Tests that the daemon is alive. Answered at once by `Pong`, whatever else is under way."""
 
 
 @message
 class Pong(NamedTuple):
-    pass
+    """Answers a `Ping`."""
 
 
 class Fault(enum.StrEnum):
+    """The reason for a `Refusal`."""
+
     USAGE = "usage"
     TOOLCHAIN = "toolchain"
     OUTDATED = "outdated"  # tld has been upgraded, so the daemon is leaving
@@ -45,17 +49,19 @@ class Fault(enum.StrEnum):
 
 @message
 class Refusal(NamedTuple):
+    """Answers any request that cannot be carried out."""
+
     fault: Fault
     message: str
 
 
 @message
 class Done(NamedTuple):
-    pass
+    """Answers a request that has no result."""
 
 
 class Selection(NamedTuple):
-    """Kernels as a command line names them."""
+    """The kernels, arguments and options that a command line names."""
 
     context: Context
     places: list[str]  # paths and addresses
@@ -65,19 +71,21 @@ class Selection(NamedTuple):
 
 @message
 class Build(NamedTuple):
-    """Answered by `Progress` as the work goes on, then `Report`."""
+    """Asks for kernels to be built or checked. Answered by any `Progress`, then `Report`."""
 
     selection: Selection
     goal: Stage
     settings: dict[str, str] = {}  # for this request only, with values in JSON
     guesses: bool = False  # whether arguments may be guessed
     dry_runs: bool = False
-    stage: str = ""  # to be sent for each kernel, as `Inspect` prints it
+    stage: str = ""  # a stage whose text the report is to hold for each kernel
     purpose: Purpose = "run"
 
 
 @message
 class Progress(NamedTuple):
+    """Says how far a build has come."""
+
     done: int  # kernels
     total: int
     job: str
@@ -86,6 +94,8 @@ class Progress(NamedTuple):
 
 @message
 class Report(NamedTuple):
+    """The result of a build."""
+
     kernels: list[KernelReport]
     diagnostics: list[Diagnostic]
     texts: list[str] = []  # of each kernel, if a stage was asked for
@@ -93,20 +103,22 @@ class Report(NamedTuple):
 
 @message
 class VerifyStored(NamedTuple):
-    """Verify these libraries now, or all that are not yet. Answered by `NotVerified`."""
+    """Asks for stored libraries to be verified now. Answered by `NotVerified`."""
 
     context: Context
-    keys: list[str] | None
+    keys: list[str] | None  # None for all that are unverified
 
 
 @message
 class NotVerified(NamedTuple):
+    """Lists the libraries that could not be verified."""
+
     reasons: dict[str, str]  # by key, for each library whose verification gave no result
 
 
 @message
 class VerifyHeld(NamedTuple):
-    """Verify a library that a program holds, unless that has been done. Answered by `Verified`."""
+    """Asks for the verification of a library that a program holds. Answered by `Verified`."""
 
     context: Context
     key: str
@@ -115,13 +127,15 @@ class VerifyHeld(NamedTuple):
 
 @message
 class Verified(NamedTuple):
+    """The result of verifying one library."""
+
     library: Library | None  # the right one, or None if the kernel does not compile
     error: str = ""
 
 
 @message
 class Inspect(NamedTuple):
-    """Answered by `Printed`."""
+    """Asks for a kernel's text at one stage. Answered by `Printed`."""
 
     selection: Selection
     stage: str
@@ -129,13 +143,15 @@ class Inspect(NamedTuple):
 
 @message
 class Explain(NamedTuple):
-    """Answered by `Printed`."""
+    """Asks why a kernel was last rebuilt. Answered by `Printed`."""
 
     selection: Selection
 
 
 @message
 class Printed(NamedTuple):
+    """The output of `tld inspect` or `tld explain`."""
+
     text: str
     diagnostics: list[Diagnostic] = []
     note: str = ""
@@ -145,7 +161,7 @@ class Printed(NamedTuple):
 
 @message
 class Resolve(NamedTuple):
-    """Answered by `Resolved`."""
+    """Asks which kernel an address names. Answered by `Resolved`."""
 
     context: Context
     address: str
@@ -153,6 +169,8 @@ class Resolve(NamedTuple):
 
 @message
 class Resolved(NamedTuple):
+    """The kernel that an address names."""
+
     file: str
     name: str
     takes_arguments: bool
@@ -160,7 +178,7 @@ class Resolved(NamedTuple):
 
 @message
 class Fetch(NamedTuple):
-    """Answered by `Fetched`."""
+    """Asks for the library of one specialization. Answered by `Fetched`."""
 
     context: Context
     file: str
@@ -170,7 +188,7 @@ class Fetch(NamedTuple):
 
 @message
 class Fetched(NamedTuple):
-    """Without a library, the diagnostics say what went wrong."""
+    """The library of one specialization, or else the diagnostics that say what went wrong."""
 
     diagnostics: list[Diagnostic]
     key: str = ""
@@ -181,25 +199,28 @@ class Fetched(NamedTuple):
 
 @message
 class Follow(NamedTuple):
-    """Send a `Rebuilt` whenever the result of `fetch` stops being `key`.
+    """Asks for a `Rebuilt` whenever the result of `fetch` stops being `key`.
 
-    The first on a connection is never finished; the others are answered by `Done`.
+    The first `Follow` on a connection stays open and carries every `Rebuilt`. Later ones are
+    answered by `Done`.
     """
 
-    number: int  # the client's name for it
+    number: int  # chosen by the client, and repeated in each `Rebuilt`
     fetch: Fetch
     key: str
 
 
 @message
 class Unfollow(NamedTuple):
-    """Answered by `Done`."""
+    """Ends a `Follow`. Answered by `Done`."""
 
     number: int
 
 
 @message
 class Rebuilt(NamedTuple):
+    """The new result of a kernel that a client follows."""
+
     number: int
     fetched: Fetched
     revision: str  # the same for all kernels that one edit has broken
@@ -207,14 +228,14 @@ class Rebuilt(NamedTuple):
 
 @message
 class BuildRecords(NamedTuple):
-    """Like `Build`, for a selection whose places are records files."""
+    """Asks for a `Build` whose places are records files. Answered as `Build` is."""
 
     build: Build
 
 
 @message
 class WriteRecords(NamedTuple):
-    """Add what has been recorded to a records file. Answered by `RecordsWritten`."""
+    """Asks for the recorded calls to be added to a records file. Answered by `RecordsWritten`."""
 
     context: Context
     path: str | None
@@ -222,6 +243,8 @@ class WriteRecords(NamedTuple):
 
 @message
 class RecordsWritten(NamedTuple):
+    """Says what a records file holds after `WriteRecords`."""
+
     path: str
     added: int
     total: int
@@ -230,7 +253,7 @@ class RecordsWritten(NamedTuple):
 
 @message
 class Serve(NamedTuple):
-    """Keep these paths built until the daemon stops. Answered by `Done`."""
+    """Asks for these paths to be kept built until the daemon stops. Answered by `Done`."""
 
     context: Context
     paths: list[str]
@@ -238,7 +261,10 @@ class Serve(NamedTuple):
 
 @message
 class Watch(NamedTuple):
-    """Keep these paths built while this connection lasts. Answered by a `Snapshot` per change."""
+    """Asks for these paths to be kept built while this connection lasts.
+
+    Answered by a `Snapshot` for each change.
+    """
 
     context: Context
     paths: list[str]
@@ -246,20 +272,24 @@ class Watch(NamedTuple):
 
 @message
 class Snapshot(NamedTuple):
+    """The state of every watched kernel at one moment."""
+
     report: Report
     generation: int  # grows with each change on disk
-    settled: bool
+    settled: bool  # nothing is being built
 
 
 @message
 class GetStatus(NamedTuple):
-    """Answered by `Status`."""
+    """Asks what the daemon is doing. Answered by `Status`."""
 
-    wait: bool = False
+    wait: bool = False  # until the changes on disk are built and uploaded
 
 
 @message
 class Status(NamedTuple):
+    """The daemon's state, as `tld status` shows it."""
+
     pid: int
     version: str
     uptime: float
@@ -275,7 +305,7 @@ class Status(NamedTuple):
 
 @message
 class CheckToolchain(NamedTuple):
-    """Answered by `ToolchainReport`."""
+    """Asks for a frontend's toolchain to be started and tried. Answered by `ToolchainReport`."""
 
     context: Context
     frontend: str
@@ -283,6 +313,8 @@ class CheckToolchain(NamedTuple):
 
 @message
 class ToolchainReport(NamedTuple):
+    """The state of one toolchain, as `tld doctor` shows it."""
+
     python: str
     toolchain: ToolchainInfo
     target: str
@@ -294,4 +326,4 @@ class ToolchainReport(NamedTuple):
 
 @message
 class Stop(NamedTuple):
-    """Answered by `Done`. The connection closes once the daemon has cleaned up."""
+    """Stops the daemon. Answered by `Done`; the connection closes once it has cleaned up."""

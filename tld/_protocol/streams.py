@@ -1,4 +1,4 @@
-"""Frames over asyncio streams."""
+"""Reads frames from asyncio streams."""
 
 import asyncio
 
@@ -8,7 +8,7 @@ from tld._protocol import wire
 async def receive(
     reader: asyncio.StreamReader, limit: int = wire.MAX_FRAME_BYTES
 ) -> tuple[int, object]:
-    """Raises EOFError when the peer has gone, in mid-frame or not."""
+    """Returns the next request id and message. Raises EOFError when the peer has gone."""
     try:
         length = wire.body_length(await reader.readexactly(wire.HEADER_BYTES), limit)
         return wire.decode_frame(await reader.readexactly(length))

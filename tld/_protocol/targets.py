@@ -1,4 +1,4 @@
-"""Targets in their canonical spelling, and the usual card of each."""
+"""Gives targets one canonical spelling, and knows the usual GPU of each."""
 
 import json
 import re
@@ -37,11 +37,11 @@ _IMPLIED: dict[str, list[object]] = {
 
 
 class TargetError(ValueError):
-    pass
+    """A target is malformed, or is not one that tld builds for."""
 
 
 def canonical(target: object) -> str | None:
-    """Return `sm_90a` and the like, `c`, or JSON. None means that the choice is left open."""
+    """Returns `sm_90a` and the like, `c`, or JSON. None means that the choice is left open."""
     if isinstance(target, dict):
         return _from_config(target)
     text = str(target).strip()
@@ -57,26 +57,30 @@ def canonical(target: object) -> str | None:
 
 
 def config(target: str) -> dict[str, object]:
-    """The form in which TVM takes a canonical target."""
+    """Returns a canonical target in the form that TVM takes."""
     if target.startswith("{"):
         return dict(json.loads(target))
     return {"kind": CPU} if target == CPU else {"kind": "cuda", "arch": target}
 
 
 def architecture(target: str) -> str | None:
-    """`sm_90a` and the like, or None for the CPU."""
+    """Returns `sm_90a` and the like, or None for the CPU."""
     arch = config(target).get("arch")
     return None if arch is None else str(arch)
 
 
 def usual_card(target: str) -> Device:
-    """For a GPU that is not in the table, the nearest that is stands in."""
+    """Returns a typical GPU for a target.
+
+    An unknown one gets the sizes of the nearest older GPU.
+    """
     number = int((architecture(target) or DEFAULT).removeprefix("sm_").rstrip("af"))
     nearest = max((known for known in _CARDS if known <= number), default=min(_CARDS))
     return _CARDS[nearest]._replace(major=number // 10, minor=number % 10)
 
 
 def of_device(device: Device) -> str:
+    """Returns the target that uses all of a GPU's instructions."""
     return f"sm_{device.major}{device.minor}{'a' if device.major >= 9 else ''}"
 
 

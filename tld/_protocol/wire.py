@@ -1,4 +1,4 @@
-"""Framing and typed encoding.
+"""Encodes typed records as msgpack, and frames them for sockets.
 
 A frame is a 4-byte big-endian length, then the msgpack array `[id, type name, fields]`. A reply
 carries its request's id. Fields go by name, so a reader ignores those it does not know and fills
@@ -25,7 +25,7 @@ _stored_names: dict[type, list[str]] = {}
 
 
 class ProtocolError(Exception):
-    """Bytes that are not the record or frame they should be."""
+    """Some bytes are not the record or frame that they should be."""
 
 
 def message(cls: type[Record]) -> type[Record]:
@@ -46,6 +46,7 @@ def stored_as(**names: str) -> Callable[[type[Record]], type[Record]]:
 
 
 def pack(value: object) -> bytes:
+    """Encodes a record, or plain data that holds records."""
     packed: bytes = msgpack.packb(
         value, default=_plain, strict_types=True, unicode_errors="surrogateescape"
     )
@@ -53,6 +54,7 @@ def pack(value: object) -> bytes:
 
 
 def unpack(data: bytes, expected: type[Record]) -> Record:
+    """Decodes a value of the expected type. Raises ProtocolError if the data is of another."""
     annotation: Any = expected
     record: Record = _decoder(annotation)(_parse(data))
     return record
@@ -91,7 +93,10 @@ def receive(sock: socket.socket) -> object:
 
 
 def peer_of(sock: socket.socket) -> tuple[int, int]:
-    """The process and the user at the other end. The process is 0 if it is out of sight."""
+    """Returns the process id and user id at the other end.
+
+    The process id is 0 for a peer in another PID namespace.
+    """
     pid, user, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     return pid, user
 
@@ -108,6 +113,7 @@ def _read(sock: socket.socket, count: int) -> bytes:
 
 
 def _plain(value: object) -> object:
+    """Converts a value that msgpack does not know into one that it does."""
     if isinstance(value, tuple):
         names = _stored_names.get(type(value)) or getattr(value, "_fields", None)
         return list(value) if names is None else dict(zip(names, value, strict=True))
@@ -140,7 +146,7 @@ def _one_of(choices: tuple[Any, ...], value: Any) -> Any:
 
 
 def _strings(values: Any) -> Any:
-    """Checked in bulk, since every request brings a whole environment."""
+    """Checks in bulk that a list or dict holds only strings, as each request's environment must."""
     items = [*values, *values.values()] if isinstance(values, dict) else values
     if others := set(map(type, items)) - {str}:
         raise ProtocolError(f"expected str, got {others.pop().__name__}")

@@ -1,4 +1,4 @@
-"""Addresses, and how a file is imported."""
+"""Resolves kernel addresses to files, and works out how a file is imported."""
 
 import os
 import re
@@ -14,12 +14,16 @@ _ROOT_MARKS = (".git", "pyproject.toml", "setup.py", "tld.toml")
 
 
 class UnknownModule(UsageError):
+    """An address names a module that is not on the search path."""
+
     def __init__(self, module: str) -> None:
         super().__init__(f"no such file, folder or module: {module}")
         self.package = module.partition(".")[0]
 
 
 class Place(NamedTuple):
+    """The file or folder that an address names, with the kernel's name if it gives one."""
+
     path: str  # a file or a folder; absolute, and with its symbolic links kept
     name: str | None
 
@@ -43,7 +47,7 @@ def resolve(address: str, base: str, search_path: list[str]) -> Place:
 
 
 def module_of(path: str, depth: int = 0) -> tuple[str, str]:
-    """The name under which a file is imported, and the folder that must be on the path for it.
+    """Returns the name under which a file is imported, and the folder to put on the path for it.
 
     `depth` is the most dots in its relative imports. Those make packages of that many folders,
     with or without an `__init__.py`, and even if their names are no identifiers.
@@ -61,7 +65,7 @@ def module_of(path: str, depth: int = 0) -> tuple[str, str]:
 
 
 def project_of(path: str) -> str | None:
-    """The nearest folder above a file that looks like a project's root."""
+    """Returns the nearest folder above a file that looks like a project's root."""
     for folder in _folders_above(path):
         if any(os.access(f"{folder}/{mark}", os.F_OK) for mark in _ROOT_MARKS):
             return folder
@@ -78,7 +82,7 @@ def canonical(path: str) -> str:
 
 
 def folders_for(path: str, imports: list[str]) -> list[str]:
-    """The folders around a file that hold modules which it imports, nearest first.
+    """Returns the folders around a file that hold modules which it imports, nearest first.
 
     They stand in for the many ways of putting them on the path: running the file as a script,
     `python -m` or pytest from the project's root, or an editable install.

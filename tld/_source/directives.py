@@ -1,4 +1,4 @@
-"""Directives: comments above a kernel that give it arguments, one specialization a line."""
+"""Parses directives, the comments above a kernel that each give it one specialization."""
 
 import ast
 import difflib
@@ -15,11 +15,14 @@ _IGNORE = re.compile(r"#\s*tld\s*:\s*ignore\[([^\]]*)\]")
 
 
 class DirectiveError(ValueError):
-    pass
+    """A directive is malformed."""
 
 
 def parse(line: str, stated_at: Position) -> Specialization | None:
-    """None if the line is no directive. Raises DirectiveError if it is a malformed one."""
+    """Returns a directive's specialization, or None if the line is no directive.
+
+    Raises DirectiveError if it is a malformed one.
+    """
     match = _DIRECTIVE.match(line)
     if not match or _IGNORE.match(line.strip()):
         return None
@@ -31,7 +34,10 @@ def parse(line: str, stated_at: Position) -> Specialization | None:
 
 
 def parse_typecheck(comment: str, stated_at: Position) -> tuple[str, Specialization] | None:
-    """The comment of TileLang's own language server, and the kernel that it names, if any."""
+    """Parses the `<typecheck>` comment of TileLang's own language server.
+
+    Returns the name of the kernel that it is for, which may be empty, and the specialization.
+    """
     if not (match := _TYPECHECK.match(comment)):
         return None
     kwargs = _keywords(match[1])
@@ -41,10 +47,12 @@ def parse_typecheck(comment: str, stated_at: Position) -> tuple[str, Specializat
 
 
 def ignored_codes(comment: str) -> set[str]:
+    """Returns the diagnostic codes that a comment lists in `tld: ignore[...]`."""
     return {code.strip() for codes in _IGNORE.findall(comment) for code in codes.split(",")}
 
 
 def _split(rest: str) -> tuple[dict[str, str], str]:
+    """Splits what follows `# tld` into the build options and the text of the arguments."""
     if rest.startswith(":"):
         return {}, rest[1:]
     # The options may hold brackets and colons of their own: take the first cut that parses.
@@ -58,6 +66,7 @@ def _split(rest: str) -> tuple[dict[str, str], str]:
 
 
 def _keywords(text: str) -> dict[str, str]:
+    """Parses `name=value, ...` into the text of each value."""
     try:
         with warnings.catch_warnings(action="ignore"):
             call = ast.parse(f"f({text}\n)", mode="eval").body

@@ -1,4 +1,4 @@
-"""Finds what may be a kernel from a file's syntax. Running the file has the last word."""
+"""Finds the likely kernels of a file from its syntax. Only running the file confirms them."""
 
 import ast
 import io
@@ -18,7 +18,7 @@ MAX_FILE_BYTES = 8 << 20
 
 
 class Parameters(NamedTuple):
-    """A function's, as its `def` spells them."""
+    """The parameters of a function, as its `def` spells them."""
 
     names: list[str] = []
     positional: list[str] = []
@@ -29,7 +29,7 @@ class Parameters(NamedTuple):
     takes_any_keyword: bool = False
 
     def by_name(self, call: Specialization) -> dict[str, str] | None:
-        """None if the arguments do not fit."""
+        """Returns a call's arguments by parameter name, or None if they do not fit."""
         given = dict(zip(self.positional, call.args, strict=False))
         if extra := call.args[len(self.positional) :]:
             if not self.rest:
@@ -39,6 +39,8 @@ class Parameters(NamedTuple):
 
 
 class KernelDef(NamedTuple):
+    """A function that looks like a kernel, with its lines and directives."""
+
     name: str  # dotted, inside a class
     line: int  # of the `def`
     first_line: int = 0  # of the first decorator
@@ -51,6 +53,8 @@ class KernelDef(NamedTuple):
 
 @message
 class SourceFile(NamedTuple):
+    """One version of a file, with all that its syntax tells."""
+
     path: str
     data: bytes = b""
     digest: str = ""  # empty if the file has not been read
@@ -68,13 +72,14 @@ class SourceFile(NamedTuple):
 
 
 def may_hold_kernels(data: bytes) -> bool:
-    """A quick look that spares most files the parser."""
+    """Returns False for a file that surely has no kernel, without parsing it."""
     if b"prim_func" in data or b".Kernel(" in data:
         return True
     return b"jit" in data and (b"tilelang" in data or b"tvm" in data)
 
 
 def read_source(path: str, data: bytes) -> SourceFile:
+    """Parses a file's bytes. A syntax error or a bad directive becomes a finding."""
     digest = fingerprints.digest(data)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -105,21 +110,28 @@ def read_source(path: str, data: bytes) -> SourceFile:
         )
     if kernels and b"<typecheck>" in data:
         _add_typechecks(path, lines, kernels, findings)
-    drawn = outline.of(tree, lines, interiors, set(kernels))
-    return SourceFile(path, data, digest, frontend, list(kernels.values()), findings, drawn)
+    file_outline = outline.of(tree, lines, interiors, set(kernels))
+    return SourceFile(path, data, digest, frontend, list(kernels.values()), findings, file_outline)
 
 
-def _edit_digest(text: object, stated: list[Specialization]) -> str:
-    return fingerprints.key_of(text, [directive._replace(args_at=None) for directive in stated])
-
-
-def _parameters(arguments: ast.arguments) -> Parameters:
+def default_nodes(arguments: ast.arguments) -> dict[str, ast.expr]:
+    """Returns the default of each parameter that has one."""
     positional = [*arguments.posonlyargs, *arguments.args]
     pairs = [
         *zip(reversed(positional), reversed(arguments.defaults), strict=False),
         *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
     ]
-    defaults = {parameter.arg: ast.unparse(default) for parameter, default in pairs if default}
+    return {parameter.arg: default for parameter, default in pairs if default}
+
+
+def _edit_digest(text: object, stated: list[Specialization]) -> str:
+    """Returns a digest of a kernel's text and directives, which moving them does not change."""
+    return fingerprints.key_of(text, [directive._replace(args_at=None) for directive in stated])
+
+
+def _parameters(arguments: ast.arguments) -> Parameters:
+    positional = [*arguments.posonlyargs, *arguments.args]
+    defaults = {name: ast.unparse(default) for name, default in default_nodes(arguments).items()}
     return Parameters(
         names=[node.arg for node in ast.iter_child_nodes(arguments) if isinstance(node, ast.arg)],
         positional=[parameter.arg for parameter in positional],
@@ -136,22 +148,26 @@ def _syntax_finding(path: str, error: BaseException) -> Finding:
         return Finding(
             "syntax", f"Python cannot parse this file: {error}", position=Position(path, 1)
         )
-    said = f"{type(error).__name__}: {error.msg}"
-    return Finding("syntax", said, position=position_of(error, path))
+    description = f"{type(error).__name__}: {error.msg}"
+    return Finding("syntax", description, position=position_of(error, path))
 
 
 def _add_typechecks(
     path: str, lines: list[str], kernels: dict[str, KernelDef], findings: list[Finding]
 ) -> None:
-    """One may stand anywhere. Unless it names a kernel, it is for the one it is in, or the next."""
+    """Adds the file's `<typecheck>` comments to its kernels' directives.
+
+    A comment that names no kernel is for the one that it is in, or else the next.
+    """
     tokens = tokenize.generate_tokens(io.StringIO("\n".join(lines)).readline)
     for comment in (token for token in tokens if token.type == tokenize.COMMENT):
         stated_at = Position(path, comment.start[0])
         try:
             if not (found := directives.parse_typecheck(comment.string, stated_at)):
                 continue
+            named, directive = found
             later = (name for name, kernel in kernels.items() if kernel.end_line >= stated_at.line)
-            name = found[0] or next(later, list(kernels)[-1])
+            name = named or next(later, list(kernels)[-1])
             if name not in kernels:
                 raise directives.DirectiveError(f"this file has no kernel `{name}`")
         except directives.DirectiveError as error:
@@ -159,14 +175,15 @@ def _add_typechecks(
             continue
         kernel = kernels[name]
         kernels[name] = kernel._replace(
-            directives=[*kernel.directives, found[1]],
-            text_digest=_edit_digest(kernel.text_digest, [found[1]]),
+            directives=[*kernel.directives, directive],
+            text_digest=_edit_digest(kernel.text_digest, [directive]),
         )
 
 
 def _directives(
     path: str, lines: list[str], first: int, last: int, findings: list[Finding]
 ) -> Iterator[Specialization]:
+    """Yields the directives above and among a kernel's decorators. Bad ones go to `findings`."""
     while first > 1 and lines[first - 2].strip()[:1] in ("#", ""):
         first -= 1
     for number in range(first, last):

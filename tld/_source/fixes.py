@@ -1,4 +1,4 @@
-"""Edits that often fix a TileLang kernel. Whether one does is for a trial to say."""
+"""Proposes edits that often fix a TileLang kernel. The daemon tries each before it offers it."""
 
 import ast
 import math
@@ -15,20 +15,27 @@ _MOST_TUNABLES = 3
 
 
 class CandidateFix(NamedTuple):
+    """An edit that has not been tried yet."""
+
     words: str
     change: Rewrite
 
 
 class Failure(NamedTuple):
+    """The error that a fix is wanted for."""
+
     code: str  # of the diagnostic
-    lines: set[int]  # those that it names
-    kernel_lines: set[int]  # those that the kernel's statements come from
-    room: float = 1.0  # the share of its shared memory that the target has
+    lines: set[int]  # the lines that the diagnostic names
+    kernel_lines: set[int]  # the lines that the kernel's statements come from
+    room: float = 1.0  # the target's shared memory, divided by what the kernel needs
 
 
 def candidate_fixes(text: KernelText, failure: Failure) -> list[list[CandidateFix]]:
-    """Kinds of candidate, the cheapest at run time first. Of each kind, one is enough."""
-    kernel = _Kernel(text, failure)
+    """Returns candidates grouped by kind, starting with the kind that costs least at run time.
+
+    One working candidate of a kind is enough.
+    """
+    kernel = _Proposer(text, failure)
     for_layouts = [kernel.policies, kernel.threads, kernel.larger_tiles, kernel.shared_memory]
     kinds: dict[str, list[Callable[[], Iterator[CandidateFix]]]] = {
         "layout": [*for_layouts, kernel.accumulators],
@@ -45,7 +52,9 @@ def candidate_fixes(text: KernelText, failure: Failure) -> list[list[CandidateFi
     return list(filter(None, found))
 
 
-class _Kernel:
+class _Proposer:
+    """Proposes fixes for one failure, with a method for each kind of fix."""
+
     def __init__(self, text: KernelText, failure: Failure) -> None:
         self._text = text
         self._failure = failure
@@ -83,7 +92,7 @@ class _Kernel:
     def threads(self) -> Iterator[CandidateFix]:
         for stated in self._stated("Kernel", "threads"):
             for count in _THREADS:
-                yield CandidateFix(f"threads={count}", self._as(stated, count))
+                yield CandidateFix(f"threads={count}", self._with_value(stated, count))
 
     def fewer_stages(self) -> Iterator[CandidateFix]:
         for stated in self._stated("Pipelined", "num_stages"):
@@ -91,20 +100,21 @@ class _Kernel:
             # Some of the memory does not shrink with the stages, so no more than this can fit.
             most = int(tunable.value * self._failure.room) if tunable else _MOST_STAGES_TRIED
             for count in range(most, 0, -1)[:_MOST_STAGES_TRIED]:
-                yield CandidateFix(f"num_stages={count}", self._as(stated, count))
+                yield CandidateFix(f"num_stages={count}", self._with_value(stated, count))
 
     def no_pipeline(self) -> Iterator[CandidateFix]:
         for stated in self._stated("Pipelined", "num_stages"):
             for count in (1, 0):
-                yield CandidateFix(f"num_stages={count}", self._as(stated, count))
+                yield CandidateFix(f"num_stages={count}", self._with_value(stated, count))
 
     def larger_tiles(self) -> Iterator[CandidateFix]:
         # An extent that is odd or small is the likelier cause.
         for tunable in sorted(self._extents(), key=lambda one: math.gcd(one.value, 64))[
             :_MOST_TUNABLES
         ]:
-            if tunable.value & (tunable.value - 1):
-                sizes = {-(-tunable.value // 16) * 16, 1 << tunable.value.bit_length()}
+            is_power_of_two = tunable.value.bit_count() == 1
+            if not is_power_of_two:
+                sizes = {math.ceil(tunable.value / 16) * 16, 1 << tunable.value.bit_length()}
             else:
                 sizes = {tunable.value * 2, max(tunable.value * 2, 16)}
             for size in sorted(sizes - {tunable.value}):
@@ -137,17 +147,19 @@ class _Kernel:
         return [call for call, name in self._allocations.items() if name in names]
 
     def _stated(self, function: str, keyword: str) -> list[ast.expr]:
+        """Returns the values of a keyword in at most two calls of a function, blamed ones first."""
         calls = [call for call in self._calls if _name(call) == function]
         blamed_first = sorted(calls, key=lambda call: call not in self._blamed)
         return [value for call in blamed_first if (value := _keyword(call, keyword))][:2]
 
-    def _as(self, stated: ast.expr, value: int) -> Rewrite:
+    def _with_value(self, stated: ast.expr, value: int) -> Rewrite:
         tunable = self._text.tunable(stated)
         if tunable is None:
             return self._text.replacing(stated, str(value))
         return Rewrite([], []) if tunable.value == value else self._text.setting(tunable, value)
 
     def _extents(self) -> list[Tunable]:
+        """Returns the tunables in the shapes of the blamed tiles."""
         shapes = (call.args[0] for call in self._blamed_tiles)
         extents = (one for shape in shapes for one in getattr(shape, "elts", [shape]))
         tunables = (tunable for extent in extents for tunable in self._text.tunables_behind(extent))
@@ -185,7 +197,7 @@ def _name(call: ast.Call) -> str:
 
 
 def _module(call: ast.Call) -> str:
-    """`T.`, or whatever the file calls it."""
+    """Returns the prefix of a call's function: `T.`, or whatever the file calls that module."""
     return ast.unparse(call.func).removesuffix(_name(call))
 
 

@@ -1,4 +1,4 @@
-"""What only a client's own interpreter can say. A child process in it answers one question."""
+"""Answers one query that only the client's interpreter can, in a child process of it."""
 
 import importlib.util
 import os
@@ -11,7 +11,7 @@ from tld._source.discovery import read_source
 
 @wire.message
 class Parse(NamedTuple):
-    """Answered by a `SourceFile`."""
+    """Asks for a file to be parsed by the client's Python. Answered by a `SourceFile`."""
 
     path: str
     data: bytes
@@ -19,14 +19,16 @@ class Parse(NamedTuple):
 
 @wire.message
 class FindPackage(NamedTuple):
-    """Answered by `PackageFolders`."""
+    """Asks where a top-level package is. Answered by `PackageFolders`."""
 
     name: str
 
 
 @wire.message
 class PackageFolders(NamedTuple):
-    folders: list[str]  # those that hold it, even if only an editable install's finder knows them
+    """The folders that hold a package, even if only an editable install's finder knows them."""
+
+    folders: list[str]
 
 
 def main(descriptor: str) -> None:

@@ -1,4 +1,4 @@
-"""The numbers that shape a kernel, and how to write other values for them in its text."""
+"""Finds the numbers that shape a kernel, and writes other values for them into its text."""
 
 import ast
 import re
@@ -6,27 +6,33 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tld._protocol.model import Replacement, Specialization
-from tld._source.discovery import KernelDef, SourceFile
+from tld._source.discovery import KernelDef, SourceFile, default_nodes
 from tld._source.text import lines_of
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class Rewrite(NamedTuple):
-    """The two differ for an argument: a trial cannot change the caller, and a user would."""
+    """One change to a kernel, as the edits that try it and the edits that a user is offered.
+
+    The two differ for an argument. A trial changes its uses in the kernel, while the user would
+    change the directive, call or default that states it.
+    """
 
     tried: list[Replacement]
-    offered: list[Replacement]  # empty if it is not in this file that the value is stated
+    offered: list[Replacement]  # empty if the value is stated in another file
 
 
 class Tunable(NamedTuple):
+    """An integer that shapes a kernel, such as a tile size or a number of stages."""
+
     name: str  # empty for a number that is written out
     value: int
     node: ast.expr | ast.arg  # the number, or the kernel's parameter
 
 
 class KernelText:
-    """One specialization of a kernel, in a file that parses."""
+    """Edits the text of one specialization of a kernel, in a file that parses."""
 
     def __init__(
         self, source: SourceFile, kernel: KernelDef, given: Specialization, args: dict[str, str]
@@ -41,7 +47,7 @@ class KernelText:
         self._own = next(node for node in self._functions if node.lineno == kernel.line)
 
     def replacing(self, node: ast.expr, text: str) -> Rewrite:
-        """Nothing for an expression of several lines, since no line may move."""
+        """Replaces an expression. One of several lines is left alone, since no line may move."""
         if node.end_lineno != node.lineno:
             return Rewrite([], [])
         start = self._column(node.lineno, node.col_offset)
@@ -49,12 +55,13 @@ class KernelText:
         return Rewrite(found, found)
 
     def appending(self, node: ast.expr, text: str) -> Rewrite:
+        """Inserts text after an expression."""
         end = self._end_of(node)
         found = [Replacement(node.end_lineno or node.lineno, end, end, text)]
         return Rewrite(found, found)
 
     def tunable(self, expression: ast.expr) -> Tunable | None:
-        """The one that an expression simply stands for."""
+        """Returns the tunable that an expression is, or that it names without any arithmetic."""
         found = list(self.tunables_behind(expression))
         while isinstance(expression, ast.Name) and (bound := self._binding(expression)):
             if isinstance(bound, ast.arg):
@@ -63,7 +70,7 @@ class KernelText:
         return found[0] if found and isinstance(expression, ast.Constant) else None
 
     def tunables_behind(self, expression: ast.expr, name: str = "") -> Iterator[Tunable]:
-        """The numbers from which an expression is computed."""
+        """Yields the tunables from which an expression is computed."""
         if isinstance(expression, ast.Constant) and type(expression.value) is int:
             yield Tunable(name, expression.value, expression)
             return
@@ -77,6 +84,7 @@ class KernelText:
                 yield Tunable(part.id, int(self._args[part.id]), bound)
 
     def setting(self, tunable: Tunable, value: int) -> Rewrite:
+        """Gives a tunable another value."""
         if isinstance(tunable.node, ast.expr):
             return self.replacing(tunable.node, str(value))
         body = (node for statement in self._own.body for node in ast.walk(statement))
@@ -89,6 +97,7 @@ class KernelText:
         return Rewrite(uses, self._where_stated(tunable, value) or (uses if len(uses) == 1 else []))
 
     def _where_stated(self, tunable: Tunable, value: int) -> list[Replacement]:
+        """Returns the edit of the directive, call or default that gives a parameter its value."""
         stated_at, source = self._given.args_at, self._given.args_from
         if stated_at and stated_at.file == self._path:
             stated = rf"\b{tunable.name} *= *({tunable.value}) *(?:[,)]|$)"
@@ -102,20 +111,10 @@ class KernelText:
         )
         if not is_default or is_stated:
             return []
-        arguments = self._own.args
-        defaults = [
-            *zip(
-                reversed([*arguments.posonlyargs, *arguments.args]),
-                reversed(arguments.defaults),
-                strict=False,
-            ),
-            *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
-        ]
-        default = next(node for parameter, node in defaults if parameter is tunable.node)
-        return self.replacing(default, str(value)).tried if default else []
+        return self.replacing(default_nodes(self._own.args)[tunable.name], str(value)).tried
 
     def _binding(self, name: ast.Name) -> ast.expr | ast.arg | None:
-        """What a name stands for, if that is settled once, on an earlier line."""
+        """Returns what a name stands for, if it is bound exactly once, on an earlier line."""
         around = [f for f in self._functions if f.lineno <= name.lineno <= (f.end_lineno or 0)]
         for scope in [*sorted(around, key=lambda function: -function.lineno), self.tree]:
             nodes = list(_own_nodes(scope))
@@ -137,17 +136,19 @@ class KernelText:
         return self._column(node.end_lineno or node.lineno, node.end_col_offset or 0)
 
     def _column(self, line: int, offset: int) -> int:
-        """Python's parser counts bytes."""
+        """Converts the parser's offset in bytes to a column in characters, counted from 1."""
         return len(self._lines[line - 1].encode()[:offset].decode()) + 1
 
 
 def together(changes: list[Rewrite]) -> Rewrite:
+    """Joins rewrites into one, which is offered only if each of them can be."""
     tried = {replacement for change in changes for replacement in change.tried}
     offered = {replacement for change in changes for replacement in change.offered}
     return Rewrite(sorted(tried), sorted(offered) if all(c.offered for c in changes) else [])
 
 
 def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
+    """Yields the nodes of a scope, without those of the scopes inside it."""
     for child in ast.iter_child_nodes(scope):
         if not isinstance(child, Function | ast.ClassDef | ast.Lambda):
             yield child
@@ -155,6 +156,7 @@ def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
 
 
 def _assigned(nodes: list[ast.AST], target: ast.Name) -> ast.expr | None:
+    """Returns the expression that an assignment among `nodes` gives to `target`."""
     for node in nodes:
         match node:
             case ast.Assign([ast.Tuple(names)], ast.Tuple(values)) if len(names) == len(values):

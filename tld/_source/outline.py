@@ -1,4 +1,4 @@
-"""A file without the insides of its kernels: the part that decides how they are called."""
+"""Outlines a file without the bodies of its kernels, leaving what decides how they are called."""
 
 import ast
 import bisect
@@ -12,6 +12,8 @@ _CALLED = re.compile(r"(?<![\w.])(?<!def )(\w+)\s*(?:\.compile\s*)?\(")
 
 
 class Outline(NamedTuple):
+    """Summarizes a file outside its kernels. While the digest stays, a rehearsal is still valid."""
+
     digest: str = ""  # blind to comments, to layout, and to edits inside a kernel or a macro
     anchors: list[int] = []  # the line of each statement that the digest covers
     is_script: bool = False  # whether running the file may call a kernel
@@ -21,11 +23,12 @@ class Outline(NamedTuple):
 
     @property
     def drives(self) -> bool:
+        """Says whether running the file or its tests may call a kernel."""
         return self.is_script or self.has_tests
 
 
 def of(tree: ast.Module, lines: list[str], interiors: set[ast.AST], kernels: set[str]) -> Outline:
-    """`interiors` are the functions that are decorated as kernels."""
+    """Returns a file's outline. `interiors` are the functions that are decorated as kernels."""
     roots = {name.rpartition(".")[2] for name in kernels}
     parts: list[str] = []
     anchors, imports, depth = [], set[str](), 0
@@ -39,16 +42,15 @@ def of(tree: ast.Module, lines: list[str], interiors: set[ast.AST], kernels: set
             imports.update(alias.name.partition(".")[0] for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             depth = max(depth, node.level)
-            imports.update(
-                [node.module.partition(".")[0]] if node.module and not node.level else []
-            )
+            if node.module and not node.level:
+                imports.add(node.module.partition(".")[0])
         hidden = isinstance(node, ast.FunctionDef) and _is_interior(node, lines, interiors, roots)
         if hidden:
             parts += _inner_signatures(node)
         for name, value in ast.iter_fields(node):
-            items = (
-                [] if hidden and name == "body" else value if isinstance(value, list) else [value]
-            )
+            items = value if isinstance(value, list) else [value]
+            if hidden and name == "body":
+                items = []
             pending += [item for item in items if isinstance(item, ast.AST)]
             parts.append(repr([isinstance(item, ast.AST) or (item,) for item in items]))
     return Outline(
@@ -62,19 +64,20 @@ def of(tree: ast.Module, lines: list[str], interiors: set[ast.AST], kernels: set
 
 
 def is_test(node: ast.stmt) -> bool:
+    """Returns whether pytest or unittest would collect a top-level statement."""
     if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         return False
     return node.name.lower().startswith("test") or "TestCase" in str(_bases(node))
 
 
 def moved(line: int, before: list[int], after: list[int]) -> int:
-    """Where a line is now, given the anchors of two texts with one digest."""
+    """Returns where a line is now, given the anchors of two texts that have the same digest."""
     index = bisect.bisect_right(before, line) - 1
     return line + after[index] - before[index] if 0 <= index < len(after) else line
 
 
 def _inner_signatures(factory: ast.AST) -> list[str]:
-    """Callers give arguments to a jit function inside a factory too."""
+    """Returns the signatures of the jit functions in a factory, which its callers also call."""
     return [
         f"{node.name} {[parameter.arg for parameter in node.args.args]}"
         for node in getattr(factory, "body", [])
@@ -86,7 +89,10 @@ def _inner_signatures(factory: ast.AST) -> list[str]:
 def _is_interior(
     node: ast.FunctionDef, lines: list[str], interiors: set[ast.AST], kernels: set[str]
 ) -> bool:
-    """A kernel, a macro or a plain factory, unless it calls another kernel."""
+    """Returns whether a function's body is left out of the outline.
+
+    That holds for a kernel, a macro or a plain factory, unless it calls another kernel.
+    """
     last = node.body[-1]
     returned = last.value if isinstance(last, ast.Return) else None
     made = {
@@ -105,19 +111,31 @@ def _is_interior(
 
 
 def _is_script(tree: ast.Module, kernels: set[str]) -> bool:
-    """In a file without kernels, any call may lead to one of another module."""
+    """Returns whether running the file may call a kernel.
+
+    In a file without kernels, any call may lead to a kernel of another module.
+    """
     definitions, executed = {}, []
     for node in tree.body:
         if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             executed.append(node)
         else:
             definitions[node.name] = node
-    calls = [inner for node in executed for inner in _run(node) if isinstance(inner, ast.Call)]
+    calls = [
+        inner for node in executed for inner in _executed_nodes(node) if isinstance(inner, ast.Call)
+    ]
     if not kernels or any("__name__" in _names(n.test) for n in executed if isinstance(n, ast.If)):
         return bool(calls)
     # Any use counts, as in `for kernel in (one, two): kernel(256)`, but not `alias = kernel`.
-    calling = (node for node in executed if any(isinstance(n, ast.Call) for n in _run(node)))
-    pending = {inner.id for node in calling for inner in _run(node) if isinstance(inner, ast.Name)}
+    calling = (
+        node for node in executed if any(isinstance(n, ast.Call) for n in _executed_nodes(node))
+    )
+    pending = {
+        inner.id
+        for node in calling
+        for inner in _executed_nodes(node)
+        if isinstance(inner, ast.Name)
+    }
     while pending and kernels.isdisjoint(pending):
         pending = {
             n for name in pending if name in definitions for n in _names(definitions.pop(name))
@@ -129,12 +147,12 @@ def _bases(node: ast.AST) -> list[set[str]]:
     return [_names(base) for base in getattr(node, "bases", [])]
 
 
-def _run(node: ast.AST) -> Iterator[ast.AST]:
-    """`node` and its descendants, less the functions that it only defines."""
+def _executed_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """Yields `node` and its descendants, without the functions that it only defines."""
     if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
         yield node
         for child in ast.iter_child_nodes(node):
-            yield from _run(child)
+            yield from _executed_nodes(child)
 
 
 def _names(node: ast.AST) -> set[str]:

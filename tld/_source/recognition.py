@@ -1,4 +1,4 @@
-"""Which functions of a module look like kernels."""
+"""Recognizes the functions of a module that look like kernels."""
 
 import ast
 from collections.abc import Iterator
@@ -9,13 +9,15 @@ _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
 class Recognized(NamedTuple):
+    """A function that looks like a kernel."""
+
     name: str  # dotted, inside a class
     node: _Function
     makers: list[ast.AST]  # the statements in it, or itself, that make a kernel
 
 
 def kernels_in(tree: ast.Module, names: dict[str, str]) -> Iterator[Recognized]:
-    """`names` are the module's `imported_names`."""
+    """Yields a module's likely kernels. `names` are the module's `imported_names`."""
     handed_on = _handed_to_jit(tree)
     for name, node in _functions(tree.body, ""):
         makers = [part for part in _statements(node) if _makes_kernel(part, names, handed_on)]
@@ -28,7 +30,7 @@ def is_prim_func(node: _Function, names: dict[str, str]) -> bool:
 
 
 def imported_names(tree: ast.Module) -> dict[str, str]:
-    """Local name: the dotted name that it stands for."""
+    """Maps each imported name, and each alias of a compiler's name, to its full dotted name."""
     names = {}
     for node in _statements(tree):
         if isinstance(node, ast.Import):
@@ -51,7 +53,10 @@ def imported_names(tree: ast.Module) -> dict[str, str]:
 
 
 def _statements(root: ast.AST) -> list[ast.AST]:
-    """As `ast.walk`, but far quicker for leaving out expressions. It runs on every keystroke."""
+    """Lists the statements under `root`.
+
+    This runs on every keystroke, and is far quicker than `ast.walk` for leaving out expressions.
+    """
     found = [root]
     for node in found:
         for block in _BLOCKS:
@@ -66,6 +71,7 @@ def _full_name(node: ast.expr, names: dict[str, str]) -> str:
 
 
 def _functions(body: list[ast.stmt], prefix: str) -> Iterator[tuple[str, _Function]]:
+    """Yields the functions and methods that a block defines, each with its dotted name."""
     for node in body:
         if isinstance(node, _Function):
             yield prefix + node.name, node
@@ -81,7 +87,10 @@ def _functions(body: list[ast.stmt], prefix: str) -> Iterator[tuple[str, _Functi
 
 
 def _private_helpers(module: ast.ClassDef) -> list[ast.stmt]:
-    """The private prim_funcs that others of an IRModule call. They are built with their callers."""
+    """Returns the private prim_funcs that others of an IRModule call.
+
+    They are built with their callers.
+    """
     calls = (node.func for node in ast.walk(module) if isinstance(node, ast.Call))
     called = {
         call.attr
@@ -123,7 +132,7 @@ def _is_compilers_jit(name: str) -> bool:
 
 
 def _handed_to_jit(tree: ast.Module) -> set[str]:
-    """As in `fast = tilelang.jit(pass_configs=...)(body)`."""
+    """Returns the names of functions that are passed to `jit`, as in `tilelang.jit(...)(body)`."""
     statements = (node for node in _statements(tree) if isinstance(node, ast.Assign | ast.Return))
     return {
         call.args[0].id
@@ -134,7 +143,7 @@ def _handed_to_jit(tree: ast.Module) -> set[str]:
 
 
 def _launches(function: _Function) -> bool:
-    """Whether it has a `with T.Kernel(...)` of its own."""
+    """Returns whether a function has a `with T.Kernel(...)` of its own."""
     pending: list[ast.AST] = list(function.body)
     for node in pending:
         for item in node.items if isinstance(node, ast.With) else ():

@@ -16,13 +16,13 @@ _NEVER = ("__pycache__", "node_modules", "site-packages")
 
 
 class Walker:
-    """Reads only the files that have changed since its last walk."""
+    """Finds the kernel files under a folder, reading only those changed since its last walk."""
 
     def __init__(self) -> None:
         self._holds_kernels: dict[str, tuple[str, bool]] = {}  # with the file's status
 
     def kernel_files(self, root: str, settings: Settings) -> tuple[set[str], list[str]]:
-        """Also returns the folders that were searched."""
+        """Returns the folders that were searched, and the files in them that may hold kernels."""
         found = dict(walk(root, settings))
         paths = (path for paths in found.values() for path in paths if self._holds(path))
         return set(found), [path for path in paths if not _is_alias(path, found)]
@@ -60,7 +60,7 @@ def is_kernel_file(path: str) -> bool:
 
 
 def walk(root: str, settings: Settings) -> Iterator[tuple[str, list[str]]]:
-    """Each folder, with the Python files in it. Links are followed to files and to packages."""
+    """Yields each folder with its Python files. Links to files and to packages are followed."""
     excluded = [(settings.root, GitIgnoreSpec.from_lines(settings.exclude))]
     # A folder that was asked for by name is searched even if it is ignored.
     inherited = [] if _is_ignored(f"{root}/", _rules_above(root)) else _rules_above(root)
@@ -99,7 +99,7 @@ def _is_linked_package(entry: os.DirEntry[str]) -> bool:
 
 
 def _rules_above(folder: str) -> _Rules:
-    """Those of the enclosing git checkout, if there is one."""
+    """Returns the ignore rules that a folder inherits from the git checkout around it, if any."""
     rules: _Rules = []
     while not os.path.exists(f"{folder}/.git"):
         if folder == "/":

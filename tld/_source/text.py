@@ -1,4 +1,4 @@
-"""Source text, decoded and split into lines as Python does it."""
+"""Decodes source text and splits it into lines as Python does."""
 
 import io
 import re
@@ -10,6 +10,7 @@ _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
 def lines_of(data: bytes) -> list[str]:
+    """Returns a file's lines, decoded by its encoding comment. Invalid bytes are replaced."""
     try:
         encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
         text = data.decode(encoding, errors="replace")
@@ -19,7 +20,7 @@ def lines_of(data: bytes) -> list[str]:
 
 
 def replaced(data: bytes, replacements: list[Replacement]) -> bytes:
-    """No replacement may overlap another."""
+    """Returns a file's bytes with the replacements made. They must not overlap."""
     encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
     lines = lines_of(data)
     for line, column, end_column, text in sorted(replacements, reverse=True):
@@ -28,6 +29,7 @@ def replaced(data: bytes, replacements: list[Replacement]) -> bytes:
 
 
 def read_lines(path: str) -> list[str]:
+    """Returns the lines of a file on disk, or none if it cannot be read."""
     try:
         with open(path.encode(errors="surrogateescape"), "rb") as file:
             return lines_of(file.read())
@@ -36,7 +38,7 @@ def read_lines(path: str) -> list[str]:
 
 
 def split_comment(line: str) -> tuple[str, str]:
-    """The code and the comment of one line."""
+    """Splits one line into its code and its comment."""
     try:
         for token in tokenize.generate_tokens(io.StringIO(line).readline):
             if token.type == tokenize.COMMENT:

@@ -1,6 +1,6 @@
-"""Which tests and scripts of a project may lead to a function, judged from names alone.
+"""Guesses from names alone which tests and scripts of a project may lead to a function.
 
-That is a guess. It says what to run first, and running says what is called.
+The guess only decides what to rehearse first. The rehearsal shows what is really called.
 """
 
 import ast
@@ -16,12 +16,12 @@ from typing import NamedTuple
 from tld._protocol.rehearsal import AS_SCRIPT
 from tld._source import outline
 
-_FARTHEST = 20  # steps from a function to a test; each import on the way is one
+_MOST_STEPS = 20  # steps from a function to a test; each import on the way is one
 _MOST_USERS = 3000  # the nearest; a common name in a large tree leads almost everywhere
 _PACKAGE_DEPTH = 4
-_SAYING_NOTHING = {"", "kernel", "kernels", "tilelang", "tl", "op", "ops", "fwd", "bwd", "example"}
-_OWN = ""  # the owner of a plain name
-_ANY = "*"  # and of one that may be looked up anywhere, as in a string
+_GENERIC_WORDS = {"", "kernel", "kernels", "tilelang", "tl", "op", "ops", "fwd", "bwd", "example"}
+_OWN = ""  # as an owner: the name is looked up in the module itself
+_ANY = "*"  # as an owner: the name may be looked up anywhere, as when it is in a string
 _WORD = re.compile(r"[^\W\d]\w*")
 _DOTTED = re.compile(r"[\w.:/]{1,200}")
 _TEST_CODE = re.compile(r"(^|/)((tests?|bench|benchmarks?)(/|_)|conftest\.py$)|_test\.py$")
@@ -29,6 +29,8 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 class Definition(NamedTuple):
+    """A top-level name in a file."""
+
     file: str
     name: str  # at the top level; `AS_SCRIPT` for the statements that bind nothing
 
@@ -40,7 +42,7 @@ class _Reference(NamedTuple):
 
 @dataclass
 class _Item:
-    """All the top-level statements of a module that bind one name."""
+    """Summarizes all the top-level statements of a module that bind one name."""
 
     references: set[_Reference] = field(default_factory=set)
     aliases: set[str] = field(default_factory=set)  # as `@register("name")` gives
@@ -49,7 +51,7 @@ class _Item:
 
 
 class ModuleText:
-    """Parsed only once it is found to mention a name that is asked for."""
+    """One module of the project. It is parsed only once it mentions a name that is asked for."""
 
     def __init__(self, path: str, data: bytes) -> None:
         self.path = path
@@ -61,7 +63,7 @@ class ModuleText:
         self._renamed: dict[str, str] = {}
 
     def users_of(self, name: str, home: str) -> Iterator[str]:
-        """The items that may use what the file `home` offers under this name."""
+        """Yields the top-level names that may use what the file `home` defines as `name`."""
         items, (folder, file) = self.items, os.path.split(home)
         owners = {file.removesuffix(".py"), *folder.lstrip("/").split("/")[-_PACKAGE_DEPTH:]}
         is_fixture = file == "conftest.py" and self.path.startswith(f"{folder}/")
@@ -76,7 +78,7 @@ class ModuleText:
 
     @cached_property
     def _users(self) -> dict[str, list[tuple[str, str]]]:
-        """By name: each item that refers to it, and the owner that it names."""
+        """Maps each name to the items that refer to it, each with the owner that it names."""
         found: dict[str, list[tuple[str, str]]] = {}
         for user, item in self.items.items():
             for owner, name in item.references:
@@ -106,7 +108,7 @@ class ModuleText:
         return items
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> list[tuple[str, _Reference]]:
-        """Each name that it binds, with what that stands for."""
+        """Returns each name that an import binds, with what that name stands for."""
         self._imported.update(_WORD.findall(ast.unparse(node)))
         for alias in node.names:
             if alias.asname:
@@ -139,26 +141,28 @@ class ModuleText:
 
 
 class UsageGraph:
+    """Follows references by name from a definition to all that may use it."""
+
     def __init__(self, modules: dict[str, ModuleText]) -> None:
         self.modules = modules
         self._users: dict[Definition, list[Definition]] = {}
         self._star_importers = [module for module in modules.values() if module.has_star_import]
 
     def leading_to(self, start: Definition) -> dict[Definition, int]:
-        """All that may call it, each with the number of steps in between."""
+        """Returns all that may call `start`, each with the number of steps in between."""
         steps = {start: 0}
         pending = [start]
         for used in pending:
             if len(steps) > _MOST_USERS:
                 break
-            for user in self._users_of(used) if steps[used] < _FARTHEST else ():
+            for user in self._users_of(used) if steps[used] < _MOST_STEPS else ():
                 if user not in steps:
                     steps[user] = steps[used] + 1
                     pending.append(user)
         return steps
 
     def drivers_of(self, start: Definition) -> dict[Definition, int]:
-        """The tests among those, and the top levels of scripts."""
+        """Returns the tests and scripts of other files that may call `start`, with their steps."""
         return {
             found: steps
             for found, steps in self.leading_to(start).items()
@@ -166,11 +170,11 @@ class UsageGraph:
         }
 
     def namesakes_of(self, file: str) -> dict[Definition, int]:
-        """The tests in files that are named after this one, for when no name leads to any."""
+        """Returns the tests in files named after `file`, for when no reference leads to any."""
         path = PurePath(file)
-        words = {*path.stem.split("_"), path.parent.name} - _SAYING_NOTHING
+        words = {*path.stem.split("_"), path.parent.name} - _GENERIC_WORDS
         return {
-            Definition(module.path, name): _FARTHEST
+            Definition(module.path, name): _MOST_STEPS
             for module in self.modules.values()
             if (stem := PurePath(module.path).stem).startswith("test_") and module.path != file
             if not words.isdisjoint(stem.split("_")[1:])
@@ -206,12 +210,16 @@ class UsageGraph:
 
 
 def is_test_code(path: str, beside: str) -> bool:
-    """Judged by the part of its path that it does not share with `beside`, and one more folder."""
+    """Returns whether a path looks like a test's or a benchmark's.
+
+    Only the part below the folder that it shares with `beside` counts, and that folder's name.
+    """
     shared = os.path.commonpath([os.path.abspath(path), beside])
     return bool(_TEST_CODE.search(os.path.relpath(path, os.path.dirname(shared))))
 
 
 def _top_level(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """Yields a module's statements, looking inside `if` and `try` but not a `__main__` guard."""
     for node in body:
         if isinstance(node, ast.If | ast.Try) and "__name__" not in _condition(node):
             blocks = [getattr(node, name, []) for name in ("body", "orelse", "finalbody")]
@@ -226,6 +234,7 @@ def _condition(node: ast.stmt) -> str:
 
 
 def _bound_by(node: ast.stmt) -> list[str]:
+    """Returns the names that a statement binds, with `AS_SCRIPT` if it may run something."""
     if isinstance(node, _DEFINITIONS):
         return [node.name]
     if isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
@@ -242,7 +251,7 @@ def _bound_by(node: ast.stmt) -> list[str]:
 
 
 def _aliases(statement: ast.stmt) -> Iterator[str]:
-    """The names under which its decorators register a function."""
+    """Yields the names under which a function's decorators register it."""
     for call in getattr(statement, "decorator_list", []):
         if isinstance(call, ast.Call) and call.args and "mark" not in ast.unparse(call.func):
             yield from _words_of_name(call.args[0])[-1:]
@@ -254,6 +263,6 @@ def _may_take_fixtures(statement: ast.stmt) -> bool:
 
 
 def _words_of_name(node: ast.AST) -> list[str]:
-    """Those of a string such as "package.module:name"."""
+    """Returns the words of a string such as "package.module:name", or none for any other node."""
     text = node.value if isinstance(node, ast.Constant) else None
     return _WORD.findall(text) if isinstance(text, str) and _DOTTED.fullmatch(text) else []

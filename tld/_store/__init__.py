@@ -1,1 +1,1 @@
-"""What tld keeps on disk."""
+"""Reads and writes what tld keeps on disk. docs/formats.md describes the formats."""

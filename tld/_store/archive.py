@@ -1,4 +1,4 @@
-"""Archives of built kernels: a tar file of store entries, behind a table of contents.
+"""Exports and imports archives, which are tar files of store entries with a table of contents.
 
 Members are never extracted. Each is read, checked, and written under a name of the store's making.
 """
@@ -7,7 +7,6 @@ import contextlib
 import gzip
 import io
 import json
-import os
 import re
 import tarfile
 import zlib
@@ -18,7 +17,7 @@ from tld import _paths
 from tld._errors import UsageError
 from tld._protocol import fingerprints, wire
 from tld._protocol.jobs import Library, Lowered
-from tld._store import build_records, entries, variables
+from tld._store import atomic, build_records, entries, variables
 from tld._store.build_records import BUILD_RECORD, LOWERING, BuildRecord
 from tld._store.rejections import REJECTION, Rejection
 from tld._store.store import LIBRARY, Store
@@ -32,12 +31,16 @@ _MEMBER = re.compile(rf"({LIBRARY}|{LOWERING}|{BUILD_RECORD})/([0-9a-f]{{64}})")
 
 
 class Omission(NamedTuple):
+    """A kernel that an archive lacks, with the reason."""
+
     address: str
     reason: str
     is_fatal: bool  # the kernel was asked for, so the archive is not written without it
 
 
 class Exported(NamedTuple):
+    """The result of an export."""
+
     libraries: int
     omissions: list[Omission]
 
@@ -55,16 +58,17 @@ def export(
     """
     members: dict[tuple[str, str], bytes | None] = {}  # None for those that stay in the store
     keys = None if named is None else {key for _, key in named}
-    omitted = {kernel: Omission(kernel[0], _EVICTED, True) for kernel in named or []}
+    omitted = {(address, key): Omission(address, _EVICTED, True) for address, key in named or []}
     packed = set()
-    chosen = [record for record in _records(store) if keys is None or record.key in keys]
+    chosen = [one for one in build_records.all_in(store) if keys is None or one.key in keys]
     salt = fingerprints.key_of(sorted({record.key for record in chosen}))
     for record in chosen:
-        kernel = (f"{record.file}:{record.name}", record.key)
+        address = f"{record.file}:{record.name}"
+        kernel = (address, record.key)
         if obstacle := _obstacle(store, record, changed, faults):
             reason, is_fatal = obstacle
             if named is None or kernel in named:
-                omitted[kernel] = Omission(kernel[0], reason, is_fatal or named is not None)
+                omitted[kernel] = Omission(address, reason, is_fatal or named is not None)
             continue
         packed.add(kernel)
         portable = _portable(record, salt)
@@ -107,7 +111,10 @@ def _obstacle(
 
 
 def import_into(store: Store, path: str) -> int:
-    """Returns the number of libraries. Nothing is taken from an archive that has any fault."""
+    """Imports an archive, and returns its number of libraries.
+
+    Nothing is taken from an archive that has any fault.
+    """
     libraries = sum(kind == LIBRARY for kind, _, _ in _read(path))
     try:
         # Build records come last, so that none is seen before its library.
@@ -118,15 +125,7 @@ def import_into(store: Store, path: str) -> int:
     return libraries
 
 
-def _records(store: Store) -> Iterator[BuildRecord]:
-    for key in build_records.keys_in(store):
-        with contextlib.suppress(entries.Damaged):
-            yield entries.decode(
-                BUILD_RECORD, key, store.read(BUILD_RECORD, key) or b"", BuildRecord
-            )
-
-
-def _sound(store: Store, kind: str, key: str) -> bytes | None:
+def _read_if_sound(store: Store, kind: str, key: str) -> bytes | None:
     data = store.read(kind, key) or b""
     try:
         entries.check(kind, key, data)
@@ -136,7 +135,7 @@ def _sound(store: Store, kind: str, key: str) -> bytes | None:
 
 
 def _portable(record: BuildRecord, salt: str) -> BuildRecord:
-    """Inode numbers and times mean nothing elsewhere, so contents take their place."""
+    """Returns a record fit for another machine, with contents in place of inodes and times."""
     derivation = record.derivation
     if derivation:
         files = {
@@ -157,7 +156,10 @@ def _by_content(path: str) -> str:
 
 
 def _is_incidental(path: str, kernel_file: str) -> bool:
-    """The way to the kernel's file, and what only makes modules load: these differ by machine."""
+    """Returns whether an input differs by machine without changing the kernel.
+
+    Such are the folders above the kernel's file, bytecode caches, and the system's shared objects.
+    """
     is_loaders = path.startswith("/etc/ld.so") or re.search(r"\.so(\.\d+)*$", path)
     if is_loaders and path.startswith(_SYSTEM_FOLDERS) and not _paths.is_installed(path):
         return True
@@ -165,7 +167,7 @@ def _is_incidental(path: str, kernel_file: str) -> bool:
 
 
 def _write(path: str, store: Store, members: dict[tuple[str, str], bytes | None]) -> None:
-    """With no times or owners in it, the same kernels make the same archive."""
+    """Writes the archive. It holds no times or owners, so the same kernels give the same bytes."""
 
     def add(archive: tarfile.TarFile, name: str, data: bytes) -> None:
         member = tarfile.TarInfo(name)
@@ -173,28 +175,25 @@ def _write(path: str, store: Store, members: dict[tuple[str, str], bytes | None]
         archive.addfile(member, io.BytesIO(data))
 
     contents = {"format": FORMAT, "members": ["/".join(member) for member in members]}
-    temporary = f"{path}.{os.getpid()}.tmp"
     try:
         with contextlib.ExitStack() as stack:
-            file: io.BufferedIOBase = stack.enter_context(open(temporary, "wb"))
+            file: io.BufferedIOBase = stack.enter_context(atomic.replacing(path, 0o666))
             if path.endswith((".gz", ".tgz")):
-                file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
+                file = stack.enter_context(
+                    gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0)
+                )
             archive = stack.enter_context(tarfile.open(fileobj=file, mode="w"))
             add(archive, CONTENTS, json.dumps(contents, indent=1).encode())
             for (kind, key), data in members.items():
-                if not (found := data or _sound(store, kind, key)):
+                if not (found := data or _read_if_sound(store, kind, key)):
                     raise UsageError("the store changed during the export; try again")
                 add(archive, f"{kind}/{key}", found)
-        os.replace(temporary, path)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
 
 
 def _read(path: str) -> Iterator[tuple[str, str, bytes]]:
-    """Each entry's kind, key and bytes. Raises UsageError at the first fault."""
+    """Yields each entry's kind, key and bytes. Raises UsageError at the first fault."""
     members = _members(path)
     expected = _contents(path, *next(members, ("", b"")))
     for name, data in members:
@@ -202,16 +201,18 @@ def _read(path: str) -> Iterator[tuple[str, str, bytes]]:
         if not named or name not in expected:
             raise UsageError(f"{path} is damaged: {name!r} does not belong in it")
         expected.remove(name)
+        kind, key = named.groups()
         try:
-            entries.check(named[1], named[2], data)
+            entries.check(kind, key, data)
         except entries.Damaged as error:
             raise UsageError(f"{path} is damaged: {name}: {error}") from None
-        yield named[1], named[2], data
+        yield kind, key, data
     if expected:
         raise UsageError(f"{path} is damaged: it lacks {min(expected)}")
 
 
 def _contents(path: str, name: str, data: bytes) -> set[str]:
+    """Returns the members that an archive's first member lists."""
     if name != CONTENTS:
         raise UsageError(f"{path} is not an archive from `tld cache export`")
     try:

@@ -1,11 +1,12 @@
-"""What a library was built from, in enough detail to find it again with no compiler.
+"""Defines the build record, by which an archive serves a library with no compiler.
 
-It is a store entry beside its library. Its key begins with a hash of the kernel's file name
-and name, then one of its TIR and options, so a listing finds it by either and no index is needed.
+A build record is a store entry beside its library. Its key begins with a hash of the kernel's file
+name and name, then one of its TIR and options, so a listing finds it by either and no index is
+needed.
 """
 
 import os
-import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tld._home import Home
@@ -14,16 +15,16 @@ from tld._protocol.jobs import Inputs, Unit
 from tld._protocol.model import CallingConvention, Specialization
 from tld._store.store import Store
 
-BUILD_RECORD = "origin"
+BUILD_RECORD = "origin"  # the kind of its entries
 LOWERING = "lowering"
 
 BY_ADDRESS = slice(0, 16)
 BY_UNIT = slice(16, 32)
-_KEY = re.compile(r"[0-9a-f]{64}")
+_BY_IDENTITY = slice(32, 64)
 
 
 class Derivation(NamedTuple):
-    """How a file gave the TIR."""
+    """Records how a file gave the TIR."""
 
     digest: str  # of the file
     given: Specialization
@@ -36,7 +37,7 @@ class Derivation(NamedTuple):
 
 
 class Headers(NamedTuple):
-    """How the user's headers were found."""
+    """Records how the user's headers were found."""
 
     flags: list[str]
     portable: list[str]  # the other flags, and each header's name and fingerprint
@@ -55,6 +56,8 @@ class Runtime(NamedTuple):
 
 
 class BuildRecord(NamedTuple):
+    """Everything that a library was built from."""
+
     key: str  # of the library
     lower_key: str
     unit_key: str
@@ -66,30 +69,36 @@ class BuildRecord(NamedTuple):
     headers: Headers
     runtimes: dict[str, Runtime]
     derivation: Derivation | None = None  # None where the client made the TIR
-    witnesses: dict[str, str] = {}  # it is current while these hold. Left out of archives.
+    witnesses: dict[str, str] = {}  # fingerprints of its sources, except in an archive
     real_file: str = ""  # where `file` leads, if there is a symbolic link on its way
 
 
 def imported_store(home: Home) -> Store:
-    """Apart from the store proper, since nothing here may be evicted: it cannot be rebuilt."""
+    """Returns the store of imported archives.
+
+    Its entries cannot be rebuilt, and are never evicted.
+    """
     return Store(f"{home.state}/imported")
 
 
 def keys_in(store: Store) -> list[str]:
-    try:
-        return sorted(filter(_KEY.fullmatch, os.listdir(f"{store.folder}/{BUILD_RECORD}")))
-    except OSError:
-        return []
+    return store.keys(BUILD_RECORD)
+
+
+def all_in(store: Store) -> Iterator[BuildRecord]:
+    """Yields the build records of a store, skipping damaged ones."""
+    return filter(None, (store.record(BUILD_RECORD, key, BuildRecord) for key in keys_in(store)))
 
 
 def unit_key(unit: Unit) -> str:
+    """Returns a key for a kernel's TIR and options, which does not depend on the toolchain."""
     return fingerprints.key_of(
         unit.digest, unit.target, unit.out_idx, unit.pass_configs, unit.device_compiler
     )
 
 
 def first_release_key(unit: Unit) -> str:
-    """The same, as the build records in that release's archives have it."""
+    """Returns `unit_key` as the first release's archives have it, from the printed TIR alone."""
     return unit_key(unit._replace(digest=unit.printed_digest))
 
 
@@ -98,6 +107,10 @@ def address_key(file: str, name: str) -> str:
 
 
 def entry_key(record: BuildRecord, *identity: object) -> str:
-    """A build record replaces the one with the same `identity`."""
+    """Returns a build record's key in the store. It replaces the one with the same `identity`."""
     address = address_key(record.file, record.name)
-    return address[BY_ADDRESS] + record.unit_key[BY_UNIT] + fingerprints.key_of(*identity)[32:]
+    return (
+        address[BY_ADDRESS]
+        + record.unit_key[BY_UNIT]
+        + fingerprints.key_of(*identity)[_BY_IDENTITY]
+    )

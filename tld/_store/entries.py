@@ -1,4 +1,4 @@
-"""The format of a store entry.
+"""Encodes and checks store entries.
 
 An entry is one file, so that a rename publishes it whole:
 
@@ -16,34 +16,39 @@ from tld._protocol import wire
 
 FORMAT = 1
 MAGIC = b"TLDSTOR%d" % FORMAT
-_TRAILER_BYTES = 8 + 32 + len(MAGIC)
+_LENGTH_BYTES = 8
+_CHECKSUM_BYTES = 32
+_TRAILER_BYTES = _LENGTH_BYTES + _CHECKSUM_BYTES + len(MAGIC)
 
 Record = TypeVar("Record")
 
 
 class Damaged(Exception):
-    pass
+    """An entry is cut short, fails its checksum, or does not hold the expected record."""
 
 
 def encode(kind: str, key: str, record: Any) -> bytes:
     code = getattr(record, "code", b"")
     packed = wire.pack(record._replace(code=b"") if code else record)
-    body = code + packed + len(packed).to_bytes(8, "big")
+    body = code + packed + len(packed).to_bytes(_LENGTH_BYTES, "big")
     return body + _checksum(kind, key, body) + MAGIC
 
 
 def check(kind: str, key: str, data: bytes) -> None:
+    """Raises Damaged unless `data` is a whole entry of this kind and key."""
     if len(data) < _TRAILER_BYTES or not data.endswith(MAGIC):
         raise Damaged("it is cut short or is no entry")
-    end = len(data) - len(MAGIC)
-    if data[end - 32 : end] != _checksum(kind, key, memoryview(data)[: end - 32]):
+    body_end = len(data) - len(MAGIC) - _CHECKSUM_BYTES
+    body, checksum = memoryview(data)[:body_end], data[body_end : -len(MAGIC)]
+    if checksum != _checksum(kind, key, body):
         raise Damaged("its checksum is wrong")
 
 
 def decode(kind: str, key: str, data: bytes, expected: type[Record]) -> Record:
+    """Returns an entry's record, with its code. Raises Damaged."""
     check(kind, key, data)
     end = len(data) - _TRAILER_BYTES
-    start = end - int.from_bytes(data[end : end + 8], "big")
+    start = end - int.from_bytes(data[end : end + _LENGTH_BYTES], "big")
     try:
         record: Any = wire.unpack(data[max(start, 0) : end], expected)
         decoded: Record = record._replace(code=data[:start]) if start > 0 else record

@@ -1,4 +1,4 @@
-"""The records file: the specializations that programs have asked for, in TOML fit to commit.
+"""Reads and extends the records file, which lists recorded calls in TOML that is fit to commit.
 
 Entries are only ever added, and the text that is there stays as it is, comments included. A file
 that cannot be read, or is of another format, is never written.
@@ -43,6 +43,7 @@ _KEYS |= {"target": str, "device": str}
 
 
 def read(path: str) -> tuple[StatedKernel, ...]:
+    """Returns the entries of a records file. Raises UsageError."""
     try:
         with open(path, "rb") as file:
             return parse(path, file.read())
@@ -51,7 +52,7 @@ def read(path: str) -> tuple[StatedKernel, ...]:
 
 
 def omissions(path: str) -> list[str]:
-    """What programs have compiled that the file cannot list, each with the reason."""
+    """Returns the compiled kernels that the file cannot list, each with the reason."""
     return [line.removeprefix(_OMITTED) for line in read_lines(path) if line.startswith(_OMITTED)]
 
 
@@ -63,13 +64,14 @@ def omission_warning(omission: str) -> str:
 
 
 def holds(path: str, entries: list[StatedKernel], omitted: Collection[str] = ()) -> bool:
+    """Returns whether the file already has all these entries and omissions."""
     if not os.path.exists(path):
         return False
     return all(map(read(path).__contains__, entries)) and set(omitted) <= set(omissions(path))
 
 
 def merge(path: str, new: list[StatedKernel], omitted: Collection[str] = ()) -> int:
-    """Returns how many were not there yet. Raises UsageError."""
+    """Adds entries and omissions, and returns how many entries were new. Raises UsageError."""
     folder = os.path.dirname(path)
     try:
         os.makedirs(folder, exist_ok=True)
@@ -102,7 +104,7 @@ def _lock(descriptor: int) -> None:
 
 @functools.lru_cache(maxsize=8)
 def parse(path: str, data: bytes) -> tuple[StatedKernel, ...]:
-    """Raises UsageError."""
+    """Returns the entries in the bytes of a records file. Raises UsageError."""
     document = _settings.parse_toml(path, data)
     version = document.get("format", None if document else FORMAT)
     if version is None:
@@ -124,6 +126,8 @@ def parse(path: str, data: bytes) -> tuple[StatedKernel, ...]:
 
 
 def _entry(table: Any, devices: dict[str, Any], folder: str) -> StatedKernel:
+    """Reads one `[[kernel]]` table. Raises ValueError."""
+
     def expression(value: Any) -> str:
         if not isinstance(value, str | int | float):
             raise ValueError(f"{value!r} must be a number, a boolean or an expression in a string")
@@ -218,6 +222,7 @@ def _label(name: str, facts: dict[str, Any], devices: dict[str, Any]) -> str:
 
 
 def _table(kernel: StatedKernel, folder: str) -> dict[str, Any]:
+    """Returns the `[[kernel]]` table of an entry, with `${root}` in place of its file's folder."""
     inside = re.compile(rf"(?:(?<=[\s'\"=:])|(?<=-I)){re.escape(_escaped(folder))}(?=[/\s'\"])")
 
     def value(text: str) -> str | int:
@@ -255,10 +260,10 @@ def _entry_text(table: dict[str, Any]) -> str:
 
 
 def _natural(text: str) -> list[str]:
-    """So that 512 comes before 1024."""
+    """Returns a sort key by which 512 comes before 1024."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"([0-9]+)", text)]
 
 
 def _escaped(folder: str) -> str:
-    """As it reads inside a Python string with either kind of quotes."""
+    """Returns a folder as it reads inside a Python string with either kind of quotes."""
     return repr(folder.replace("'", "\0"))[1:-1].replace("\\x00", "\\x27").replace('"', "\\x22")

@@ -1,4 +1,4 @@
-"""What is remembered of libraries on cut headers that the whole compiler has contradicted."""
+"""Records the libraries that failed their verification, for `tld status` and exports."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ REJECTION = "rejection"
 
 
 class Rejection(NamedTuple):
-    """It is stored under the library's key."""
+    """Says why a library was replaced or withdrawn. It is stored under the library's key."""
 
     message: str
     time: float

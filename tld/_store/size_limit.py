@@ -1,4 +1,4 @@
-"""The size that the store may grow to.
+"""Decides the size that the store may grow to.
 
 All workspaces share one store, and most state no `cache-size`. So the settings files that do are
 listed beside the store, and the default holds only where none of them states a size any more.

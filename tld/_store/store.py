@@ -1,4 +1,4 @@
-"""The content-addressed store: `v1/KIND/KEY`, one checksummed file for each entry.
+"""Implements the content-addressed store, with one checksummed file `v1/KIND/KEY` for each entry.
 
 There is no index to damage. A file's modification time is its last use, and the least recently
 used go first. Folders of other format versions are never touched.
@@ -20,6 +20,8 @@ _KEY = re.compile(r"[0-9a-f]{64}")
 
 
 class Entry(NamedTuple):
+    """One entry in a listing of the store."""
+
     kind: str
     key: str
     size: int
@@ -27,13 +29,15 @@ class Entry(NamedTuple):
 
 
 class Store:
+    """A folder of entries, which several processes may use at once."""
+
     def __init__(self, folder: str) -> None:
         self.root = folder
         self.folder = f"{folder}/v{entries.FORMAT}"
 
     @property
     def z3_answers(self) -> str:
-        """The file in which Z3's answers are remembered. It is no entry, and has a fixed size."""
+        """Returns the file that keeps Z3's answers. It is not an entry, and has a fixed size."""
         return f"{self.root}/z3-answers"
 
     def path(self, kind: str, key: str) -> str:
@@ -42,7 +46,7 @@ class Store:
         return f"{self.folder}/{kind}/{key}{'.so' if kind == LIBRARY else ''}"
 
     def read(self, kind: str, key: str) -> bytes | None:
-        """An entry's bytes, unchecked."""
+        """Returns an entry's bytes, unchecked, or None if they cannot be read."""
         try:
             with open(self.path(kind, key), "rb") as file:
                 return file.read()
@@ -60,6 +64,7 @@ class Store:
         atomic.write(self.path(kind, key), data)
 
     def touch(self, kind: str, key: str) -> None:
+        """Marks an entry as just used."""
         with contextlib.suppress(OSError):
             os.utime(self.path(kind, key))
 
@@ -72,7 +77,7 @@ class Store:
         return list(filter(_KEY.fullmatch, names))
 
     def entries(self) -> Iterator[Entry]:
-        """Every entry. What a killed writer left behind is removed on the way."""
+        """Yields every entry, and removes the temporary files of writers that have died."""
         for kind in filter(_KIND.fullmatch, _names_in(self.folder)):
             for name in _names_in(f"{self.folder}/{kind}"):
                 path, key = f"{self.folder}/{kind}/{name}", name.removesuffix(".so")
@@ -96,7 +101,10 @@ class Store:
         return sound, damaged
 
     def prune(self, limit: int, down_to: float = 1.0) -> tuple[int, list[Entry]]:
-        """If over `limit`, evict to that share of it. Returns the size left, and what went."""
+        """Evicts the oldest entries if the store is over `limit`, until it is `down_to` that share.
+
+        Returns the size that is left, and the entries that were evicted.
+        """
         oldest_first = sorted(self.entries(), key=lambda entry: entry.used)
         size, evicted = sum(entry.size for entry in oldest_first), []
         for entry in oldest_first if size > limit else []:

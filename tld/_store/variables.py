@@ -1,4 +1,4 @@
-"""Environment variables as an archive holds them.
+"""Conceals the values of environment variables in archives.
 
 An archive must tell, with no compiler, whether a variable that a kernel read has the same value.
 The store's fingerprints are fast hashes, by which anyone could try guesses at a password. So an

@@ -1,4 +1,4 @@
-"""Kernel arguments as Python expressions, which is how they travel and are remembered.
+"""Turns kernel arguments into Python expressions, which is how they travel and are recorded.
 
 An expression gives a copy of the value as it was, and a value for which none does is refused.
 Beside builtins, the expressions use `T`, `torch`, and the helpers that workers supply, which

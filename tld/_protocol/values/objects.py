@@ -10,10 +10,12 @@ _HEAP_TYPE, _IMMUTABLE_TYPE, _NO_INSTANTIATION = 1 << 9, 1 << 8, 1 << 7  # of `t
 
 
 class Undescribable(TypeError):
-    pass
+    """A value cannot be written as an expression that gives a faithful copy."""
 
 
 class ObjectState(NamedTuple):
+    """Everything that an object of a plain Python class holds."""
+
     attributes: dict[str, Any]  # slots included
     items: Any = None  # a builtin container, if the class derives from one
 

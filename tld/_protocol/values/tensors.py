@@ -1,4 +1,4 @@
-"""What is sent of a torch tensor."""
+"""Describes a torch tensor without its data."""
 
 from typing import Any, NamedTuple
 
@@ -9,6 +9,8 @@ OWN_ATTRIBUTES = "_on_pretend_gpu"  # begins the names of those that tld puts on
 
 
 class TensorFacts(NamedTuple):
+    """The properties of a tensor that are sent to the compiler."""
+
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: Any
@@ -18,7 +20,7 @@ class TensorFacts(NamedTuple):
     unsent: tuple[str, ...] = ()  # the names of attributes that the program has put on it
 
     def expression(self) -> str:
-        """Leave out each fact that has its usual value."""
+        """Returns a call of the helper `tensor`, without the facts that have their usual value."""
         parts = [str(self.shape), str(self.dtype)]
         if self.strides != _contiguous_strides(self.shape):
             parts.append(str(self.strides))
@@ -31,6 +33,7 @@ class TensorFacts(NamedTuple):
 
 
 def facts_of(tensor: Any) -> TensorFacts:
+    """Returns the facts of a torch tensor. Raises Undescribable for a sparse or nested one."""
     if str(tensor.layout) != "torch.strided" or tensor.is_nested:
         raise Undescribable("a sparse or nested tensor cannot be sent to the compiler")
     return TensorFacts(

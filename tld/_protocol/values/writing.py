@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from tld._protocol.values import objects, tensors
 from tld._protocol.values.objects import Undescribable
 
-_PROGRAM = ("__main__", "__mp_main__")
+_MAIN_MODULES = ("__main__", "__mp_main__")
 _NOT_FINITE = {
     struct.pack("d", float(text)): f'float("{text}")' for text in ("inf", "-inf", "nan", "-nan")
 }
@@ -20,6 +20,7 @@ _OPERATORS = {"Add": "+", "Sub": "-", "Mul": "*", "FloorDiv": "//"}
 
 
 def describe(value: Any) -> str:
+    """Returns an expression that gives a copy of `value`. Raises Undescribable if none does."""
     return describe_call([value], {})[0][0]
 
 
@@ -50,6 +51,8 @@ def describe_call(
 
 
 class _Writer:
+    """Writes the values of one call, and notes which objects occur in them more than once."""
+
     def __init__(self, kernel_file: str, labels: dict[Hashable, int]) -> None:
         self.repeated: dict[Hashable, int] = {}  # a label for each object that was met again
         self._kernel_file = kernel_file
@@ -73,7 +76,7 @@ class _Writer:
             return str(value.expression())
         if issubclass(kind, enum.Enum):
             return f"{self._lookup(kind)}({self.write(value._value_)})"
-        return self._foreign(value) or self._function_or_object(value)
+        return self._library_value(value) or self._function_or_object(value)
 
     def _once(self, value: Any, write: Callable[[Any], str], identity: Hashable = None) -> str:
         """Write a value whose identity matters, with a label if it occurs more than once."""
@@ -121,13 +124,14 @@ class _Writer:
             parts = [self._container(part) for part in state if part is not None]
             text = f"instance({self._lookup(kind)}, {', '.join(parts)})"
         # A copy of a constant that equals only itself would not be recognized as that constant.
-        if kind.__eq__ is object.__eq__ and kind.__module__ not in _PROGRAM:
+        if kind.__eq__ is object.__eq__ and kind.__module__ not in _MAIN_MODULES:
             for name, member in list(vars(sys.modules[kind.__module__]).items()):
                 if member is value:
                     return f'constant("{kind.__module__}:{name}", {text})'
         return text
 
     def _lookup(self, value: Any) -> str:
+        """Writes a function or a class by the name under which it can be imported."""
         defined = getattr(value, "orig_func", value)  # a T.macro wraps its function
         module, name = getattr(defined, "__module__", ""), getattr(defined, "__qualname__", "")
         found: Any = sys.modules.get(module)
@@ -145,7 +149,7 @@ class _Writer:
             )
         return f'lookup("{module}:{name}")'
 
-    def _foreign(self, value: Any) -> str | None:
+    def _library_value(self, value: Any) -> str | None:
         """Write a value of a native type, or return None if its type is not a known one."""
         kind = type(value)
         match kind.__module__.partition(".")[0], kind.__name__:
@@ -217,7 +221,7 @@ def _is_mistaken_for(kernel_file: str, module: str) -> bool:
     file = getattr(sys.modules[module], "__file__", None)
     folder, name = os.path.split(kernel_file)
     is_namesake = file and name == f"{module}.py" and not os.path.exists(f"{folder}/__init__.py")
-    if module not in _PROGRAM and not is_namesake:
+    if module not in _MAIN_MODULES and not is_namesake:
         return False
     return not file or os.path.realpath(file) != os.path.realpath(kernel_file)
 
