@@ -132,5 +132,5 @@ async def _watch_for_silence(pid: int, writer: asyncio.StreamWriter, heard: asyn
         elif silence.tick():
             writer.write(wire.encode_frame(2, Ping()))
     if pid:
-        await asyncio.to_thread(watchdog.replace, pid)
+        await asyncio.to_thread(watchdog.kill_unresponsive, pid)
     writer.transport.abort()

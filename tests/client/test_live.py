@@ -142,7 +142,7 @@ def test_a_kernel_switches_on_the_gpu_but_not_inside_a_graph(workspace):
         with torch.cuda.graph(graph):
             before = kernel(x)
             edit("ops.py", "2.0", "3.0")
-            until(lambda: kernel._news)
+            until(lambda: kernel._updates)
             after = kernel(x)
         assert kernel(x)[0] == 3
         graph.replay()

@@ -99,7 +99,7 @@ def _native_checks(examined: ToolchainReport) -> Iterator[_Check]:
             lesser = "note" if name == "nvrtc" else "warning"
             yield _Check("error" if name in needed else lesser, name, problems[name])
     version = re.match(r"CUDA (\d+)", tools.get("toolkit", ""))
-    if version and (objection := driver.objection_to_cuda(int(version[1]))):
+    if version and (objection := driver.why_cannot_run_cuda(int(version[1]))):
         yield _Check("error", "driver", objection)
     yield _fast_path_check(examined)
     yield _z3_memo_check(examined)

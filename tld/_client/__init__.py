@@ -1,1 +1,1 @@
-"""The client: reaches the daemon, and loads and calls what it builds."""
+"""Connects to the daemon, and loads and calls the kernels that it builds."""

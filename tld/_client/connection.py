@@ -1,6 +1,5 @@
-"""A blocking connection to the daemon, which is started if it is not there."""
+"""Provides a blocking connection to the daemon, and starts the daemon if it is not running."""
 
-import contextlib
 import itertools
 import os
 import socket
@@ -24,12 +23,17 @@ Reply = TypeVar("Reply")
 
 
 class Disconnected(ToolchainFault):
-    pass
+    """Says that the connection was lost, so the request may be sent again over a new one."""
 
 
 class Connection:
+    """Sends requests to a daemon and receives replies, and notices if the daemon stops."""
+
     def __init__(self, sock: socket.socket, pid: int = 0, may_kill: bool = True) -> None:
-        """`pid` is the daemon's, if known. With `may_kill`, one that stays silent is ended."""
+        """Greets the daemon, whose process is `pid` if that is known.
+
+        With `may_kill`, a daemon that stays silent is killed, so that another can start.
+        """
         self.socket = sock
         self.pid = pid
         self._may_kill = may_kill
@@ -38,17 +42,17 @@ class Connection:
         self._greet()
 
     def send(self, request: object) -> int:
-        """Returns the request's id."""
+        """Sends a request, and returns its id."""
         with self._sending:
             request_id = next(self._ids)
             unsent = memoryview(wire.encode_frame(request_id, request))
             while unsent:
-                sent = self._patiently(self.socket.send, unsent, socket.MSG_NOSIGNAL, ping=False)
+                sent = self._transfer(self.socket.send, unsent, socket.MSG_NOSIGNAL, ping=False)
                 unsent = unsent[sent:]
         return request_id
 
     def receive(self, request_id: int | None = None) -> object:
-        """The next reply to this request, or with None to any. Raises if that is a refusal."""
+        """Returns the next reply to a request, or with None to any. Raises if that is a refusal."""
         try:
             while True:
                 length = wire.body_length(self._read(wire.HEADER_BYTES))
@@ -77,7 +81,10 @@ class Connection:
         expected: type[Reply],
         on_other: Callable[[object], None] | None = None,
     ) -> Reply:
-        """`on_other` gets the replies that come before the expected one."""
+        """Sends a request, and returns its first reply of the expected type.
+
+        `on_other` gets the replies that come before that one.
+        """
         request_id = self.send(request)
         while not isinstance(reply := self.receive(request_id), expected):
             if on_other:
@@ -98,13 +105,14 @@ class Connection:
     def _read(self, count: int) -> bytes:
         chunks = []
         while count:
-            if not (chunk := self._patiently(self.socket.recv, count, 0, ping=True)):
+            if not (chunk := self._transfer(self.socket.recv, count, 0, ping=True)):
                 raise Disconnected("lost the daemon: the connection closed")
             chunks.append(chunk)
             count -= len(chunk)
         return b"".join(chunks)
 
-    def _patiently(self, transfer: Callable[..., Reply], *arguments: object, ping: bool) -> Reply:
+    def _transfer(self, transfer: Callable[..., Reply], *arguments: object, ping: bool) -> Reply:
+        """Calls the socket's `send` or `recv`, and waits for as long as the daemon seems alive."""
         silence = watchdog.Silence(self.pid)
         while not silence.is_too_long:
             try:
@@ -118,12 +126,15 @@ class Connection:
         self.close()
         if not (self._may_kill and self.pid):
             raise watchdog.Unresponsive(self.pid)
-        watchdog.replace(self.pid)
+        watchdog.kill_unresponsive(self.pid)
         raise Disconnected("the daemon did not answer")
 
 
 def connect_if_running(may_kill: bool = True) -> Connection | None:
-    """Raises `watchdog.Unresponsive` for a daemon that stays silent and is not ended."""
+    """Returns a connection to the running daemon, or None if there is none.
+
+    Raises `watchdog.Unresponsive` for a daemon that stays silent and is not killed.
+    """
     sock = socket.socket(socket.AF_UNIX)
     try:
         with _home.socket_address(_home.current().socket) as address:
@@ -138,35 +149,43 @@ def connect_if_running(may_kill: bool = True) -> Connection | None:
 
 
 def connect() -> Connection:
-    """Of several clients that find no daemon, one starts it while the others wait."""
+    """Connects to the shared daemon. If none runs, one client starts it while the others wait."""
     if connection := connect_if_running():
         return connection
     from filelock import FileLock
 
     home = _home.current()
     home.create()
-    said = ""
+    failure = ""
     try:
         with FileLock(f"{home.socket}.start", timeout=_START_SECONDS):
             for _ in range(_ATTEMPTS):
                 if connection := connect_if_running():
                     return connection
-                if said:
+                if failure:
                     break
-                said = _start_shared()
+                failure = _start_shared()
     except OSError as error:
-        said = str(error)
-    raise ToolchainFault(f"the daemon does not start: {said or 'see `tld logs`'}")
+        failure = str(error)
+    raise ToolchainFault(f"the daemon does not start: {failure or 'see `tld logs`'}")
 
 
 def connect_privately() -> Connection:
-    """A daemon for this connection alone. It uses the same store, and needs no socket file."""
+    """Starts a daemon for one connection. It uses the same store, and needs no socket file."""
     import subprocess
 
     ours, theirs = socket.socketpair()
     with theirs:
         _spawn("private", theirs.fileno(), subprocess.DEVNULL)
     return Connection(ours)
+
+
+def connect_shared_or_private() -> Connection:
+    """Connects to the shared daemon, or to a private one if the shared one cannot start."""
+    try:
+        return connect()
+    except ToolchainFault:
+        return connect_privately()
 
 
 class _PerThread(threading.local):
@@ -183,13 +202,18 @@ def ask(
     on_other: Callable[[object], None] | None = None,
     private_fallback: bool = False,
 ) -> Reply:
-    """Ask over this thread's connection, and again over a new one if the daemon dies meanwhile."""
+    """Asks over this thread's connection, and again over a new one if the daemon dies meanwhile."""
     owner = (os.getpid(), os.environ.get("TLD_HOME"))
     for attempt in range(1, _ATTEMPTS + 1):
         connection, _shared.connection = _shared.connection, None
         try:
             if connection is None or _shared.owner != owner:
-                connection = _reconnect(private_fallback, last=attempt == _ATTEMPTS)
+                if not private_fallback:
+                    connection = connect()
+                elif attempt < _ATTEMPTS:
+                    connection = connect_shared_or_private()
+                else:
+                    connection = connect_privately()
             _shared.connection, _shared.owner = connection, owner
             return connection.ask(request, expected, on_other)
         except Disconnected:
@@ -198,6 +222,7 @@ def ask(
 
 
 def current_context() -> Context:
+    """Returns this process's interpreter, folder, environment and module path, for a request."""
     try:
         cwd = os.getcwd()
     except FileNotFoundError:
@@ -218,24 +243,16 @@ def current_context() -> Context:
     )
 
 
-def _reconnect(private_fallback: bool, last: bool) -> Connection:
-    if not private_fallback:
-        return connect()
-    if not last:
-        with contextlib.suppress(ToolchainFault):
-            return connect()
-    return connect_privately()
-
-
 def _start_shared() -> str:
-    """Returns once the daemon listens or has failed, with its last words if it has."""
+    """Starts the shared daemon and waits until it listens. Returns its error if it fails."""
     from_daemon, to_us = os.pipe()
     with open(from_daemon, errors="replace") as pipe:
         try:
             _spawn("shared", to_us, to_us)
         finally:
             os.close(to_us)
-        return pipe.read().strip().rpartition("\n")[2].rpartition("ToolchainFault: ")[2]
+        last_line = pipe.read().strip().split("\n")[-1]
+        return last_line.split("ToolchainFault: ")[-1]
 
 
 def _spawn(mode: str, descriptor: int, stderr: int) -> None:

@@ -16,7 +16,7 @@ _Pick = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 
 
 def _is_plain(value: Any) -> bool:
-    """Whether every equal value of the same type gives the same kernel, now and later."""
+    """Says whether every equal value of the same type gives the same kernel, now and later."""
     if type(value) is float:
         return value != 0 and value == value  # -0.0 equals 0.0, and a NaN nothing
     kind = type(value)
@@ -25,7 +25,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def _exact_key(given: tuple[Any, ...]) -> Hashable:
-    """With types, because 1, 1.0 and True are equal and yet give different kernels."""
+    """Returns a key with types in it, since 1, 1.0 and True are equal but give other kernels."""
     others: list[Any] = []
 
     def key(value: Any) -> Hashable:
@@ -41,15 +41,21 @@ def _exact_key(given: tuple[Any, ...]) -> Hashable:
 
 
 class FactoryCalls:
+    """Caches the kernels that a factory has returned, by their arguments."""
+
     def __init__(self, fetch: _Fetch) -> None:
         self._fetch = fetch
         self._kernels: dict[Hashable, Any] = {}
-        # By the arguments and their types, with the types inside those that are tuples.
+        # A faster cache, by the arguments and their types. It also has the types inside tuples.
         self._seen: dict[Hashable, tuple[Any, list[tuple[int, list[type]]]]] = {}
 
     def call(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], built: KernelAndCalling | None = None
     ) -> Any:
+        """Returns the kernel for these arguments.
+
+        `built` is that kernel, if it is fetched already.
+        """
         given = (*args, *kwargs.values()) if kwargs else args
         quick = (given, *kwargs, *map(type, given))
         try:
@@ -79,15 +85,15 @@ class FactoryCalls:
 
 @dataclass
 class _Template:
-    """The kernels for one set of compile-time arguments, by the extents of their tensors."""
+    """Holds the kernels for one set of compile-time arguments, by the extents of their tensors."""
 
     extents: list[tuple[int, int, bool]]  # the argument's index, the axis, whether it is a stride
     kernels: dict[Hashable, Any]
 
 
 @dataclass
-class _Form:
-    """One way to spell a call: so many arguments by position, and these by keyword."""
+class _CallForm:
+    """Describes one way to spell a call: how many arguments by position, and which by keyword."""
 
     names: list[str]
     fixed_names: list[str]  # the compile-time arguments
@@ -98,22 +104,27 @@ class _Form:
 
 
 class EagerCalls:
+    """Launches an eager kernel, with a cached build for each specialization."""
+
     def __init__(self, name: str, calling: CallingConvention, fetch: _Fetch) -> None:
         self._name = name
         self._calling = calling
         self._fetch = fetch
-        self._forms: dict[Hashable, _Form] = {}
-        self._known: dict[
-            Hashable, tuple[CallingConvention, dict[Hashable, Any]]
-        ] = {}  # for all forms
+        self._forms: dict[Hashable, _CallForm] = {}
+        # The kernels by their compile-time arguments, shared among all forms of the call.
+        self._known: dict[Hashable, tuple[CallingConvention, dict[Hashable, Any]]] = {}
 
     def call(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], built: KernelAndCalling | None = None
     ) -> Any:
+        """Launches the kernel for these arguments.
+
+        `built` is that kernel, if it is fetched already.
+        """
         spelling = (len(args), *kwargs) if kwargs else len(args)
         form = self._forms.get(spelling)
         if form is None:
-            form = self._forms[spelling] = self._form(len(args), list(kwargs))
+            form = self._forms[spelling] = self._call_form(len(args), list(kwargs))
         given = (*args, *kwargs.values(), *form.defaults) if kwargs or form.defaults else args
         fixed = form.compile_time(given)
         try:
@@ -141,7 +152,7 @@ class EagerCalls:
             kernel = template.kernels[extents] = (built or self._fetch(args, kwargs))[0]
         return kernel(*form.inputs(given))
 
-    def _form(self, count: int, keywords: list[str]) -> _Form:
+    def _call_form(self, count: int, keywords: list[str]) -> _CallForm:
         calling = self._calling
         names = [*calling.parameters[:count], *keywords]
         if len(set(names)) != count + len(keywords):
@@ -156,11 +167,13 @@ class EagerCalls:
         places = {name: index for index, name in enumerate(calling.parameters)}
         fixed.sort(key=lambda name: places.get(name, len(places)))
         names += left_out
-        return _Form(names, fixed, defaults, _pick(names, fixed), _pick(names, calling.runtime))
+        return _CallForm(names, fixed, defaults, _pick(names, fixed), _pick(names, calling.runtime))
 
 
-def _template(form: _Form, calling: CallingConvention, kernels: dict[Hashable, Any]) -> _Template:
-    """A constant that the call gives by name is a compile-time argument like any other."""
+def _template(
+    form: _CallForm, calling: CallingConvention, kernels: dict[Hashable, Any]
+) -> _Template:
+    """Finds the extents that select a kernel. A constant that is given by name is not one."""
     extents = [
         (form.names.index(constant.parameter), constant.axis, constant.is_stride)
         for constant in calling.constants
@@ -170,7 +183,7 @@ def _template(form: _Form, calling: CallingConvention, kernels: dict[Hashable, A
 
 
 def _pick(names: list[str], wanted: list[str]) -> _Pick:
-    """Always gives a tuple, which `itemgetter` by itself does not."""
+    """Returns a function that selects some arguments, always as a tuple, unlike `itemgetter`."""
     indices = list(map(names.index, wanted))
     if len(indices) > 1:
         return itemgetter(*indices)

@@ -1,4 +1,4 @@
-"""This process's GPU, and whether its driver can run what a toolkit has built."""
+"""Describes this process's GPUs, and checks that their driver can run what a toolkit has built."""
 
 import ctypes
 import functools
@@ -22,6 +22,7 @@ def with_gpus(context: Context) -> Context:
 
 
 def current_gpu() -> Device | None:
+    """Returns torch's current CUDA device, or None if there is none."""
     if "torch" not in sys.modules and not os.path.exists("/dev/nvidiactl"):
         return None
     import torch
@@ -59,12 +60,14 @@ def _process_group() -> ProcessGroup | None:
     return None
 
 
-def objection_to(library: bytes) -> str | None:
+def why_cannot_run(library: bytes) -> str | None:
+    """Returns why the driver is too old for a library, or None if it is not."""
     built_with = _BUILT_WITH.search(library)
-    return built_with and objection_to_cuda(int(built_with[1]))
+    return built_with and why_cannot_run_cuda(int(built_with[1]))
 
 
-def objection_to_cuda(major: int) -> str | None:
+def why_cannot_run_cuda(major: int) -> str | None:
+    """Returns why the driver is too old for code of this major CUDA version, or None."""
     supported = _supported_version()
     if not supported or supported // 1000 >= major:
         return None
@@ -78,7 +81,7 @@ def objection_to_cuda(major: int) -> str | None:
 
 @functools.cache
 def _supported_version() -> int:
-    """0 without a driver. Asking does not start it."""
+    """Returns the driver's CUDA version, or 0 with no driver. Asking does not start the driver."""
     version = ctypes.c_int()
     try:
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))

@@ -1,10 +1,10 @@
-"""`tld.install`."""
+"""Defines `tld.install`."""
 
 import sys
 
 
 def install() -> None:
-    """Send every TileLang compile of this process, from here on, through the daemon.
+    """Sends every TileLang compile of this process, from here on, through the daemon.
 
     It may be called before or after `import tilelang`, and more than once. What tld cannot serve
     exactly is left to TileLang, as is everything while no daemon can be had.

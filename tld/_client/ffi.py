@@ -9,12 +9,14 @@ import sys
 from typing import Any
 
 
-class _Names(dict[Any, str]):
+class _DtypeNames(dict[Any, str]):
+    """Is tvm-ffi's table of dtype names, which also answers for the dtypes of ml_dtypes."""
+
     def __contains__(self, key: Any) -> bool:
-        return super().__contains__(key) or _is_extra(key)
+        return super().__contains__(key) or _is_ml_dtype(key)
 
     def __missing__(self, key: Any) -> str:
-        if not _is_extra(key):
+        if not _is_ml_dtype(key):
             raise KeyError(key)
         return str(key.name)
 
@@ -23,6 +25,7 @@ class _Names(dict[Any, str]):
 
 
 def import_tvm_ffi() -> Any:
+    """Imports and returns `tvm_ffi`."""
     # torch first, so that tvm-ffi learns to use its allocator and its current stream.
     import torch  # noqa: F401
 
@@ -35,9 +38,9 @@ def import_tvm_ffi() -> Any:
         import tvm_ffi
     finally:
         del sys.modules["ml_dtypes"]
-    tvm_ffi.dtype._NUMPY_DTYPE_TO_STR = _Names(tvm_ffi.dtype._NUMPY_DTYPE_TO_STR)
+    tvm_ffi.dtype._NUMPY_DTYPE_TO_STR = _DtypeNames(tvm_ffi.dtype._NUMPY_DTYPE_TO_STR)
     return tvm_ffi
 
 
-def _is_extra(dtype: Any) -> bool:
+def _is_ml_dtype(dtype: Any) -> bool:
     return getattr(getattr(dtype, "type", None), "__module__", None) == "ml_dtypes"

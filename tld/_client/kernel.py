@@ -1,4 +1,4 @@
-"""A built kernel, called with PyTorch tensors."""
+"""Launches a built kernel with PyTorch tensors."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,6 +11,8 @@ from tld._protocol.requests import Fetched
 
 
 class Param(NamedTuple):
+    """Describes one of a kernel's parameters."""
+
     name: str
     dtype: Any  # torch's
     shape: list[int | str]  # empty for a scalar; a dynamic extent is its expression
@@ -77,18 +79,19 @@ class Kernel(Traceable):
         verification.note_loaded(self.key, library)
 
     def _launch_checked(self, inputs: tuple[Any, ...]) -> Any:
-        """Launch an unverified library, or the right one once that is known."""
+        """Launches an unverified library, or the right one once that is known."""
         if (library := self._pending.before_launch()) and library is not self._library:
             self._load(library)
         return self._launch_library(inputs)
 
     def _verified(self) -> Fetched:
-        """Return the build in the state in which it may leave this process."""
+        """Waits for verification, and returns the build that may leave this process."""
         library = self._pending.wait() if self._library.unverified else self._library
         return self._fetched._replace(library=library)
 
 
 def _launcher(function: Any, signature: Signature) -> Callable[[tuple[Any, ...]], Any]:
+    """Returns a function that allocates outputs and launches on the right device and stream."""
     import torch
 
     parameters = outputs.inputs_of(signature)
@@ -98,7 +101,7 @@ def _launcher(function: Any, signature: Signature) -> Callable[[tuple[Any, ...]]
     several_gpus = on_gpu and torch.cuda.device_count() > 1
 
     def anchor_of(inputs: tuple[Any, ...]) -> Any:
-        """A tensor on the kernel's device, which gives the library an allocator and a stream."""
+        """Returns a tensor on the kernel's device, for the library's allocator and stream."""
         for index in tensors:
             value = inputs[index]
             if isinstance(value, torch.Tensor) and (value.is_cuda or not signature.host_mapped):
@@ -146,6 +149,7 @@ def _launcher(function: Any, signature: Signature) -> Callable[[tuple[Any, ...]]
 
 
 def _interleaved(inputs: tuple[Any, ...], made: list[Any], places: list[int]) -> tuple[Any, ...]:
+    """Returns the inputs with the outputs inserted at their places among the parameters."""
     arguments = list(inputs)
     for place in sorted(places):
         arguments.insert(place, made[places.index(place)])

@@ -1,4 +1,4 @@
-"""`tld.load`: a kernel function whose builds come from the daemon."""
+"""Defines `tld.load`, which gives a kernel function whose builds come from the daemon."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 from tld._client import connection, driver
 from tld._client.dispatch import EagerCalls, FactoryCalls
 from tld._client.kernel import Kernel
-from tld._client.live import Family, LiveKernel
+from tld._client.live import LiveFunctionState, LiveKernel
 from tld._client.traceable import Traceable
 from tld._client.verification import is_capturing
 from tld._errors import CompileError, UsageError
@@ -29,7 +29,7 @@ def load(
     compile_flags: str | list[str] | None = None,
     live: bool = False,
 ) -> "KernelFunction":
-    """Return the kernel at `path/file.py:name` or `package.module:name`, without importing it.
+    """Returns the kernel at `path/file.py:name` or `package.module:name`, without importing it.
 
     `target` and `out_idx` replace the kernel's own; `pass_configs` and `compile_flags` add to its
     own. With `live=True`, kernels switch to each new successful build between calls.
@@ -55,13 +55,13 @@ def load(
 
 
 class _FactoryCall(NamedTuple):
-    """One that has returned a jit function."""
+    """Remembers a call of a factory that has returned a jit function."""
 
     call: Specialization
     calling: CallingConvention
 
-    def then(self, call: Specialization) -> Specialization:
-        """Both calls as one."""
+    def combined_with(self, call: Specialization) -> Specialization:
+        """Returns one specialization for the factory's call and the jit function's call."""
         names, name = self.calling.parameters, self.calling.returns_jit
         given = dict(zip(names, call.args, strict=False)) | call.kwargs
         if len(given) != len(call.args) + len(call.kwargs):
@@ -72,7 +72,7 @@ class _FactoryCall(NamedTuple):
 
 
 class KernelFunction(Traceable):
-    """Called as the original function is: a factory returns a kernel, an eager kernel runs."""
+    """Stands for the original function: a factory returns a kernel, and an eager kernel runs."""
 
     def __init__(
         self,
@@ -85,33 +85,38 @@ class KernelFunction(Traceable):
         self._resolved = resolved
         self._options = options
         self._factory = factory
-        self._family = Family() if live else None
-        self._forget()
+        self._live_state = LiveFunctionState() if live else None
+        self._forget_kernels()
 
     def compile(self, *args: Any, **kwargs: Any) -> Kernel:
-        """The kernel for these arguments and the source as it is now. Raises `CompileError`."""
+        """Returns the kernel for these arguments and the current source. Raises `CompileError`."""
         return self._fetch(args, kwargs)[0]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Like `@tilelang.jit`, this keeps each kernel that it has fetched."""
+        """Calls the function. Like `@tilelang.jit`, this keeps each kernel that it has fetched."""
         if self._is_compiling():
             from tld._client.tracing import call
 
             return call(self._number, args, kwargs)
-        if self._family and self._family.called_differently and not is_capturing():
-            self._family = Family()
-            self._forget()
+        if self._live_state and self._live_state.called_differently and not is_capturing():
+            self._live_state = LiveFunctionState()
+            self._forget_kernels()
         return self._call(args, kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return KernelFunction, (self._resolved, self._options, bool(self._family), self._factory)
+        return KernelFunction, (
+            self._resolved,
+            self._options,
+            bool(self._live_state),
+            self._factory,
+        )
 
     def __repr__(self) -> str:
         return f"<tld function {self._resolved.file}:{self._resolved.name}>"
 
-    def _forget(self) -> None:
-        self._call = self._call_first if self._resolved.takes_arguments else self._call_bare
-        self._bare: Kernel | None = None
+    def _forget_kernels(self) -> None:
+        self._call = self._call_first if self._resolved.takes_arguments else self._call_prim_func
+        self._prim_func_kernel: Kernel | None = None
 
     def _fetch(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -122,26 +127,28 @@ class KernelFunction(Traceable):
         options = [self._options] if self._options else []
         specialization = Specialization("recorded", by_name, by_position, options)
         if self._factory:
-            specialization = self._factory.then(specialization)
+            specialization = self._factory.combined_with(specialization)
         request = Fetch(_context(), self._resolved.file, self._resolved.name, specialization)
         fetched = connection.ask(request, Fetched, _print_notice, private_fallback=True)
         if fetched.calling.returns_jit:
             factory = _FactoryCall(specialization, fetched.calling)
-            function = KernelFunction(self._resolved, self._options, bool(self._family), factory)
+            function = KernelFunction(
+                self._resolved, self._options, bool(self._live_state), factory
+            )
             return cast(Kernel, function), fetched.calling
         if fetched.library is None:
             raise CompileError(fetched.diagnostics)
-        if self._family:
-            return cast(Kernel, LiveKernel(request, fetched, self._family)), fetched.calling
+        if self._live_state:
+            return cast(Kernel, LiveKernel(request, fetched, self._live_state)), fetched.calling
         return Kernel(fetched), fetched.calling
 
-    def _call_bare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._bare is None:
-            self._bare = self.compile()
-        return self._bare(*args, **kwargs)
+    def _call_prim_func(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._prim_func_kernel is None:
+            self._prim_func_kernel = self.compile()
+        return self._prim_func_kernel(*args, **kwargs)
 
     def _call_first(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Only a build tells whether the function is a factory."""
+        """Makes the first call, whose build shows whether the function is a factory or eager."""
         kernel, calling = self._fetch(args, kwargs)
         if calling.launches:
             eager = EagerCalls(self._resolved.name, calling, self._fetch)

@@ -7,6 +7,7 @@ from tld._protocol.model import Parameter, Signature
 
 
 def wrong_count(name: str, parameters: list[Parameter], given: int) -> TypeError:
+    """Returns the error for a launch with the wrong number of inputs."""
     names = ", ".join(parameter.name for parameter in parameters)
     plural = "" if len(parameters) == 1 else "s"
     return TypeError(f"`{name}` takes {len(parameters)} input{plural} ({names}), not {given}")
@@ -15,6 +16,7 @@ def wrong_count(name: str, parameters: list[Parameter], given: int) -> TypeError
 def explain(
     signature: Signature, parameters: list[Parameter], inputs: tuple[Any, ...]
 ) -> Exception | None:
+    """Returns an error for the first input that does not fit its parameter, if there is one."""
     import torch
 
     symbols: dict[str, tuple[int, str]] = {}
@@ -33,11 +35,18 @@ def explain(
         if problem := _shape_problem(parameter, tuple(value.shape), symbols):
             return ValueError(f"{subject} have shape {problem}")
         if not _has_its_strides(parameter, value):
-            wanted = f"({', '.join(parameter.strides)}{',' * (len(parameter.strides) == 1)})"
-            wanted = f"have strides {wanted}" if parameter.strides else "be contiguous"
+            wanted = (
+                f"have strides {_as_tuple(parameter.strides)}"
+                if parameter.strides
+                else "be contiguous"
+            )
             fix = "; pass `.contiguous()`" if not value.is_contiguous() else ""
             return ValueError(f"{subject} {wanted}, not strides {value.stride()}{fix}")
     return None
+
+
+def _as_tuple(items: list[str]) -> str:
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
 
 
 def _has_its_strides(parameter: Parameter, value: Any) -> bool:
@@ -50,13 +59,15 @@ def _has_its_strides(parameter: Parameter, value: Any) -> bool:
 def _shape_problem(
     parameter: Parameter, shape: tuple[int, ...], symbols: dict[str, tuple[int, str]]
 ) -> str | None:
+    """Says how a shape differs from its parameter's, and adds the symbols that it binds."""
     extents = parameter.shape or []
-    wanted = f"({', '.join(extents)}{',' * (len(extents) == 1)})"
+    wanted = _as_tuple(extents)
     if len(shape) != len(extents):
         return f"{wanted}, not {shape}"
     # Types narrower than a byte are packed along the last axis.
     packed = parameter.dtype.startswith(("float4", "float6", "int4", "uint4"))
-    for extent, actual in list(zip(extents, shape, strict=True))[: -1 if packed else None]:
+    compared = extents[:-1] if packed else extents
+    for extent, actual in zip(compared, shape, strict=False):
         if extent.isdigit() and int(extent) != actual:
             return f"{wanted}, not {shape}"
         if extent.isidentifier():

@@ -1,12 +1,13 @@
-"""Makes a kernel's outputs from its signature, where its library does not, or does not run."""
+"""Allocates a kernel's outputs from its signature, where its library does not, or does not run."""
 
 import functools
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
 from tld._protocol.model import Parameter, Signature
 
-# What a printed extent may call. Its numbers are Python's, so no cast has anything to do.
+# The functions that a printed extent may call. Casts do nothing, since the numbers are Python's.
 _T = SimpleNamespace(
     min=min,
     max=max,
@@ -19,6 +20,7 @@ _T = SimpleNamespace(
 
 
 def inputs_of(signature: Signature) -> list[Parameter]:
+    """Returns the parameters that a caller passes."""
     return [given for at, given in enumerate(signature.parameters) if at not in signature.outputs]
 
 
@@ -51,19 +53,25 @@ def bind_symbols(signature: Signature, inputs: tuple[Any, ...]) -> dict[str, Any
 
 def shape_of(parameter: Parameter, symbols: dict[str, Any]) -> list[int]:
     """Returns the shape of the torch tensor for a parameter, given the values of its symbols."""
-    shape = [eval(_compiled(extent), {"T": _T}, symbols) for extent in parameter.shape or []]
+    shape = [evaluate_extent(extent, symbols) for extent in parameter.shape or []]
     shape[-1:] = [extent // packing(parameter) for extent in shape[-1:]]
     return shape
 
 
+def evaluate_extent(extent: str, symbols: Mapping[str, Any]) -> Any:
+    """Returns the value of an extent as TVM prints it, such as `T.ceildiv(n, 4)`."""
+    return eval(_compiled(extent), {"T": _T}, symbols)
+
+
 def torch_dtype(parameter: Parameter) -> Any:
+    """Returns torch's dtype for a parameter, or None if torch has none."""
     import torch
 
     return getattr(torch, (parameter.torch_dtype or parameter.dtype).removeprefix("torch."), None)
 
 
 def packing(parameter: Parameter) -> int:
-    """Elements for each of torch's. Types narrower than a byte are packed along the last axis."""
+    """Returns how many of a parameter's elements one torch element holds, along the last axis."""
     is_narrow = parameter.dtype.startswith(("float4", "int4", "uint4"))
     return 2 if is_narrow and not parameter.dtype.endswith("x2") else 1
 

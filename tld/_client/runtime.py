@@ -34,8 +34,8 @@ def entry_point(key: str, library: Library, packages: dict[str, str]) -> Any:
     identity = key, code_identity(library)
     with _lock:
         if identity not in _loaded:
-            if objection := driver.objection_to(library.code):
-                raise ToolchainFault(f"`{library.signature.name}` cannot run here: {objection}")
+            if problem := driver.why_cannot_run(library.code):
+                raise ToolchainFault(f"`{library.signature.name}` cannot run here: {problem}")
             tvm_ffi = ffi.import_tvm_ffi()
             for name in library.signature.runtime:
                 _load_runtime(name, packages)
@@ -46,7 +46,11 @@ def entry_point(key: str, library: Library, packages: dict[str, str]) -> Any:
 
 
 def _load_runtime(name: str, packages: dict[str, str]) -> None:
-    """Symbols stay local: TileLang's stubs of the CUDA libraries must not answer for other code."""
+    """Loads a shared library that kernels need.
+
+    Its symbols stay local, because TileLang's stubs of the CUDA libraries must not answer for other
+    code.
+    """
     if name in _runtimes:
         return
     package, _, file = name.partition("/")
@@ -61,7 +65,7 @@ def _load_runtime(name: str, packages: dict[str, str]) -> None:
 
 
 def _load_from_memory(tvm_ffi: Any, code: bytes) -> Any:
-    """With no file behind it, nothing that happens to the store can harm a loaded kernel."""
+    """Loads a library from its bytes, so that nothing that happens to the store can harm it."""
     descriptor = os.memfd_create("tld-kernel")
     with open(descriptor, "wb") as file:
         file.write(code)

@@ -1,4 +1,4 @@
-"""A compiled graph cannot hold an object, so it holds that object's number."""
+"""Numbers loaded kernels and functions, since a compiled graph can hold a number but no object."""
 
 import itertools
 import weakref
@@ -9,7 +9,7 @@ _numbers = itertools.count()
 
 
 class Traceable:
-    """A callable that `torch.compile` can put in a graph."""
+    """Is the base of callables that `torch.compile` can put in a graph."""
 
     def __init__(self) -> None:
         import torch
@@ -20,4 +20,5 @@ class Traceable:
 
 
 def numbered(number: int) -> Any:
+    """Returns the `Traceable` with this number."""
     return _numbered[number]

@@ -1,4 +1,4 @@
-"""Loaded kernels inside `torch.compile`. Dynamo imports this when it first meets one.
+"""Lets loaded kernels run inside `torch.compile`. Dynamo imports this when it first meets one.
 
 Each library becomes a custom operator, whose schema says which inputs it may write.
 """
@@ -26,7 +26,10 @@ _fetched: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictio
 
 @torch.compiler.allow_in_graph
 def call_in_graph(number: int, /, *args: Any, **kwargs: Any) -> Any:
-    """Dynamo runs this on fake tensors, and what comes after Dynamo sees only the operator."""
+    """Launches a kernel or eager function as a custom operator.
+
+    Dynamo runs this on fake tensors, and the stages after Dynamo see only the operator.
+    """
     target = numbered(number)
     if hasattr(target, "_library"):
         return _through_operator(target, *args)
@@ -40,7 +43,7 @@ def call_in_graph(number: int, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def call(number: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A call of a loaded function. One with no tensors is taken to be a factory's."""
+    """Traces a call of a loaded function. A call with no tensors is taken to be a factory's."""
     if any(isinstance(value, torch.Tensor) for value in [*args, *kwargs.values()]):
         return call_in_graph(number, *args, **kwargs)
     fixed = tuple(map(_constant, args)), {name: _constant(v) for name, v in kwargs.items()}
@@ -53,7 +56,7 @@ def _constant(value: Any) -> Any:
 
 @torch.compiler.assume_constant_result
 def _number_of_result(number: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
-    """That of the kernel which a factory returns."""
+    """Calls a factory, and returns the number of the kernel that it gives."""
     result = numbered(number)._call(args, kwargs)
     return int(getattr(result, "_kernel", result)._number)
 
@@ -67,7 +70,7 @@ def _fetch_once(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, 
 
 
 def _example(value: Any) -> Any:
-    """With the sizes of this very call. Reading them does not tie the graph to them."""
+    """Returns a value with this call's concrete sizes. Reading them adds no guard to the graph."""
     if isinstance(value, torch.Tensor):
         shape, strides = (tuple(map(_example, sizes)) for sizes in (value.shape, value.stride()))
         device = str(value.device)
@@ -76,7 +79,7 @@ def _example(value: Any) -> Any:
 
 
 def _specialized_inputs(calling: CallingConvention, args: Any, kwargs: dict[str, Any]) -> list[Any]:
-    """Tie the graph to all that the kernel is compiled for, and return what its launch takes."""
+    """Guards the graph on all that the kernel is compiled for, and returns the launch's inputs."""
     given = dict(zip(calling.parameters, args, strict=False)) | kwargs
     fixed = [value for name, value in given.items() if name not in calling.runtime]
     for constant in calling.constants:
@@ -90,6 +93,7 @@ def _specialized_inputs(calling: CallingConvention, args: Any, kwargs: dict[str,
 
 
 def _through_operator(kernel: Any, *inputs: Any) -> Any:
+    """Launches a kernel through its custom operator, which is registered at first use."""
     kernel = getattr(kernel, "_kernel", kernel)  # a graph keeps a live kernel's present build
     signature = kernel._library.signature
     if len(inputs) != len(parameters := outputs.inputs_of(signature)):
@@ -102,14 +106,16 @@ def _through_operator(kernel: Any, *inputs: Any) -> Any:
 
 def _operator(key: str, signature: Signature, launch: Any) -> Any:
     parameters = {f"input{at}": given for at, given in enumerate(outputs.inputs_of(signature))}
-    declared = ", ".join(f"{_type(name, given)} {name}" for name, given in parameters.items())
+    declared = ", ".join(
+        f"{_schema_type(name, given)} {name}" for name, given in parameters.items()
+    )
     returned = ", ".join("Tensor" for _ in signature.outputs)
 
     def run(*inputs: Any) -> Any:
         result = launch(inputs)
         return tuple(result) if isinstance(result, list) else result
 
-    def pretend(*inputs: Any) -> Any:
+    def fake(*inputs: Any) -> Any:
         devices = (value.device for value in inputs if isinstance(value, torch.Tensor))
         own = (device for device in devices if device.type == signature.device_type)
         made = outputs.allocate(signature, inputs, next(own, signature.device_type))
@@ -118,14 +124,16 @@ def _operator(key: str, signature: Signature, launch: Any) -> Any:
     operator = torch.library.custom_op(
         f"tld::kernel_{key[:32]}",
         run,
-        mutates_args=[name for name, given in parameters.items() if "!" in _type(name, given)],
+        mutates_args=[
+            name for name, given in parameters.items() if "!" in _schema_type(name, given)
+        ],
         schema=f"({declared}) -> {returned if len(signature.outputs) == 1 else f'({returned})'}",
     )
-    operator.register_fake(pretend)
+    operator.register_fake(fake)
     return operator
 
 
-def _type(name: str, parameter: Parameter) -> str:
+def _schema_type(name: str, parameter: Parameter) -> str:
     if parameter.shape is not None or parameter.dtype == "handle":
         return f"Tensor({name}!)?" if parameter.may_be_written else "Tensor?"
     return (

@@ -17,14 +17,14 @@ from tld._protocol.jobs import Library
 from tld._protocol.requests import NotVerified, Verified, VerifyHeld, VerifyStored
 from tld._store.store import LIBRARY, UNVERIFIED, Store
 
-_LOOK_SECONDS = 0.001  # between two looks at the store
-_PATIENCE_SECONDS = 60  # with a daemon that is never idle, or is not running
+_POLL_SECONDS = 0.001  # between two checks of the store
+_RETRY_SECONDS = 60  # before asking a daemon that is never idle, or is not running
 
 _unverified_code: dict[str, runtime.CodeIdentity] = {}  # what this program has loaded, by key
 
 
 class PendingLibrary:
-    """A loaded library whose verification may not be done yet."""
+    """Tracks a loaded library whose verification may not be done yet."""
 
     def __init__(self, key: str, library: Library) -> None:
         assert library.unverified is not None
@@ -33,11 +33,11 @@ class PendingLibrary:
         self._store = Store(library.unverified.store)
         self._listing = self._store.path(UNVERIFIED, key)
         self._result: Verified | None = None
-        self._next_look = self._next_attempt = 0.0
-        self._next_request = time.monotonic() + _PATIENCE_SECONDS
+        self._next_poll = self._next_attempt = 0.0
+        self._next_request = time.monotonic() + _RETRY_SECONDS
 
     def before_launch(self) -> Library | None:
-        """Return the library to launch from now on, or None while there is no result.
+        """Returns the library to launch from now on, or None while there is no result.
 
         A CUDA graph keeps the code that it captures, so a capture waits for the result.
         """
@@ -48,27 +48,28 @@ class PendingLibrary:
             try:
                 self._result = self._fetch_result()
             except (ToolchainFault, UsageError) as error:
-                self._next_attempt = time.monotonic() + _PATIENCE_SECONDS
+                self._next_attempt = time.monotonic() + _RETRY_SECONDS
                 _warn(f"`{self._library.signature.name}` runs a build that is unverified: {error}")
                 return None
         return self.wait()
 
     def wait(self) -> Library:
-        """Return the verified library. Raises ToolchainFault if there can be none."""
+        """Returns the verified library. Raises ToolchainFault if there can be none."""
         self._result = self._result or self._fetch_result()
         if self._result.library is None:
             raise ToolchainFault(self._result.error)
         return self._result.library
 
     def _is_listed(self) -> bool:
-        if (now := time.monotonic()) < self._next_look:
+        """Says whether the store lists the library as unverified, and prompts a slow daemon."""
+        if (now := time.monotonic()) < self._next_poll:
             return True
         if not os.access(self._listing, os.F_OK):
             return False
-        self._next_look = now + _LOOK_SECONDS
+        self._next_poll = now + _POLL_SECONDS
         if now > self._next_request:
-            self._next_request = now + _PATIENCE_SECONDS
-            threading.Thread(target=_request, args=[self._key], daemon=True).start()
+            self._next_request = now + _RETRY_SECONDS
+            threading.Thread(target=_request_verification, args=[self._key], daemon=True).start()
         return True
 
     def _fetch_result(self) -> Verified:
@@ -80,7 +81,7 @@ class PendingLibrary:
 
 
 def note_loaded(key: str, library: Library) -> None:
-    """Warn if this program has had other code under this key. Call it once `library` is in use."""
+    """Warns if this program has run other code under this key. Call it once `library` is in use."""
     identity = runtime.code_identity(library)
     earlier = _unverified_code.pop(key, identity)
     if library.unverified:
@@ -93,13 +94,13 @@ def note_loaded(key: str, library: Library) -> None:
 
 
 def is_capturing() -> bool:
-    """Say whether this thread's stream is capturing a CUDA graph."""
+    """Says whether this thread's stream is capturing a CUDA graph."""
     torch = sys.modules.get("torch")
     return bool(torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
-def _request(key: str) -> None:
-    """Have a daemon verify a library now. It is started if need be."""
+def _request_verification(key: str) -> None:
+    """Asks the daemon, which is started if need be, to verify a library now."""
     with (
         contextlib.suppress(ToolchainFault, UsageError, OSError),
         contextlib.closing(connection.connect()) as daemon,

@@ -14,6 +14,7 @@ _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
 
 def install() -> None:
+    """Attaches to TileLang now, or as soon as the program has imported it."""
     if "tilelang" in sys.modules:
         _attach(late=True)
     elif not any(isinstance(finder, _AfterImport) for finder in sys.meta_path):
@@ -21,7 +22,7 @@ def install() -> None:
 
 
 def inherited_path(python_path: str | None) -> str:
-    """The PYTHONPATH under which every Python process installs the hook."""
+    """Returns the PYTHONPATH under which every Python process installs the hook."""
     others = [entry for entry in (python_path or "").split(":") if entry != _STARTUP]
     return ":".join([_STARTUP, *others]) if python_path else _STARTUP
 
@@ -54,6 +55,7 @@ class _AfterImport:
 
 
 def _attach(late: bool) -> None:
+    """Routes TileLang's compiles to the daemon, or says on stderr why it cannot."""
     try:
         from tld_compiler.frontends.tilelang.private.versions import support
 
@@ -62,7 +64,4 @@ def _attach(late: bool) -> None:
 
         serving.attach(late)
     except Exception as error:
-        print(
-            f"tld: TileLang compiles by itself: {error}",
-            file=sys.stderr,
-        )
+        print(f"tld: TileLang compiles by itself: {error}", file=sys.stderr)

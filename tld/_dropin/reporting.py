@@ -1,4 +1,4 @@
-"""How diagnostics reach a program's user: on its exceptions, and on stderr."""
+"""Shows diagnostics to a program's user, on its exceptions and on stderr."""
 
 import builtins
 import contextlib
@@ -21,6 +21,7 @@ _shown: set[Hashable] = set()
 
 
 def attach(error: Exception, diagnostics: list[Diagnostic]) -> Exception:
+    """Adds diagnostics to an exception, as notes and as its attribute `diagnostics`."""
     vars(error)["diagnostics"] = [_rendering.as_json(diagnostic) for diagnostic in diagnostics]
     for diagnostic in diagnostics:
         error.add_note(f"\n{_rendering.as_text(diagnostic)}")
@@ -28,11 +29,11 @@ def attach(error: Exception, diagnostics: list[Diagnostic]) -> Exception:
 
 
 def locate(error: Exception, kernel: str) -> None:
-    """For an error in the kernel's own Python, which runs in the program."""
+    """Attaches a diagnostic to an error in a kernel's own Python, which runs in the program."""
     frames = [
         step
         for step in traceback.walk_tb(error.__traceback__)
-        if kernel_functions.is_users(step[0])
+        if kernel_functions.is_user_frame(step[0])
     ]
     if not frames or hasattr(error, "diagnostics"):
         return
@@ -46,7 +47,7 @@ def locate(error: Exception, kernel: str) -> None:
 
 
 def warn(diagnostics: list[Diagnostic]) -> None:
-    """Once for each place, however many specializations share it."""
+    """Prints diagnostics, once for each place, however many specializations share it."""
     for diagnostic in diagnostics:
         if diagnostic.severity != "info":
             _say_once(
@@ -54,9 +55,9 @@ def warn(diagnostics: list[Diagnostic]) -> None:
             )
 
 
-def repeat(said: list[CompilerWarning]) -> None:
-    """TileLang's own warnings, each where it would have gone had TileLang compiled here."""
-    for channel, message in said:
+def repeat_compiler_warnings(compiler_warnings: list[CompilerWarning]) -> None:
+    """Sends each of TileLang's warnings where it would have gone had TileLang compiled here."""
+    for channel, message in compiler_warnings:
         if channel.startswith("tilelang"):
             logging.getLogger(channel).warning("%s", message)
         elif channel:
@@ -66,7 +67,8 @@ def repeat(said: list[CompilerWarning]) -> None:
                 os.write(2, message.encode(errors="replace"))
 
 
-def pass_on(reply: object) -> None:
+def print_notice(reply: object) -> None:
+    """Prints a reply of the daemon's if it is a notice that has not been printed yet."""
     if isinstance(reply, Notice):
         _say_once(reply, f"tld: {_rendering.printable(reply.message)}")
 

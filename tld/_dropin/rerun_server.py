@@ -1,7 +1,7 @@
-"""The process behind `tld watch --run`.
+"""Reruns a script for `tld watch --run`, each time in a fork of this process.
 
-It imports torch and TileLang once, but no user code, and never touches the GPU. For each byte on
-its control pipe it stops the last run and forks a new one. It leaves when the pipe closes.
+The process imports torch and TileLang once, but no user code, and never touches the GPU. For each
+byte on its control pipe it stops the last run and forks a new one. It exits when the pipe closes.
 """
 
 import builtins
@@ -29,6 +29,8 @@ _NO_DRIVER = "PYTORCH_NVML_BASED_CUDA_CHECK"  # a fork cannot use a driver that 
 
 
 class _Run:
+    """Is one run of the script. Creating it forks, and `pid` is 0 in the child."""
+
     def __init__(self, script: str) -> None:
         self._script = printable(script)
         self._started = time.monotonic()
@@ -38,6 +40,7 @@ class _Run:
         self.pid = os.fork()
 
     def has_ended(self) -> bool:
+        """Says whether the run has ended, and reports how if it has."""
         pid, status = os.waitpid(self.pid, os.WNOHANG)
         if pid:
             code = os.waitstatus_to_exitcode(status)
@@ -46,7 +49,7 @@ class _Run:
         return bool(pid)
 
     def stop(self) -> None:
-        """With all that it has started, which may hold the GPU or a port."""
+        """Stops the run and all processes that it has started, which may hold the GPU or a port."""
         root = psutil.Process(self.pid)
         processes = [root, *root.children(recursive=True)]
         for send in (psutil.Process.terminate, psutil.Process.kill):
@@ -72,13 +75,14 @@ class _Run:
 
 
 def main(control: int, argv: list[str]) -> NoReturn:
+    """Serves the control pipe, and runs the script in each fork."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the run and `tld watch` too
     os.set_inheritable(control, False)
     _preload()
-    run = _serve(control, argv[0])
+    run = _fork_on_request(control, argv[0])
     os.close(control)
     os.environ[run_summary.VARIABLE] = run.results
-    _become(argv)
+    _run_as_main(argv)
 
 
 def _preload() -> None:
@@ -91,8 +95,8 @@ def _preload() -> None:
     gc.freeze()
 
 
-def _serve(control: int, script: str) -> _Run:
-    """Returns only in a fork."""
+def _fork_on_request(control: int, script: str) -> _Run:
+    """Forks a run for each request, and returns only in the fork."""
     run = None
     while True:
         if select.select([control], [], [], _POLL_SECONDS if run else None)[0]:
@@ -108,8 +112,8 @@ def _serve(control: int, script: str) -> _Run:
             run = None
 
 
-def _become(argv: list[str]) -> NoReturn:
-    """Do as `python SCRIPT` does."""
+def _run_as_main(argv: list[str]) -> NoReturn:
+    """Runs the script as `python SCRIPT` does."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.modules["numpy"].random.seed()
     # A .pyc file hides an edit of the same size within the same second.
@@ -132,7 +136,7 @@ def _become(argv: list[str]) -> NoReturn:
 
 
 def _restart_if_variables_change(argv: list[str]) -> None:
-    """Start the script in a new interpreter if it sets a variable and then imports a package.
+    """Starts the script in a new interpreter if it sets a variable and then imports a package.
 
     The package would have read the variable as it loaded, and here it is loaded already.
     """
@@ -163,6 +167,5 @@ def _is_alive(process: Any) -> bool:
 
 def _say(text: str) -> None:
     sys.stdout.flush()
-    print(
-        f"tld: {text}\n", end="", file=sys.stderr, flush=True
-    )  # one write: the watcher prints too
+    # In one write, because the watcher prints too.
+    print(f"tld: {text}\n", end="", file=sys.stderr, flush=True)

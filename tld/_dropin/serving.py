@@ -1,4 +1,4 @@
-"""One compile of a program: from the daemon if it can be served exactly, else by TileLang."""
+"""Serves a program's compiles from the daemon where that is exact, and leaves others to stock."""
 
 import contextlib
 import functools
@@ -34,18 +34,18 @@ _RETRY_SECONDS = 30  # after a daemon could not be had
 # TileLang would build these and fail only at the launch, or would take the program down.
 _FINAL_CODES = ("-limit", "crash")
 _INSTALLATION = fingerprints.of_path(tilelang.__file__)
-_ANSWERS: Any = (Provided, Declined, Forbidden)
+_REPLY_TYPES: Any = (Provided, Declined, Forbidden)
 
 # By key. TileLang too keeps them for ever, and a captured graph relies on that.
 _kernels: dict[str, Any] = {}
 _first_attach = threading.Lock()
 _packing = threading.Lock()
-_outage = (0.0, "")
-_registries = ""
+_retry_at, _outage_reason = 0.0, ""
+_registries = ""  # a digest, where the program may have changed them before `attach`
 
 
 def attach(late: bool) -> None:
-    """`late` means that the program has had time to change TileLang."""
+    """Hooks into TileLang, once. `late` means that the program has had time to change TileLang."""
     global _registries
     if not _first_attach.acquire(blocking=False):
         return
@@ -57,48 +57,50 @@ def attach(late: bool) -> None:
     compile_hooks.observe_elaboration(
         kernel_functions.note_jit_call, kernel_functions.note_definition
     )
-    jit.observe_creation(kernel_functions.note_jit_made)
+    jit.observe_creation(kernel_functions.note_jit_created)
     compile_hooks.observe_failures(reporting.locate)
     compile_hooks.route_compiles(_compile)
     tuning.route_sweeps()
     tuning.widen_sweeps(_sweep_width)
     stock.bypass_binary_cache()
-    os.register_at_fork(after_in_child=_forget_threads)
+    os.register_at_fork(after_in_child=_reset_locks)
 
 
 def _compile(request: CompileRequest) -> Any:
+    """Returns the `JITKernel` for one of the program's compiles."""
     try:
-        function = kernel_functions.maker_of(request)
-        question = _question(request, function)
+        function = kernel_functions.function_of(request)
+        message = _daemon_request(request, function)
     except Exception as error:  # a bad argument, or a TileLang or a torch that tld misreads
         run_summary.note(run_summary.STOCK, f"tld cannot read the request: {error!r}")
         return stock.compile_afresh(request)
-    reply = _ask(question)
+    reply = _ask(message)
     if isinstance(reply, Forbidden):
         run_summary.note(run_summary.FAILED)
         raise CompileError(reply.diagnostics)
     if isinstance(reply, Declined):
-        return _by_stock(request, reply.reason)
+        return _compile_with_stock(request, reply.reason)
     if reply.library is None:
-        return _failure(request, function, reply.diagnostics)
-    if objection := driver.objection_to(reply.library.code):
-        return _leave(request, function, objection)
+        return _handle_failure(request, function, reply.diagnostics)
+    if problem := driver.why_cannot_run(reply.library.code):
+        return _fall_back(request, function, problem)
     kernel = _kernels.get(reply.key)
     if kernel is None:
         try:
             kernel = _kernels[reply.key] = unverified.kernel_from(request, reply)
         except Exception as error:
-            return _leave(request, function, f"the library cannot be used: {error}")
-        reporting.repeat(reply.said)
+            return _fall_back(request, function, f"the library cannot be used: {error}")
+        reporting.repeat_compiler_warnings(reply.said)
     reporting.warn(reply.diagnostics)
     run_summary.note(run_summary.CACHED if reply.ready else run_summary.BUILT)
     return kernel
 
 
-def _question(request: CompileRequest, function: KernelFunction) -> Provide | AskForStock:
+def _daemon_request(request: CompileRequest, function: KernelFunction) -> Provide | AskForStock:
+    """Returns the request for a library, or for leave to compile with stock, with the reason."""
     context, backend = _context(), backends.resolve(request.options)
     try:
-        reason = stock.obstacle(request, backend) or customization.describe() or _replacement()
+        reason = stock.why_needed(request, backend) or customization.describe() or _why_outdated()
         target = None if reason else units.canonical_target(backend.target)
     except targets.TargetError:
         reason = target = None
@@ -114,18 +116,18 @@ def _question(request: CompileRequest, function: KernelFunction) -> Provide | As
         return AskForStock(context, function, str(error))
     if not units.survives_transport(unit, request.func):
         return AskForStock(context, function, "the kernel's TIR does not survive serialization")
-    return Provide(context, function, unit, positions, _unusual_libraries(), _registries)
+    return Provide(context, function, unit, positions, _custom_library_folder(), _registries)
 
 
-def _replacement() -> str | None:
+def _why_outdated() -> str | None:
     if fingerprints.of_path(tilelang.__file__) != _INSTALLATION:
         return "TileLang has been reinstalled since the program started"
     return None
 
 
 @functools.cache
-def _unusual_libraries() -> str:
-    """A program may put another TileLang on its path, which a compiler server would not find."""
+def _custom_library_folder() -> str:
+    """Returns the folder of TileLang's libraries if a toolchain server would not find it there."""
     if os.path.dirname(os.path.dirname(tilelang.__file__)) in site.getsitepackages():
         return ""
     return os.path.dirname(pipeline.native_libraries()["libtilelang.so"])
@@ -139,48 +141,48 @@ def _context() -> Context:
     return context._replace(environ=context.environ | stock.toolchain_variables())
 
 
-def _ask(question: Provide | AskForStock) -> Provided | Declined | Forbidden:
-    global _outage
+def _ask(message: Provide | AskForStock) -> Provided | Declined | Forbidden:
+    """Asks the daemon. After a failure to reach one, declines for a while without trying."""
+    global _retry_at, _outage_reason
     reply: Provided | Declined | Forbidden
-    if time.monotonic() < _outage[0]:
-        return Declined(_outage[1])
+    if time.monotonic() < _retry_at:
+        return Declined(_outage_reason)
     try:
-        reply = connection.ask(question, _ANSWERS, reporting.pass_on)
+        reply = connection.ask(message, _REPLY_TYPES, reporting.print_notice)
     except UsageError as error:
         reply = Declined(str(error))
     except (ToolchainFault, OSError) as error:
-        reply = _ask_privately(question, str(error))
+        reply = _ask_privately(message, str(error))
         if isinstance(reply, Declined):
-            _outage = (time.monotonic() + _RETRY_SECONDS, reply.reason)
+            _retry_at, _outage_reason = time.monotonic() + _RETRY_SECONDS, reply.reason
     return reply
 
 
 def _sweep_width() -> int:
+    """Returns how many compiles the daemon can run at once, or 0 if it cannot be asked."""
     try:
         return connection.ask(AskParallelism(connection.current_context()), Parallelism).compiles
     except (ToolchainFault, UsageError, OSError):
         return 0
 
 
-def _ask_privately(
-    question: Provide | AskForStock, trouble: str
-) -> Provided | Declined | Forbidden:
-    """With no shared daemon TileLang compiles, unless `no-compile` leaves only the store."""
-    reply: Provided | Declined | Forbidden = Declined(trouble)
+def _ask_privately(message: Provide | AskForStock, reason: str) -> Provided | Declined | Forbidden:
+    """Asks a private daemon, which serves only if `no-compile` forbids TileLang to compile."""
+    reply: Provided | Declined | Forbidden = Declined(reason)
     with (
         contextlib.suppress(ToolchainFault, UsageError, OSError),
         contextlib.closing(connection.connect_privately()) as daemon,
     ):
-        reply = daemon.ask(AskForStock(question.context, question.maker, trouble), _ANSWERS)
+        reply = daemon.ask(AskForStock(message.context, message.maker, reason), _REPLY_TYPES)
         if isinstance(reply, Forbidden):
-            reply = daemon.ask(question, _ANSWERS)
+            reply = daemon.ask(message, _REPLY_TYPES)
     return reply
 
 
-def _failure(
+def _handle_failure(
     request: CompileRequest, function: KernelFunction, diagnostics: list[Diagnostic]
 ) -> Any:
-    """TileLang has the last word, so that a program catches exactly what it always has."""
+    """Lets TileLang try a kernel that tld failed on, so a program catches the usual exception."""
     errors = [diagnostic for diagnostic in diagnostics if diagnostic.severity == "error"]
     if any(error.code.endswith(_FINAL_CODES) for error in errors):
         run_summary.note(run_summary.FAILED)
@@ -200,20 +202,21 @@ def _failure(
     return kernel
 
 
-def _leave(request: CompileRequest, function: KernelFunction, reason: str) -> Any:
+def _fall_back(request: CompileRequest, function: KernelFunction, reason: str) -> Any:
+    """Tells the daemon why its library cannot be used, and compiles with stock if allowed."""
     reply = _ask(AskForStock(_context(), function, reason))
     if isinstance(reply, Forbidden):
         raise CompileError(reply.diagnostics)
-    return _by_stock(request, reason)
+    return _compile_with_stock(request, reason)
 
 
-def _by_stock(request: CompileRequest, reason: str) -> Any:
+def _compile_with_stock(request: CompileRequest, reason: str) -> Any:
     run_summary.note(run_summary.STOCK, reason)
     if customization.describe() or not stock.cache_can_key(request):
         return stock.compile_afresh(request)
     return stock.compile_with_cache(request)
 
 
-def _forget_threads() -> None:
+def _reset_locks() -> None:
     global _packing
     _packing = threading.Lock()

@@ -10,7 +10,7 @@ from tld_compiler.frontends.tilelang.private.compile_hooks import CompileRequest
 
 
 def kernel_from(request: CompileRequest, provided: Provided) -> Any:
-    """Make a kernel that switches to the right library if this one is rejected."""
+    """Makes a kernel that switches to the right library if this one is rejected."""
     kernel, held = served.kernel_from(request, provided), provided.library
     assert held is not None
     if held.unverified:
@@ -44,6 +44,7 @@ class _LaunchGuard:
         return library.code
 
     def _use(self, library: Library) -> None:
+        """Switches the kernel to the verified library, and stops checking before each launch."""
         if library is self._held:
             return
         if runtime.code_identity(library) != runtime.code_identity(self._held):

@@ -1,4 +1,4 @@
-"""`python -m tld._ray FD`: the helper process that is Ray's driver."""
+"""Runs Ray's driver in a helper process, started as `python -m tld._ray FD`."""
 
 import contextlib
 from typing import TYPE_CHECKING
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class _Driver:
+    """Holds the Ray session, and a pool of actors for each toolchain."""
+
     def __init__(self, address: str) -> None:
         self._session = contextlib.ExitStack()
         self._session.enter_context(session.connected(address))

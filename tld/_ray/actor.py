@@ -1,4 +1,4 @@
-"""What runs on a node: the daemon's own executor, with a warm server that forks for each job."""
+"""Runs jobs on a Ray node, with the daemon's own executor and a warm toolchain server."""
 
 import os
 import sys
@@ -22,7 +22,7 @@ from tld._protocol.remote import Dispatch, JobResult, WorkerDeath
 from tld._settings import Settings
 from tld._store.store import Store
 
-_PARTS = {
+_IDENTITY_NAMES = {
     "compiler_identity": "compiler",
     "device_identity": "device compiler",
     "host_identity": "host toolchain (C++ compiler, C library, architecture, tvm-ffi)",
@@ -30,11 +30,11 @@ _PARTS = {
 
 
 class Refused(Exception):
-    """This node cannot give the results that the keys promise."""
+    """Says that this node's toolchain cannot give the results that the keys promise."""
 
 
 class NodeWorker:
-    """Arguments and results are packed records, which mean the same to any version of tld."""
+    """Is the Ray actor. It takes and returns packed records, which any version of tld can read."""
 
     def __init__(self, version: str, wanted: bytes, python: str, cores: int) -> None:
         self._version = version
@@ -49,7 +49,7 @@ class NodeWorker:
         self._executor = Executor(self._toolchains)
 
     async def warm_up(self) -> None:
-        """Raises Refused."""
+        """Starts the toolchain server. Raises Refused if it differs from the driver's."""
         if self._version != tld.__version__:
             raise Refused(f"it has tld {tld.__version__}, not {self._version}")
         try:
@@ -59,11 +59,16 @@ class NodeWorker:
             raise Refused(str(error)) from None
 
     async def run(self, packed: bytes) -> bytes:
-        """Runs a `Dispatch` for its `JobResult`. Raises Refused if the toolchain has changed."""
+        """Runs a packed `Dispatch` to its `JobResult`.
+
+        Raises Refused if the toolchain has changed.
+        """
         request = wire.unpack(packed, Dispatch)
         _, job = wire.decode_frame(request.job[wire.HEADER_BYTES :])
-        told = request.assignment
-        settings = replace(self._scope.settings, timeout=told.timeout, z3_memo=told.z3_memo)
+        assignment = request.assignment
+        settings = replace(
+            self._scope.settings, timeout=assignment.timeout, z3_memo=assignment.z3_memo
+        )
         toolchain, frames = await self._toolchain(), []
         try:
             await self._executor.run(
@@ -92,8 +97,12 @@ class NodeWorker:
 
 
 def difference(found: ToolchainInfo, wanted: ToolchainInfo) -> str:
-    """In words, or empty if both give the same keys."""
-    parts = [part for name, part in _PARTS.items() if getattr(found, name) != getattr(wanted, name)]
+    """Says how a node's toolchain differs from the wanted one. Returns "" if the keys agree."""
+    parts = [
+        part
+        for name, part in _IDENTITY_NAMES.items()
+        if getattr(found, name) != getattr(wanted, name)
+    ]
     if not parts:
         return ""
     theirs, ours = _versions(found), _versions(wanted)

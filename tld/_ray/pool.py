@@ -1,4 +1,4 @@
-"""The actors for one toolchain: one on each node that has it. Jobs go to the least busy."""
+"""Keeps an actor on each node that has a toolchain, and sends each job to the least busy."""
 
 import asyncio
 import time
@@ -18,7 +18,7 @@ from tld._ray.actor import NodeWorker, Refused
 
 _ATTEMPTS = 5  # of a job
 _STARTS = 3  # of an actor
-_LOOK_SECONDS = 2
+_REFRESH_SECONDS = 2
 _EMPTY_SECONDS = 60  # how long a job waits in a cluster that has no node with a CPU
 _REFUSAL_SECONDS = 60  # when every node is refused, how soon they are looked at again
 
@@ -38,13 +38,16 @@ class _Node:
 
 
 class Pool:
+    """Schedules one toolchain's jobs on a cluster's nodes."""
+
     def __init__(self, toolchain: ToolchainInfo, python: str) -> None:
         self._arguments = (tld.__version__, wire.pack(toolchain), python)
         self._nodes: dict[str, _Node] = {}
         self._waiters: list[asyncio.Future[None]] = []
-        self._looked_at = -float(_LOOK_SECONDS)
+        self._refreshed_at = -float(_REFRESH_SECONDS)
 
     async def run(self, request: Dispatch) -> JobResult:
+        """Runs a job on a node, and again on another if that node is lost."""
         packed, warnings = wire.pack(request), []
         for attempt in range(_ATTEMPTS):
             try:
@@ -53,9 +56,9 @@ class Pool:
                 return JobResult(fault=str(error), retries=attempt)
             actor = node.actor
             try:
-                ran = wire.unpack(await _outcome(actor.run.remote(packed)), JobResult)
+                ran = wire.unpack(await _result_of(actor.run.remote(packed)), JobResult)
             except RayError as error:
-                self._give_up_on(node, actor)
+                self._drop_actor(node, actor)
                 if not _refusal_in(error):
                     warnings.append(f"lost the Ray node {node.name}; its jobs are run again")
                 continue
@@ -71,10 +74,13 @@ class Pool:
         return JobResult(fault=f"Ray lost a job {_ATTEMPTS} times, last on the node {node.name}")
 
     async def _take_core(self) -> _Node:
-        """Raises ToolchainFault if no node will ever have one."""
+        """Waits for a free core and returns its node.
+
+        Raises ToolchainFault if there will be none.
+        """
         deadline = time.monotonic() + _EMPTY_SECONDS
         while True:
-            self._look()
+            self._refresh_nodes()
             nodes = self._nodes.values()
             if free := [node for node in nodes if node.actor and node.busy < node.cores]:
                 node = min(free, key=lambda candidate: candidate.busy / candidate.cores)
@@ -88,17 +94,17 @@ class Pool:
                 raise ToolchainFault("the Ray cluster has no node with a CPU")
             self._waiters.append(woken := asyncio.get_running_loop().create_future())
             try:
-                await asyncio.wait([woken], timeout=_LOOK_SECONDS)
+                await asyncio.wait([woken], timeout=_REFRESH_SECONDS)
             finally:
                 if not woken.done():
                     self._waiters.remove(woken)
 
-    def _look(self) -> None:
-        """Start an actor on each node that is new, and forget those that have gone."""
+    def _refresh_nodes(self) -> None:
+        """Starts an actor on each node that is new, and forgets the nodes that have gone."""
         now = time.monotonic()
-        if now - self._looked_at < _LOOK_SECONDS:
+        if now - self._refreshed_at < _REFRESH_SECONDS:
             return
-        self._looked_at = now
+        self._refreshed_at = now
         if all(n.refusal and now - n.refused_at > _REFUSAL_SECONDS for n in self._nodes.values()):
             self._nodes.clear()
         known, self._nodes = self._nodes, {}
@@ -111,6 +117,7 @@ class Pool:
                 node.start = node.start or asyncio.create_task(self._start(node))
 
     async def _start(self, node: _Node) -> None:
+        """Starts and warms up a node's actor, or records why the node is refused."""
         for _ in range(_STARTS):
             # It claims no CPUs: an idle actor would keep them from the cluster's other users.
             actor = _RemoteWorker.options(
@@ -119,7 +126,7 @@ class Pool:
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False),
             ).remote(*self._arguments, node.cores)
             try:
-                await _outcome(actor.warm_up.remote())
+                await _result_of(actor.warm_up.remote())
             except RayError as error:
                 ray.kill(actor)
                 refusal = _refusal_in(error)
@@ -138,9 +145,9 @@ class Pool:
             node.refusal, node.refused_at = reason, time.monotonic()
         self._wake(len(self._waiters))
 
-    def _give_up_on(self, node: _Node, actor: Any) -> None:
+    def _drop_actor(self, node: _Node, actor: Any) -> None:
         if node.actor is actor:
-            # Unless the node has gone too, the next look gives it a new actor.
+            # Unless the node has gone too, the next refresh gives it a new actor.
             node.actor = node.start = None
             ray.kill(actor)
 
@@ -158,11 +165,12 @@ class Pool:
 
 
 def _last_line(error: BaseException) -> str:
-    """Ray's errors hold a whole traceback."""
+    """Returns the last line of one of Ray's errors, which hold a whole traceback."""
     return str(error).strip().rpartition("\n")[2] or type(error).__name__
 
 
-async def _outcome(reference: Any) -> Any:
+async def _result_of(reference: Any) -> Any:
+    """Waits for a Ray task, and cancels the task if the wait is cancelled."""
     try:
         return await asyncio.shield(asyncio.wrap_future(reference.future()))
     except asyncio.CancelledError:
@@ -176,6 +184,6 @@ def _refusal_in(error: RayError) -> str:
 
 
 def _name_of(node: dict[str, Any]) -> str:
-    """Ray names a node by its address unless it is given a name."""
+    """Returns a node's name for messages. Ray's own name for an unnamed node is its address."""
     name, address = node["NodeName"], node["NodeManagerAddress"]
     return f"{node['NodeManagerHostname'] if name == address else name} ({address})"

@@ -28,7 +28,7 @@ _LONGEST_TEMPORARY_FOLDER = 20  # Ray puts sockets some 85 characters below it
 
 @contextlib.contextmanager
 def connected(address: str) -> Iterator[None]:
-    """With no address, that of RAY_ADDRESS, and with neither a private Ray."""
+    """Joins the cluster at `address` or else at RAY_ADDRESS. With neither, starts a private Ray."""
     os.environ.update(NO_REPORTS)
     address = address or os.environ.get("RAY_ADDRESS", "")
     os.environ.pop("RAY_ADDRESS", None)
@@ -43,13 +43,14 @@ def connected(address: str) -> Iterator[None]:
 
 
 def short_temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    """Returns a temporary folder whose path is short enough for Ray's sockets."""
     usual = tempfile.gettempdir()
     parent = usual if len(usual) <= _LONGEST_TEMPORARY_FOLDER else "/tmp"
     return tempfile.TemporaryDirectory(prefix="tld-", dir=parent, ignore_cleanup_errors=True)
 
 
 def without_dashboard() -> contextlib.AbstractContextManager[object]:
-    """While a head node starts.
+    """Returns a context in which a head node starts without the dashboard's process.
 
     `include_dashboard=False` still starts the dashboard's process, and even with usage statistics
     off that asks the clouds' metadata services where it is. No option stops it. This uses a private
@@ -79,7 +80,7 @@ def _start(folder: str) -> Any:
 
 def _join(address: str) -> Any:
     if address != "auto":
-        host, port = _reached(address.removeprefix("ray://"))
+        host, port = _check_reachable(address.removeprefix("ray://"))
         if host in (LOOPBACK, "localhost", "::1"):
             os.environ.update(STAY_ON_LOOPBACK)
         if port == CLIENT_PORT and "://" not in address:
@@ -97,8 +98,8 @@ def _join(address: str) -> Any:
     return ray
 
 
-def _reached(address: str) -> tuple[str, int]:
-    """Ray itself would try a dead address for many minutes."""
+def _check_reachable(address: str) -> tuple[str, int]:
+    """Returns the host and port if something listens there. Ray would retry for many minutes."""
     try:
         parts = urlsplit(f"//{address}")
         host, port = parts.hostname, parts.port

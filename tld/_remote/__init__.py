@@ -1,1 +1,1 @@
-"""The team cache's entries and back ends. Only its helper process imports a back end."""
+"""Has the team cache's entry format and back ends. Only its helper process imports a back end."""

@@ -1,4 +1,4 @@
-"""`python -m tld._remote FD`: the helper process that moves bytes to and from the team cache.
+"""Moves bytes to and from the team cache, in a helper started as `python -m tld._remote FD`.
 
 It never sees the team's secret: the daemon signs and checks.
 """
@@ -12,18 +12,20 @@ from tld._protocol.remote import Download, Downloaded, Failed, Upload, Uploaded
 from tld._remote import storage
 
 
-class _Mover:
+class _Transfers:
+    """Runs downloads and uploads in threads, since the back ends block."""
+
     def __init__(self, url: str) -> None:
         self._storage = storage.connect(url)
         self._threads = ThreadPoolExecutor(storage.DOWNLOADS + storage.UPLOADS)
 
     async def answer(self, request: Download | Upload) -> object:
-        return await asyncio.wrap_future(self._threads.submit(self._move, request))
+        return await asyncio.wrap_future(self._threads.submit(self._transfer, request))
 
     def close(self) -> None:
         pass
 
-    def _move(self, request: Download | Upload) -> Downloaded | Uploaded:
+    def _transfer(self, request: Download | Upload) -> Downloaded | Uploaded:
         if isinstance(request, Download):
             data = self._storage.read(request.name)
             return Downloaded(data and data[: storage.MAX_ENTRY_BYTES])
@@ -34,7 +36,7 @@ class _Mover:
 
 
 def _without_secrets(error: Exception) -> Failed:
-    """A library's own message may quote a URL, a header or a key, so none of it is passed on."""
+    """Describes an error without its message, which may quote a URL, a header or a key."""
     if isinstance(error, storage.Unusable):
         return Failed(str(error))
     cause: BaseException | None = error
@@ -48,4 +50,4 @@ def _without_secrets(error: Exception) -> Failed:
 
 
 if __name__ == "__main__":
-    _helper_process.serve(_Mover, _without_secrets)
+    _helper_process.serve(_Transfers, _without_secrets)

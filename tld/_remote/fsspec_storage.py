@@ -1,4 +1,4 @@
-"""S3, a shared folder, or whatever else fsspec has a package for. It finds the credentials."""
+"""Stores entries in S3, a shared folder, or whatever else fsspec has a package for."""
 
 import contextlib
 import uuid
@@ -7,6 +7,8 @@ import fsspec
 
 
 class FsspecStorage:
+    """Implements `Storage` through fsspec, which also finds the credentials."""
+
     def __init__(self, url: str) -> None:
         self._files, root = fsspec.core.url_to_fs(url, use_listings_cache=False)
         self._root = root.rstrip("/")

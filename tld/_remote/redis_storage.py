@@ -1,4 +1,4 @@
-"""Redis, or a server that speaks its protocol. The server's own policy does the evicting."""
+"""Stores entries in Redis, or in a server that speaks its protocol."""
 
 import os
 from typing import cast
@@ -9,6 +9,8 @@ _PREFIX = "tld/"
 
 
 class RedisStorage:
+    """Implements `Storage` for Redis. The server's own policy evicts entries."""
+
     def __init__(self, url: str) -> None:
         # A password in the URL wins over this one, which is where redis-cli looks.
         self._client = redis.Redis.from_url(url, password=os.environ.get("REDISCLI_AUTH"))

@@ -1,4 +1,4 @@
-"""The format of an entry in the team cache:
+"""Signs and checks the entries of the team cache, which have this format:
 
     magic (8) | signature (32) | the entry as the local store keeps it
 
@@ -17,15 +17,20 @@ _HEADER_BYTES = len(MAGIC) + 32
 
 
 def name_of(kind: str, key: str) -> str:
+    """Returns the name under which a back end stores an entry."""
     return f"v{FORMAT}/{kind}/{key}"
 
 
 def signed(secret: str, kind: str, key: str, entry: bytes) -> bytes:
+    """Returns a store entry with the team cache's header before it."""
     return _header(secret, kind, key, entry) + entry
 
 
 def verified(secret: str, kind: str, key: str, data: bytes) -> bytes:
-    """Raises Damaged. Nothing of an entry is parsed before this has passed it."""
+    """Returns the store entry inside `data`. Raises Damaged if the signature is wrong.
+
+    Nothing of an entry may be parsed before this has passed it.
+    """
     entry = data[_HEADER_BYTES:]
     if not hmac.compare_digest(data[:_HEADER_BYTES], _header(secret, kind, key, entry)):
         raise Damaged("it was altered, or signed with another TLD_REMOTE_SECRET")

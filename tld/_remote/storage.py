@@ -1,4 +1,4 @@
-"""What a back end of the team cache must do, and which one a URL names."""
+"""Defines what a back end of the team cache must do, and chooses one by its URL."""
 
 import sys
 from typing import Protocol
@@ -9,22 +9,23 @@ MAX_ENTRY_BYTES = 128 << 20
 
 
 class Storage(Protocol):
-    """Called from several threads. A back end reports a failure by raising anything."""
+    """Is a back end. It is called from several threads, and may raise anything for a failure."""
 
     def read(self, name: str) -> bytes | None:
-        """None if there is no such entry."""
+        """Returns an entry, or None if there is no such entry."""
 
     def has(self, name: str) -> bool: ...
 
     def write(self, name: str, data: bytes) -> None:
-        """Readers see the whole entry or none of it."""
+        """Stores an entry so that readers see all of it or none of it."""
 
 
 class Unusable(Exception):
-    """Its message holds nothing secret."""
+    """Says why a URL cannot be used, in a message that holds nothing secret."""
 
 
 def connect(url: str) -> Storage:
+    """Returns the back end for a URL."""
     is_redis = url.startswith(("redis://", "rediss://"))
     try:
         if is_redis:
@@ -46,7 +47,7 @@ def connect(url: str) -> Storage:
 
 
 def public_name(url: str) -> str:
-    """The URL without a login or options, even where a password is not properly escaped."""
+    """Returns the URL without a login or options, even where a password is not properly escaped."""
     scheme, _, rest = url.partition("://")
     login, _, place = rest.rpartition("@")
     return f"{scheme}://{'…' if '?' in login else place.partition('?')[0]}"

@@ -38,7 +38,7 @@ def light(tmp_path, module_home, monkeypatch):
     monkeypatch.setenv("TLD_TARGET", "sm_90a")
     monkeypatch.chdir(workspace.root)
     monkeypatch.setattr(connection, "_shared", connection._PerThread())
-    monkeypatch.setattr(verification, "_LOOK_SECONDS", 0)
+    monkeypatch.setattr(verification, "_POLL_SECONDS", 0)
     yield workspace
     if connection._shared.connection:
         connection._shared.connection.close()

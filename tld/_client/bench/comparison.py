@@ -3,17 +3,19 @@
 import math
 from typing import Any, NamedTuple
 
-# By the bytes of an element. That of float32 allows for TF32 matrix products.
+# Relative tolerances, by the bytes of an element. float32's allows for TF32 matrix products.
 _TOLERANCES = {1: 0.125, 2: 0.02, 4: 0.005, 8: 1e-9}
 # From here on, a value that both sides have exactly is taken for a mask, such as -1e9.
 _MASK_SIZE = 1e4
 
 
 class Mismatch(NamedTuple):
+    """Describes how a tensor differs from its reference."""
+
     tensor: str
     reference: str
     message: str
-    share: float = 1.0
+    share: float = 1.0  # the fraction of elements that differ
     position: list[int] | None = None  # of the worst element
     value: str | None = None
     expected: str | None = None
@@ -22,7 +24,10 @@ class Mismatch(NamedTuple):
 def compare(
     tensor: str, ours: Any, reference: str, theirs: Any, tolerance: float | None
 ) -> Mismatch | None:
-    """An element may be off by `tolerance` times the sum of its own size and the mean size."""
+    """Returns how a kernel's tensor differs from the reference's, or None if they agree.
+
+    An element may be off by `tolerance` times the sum of its own size and the mean size.
+    """
     import torch
 
     if not isinstance(theirs, torch.Tensor):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from tld._client import outputs
 from tld._client.bench import comparison, history, inputs
 from tld._client.bench.comparison import Mismatch
 from tld._client.bench.reference import Reference
@@ -17,29 +18,32 @@ _REPEATS = 4
 
 
 class LaunchFailure(Exception):
-    pass
+    """Says that a kernel failed on the inputs that were made for it."""
 
 
 class Measurement(NamedTuple):
+    """Holds the times of one specialization, and how it differs from the reference."""
+
     report: KernelReport
     device: str
     values: dict[str, float]  # of scalars and symbolic extents
     milliseconds: list[float]  # at each of QUANTILES
     tensor_bytes: int
-    earlier: history.Earlier | None
+    earlier: history.EarlierTime | None
     reference_ms: float | None
     mismatches: list[Mismatch]
 
 
 def measure(
-    contender: BenchCandidate,
+    candidate: BenchCandidate,
     given: Mapping[str, float],
     reference: Reference | None,
     tolerance: float | None,
 ) -> Measurement:
+    """Launches a kernel, compares it with the reference if there is one, and times both."""
     import torch
 
-    report, fetched = contender.report, contender.fetched
+    report, fetched = candidate.report, candidate.fetched
     assert fetched.library is not None
     signature, kernel = fetched.library.signature, Kernel(fetched)
     on_gpu = signature.device_type == "cuda"
@@ -57,9 +61,9 @@ def measure(
     try:
         arguments, results = _launch(kernel, signature, values, reference)
         if reference:
-            fresh = inputs.make(signature, values)[: reference.takes(len(arguments))]
-            pairs = list(_pairs(signature, arguments, results, reference, fresh))
-            mismatches = _unsteady(
+            fresh = inputs.make(signature, values)[: reference.count_inputs(len(arguments))]
+            pairs = list(_pairs_to_compare(signature, arguments, results, reference, fresh))
+            mismatches = _differences_between_runs(
                 kernel, signature, values, reference, [*arguments, *results], tolerance
             )
             mismatches += [
@@ -76,7 +80,7 @@ def measure(
         tensor.nbytes for tensor in [*arguments, *results] if isinstance(tensor, torch.Tensor)
     )
     subject = [report.file, report.name, sorted(report.args.items()), report.target, device, values]
-    earlier = history.exchange(subject, fetched.key, milliseconds[0])
+    earlier = history.record(subject, fetched.key, milliseconds[0])
     return Measurement(
         report, device, values, milliseconds, size, earlier, reference_ms, mismatches
     )
@@ -85,25 +89,28 @@ def measure(
 def _launch(
     kernel: Kernel, signature: Signature, values: Mapping[str, float], reference: Reference | None
 ) -> tuple[list[Any], list[Any]]:
-    """With a reference, outputs start as NaN, so that an element that is left out cannot match."""
+    """Launches a kernel on new inputs, and returns those and its results.
+
+    With a reference, outputs start as NaN, so that an element that is never written cannot match.
+    """
     import torch
 
     arguments = inputs.make(signature, values)
     if reference and not signature.outputs:
-        for tensor in arguments[reference.takes(len(arguments)) :]:
+        for tensor in arguments[reference.count_inputs(len(arguments)) :]:
             if isinstance(tensor, torch.Tensor) and tensor.is_floating_point():
                 tensor.fill_(torch.nan)
     torch.use_deterministic_algorithms(bool(reference))  # under which `torch.empty` gives NaN
     try:
-        results = _listed(kernel(*arguments))
+        results = _as_list(kernel(*arguments))
     finally:
         torch.use_deterministic_algorithms(False)
     if signature.device_type == "cuda":
-        torch.cuda.synchronize()  # so that a fault is not laid at the reference's door
+        torch.cuda.synchronize()  # so that the kernel's fault is not raised in the reference
     return arguments, results
 
 
-def _unsteady(
+def _differences_between_runs(
     kernel: Kernel,
     signature: Signature,
     values: Mapping[str, float],
@@ -111,9 +118,12 @@ def _unsteady(
     first: list[Any],
     tolerance: float | None,
 ) -> list[Mismatch]:
-    """`first` holds the arguments and then the results of a run. A race seldom repeats itself."""
+    """Runs a kernel again a few times, and returns the first difference, which suggests a race.
+
+    `first` holds the arguments and then the results of the first run.
+    """
     parameters = [
-        *inputs.parameters_of(signature),
+        *outputs.inputs_of(signature),
         *(signature.parameters[i] for i in signature.outputs),
     ]
     for _ in range(_REPEATS):
@@ -128,19 +138,19 @@ def _unsteady(
     return []
 
 
-def _pairs(
+def _pairs_to_compare(
     signature: Signature,
     arguments: list[Any],
     results: list[Any],
     reference: Reference,
     fresh: list[Any],
 ) -> Iterator[tuple[str, Any, str, Any]]:
-    """Each tensor that the kernel has made, by name, with the reference's."""
-    parameters = inputs.parameters_of(signature)
+    """Yields each tensor that the kernel has written and the reference's, each after its name."""
+    parameters = outputs.inputs_of(signature)
     passed = [
         (parameter.name, i) for i, parameter in enumerate(parameters) if parameter.shape is not None
     ]
-    expected = _listed(reference(*fresh))
+    expected = _as_list(reference(*fresh))
     if not expected and not results and len(fresh) == len(arguments):  # both work in place
         for name, i in passed:
             yield name, arguments[i], f"`{name}` after `{reference.name}`", fresh[i]
@@ -157,5 +167,5 @@ def _pairs(
         yield name, tensor, f"{which} of `{reference.name}`", theirs
 
 
-def _listed(result: Any) -> list[Any]:
+def _as_list(result: Any) -> list[Any]:
     return [] if result is None else list(result) if isinstance(result, list | tuple) else [result]

@@ -1,4 +1,4 @@
-"""The PyTorch function that `tld bench --ref` names."""
+"""Loads the PyTorch function that `tld bench --ref` names."""
 
 import functools
 import importlib
@@ -12,6 +12,8 @@ from tld._source import addresses
 
 
 class Reference:
+    """Calls the user's reference function, and reports its errors as usage errors."""
+
     def __init__(self, address: str) -> None:
         where, _, self.name = address.rpartition(":")
         if not where or not self.name:
@@ -26,8 +28,11 @@ class Reference:
         except (Exception, SystemExit) as error:
             raise UsageError(f"cannot load {address}: {type(error).__name__}: {error}") from None
 
-    def takes(self, available: int) -> int:
-        """How many of the kernel's inputs, from the first. The rest may be its outputs."""
+    def count_inputs(self, available: int) -> int:
+        """Returns how many of the kernel's first inputs the function takes.
+
+        The kernel's other inputs may be tensors that it writes.
+        """
         try:
             parameters = inspect.signature(self._function).parameters.values()
         except (TypeError, ValueError):

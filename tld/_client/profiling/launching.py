@@ -1,4 +1,4 @@
-"""Finds NVIDIA's tools. Run as a module, it is the program that they watch: one launch."""
+"""Finds and runs NVIDIA's tools. Run as a module, it makes the one launch that they watch."""
 
 import os
 import shutil
@@ -22,6 +22,10 @@ class _OneLaunch(NamedTuple):
 
 
 def find_tool(name: str, fix: str) -> str:
+    """Returns the path of a tool.
+
+    Raises ToolchainFault, with the advice in `fix`, if it is absent.
+    """
     homes = [os.environ.get("CUDA_HOME"), "/usr/local/cuda"]
     folders = [*os.get_exec_path(), *(f"{home}/bin" for home in homes if home)]
     if found := shutil.which(name, path=":".join(folders)):
@@ -30,22 +34,24 @@ def find_tool(name: str, fix: str) -> str:
 
 
 def run_tool(command: list[str], **options: Any) -> subprocess.CompletedProcess[str]:
+    """Runs a tool. Raises ToolchainFault if it does not start."""
     try:
         return subprocess.run(command, text=True, errors="replace", check=False, **options)
     except OSError as error:
         raise ToolchainFault(f"cannot run {command[0]}: {error.strerror}") from None
 
 
-def command(contender: BenchCandidate, given: dict[str, float], folder: str) -> list[str]:
+def command(candidate: BenchCandidate, given: dict[str, float], folder: str) -> list[str]:
+    """Writes a launch into `folder`, and returns the command that makes that launch."""
     integers = {name: value for name, value in given.items() if isinstance(value, int)}
     floats = {name: value for name, value in given.items() if name not in integers}
     path = Path(folder, "launch")
-    path.write_bytes(wire.pack(_OneLaunch(contender.fetched, integers, floats)))
+    path.write_bytes(wire.pack(_OneLaunch(candidate.fetched, integers, floats)))
     return [sys.executable, "-P", "-m", __name__, str(path)]
 
 
 def _launch(path: str) -> None:
-    """Inputs are made on the CPU, so that the tool sees no kernel but this one."""
+    """Makes a stored launch. Inputs are made on the CPU, so that the tool sees no other kernel."""
     import torch
 
     fetched, integers, floats = wire.unpack(Path(path).read_bytes(), _OneLaunch)

@@ -1,4 +1,4 @@
-"""Nsight Compute: records a report, and reads it through ncu's own CSV."""
+"""Records a report with Nsight Compute, and reads it through ncu's own CSV."""
 
 import csv
 import os
@@ -53,7 +53,7 @@ _FIXES = {
 
 
 class Recorded(NamedTuple):
-    """One launch in a report."""
+    """Holds one launch of a report."""
 
     name: str
     metrics: dict[str, str]
@@ -61,12 +61,13 @@ class Recorded(NamedTuple):
 
 
 def program() -> str:
+    """Returns the path of `ncu`."""
     fix = "install Nsight Compute, which is in the CUDA toolkit and is conda's `nsight-compute`"
     return launching.find_tool("ncu", fix)
 
 
 def record(names: list[str], command: list[str], report: str) -> None:
-    """The first launch of each shape of the kernels with these names."""
+    """Runs a command, and records the first launch of each shape of the named kernels."""
     options = [
         *("--clock-control", "none", "--section", "SourceCounters", "--section", "SpeedOfLight"),
         *("--section", "Occupancy", "--metrics", ",".join(_METRICS.values())),
@@ -94,7 +95,7 @@ def record(names: list[str], command: list[str], report: str) -> None:
 
 
 def pages(report: str) -> tuple[str, str]:
-    """The report's metrics and its instructions, as CSV."""
+    """Returns the report's metrics and its instructions, each as CSV."""
 
     def page(*options: str) -> str:
         command = [program(), "--import", report, "--csv", "--print-units", "base", *options]
@@ -107,6 +108,7 @@ def pages(report: str) -> tuple[str, str]:
 
 
 def read(metrics_page: str, source_page: str) -> list[Recorded]:
+    """Returns the launches in the two pages of a report."""
     measured = list(csv.DictReader(metrics_page.splitlines()))[1:]  # the first row has the units
     tables = re.split(r'(?m)^"Kernel Name",.*\n', source_page)[1:]
     times = [_number(metrics.get(_METRICS["nanoseconds"])) for metrics in measured]
@@ -122,31 +124,34 @@ def read(metrics_page: str, source_page: str) -> list[Recorded]:
     ]
 
 
-def likeness(sass: Sass, launch: Recorded) -> int:
-    """How many instructions have the same constants, or -1 if the launch ran other instructions.
+def similarity(sass: Sass, launch: Recorded) -> int:
+    """Counts the instructions with the same constants, or returns -1 if the opcodes differ.
 
     It is never all of them, since the two tools spell the targets of branches differently.
     """
     own = instructions.by_function(sass).get(launch.name, {}).values()
     theirs = [row["Source"] for row in launch.rows]
-    opcodes = _padded_alike(map(instructions.opcode_of, theirs))
-    if _padded_alike(instruction.opcode for instruction in own) != opcodes:
+    opcodes = _without_padding(map(instructions.opcode_of, theirs))
+    if _without_padding(instruction.opcode for instruction in own) != opcodes:
         return -1
     pairs = zip(own, map(instructions.constants_of, theirs), strict=False)
     return sum(instruction.constants == constants for instruction, constants in pairs)
 
 
-def launches_of(sass: Sass, rivals: list[Sass], recorded: list[Recorded]) -> list[Recorded]:
-    """Specializations of a kernel have one name, and may differ only in their constants."""
+def launches_of(sass: Sass, others: list[Sass], recorded: list[Recorded]) -> list[Recorded]:
+    """Returns the launches whose code matches `sass` at least as well as any of the others.
+
+    Specializations of a kernel have one name, and may differ only in their constants.
+    """
     return [
         launch
         for launch in recorded
-        if likeness(sass, launch) >= max([0, *(likeness(rival, launch) for rival in rivals)])
+        if similarity(sass, launch) >= max([0, *(similarity(other, launch) for other in others)])
     ]
 
 
 def profile_of(sass: Sass, recorded: list[Recorded]) -> Profile | None:
-    """From the launches that ran this code. None if there are none."""
+    """Returns the costs by site of the launches that ran this code, or None if none did."""
     costs: dict[int, Cost] = {}
     launches = []
     for name, function in instructions.by_function(sass).items():
@@ -162,7 +167,8 @@ def profile_of(sass: Sass, recorded: list[Recorded]) -> Profile | None:
             t * _number(one.metrics.get(metric)) for t, one in zip(times, launches, strict=True)
         )
         / sum(times)
-        for name, metric in list(_METRICS.items())[1:]
+        for name, metric in _METRICS.items()
+        if name != "nanoseconds"
     }
     device = launches[0].metrics.get("device__attribute_display_name", "")
     return Profile(
@@ -173,7 +179,7 @@ def profile_of(sass: Sass, recorded: list[Recorded]) -> Profile | None:
     )
 
 
-def _padded_alike(opcodes: Iterable[str]) -> str:
+def _without_padding(opcodes: Iterable[str]) -> str:
     return re.sub(r"( NOP)+$", "", " ".join(opcodes))
 
 
@@ -189,5 +195,5 @@ def _cost(row: dict[str, str]) -> Cost:
 
 
 def _number(text: str | None) -> float:
-    """A metric that does not apply is absent, empty, or a dash."""
+    """Reads a metric. One that does not apply is absent, empty or a dash, and counts as 0."""
     return float(text.replace(",", "")) if text and text[0].isdigit() else 0.0

@@ -1,4 +1,4 @@
-"""Python imports this at start-up under `tld run`, which is how child processes get the hook."""
+"""Installs the hook in each process under `tld run`, whose Python imports this as it starts."""
 
 import contextlib
 import importlib
@@ -13,7 +13,7 @@ def _start() -> None:
         # An interpreter that lacks tld, or is too old for it, runs as it would without.
         with contextlib.suppress(ImportError, SyntaxError, TypeError):
             importlib.import_module("tld._dropin").install()
-    # Now the sitecustomize that this one has hidden.
+    # Import the sitecustomize that this one hides, if there is one.
     ours = sys.modules.pop(__name__)
     try:
         importlib.import_module(__name__)

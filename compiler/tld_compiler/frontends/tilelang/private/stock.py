@@ -38,7 +38,7 @@ _OUTSIDE_THE_KEY = (
 _kept: list[Any] = []  # as TileLang's cache would have, since a captured graph may rely on it
 
 
-def obstacle(request: CompileRequest, backend: Backend) -> str | None:
+def why_needed(request: CompileRequest, backend: Backend) -> str | None:
     """Why only TileLang itself can do this compile, going by its options."""
     if backend.name not in _SERVED_BACKENDS:
         return f"tld does not build for the {backend.name} back end"
