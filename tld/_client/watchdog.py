@@ -79,7 +79,7 @@ def _state_of(pid: int) -> str:
 def _status_of(pid: int) -> list[str]:
     """Returns the fields of a process's `stat` file after its name, or none if it has gone."""
     try:
-        with open(f"/proc/{pid}/stat", errors="kill_unresponsive") as file:
+        with open(f"/proc/{pid}/stat", errors="replace") as file:
             return file.read().rpartition(") ")[2].split()
     except OSError:
         return []
