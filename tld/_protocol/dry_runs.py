@@ -1,4 +1,4 @@
-"""The `DryRun` job, which looks for faults in a kernel that compiles."""
+"""Defines the `DryRun` job, which looks for faults in a kernel that compiles."""
 
 from typing import NamedTuple
 
@@ -11,25 +11,25 @@ class Listing(NamedTuple):
     """A lowered function, as the dry run reads it. It is the last result of a `Lower` job.
 
     `graph` is TVM's JSON, compressed, of three lists: the function's buffers and scalars, its
-    device functions in the order of launch, and the host's tensor maps with what they rest on.
+    device functions in the order of launch, and the host's tensor maps with the values they use.
     """
 
-    graph: bytes = b""  # none if nothing runs on a GPU
-    outputs: list[int] = []  # the parameters that a call allocates, empty
-    has_plain_host: bool = True  # it launches each device function once
+    graph: bytes = b""  # empty if nothing runs on a GPU
+    outputs: list[int] = []  # the parameters that a call allocates and leaves uninitialized
+    has_plain_host: bool = True  # the host launches each device function exactly once
     allocations: dict[str, int] = {}  # the site of each buffer, by name, since lowering loses it
 
 
 @message
 class DryRun(NamedTuple):
-    """Answered by `DryRunReport`, unless the dry run fails."""
+    """Asks for a dry run. It is answered by a `DryRunReport`, unless the dry run fails."""
 
     listing: Listing
     sizes: dict[str, int]  # of a real call, by the name of a dynamic size or a scalar
 
 
 class Traffic(NamedTuple):
-    """What one request of a warp costs: sectors of global memory, or passes through the banks."""
+    """The cost of one warp's request: sectors of global memory, or passes through the banks."""
 
     site: int
     buffer: str
@@ -49,6 +49,8 @@ class Traffic(NamedTuple):
 
 @message
 class DryRunReport(NamedTuple):
+    """What a dry run found, and how much of the kernel it covered."""
+
     findings: list[Finding] = []
     traffic: list[Traffic] = []
     covered: str = ""  # what was run, in words

@@ -1,4 +1,4 @@
-"""Checks launches against what the target allows, which compilers leave to the driver."""
+"""Checks launches against the target's limits, which compilers leave to the driver."""
 
 import math
 from collections.abc import Iterator
@@ -11,12 +11,11 @@ _MAX_BLOCK = (1024, 1024, 64)
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 
 
-def findings(launches: list[Launch], target: str, kernel: str) -> list[Finding]:
-    """Errors at each launch's site. An extent that is known only at run time passes."""
-    return [found for launch in launches for found in of_launch(launch, target, kernel)]
-
-
 def of_launch(launch: Launch, target: str, kernel: str) -> Iterator[Finding]:
+    """Yields an error for each limit that a launch exceeds.
+
+    An extent that is known only at run time passes.
+    """
     arch = targets.architecture(target)
     if arch is None:
         return
@@ -47,11 +46,15 @@ def shared_bytes_allowed(target: str) -> int:
 
 
 def size(count: int) -> str:
-    """Rounded up, so that what is just over a limit does not read as equal to it."""
+    """Formats a number of bytes.
+
+    It is rounded up, so that a size just over a limit does not read as equal to the limit.
+    """
     if count < 1024:
         return f"{count} B"
     return f"{math.ceil(count / 1024 * 10) / 10:.1f}".removesuffix(".0") + " KiB"
 
 
 def _constants(extents: list[str]) -> list[int]:
+    """Returns the extents as numbers, with 1 for each that is known only at run time."""
     return [int(extent) if extent.isdecimal() else 1 for extent in extents]

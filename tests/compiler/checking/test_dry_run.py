@@ -1,186 +1,35 @@
-"""The dry run finds the faults that compile, with a witness, and leaves sound kernels alone."""
+"""The dry run finds the faults that compile, with a witness, and leaves sound kernels alone.
+
+Most of these tests run it on stored lowerings. tests/support/lowerings.py says how to renew them.
+"""
 
 import json
 import shutil
-from collections import defaultdict
+import subprocess
+import sys
 
 import pytest
 
-from harness import DATA, IMPORTS, Workspace, scale_kernel
+import lowerings
+from dry_run_samples import CASES, FOLDER, TEXTS
+from harness import IMPORTS, Workspace, scale_kernel
+from lowerings import check
 from rig import until
-from samples import by_file, kernel, marks_in
+from samples import by_file, marks_in
 from tld._protocol.dry_runs import DryRun
 from tld._protocol.model import Stage
 from tld._protocol.requests import Build, Selection
 from tld_compiler.checking.dry_run.machine import traffic
 
-FOLDER = DATA / "dry_run"
 EXPECTED = json.loads((FOLDER / "faults" / "expected.json").read_text())
 REST_ON_INTENT = ("padded_tail_max.py", "gather_skipped_rows.py")
-OUT = "(out_idx=[-1])"
-BY_HAND = '(pass_configs={"tl.disable_thread_storage_sync": True})'
-TILES = 'x: T.Tensor((1024, 64), "float16"), y: T.Tensor((1024, 64), "float16")'
-DYNAMIC = 'x: T.Tensor((n,), "float32"), y: T.Tensor((n,), "float32")'
-
-
-def pipeline(
-    count=128, parity="k // 2 % 2", frees="T.barrier_wait(free[k % 2], k // 2 % 2 ^ 1)", **marks
-):
-    """A producer and a consumer with two stages between them."""
-    at = defaultdict(str, {name: f"  # <- {code}" for name, code in marks.items()})
-    body = f"""
-        tile = T.alloc_shared((2, 64, 64), "float16")
-        full, free = T.alloc_barrier([128, 128]), T.alloc_barrier([{count}, {count}])
-        if tx < 128:
-            for k in T.serial(16):
-                {frees}{at["free"]}
-                s = k % 2
-                T.tma_copy(x[k * 64 : k * 64 + 64, :], tile[s, :, :], barrier=full[s]){at["copy"]}
-                T.barrier_arrive(full[s])
-        else:
-            for k in T.serial(16):
-                T.barrier_wait(full[k % 2], {parity}){at["wait"]}
-                for i in T.serial(32):
-                    y[k * 64 + i * 2 + tx // 192, tx % 64] = tile[k % 2, i * 2 + tx // 192, tx % 64]
-                T.barrier_arrive(free[k % 2])
-    """
-    return kernel(body, "1, threads=256", parameters=TILES, jit=BY_HAND)
-
-
-def mbarrier_by_hand(between, mark=""):
-    body = f"""
-        cell = T.alloc_shared((1,), "uint64")
-        if tx == 0:
-            T.call_intrin("handle", "tirx.ptx_init_barrier_thread_count", cell[0], 128)
-        {between}
-        T.call_intrin("handle", "tirx.ptx_arrive_barrier", cell[0]){mark}
-        y[tx] = x[tx]
-    """
-    return kernel(body, jit=BY_HAND)
-
-
-CASES = {
-    "sound_pipeline": pipeline(),
-    "pipeline_with_a_wrong_count": pipeline(count=256, free="deadlock"),
-    "pipeline_that_frees_too_soon": pipeline(frees="pass", copy="data-race", wait="deadlock"),
-    "barrier_in_a_ragged_loop": kernel("""
-        for k in T.serial(tx // 32):
-            y[tx] = x[k]
-            T.sync_threads()  # <- deadlock
-        y[tx] = x[tx]
-        T.sync_threads()
-    """),
-    "barrier_in_half_a_warp": kernel(
-        'if tx < 16:\n    T.call_extern("void", "__syncthreads")  # <- deadlock\ny[tx] = x[tx]'
-    ),
-    "sum_into_a_fragment": kernel("""
-        total = T.alloc_fragment((1,), "float32")
-        T.clear(total)
-        for i in T.Parallel(128):
-            total[0] += x[i]  # <- data-race
-        y[tx] = total[0]
-    """),
-    "sum_into_a_reducer": kernel("""
-        total = T.alloc_reducer((1,), "float32", replication="all")
-        T.clear(total)
-        for i in T.Parallel(128):
-            total[0] += x[i]
-        T.finalize_reducer(total)
-        y[tx] = total[0]
-    """),
-    "mbarrier_used_before_it_is_set_up": mbarrier_by_hand("pass", "  # <- data-race"),
-    "mbarrier_used_after_a_sync": mbarrier_by_hand("T.sync_threads()"),
-    "barrier_after_a_return": kernel(
-        "if tx >= 64:\n    T.thread_return()\nT.sync_threads()\ny[tx] = x[tx]"
-    ),
-    "barrier_under_data": kernel("if x[tx // 128] > 0:\n    T.sync_threads()\ny[tx] = x[tx]"),
-    "barrier_in_a_loop_that_data_may_skip": kernel(
-        """
-        tile = T.alloc_shared((128,), "float32")
-        tile[tx] = x[tx]
-        for k in T.serial(T.cast(x[0], "int32") - 1):
-            T.sync_threads()
-        y[tx] = tile[127 - tx]
-        """,
-        jit=BY_HAND,
-    ),
-    "named_barrier_too_wide": kernel("""
-        if tx < 64:
-            T.sync_threads(3, 128)  # <- deadlock
-        y[tx] = x[tx]
-    """),
-    "race_in_a_late_trip": kernel("""
-        total = T.alloc_var("float32", init=0.0)
-        for k in T.serial(100):
-            total += x[k + tx]
-            if k == 99:
-                y[0] = total  # <- data-race
-    """),
-    "counter_carried_over_skipped_trips": kernel("""
-        count = T.alloc_var("int32", init=0)
-        for k in T.serial(100):
-            count += 1
-        y[T.if_then_else(count == 100, tx, 0)] = x[tx]
-    """),
-    "blocks_add_without_an_atomic": kernel(
-        "y[tx] += x[bx * 128 + tx]  # <- data-race", "2, threads=128"
-    ),
-    "blocks_store_the_same": kernel("y[tx] = x[tx] * 2", "2, threads=128"),
-    "block_reads_its_neighbours_result": kernel(
-        "y[bx * 128 + tx] = y[(bx * 128 + tx + 128) % 256] + 1  # <- data-race", "2, threads=128"
-    ),
-    "all_threads_store_a_reduction": kernel("""
-        row, total = T.alloc_fragment((256,), "float32"), T.alloc_fragment((1,), "float32")
-        T.copy(x, row)
-        T.reduce_sum(row, total)
-        y[0] = total[0]
-    """),
-    "half_a_buffer_is_written": kernel("""
-        line = T.alloc_shared((128,), "float32")
-        if tx < 64:
-            line[tx] = x[tx]
-        y[tx] = line[127 - tx]  # <- uninitialized
-    """),
-    "garbage_that_is_masked_off": kernel("""
-        line, held = T.alloc_shared((128,), "float32"), T.alloc_local((1,), "float32")
-        if tx < 64:
-            line[tx] = x[tx]
-        held[0] = line[127 - tx] * 2
-        y[tx] = T.if_then_else(tx >= 64, held[0], 0.0)
-    """),
-    "shared_index_past_the_end": kernel("""
-        line = T.alloc_shared((128,), "float32")
-        line[tx] = x[tx]
-        y[tx] = line[tx + 1]  # <- out-of-bounds
-    """),
-    "every_other_element": kernel("y[tx * 2] = x[tx]  # <- unwritten-output", jit=OUT),
-    "output_read_while_empty": kernel(
-        "for i in T.Parallel(256):\n    y[i] += x[i]  # <- uninitialized", jit=OUT
-    ),
-    "dynamic_tail_dropped": kernel(
-        "y[bx * 128 + tx] = x[bx * 128 + tx]  # <- unwritten-output",
-        "n // 128, threads=128",
-        'n = T.dynamic("n")',
-        DYNAMIC,
-        jit=OUT,
-    ),
-    "dynamic_tail_kept": kernel(
-        "y[bx * 128 + tx] = x[bx * 128 + tx]",
-        "T.ceildiv(n, 128), threads=128",
-        'n = T.dynamic("n")',
-        DYNAMIC,
-        jit=OUT,
-    ),
-    "foreign_function_may_sync": kernel(
-        """
-        line = T.alloc_shared((128,), "float32")
-        line[tx] = x[tx]
-        T.call_extern("handle", "my_barrier")
-        y[tx] = line[127 - tx]
-    """,
-        jit=BY_HAND,
-    ),
-}
+# These take TVM, or what a rehearsal of the script finds out, so they go through `tld check`.
+NEED_A_DAEMON = ("dynamic_row_pitch.py", "tuned_scalar_input.py", "tvm_thread_extents.py")
+# A pipeline, and the samples for the checks that run during lowering, whose findings are stored.
+LOWERED_AGAIN = (
+    *("cases/sound_pipeline", "cases/sum_into_a_fragment", "cases/sum_into_a_reducer"),
+    *("faults/copy_extents", "fixed/copy_extents", "slow"),
+)
 
 
 @pytest.fixture(scope="module")
@@ -190,78 +39,88 @@ def folder(tmp_path_factory, shared_home):
     return workspace
 
 
-@pytest.fixture(scope="module")
-def cases(folder):
-    for name, text in CASES.items():
-        folder.write(f"cases/{name}.py", IMPORTS + text)
-    return by_file(folder.json("check", "cases"))
-
-
-@pytest.fixture(scope="module")
-def faults(folder):
-    return by_file(folder.json("check", "faults", status=1))
-
-
 def places(diagnostics):
     return [(each["line"], each["code"]) for each in diagnostics]
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_it_warns_where_marked_and_nowhere_else(cases, name):
-    assert places(cases.get(f"{name}.py", [])) == marks_in(IMPORTS + CASES[name])
-
-
-@pytest.mark.parametrize("name", sorted(EXPECTED.keys() - REST_ON_INTENT))
-def test_each_sample_fault_is_found(faults, name):
-    expected, found = EXPECTED[name], faults[name][0]
+def assert_is_expected(found, expected):
     lines = {found["line"], *(related["line"] for related in found["related"])}
+    words = " ".join([found["message"], *found["notes"]])
 
-    assert (
-        found["line"] in (expected["line"], *expected["related_lines"])
-        and expected["line"] in lines
-    )
+    assert found["line"] in (expected["line"], *expected["related_lines"])
+    assert expected["line"] in lines
     assert found["severity"] == expected["severity"]
-    assert any(
-        word in " ".join([found["message"], *found["notes"]]) for word in expected["keywords"]
-    )
+    assert any(word in words for word in expected["keywords"])
 
 
-def test_corrected_samples_and_a_carried_fragment_get_nothing(folder):
-    report = folder.json("check", "--strict", "fixed", "carried_fragment.py")
+@pytest.mark.slow
+def test_stored_lowerings_are_what_the_compiler_gives(tmp_path):
+    command = [sys.executable, lowerings.__file__, "--into", tmp_path, *LOWERED_AGAIN]
+    subprocess.run(command, check=True)
 
-    assert report["diagnostics"] == [] and len(report["kernels"]) > len(EXPECTED)
+    for name in LOWERED_AGAIN:
+        is_same = lowerings.read(name, tmp_path) == lowerings.read(name)
+        assert is_same, f"{name} differs; run `python {lowerings.__file__} --all`"
 
 
-def test_wrong_outputs_and_slow_accesses(folder):
-    found = by_file(folder.json("check", "wrong_outputs.py", "slow.py"))
+@pytest.mark.parametrize("name", CASES)
+def test_it_warns_where_marked_and_nowhere_else(name):
+    assert places(check(f"cases/{name}")) == marks_in(TEXTS[f"cases/{name}"])
 
-    assert places(found["wrong_outputs.py"]) == [
+
+@pytest.mark.parametrize("name", sorted(EXPECTED.keys() - {*REST_ON_INTENT, *NEED_A_DAEMON}))
+def test_each_sample_fault_is_found(name):
+    assert_is_expected(check(f"faults/{name.removesuffix('.py')}")[0], EXPECTED[name])
+
+
+@pytest.mark.parametrize("name", sorted(EXPECTED.keys() - NEED_A_DAEMON))
+def test_a_fixed_sample_gets_nothing(name):
+    assert check(f"fixed/{name.removesuffix('.py')}") == []
+
+
+def test_a_fragment_that_is_carried_between_trips_gets_nothing():
+    assert check("carried_fragment") == []
+
+
+def test_faults_that_take_a_rehearsal_or_tvm_are_found_and_their_fixes_pass(folder):
+    faults = by_file(folder.json("check", *(f"faults/{name}" for name in NEED_A_DAEMON), status=1))
+    fixed = folder.json("check", "--strict", *(f"fixed/{name}" for name in NEED_A_DAEMON))
+
+    for name in NEED_A_DAEMON:
+        assert_is_expected(faults[name][0], EXPECTED[name])
+    assert fixed["diagnostics"] == [] and len(fixed["kernels"]) >= len(NEED_A_DAEMON)
+
+
+def test_wrong_outputs():
+    found = check("wrong_outputs")
+
+    assert places(found) == [
         *((12, "unwritten-output"), (29, "unwritten-output")),
         *((42, "data-race"), (42, "unwritten-output"), (54, "copy-extents")),
     ]
-    assert "no block writes `C[192, 0]`" in found["wrong_outputs.py"][1]["notes"]
-    assert places(found["slow.py"]) == [
+    assert "no block writes `C[192, 0]`" in found[1]["notes"]
+
+
+def test_slow_accesses():
+    found = check("slow")
+
+    assert places(found) == [
         *((17, "bank-conflict"), (17, "uncoalesced"), (19, "bank-conflict"), (38, "slow-gemm"))
     ]
-    assert {each["severity"] for each in found["slow.py"]} == {"info"}
+    assert {each["severity"] for each in found} == {"info"}
 
 
-def test_only_the_exchanges_without_their_sync_race(folder):
-    report = folder.json("check", "exchanges.py")
-    races = [each for each in report["diagnostics"] if each["code"] == "data-race"]
+def test_only_the_exchanges_without_their_sync_race():
+    races = [each for each in check("exchanges") if each["code"] == "data-race"]
 
     assert {(each["kernel"], each["args"]["synced"]) for each in races} == {
-        (each["name"], "False") for each in report["kernels"]
+        (each.kernel, "False") for each in lowerings.read("exchanges")
     }
-    assert not any("also in" in note for each in races for note in each["notes"])
     assert races[0]["notes"][:2] == ["thread 31 reads element 32 of `line`", "thread 32 writes it"]
 
 
-def test_inspect_says_what_was_covered_and_what_each_access_costs(folder, cases):
-    def resources(address):
-        return folder.here("inspect", address, "--stage", "resources", status=None).stdout
-
-    slow = resources("slow.py:slow_transpose")
+def test_inspect_says_what_was_covered_and_what_each_access_costs(folder):
+    slow = folder.here("inspect", "slow.py:slow_transpose", "--stage", "resources").stdout
 
     assert "4 of 64 blocks" in slow and "not covered" not in slow
     assert "load from A, 32 sectors a request (ideal 4)" in slow

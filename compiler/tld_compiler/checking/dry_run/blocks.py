@@ -1,78 +1,96 @@
-"""Runs one block: takes turns among its crews, and says so when none can go on."""
+"""Runs one block: schedules its warp sets in turn, and reports a deadlock if none can go on."""
 
 from tld._protocol.model import Finding, RelatedSite
 from tld_compiler.checking.dry_run import execution
-from tld_compiler.checking.dry_run.machine.barriers import WARP, Gathering, MBarrier
-from tld_compiler.checking.dry_run.machine.crews import RETURNED, Block, Crew, Wait
+from tld_compiler.checking.dry_run.machine.barriers import WARP, BarrierPhase, MBarrier
 from tld_compiler.checking.dry_run.machine.observations import block_name, when
+from tld_compiler.checking.dry_run.machine.warp_sets import RETURNED, Block, Wait, WarpSet
 
 
-class CrewsMustSplit(Exception):
-    """Some warps of a crew wait for what its other warps would do further on."""
+class WarpSetMustSplit(Exception):
+    """Raised when some warps of a set wait for something that its other warps would do later.
+
+    The launch is then run again with these warps in a set of their own.
+    """
 
     def __init__(self, warps: list[int]) -> None:
         self.warps = warps
 
 
-def run(block: Block, crews: list[Crew]) -> None:
-    running = {crew: execution.run(crew, block.kernel.body) for crew in crews}
-    waits: dict[Crew, Wait] = {}
+def run(block: Block, warp_sets: list[WarpSet]) -> None:
+    """Runs the warp sets of a block until all have ended or the block is deadlocked."""
+    running = {warp_set: execution.run(warp_set, block.kernel.body) for warp_set in warp_sets}
+    waits: dict[WarpSet, Wait] = {}
     ended: list[int] = []
     while running:
-        ready = [crew for crew in running if crew not in waits or waits[crew].is_over()]
-        for crew in ready:
-            waits.pop(crew, None)
-            if wait := next(running[crew], None):
-                waits[crew] = wait
+        ready = [
+            warp_set for warp_set in running if warp_set not in waits or waits[warp_set].is_over()
+        ]
+        for warp_set in ready:
+            waits.pop(warp_set, None)
+            if wait := next(running[warp_set], None):
+                waits[warp_set] = wait
             else:
-                del running[crew]
-                ended += crew.warps
+                del running[warp_set]
+                ended += warp_set.warps
         if ready:
             continue
         _split_if_divergent(waits)
         if not block.clocks.are_reliable:
             waits.clear()  # what has no model may have signalled
-        elif not _ends_by_exits(block, waits, ended):
+        elif not _release_ended_warps(block, waits, ended):
             _report_deadlock(block, waits)
             return
 
 
-def _split_if_divergent(waits: dict[Crew, Wait]) -> None:
-    for crew in waits:
-        live = crew.threads if crew.gone is None else crew.threads[crew.gone != RETURNED]
-        if not set(crew.active_warps()).issuperset((live // WARP).tolist()):
-            raise CrewsMustSplit(crew.active_warps())
+def _split_if_divergent(waits: dict[WarpSet, Wait]) -> None:
+    """Raises WarpSetMustSplit if a blocked warp set has live warps that are not at its wait."""
+    for warp_set in waits:
+        live = (
+            warp_set.threads
+            if warp_set.exits is None
+            else warp_set.threads[warp_set.exits != RETURNED]
+        )
+        if not set(warp_set.active_warps()).issuperset((live // WARP).tolist()):
+            raise WarpSetMustSplit(warp_set.active_warps())
 
 
-def _ends_by_exits(block: Block, waits: dict[Crew, Wait], ended: list[int]) -> bool:
-    """The hardware lets a barrier pass once the others have ended, but CUDA does not promise it."""
+def _release_ended_warps(block: Block, waits: dict[WarpSet, Wait], ended: list[int]) -> bool:
+    """Stops counting the ended warps at barriers, and returns whether that frees a waiting warp.
+
+    The hardware lets a barrier pass once the other warps have ended, but CUDA does not promise it,
+    so this is reported as a possible hang.
+    """
     absent = sorted(block.barriers.live.intersection(ended))
     block.barriers.leave(absent)
-    freed = [crew for crew, wait in waits.items() if wait.is_over()]
+    freed = [warp_set for warp_set, wait in waits.items() if wait.is_over()]
     # Under warp specialization, TileLang itself leaves a grid's sync to the consumers.
     if freed and not block.waits_on_data and "sync_grid" not in block.kernel.callees:
-        crew = freed[0]
-        site = block.barriers.first_mismatch.get(crew.warps[0], crew.site)
+        warp_set = freed[0]
+        site = block.barriers.first_mismatch.get(warp_set.warps[0], warp_set.site)
         finding = Finding(
             "deadlock",
             "only some threads reach this barrier, so the block may hang",
             "warning",
             site,
             notes=[
-                f"{_threads(crew)} wait more often than thread {absent[0] * WARP}",
+                f"{_threads(warp_set)} wait more often than thread {absent[0] * WARP}",
                 "help: move the sync out of the condition or the loop that the others skip",
             ],
         )
-        block.found.fault(("deadlock", site), finding)
+        block.observations.fault(("deadlock", site), finding)
     return bool(freed)
 
 
-def _report_deadlock(block: Block, waits: dict[Crew, Wait]) -> None:
-    if block.waits_on_data or any(crew.has_partial_warp() for crew in waits):
-        block.found.gap("what follows a wait that rests on data, or on a warp's own lanes")
+def _report_deadlock(block: Block, waits: dict[WarpSet, Wait]) -> None:
+    """Reports the likeliest cause among the waits that never end."""
+    if block.waits_on_data or any(warp_set.has_partial_warp() for warp_set in waits):
+        block.observations.gap("what follows a wait that rests on data, or on a warp's own lanes")
         return
-    crew, *others = sorted(waits, key=lambda crew: not _has_begun(waits[crew].barrier))
-    barrier = waits[crew].barrier
+    warp_set, *others = sorted(
+        waits, key=lambda warp_set: not _is_partly_complete(waits[warp_set].barrier)
+    )
+    barrier = waits[warp_set].barrier
     remarks = [
         RelatedSite(f"{_threads(other)} wait here", other.site) for other in others if other.site
     ]
@@ -82,22 +100,22 @@ def _report_deadlock(block: Block, waits: dict[Crew, Wait]) -> None:
         "deadlock",
         f"this wait never ends: {barrier.shortfall()}",
         "warning",
-        crew.site,
+        warp_set.site,
         related=remarks,
         notes=[
-            f"{_threads(crew)} of {block_name(block.index)} wait here{when(crew.trips)}",
+            f"{_threads(warp_set)} of {block_name(block.index)} wait here{when(warp_set.trips)}",
             *(f"{_threads(one)} wait too: {waits[one].barrier.shortfall()}" for one in others[:2]),
             "help: match each count to the threads that arrive, and each parity to its phase",
         ],
     )
-    block.found.fault(("deadlock", crew.site), finding)
+    block.observations.fault(("deadlock", warp_set.site), finding)
 
 
-def _has_begun(barrier: Gathering | MBarrier) -> bool:
-    """A barrier that is partly served is the likelier cause."""
+def _is_partly_complete(barrier: BarrierPhase | MBarrier) -> bool:
+    """Returns whether an mbarrier's phase is partly complete, which makes it the likelier cause."""
     return isinstance(barrier, MBarrier) and bool(barrier.arrivals or barrier.bytes_due)
 
 
-def _threads(crew: Crew) -> str:
-    threads = crew.active_threads()
+def _threads(warp_set: WarpSet) -> str:
+    threads = warp_set.active_threads()
     return f"threads {threads[0]} to {threads[-1]}"

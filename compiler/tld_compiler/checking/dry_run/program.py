@@ -1,4 +1,4 @@
-"""A lowered function: its tensors, tensor maps and launches, and what the text says of each."""
+"""Describes a lowered function: its tensors, tensor maps and launches, and static facts of each."""
 
 import math
 import zlib
@@ -7,38 +7,40 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tld._protocol.dry_runs import Listing
-from tld_compiler.checking.dry_run import terms
-from tld_compiler.checking.dry_run.terms import Term, constant, element_of
+from tld_compiler.checking.dry_run import tir
+from tld_compiler.checking.dry_run.tir import Node, constant, parse_data_type
 
 _ADDRESSING = ("tvm_access_ptr", "address_of", "handle_add_byte_offset", "__ldg")
 _READ_ONLY = 1  # as the mask of `tvm_access_ptr`
 _LONGEST_PERIOD = 48
 _STORES_THROUGH_A_MAP = ("tma_store", "tma_store_scatter4")
-_WAYS_TO_WAIT_FOR_A_BLOCK = ("sync_grid", "cluster", "atomic_load", "_ret_elem", "AtomicLoad")
+_ORDERING_BLOCKS = ("sync_grid", "cluster", "atomic_load", "_ret_elem", "AtomicLoad")
 
 
 @dataclass(frozen=True)
-class TensorMap:
+class TensorMapCall:
+    """A host call that creates a TMA tensor map, with its arguments not yet evaluated."""
+
     tensor: str
     is_tiled: bool
-    fields: list[Term]  # the driver's arguments, from the data type on, less the address
+    fields: list[Node]  # the driver's arguments from the data type on, without the address
 
 
 class Function:
+    """A lowered function, read from its listing."""
+
     def __init__(self, listing: Listing) -> None:
-        parameters, kernels, host_statements = terms.read(zlib.decompress(listing.graph))
-        self.tensors: dict[str, Term] = {p.data.name: p for p in parameters if p.data}
-        self.outputs: list[Term] = [parameters[index] for index in listing.outputs]
-        self.host_binds: list[Term] = [s for s in host_statements if s.kind == "Bind"]
-        self.maps = {
-            call.args[1].name: TensorMap(
-                call.args[4].name,
-                call.args[0].value.endswith("tiled"),
-                [*call.args[2:4], *call.args[5:]],
+        parameters, kernels, host_statements = tir.read(zlib.decompress(listing.graph))
+        self.tensors: dict[str, Node] = {p.data.name: p for p in parameters if p.data}
+        self.outputs: list[Node] = [parameters[index] for index in listing.outputs]
+        self.host_binds: list[Node] = [s for s in host_statements if s.kind == "Bind"]
+        self.maps: dict[str, TensorMapCall] = {}
+        for call in (one for one in host_statements if one.kind == "Call"):
+            creator, variable, data_type, rank, address, *layout = call.args
+            is_tiled = creator.value.endswith("tiled")
+            self.maps[variable.name] = TensorMapCall(
+                address.name, is_tiled, [data_type, rank, *layout]
             )
-            for call in host_statements
-            if call.kind == "Call"
-        }
         self.kernels = [DeviceFunction(func, self) for func in kernels]
         self.has_plain_host = listing.has_plain_host
         self.allocations = listing.allocations | {
@@ -47,13 +49,16 @@ class Function:
 
     @cached_property
     def symbols(self) -> list[str]:
-        """The sizes that come with a call."""
+        """Returns the names of the dynamic sizes in the tensors' shapes."""
         extents = [extent for tensor in self.tensors.values() for extent in tensor.shape]
         parts = [part for extent in extents for part in (extent, *extent.expressions)]
         return list(dict.fromkeys(part.name for part in parts if part.kind == "Var"))
 
-    def tensor_name(self, parameter: Term) -> str:
-        """Apache TVM names a kernel's pointer after its buffer."""
+    def tensor_name(self, parameter: Node) -> str:
+        """Returns the name of the tensor that a kernel's pointer or tensor map parameter refers to.
+
+        Apache TVM names such a pointer after its buffer, with the suffix `_ptr`.
+        """
         if parameter.name in self.maps:
             return self.maps[parameter.name].tensor
         shorter = parameter.name.removesuffix("_ptr")
@@ -61,24 +66,28 @@ class Function:
 
 
 class DeviceFunction:
-    """One launch. Memory goes by its root: the variable of its allocation or parameter."""
+    """The device code of one launch.
 
-    def __init__(self, func: Term, function: Function) -> None:
-        self.params: list[Term] = func.params
-        self.body: Term = func.body
+    Memory is identified by its root, which is the variable of its allocation or parameter.
+    """
+
+    def __init__(self, func: Node, function: Function) -> None:
+        self.params: list[Node] = func.params
+        self.body: Node = func.body
         self.function = function
         self.statements = list(self.body.statements())
-        self.axes: dict[str, Term] = {}  # blockIdx.x and the like: their extents
-        self.launched: dict[Term, str] = {}  # the variable of each
-        self.definitions: dict[Term, Term] = {}
-        self.scopes: dict[Term, str] = {}  # by root; a parameter has none
-        self._written: dict[Term, set[Term]] = {}
+        self.axes: dict[str, Node] = {}  # the extents of blockIdx.x and the like
+        self.launched: dict[Node, str] = {}  # the axis that each variable is bound to
+        self.definitions: dict[Node, Node] = {}
+        self.scopes: dict[Node, str] = {}  # by root; a parameter has none
+        self._written: dict[Node, set[Node]] = {}
         for parameter in self.params:
             parameter.is_invariant = True
         for statement in self.statements:
             self._note(statement)
 
-    def _note(self, statement: Term) -> None:
+    def _note(self, statement: Node) -> None:
+        """Records what a statement defines, and gives its site to nested ones that have none."""
         for inner in statement.nested:
             inner.site = inner.site or statement.site
         if statement.attr_key == "thread_extent":
@@ -87,7 +96,7 @@ class DeviceFunction:
             statement.node.var.is_invariant = True
         elif statement.kind == "Bind":
             statement.var.is_invariant = statement.value.is_invariant
-            if self._is_carved(statement.value):
+            if self._is_merged_buffer(statement.value):
                 self.scopes[statement.var] = "shared"
             else:
                 self.definitions[statement.var] = statement.value
@@ -96,14 +105,15 @@ class DeviceFunction:
         elif statement.kind == "AllocBuffer":
             self.scopes[statement.buffer.data] = statement.buffer.data.pointee.storage_scope
 
-    def _is_carved(self, value: Term) -> bool:
-        """Whether it is a buffer's place in the one allocation that all shared ones are put in."""
+    def _is_merged_buffer(self, value: Node) -> bool:
+        """Returns whether a value is a buffer's place in the merged allocation of shared memory."""
         if value.callee != "handle_add_byte_offset" or constant(value.args[1]) is None:
             return False
         return self.scopes.get(value.args[0], "").startswith("shared")
 
     @cached_property
-    def parts(self) -> list[Term]:
+    def parts(self) -> list[Node]:
+        """Returns every statement and expression."""
         return [part for one in self.statements for part in (one, *one.expressions)]
 
     @cached_property
@@ -112,25 +122,29 @@ class DeviceFunction:
 
     @cached_property
     def orders_its_blocks(self) -> bool:
-        """Whether a block may wait for another, so that what they share need be no race."""
-        ways = _WAYS_TO_WAIT_FOR_A_BLOCK
+        """Returns whether a block may wait for another, so that shared accesses need not race."""
+        ways = _ORDERING_BLOCKS
         return any(way in callee for callee in self.callees for way in ways)
 
     @cached_property
     def shared_cell_bits(self) -> int:
-        """The narrowest access to shared memory. An MMA's operands move in halves of a word."""
+        """Returns the width of the narrowest access to shared memory.
+
+        `ldmatrix` and `stmatrix` move 16-bit elements.
+        """
         widths = [16 if any("matrix" in callee for callee in self.callees) else 32]
         for part in self.parts:
             if part.kind in ("BufferLoad", "BufferStore") and self._is_shared(part.buffer.data):
-                widths.append(part.buffer.element.bits)
+                widths.append(part.buffer.data_type.bits)
             elif part.callee == "tvm_access_ptr" and self._is_shared(part.args[1]):
-                widths.append(element_of(part.args[0].dtype).bits)
+                widths.append(parse_data_type(part.args[0].dtype).bits)
         return math.gcd(*widths)
 
-    def _is_shared(self, pointer: Term) -> bool:
+    def _is_shared(self, pointer: Node) -> bool:
         return any(self.scopes.get(root, "").startswith("shared") for root in self.roots(pointer))
 
-    def roots(self, pointer: Term) -> Iterator[Term]:
+    def roots(self, pointer: Node) -> Iterator[Node]:
+        """Yields the allocations and parameters that a pointer may point into."""
         if pointer in self.definitions:
             yield from self.roots(self.definitions[pointer])
         elif pointer.kind == "Var":
@@ -141,14 +155,14 @@ class DeviceFunction:
         elif pointer.dtype == "handle":
             yield from (root for operand in pointer.operands for root in self.roots(operand))
 
-    def written_in(self, statement: Term) -> set[Term]:
-        """The roots of all that it may write."""
+    def written_in(self, statement: Node) -> set[Node]:
+        """Returns the roots of all memory that a statement or its body may write."""
         if statement not in self._written:
             inner = (self.written_in(nested) for nested in statement.nested)
             self._written[statement] = self._written_by(statement).union(*inner)
         return self._written[statement]
 
-    def _written_by(self, statement: Term) -> set[Term]:
+    def _written_by(self, statement: Node) -> set[Node]:
         found = set(self.roots(statement.buffer.data) if statement.kind == "BufferStore" else ())
         for call in statement.expressions:
             if call.kind == "Call" and call.callee not in _ADDRESSING:
@@ -167,14 +181,15 @@ class DeviceFunction:
         roots = self.written_in(self.body) - self.scopes.keys()
         return {self.function.tensor_name(root) for root in roots}
 
-    def variables_in(self, term: Term) -> set[Term]:
-        found = {part for part in (term, *term.expressions) if part.kind == "Var"}
+    def variables_in(self, node: Node) -> set[Node]:
+        """Returns the variables that an expression uses, directly or through their definitions."""
+        found = {part for part in (node, *node.expressions) if part.kind == "Var"}
         defined = (self.variables_in(self.definitions[v]) for v in found & self.definitions.keys())
         return found.union(*defined)
 
     @cached_property
     def period(self) -> int:
-        """After how many trips the pipelines are in the same stage and phase again."""
+        """Returns after how many trips all pipelines are in the same stage and phase again."""
         loops = {loop.loop_var for loop in self.statements if self.is_repetitive(loop)}
         period = 2
         for part in self.parts:
@@ -183,8 +198,8 @@ class DeviceFunction:
                 period = longer if longer <= _LONGEST_PERIOD and cycle <= 16 else period
         return period
 
-    def is_repetitive(self, loop: Term) -> bool:
-        """Whether its trips go over the same registers and shared memory again and again."""
+    def is_repetitive(self, loop: Node) -> bool:
+        """Returns whether a loop's trips reuse the same registers and shared memory."""
         if loop.kind != "For":
             return False
         if loop.is_repetitive is None:
@@ -193,7 +208,8 @@ class DeviceFunction:
             loop.is_repetitive = not any(self._grows(index, loop.loop_var) for index in indices)
         return bool(loop.is_repetitive)
 
-    def _on_chip_indices(self, part: Term) -> list[Term]:
+    def _on_chip_indices(self, part: Node) -> list[Node]:
+        """Returns the indices with which a node accesses registers or shared memory."""
         if part.kind in ("BufferLoad", "BufferStore"):
             pointer, indices = part.buffer.data, part.indices
         elif part.callee == "tvm_access_ptr":
@@ -202,20 +218,21 @@ class DeviceFunction:
             return part.args if "mma" in part.callee else []
         return indices if not self.scopes.keys().isdisjoint(self.roots(pointer)) else []
 
-    def _grows(self, term: Term, variable: Term) -> bool:
-        if term in self.definitions:
-            return self._grows(self.definitions[term], variable)
-        if 0 < _cycle(term) <= 16 or term.kind == "BufferLoad":
+    def _grows(self, node: Node, variable: Node) -> bool:
+        """Returns whether an index keeps growing with a loop variable, instead of cycling."""
+        if node in self.definitions:
+            return self._grows(self.definitions[node], variable)
+        if 0 < _cycle(node) <= 16 or node.kind == "BufferLoad":
             return False
-        return term is variable or any(self._grows(part, variable) for part in term.operands)
+        return node is variable or any(self._grows(part, variable) for part in node.operands)
 
 
-def _cycle(term: Term) -> int:
-    """The period of `k % n`, `k // m % n` and their forms with bits. 0 for any other term."""
-    if term.kind in ("FloorMod", "Mod"):
-        inner, length = term.a, constant(term.b) or 0
-    elif term.callee == "bitwise_and":
-        inner, length = term.args[0], (constant(term.args[1]) or -1) + 1
+def _cycle(node: Node) -> int:
+    """Returns the period of `k % n`, `k // m % n` or their bitwise forms, or else 0."""
+    if node.kind in ("FloorMod", "Mod"):
+        inner, length = node.a, constant(node.b) or 0
+    elif node.callee == "bitwise_and":
+        inner, length = node.args[0], (constant(node.args[1]) or -1) + 1
     else:
         return 0
     if inner.kind in ("FloorDiv", "Div"):

@@ -1,4 +1,4 @@
-"""The `DryRun` job.
+"""Runs the `DryRun` job, and assembles its report.
 
 A quick run leaves out the middle trips of long loops. That is a guess, so a fault that it finds
 after doing so counts only once a run of every trip has found it too.
@@ -13,72 +13,80 @@ from tld._protocol.dry_runs import DryRun, DryRunReport, Traffic
 from tld._protocol.jobs import Log
 from tld._protocol.model import Finding
 from tld._rendering import counted
-from tld_compiler.checking.dry_run import models, notes, outputs  # noqa: F401
+from tld_compiler.checking.dry_run import models, outputs, performance  # noqa: F401
 from tld_compiler.checking.dry_run.calls import HostCall
 from tld_compiler.checking.dry_run.launches import LaunchRun
 from tld_compiler.checking.dry_run.machine.observations import Observations
 from tld_compiler.checking.dry_run.program import Function
+from tld_compiler.checking.limits import MAX_THREADS
 from tld_compiler.frontends.interface import Send
 
 QUICK_STEPS, THOROUGH_STEPS = 100_000, 300_000  # statements, for each launch
-_MOST_THREADS = 1024
 
 
 def run(job: DryRun, send: Send) -> None:
-    """Send a report, or none if the dry run fails, so that the failure is not stored."""
+    """Sends a report, or only a log if the dry run fails, so that the failure is not stored."""
     try:
-        send(report_on(Function(job.listing), job.sizes))
+        send(report_on(job))
     except Exception:  # IR that it does not expect is no fault of the kernel
         send(Log(f"a dry run failed:\n{traceback.format_exc()}"))
 
 
 @numpy.errstate(all="ignore")
-def report_on(function: Function, sizes: dict[str, int]) -> DryRunReport:
-    call = HostCall(function, sizes)
+def report_on(job: DryRun) -> DryRunReport:
+    """Runs every launch of a function, and returns the findings and the coverage."""
+    function = Function(job.listing)
+    call = HostCall(function, job.sizes)
     runs = [LaunchRun(call, kernel) for kernel in function.kernels]
-    if not runs or any(not 0 < run.threads <= _MOST_THREADS for run in runs):
+    if not runs or any(not 0 < run.threads <= MAX_THREADS for run in runs):
         return DryRunReport(gaps=["all of it, since no block can be launched"])
     findings, gaps, traffic = list(call.refused_maps()), dict[str, None](), list[Traffic]()
     observed = [_observe(run) for run in runs]
-    for found in observed:
-        findings += found.faults.values()
-        traffic += found.traffic.values()
-        gaps |= found.gaps
-    has_skipped = any(found.has_skipped for found in observed)
+    for observations in observed:
+        findings += observations.faults.values()
+        traffic += observations.traffic.values()
+        gaps |= observations.gaps
+    has_skipped = any(observations.has_skipped for observations in observed)
     for output in function.outputs:
         try:
             findings += outputs.findings(output, runs, has_skipped)
-        except outputs.Unfollowed:
+        except outputs.CannotFollowStores:
             gaps[f"whether all of `{output.name}` is written"] = None
-    traffic = notes.worst_of(traffic)
+    traffic = performance.worst_of(traffic)
     findings = [_with_sizes(finding, call) for finding in findings]
     sizes = {
-        one.name: call.size_of(one) * one.element.bits // 8 for one in function.tensors.values()
+        one.name: call.size_of(one) * one.data_type.bits // 8 for one in function.tensors.values()
     }
     covered = _covered(call, runs, has_skipped)
-    return DryRunReport([*findings, *notes.findings(traffic, sizes)], traffic, covered, list(gaps))
+    return DryRunReport(
+        [*findings, *performance.findings(traffic, sizes)], traffic, covered, list(gaps)
+    )
 
 
 def _observe(run: LaunchRun) -> Observations:
-    found = run.run(QUICK_STEPS, may_skip=True)
-    if not found.unconfirmed:
-        return found
+    """Makes a quick run, then a run of every trip if a fault needs to be confirmed."""
+    observations = run.run(QUICK_STEPS, may_skip=True)
+    if not observations.unconfirmed:
+        return observations
     tensors = run.tensors
-    thorough = run.run(THOROUGH_STEPS, may_skip=False, suspects=found.unconfirmed)
-    sure = {key: fault for key, fault in found.faults.items() if key not in found.unconfirmed}
-    found.faults, found.gaps, run.tensors = (
-        sure | thorough.faults,
-        found.gaps | thorough.gaps,
-        tensors,
-    )
-    return found
+    thorough = run.run(THOROUGH_STEPS, may_skip=False, suspects=observations.unconfirmed)
+    sure = {
+        key: fault
+        for key, fault in observations.faults.items()
+        if key not in observations.unconfirmed
+    }
+    observations.faults = sure | thorough.faults
+    observations.gaps |= thorough.gaps
+    run.tensors = tensors  # the thorough run may have stopped early
+    return observations
 
 
 def _with_sizes(finding: Finding, call: HostCall) -> Finding:
+    """Adds the sampled sizes to a finding's notes, ahead of its help."""
     if not call.sampled or finding.code == "unwritten-output":
         return finding
-    *witness, cure = finding.notes
-    return finding._replace(notes=[*witness, f"with {_sizes(call, call.sampled)}", cure])
+    *evidence, advice = finding.notes
+    return finding._replace(notes=[*evidence, f"with {_sizes(call, call.sampled)}", advice])
 
 
 def _sizes(call: HostCall, names: list[str]) -> str:
@@ -86,10 +94,9 @@ def _sizes(call: HostCall, names: list[str]) -> str:
 
 
 def _covered(call: HostCall, runs: list[LaunchRun], has_skipped: bool) -> str:
-    sampled, total = (
-        sum(len(run.sample()) for run in runs),
-        sum(math.prod(run.grid) for run in runs),
-    )
+    """Describes the blocks, trips and sizes that were run."""
+    sampled = sum(len(run.sample()) for run in runs)
+    total = sum(math.prod(run.grid) for run in runs)
     parts = [f"{sampled} of {counted(total, 'block')}"]
     parts.append("the first and last trips of long loops" if has_skipped else "every trip")
     if names := call.function.symbols:

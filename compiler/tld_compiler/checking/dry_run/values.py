@@ -1,4 +1,4 @@
-"""What the dry run computes with: a number, or a NumPy array whose last axis is the threads.
+"""Defines the dry run's values: numbers, or NumPy arrays whose last axis is the threads.
 
 A value's type says how much is known of it, so NumPy's own rules carry that through arithmetic.
 
@@ -15,36 +15,39 @@ from typing import Any
 import numpy
 
 Value = Any
-OPAQUE = numpy.float64("nan")
+UNKNOWN = numpy.float64("nan")
 _QUIET_NAN, _PAYLOAD = 0x7FF8 << 48, (1 << 32) - 1
-_TOLERANCE = 1e-9  # sums in another order
+_TOLERANCE = 1e-9  # allows for sums that are taken in another order
 _LARGEST_INDEX = 2.0**52
 
 
-class Doubt(enum.IntEnum):
-    """What the path to a statement rests on."""
+class Dependence(enum.IntEnum):
+    """Says how the path to a statement depends on data."""
 
     NONE = 0
-    SHARED_DATA = 1  # made-up data that all threads see alike
-    OWN_DATA = 2  # each thread's own, which real inputs may keep from colliding
-    OPAQUE = 3  # no input may lead here
+    UNIFORM = 1  # on made-up data that is the same in all threads
+    PER_THREAD = 2  # on each thread's own data, with which real inputs may avoid a collision
+    UNKNOWN = 3  # on an unknown value, so that perhaps no input leads here
 
 
-def garbage(origin: int) -> Value:
-    return numpy.int64(_QUIET_NAN | (origin + 1)).view(numpy.float64)
+def garbage(read_number: int) -> Value:
+    """Returns the NaN that stands for the result of the numbered read of unwritten memory."""
+    return numpy.int64(_QUIET_NAN | (read_number + 1)).view(numpy.float64)
 
 
-def origins(values: Value) -> Value:
-    """For each element, which read it is garbage from, or -1."""
+def garbage_sources(values: Value) -> Value:
+    """Returns, for each element, the number of the unwritten read that it comes from, or -1."""
     values = numpy.asarray(values, numpy.float64)
     return numpy.where(values != values, values.view(numpy.int64) & _PAYLOAD, 0) - 1
 
 
-def is_known(value: Value) -> bool:
+def is_exact(value: Value) -> bool:
+    """Returns whether a value is the true one, and neither made up nor unknown."""
     return type(value) in (int, bool) or value.dtype.kind != "f"
 
 
 def is_uniform(value: Value) -> bool:
+    """Returns whether a value is one number for all threads."""
     return not isinstance(value, numpy.ndarray) or value.ndim == 0
 
 
@@ -53,45 +56,52 @@ def has_any(flags: Value) -> bool:
 
 
 def as_data(value: Value) -> Value:
-    return value * numpy.float64(1) if is_known(value) else value
+    """Returns a value as a float, which marks it as made up."""
+    return value * numpy.float64(1) if is_exact(value) else value
 
 
 def as_integers(value: Value) -> Value:
-    if is_known(value):
+    """Returns a value as integers, with 0 for whatever is unknown or too large for an index."""
+    if is_exact(value):
         return value
     return numpy.where(abs(value) < _LARGEST_INDEX, value, 0).astype(numpy.int64)[()]
 
 
-def doubt_of(value: Value) -> Doubt:
-    if is_known(value):
-        return Doubt.NONE
+def dependence_of(value: Value) -> Dependence:
+    """Returns how a branch on this value depends on data."""
+    if is_exact(value):
+        return Dependence.NONE
     if has_any(value != value):
-        return Doubt.OPAQUE
-    return Doubt.SHARED_DATA if is_uniform(value) else Doubt.OWN_DATA
+        return Dependence.UNKNOWN
+    return Dependence.UNIFORM if is_uniform(value) else Dependence.PER_THREAD
 
 
-def no_surer_than(result: Value, *inputs: Value) -> Value:
-    """For an operation that does not carry doubt by itself. Garbage may be masked off by it."""
+def with_uncertainty_of(result: Value, *inputs: Value) -> Value:
+    """Makes a result made up or unknown wherever one of its inputs is.
+
+    This is for operations, such as comparisons, through which NumPy does not carry that. Garbage
+    becomes merely unknown, since such an operation may mask it off.
+    """
     for value in inputs:
-        if not is_known(value):
+        if not is_exact(value):
             is_lost = value != value
-            result = numpy.where(is_lost, OPAQUE, result)[()] if has_any(is_lost) else result
+            result = numpy.where(is_lost, UNKNOWN, result)[()] if has_any(is_lost) else result
             result = as_data(result)
     return result
 
 
 def differ(a: Value, b: Value) -> Value:
-    """Surely: never where either is NaN."""
+    """Returns where two values certainly differ, which is never where either is NaN."""
     return abs(a - b) > _TOLERANCE * numpy.minimum(abs(a), abs(b))
 
 
 def agree(a: Value, b: Value) -> Value:
-    """Surely: never where either is NaN."""
+    """Returns where two values certainly agree, which is never where either is NaN."""
     return (a == b) | (abs(a - b) <= _TOLERANCE * numpy.minimum(abs(a), abs(b)))
 
 
 def larger(a: Value, b: Value) -> Value:
-    """NumPy's `maximum` keeps a NaN's payload on some CPUs only."""
+    """Returns the maximum, keeping a NaN's payload, which NumPy does only on some CPUs."""
     if type(a) is int and type(b) is int:
         return max(a, b)
     return numpy.where((a > b) | (a != a), a, b)[()]
@@ -104,24 +114,31 @@ def smaller(a: Value, b: Value) -> Value:
 
 
 def rows_of(vector: Value, lanes: int) -> list[Value]:
-    """A vector's lanes are its first axis. One without that axis is the same in every lane."""
+    """Splits a vector into its lanes, which are its first axis.
+
+    A value without that axis is the same in every lane.
+    """
     if not isinstance(vector, numpy.ndarray) or vector.ndim < 2:
         return [vector] * lanes
     return list(vector[:, 0] if vector.shape[1] == 1 else vector)
 
 
 def vector_of(rows: list[Value]) -> Value:
+    """Joins lanes into a vector. This undoes `rows_of`."""
     if all(row is rows[0] for row in rows):
         return rows[0]
     width = max(1 if is_uniform(row) else len(row) for row in rows)
-    vector = numpy.empty((len(rows), width), int if all(map(is_known, rows)) else float)
+    vector = numpy.empty((len(rows), width), int if all(map(is_exact, rows)) else float)
     for lane, row in enumerate(rows):
         vector[lane] = row
     return vector
 
 
 def regrouped(rows: list[Value], count: int) -> list[Value]:
-    """The same bytes as `count` elements. Wider ones are sums, so that splitting undoes joining."""
+    """Reinterprets lanes as `count` elements with the same bytes.
+
+    A wider element is the sum of its parts, so that splitting undoes joining.
+    """
     if count == len(rows):
         return rows
     if count > len(rows):

@@ -38,7 +38,7 @@ def describe(unit: Unit, written: Any, device_ir: Any) -> tuple[list[Launch], li
             site=next(iter(bindings.values()), 0),
         )
         launches.append(launch)
-        exceeded = limits.findings([launch], unit.target, unit.name)
+        exceeded = list(limits.of_launch(launch, unit.target, unit.name))
         if static > _MAX_STATIC_SHARED and not exceeded:
             exceeded.append(_too_much_static(unit, launch, static))
         findings += [_placed(finding, bindings, shared) for finding in exceeded]

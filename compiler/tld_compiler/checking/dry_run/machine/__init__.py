@@ -1,1 +1,1 @@
-"""The state of a block while it runs: its threads, memories, barriers and clocks."""
+"""Holds the state of a block while it runs: its threads, memories, barriers and clocks."""

@@ -1,4 +1,4 @@
-"""A block's hardware barriers and mbarriers."""
+"""Models a block's hardware barriers and mbarriers."""
 
 from dataclasses import dataclass, field
 
@@ -12,11 +12,11 @@ WARP = 32
 
 
 @dataclass(eq=False)
-class Gathering:
-    """One use of a hardware barrier."""
+class BarrierPhase:
+    """One use of a hardware barrier, from the first arrival until it releases its warps."""
 
     number: int
-    threads: int | None  # that it waits for; None for the whole block
+    threads: int | None  # how many it waits for; None for the whole block
     arrived: list[int] = field(default_factory=list)  # warps
     waiting: list[int] = field(default_factory=list)
     clock: Value = 0
@@ -24,54 +24,63 @@ class Gathering:
     is_over: bool = False
 
     def shortfall(self) -> str:
+        """Describes what the barrier is still waiting for."""
         name = "the block's barrier" if self.number == 0 else f"barrier {self.number}"
         wanted = "every thread" if self.threads is None else f"{self.threads} threads"
         return f"{name} waits for {wanted}, and {len(self.arrived) * WARP} arrive"
 
 
 class HardwareBarriers:
+    """The numbered barriers of one block, which `bar.sync` and `bar.arrive` use."""
+
     def __init__(self, clocks: Clocks) -> None:
         self._clocks = clocks
-        self.open: dict[int, Gathering] = {}
+        self.open: dict[int, BarrierPhase] = {}
         self.live = set(range(clocks.warps))  # the warps that have not ended
-        self.first_mismatch: dict[int, int] = {}  # where each warp was, when they first differed
+        self.first_mismatch: dict[int, int] = {}  # each warp's site, the first time they differed
 
     def arrive(
         self, number: int, threads: int | None, warps: list[int], waits: bool, site: int
-    ) -> list[Gathering]:
+    ) -> list[BarrierPhase]:
+        """Lets warps arrive at a barrier, and returns the phases that they joined.
+
+        Warps beyond the barrier's count start its next phase.
+        """
         joined = []
         while warps:
-            gathering = self.open.setdefault(number, Gathering(number, threads))
-            room = max(self._wanted(gathering) - len(gathering.arrived), 1)
+            phase = self.open.setdefault(number, BarrierPhase(number, threads))
+            room = max(self._wanted(phase) - len(phase.arrived), 1)
             coming, warps = warps[:room], warps[room:]
-            gathering.arrived += coming
-            gathering.sites |= dict.fromkeys(coming, site)
-            gathering.waiting += coming if waits else []
-            gathering.clock = numpy.maximum(gathering.clock, self._clocks.release(coming))
-            joined.append(gathering)
-            self._settle(gathering)
+            phase.arrived += coming
+            phase.sites |= dict.fromkeys(coming, site)
+            phase.waiting += coming if waits else []
+            phase.clock = numpy.maximum(phase.clock, self._clocks.release(coming))
+            joined.append(phase)
+            self._settle(phase)
         return joined
 
     def leave(self, warps: list[int]) -> None:
-        """The block's barrier waits for no thread that has ended."""
+        """Records that warps have ended, so that the block's barrier no longer waits for them."""
         self.live.difference_update(warps)
-        for gathering in list(self.open.values()):
-            self._settle(gathering)
+        for phase in list(self.open.values()):
+            self._settle(phase)
 
-    def _wanted(self, gathering: Gathering) -> int:
-        return len(self.live) if gathering.threads is None else -(-gathering.threads // WARP)
+    def _wanted(self, phase: BarrierPhase) -> int:
+        return len(self.live) if phase.threads is None else -(-phase.threads // WARP)
 
-    def _settle(self, gathering: Gathering) -> None:
-        if len(gathering.arrived) >= self._wanted(gathering):
-            gathering.is_over = True
-            if gathering.threads is None and len(set(gathering.sites.values())) > 1:
-                self.first_mismatch = self.first_mismatch or gathering.sites
-            del self.open[gathering.number]
-            self._clocks.acquire(gathering.waiting, gathering.clock)
+    def _settle(self, phase: BarrierPhase) -> None:
+        if len(phase.arrived) >= self._wanted(phase):
+            phase.is_over = True
+            if phase.threads is None and len(set(phase.sites.values())) > 1:
+                self.first_mismatch = self.first_mismatch or phase.sites
+            del self.open[phase.number]
+            self._clocks.acquire(phase.waiting, phase.clock)
 
 
 @dataclass(eq=False)
 class MBarrier:
+    """An mbarrier, whose phase completes once all its arrivals and expected bytes have come."""
+
     name: str
     site: int  # of its allocation
     expected: int
@@ -79,12 +88,13 @@ class MBarrier:
     clocks: Clocks
     set_up: int  # the stamp of its initialization
     arrivals: int = 0
-    bytes_due: int = 0  # announced, less those that have come
-    phases: int = 0  # that are complete
-    gathered: Value = 0
+    bytes_due: int = 0  # bytes that are expected and have not come
+    phases: int = 0  # how many are complete
+    gathered: Value = 0  # the joined clocks of the arrivals so far
     published: Value = 0  # the clock of the last complete phase
 
     def arrive(self, count: int, clock: Value) -> None:
+        """Counts arrivals, and adds what the arriving warp has seen to the phase's clock."""
         while count:
             room = self.expected - self.arrivals
             coming = min(count, room) if room > 0 else count
@@ -100,6 +110,7 @@ class MBarrier:
         return self.phases % 2 != parity % 2
 
     def shortfall(self) -> str:
+        """Describes what the current phase is still waiting for."""
         if self.arrivals >= self.expected and self.bytes_due:
             amount = "more" if self.bytes_due > 0 else "fewer"
             return f"`{self.name}` expects {abs(self.bytes_due)} {amount} bytes than are copied"

@@ -1,32 +1,32 @@
-"""What a run has come across: faults, traffic, and what it could not follow."""
+"""Collects what a run finds: faults, memory traffic, and what it could not follow."""
 
 from typing import Any, NamedTuple
 
 from tld._protocol.dry_runs import Traffic
 from tld._protocol.model import Finding
-from tld_compiler.checking.dry_run.values import Doubt
+from tld_compiler.checking.dry_run.values import Dependence
 
 Trips = tuple[Any, ...]  # the enclosing loops: (the outer ones, a variable's name, its value)
 _MOST_FAULTS = 16
 
 
-class Visit(NamedTuple):
+class Access(NamedTuple):
     """One execution of a statement that touches memory."""
 
     site: int
     name: str  # the buffer's
     trips: Trips
     block: tuple[int, ...]
-    doubt: Doubt
+    dependence: Dependence
     is_store: bool = False
     is_atomic: bool = False
-    engine: str = ""  # what does it in the background, as TMA does
+    engine: str = ""  # the name of the asynchronous unit that performs it, if one does
 
 
 class UnwrittenRead(NamedTuple):
-    """A read of memory that nothing wrote."""
+    """A read of memory that nothing has written."""
 
-    visit: Visit
+    access: Access
     element: str
     thread: int
     is_output: bool = False
@@ -34,14 +34,16 @@ class UnwrittenRead(NamedTuple):
 
 
 class Observations:
+    """The results of one run of a launch. Each fault has a key, so that it is reported once."""
+
     def __init__(self) -> None:
         self.faults: dict[tuple[object, ...], Finding] = {}
         self.unconfirmed: set[tuple[object, ...]] = set()  # found after trips were left out
         self.has_skipped = False
         self.traffic: dict[object, Traffic] = {}
         self.gaps: dict[str, None] = {}
-        self.origins: list[UnwrittenRead] = []
-        self.origin_numbers: dict[tuple[int, str], int] = {}
+        self.unwritten_reads: list[UnwrittenRead] = []
+        self.unwritten_read_numbers: dict[tuple[int, str], int] = {}
         self.steps = 0
 
     def wants(self, key: tuple[object, ...]) -> bool:
@@ -54,11 +56,15 @@ class Observations:
                 self.unconfirmed.add(key)
 
     def gap(self, what: str) -> None:
+        """Records something that the run did not cover."""
         self.gaps[what] = None
 
 
 def when(trips: Trips) -> str:
-    """As ` when k=1, i=0`. Of loops with one name, the outermost is the one that was written."""
+    """Formats the values of the enclosing loops' variables, as in ` when k=1, i=0`.
+
+    Where nested loops share a name, the outermost is the one that the user wrote.
+    """
     values: dict[str, object] = {}
     while trips:
         trips, name, value = trips

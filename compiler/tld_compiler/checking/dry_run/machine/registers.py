@@ -1,107 +1,125 @@
-"""A local buffer: a value for each of its elements, which holds that of every thread of a crew."""
+"""Models local buffers and fragments, which live in registers."""
 
 from typing import Any
 
 import numpy
 
 from tld_compiler.checking.dry_run import values
-from tld_compiler.checking.dry_run.machine import witnesses
-from tld_compiler.checking.dry_run.machine.crews import Crew, Pointer
+from tld_compiler.checking.dry_run.machine import faults
 from tld_compiler.checking.dry_run.machine.observations import UnwrittenRead
-from tld_compiler.checking.dry_run.terms import Element, Term
-from tld_compiler.checking.dry_run.values import OPAQUE, Doubt, Value
+from tld_compiler.checking.dry_run.machine.warp_sets import Pointer, WarpSet
+from tld_compiler.checking.dry_run.tir import DataType, Node
+from tld_compiler.checking.dry_run.values import UNKNOWN, Dependence, Value
 
 
 class Registers:
+    """A local buffer. Each cell holds one element's value in every thread of a warp set."""
+
     is_shared = False
 
-    def __init__(self, buffer: Term, size: int) -> None:
-        self.name, self.bits = buffer.name, buffer.element.bits
-        self.cells: list[Any] = [None] * (size * buffer.element.lanes)
-        self._is_doubtful = False
+    def __init__(self, buffer: Node, size: int) -> None:
+        self.name, self.bits = buffer.name, buffer.data_type.bits
+        self.cells: list[Any] = [None] * (size * buffer.data_type.lanes)
+        self._is_uncertain = False
 
-    def doubt(self, name: str = "") -> None:
-        """With other data, other elements might have been written, or other values."""
-        self._is_doubtful = True
+    def mark_uncertain(self, name: str = "") -> None:
+        """Records that other data might have written other elements, or other values."""
+        self._is_uncertain = True
 
     def forget(self) -> None:
-        self.cells = [OPAQUE] * len(self.cells)
+        self.cells = [UNKNOWN] * len(self.cells)
 
-    def read(self, crew: Crew, at: Pointer, element: Element, count: int) -> Value:
-        if count == 1 and element.bits == self.bits and type(at.offset) is int:
-            return self.cell(crew, at.offset // self.bits)
-        return values.vector_of(self.read_rows(crew, at, element.bits, count))
+    def read(self, warp_set: WarpSet, at: Pointer, data_type: DataType, count: int) -> Value:
+        if count == 1 and data_type.bits == self.bits and type(at.offset) is int:
+            return self.cell(warp_set, at.offset // self.bits)
+        return values.vector_of(self.read_rows(warp_set, at, data_type.bits, count))
 
-    def read_rows(self, crew: Crew, at: Pointer, bits: int, count: int) -> list[Value]:
+    def read_rows(self, warp_set: WarpSet, at: Pointer, bits: int, count: int) -> list[Value]:
+        """Reads `count` consecutive values of `bits` each, whatever the buffer's own type."""
         if bits * count % self.bits:
-            return [OPAQUE] * count
+            return [UNKNOWN] * count
         rows: list[Any] = [None] * (bits * count // self.bits)
-        for first, threads in self._starts(crew, at.offset):
+        for first, threads in self._starts(warp_set, at.offset):
             for lane, row in enumerate(rows):
-                held = self.cell(crew, first + lane)
+                held = self.cell(warp_set, first + lane)
                 rows[lane] = held if row is None else numpy.where(threads, held, row)
-        if not values.is_known(at.offset):
-            rows = [values.no_surer_than(row, row, at.offset) for row in rows]
+        if not values.is_exact(at.offset):
+            rows = [values.with_uncertainty_of(row, row, at.offset) for row in rows]
         return values.regrouped(rows, count)
 
-    def write(self, crew: Crew, at: Pointer, element: Element, count: int, value: Value) -> None:
-        self.write_rows(crew, at, element.bits, values.rows_of(value, count))
+    def write(
+        self, warp_set: WarpSet, at: Pointer, data_type: DataType, count: int, value: Value
+    ) -> None:
+        self.write_rows(warp_set, at, data_type.bits, values.rows_of(value, count))
 
-    def write_rows(self, crew: Crew, at: Pointer, bits: int, rows: list[Value]) -> None:
-        if not values.is_known(at.offset):
-            self.doubt()
+    def write_rows(self, warp_set: WarpSet, at: Pointer, bits: int, rows: list[Value]) -> None:
+        """Writes consecutive values of `bits` each, in the active threads."""
+        if not values.is_exact(at.offset):
+            self.mark_uncertain()
         if bits != self.bits:
             whole, part = divmod(bits * len(rows), self.bits)
-            rows = [OPAQUE] * (whole + 1) if part else values.regrouped(rows, whole)
-        for first, threads in self._starts(crew, at.offset):
+            rows = [UNKNOWN] * (whole + 1) if part else values.regrouped(rows, whole)
+        for first, threads in self._starts(warp_set, at.offset):
             for index, row in enumerate(rows, first):
-                if not self._holds(crew, index, is_store=True):
+                if not self._check_bounds(warp_set, index, is_store=True):
                     continue
-                # Threads that are left out may share a first index, which then stays a true one.
-                is_first_index = self.cells[index] is None and values.is_known(row)
+                # A first exact value goes to inactive threads too, so that the cell stays exact.
+                is_first_index = self.cells[index] is None and values.is_exact(row)
                 if threads is not None and not is_first_index:
-                    row = numpy.where(threads, row, self._kept(crew, index))
+                    row = numpy.where(threads, row, self._kept(warp_set, index))
                 self.cells[index] = row
 
-    def cell(self, crew: Crew, index: int, is_accumulator: bool = False) -> Value:
-        if not self._holds(crew, index, is_store=False):
-            return OPAQUE
+    def cell(self, warp_set: WarpSet, index: int, is_accumulator: bool = False) -> Value:
+        """Returns one element, or garbage if nothing has written it."""
+        if not self._check_bounds(warp_set, index, is_store=False):
+            return UNKNOWN
         held = self.cells[index]
         if held is None:
-            return self._garbage(crew, index, crew.site, is_accumulator)
-        return values.as_data(held) if self._is_doubtful else held
+            return self._garbage(warp_set, index, warp_set.site, is_accumulator)
+        return values.as_data(held) if self._is_uncertain else held
 
-    def _kept(self, crew: Crew, index: int) -> Value:
-        """What the threads have that a store leaves out."""
+    def _kept(self, warp_set: WarpSet, index: int) -> Value:
+        """Returns what an element holds in the threads that a store leaves out."""
         if self.cells[index] is not None:
             return self.cells[index]
-        return OPAQUE if crew.doubt != Doubt.NONE else self._garbage(crew, index, 0, False)
+        return (
+            UNKNOWN
+            if warp_set.dependence != Dependence.NONE
+            else self._garbage(warp_set, index, site=0)
+        )
 
-    def _garbage(self, crew: Crew, index: int, site: int, is_accumulator: bool) -> Value:
-        if self._is_doubtful:
-            return OPAQUE
-        readers = crew.active_threads() if site or crew.mask is None else crew.threads[~crew.mask]
-        visit, element = crew.visit(self.name)._replace(site=site), f"its register {index}"
-        origin = UnwrittenRead(visit, element, int(readers[0]), is_accumulator=is_accumulator)
-        return witnesses.garbage_from(crew, origin)
+    def _garbage(
+        self, warp_set: WarpSet, index: int, site: int, is_accumulator: bool = False
+    ) -> Value:
+        if self._is_uncertain:
+            return UNKNOWN
+        readers = (
+            warp_set.active_threads()
+            if site or warp_set.mask is None
+            else warp_set.threads[~warp_set.mask]
+        )
+        access, element = warp_set.access(self.name)._replace(site=site), f"its register {index}"
+        read = UnwrittenRead(access, element, int(readers[0]), is_accumulator=is_accumulator)
+        return faults.garbage_from(warp_set, read)
 
-    def _holds(self, crew: Crew, index: int, is_store: bool) -> bool:
+    def _check_bounds(self, warp_set: WarpSet, index: int, is_store: bool) -> bool:
+        """Returns whether an index is in bounds, and reports it otherwise."""
         if 0 <= index < len(self.cells):
             return True
-        if not self._is_doubtful:
-            visit, thread = crew.visit(self.name, is_store), int(crew.active_threads()[0])
-            witnesses.out_of_bounds(crew, visit, thread, index, len(self.cells))
+        if not self._is_uncertain:
+            access, thread = warp_set.access(self.name, is_store), int(warp_set.active_threads()[0])
+            faults.out_of_bounds(warp_set, access, thread, index, len(self.cells))
         return False
 
-    def _starts(self, crew: Crew, offset: Value) -> list[tuple[int, Value]]:
-        """Each index that some thread uses, with those threads."""
+    def _starts(self, warp_set: WarpSet, offset: Value) -> list[tuple[int, Value]]:
+        """Returns each index that some active thread uses, with the mask of those threads."""
         if type(offset) is int:
-            return [(offset // self.bits, crew.mask)]
+            return [(offset // self.bits, warp_set.mask)]
         indices = values.as_integers(offset) // self.bits
-        if not values.is_known(offset):
+        if not values.is_exact(offset):
             indices = indices % len(self.cells)
-        used = sorted(set(crew.of_active(indices).tolist()))
+        used = sorted(set(warp_set.of_active(indices).tolist()))
         if len(used) == 1:
-            return [(used[0], crew.mask)]
-        active = True if crew.mask is None else crew.mask
+            return [(used[0], warp_set.mask)]
+        active = True if warp_set.mask is None else warp_set.mask
         return [(index, (indices == index) & active) for index in used]

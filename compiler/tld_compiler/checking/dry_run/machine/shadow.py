@@ -1,4 +1,4 @@
-"""Who last wrote and read each cell of a memory, from which races follow."""
+"""Detects races, by keeping the last write and the last reads of each cell of a memory."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,27 +6,29 @@ from typing import NamedTuple
 import numpy
 
 from tld_compiler.checking.dry_run import values
-from tld_compiler.checking.dry_run.machine import witnesses
+from tld_compiler.checking.dry_run.machine import faults
 from tld_compiler.checking.dry_run.machine.barriers import WARP
 from tld_compiler.checking.dry_run.machine.clocks import OTHER_BLOCKS, THREAD_MASK
-from tld_compiler.checking.dry_run.machine.crews import Crew
-from tld_compiler.checking.dry_run.machine.observations import Visit
-from tld_compiler.checking.dry_run.machine.witnesses import Party
+from tld_compiler.checking.dry_run.machine.faults import ThreadAccess
+from tld_compiler.checking.dry_run.machine.observations import Access
+from tld_compiler.checking.dry_run.machine.warp_sets import WarpSet
 from tld_compiler.checking.dry_run.values import Value, has_any
 
 
-class Touch(NamedTuple):
-    """An access by many threads. The arrays broadcast against each other."""
+class SlotAccess(NamedTuple):
+    """An access by many threads, resolved to slots. The arrays broadcast against each other."""
 
-    crew: Crew
-    visit: Visit
+    warp_set: WarpSet
+    access: Access
     slots: Value
     threads: Value
     agents: Value
     element: Callable[[int], str]  # names the one at a position in the flattened slots
 
 
-class Shadow:
+class ShadowMemory:
+    """The stamps of each slot's last write, and of its last read by each agent."""
+
     def __init__(self, size: int, reading_agents: int) -> None:
         self._written = numpy.zeros(size, numpy.int32)  # stamps
         self._writer = numpy.zeros(size, numpy.int16)  # agents
@@ -40,7 +42,10 @@ class Shadow:
             self._read = numpy.pad(self._read, ((0, 0), (0, extra)))
 
     def end_block(self, is_ordered: bool) -> None:
-        """What this block did is ordered with no other, unless blocks may wait for each other."""
+        """Hands this block's accesses to the agent that later blocks never synchronize with.
+
+        If blocks may wait for each other, the accesses are forgotten instead.
+        """
         self._writer[:] = OTHER_BLOCKS
         if is_ordered:
             self._written[:], self._read, self._last_read[:] = 0, None, 0
@@ -52,46 +57,58 @@ class Shadow:
     def forget(self, slots: Value) -> None:
         self._written[slots] = 0
 
-    def note_read(self, touch: Touch) -> None:
-        clocks = touch.crew.block.clocks
-        written = self._written[touch.slots]
-        unordered = clocks.seen[touch.threads // WARP, self._writer[touch.slots]] < written
+    def note_read(self, request: SlotAccess) -> None:
+        """Records a read, and reports a write that is not ordered before it."""
+        clocks = request.warp_set.block.clocks
+        written = self._written[request.slots]
+        unordered = clocks.seen[request.threads // WARP, self._writer[request.slots]] < written
         if has_any(unordered):
-            self._report(touch, unordered, written)
+            self._report(request, unordered, written)
         if self._read is None:
             self._read = numpy.zeros((len(self._last_read), len(self._written)), numpy.int32)
-        self._read[touch.agents, touch.slots] = clocks.stamps(touch.visit, touch.threads)
-        self._last_read[touch.agents] = clocks.now
+        self._read[request.agents, request.slots] = clocks.stamps(request.access, request.threads)
+        self._last_read[request.agents] = clocks.now
 
-    def note_write(self, touch: Touch, old: Value, new: Value, kept: Value, adds: bool) -> None:
-        """`kept` is what the cells hold afterwards. Storing what is there already is harmless."""
-        clocks, slots, warps = touch.crew.block.clocks, touch.slots, touch.threads // WARP
+    def note_write(
+        self, request: SlotAccess, old: Value, new: Value, kept: Value, adds: bool
+    ) -> None:
+        """Records a write, and reports reads and writes that are not ordered before it.
+
+        `old` and `kept` are what the cells hold before and after, and `new` is what each thread
+        stores. Storing the value that is already there is harmless.
+        """
+        clocks, slots, warps = request.warp_set.block.clocks, request.slots, request.threads // WARP
         written, writer = self._written[slots], self._writer[slots]
-        changes = (old != new) | touch.visit.is_atomic
+        changes = (old != new) | request.access.is_atomic
         unordered = clocks.seen[warps, writer] < written
         if is_contested := has_any(unordered):
-            changes = ~values.agree(old, new) | touch.visit.is_atomic
-            self._report(touch, unordered & changes, written, values.differ(old, new))
+            changes = ~values.agree(old, new) | request.access.is_atomic
+            self._report(request, unordered & changes, written, values.differ(old, new))
         seen = clocks.seen[warps, : len(self._last_read)]
         least_seen = seen.reshape(-1, len(self._last_read)).min(axis=0)
         for agent in numpy.flatnonzero(self._last_read > least_seen):
             read = self._read[agent][slots]
             if has_any(late := read > seen[..., agent]):
-                self._report(touch, late & changes & ~values.agree(old, new), read)
-        stamps = clocks.stamps(touch.visit, touch.threads)
-        self._written[slots], self._writer[slots] = stamps, touch.agents
+                self._report(request, late & changes & ~values.agree(old, new), read)
+        stamps = clocks.stamps(request.access, request.threads)
+        self._written[slots], self._writer[slots] = stamps, request.agents
         last = self._written[slots]
-        if has_any(overwritten := last != stamps) and not touch.visit.is_atomic:
-            self._report(touch, overwritten & (values.differ(new, kept) | adds), last)
+        if has_any(overwritten := last != stamps) and not request.access.is_atomic:
+            self._report(request, overwritten & (values.differ(new, kept) | adds), last)
             self._written[slots[overwritten]] = 0  # each may read what it wrote itself
         if not changes.all():
             same = ~changes
             self._written[slots[same]], self._writer[slots[same]] = written[same], writer[same]
-        if is_contested and not touch.visit.is_atomic:
+        if is_contested and not request.access.is_atomic:
             self._written[slots[unordered]] = 0
 
-    def _report(self, touch: Touch, flags: Value, stamps: Value, differs: Value = True) -> None:
-        """Tries the first and the last conflict. `differs` is for one statement against itself."""
+    def _report(
+        self, request: SlotAccess, flags: Value, stamps: Value, differs: Value = True
+    ) -> None:
+        """Reports the first and the last of the flagged conflicts, if they are races.
+
+        A statement races with itself, and a block with another, only where `differs` holds.
+        """
         positions = numpy.flatnonzero(flags)
         for position in dict.fromkeys([*positions[:1], *positions[-1:]]):
 
@@ -99,13 +116,15 @@ class Shadow:
                 return int(numpy.broadcast_to(array, flags.shape).flat[position])
 
             stamp = pick(stamps)
-            other = touch.crew.block.clocks.visit_at(stamp)
-            is_repeat = other.site == touch.visit.site or other.block != touch.visit.block
-            if (other.is_atomic and touch.visit.is_atomic) or (is_repeat and not pick(differs)):
+            other = request.warp_set.block.clocks.access_at(stamp)
+            is_repeat = other.site == request.access.site or other.block != request.access.block
+            if (other.is_atomic and request.access.is_atomic) or (is_repeat and not pick(differs)):
                 continue
-            witnesses.race(
-                touch.crew,
-                Party(other, stamp & THREAD_MASK),
-                Party(touch.visit, pick(touch.threads)),
-                touch.element(pick(numpy.arange(touch.slots.size).reshape(touch.slots.shape))),
+            faults.race(
+                request.warp_set,
+                ThreadAccess(other, stamp & THREAD_MASK),
+                ThreadAccess(request.access, pick(request.threads)),
+                request.element(
+                    pick(numpy.arange(request.slots.size).reshape(request.slots.shape))
+                ),
             )

@@ -1,4 +1,4 @@
-"""What each intrinsic reads, writes and signals. Importing a module here registers its models."""
+"""Models what each intrinsic reads, writes and signals. Importing this package registers them."""
 
 from tld_compiler.checking.dry_run.models import (  # noqa: F401
     arithmetic,

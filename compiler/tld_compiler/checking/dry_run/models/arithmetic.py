@@ -1,4 +1,4 @@
-"""Functions of values, and of pointers."""
+"""Models intrinsics that compute values and pointers."""
 
 import operator
 from collections.abc import Callable
@@ -11,17 +11,17 @@ from tld_compiler.checking.dry_run.evaluation import (
     address,
     choose,
     evaluate,
-    fitted,
-    lose,
-    number,
+    forget_pointee,
     pointer,
+    uniform_int,
+    wrapped,
 )
-from tld_compiler.checking.dry_run.machine.crews import NOWHERE, Crew, Pointer
+from tld_compiler.checking.dry_run.machine.warp_sets import NOWHERE, Pointer, WarpSet
 from tld_compiler.checking.dry_run.models.registry import models
-from tld_compiler.checking.dry_run.terms import Term
-from tld_compiler.checking.dry_run.values import OPAQUE, Value
+from tld_compiler.checking.dry_run.tir import Node
+from tld_compiler.checking.dry_run.values import UNKNOWN, Value
 
-_ON_BITS: dict[str, Callable[..., Any]] = {
+_BITWISE: dict[str, Callable[..., Any]] = {
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
@@ -39,119 +39,125 @@ _SYNONYMS: list[tuple[Callable[..., Any], tuple[str, ...]]] = [
     (abs, ("fabs", "fabsf", "abs2", "__habs")),
     (lambda a: a, ("likely",)),
 ]
-_ON_NUMBERS = {name: function for function, names in _SYNONYMS for name in names}
-_SMOOTH = (
+_ARITHMETIC = {name: function for function, names in _SYNONYMS for name in names}
+_TRANSCENDENTAL = (
     *("exp", "exp2", "exp10", "log", "log2", "log10", "log1p", "sqrt", "rsqrt", "tanh", "erf"),
     *("sin", "cos", "tan", "sigmoid", "pow", "rcp", "ieee_frcp", "ieee_fsqrt", "fast_rcp"),
 )
 _SPELLINGS = ("{}", "{}f", "h{}", "__{}", "__{}f")
 
 
-@models(*_ON_BITS)
-def _bitwise(crew: Crew, call: Term, *arguments: Term) -> Value:
-    inputs = [evaluate(crew, argument) for argument in arguments]
+@models(*_BITWISE)
+def _bitwise(warp_set: WarpSet, call: Node, *arguments: Node) -> Value:
+    inputs = [evaluate(warp_set, argument) for argument in arguments]
     if any(isinstance(one, Pointer) for one in inputs):
-        return OPAQUE
-    result = _ON_BITS[call.callee](*map(values.as_integers, inputs))
+        return UNKNOWN
+    result = _BITWISE[call.callee](*map(values.as_integers, inputs))
     if call.dtype.startswith("bool"):
         result = (result & 1) != 0
-    elif call.element.is_unsigned:
-        result = fitted(result, call.element)
-    return values.no_surer_than(result, *inputs)
+    elif call.data_type.is_unsigned:
+        result = wrapped(result, call.data_type)
+    return values.with_uncertainty_of(result, *inputs)
 
 
-@models(*_ON_NUMBERS)
-def _plain(crew: Crew, call: Term, *arguments: Term) -> Value:
+@models(*_ARITHMETIC)
+def _plain(warp_set: WarpSet, call: Node, *arguments: Node) -> Value:
     numbers = (argument for argument in arguments if argument.kind != "StringImm")
-    return _ON_NUMBERS[call.callee](*(evaluate(crew, argument) for argument in numbers))
+    return _ARITHMETIC[call.callee](*(evaluate(warp_set, argument) for argument in numbers))
 
 
-@models(*(form.format(name) for name in _SMOOTH for form in _SPELLINGS))
-def _smooth(crew: Crew, call: Term, *arguments: Term) -> Value:
-    """Any function will do that keeps different values apart, and keeps them finite."""
+@models(*(form.format(name) for name in _TRANSCENDENTAL for form in _SPELLINGS))
+def _transcendental(warp_set: WarpSet, call: Node, *arguments: Node) -> Value:
+    """Stands in for a transcendental function, with one that keeps values finite and distinct."""
     numbers = (argument for argument in arguments if argument.kind != "StringImm")
-    total = values.as_data(sum(evaluate(crew, argument) for argument in numbers))
+    total = values.as_data(sum(evaluate(warp_set, argument) for argument in numbers))
     total = values.smaller(values.larger(total, -1e6), 1e6)
     return 1 + total / (1 + abs(total))
 
 
 @models("if_then_else")
-def _if_then_else(crew: Crew, call: Term, condition: Term, first: Term, second: Term) -> Value:
-    return choose(crew, condition, first, second)
+def _if_then_else(
+    warp_set: WarpSet, call: Node, condition: Node, first: Node, second: Node
+) -> Value:
+    return choose(warp_set, condition, first, second)
 
 
 @models("infinity")
-def _infinity(crew: Crew, call: Term, *_: Term) -> Value:
+def _infinity(warp_set: WarpSet, call: Node, *_: Node) -> Value:
     return numpy.float64("inf")
 
 
 @models("reinterpret")
-def _reinterpret(crew: Crew, call: Term, source: Term) -> Value:
-    value = evaluate(crew, source)
+def _reinterpret(warp_set: WarpSet, call: Node, source: Node) -> Value:
+    value = evaluate(warp_set, source)
     if isinstance(value, Pointer) or call.dtype == "handle":
-        if source.dtype != call.dtype:
-            lose(value)
-        return (
-            value if source.dtype == call.dtype else NOWHERE if call.dtype == "handle" else OPAQUE
-        )
-    if source.element.lanes != call.element.lanes:
-        rows = values.regrouped(values.rows_of(value, source.element.lanes), call.element.lanes)
+        if source.dtype == call.dtype:
+            return value
+        forget_pointee(value)
+        return NOWHERE if call.dtype == "handle" else UNKNOWN
+    if source.data_type.lanes != call.data_type.lanes:
+        rows = values.regrouped(values.rows_of(value, source.data_type.lanes), call.data_type.lanes)
         return values.vector_of(rows)
-    if source.element.is_integer and call.element.is_integer:
-        return fitted(value, call.element)
+    if source.data_type.is_integer and call.data_type.is_integer:
+        return wrapped(value, call.data_type)
     return values.as_data(value)
 
 
 @models("pack_b16", "pack_b8x4")
-def _pack(crew: Crew, call: Term, *parts: Term) -> Value:
-    return values.as_data(sum(evaluate(crew, part) for part in parts))
+def _pack(warp_set: WarpSet, call: Node, *parts: Node) -> Value:
+    return values.as_data(sum(evaluate(warp_set, part) for part in parts))
 
 
 @models("tvm_access_ptr")
 def _access_pointer(
-    crew: Crew, call: Term, kind: Term, base: Term, offset: Term, *_: Term
+    warp_set: WarpSet, call: Node, kind: Node, base: Node, offset: Node, *_: Node
 ) -> Value:
-    bits = kind.element.bits
-    at = pointer(crew, base).moved(evaluate(crew, offset) * (bits * kind.element.lanes))
+    bits = kind.data_type.bits
+    at = pointer(warp_set, base).moved(evaluate(warp_set, offset) * (bits * kind.data_type.lanes))
     return at._replace(bits=bits)
 
 
 @models("address_of")
-def _address_of(crew: Crew, call: Term, element: Term) -> Value:
-    return address(crew, element)[0] if element.kind == "BufferLoad" else pointer(crew, element)
+def _address_of(warp_set: WarpSet, call: Node, element: Node) -> Value:
+    return (
+        address(warp_set, element)[0]
+        if element.kind == "BufferLoad"
+        else pointer(warp_set, element)
+    )
 
 
 @models("handle_add_byte_offset")
-def _add_bytes(crew: Crew, call: Term, base: Term, offset: Term) -> Value:
-    return pointer(crew, base).moved(evaluate(crew, offset) * 8)
+def _add_bytes(warp_set: WarpSet, call: Node, base: Node, offset: Node) -> Value:
+    return pointer(warp_set, base).moved(evaluate(warp_set, offset) * 8)
 
 
 @models("__ldg")
-def _cached_load(crew: Crew, call: Term, element: Term) -> Value:
-    return evaluate(crew, element) if element.kind == "BufferLoad" else OPAQUE
+def _cached_load(warp_set: WarpSet, call: Node, element: Node) -> Value:
+    return evaluate(warp_set, element) if element.kind == "BufferLoad" else UNKNOWN
 
 
 @models("get_lane_idx")
-def _lane(crew: Crew, call: Term, *size: Term) -> Value:
-    return crew.threads % (number(crew, size[0]) if size else 32)
+def _lane(warp_set: WarpSet, call: Node, *size: Node) -> Value:
+    return warp_set.threads % (uniform_int(warp_set, size[0]) if size else 32)
 
 
 @models("get_warp_idx", "get_warp_idx_sync")
-def _warp(crew: Crew, call: Term, *size: Term) -> Value:
-    return crew.threads // (number(crew, size[0]) if size else 32)
+def _warp(warp_set: WarpSet, call: Node, *size: Node) -> Value:
+    return warp_set.threads // (uniform_int(warp_set, size[0]) if size else 32)
 
 
 @models("get_warp_group_idx")
-def _warp_group(crew: Crew, call: Term, *sizes: Term) -> Value:
-    size, warps = [*(number(crew, one) for one in sizes), *(32, 4)[len(sizes) :]]
-    return crew.threads // (size * warps)
+def _warp_group(warp_set: WarpSet, call: Node, *sizes: Node) -> Value:
+    warp_size = uniform_int(warp_set, sizes[0]) if sizes else 32
+    warps_per_group = uniform_int(warp_set, sizes[1]) if len(sizes) > 1 else 4
+    return warp_set.threads // (warp_size * warps_per_group)
 
 
 @models("tl_shuffle_elect")
-def _elect(crew: Crew, call: Term, threads: Term) -> Value:
-    """One thread of the block, or of every so many."""
-    group = -(-number(crew, threads) // 32) * 32
-    return crew.threads % group == 0 if group else crew.threads == 0
+def _elect(warp_set: WarpSet, call: Node, threads: Node) -> Value:
+    """Elects the first thread of the block, or of each group of the given size."""
+    group = -(-uniform_int(warp_set, threads) // 32) * 32
+    return warp_set.threads % group == 0 if group else warp_set.threads == 0
 
 
 @models(
@@ -163,5 +169,5 @@ def _elect(crew: Crew, call: Term, threads: Term) -> Value:
     *("annotate_producer_reg_dealloc", "annotate_consumer_reg_alloc", "debug_print_var"),
     *("debug_print_buffer_value", "debug_print_msg", "tl::fence_proxy_async", "__nanosleep"),
 )
-def _nothing_that_is_followed(crew: Crew, call: Term, *_: Term) -> Value:
-    return OPAQUE
+def _no_effect(warp_set: WarpSet, call: Node, *_: Node) -> Value:
+    return UNKNOWN

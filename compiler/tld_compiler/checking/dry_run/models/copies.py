@@ -1,38 +1,39 @@
-"""Copies: cp.async, TMA, and loads and stores of a stated width."""
+"""Models cp.async, TMA, and loads and stores of a stated width."""
 
 import math
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy
 
 from tld_compiler.checking.dry_run import values
-from tld_compiler.checking.dry_run.evaluation import evaluate, number, pointer, under
+from tld_compiler.checking.dry_run.evaluation import evaluate, pointer, run_where, uniform_int
 from tld_compiler.checking.dry_run.machine.barriers import WARP
 from tld_compiler.checking.dry_run.machine.clocks import Engine
-from tld_compiler.checking.dry_run.machine.crews import Crew, Pointer
 from tld_compiler.checking.dry_run.machine.memories import Memory, SharedMemory
+from tld_compiler.checking.dry_run.machine.warp_sets import Pointer, WarpSet
 from tld_compiler.checking.dry_run.models.registry import models
 from tld_compiler.checking.dry_run.models.synchronization import mbarriers
-from tld_compiler.checking.dry_run.terms import Element, Term
-from tld_compiler.checking.dry_run.values import OPAQUE, Value
+from tld_compiler.checking.dry_run.tir import Node, float_type
+from tld_compiler.checking.dry_run.values import UNKNOWN, Value
 
 _WIDTHS = (32, 64, 128, 256)
 
 
-class BoxMap(NamedTuple):
-    """A tensor map. Its axes are listed innermost first."""
+class TensorMap(NamedTuple):
+    """A TMA tensor map. Its axes are listed innermost first."""
 
     tensor: Pointer
     bits: int  # of an element
     extents: list[int]
     pitches: list[int]  # in bytes
     box: list[int]
-    swizzle: int  # how many bits of an address in shared memory are mixed
+    swizzle: int  # how many bits of a shared address are swizzled
     is_tiled: bool
 
     def cells(self, corner: list[Value]) -> tuple[Value, Value]:
-        """The tensor's cell for each element of a box, and whether it is inside the tensor."""
+        """Returns the tensor's cell for each element of a box, and whether it is in bounds."""
         offsets, inside = 0, True
         for axis, (start, length) in enumerate(zip(corner, self.box, strict=True)):
             along = numpy.arange(length).reshape(length, *[1] * axis) + start
@@ -42,7 +43,7 @@ class BoxMap(NamedTuple):
 
 
 def swizzled(addresses: Value, mode: int) -> Value:
-    """The hardware mixes the number of a 128-byte row into that of a 16-byte chunk."""
+    """Swizzles byte addresses: XORs `mode` bits of the 128-byte row into the 16-byte chunk."""
     return addresses ^ (addresses >> 7 & (1 << mode) - 1) << 4
 
 
@@ -52,173 +53,207 @@ def _swizzled_order(count: int, cell_bits: int, mode: int) -> Value:
     return ((swizzled(bits >> 3, mode) << 3 | bits & 7) // cell_bits).clip(max=count - 1)
 
 
-def _as_floats(bits: int) -> Element:
-    return Element(bits, 1, is_integer=False, is_unsigned=False)
-
-
 @models("ptx_cp_async")
-def _copy_async(crew: Crew, call: Term, to: Term, source: Term, size: Term, *guard: Term) -> None:
-    target, origin = pointer(crew, to), pointer(crew, source)
-    bits = number(crew, size) * (target.bits if call.op.startswith("tl.") else 8)
-    element, count, held = _as_floats(target.bits), bits // target.bits, OPAQUE
-    condition = evaluate(crew, guard[0]) if guard else True
-    if origin.memory is not None:
-        held = under(crew, condition, lambda: origin.memory.read(crew, origin, element, count))
+def _copy_async(
+    warp_set: WarpSet, call: Node, to: Node, source: Node, size: Node, *guard: Node
+) -> None:
+    target, source_at = pointer(warp_set, to), pointer(warp_set, source)
+    bits = uniform_int(warp_set, size) * (target.bits if call.op.startswith("tl.") else 8)
+    element, count, held = float_type(target.bits), bits // target.bits, UNKNOWN
+    condition = evaluate(warp_set, guard[0]) if guard else True
+    if source_at.memory is not None:
+        held = run_where(
+            warp_set, condition, lambda: source_at.memory.read(warp_set, source_at, element, count)
+        )
         held = numpy.where(condition != 0, 0.0 if held is None else held, 0.0)[()]
     if target.memory is not None:
-        held = values.no_surer_than(held, condition)
-        how = {"engine": "cp.async", "agent": Engine.CP_ASYNC}
-        target.memory.write(crew, target, element, count, held, **how)
+        held = values.with_uncertainty_of(held, condition)
+        target.memory.write(warp_set, target, element, count, held, engine=Engine.CP_ASYNC)
 
 
 @models(*(f"{name}{bits}" for name in ("ldg", "lds") for bits in _WIDTHS))
-def _wide_load(crew: Crew, call: Term, source: Term, *guard: Term) -> Value:
-    at, condition = pointer(crew, source), evaluate(crew, guard[0]) if guard else True
+def _wide_load(warp_set: WarpSet, call: Node, source: Node, *guard: Node) -> Value:
+    at, condition = pointer(warp_set, source), evaluate(warp_set, guard[0]) if guard else True
     if at.memory is None:
-        return OPAQUE
-    held = under(
-        crew, condition, lambda: at.memory.read(crew, at, _as_floats(32), call.element.lanes)
+        return UNKNOWN
+    held = run_where(
+        warp_set,
+        condition,
+        lambda: at.memory.read(warp_set, at, float_type(32), call.data_type.lanes),
     )
     return numpy.where(condition != 0, 0.0 if held is None else held, 0.0)[()]
 
 
 @models(*(f"{name}{bits}" for name in ("stg", "sts") for bits in _WIDTHS))
-def _wide_store(crew: Crew, call: Term, to: Term, value: Term, *guard: Term) -> None:
-    at, condition = pointer(crew, to), evaluate(crew, guard[0]) if guard else True
+def _wide_store(warp_set: WarpSet, call: Node, to: Node, value: Node, *guard: Node) -> None:
+    at, condition = pointer(warp_set, to), evaluate(warp_set, guard[0]) if guard else True
 
     def store() -> None:
-        held = values.as_data(evaluate(crew, value))
-        at.memory.write(crew, at, _as_floats(32), value.element.lanes, held)
+        held = values.as_data(evaluate(warp_set, value))
+        at.memory.write(warp_set, at, float_type(32), value.data_type.lanes, held)
 
     if at.memory is not None:
-        under(crew, condition, store)
-        if not values.is_known(condition):
-            at.memory.doubt(at.name)
+        run_where(warp_set, condition, store)
+        if not values.is_exact(condition):
+            at.memory.mark_uncertain(at.name)
 
 
 @models("tma_load", "tma_load_im2col")
-def _tma_load(crew: Crew, call: Term, *arguments: Term) -> None:
-    _for_each_thread(crew, _load_box if _has_map(crew, arguments) else _load_span, arguments)
+def _tma_load(warp_set: WarpSet, call: Node, *arguments: Node) -> None:
+    _for_each_thread(
+        warp_set, _load_box if _has_map(warp_set, arguments) else _load_span, arguments
+    )
 
 
 @models("tma_store")
-def _tma_store(crew: Crew, call: Term, *arguments: Term) -> None:
-    _for_each_thread(crew, _store_box if _has_map(crew, arguments) else _store_span, arguments)
+def _tma_store(warp_set: WarpSet, call: Node, *arguments: Node) -> None:
+    _for_each_thread(
+        warp_set, _store_box if _has_map(warp_set, arguments) else _store_span, arguments
+    )
 
 
-def _has_map(crew: Crew, arguments: tuple[Term, ...]) -> bool:
-    return arguments[0].kind == "Var" and isinstance(crew.variables.get(arguments[0]), BoxMap)
+def _has_map(warp_set: WarpSet, arguments: tuple[Node, ...]) -> bool:
+    return arguments[0].kind == "Var" and isinstance(
+        warp_set.variables.get(arguments[0]), TensorMap
+    )
 
 
-def _for_each_thread(crew: Crew, copy: "Value", arguments: tuple[Term, ...]) -> None:
-    mask = crew.mask
-    for thread in crew.active_threads():
-        crew.set_mask(crew.threads == thread)
-        crew.block.found.steps += 20
-        copy(crew, *arguments)
-    crew.set_mask(mask)
+def _for_each_thread(
+    warp_set: WarpSet, copy: Callable[..., None], arguments: tuple[Node, ...]
+) -> None:
+    """Runs a TMA copy once for each active thread, since each issues a copy of its own."""
+    mask = warp_set.mask
+    for thread in warp_set.active_threads():
+        warp_set.set_mask(warp_set.threads == thread)
+        warp_set.block.observations.steps += 20
+        copy(warp_set, *arguments)
+    warp_set.set_mask(mask)
 
 
-def _load_box(crew: Crew, tensor_map: Term, barrier: Term, to: Term, *rest: Term) -> None:
-    box: BoxMap = crew.variables[tensor_map]
-    held, bits = numpy.full(math.prod(box.box), OPAQUE), math.prod(box.box) * box.bits
-    corner, is_sure = _corner(crew, rest[: len(box.box)])
+def _load_box(warp_set: WarpSet, tensor_map: Node, barrier: Node, to: Node, *rest: Node) -> None:
+    box: TensorMap = warp_set.variables[tensor_map]
+    held, bits = numpy.full(math.prod(box.box), UNKNOWN), math.prod(box.box) * box.bits
+    corner, is_sure = _corner(warp_set, rest[: len(box.box)])
     if box.is_tiled and box.tensor.memory is not None:
         cells, inside = box.cells(corner)
         held = numpy.zeros(cells.shape)
         if inside.any():
-            held[inside] = _read_cells(crew, box.tensor, cells[inside], is_sure, "")
-    _fill(crew, pointer(crew, to), barrier, held.ravel(), bits, box.swizzle)
+            held[inside] = _read_cells(warp_set, box.tensor, cells[inside], is_sure, "")
+    _fill(warp_set, pointer(warp_set, to), barrier, held.ravel(), bits, box.swizzle)
 
 
-def _load_span(crew: Crew, to: Term, source: Term, barrier: Term, size: Term, *_: Term) -> None:
-    at, bits = pointer(crew, source), number(crew, size) * 8
-    cells, held = _span(crew, at, bits, is_store=False), numpy.full(1, OPAQUE)
+def _load_span(
+    warp_set: WarpSet, to: Node, source: Node, barrier: Node, size: Node, *_: Node
+) -> None:
+    at, bits = pointer(warp_set, source), uniform_int(warp_set, size) * 8
+    cells, held = _span(warp_set, at, bits, is_store=False), numpy.full(1, UNKNOWN)
     if cells is not None:
-        held = _read_cells(crew, at, cells, values.is_known(at.offset), "")
-    _fill(crew, pointer(crew, to), barrier, held, bits, 0)
+        held = _read_cells(warp_set, at, cells, values.is_exact(at.offset), "")
+    _fill(warp_set, pointer(warp_set, to), barrier, held, bits, 0)
 
 
-def _store_box(crew: Crew, tensor_map: Term, source: Term, *rest: Term) -> None:
-    box: BoxMap = crew.variables[tensor_map]
+def _store_box(warp_set: WarpSet, tensor_map: Node, source: Node, *rest: Node) -> None:
+    box: TensorMap = warp_set.variables[tensor_map]
+    *coordinates, reduces, _eviction = rest
     count = math.prod(box.box)
-    held = _drain(crew, pointer(crew, source), count * box.bits, count, box.swizzle)
-    corner, is_sure = _corner(crew, rest[: len(box.box)])
+    held = _drain(warp_set, pointer(warp_set, source), count * box.bits, count, box.swizzle)
+    corner, is_sure = _corner(warp_set, coordinates[: len(box.box)])
     if box.tensor.memory is not None:
         cells, inside = box.cells(corner)
         if inside.any():
             stored = held.reshape(cells.shape)[inside]
-            _write_cells(crew, box.tensor, cells[inside], stored, is_sure, number(crew, rest[-2]))
+            _write_cells(
+                warp_set, box.tensor, cells[inside], stored, is_sure, uniform_int(warp_set, reduces)
+            )
 
 
-def _store_span(crew: Crew, to: Term, source: Term, size: Term, adds: Term, *_: Term) -> None:
-    at, bits = pointer(crew, to), number(crew, size) * 8
-    cells = _span(crew, at, bits, is_store=True)
-    held = _drain(crew, pointer(crew, source), bits, 1 if cells is None else len(cells), 0)
+def _store_span(
+    warp_set: WarpSet, to: Node, source: Node, size: Node, adds: Node, *_: Node
+) -> None:
+    at, bits = pointer(warp_set, to), uniform_int(warp_set, size) * 8
+    cells = _span(warp_set, at, bits, is_store=True)
+    held = _drain(warp_set, pointer(warp_set, source), bits, 1 if cells is None else len(cells), 0)
     if cells is not None:
-        _write_cells(crew, at, cells, held, values.is_known(at.offset), number(crew, adds))
+        _write_cells(
+            warp_set, at, cells, held, values.is_exact(at.offset), uniform_int(warp_set, adds)
+        )
     elif at.memory is not None:
-        at.memory.doubt()
+        at.memory.mark_uncertain()
 
 
-def _corner(crew: Crew, coordinates: tuple[Term, ...]) -> tuple[list[Value], bool]:
-    is_sure = all(values.is_known(evaluate(crew, one)) for one in coordinates)
-    return [number(crew, one) for one in coordinates], is_sure
+def _corner(warp_set: WarpSet, coordinates: Sequence[Node]) -> tuple[list[Value], bool]:
+    """Returns the coordinates of a box's first element, and whether they are exact."""
+    is_sure = all(values.is_exact(evaluate(warp_set, one)) for one in coordinates)
+    return [uniform_int(warp_set, one) for one in coordinates], is_sure
 
 
-def _span(crew: Crew, at: Pointer, bits: int, is_store: bool) -> Value:
+def _span(warp_set: WarpSet, at: Pointer, bits: int, is_store: bool) -> Value:
+    """Returns the cells of a contiguous span, or None if they cannot be worked out."""
     if not isinstance(at.memory, Memory) or bits <= 0:
         return None
-    cells = at.memory.locate(crew, crew.visit(at.name, is_store), at, bits, 1, is_request=False)
+    cells = at.memory.locate(
+        warp_set, warp_set.access(at.name, is_store), at, bits, 1, is_request=False
+    )
     return None if cells is None else cells[:, 0]
 
 
-def _read_cells(crew: Crew, at: Pointer, cells: Value, is_sure: bool, engine: str) -> Value:
-    thread = crew.active_threads()
-    agent = crew.block.clocks.agent(thread // WARP, Engine.TMA_STORE if engine else 0)
-    visit = crew.visit(at.name, engine=engine)
-    return at.memory.load(crew, visit, at, cells, thread, agent if is_sure else None)[0]
+def _read_cells(warp_set: WarpSet, at: Pointer, cells: Value, is_sure: bool, engine: str) -> Value:
+    thread = warp_set.active_threads()
+    agent = warp_set.block.clocks.agent(thread // WARP, Engine.TMA_STORE if engine else 0)
+    access = warp_set.access(at.name, engine=engine)
+    return at.memory.load(warp_set, access, at, cells, thread, agent if is_sure else None)[0]
 
 
 def _write_cells(
-    crew: Crew, at: Pointer, cells: Value, new: Value, is_sure: bool, adds: int
+    warp_set: WarpSet, at: Pointer, cells: Value, new: Value, is_sure: bool, adds: int
 ) -> None:
-    thread = crew.active_threads()
-    agent = crew.block.clocks.agent(thread // WARP) if is_sure else None
+    thread = warp_set.active_threads()
+    agent = warp_set.block.clocks.agent(thread // WARP) if is_sure else None
     if not is_sure:
-        at.memory.doubt()
+        at.memory.mark_uncertain()
     at.memory.store(
-        crew, crew.visit(at.name, True, is_atomic=bool(adds)), at, cells, thread, agent, new
+        warp_set,
+        warp_set.access(at.name, True, is_atomic=bool(adds)),
+        at,
+        cells,
+        thread,
+        agent,
+        new,
     )
 
 
-def _fill(crew: Crew, at: Pointer, barrier: Term, held: Value, bits: int, swizzle: int) -> None:
-    """The copy lands in shared memory, and its bytes count towards an mbarrier."""
-    signalled = [mbarrier for mbarrier, _ in mbarriers(crew, barrier)]
-    cells = _span(crew, at, bits, is_store=True)
+def _fill(
+    warp_set: WarpSet, at: Pointer, barrier: Node, held: Value, bits: int, swizzle: int
+) -> None:
+    """Writes a TMA load's data to shared memory, and counts its bytes towards an mbarrier."""
+    signalled = [mbarrier for mbarrier, _ in mbarriers(warp_set, barrier)]
+    cells = _span(warp_set, at, bits, is_store=True)
     if cells is not None and isinstance(at.memory, SharedMemory):
-        new = _recut(held, len(cells))[_swizzled_order(len(cells), at.memory.cell_bits, swizzle)]
-        agent = signalled[0].agent if signalled and values.is_known(at.offset) else None
-        visit = crew.visit(at.name, True, engine="TMA load")
-        at.memory.store(crew, visit, at, cells, crew.active_threads(), agent, new)
-    if at.memory is not None and (cells is None or not values.is_known(at.offset)):
-        at.memory.doubt(at.name)
+        new = _regrouped(held, len(cells))[
+            _swizzled_order(len(cells), at.memory.cell_bits, swizzle)
+        ]
+        agent = signalled[0].agent if signalled and values.is_exact(at.offset) else None
+        access = warp_set.access(at.name, True, engine="TMA load")
+        at.memory.store(warp_set, access, at, cells, warp_set.active_threads(), agent, new)
+    if at.memory is not None and (cells is None or not values.is_exact(at.offset)):
+        at.memory.mark_uncertain(at.name)
     for mbarrier in signalled:
         mbarrier.add_bytes(-bits // 8)
 
 
-def _drain(crew: Crew, at: Pointer, bits: int, count: int, swizzle: int) -> Value:
-    cells = _span(crew, at, bits, is_store=False)
+def _drain(warp_set: WarpSet, at: Pointer, bits: int, count: int, swizzle: int) -> Value:
+    """Reads a TMA store's data from shared memory, as `count` values."""
+    cells = _span(warp_set, at, bits, is_store=False)
     if cells is None:
-        return numpy.full(count, OPAQUE)
-    held = _read_cells(crew, at, cells, values.is_known(at.offset), "TMA store")
-    return _recut(held[_swizzled_order(len(cells), at.memory.cell_bits, swizzle)], count)
+        return numpy.full(count, UNKNOWN)
+    held = _read_cells(warp_set, at, cells, values.is_exact(at.offset), "TMA store")
+    return _regrouped(held[_swizzled_order(len(cells), at.memory.cell_bits, swizzle)], count)
 
 
-def _recut(held: Value, count: int) -> Value:
-    """As `values.regrouped`, along one array."""
+def _regrouped(held: Value, count: int) -> Value:
+    """Reinterprets an array as `count` elements with the same bytes, like `values.regrouped`."""
     if count % len(held) == 0:
         return numpy.repeat(held / (count // len(held)), count // len(held))
     if len(held) % count == 0:
         return held.reshape(count, -1).sum(axis=1)
-    return numpy.full(count, OPAQUE)
+    return numpy.full(count, UNKNOWN)

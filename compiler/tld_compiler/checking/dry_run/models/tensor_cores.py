@@ -1,7 +1,7 @@
-"""Matrix instructions, and the loads and stores that go with them.
+"""Models matrix instructions, and the loads and stores that go with them.
 
-A product is not worked out. Its result only has to change with its operands, and to be garbage if
-the accumulator or a whole operand is. Garbage in some rows may reach only unused results.
+No real product is computed. A result only has to change with its operands, and to be garbage if the
+accumulator or a whole operand is. Garbage in only some rows may reach only unused results.
 """
 
 import re
@@ -11,24 +11,24 @@ from typing import NamedTuple
 import numpy
 
 from tld_compiler.checking.dry_run import values
-from tld_compiler.checking.dry_run.evaluation import evaluate, number, pointer
+from tld_compiler.checking.dry_run.evaluation import evaluate, pointer, uniform_int
 from tld_compiler.checking.dry_run.machine import traffic
 from tld_compiler.checking.dry_run.machine.barriers import WARP
 from tld_compiler.checking.dry_run.machine.clocks import Engine
-from tld_compiler.checking.dry_run.machine.crews import Crew, Pointer
 from tld_compiler.checking.dry_run.machine.memories import SharedMemory
 from tld_compiler.checking.dry_run.machine.registers import Registers
+from tld_compiler.checking.dry_run.machine.warp_sets import Pointer, WarpSet
 from tld_compiler.checking.dry_run.models.copies import swizzled
 from tld_compiler.checking.dry_run.models.registry import models
-from tld_compiler.checking.dry_run.terms import Element, Term
-from tld_compiler.checking.dry_run.values import OPAQUE, Value
+from tld_compiler.checking.dry_run.tir import Node, float_type
+from tld_compiler.checking.dry_run.values import UNKNOWN, Value
 
-_SWIZZLES = {0: 0, 1: 3, 2: 2, 3: 1}  # a descriptor's layout type: the bits that it mixes
+_SWIZZLES = {0: 0, 1: 3, 2: 2, 3: 1}  # how many bits each layout type of a descriptor swizzles
 _CHUNK = 16  # bytes
 
 
 class Descriptor(NamedTuple):
-    """Of an operand in shared memory. Steps are in bytes."""
+    """A WGMMA descriptor of an operand in shared memory. Steps are in bytes."""
 
     at: Pointer
     swizzle: int
@@ -43,23 +43,25 @@ def _shape(text: str) -> tuple[int, ...]:
 
 @cache
 def _bits(dtype: str) -> int:
-    """Of a type as PTX spells it."""
+    """Returns the width of a type as PTX spells it, such as `f16` or `e4m3`."""
     if parts := re.fullmatch(r"(?:.*_)?e(\d)m(\d).*", dtype):
         return 1 + int(parts[1]) + int(parts[2])
     return int(re.findall(r"\d+", dtype)[0])
 
 
 def _matrix_elements(
-    crew: Crew, at: Pointer, is_store: bool, shape: tuple[int, int, int]
+    warp_set: WarpSet, at: Pointer, is_store: bool, is_transposed: bool, count: int, bits: int
 ) -> Pointer:
-    """The offsets of each thread's own elements. Lane `8 * m + r` names row r of matrix m."""
-    is_transposed, count, bits = shape
-    lanes = crew.threads % WARP
+    """Returns the offsets of the elements that each thread moves in `ldmatrix` or `stmatrix`.
+
+    Lane `8 * m + r` gives the address of row r of matrix m.
+    """
+    lanes = warp_set.threads % WARP
     first = numpy.arange(len(lanes)) - lanes
     rows = numpy.broadcast_to(at.offset, lanes.shape)
-    if values.is_known(rows):
-        visit = crew.visit(at.name, is_store)
-        traffic.note(crew, visit, True, crew.of_active(rows)[: 8 * count], 8 * _CHUNK)
+    if values.is_exact(rows):
+        access = warp_set.access(at.name, is_store)
+        traffic.note(warp_set, access, True, warp_set.of_active(rows)[: 8 * count], 8 * _CHUNK)
     matrix, part = numpy.divmod(numpy.arange(count * 32 // bits)[:, None], 32 // bits)
     along, across = lanes % 4 * (32 // bits) + part, lanes // 4
     row, column = (along, across) if is_transposed else (across, along)
@@ -68,56 +70,58 @@ def _matrix_elements(
 
 
 @models("ptx_ldmatrix")
-def _load_matrices(crew: Crew, call: Term, transposed: Term, count: Term, *places: Term) -> None:
-    source, target = pointer(crew, places[-2]), pointer(crew, places[-1])
+def _load_matrices(
+    warp_set: WarpSet, call: Node, transposed: Node, count: Node, *places: Node
+) -> None:
+    source, target = pointer(warp_set, places[-2]), pointer(warp_set, places[-1])
     if len(places) != 2 or not isinstance(target.memory, Registers):
-        _lose_registers(crew, call)
+        _forget_registers(warp_set, call)
         return
-    bits, held = 16 if transposed.value else max(min(target.memory.bits, 32), 8), OPAQUE
+    bits, held = 16 if transposed.value else max(min(target.memory.bits, 32), 8), UNKNOWN
     if isinstance(source.memory, SharedMemory):
         bits = max(bits, source.memory.cell_bits)
-        at = _matrix_elements(crew, source, False, (transposed.value, count.value, bits))
-        held = source.memory.read(crew, at, Element(bits, 1, False, False), 1, is_request=False)
-    target.memory.write_rows(crew, target, bits, values.rows_of(held, count.value * 32 // bits))
+        at = _matrix_elements(warp_set, source, False, transposed.value, count.value, bits)
+        held = source.memory.read(warp_set, at, float_type(bits), 1, is_request=False)
+    target.memory.write_rows(warp_set, target, bits, values.rows_of(held, count.value * 32 // bits))
 
 
 @models("ptx_stmatrix")
 def _store_matrices(
-    crew: Crew, call: Term, transposed: Term, count: Term, to: Term, *words: Term
+    warp_set: WarpSet, call: Node, transposed: Node, count: Node, to: Node, *words: Node
 ) -> None:
-    target, halves = pointer(crew, to), []
+    target, halves = pointer(warp_set, to), []
     for word in words[: count.value]:
         if word.callee == "pack_b16":
-            halves += [evaluate(crew, half) for half in word.args]
+            halves += [evaluate(warp_set, half) for half in word.args]
         else:
-            halves += values.regrouped([evaluate(crew, word)], 2)
+            halves += values.regrouped([evaluate(warp_set, word)], 2)
     if not isinstance(target.memory, SharedMemory):
         return
     if words[-1].kind == "StringImm" and words[-1].value != "m8n8":
         target.memory.forget()
         return
-    at = _matrix_elements(crew, target, True, (transposed.value, count.value, 16))
+    at = _matrix_elements(warp_set, target, True, transposed.value, count.value, 16)
     held = values.as_data(values.vector_of(halves))
-    target.memory.write(crew, at, Element(16, 1, False, False), 1, held, is_request=False)
+    target.memory.write(warp_set, at, float_type(16), 1, held, is_request=False)
 
 
-def _lose_registers(crew: Crew, call: Term) -> None:
+def _forget_registers(warp_set: WarpSet, call: Node) -> None:
     for argument in call.args:
-        at = evaluate(crew, argument)
+        at = evaluate(warp_set, argument)
         if isinstance(at, Pointer) and isinstance(at.memory, Registers):
             at.memory.forget()
 
 
-def _at(crew: Crew, base: Term, offset: Term) -> Pointer:
-    at = pointer(crew, base)
-    return at.moved(evaluate(crew, offset) * at.bits)
+def _at(warp_set: WarpSet, base: Node, offset: Node) -> Pointer:
+    at = pointer(warp_set, base)
+    return at.moved(evaluate(warp_set, offset) * at.bits)
 
 
-def _register_operand(crew: Crew, at: Pointer) -> Value:
+def _register_operand(warp_set: WarpSet, at: Pointer) -> Value:
     if not isinstance(at.memory, Registers):
-        return OPAQUE
+        return UNKNOWN
     return _unless_partly_garbage(
-        values.as_data(at.memory.read_rows(crew, at, at.memory.bits, 1)[0])
+        values.as_data(at.memory.read_rows(warp_set, at, at.memory.bits, 1)[0])
     )
 
 
@@ -125,10 +129,11 @@ def _unless_partly_garbage(value: Value) -> Value:
     is_lost = value != value
     if values.is_uniform(value) or not values.has_any(is_lost) or is_lost.all():
         return value
-    return numpy.where(is_lost, OPAQUE, value)
+    return numpy.where(is_lost, UNKNOWN, value)
 
 
-def _accumulate(crew: Crew, at: Pointer, bits: int, product: Value, keeps: Value) -> None:
+def _accumulate(warp_set: WarpSet, at: Pointer, bits: int, product: Value, keeps: Value) -> None:
+    """Adds a product to `bits` of accumulator, or replaces them where `keeps` is false."""
     if not isinstance(at.memory, Registers):
         return
     if type(at.offset) is not int or not values.is_uniform(keeps):
@@ -138,44 +143,53 @@ def _accumulate(crew: Crew, at: Pointer, bits: int, product: Value, keeps: Value
     product = product / (1 + abs(product))
     rows = []
     for index in range(first, first + bits // at.memory.bits):
-        held = at.memory.cell(crew, index, is_accumulator=True) if keeps else 0
-        if not values.is_known(keeps) and values.has_any(held != held):
-            held = OPAQUE
-        if id(held) not in sums:  # most of them are one array
+        held = at.memory.cell(warp_set, index, is_accumulator=True) if keeps else 0
+        if not values.is_exact(keeps) and values.has_any(held != held):
+            held = UNKNOWN
+        if id(held) not in sums:  # most cells share one array, which is added to once
             sums[id(held)] = (held, held + product)
         rows.append(sums[id(held)][1])
-    at.memory.write_rows(crew, at, at.memory.bits, rows)
+    at.memory.write_rows(warp_set, at, at.memory.bits, rows)
 
 
 @models("ptx_mma", "ptx_mma_sp", "ptx_mma_sm70", "ptx_mma_block_scale")
-def _multiply(crew: Crew, call: Term, *arguments: Term) -> None:
-    if call.callee != "ptx_mma" and call.callee != "ptx_mma_sp":
-        _lose_registers(crew, call)
+def _multiply(warp_set: WarpSet, call: Node, *arguments: Node) -> None:
+    if call.callee not in ("ptx_mma", "ptx_mma_sp"):
+        _forget_registers(warp_set, call)
         return
-    rows, columns, _ = _shape(arguments[0].value)
-    a, b, c = (_at(crew, *arguments[first : first + 2]) for first in (6, 8, 10))
-    product = _register_operand(crew, a) * _register_operand(crew, b)
-    _accumulate(crew, c, rows * columns // WARP * _bits(arguments[5].value), product, True)
+    shape, _a_layout, _b_layout, _a_type, _b_type, c_type, *operands = arguments
+    a, a_offset, b, b_offset, c, c_offset, *_ = operands
+    rows, columns, _ = _shape(shape.value)
+    product = _register_operand(warp_set, _at(warp_set, a, a_offset))
+    product = product * _register_operand(warp_set, _at(warp_set, b, b_offset))
+    bits = rows * columns // WARP * _bits(c_type.value)
+    _accumulate(warp_set, _at(warp_set, c, c_offset), bits, product, keeps=True)
 
 
 @models("initialize_wgmma_descriptor")
-def _describe(crew: Crew, call: Term, descriptor: Term, start: Term, *fields: Term) -> None:
-    layout, leading, stride = (number(crew, field) for field in fields)
-    made = Descriptor(pointer(crew, start), _SWIZZLES[layout], leading * _CHUNK, stride * _CHUNK)
-    pointer(crew, descriptor).memory.cells[0] = made
+def _describe(warp_set: WarpSet, call: Node, descriptor: Node, start: Node, *fields: Node) -> None:
+    layout, leading, stride = (uniform_int(warp_set, field) for field in fields)
+    made = Descriptor(
+        pointer(warp_set, start), _SWIZZLES[layout], leading * _CHUNK, stride * _CHUNK
+    )
+    pointer(warp_set, descriptor).memory.cells[0] = made
 
 
 @models("increase_descriptor_offset")
-def _advance(crew: Crew, call: Term, descriptor: Term, offset: Term) -> None:
-    cells = pointer(crew, descriptor).memory.cells
+def _advance(warp_set: WarpSet, call: Node, descriptor: Node, offset: Node) -> None:
+    cells = pointer(warp_set, descriptor).memory.cells
     if isinstance(cells[0], Descriptor):
-        cells[0] = cells[0]._replace(at=cells[0].at.moved(evaluate(crew, offset) * 8))
+        cells[0] = cells[0]._replace(at=cells[0].at.moved(evaluate(warp_set, offset) * 8))
 
 
 @cache
-def _chunks(shape: tuple[int, int, int], is_k_major: bool, *layout: int) -> Value:
-    """The byte offset of each 16-byte chunk of an operand, a row for each 8 along M or N."""
-    (length, depth, bits), (swizzle, leading, stride) = shape, layout
+def _chunks(
+    shape: tuple[int, int, int], is_k_major: bool, swizzle: int, leading: int, stride: int
+) -> Value:
+    """Returns the byte offset of each 16-byte chunk of an operand, in a row for each 8 along M or
+    N.
+    """
+    length, depth, bits = shape
     width = _CHUNK << swizzle
     if is_k_major:
         row, byte = numpy.arange(length)[:, None], numpy.arange(0, depth * bits // 8, _CHUNK)
@@ -187,48 +201,73 @@ def _chunks(shape: tuple[int, int, int], is_k_major: bool, *layout: int) -> Valu
 
 
 def _shared_operand(
-    crew: Crew, place: tuple[Term, Term], shape: tuple[int, int, int], is_k_major: Term, is_a: bool
+    warp_set: WarpSet,
+    variable: Node,
+    offset: Node,
+    shape: tuple[int, int, int],
+    is_k_major: Node,
+    is_a: bool,
 ) -> Value:
-    """Each warp reads all of B and its own quarter of A. One cell stands for each chunk."""
-    descriptor = pointer(crew, place[0]).memory.cells[0]
+    """Reads a WGMMA operand from shared memory, and returns a value that stands for it.
+
+    Each warp reads all of B and its own quarter of A. One cell stands for each 16-byte chunk.
+    """
+    descriptor = pointer(warp_set, variable).memory.cells[0]
     if not isinstance(descriptor, Descriptor) or not isinstance(descriptor.at.memory, SharedMemory):
-        return OPAQUE
-    at = descriptor.at.moved(evaluate(crew, place[1]) * (8 * _CHUNK))
-    memory, threads = at.memory, crew.active_threads()[::WARP]
-    chunks = _chunks(shape, bool(is_k_major.value), *descriptor[1:])
+        return UNKNOWN
+    at = descriptor.at.moved(evaluate(warp_set, offset) * (8 * _CHUNK))
+    memory, threads = at.memory, warp_set.active_threads()[::WARP]
+    steps = descriptor.leading_step, descriptor.stride_step
+    chunks = _chunks(shape, bool(is_k_major.value), descriptor.swizzle, *steps)
     chunks = chunks.reshape(4, -1)[threads // WARP % 4].T if is_a else chunks.reshape(-1, 1)
-    starts = crew.of_active(values.as_integers(at.offset))[::WARP] // 8
+    starts = warp_set.of_active(values.as_integers(at.offset))[::WARP] // 8
     cells = swizzled(starts + chunks, descriptor.swizzle) * 8 // memory.cell_bits
     if cells.min() < 0 or cells.max() >= memory.size:
-        return OPAQUE
-    agents = crew.block.clocks.agent(threads // WARP, Engine.WGMMA)
-    visit, is_sure = crew.visit(at.name, engine="WGMMA"), values.is_known(at.offset)
-    held, _ = memory.load(crew, visit, at, cells, threads, agents if is_sure else None)
+        return UNKNOWN
+    agents = warp_set.block.clocks.agent(threads // WARP, Engine.WGMMA)
+    access, is_sure = warp_set.access(at.name, engine="WGMMA"), values.is_exact(at.offset)
+    held, _ = memory.load(warp_set, access, at, cells, threads, agents if is_sure else None)
     means = _unless_partly_garbage(held).sum(axis=0) / len(held)
-    return crew.to_all(numpy.repeat(means, WARP)[: len(crew.active_threads())])
+    return warp_set.to_all(numpy.repeat(means, WARP)[: len(warp_set.active_threads())])
 
 
 @models("ptx_wgmma_ss", "ptx_wgmma_sp_ss")
-def _multiply_shared(crew: Crew, call: Term, shape: Term, *arguments: Term) -> None:
+def _multiply_shared(warp_set: WarpSet, call: Node, shape: Node, *arguments: Node) -> None:
     a_major, b_major, a_type, b_type, c_type, a, a_offset, *rest = arguments
     is_sparse = "_sp_" in call.callee
     rows, _, depth = _shape(shape.value)
     a_shape = (rows, depth // 2 if is_sparse else depth, _bits(a_type.value))
-    first = _shared_operand(crew, (a, a_offset), a_shape, a_major, is_a=True)
-    _finish(crew, first, [shape, b_major, b_type, c_type, *rest[3 * is_sparse :]])
+    first = _shared_operand(warp_set, a, a_offset, a_shape, a_major, is_a=True)
+    _multiply_by_b(warp_set, first, shape, b_major, b_type, c_type, _without_sparsity(call, rest))
 
 
 @models("ptx_wgmma_rs", "ptx_wgmma_sp_rs")
-def _multiply_registers(crew: Crew, call: Term, shape: Term, *arguments: Term) -> None:
+def _multiply_registers(warp_set: WarpSet, call: Node, shape: Node, *arguments: Node) -> None:
     b_major, _, b_type, c_type, a, a_offset, *rest = arguments
-    first = _register_operand(crew, _at(crew, a, a_offset))
-    _finish(crew, first, [shape, b_major, b_type, c_type, *rest[3 * ("_sp_" in call.callee) :]])
+    first = _register_operand(warp_set, _at(warp_set, a, a_offset))
+    _multiply_by_b(warp_set, first, shape, b_major, b_type, c_type, _without_sparsity(call, rest))
 
 
-def _finish(crew: Crew, a: Value, arguments: list[Term]) -> None:
-    shape, b_major, b_type, c_type, b, b_offset, c, c_offset, keeps = arguments[:9]
+def _without_sparsity(call: Node, operands: list[Node]) -> list[Node]:
+    """Drops the arguments that a sparse WGMMA has between its operands A and B."""
+    if "_sp_" in call.callee:
+        _metadata, _metadata_offset, _selector, *operands = operands
+    return operands
+
+
+def _multiply_by_b(
+    warp_set: WarpSet,
+    a: Value,
+    shape: Node,
+    b_major: Node,
+    b_type: Node,
+    c_type: Node,
+    operands: list[Node],
+) -> None:
+    """Multiplies the value that stands for A by the operand B, and accumulates the product."""
+    b, b_offset, c, c_offset, keeps, *_ = operands
     _, columns, depth = _shape(shape.value)
     b_shape = (columns, depth, _bits(b_type.value))
-    product = a * _shared_operand(crew, (b, b_offset), b_shape, b_major, is_a=False)
+    product = a * _shared_operand(warp_set, b, b_offset, b_shape, b_major, is_a=False)
     bits = columns // 2 * _bits(c_type.value)
-    _accumulate(crew, _at(crew, c, c_offset), bits, product, evaluate(crew, keeps))
+    _accumulate(warp_set, _at(warp_set, c, c_offset), bits, product, evaluate(warp_set, keeps))

@@ -12,7 +12,7 @@ _ROUNDING = "help: `//` rounds down; `T.ceildiv` rounds up"
 
 
 def zero_extents(written: Tree) -> list[tuple[Finding, set[int]]]:
-    """Each with the sites that it could make the compiler fail at."""
+    """Returns a warning for each empty buffer, loop or grid, with the sites that it affects."""
     found = []
     for buffer in written.allocations:
         if any(_is_empty(extent) for extent in buffer.shape):
@@ -34,7 +34,10 @@ def zero_extents(written: Tree) -> list[tuple[Finding, set[int]]]:
 
 
 def out_of_bounds(written: Tree) -> Iterator[Finding]:
-    """Lowering folds these away, or drops them behind a guard, so the dry run never sees them."""
+    """Yields a warning for each constant index or region that leaves its buffer.
+
+    Lowering folds these away, or drops them behind a guard, so the dry run never sees them.
+    """
     for node in written.nodes:
         is_guarded = any(isinstance(up.stmt, tirx.IfThenElse) for up in node.ancestors())
         if (node.is_action or isinstance(node.stmt, tirx.Bind)) and not is_guarded:
@@ -53,7 +56,10 @@ def _is_empty(extent: object) -> bool:
 
 
 def _has_no_trips(node: Node) -> bool:
-    """An empty serial loop is how generic code leaves out a tail, and no mistake."""
+    """Returns whether a node is an empty grid, parallel loop or pipelined loop.
+
+    An empty serial loop is how generic code leaves out a tail, and is no mistake.
+    """
     if not isinstance(node.stmt, tirx.For) or not _is_empty(node.stmt.extent):
         return False
     spread = node.stmt.kind in (tirx.ForKind.PARALLEL, tirx.ForKind.THREAD_BINDING)
@@ -65,6 +71,7 @@ def _empty(what: str, site: int) -> Finding:
 
 
 def _outside(node: Node, access: Access, axis: int) -> Finding | None:
+    """Returns a warning if an access leaves its buffer along one axis."""
     size, start = constant(access.buffer.shape[axis]), constant(access.indices[axis])
     extents = access.extents or []
     length = constant(extents[axis]) if len(extents) == len(access.indices) else 1

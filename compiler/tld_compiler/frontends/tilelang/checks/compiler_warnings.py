@@ -10,8 +10,8 @@ from tld_compiler.frontends.tilelang.ir.tree import Node, shown
 from tld_compiler.frontends.tilelang.lower.attempt import Attempt
 from tld_compiler.frontends.tilelang.private import pipeline, wording
 
-_ENTRY = re.compile(r"^\[\d\d:\d\d:\d\d\] .*?(Warning: )", re.MULTILINE)
-# Faults that TileLang suspects, and for which the dry run finds a witness if there is one.
+_ENTRY = re.compile(r"^\[\d\d:\d\d:\d\d\] .*?Warning: ", re.MULTILINE)
+# Faults that TileLang suspects, and which the dry run reports if they are real.
 _GUESSES = re.compile(r"Buffer read before initialization|Hoisting sync|Data race detected")
 _NOT_VECTORIZED = re.compile(r"T\.vectorized loop over `(.*)` with extent (.*?) is lowered as")
 # Notes on the compiler's own workings, which ask nothing of the author.
@@ -19,7 +19,9 @@ _ROUTINE = re.compile(r"Relaxing|ConstrSet|NoCheck|merging to smaller|Skipping b
 
 
 def findings(attempt: Attempt) -> Iterator[Finding]:
-    for text in dict.fromkeys(entry.strip() for entry in _ENTRY.split(attempt.output)[2::2]):
+    """Yields a finding for each printed warning that asks something of the kernel's author."""
+    _before_the_first, *warnings = _ENTRY.split(attempt.output)
+    for text in dict.fromkeys(warning.strip() for warning in warnings):
         if loop := _NOT_VECTORIZED.match(text):
             yield from map(_not_vectorized, _serial_loops(attempt, loop[1], loop[2]))
         elif not _ROUTINE.search(text) and not _GUESSES.search(text):
@@ -27,7 +29,10 @@ def findings(attempt: Attempt) -> Iterator[Finding]:
 
 
 def _serial_loops(attempt: Attempt, name: str, extent: str) -> list[Node]:
-    """The warning names only a variable, which many loops may share."""
+    """Returns the `T.vectorized` loops that a warning is about.
+
+    The warning names only a variable and an extent, which several loops may share.
+    """
     kind = tirx.ForKind.VECTORIZED
     loops = [
         node

@@ -1,4 +1,4 @@
-"""Checks each launch against the target's limits, and says what takes up the room."""
+"""Checks each launch against the target's limits, and says which buffers take up the room."""
 
 import math
 from collections.abc import Iterator
@@ -21,7 +21,10 @@ _REGISTER_BYTES = 4
 
 
 def launches(attempt: Attempt) -> list[Launch]:
-    """Each at its `T.Kernel`. TileLang numbers a function's launches in the order of the text."""
+    """Returns the launches, each with the site of its `T.Kernel`.
+
+    TileLang numbers a function's launches in program order.
+    """
     assert attempt.result is not None
     found, kernels = signatures.launches(attempt.result.device_ir), attempt.written.kernels
     if len(found) != len(kernels):
@@ -32,6 +35,7 @@ def launches(attempt: Attempt) -> list[Launch]:
 
 
 def exceeded(attempt: Attempt, all_launches: list[Launch]) -> Iterator[Finding]:
+    """Yields an error for each limit that a launch exceeds, with what contributes to it."""
     for launch in all_launches:
         kernel = attempt.written.by_site.get(launch.site)
         for finding in limits.of_launch(launch, attempt.unit.target, attempt.unit.name):
@@ -44,6 +48,7 @@ def exceeded(attempt: Attempt, all_launches: list[Launch]) -> Iterator[Finding]:
 
 
 def register_users(attempt: Attempt, all_launches: list[Launch]) -> dict[str, list[RelatedSite]]:
+    """Returns each launch's largest fragments, to be listed if it spills registers."""
     found = {}
     for launch in all_launches:
         if kernel := attempt.written.by_site.get(launch.site):
@@ -66,6 +71,7 @@ def _buffers(attempt: Attempt, kernel: Node) -> list[layouts.Placed]:
 
 
 def _shared_memory(attempt: Attempt, kernel: Node) -> list[RelatedSite]:
+    """Returns a remark on each of a launch's largest shared buffers."""
     shared = [
         (size_in_bytes(buffer.buffer) or 0, buffer)
         for buffer in _buffers(attempt, kernel)
@@ -83,6 +89,7 @@ def _shared_memory(attempt: Attempt, kernel: Node) -> list[RelatedSite]:
 
 
 def _added_threads(kernel: Node, launch: Launch) -> list[str]:
+    """Returns a note on the threads that warp specialization has added, if it has."""
     asked = stated_threads(kernel) or 0
     added = math.prod(int(extent) for extent in launch.block if extent.isdecimal()) - asked
     if not asked or added <= 0:

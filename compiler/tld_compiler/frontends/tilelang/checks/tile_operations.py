@@ -1,6 +1,7 @@
-"""What lowering hides of a tile operation: uneven regions, and a slow or missing instruction."""
+"""Checks tile operations for faults that cannot be seen once they are lowered."""
 
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from tvm import tirx
 
@@ -19,7 +20,7 @@ from tld_compiler.frontends.tilelang.ir.tree import (
 from tld_compiler.frontends.tilelang.lower.attempt import Attempt
 
 _COPIES = ("tl.tileop.copy", "tl.tileop.async_copy", "tl.tileop.tma_copy")
-# By the operands' type, as PTX has them.
+# The accumulator types that PTX allows for each type of operand.
 _ACCUMULATORS = {
     "float16": ("float32", "float16"),
     "bfloat16": ("float32",),
@@ -27,10 +28,31 @@ _ACCUMULATORS = {
     "int4": ("int32",),
 }
 _WARP_GROUP, _LEAST_WGMMA_ROWS = 128, 64
+_WHY_NO_TCGEN05 = ("its accumulator is a fragment", "accumulate in `T.alloc_tmem`")
+
+
+class _Gemm(NamedTuple):
+    """The buffers and the leading options of a `T.gemm`."""
+
+    a: Any
+    b: Any
+    c: Any
+    a_is_transposed: bool
+    b_is_transposed: bool
+    rows: int
+
+    @classmethod
+    def of(cls, node: Node) -> "_Gemm":
+        a, b, c, a_is_transposed, b_is_transposed, rows, *_ = node.stmt.value.args
+        a, b, c = (region.args[0].buffer for region in (a, b, c))
+        return cls(a, b, c, bool(int(a_is_transposed)), bool(int(b_is_transposed)), int(rows))
 
 
 def uneven_copies(written: Tree) -> Iterator[Finding]:
-    """TileLang goes by the extents of the side that is on the chip, whatever the other says."""
+    """Yields a warning for each copy whose two regions differ in shape.
+
+    TileLang uses the extents of the side that is on the chip, whatever the other side says.
+    """
     for node in _operations(written, _COPIES):
         regions = [access for access in node.accesses if access.extents]
         if len(regions) != 2:
@@ -55,10 +77,13 @@ def uneven_copies(written: Tree) -> Iterator[Finding]:
 
 
 def impossible_gemms(attempt: Attempt) -> Iterator[Finding]:
-    """The device compiler would say only "unsupported configuration"."""
+    """Yields an error for each gemm whose accumulator type the tensor cores do not support.
+
+    The device compiler would say only "unsupported configuration".
+    """
     for node in _mma_gemms(attempt):
         if message := _misfit_accumulator(node):
-            accumulator = node.stmt.value.args[2].args[0].buffer
+            accumulator = _Gemm.of(node).c
             yield Finding(
                 "lowering",
                 message,
@@ -73,7 +98,8 @@ def impossible_gemms(attempt: Attempt) -> Iterator[Finding]:
 
 
 def _misfit_accumulator(gemm: Node) -> str:
-    a, _, c = (region.args[0].buffer for region in gemm.stmt.value.args[:3])
+    """Returns why a gemm's accumulator cannot have its type, or an empty string if it can."""
+    a, c = _Gemm.of(gemm).a, _Gemm.of(gemm).c
     allowed = _ACCUMULATORS.get(str(a.dtype))
     if allowed is None or str(c.dtype) in allowed:
         return ""
@@ -84,7 +110,7 @@ def _misfit_accumulator(gemm: Node) -> str:
 
 
 def _mma_gemms(attempt: Attempt) -> list[Node]:
-    """Those that have become `mma.sync`."""
+    """Returns the gemms that were lowered to `mma.sync`."""
     gemms = list(_operations(attempt.written, ("tl.tileop.gemm",)))
     lowered = [node for tree in attempt.furthest() for node in tree.actions] if gemms else []
     with_mma = {node.site for node in lowered if "tirx.ptx_mma" in node.callees}
@@ -92,23 +118,21 @@ def _mma_gemms(attempt: Attempt) -> list[Node]:
 
 
 def slow_gemms(attempt: Attempt) -> Iterator[Finding]:
+    """Yields a note for each gemm that misses the target's best instruction."""
     target = attempt.unit.target
     is_hopper, is_blackwell = target.startswith("sm_90"), target.startswith(("sm_100", "sm_103"))
     if not (is_hopper or is_blackwell) or attempt.configs.get("tl.disable_wgmma"):
         return
     for node in (gemm for gemm in _mma_gemms(attempt) if not _misfit_accumulator(gemm)):
         best = "WGMMA" if is_hopper else "tcgen05"
-        why, cure = _why_no_wgmma(node) if is_hopper else _WHY_NO_TCGEN05
+        why, fix = _why_no_wgmma(node) if is_hopper else _WHY_NO_TCGEN05
         message = f"this gemm falls back from {best} to the slower mma.sync: {why}"
-        yield Finding("slow-gemm", message, "info", node.site, notes=[f"help: {cure}"])
-
-
-_WHY_NO_TCGEN05 = ("its accumulator is a fragment", "accumulate in `T.alloc_tmem`")
+        yield Finding("slow-gemm", message, "info", node.site, notes=[f"help: {fix}"])
 
 
 def _why_no_wgmma(node: Node) -> tuple[str, str]:
-    a, b, c = (region.args[0].buffer for region in node.stmt.value.args[:3])
-    a_is_transposed, b_is_transposed, rows = (int(one) for one in node.stmt.value.args[3:6])
+    """Returns why a gemm cannot use WGMMA, and how to fix that."""
+    a, b, c, a_is_transposed, b_is_transposed, rows = _Gemm.of(node)
     if not b.scope().startswith("shared"):
         return f"`{b.name}` is not in shared memory", f"allocate `{b.name}` with `T.alloc_shared`"
     if rows < _LEAST_WGMMA_ROWS:
@@ -118,8 +142,8 @@ def _why_no_wgmma(node: Node) -> tuple[str, str]:
         )
     if a.dtype.bits != 16 and (a_is_transposed or not b_is_transposed):
         name = a.name if a_is_transposed else b.name
-        cure = "store B as (N, K) and pass `transpose_B=True`, and leave A as (M, K)"
-        return f"for {a.dtype} both operands must be K-major, and `{name}` is not", cure
+        fix = "store B as (N, K) and pass `transpose_B=True`, and leave A as (M, K)"
+        return f"for {a.dtype} both operands must be K-major, and `{name}` is not", fix
     threads = stated_threads(node)
     if threads and threads % _WARP_GROUP:
         return f"its {threads} threads are no whole warp groups", "use a multiple of 128 threads"
@@ -128,7 +152,10 @@ def _why_no_wgmma(node: Node) -> tuple[str, str]:
 
 
 def sums_across_threads(written: Tree) -> Iterator[Finding]:
-    """A fragment has a copy in each thread, so no memory shows this race once it is lowered."""
+    """Yields a warning for each parallel loop whose trips all add to one element of a fragment.
+
+    Each thread has its own copy of that element, so no memory shows the race after lowering.
+    """
     blocks = (node.stmt for node in written.nodes if isinstance(node.stmt, tirx.SBlock))
     reducers = {
         handle(data) for block in blocks for data in block.annotations.get("reducer_info", {})
@@ -148,13 +175,9 @@ def sums_across_threads(written: Tree) -> Iterator[Finding]:
         around = list(node.ancestors())
         if any(isinstance(outer.stmt, tirx.IfThenElse | tirx.While) for outer in around):
             continue
-        if not all(isinstance(index, tirx.Var | tirx.IntImm) for index in store.indices):
-            continue
-        indices = set(map(handle, store.indices))
+        indices = {handle(index) for index in store.indices if constant(index) is None}
         loops = [outer.stmt for outer in around if outer.is_loop()]
-        if not indices <= {handle(loop.loop_var) for loop in loops} | {
-            handle(i) for i in store.indices if constant(i) is not None
-        }:
+        if not indices <= {handle(loop.loop_var) for loop in loops}:
             continue
         for loop in loops:
             is_spread = loop.kind == tirx.ForKind.PARALLEL and (constant(loop.extent) or 0) >= 32
@@ -176,6 +199,7 @@ def _operations(written: Tree, names: tuple[str, ...]) -> Iterator[Node]:
 
 
 def _long_extents(region: Access) -> list[int | None]:
+    """Returns a region's extents other than 1, with None for each that is not constant."""
     return [size for extent in region.extents or [] if (size := constant(extent)) != 1]
 
 

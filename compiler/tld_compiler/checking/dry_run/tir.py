@@ -1,4 +1,4 @@
-"""Reads TIR from the JSON graph that TVM writes, in one form for every version."""
+"""Reads TIR from the JSON graph that TVM writes, into one form for every version of TVM."""
 
 import json
 import re
@@ -27,8 +27,8 @@ _PURE = (
 _PLAIN = ("String", "Op", "SourceName", "int", "float", "bool", "None")
 
 
-class Element(NamedTuple):
-    """A data type."""
+class DataType(NamedTuple):
+    """A parsed data type, such as `float16x2`."""
 
     bits: int
     lanes: int
@@ -37,16 +37,25 @@ class Element(NamedTuple):
 
 
 @cache
-def element_of(dtype: str) -> Element:
+def parse_data_type(dtype: str) -> DataType:
     scalar, lanes = re.fullmatch(r"(.*?)(?:x(\d+))?", dtype).groups("1")  # type: ignore[union-attr]
     width = re.search(r"\d+", scalar)
     bits = int(width[0]) if width else 8 if scalar == "bool" else 64
     is_unsigned = scalar.startswith(("uint", "bool"))
-    return Element(bits, int(lanes), is_unsigned or scalar.startswith("int"), is_unsigned)
+    return DataType(bits, int(lanes), is_unsigned or scalar.startswith("int"), is_unsigned)
 
 
-class Term:
-    """A statement, an expression or a buffer. Its fields are TIR's; one that it lacks is None."""
+def float_type(bits: int) -> DataType:
+    """Returns a type for data of which only the width matters."""
+    return DataType(bits, 1, is_integer=False, is_unsigned=False)
+
+
+class Node:
+    """A TIR statement, expression or buffer.
+
+    Its attributes are TIR's fields, and one that it lacks is None. Analyses cache their results on
+    a node as further attributes.
+    """
 
     def __init__(self, kind: str, fields: dict[str, Any]) -> None:
         self.__dict__.update(fields)
@@ -55,7 +64,7 @@ class Term:
         is_numbered = self.span is not None and self.span.source_name == _SITE_FILE
         self.site: int = self.span.line if is_numbered else 0
         # Since TVM 0.26 a node has a type, and a buffer is a variable of a buffer type.
-        if isinstance(self.dtype, Term):
+        if isinstance(self.dtype, Node):
             self.dtype: Any = self.dtype.dtype
         if self.ty is not None:
             self.dtype = self.ty.dtype or "handle"
@@ -69,26 +78,36 @@ class Term:
         self.__dict__[name] = None  # the next look-up does not come here
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """Later stages keep what they have worked out of a term on it."""
+        """Sets an attribute. It is defined so that type checkers accept any name."""
         self.__dict__[name] = value
 
     @cached_property
-    def element(self) -> Element:
-        return element_of(self.dtype or "handle")
+    def data_type(self) -> DataType:
+        return parse_data_type(self.dtype or "handle")
 
     @cached_property
-    def pointee(self) -> "Term | None":
-        """The type of a variable that stands for memory."""
+    def pointee(self) -> "Node | None":
+        """Returns the pointer or buffer type of a variable that stands for memory."""
         declared = self.type_annotation or self.ty
         return declared if declared and declared.kind in ("PointerType", "BufferType") else None
 
     @cached_property
     def callee(self) -> str:
-        """An operation's name less its prefix, or a C function's name."""
+        """Returns a call's operation without its prefix, or the name of its C function."""
         if self.kind != "Call":
             return ""
-        name = str(self.op.name_hint) if isinstance(self.op, Term) else self.op.partition(".")[2]
+        name = str(self.op.name_hint) if isinstance(self.op, Node) else self.op.partition(".")[2]
         return str(self.args[0].value if self.is_extern else name).replace(".", "_")
+
+    @cached_property
+    def intrinsic(self) -> str:
+        """Returns the callee without its template arguments, which is how models are looked up."""
+        return self.callee.partition("<")[0]
+
+    @cached_property
+    def arguments(self) -> list["Node"]:
+        """Returns a call's arguments, without the name that a C function has among them."""
+        return list(self.args[1:] if self.is_extern else self.args)
 
     @cached_property
     def is_extern(self) -> bool:
@@ -96,56 +115,60 @@ class Term:
 
     @cached_property
     def is_invariant(self) -> bool:
-        """Whether a thread always gets one value. Of a variable, `program.py` says so."""
+        """Returns whether each thread always gets the same value. program.py sets this for
+        variables.
+        """
         is_pure = self.kind not in ("Var", "BufferLoad", "Call", "Let") or self.callee in _PURE
         return is_pure and all(operand.is_invariant for operand in self.operands)
 
     @cached_property
     def reads_memory(self) -> bool:
+        """Returns whether evaluating this may read memory or have an effect."""
         is_pure = self.kind not in ("BufferLoad", "Call") or self.callee in _PURE
         return not is_pure or any(operand.reads_memory for operand in self.operands)
 
     @cached_property
-    def operands(self) -> list["Term"]:
-        return self._terms((*_OPERANDS, "body") if self.kind == "Let" else _OPERANDS)
+    def operands(self) -> list["Node"]:
+        return self._children((*_OPERANDS, "body") if self.kind == "Let" else _OPERANDS)
 
     @cached_property
-    def nested(self) -> list["Term"]:
-        return [] if self.kind == "Let" else self._terms(_NESTED)
+    def nested(self) -> list["Node"]:
+        """Returns the statements directly inside this one."""
+        return [] if self.kind == "Let" else self._children(_NESTED)
 
     @cached_property
-    def expressions(self) -> list["Term"]:
-        """All that is under its operands, innermost first, but not in its nested statements."""
-        found: dict[Term, None] = {}
+    def expressions(self) -> list["Node"]:
+        """Returns all subexpressions, innermost first, without those of nested statements."""
+        found: dict[Node, None] = {}
 
-        def visit(term: Term) -> None:
-            for operand in term.operands:
+        def access(node: Node) -> None:
+            for operand in node.operands:
                 if operand not in found:
-                    visit(operand)
+                    access(operand)
                     found[operand] = None
 
-        visit(self)
+        access(self)
         return list(found)
 
-    def statements(self) -> Iterator["Term"]:
-        """Itself and all those inside it, in the order of the text."""
+    def statements(self) -> Iterator["Node"]:
+        """Yields this statement and all those inside it, in program order."""
         stack = [self]
         while stack:
             yield (statement := stack.pop())
             stack += reversed(statement.nested)
 
-    def _terms(self, names: tuple[str, ...]) -> list["Term"]:
+    def _children(self, names: tuple[str, ...]) -> list["Node"]:
         values = [self.__dict__.get(name) for name in names]
         flat = [one for value in values for one in (value if type(value) is list else [value])]
-        return [one for one in flat if isinstance(one, Term)]
+        return [one for one in flat if isinstance(one, Node)]
 
 
-def constant(term: Term) -> int | None:
-    return int(term.value) if term.kind == "IntImm" else None
+def constant(node: Node) -> int | None:
+    return int(node.value) if node.kind == "IntImm" else None
 
 
 def read(text: bytes) -> Any:
-    """A node of the graph comes after those that it refers to."""
+    """Returns the root of a JSON graph, in which each node follows the nodes that it refers to."""
     graph, made = json.loads(text), list[Any]()
     for entry in graph["nodes"]:
         kind, data = entry["type"].rpartition(".")[2], entry.get("data")
@@ -165,5 +188,5 @@ def read(text: bytes) -> Any:
                 and type(index) is int
                 and not (is_number and name == "value")
             }
-            made.append(Term(kind, data | references))
+            made.append(Node(kind, data | references))
     return made[graph["root_index"]]

@@ -1,4 +1,4 @@
-"""Notes on accesses that cost several times what they need to."""
+"""Reports bank conflicts and uncoalesced accesses that cost several times the ideal."""
 
 from collections.abc import Iterable, Iterator
 
@@ -11,12 +11,14 @@ _LEAST_BYTES = 128 << 10  # a smaller tensor stays in the L1 cache
 
 
 def worst_of(measured: Iterable[Traffic]) -> list[Traffic]:
-    """For each statement, buffer and direction."""
+    """Keeps the costliest request for each statement, buffer and direction."""
     in_order = sorted(measured, key=lambda one: (one.cost / one.ideal, one.cost))
-    return sorted({one[:4]: one for one in in_order if one.site}.values())
+    worst = {(one.site, one.buffer, one.is_shared, one.is_store): one for one in in_order}
+    return sorted(one for one in worst.values() if one.site)
 
 
 def findings(traffic: list[Traffic], tensor_bytes: dict[str, int]) -> Iterator[Finding]:
+    """Yields a note for each access that is wasteful enough to matter."""
     for one in traffic:
         access = f"this {'store to' if one.is_store else 'load from'} `{one.buffer}`"
         if one.cost < _WASTE * one.ideal:
