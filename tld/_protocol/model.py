@@ -1,4 +1,7 @@
-"""Records that clients, the daemon and workers all use. Lines and columns count from 1."""
+"""Defines the records that clients, the daemon and workers share.
+
+Lines and columns count from 1.
+"""
 
 import enum
 from typing import Literal, NamedTuple
@@ -15,7 +18,7 @@ JIT_ARGUMENT = "_jit"
 
 
 class Stage(enum.IntEnum):
-    """How far a specialization has come. Linking includes the device compile."""
+    """Says how far a specialization has come. Linking includes the device compile."""
 
     NONE = 0
     ELABORATE = 1
@@ -35,14 +38,14 @@ class Position(NamedTuple):
 
 
 def position_of(error: SyntaxError, file: str) -> Position:
-    """At least one character wide, whatever Python has left out."""
+    """Returns the place of a syntax error, at least one character wide."""
     line, column = max(error.lineno or 1, 1), max(error.offset or 1, 1)
     end = max((error.end_lineno or line, error.end_offset or 0), (line, column + 1))
     return Position(file, line, column, *end)
 
 
 class Site(NamedTuple):
-    """Where a TIR statement or buffer was written, and the macro calls that led there."""
+    """The line of a TIR statement or buffer, and the macro calls that led there."""
 
     file: str
     line: int
@@ -50,7 +53,7 @@ class Site(NamedTuple):
 
     @property
     def outermost(self) -> Position:
-        """Where it stands in the kernel itself."""
+        """Returns the line in the kernel itself, which for a macro's statement is the call."""
         return self.calls[-1] if self.calls else Position(self.file, self.line)
 
 
@@ -63,7 +66,7 @@ class RelatedSite(NamedTuple):
 
 
 class LineFix(NamedTuple):
-    """A fix as a worker states it: replace `old` with `new` on the diagnostic's line."""
+    """A fix as a worker states it, with no position: `old` on the finding's line becomes `new`."""
 
     title: str
     old: str
@@ -93,12 +96,16 @@ class Finding(NamedTuple):
 
 
 class Related(NamedTuple):
+    """A `RelatedSite` on its line of the current text."""
+
     file: str
     line: int
     message: str
 
 
 class Replacement(NamedTuple):
+    """New text for some columns of one line."""
+
     line: int
     column: int
     end_column: int
@@ -106,7 +113,7 @@ class Replacement(NamedTuple):
 
 
 class Fix(NamedTuple):
-    """An edit that an editor offers."""
+    """An edit of the current text that an editor offers for a diagnostic."""
 
     title: str
     file: str
@@ -135,13 +142,13 @@ class Diagnostic(NamedTuple):
 
     @property
     def places(self) -> list[Position]:
-        """Its own line, then the related ones."""
+        """Returns the diagnostic's own line, then the related ones."""
         others = (Position(related.file, related.line) for related in self.related)
         return [Position(self.file, self.line), *others]
 
 
 class Device(NamedTuple):
-    """What user code is told about the GPU."""
+    """The properties of a GPU that user code is told."""
 
     name: str
     major: int
@@ -176,7 +183,6 @@ class ProcessGroup(NamedTuple):
     size: int
 
 
-@stored_as(args_at="origin")
 class ReplayPoint(NamedTuple):
     """Identifies the kernel call at which a replay of a script stops."""
 
@@ -204,6 +210,7 @@ class Marks(NamedTuple):
         return self.guess is not None or self.is_uncertain
 
 
+@stored_as(args_at="origin")
 class Specialization(NamedTuple):
     """Arguments and build options for a kernel, each a Python expression.
 
@@ -215,7 +222,7 @@ class Specialization(NamedTuple):
     kwargs: dict[str, str] = {}
     args: list[str] = []
     options: list[dict[str, str]] = []
-    args_at: Position | None = None  # the directive or the call that gave it
+    args_at: Position | None = None  # the directive or the call that gave the arguments
     # Where a recorded call ran. These stand in for the default target and the GPU of this machine.
     default_target: str = ""
     device: Device | None = None
@@ -223,7 +230,10 @@ class Specialization(NamedTuple):
 
 
 class Context(NamedTuple):
-    """The client's surroundings. They decide a build; the daemon's own never do."""
+    """The client's interpreter, folder, environment and GPUs.
+
+    These decide a build; the daemon's own never do.
+    """
 
     python: str
     cwd: str
@@ -246,7 +256,7 @@ class Dimension(NamedTuple):
 
 
 class CallingConvention(NamedTuple):
-    """How the user's own function is called."""
+    """Says how the user's own function is called, and what a call does."""
 
     launches: bool  # a call runs the kernel, rather than returning it
     parameters: list[str] = []
@@ -258,6 +268,8 @@ class CallingConvention(NamedTuple):
 
 
 class Parameter(NamedTuple):
+    """One parameter of a compiled kernel."""
+
     name: str
     dtype: str
     shape: list[str] | None  # None for a scalar; an extent is a number or a symbolic expression
@@ -267,7 +279,7 @@ class Parameter(NamedTuple):
 
 
 class Signature(NamedTuple):
-    """How to call a library."""
+    """Says how to load and call a library."""
 
     name: str
     entry: str
@@ -292,7 +304,7 @@ class Launch(NamedTuple):
 
 
 class KernelReport(NamedTuple):
-    """One specialization, as far as it was taken."""
+    """The state of one specialization, as far as it was built."""
 
     file: str
     name: str
@@ -304,7 +316,7 @@ class KernelReport(NamedTuple):
     library: str | None = None
     seconds: float = 0.0
     launches: list[Launch] = []
-    reason: str | None = None  # why it is not checked
-    error: str | None = None  # the first, if it has failed
+    reason: str | None = None  # why the kernel is not checked
+    error: str | None = None  # the first error, if the build has failed
     instructions: list[str] = []  # the kinds that lowering chose, such as WGMMA
     code: str | None = None  # a digest of the machine code, once it is built

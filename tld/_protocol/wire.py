@@ -39,6 +39,8 @@ def stored_as(**names: str) -> Callable[[type[Record]], type[Record]]:
     """Gives fields of a record the names that they have in stored data, where those differ."""
 
     def register(cls: Any) -> Any:
+        if unknown := names.keys() - cls._fields:
+            raise TypeError(f"{cls.__name__} has no field {min(unknown)}")
         _stored_names[cls] = [names.get(field, field) for field in cls._fields]
         return cls
 

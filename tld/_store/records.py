@@ -1,4 +1,4 @@
-"""Specializations that programs have asked for or rehearsals have seen, kept by kernel file.
+"""Keeps the specializations that programs have asked for, by kernel file.
 
 `records/v1/DIGEST.json` holds those of one file. They cannot be rebuilt, so they live apart from
 the store, and a change is merged under a lock with what other daemons have written.
@@ -9,9 +9,10 @@ import contextlib
 import json
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgpack
 from filelock import FileLock
@@ -27,20 +28,34 @@ _log = logging.getLogger(__name__)
 
 
 class RecordedCall(NamedTuple):
+    """A specialization of a kernel that a program has asked for."""
+
     kernel: str
     specialization: Specialization
 
 
-Change = Callable[[list[RecordedCall]], list[RecordedCall]]
+class OmittedKernel(NamedTuple):
+    """A kernel that a program has built, but that no recorded call would give again."""
+
+    kernel: str
+    reason: str
+
+
+Entry = RecordedCall | OmittedKernel
+Change = Callable[[list[Entry]], list[Entry]]
+_Kind = TypeVar("_Kind", RecordedCall, OmittedKernel)
 
 
 class _RecordFile(NamedTuple):
     format: int
     file: str
     calls: list[RecordedCall]  # oldest first
+    omitted: list[OmittedKernel] = []
 
 
 class Records:
+    """Reads and changes the records in one state folder."""
+
     def __init__(self, state_folder: str) -> None:
         self._folder = f"{state_folder}/records/v{FORMAT}"
 
@@ -48,20 +63,25 @@ class Records:
         found = _read_if_possible(self.path(file))
         return list(found.calls) if found else []
 
-    def all(self) -> Iterator[tuple[str, list[RecordedCall]]]:
+    def all(self) -> Iterator[tuple[str, list[Entry]]]:
+        """Yields each kernel file with its calls and its omitted kernels."""
         with contextlib.suppress(FileNotFoundError):
             for name in sorted(os.listdir(self._folder)):
                 if name.endswith(".json") and (
                     found := _read_if_possible(f"{self._folder}/{name}")
                 ):
-                    yield found.file, found.calls
+                    yield found.file, _entries(found)
 
-    async def add(self, file: str, call: RecordedCall) -> bool:
-        return await self.update(file, lambda calls: calls if call in calls else [*calls, call])
+    async def add(self, file: str, entry: Entry) -> bool:
+        return await self.update(file, lambda known: known if entry in known else [*known, entry])
 
     async def update(self, file: str, change: Change) -> bool:
-        """Returns whether anything changed. A disk that cannot be written costs only the record."""
-        if change(calls := self.of(file)) == calls:
+        """Changes a file's entries, and returns whether that wrote anything.
+
+        A disk that cannot be written costs only the record.
+        """
+        known = _entries(_read_if_possible(self.path(file)))
+        if change(known) == known:
             return False
         try:
             await asyncio.to_thread(self._write, file, change)  # another daemon may hold the lock
@@ -73,8 +93,10 @@ class Records:
     def _write(self, file: str, change: Change) -> None:
         os.makedirs(self._folder, mode=0o700, exist_ok=True)
         with FileLock(f"{self._folder}/lock", timeout=10):
-            known = _read(self.path(file))
-            record = _RecordFile(FORMAT, file, _bounded(change(known.calls if known else [])))
+            entries = change(_entries(_read(self.path(file))))
+            record = _RecordFile(
+                FORMAT, file, _newest(RecordedCall, entries), _newest(OmittedKernel, entries)
+            )
             plain = msgpack.unpackb(wire.pack(record), unicode_errors="surrogateescape")
             atomic.write(self.path(file), json.dumps(plain, indent=1).encode(), durable=True)
 
@@ -91,7 +113,10 @@ def _read_if_possible(path: str) -> _RecordFile | None:
 
 
 def _read(path: str) -> _RecordFile | None:
-    """Raises OSError for a file that is there and may well be sound."""
+    """Reads one file, and sets it aside if it is damaged.
+
+    Raises OSError for a file that cannot be read now and may well be sound.
+    """
     try:
         with open(path, "rb") as file:
             return _parse(file.read())
@@ -106,14 +131,29 @@ def _read(path: str) -> _RecordFile | None:
 
 @lru_cache(maxsize=16)
 def _parse(data: bytes) -> _RecordFile:
-    return wire.unpack(wire.pack(json.loads(data)), _RecordFile)
+    stored = wire.unpack(wire.pack(json.loads(data)), _RecordFile)
+    calls, omitted = [], list(stored.omitted)
+    for call in stored.calls:
+        # Older files hold an omitted kernel as a guessed call, with the reason among its options.
+        match call.specialization:
+            case Specialization(args_from="guess", options=[{"omitted": reason}]):
+                omitted.append(OmittedKernel(call.kernel, reason))
+            case _:
+                calls.append(call)
+    return stored._replace(calls=calls, omitted=omitted)
 
 
-def _bounded(calls: list[RecordedCall]) -> list[RecordedCall]:
-    counts: dict[str, int] = {}
+def _entries(stored: _RecordFile | None) -> list[Entry]:
+    return [*stored.calls, *stored.omitted] if stored else []
+
+
+def _newest(kind: type[_Kind], entries: list[Entry]) -> list[_Kind]:
+    """Returns the entries of one kind, without those that are over a kernel's limit."""
+    counts = Counter[str]()
     kept = []
-    for call in reversed(calls):
-        counts[call.kernel] = counts.get(call.kernel, 0) + 1
-        if counts[call.kernel] <= MAX_PER_KERNEL:
-            kept.append(call)
+    for entry in reversed(entries):
+        if isinstance(entry, kind):
+            counts[entry.kernel] += 1
+            if counts[entry.kernel] <= MAX_PER_KERNEL:
+                kept.append(entry)
     return kept[::-1]

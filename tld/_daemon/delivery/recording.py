@@ -16,9 +16,8 @@ from tld._protocol.model import Specialization
 from tld._settings import StatedKernel
 from tld._source.addresses import canonical, module_of
 from tld._store import records_file
-from tld._store.records import MAX_PER_KERNEL, RecordedCall, Records
+from tld._store.records import MAX_PER_KERNEL, Entry, OmittedKernel, RecordedCall, Records
 
-_OMITTED = "omitted"
 _FORGOTTEN = f"any calls before its last {MAX_PER_KERNEL}, which only the `records` setting keeps"
 
 
@@ -57,29 +56,32 @@ class Recorder:
 
     async def omit(self, scope: Scope, file: str, name: str, why: str) -> None:
         """Note a kernel that cannot be asked for again, so that no export silently lacks it."""
-        note = Specialization("guess", options=[{_OMITTED: " ".join(why.split())}])
         if scope.settings.records:
             notices.warn(records_file.omission_warning(f"{file}:{name}: {why}"))
-        await self._keep(scope, file, RecordedCall(name, note))
+        await self._keep(scope, file, OmittedKernel(name, " ".join(why.split())))
 
-    async def write(self, scope: Scope, path: str, calls: list[tuple[str, RecordedCall]]) -> int:
+    async def write(self, scope: Scope, path: str, calls: list[tuple[str, Entry]]) -> int:
         """Merge in those calls whose kernels have an address that holds on another machine."""
         entries, omitted = [], []
         counts = Counter((file, call.kernel) for file, call in calls)
-        for file, (name, call) in calls:
+        for file, entry in calls:
+            name = entry.kernel
             address = await self._address(scope, file, os.path.dirname(path))
-            if address and counts[file, name] >= MAX_PER_KERNEL and not scope.settings.records:
+            if not address:
+                continue
+            if counts[file, name] >= MAX_PER_KERNEL and not scope.settings.records:
                 omitted.append(f"{address}:{name}: {_FORGOTTEN}")
-            why = next((layer[_OMITTED] for layer in call.options if _OMITTED in layer), None)
-            if address and why:
-                omitted.append(f"{address}:{name}: {why}")
-            elif address and call.args_from == "recorded" and len(call.options) <= 1:
-                entries.append(StatedKernel(f"{address}:{name}", call))
+            match entry:
+                case OmittedKernel(_, reason):
+                    omitted.append(f"{address}:{name}: {reason}")
+                case RecordedCall(_, call) if call.args_from == "recorded":
+                    if len(call.options) <= 1:
+                        entries.append(StatedKernel(f"{address}:{name}", call))
         if records_file.holds(path, entries, omitted):
             return 0
         return await asyncio.to_thread(records_file.merge, path, entries, omitted)
 
-    async def _keep(self, scope: Scope, file: str, call: RecordedCall) -> None:
+    async def _keep(self, scope: Scope, file: str, call: Entry) -> None:
         """A record that cannot be written costs the program nothing."""
         await self._records.add(canonical(file), call)
         if scope.settings.records:
