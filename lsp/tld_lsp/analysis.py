@@ -1,4 +1,4 @@
-"""What the daemon has said of one file. Every feature answers from here, so none waits.
+"""Keeps the daemon's latest results for one file. Every feature answers from them, so none waits.
 
 A result stays until the same stage of a newer check replaces it, which is why diagnostics do not
 flicker. It keeps the texts that it was found in, so its lines can be followed through later edits.
@@ -16,20 +16,24 @@ from tld._protocol.editing import Checking, Code, Extent, Verdict, View
 from tld._protocol.model import Diagnostic, KernelReport, Position, Site, Stage
 from tld_lsp.text import Text
 
-TextOf = Callable[[str], Text]  # a file as the check saw it
+TextOf = Callable[[str], Text]  # gives the text that a check saw of a file
 
 _serials = itertools.count()
 
 
 @dataclass(frozen=True)
-class Published:
+class TrackedDiagnostic:
+    """A diagnostic with the texts in which it was found, so that it can follow later edits."""
+
     diagnostic: Diagnostic
     texts: dict[str, Text]  # of the files that it mentions
     stage: Stage = Stage.NONE
     provisional: bool = False  # from an earlier check, until its stage has run again
 
     @classmethod
-    def of(cls, diagnostic: Diagnostic, text_of: TextOf, stage: Stage = Stage.NONE) -> "Published":
+    def of(
+        cls, diagnostic: Diagnostic, text_of: TextOf, stage: Stage = Stage.NONE
+    ) -> "TrackedDiagnostic":
         files = editing.files_of(diagnostic)
         return cls(diagnostic, {file: text_of(file) for file in files}, stage)
 
@@ -37,19 +41,19 @@ class Published:
     def text(self) -> Text:
         return self.texts[self.diagnostic.file]
 
-    def is_repeated_by(self, newer: "Published") -> bool:
+    def is_repeated_by(self, newer: "TrackedDiagnostic") -> bool:
+        """Returns whether a newer diagnostic has the same code on what was the same line."""
         old, new = self.diagnostic, newer.diagnostic
         same_kind = (old.file, old.code) == (new.file, new.code)
         return same_kind and self.text.line_in(newer.text, old.line) == new.line
 
 
 @dataclass
-class Shown:
-    """A view with its code, and the texts in which its sites are lines."""
+class CodeView:
+    """The generated code of one specialization, with the texts that its sites refer to."""
 
     view: View
     code: Code
-    extent: Extent
     texts: dict[str, Text]
 
     @property
@@ -65,123 +69,111 @@ class Shown:
         return found
 
     def sites_at(self, path: str, lines: range) -> set[int]:
-        """Those written there, and those that a macro called there has made."""
+        """Returns the sites on these lines, and those in the macros that these lines call."""
         return {site for line in lines for site in self._sites_by_line.get((path, line), [])}
 
 
 @dataclass
 class KernelState:
+    """The latest results for one kernel."""
+
     extent: Extent
-    found: list[Published] = field(default_factory=list)
+    diagnostics: list[TrackedDiagnostic] = field(default_factory=list)
     reports: list[KernelReport] = field(default_factory=list)
-    through: Stage = Stage.NONE
-    shown: Shown | None = None
+    through: Stage = Stage.NONE  # the last stage that the latest check has finished
+    shown: CodeView | None = None
     dry_run: DryRunReport | None = None  # this and the next two are of `shown`
     profile: Profile | None = None
     sass: Sass | None = None
-    broken: bool = False  # `shown` is the last good view, and a later text failed
-    viewed: bool = False  # the latest check has given a view
+    is_stale: bool = False  # `shown` is the last good view, and a later text failed
+    has_new_view: bool = False  # the latest check has given a view
     current: int = 0  # which of the reports is that of the chosen specialization
     choice_is_gone: bool = False
-    _last_code: Code | None = None
+    last_code: Code | None = None  # the daemon sends code only when it changes
 
     @property
     def report(self) -> KernelReport | None:
-        """Of the specialization that is shown, as far as it has come."""
+        """Returns the newest report of the specialization that is shown."""
         if self.shown is None:
             return next(iter(self.reports[self.current :]), None)
         shown = self.shown.view.report
         return next((r for r in self.reports if r.key and r.key == shown.key), shown)
 
-    def accept(self, verdict: Verdict, text_of: TextOf) -> None:
-        fresh = [
-            Published.of(diagnostic, text_of, stage)
-            for stage, found in zip(editing.STAGES, verdict.diagnostics, strict=True)
-            for diagnostic in found
-        ]
-        older = [old for old in self.found if not any(map(old.is_repeated_by, fresh))]
-        self.found = fresh + [old for old in older if old.stage > verdict.through]
-        if verdict.blocked and verdict.through == Stage.DRY_RUN:
-            # A half-typed name must not make the later stages' warnings blink.
-            self.found += _still_standing(
-                [old for old in older if old.stage > Stage.ELABORATE], text_of
-            )
-        self.reports, self.through = verdict.reports, verdict.through
-        self.dry_run, self.profile, self.sass = verdict.dry_run, verdict.profile, verdict.sass
-        self.choice_is_gone = verdict.choice_is_gone
-        if verdict.current is not None and verdict.current != self.current:
-            # The last good view of another specialization would pass for this one's.
-            self.current, self.shown = verdict.current, None
-        if verdict.view:
-            self._accept_view(verdict.view, text_of)
-        elif verdict.blocked and not self.viewed:
-            self.broken = True
-
-    def _accept_view(self, view: View, text_of: TextOf) -> None:
-        self.viewed = True
-        code = self._last_code = view.code or self._last_code
-        self.broken = not (code and code.lowered) and bool(self.shown and self.shown.code.lowered)
-        if code and not self.broken:
-            places = (place for site in view.sites for place in _places(site))
-            files = {view.report.file, *(place.file for place in places if place.file)}
-            self.shown = Shown(view, code, self.extent, {file: text_of(file) for file in files})
-
 
 class Analysis:
+    """The results for one file. Each check calls `begin`, `accept` for each verdict, then `end`."""
+
     def __init__(self) -> None:
-        self.serial = next(_serials)
+        self.serial = next(_serials)  # a new one makes the daemon send everything again
         self.text: Text | None = None  # of the latest check
-        self.outline: Text | None = None  # the latest that parsed, in which the extents are lines
+        self.parsed_text: Text | None = None  # the latest that parsed; extents refer to it
         self.busy = False
         self.kernels: dict[str, KernelState] = {}
-        self.own: list[Published] = []  # of no kernel
-        self.faults: list[Published] = []
-        self.inputs: dict[str, str] = {}  # with their signatures when the check ended
+        self.file_diagnostics: list[TrackedDiagnostic] = []  # of no kernel
+        self.faults: list[TrackedDiagnostic] = []  # of the toolchain or the settings
+        self.inputs: dict[str, str] = {}  # path: its fingerprint when the check ended
 
     def is_about(self, text: Text) -> bool:
         return self.text is not None and self.text.digest == text.digest
 
-    def found(self) -> Iterator[Published]:
+    def diagnostics(self) -> Iterator[TrackedDiagnostic]:
         yield from self.faults
-        yield from self.own
+        yield from self.file_diagnostics
         for kernel in self.kernels.values():
-            yield from kernel.found
+            yield from kernel.diagnostics
 
     def expect_check(self) -> None:
+        """Marks every result as provisional, since a new check is coming."""
         self.busy, self.inputs = True, {}
-        self.own = _provisional(self.own)
+        self.file_diagnostics = _provisional(self.file_diagnostics)
         self.faults = _provisional(self.faults)
         for kernel in self.kernels.values():
-            kernel.found, kernel.through, kernel.viewed = (
-                _provisional(kernel.found),
-                Stage.NONE,
-                False,
-            )
+            kernel.diagnostics = _provisional(kernel.diagnostics)
+            kernel.through, kernel.has_new_view = Stage.NONE, False
 
     def begin(self, checking: Checking, text: Text, text_of: TextOf) -> None:
+        """Starts a check of `text`. If that does not parse, the last good results turn stale."""
         self.text, self.busy = text, True
-        self.own = [Published.of(diagnostic, text_of) for diagnostic in checking.diagnostics]
+        self.file_diagnostics = [
+            TrackedDiagnostic.of(diagnostic, text_of) for diagnostic in checking.diagnostics
+        ]
         if checking.parses:
             known = self.kernels
             self.kernels = {k.name: known.get(k.name) or KernelState(k) for k in checking.kernels}
-            self.outline = text
+            self.parsed_text = text
             for extent in checking.kernels:
                 self.kernels[extent.name].extent = extent
             return
         for kernel in self.kernels.values():
             first, last = kernel.extent.first_line, kernel.extent.end_line
-            if not (self.outline and self.outline.is_intact_in(text, first, last)):
-                kernel.found = _still_standing(kernel.found, text_of)
-            kernel.broken = True
+            if not (self.parsed_text and self.parsed_text.is_intact_in(text, first, last)):
+                kernel.diagnostics = _still_standing(kernel.diagnostics, text_of)
+            kernel.is_stale = True
+
+    def accept(self, verdict: Verdict, text_of: TextOf) -> None:
+        """Takes in the results of one kernel, and keeps older ones of the stages still to run."""
+        kernel = self.kernels[verdict.kernel]
+        kernel.diagnostics = _merged(kernel.diagnostics, verdict, text_of)
+        kernel.reports, kernel.through = verdict.reports, verdict.through
+        kernel.dry_run, kernel.profile, kernel.sass = verdict.dry_run, verdict.profile, verdict.sass
+        kernel.choice_is_gone = verdict.choice_is_gone
+        if verdict.current is not None and verdict.current != kernel.current:
+            # The last good view of another specialization would pass for this one's.
+            kernel.current, kernel.shown = verdict.current, None
+        if verdict.view:
+            _show(kernel, verdict.view, text_of)
+        elif verdict.blocked and not kernel.has_new_view:
+            kernel.is_stale = True
 
     def end(self, faults: list[Diagnostic], text_of: TextOf) -> None:
+        """Ends a check, after which no result is provisional."""
         self.busy = False
-        self.faults = [Published.of(fault, text_of) for fault in faults]
+        self.faults = [TrackedDiagnostic.of(fault, text_of) for fault in faults]
         for kernel in self.kernels.values():
             if faults and kernel.through < Stage.LOWER:
-                kernel.found = _still_standing(kernel.found, text_of)
-            kernel.broken |= not kernel.viewed
-            kernel.found = [replace(published, provisional=False) for published in kernel.found]
+                kernel.diagnostics = _still_standing(kernel.diagnostics, text_of)
+            kernel.is_stale |= not kernel.has_new_view
+            kernel.diagnostics = [replace(one, provisional=False) for one in kernel.diagnostics]
 
     def note_inputs(self, paths: list[str]) -> None:
         self.inputs = {path: fingerprints.of_path(path) for path in paths}
@@ -190,31 +182,63 @@ class Analysis:
         return any(fingerprints.of_path(path) != then for path, then in self.inputs.items())
 
     def kernel_at(self, text: Text, line: int) -> KernelState | None:
-        """The kernel that holds a line of `text`."""
-        if self.outline is None:
+        """Returns the kernel that holds a line of `text`."""
+        if self.parsed_text is None:
             return None
-        then = text.nearest_in(self.outline, line)
+        then = text.nearest_in(self.parsed_text, line)
         holds = (k for k in self.kernels.values() if k.extent.first_line <= then)
         return next((k for k in holds if then <= k.extent.end_line), None)
+
+
+def _merged(
+    known: list[TrackedDiagnostic], verdict: Verdict, text_of: TextOf
+) -> list[TrackedDiagnostic]:
+    """Returns a verdict's diagnostics, with the known ones that it does not replace."""
+    fresh = [
+        TrackedDiagnostic.of(diagnostic, text_of, stage)
+        for stage, found in zip(editing.STAGES, verdict.diagnostics, strict=True)
+        for diagnostic in found
+    ]
+    older = [old for old in known if not any(map(old.is_repeated_by, fresh))]
+    merged = fresh + [old for old in older if old.stage > verdict.through]
+    if verdict.blocked and verdict.through == Stage.DRY_RUN:
+        # A half-typed name must not make the later stages' warnings blink.
+        merged += _still_standing([old for old in older if old.stage > Stage.ELABORATE], text_of)
+    return merged
+
+
+def _show(kernel: KernelState, view: View, text_of: TextOf) -> None:
+    """Shows a new view, unless it failed to lower and the one that is shown did not."""
+    kernel.has_new_view = True
+    code = kernel.last_code = view.code or kernel.last_code
+    had_lowered = bool(kernel.shown and kernel.shown.code.lowered)
+    kernel.is_stale = had_lowered and not (code and code.lowered)
+    if code and not kernel.is_stale:
+        places = (place for site in view.sites for place in _places(site))
+        files = {view.report.file, *(place.file for place in places if place.file)}
+        kernel.shown = CodeView(view, code, {file: text_of(file) for file in files})
 
 
 def _places(site: Site) -> list[Position]:
     return [Position(site.file, site.line), *site.calls]
 
 
-def _provisional(found: list[Published]) -> list[Published]:
-    return [replace(published, provisional=True) for published in found]
+def _provisional(found: list[TrackedDiagnostic]) -> list[TrackedDiagnostic]:
+    return [replace(tracked, provisional=True) for tracked in found]
 
 
-def _still_standing(found: list[Published], text_of: TextOf) -> list[Published]:
-    """What is kept of results that cannot be checked again: all but errors, on untouched lines."""
+def _still_standing(found: list[TrackedDiagnostic], text_of: TextOf) -> list[TrackedDiagnostic]:
+    """Returns the diagnostics that stay though they cannot be checked again.
+
+    Those are the warnings and notes on lines that have not been edited.
+    """
     return [
-        replace(published, provisional=False)
-        for published in found
-        if published.diagnostic.severity != "error"
-        and published.text.is_intact_in(
-            text_of(published.diagnostic.file),
-            published.diagnostic.line,
-            published.diagnostic.end_line,
+        replace(tracked, provisional=False)
+        for tracked in found
+        if tracked.diagnostic.severity != "error"
+        and tracked.text.is_intact_in(
+            text_of(tracked.diagnostic.file),
+            tracked.diagnostic.line,
+            tracked.diagnostic.end_line,
         )
     ]

@@ -1,4 +1,4 @@
-"""Workspace folders: which may run, with which interpreter and settings."""
+"""Decides which workspace folders may run code, and with which interpreter and settings."""
 
 import glob
 import json
@@ -15,21 +15,25 @@ from tld._protocol.model import Context
 _NOT_SETTINGS = ("trusted", "interpreter")
 
 
-class Surroundings(NamedTuple):
+class BuildSetup(NamedTuple):
+    """The context of a file's builds, and the editor's settings for it in JSON."""
+
     context: Context
     settings: str
 
 
 class Folders:
+    """The workspace folders, with their settings and the list of trusted folders."""
+
     def __init__(self) -> None:
         self.stated: dict[str, dict[str, Any]] = {}  # by real path: the editor's settings for it
         self.options: dict[str, Any] = {}  # the editor's settings for all
-        self.pushed: dict[str, Any] = {}  # those that it has sent since it started us
-        self.vouched = False  # the editor has asked its user
+        self.pushed: dict[str, Any] = {}  # settings that the editor has sent since its start
+        self.editor_trusts = False  # the editor has asked its user
         self.problem = ""  # why the trust list cannot be read
         self._has_had_folders = False
         self._listed: list[str] = []
-        self._listed_as: str | None = None
+        self._list_fingerprint: str | None = None
         self._context = connection.current_context()
 
     def add(self, folder: str) -> None:
@@ -37,11 +41,11 @@ class Folders:
         self._has_had_folders = True
 
     def reread_trust(self) -> bool:
-        """Returns whether the list may have changed."""
+        """Reads the trust list again if its file has changed, and returns whether it has."""
         signature = fingerprints.of_path(_trust.path())
-        if signature == self._listed_as:
+        if signature == self._list_fingerprint:
             return False
-        self._listed_as = signature
+        self._list_fingerprint = signature
         try:
             self._listed, self.problem = _trust.folders(), ""
         except ToolchainFault as error:
@@ -49,22 +53,25 @@ class Folders:
         return True
 
     def folder_of(self, path: str) -> str:
-        """The workspace folder of a file, or else the one that it is in."""
+        """Returns the workspace folder of a file, or else the folder that it is in."""
         return _paths.enclosing(path, self.stated) or os.path.dirname(path)
 
-    def surroundings(self, path: str) -> Surroundings | None:
-        """None if the file is not trusted. A link and its target must both be."""
-        return self._surroundings(os.path.realpath(path)) and self._surroundings(path)
+    def build_setup(self, path: str) -> BuildSetup | None:
+        """Returns how to build a file, or None if it is not trusted.
+
+        For a symbolic link, the target must be trusted too.
+        """
+        return self._build_setup(os.path.realpath(path)) and self._build_setup(path)
 
     def folder_to_trust(self, path: str) -> str:
         """Return the next folder that the user must trust before this file may run."""
         real = os.path.realpath(path)
-        return self.folder_of(path if self._surroundings(real) else real)
+        return self.folder_of(path if self._build_setup(real) else real)
 
-    def _surroundings(self, path: str) -> Surroundings | None:
+    def _build_setup(self, path: str) -> BuildSetup | None:
         folder = _paths.enclosing(path, self.stated)
-        vouched = self.vouched and (folder or not self._has_had_folders)
-        if vouched or (folder and _paths.enclosing(folder, self._listed)):
+        editor_trusts = self.editor_trusts and (folder or not self._has_had_folders)
+        if editor_trusts or (folder and _paths.enclosing(folder, self._listed)):
             root = self.folder_of(path)
             options = self.options | self.pushed | self.stated.get(root, {})
         elif listed := _paths.enclosing(path, self._listed):
@@ -77,15 +84,19 @@ class Folders:
         if os.path.dirname(python) != os.path.dirname(context.python):
             context = context._replace(python=python, search_path=[])
         settings = {k: v for k, v in options.items() if k not in _NOT_SETTINGS and v is not None}
-        return Surroundings(context, json.dumps(settings))
+        return BuildSetup(context, json.dumps(settings))
 
 
 def table(value: object) -> dict[str, Any]:
-    """Lua cannot tell an empty table from an empty list, and editors send null for nothing."""
+    """Returns a JSON object as it is, and an empty one for any other value.
+
+    Lua cannot tell an empty table from an empty list, and editors send null for nothing.
+    """
     return value if isinstance(value, dict) else {}
 
 
 def _interpreter(root: str, stated: object) -> str | None:
+    """Returns the stated interpreter, or else that of the folder's `.venv` if it has a compiler."""
     if stated and isinstance(stated, str):
         named = None if "/" in stated else shutil.which(stated)
         return named or os.path.normpath(os.path.join(root, os.path.expanduser(stated)))

@@ -1,4 +1,4 @@
-"""Work-done progress, for checks that take long enough to be worth a word."""
+"""Shows LSP's work-done progress for checks that take a noticeable time."""
 
 import asyncio
 import itertools
@@ -12,8 +12,9 @@ _DELAY_SECONDS = 0.25
 
 
 class ProgressBar:
+    """Shows what `describe` returns: a message and a percentage, or None when there is no work."""
+
     def __init__(self, server: LanguageServer, describe: Callable[[], tuple[str, int] | None]):
-        """`describe` gives a message and a percentage, or None when there is no work."""
         self._server = server
         self._describe = describe
         self._changed = asyncio.Event()
@@ -34,13 +35,14 @@ class ProgressBar:
                 await progress.create_async(token)
             except JsonRpcException:
                 return
-            begin = types.WorkDoneProgressBegin("tld", message=last[0], percentage=last[1])
+            message, percentage = last
+            begin = types.WorkDoneProgressBegin("tld", message=message, percentage=percentage)
             progress.begin(token, begin)
             while now := self._describe():
                 if now != last:
-                    report = types.WorkDoneProgressReport(message=now[0], percentage=now[1])
+                    message, percentage = last = now
+                    report = types.WorkDoneProgressReport(message=message, percentage=percentage)
                     progress.report(token, report)
-                    last = now
                 await self._changed.wait()
                 self._changed.clear()
             progress.end(token, types.WorkDoneProgressEnd())

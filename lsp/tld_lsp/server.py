@@ -1,4 +1,4 @@
-"""`tld lsp`: which function answers which method."""
+"""Runs `tld lsp`, and routes each LSP method to the code that answers it."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -33,6 +33,8 @@ SPECIALIZATIONS = "tld/specializations"
 
 
 class _Protocol(LanguageServerProtocol):
+    """Frees the future of each notification, which pygls would keep for ever."""
+
     def _execute_handler(
         self,
         msg_id: Any,
@@ -41,7 +43,6 @@ class _Protocol(LanguageServerProtocol):
         *rest: Any,
         **named: Any,
     ) -> None:
-        """pygls keeps the future of every notification for ever."""
 
         def finish(future: Future[Any]) -> None:
             self._request_futures.pop(msg_id, None)
@@ -65,10 +66,12 @@ def main() -> None:
 
 @server.feature(types.INITIALIZE)
 def _initialize(params: types.InitializeParams) -> None:
-    session.abilities.declared = params.capabilities
+    session.publisher.links_related = session.editor_supports(
+        "text_document.publish_diagnostics.related_information"
+    )
     documents.codec = server.workspace.position_codec
     session.folders.options = table(params.initialization_options)
-    session.folders.vouched = session.folders.options.get("trusted") is True
+    session.folders.editor_trusts = session.folders.options.get("trusted") is True
     uris = [folder.uri for folder in params.workspace_folders or []]
     root = params.root_uri or (params.root_path and Path(params.root_path).absolute().as_uri())
     session.change_folders(uris or ([root] if root else []), [])
@@ -95,7 +98,7 @@ def _folders_changed(params: types.DidChangeWorkspaceFoldersParams) -> None:
 def _configuration_changed(params: types.DidChangeConfigurationParams) -> None:
     pushed = table(params.settings).get("tld")
     if pushed is not None and not (
-        session.abilities.has("workspace.configuration") and documents.spellings
+        session.editor_supports("workspace.configuration") and documents.spellings
     ):
         session.folders.pushed = table(pushed)
     session.reconfigure()
@@ -112,9 +115,8 @@ def _opened(params: types.DidOpenTextDocumentParams) -> None:
 def _changed(params: types.DidChangeTextDocumentParams) -> None:
     changed = params.text_document
     if (document := documents.get(changed.uri)) and params.content_changes:
-        before = document.text
-        documents.put(changed.uri, changed.version, params.content_changes[-1].text)
-        session.typed(document, before)
+        documents.edit(document, changed.version, params.content_changes[-1].text)
+        session.typed(document)
 
 
 @server.feature(types.TEXT_DOCUMENT_DID_SAVE)
@@ -124,8 +126,8 @@ def _saved(params: types.DidSaveTextDocumentParams) -> None:
 
 @server.feature(types.TEXT_DOCUMENT_DID_CLOSE)
 def _closed(params: types.DidCloseTextDocumentParams) -> None:
-    if document := documents.remove(params.text_document.uri):
-        session.closed(document)
+    if documents.remove(params.text_document.uri):
+        session.closed()
 
 
 @server.feature(types.TEXT_DOCUMENT_HOVER)
@@ -135,7 +137,9 @@ def _hover(params: types.HoverParams) -> types.Hover | None:
     if found is None:
         return None
     text, place = found
-    if session.abilities.hovers_in_markdown:
+    # Formats come in the order of preference. An editor that names none gets Markdown.
+    formats = session.editor_capability("text_document.hover.content_format")
+    if not formats or formats[0] == types.MarkupKind.Markdown:
         return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, text), place)
     return types.Hover(types.MarkupContent(types.MarkupKind.PlainText, markdown.plain(text)), place)
 
@@ -158,7 +162,9 @@ def _symbols(
 ) -> list[types.DocumentSymbol] | list[types.SymbolInformation]:
     document = documents.get(params.text_document.uri)
     found = symbols.symbols(documents, document) if document else []
-    if session.abilities.has("text_document.document_symbol.hierarchical_document_symbol_support"):
+    if session.editor_supports(
+        "text_document.document_symbol.hierarchical_document_symbol_support"
+    ):
         return found
     return symbols.flattened(found, params.text_document.uri)
 
@@ -167,7 +173,7 @@ def _symbols(
 def _actions(params: types.CodeActionParams) -> Sequence[types.CodeAction | types.Command]:
     document = documents.get(params.text_document.uri)
     found = actions.actions(session, document, params) if document else []
-    if session.abilities.has("text_document.code_action.code_action_literal_support"):
+    if session.editor_supports("text_document.code_action.code_action_literal_support"):
         return found
     return [action.command for action in found if action.command]
 
@@ -188,7 +194,7 @@ def _code(params: Any) -> dict[str, Any] | None:
     kernel = str(getattr(params, "kernel", ""))
     if document and stage == "sass" and not document.wants_sass:
         document.wants_sass = True
-        session.review()
+        session.recheck()
     return panes.pane(documents, document, stage, line + 1, kernel) if document else None
 
 

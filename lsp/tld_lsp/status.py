@@ -1,4 +1,4 @@
-"""What the server is doing, and what it has left unchecked, in words."""
+"""Says in words what the server is doing, and what it has left unchecked."""
 
 import os
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ _STAGE_NAMES = ("elaborating", "lowering", "compiling", "dry-running", "finishin
 
 
 def of_work(pending: list[Document], working: editing.Working | None) -> tuple[str, int] | None:
-    """A message and a percentage."""
+    """Returns a message and a percentage for the checks under way, or None if there are none."""
     if not pending:
         return None
     reached = [
@@ -27,6 +27,7 @@ def of_work(pending: list[Document], working: editing.Working | None) -> tuple[s
 
 
 def of_results(documents: list[Document]) -> str:
+    """Returns the message for an idle server, which names any kernel that is not checked."""
     gaps = [gap for document in documents for gap in _unchecked(document)]
     if not gaps:
         return "every open kernel is checked"
@@ -37,7 +38,7 @@ def _unchecked(document: Document) -> Iterator[str]:
     name, analysis = os.path.basename(document.path), document.analysis
     if document.is_too_large:
         yield f"{name} (it is over {MAX_FILE_BYTES >> 20} MiB)"
-    elif any(found.diagnostic.code == "syntax" for found in analysis.own):
+    elif any(found.diagnostic.code == "syntax" for found in analysis.file_diagnostics):
         yield f"{name} (it does not parse)"
     elif not analysis.kernels and document.source().kernels:
         yield f"{name} (the settings exclude it)"

@@ -1,27 +1,26 @@
-"""One version of a file's text, and where its lines went in another."""
+"""Holds one version of a file's text, and finds its lines in another version."""
 
 import ast
 import difflib
 import io
-import re
 import tokenize
 import warnings
 from functools import cached_property
 
 from tld._protocol import fingerprints
-from tld._source.text import read_lines
+from tld._source.text import LINE_END, read_lines
 
-_LINE_END = re.compile(r"\r\n|\r|\n")  # not `splitlines`, which also splits at a form feed
 _MAX_DIFF_LINES = 2000
 _NO_TREE = ast.Module([], [])
 
 
 class Text:
-    """Lines count from 1."""
+    """One version of a file. Lines count from 1."""
 
     def __init__(self, source: str) -> None:
         self.source = source
-        self._moved: tuple[str, dict[int, int]] = ("", {})
+        self._matched_digest = ""  # of the text that `_moved` maps to
+        self._moved: dict[int, int] = {}
 
     @classmethod
     def on_disk(cls, path: str) -> "Text":
@@ -29,7 +28,7 @@ class Text:
 
     @cached_property
     def data(self) -> bytes:
-        """As the editor would save it."""
+        """Returns the bytes that the editor would save."""
         plain = self.source.encode(errors="replace")
         try:
             encoding, _ = tokenize.detect_encoding(io.BytesIO(plain).readline)
@@ -43,7 +42,7 @@ class Text:
 
     @cached_property
     def lines(self) -> list[str]:
-        return _LINE_END.split(self.source)
+        return LINE_END.split(self.source)
 
     @cached_property
     def tree(self) -> ast.Module:
@@ -59,6 +58,7 @@ class Text:
 
     @cached_property
     def _statements(self) -> dict[int, range]:
+        """Maps each line to the lines of its statement, or of that statement's head."""
         spans = {}
         pending: list[ast.AST] = [self.tree]
         while pending:
@@ -81,11 +81,11 @@ class Text:
         return self.lines[number - 1] if 0 < number <= len(self.lines) else ""
 
     def statement_at(self, line: int) -> range:
-        """The lines of the statement there, or of its head if it has a body."""
+        """Returns the lines of the statement at a line, or of its head if it has a body."""
         return self._statements.get(line, range(line, line + 1))
 
     def macro_at(self, line: int) -> str:
-        """The name of the innermost macro that holds a line, if any does."""
+        """Returns the name of the innermost macro that holds a line, or an empty string."""
         functions = (node for node in ast.walk(self.tree) if isinstance(node, ast.FunctionDef))
         names = [
             function.name
@@ -96,37 +96,40 @@ class Text:
         return names[-1] if names else ""
 
     def changed_in(self, other: "Text") -> tuple[range, range]:
-        """The lines from the first that differs to the last, here and there."""
+        """Returns the span of lines that differ, in this text and in `other`."""
         head, tail = _common_ends(self.lines, other.lines)
         here, there = (range(head + 1, len(text.lines) - tail + 1) for text in (self, other))
         return here, there
 
     def line_in(self, other: "Text", line: int) -> int | None:
-        """Where a line is in `other`, edited or not. None if it is gone."""
+        """Returns where a line is in `other`, edited or not, or None if it is gone."""
         if other is self or other.digest == self.digest:
             return line
-        if self._moved[0] != other.digest:
-            self._moved = (other.digest, _match(self.lines, other.lines))
-        return self._moved[1].get(line)
+        if self._matched_digest != other.digest:
+            self._matched_digest, self._moved = other.digest, _match(self.lines, other.lines)
+        return self._moved.get(line)
 
     def nearest_in(self, other: "Text", line: int) -> int:
-        """Like `line_in`, but a line that is gone goes to the one above it."""
+        """Returns where a line is in `other`, or if it is gone, where the line above it is."""
         return next(filter(None, (self.line_in(other, n) for n in range(line, 0, -1))), 1)
 
     def is_intact_in(self, other: "Text", first: int, last: int) -> bool:
+        """Returns whether these lines are in `other` unchanged, though they may have moved."""
         start = self.line_in(other, first)
         own = self.lines[first - 1 : last]
         return start is not None and own == other.lines[start - 1 :][: len(own)]
 
 
 def _common_ends(old: list[str], new: list[str]) -> tuple[int, int]:
+    """Returns how many lines two texts share at their start, and how many at their end."""
     shorter = min(len(old), len(new))
     head = next((n for n in range(shorter) if old[n] != new[n]), shorter)
-    tail = next((n for n in range(shorter - head) if old[~n] != new[~n]), shorter - head)
+    tail = next((n for n in range(shorter - head) if old[-1 - n] != new[-1 - n]), shorter - head)
     return head, tail
 
 
 def _match(old: list[str], new: list[str]) -> dict[int, int]:
+    """Maps each old line number to its new one, leaving out the lines that are gone."""
     head, tail = _common_ends(old, new)
     moved = {n: n for n in range(1, head + 1)}
     moved |= {len(old) - n: len(new) - n for n in range(tail)}

@@ -4,7 +4,6 @@ import pytest
 
 from tld._protocol.editing import Checking, Extent, Verdict
 from tld._protocol.model import Diagnostic, Stage
-from tld_lsp.abilities import Abilities
 from tld_lsp.diagnostics import Publisher
 from tld_lsp.documents import Documents
 
@@ -18,7 +17,7 @@ def error(line, message):
 @pytest.mark.parametrize("news", [[], ["bad directive"]])
 def test_an_error_that_came_too_late_for_its_text_is_not_shown_for_the_next(news):
     documents, published = Documents(), []
-    publisher = Publisher(documents, Abilities(), published.append)
+    publisher = Publisher(documents, published.append)
 
     def type_in(version, name):
         return documents.put(f"file://{PATH}", version, f"@T.prim_func\ndef k():\n    {name}\n")
@@ -32,7 +31,7 @@ def test_an_error_that_came_too_late_for_its_text_is_not_shown_for_the_next(news
     def reject(text, name):
         found = [[error(3, name)], [], [], []]
         verdict = Verdict(PATH, "k", {}, found, Stage.ELABORATE, True, [])
-        analysis.kernels["k"].accept(verdict, lambda _: text)
+        analysis.accept(verdict, lambda _: text)
         publisher.publish()
 
     document = type_in(1, "first")

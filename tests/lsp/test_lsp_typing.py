@@ -5,8 +5,6 @@ import pytest
 from tld._protocol.editing import Checking, Extent, Verdict
 from tld._protocol.model import Diagnostic, Stage
 from tld._source.discovery import read_source
-from tld_lsp import typing_watch
-from tld_lsp.abilities import Abilities
 from tld_lsp.diagnostics import Publisher
 from tld_lsp.documents import Documents
 
@@ -21,15 +19,13 @@ class Typist:
 
     def __init__(self, text):
         self.documents, self.history, self.version = Documents(), [[]], 0
-        self.publisher = Publisher(self.documents, Abilities(), self._note)
+        self.publisher = Publisher(self.documents, self._note)
         self.document = self.documents.put(f"file://{PATH}", 0, text)
         self._check()
 
     def set(self, text):
-        before, self.version = self.document.text, self.version + 1
-        self.documents.put(self.document.uri, self.version, text)
-        typing = typing_watch.after_edit(before, self.document.text, self.document.typing)
-        self.document.typing = typing
+        self.version += 1
+        self.documents.edit(self.document, self.version, text)
         self._check()
 
     def type(self, after, keys):
@@ -56,7 +52,7 @@ class Typist:
             lines = enumerate(map(str.strip, text.lines), 1)
             found = [error(n, "elaboration", line) for n, line in lines if line not in KNOWN][:1]
             verdict = Verdict(PATH, "k", {}, [found, [], [], []], Stage.DRY_RUN, bool(found), [])
-            analysis.kernels["k"].accept(verdict, lambda _: text)
+            analysis.accept(verdict, lambda _: text)
         analysis.end([], lambda _: text)
         self.publisher.publish()
 

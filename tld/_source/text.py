@@ -6,7 +6,7 @@ import tokenize
 
 from tld._protocol.model import Replacement
 
-_LINE_END = re.compile(r"\r\n|\r|\n")
+LINE_END = re.compile(r"\r\n|\r|\n")  # `splitlines` would also split at a form feed
 
 
 def lines_of(data: bytes) -> list[str]:
@@ -16,7 +16,7 @@ def lines_of(data: bytes) -> list[str]:
         text = data.decode(encoding, errors="replace")
     except (SyntaxError, LookupError):
         text = data.decode("utf-8-sig", errors="replace")
-    return _LINE_END.split(text)
+    return LINE_END.split(text)
 
 
 def replaced(data: bytes, replacements: list[Replacement]) -> bytes:

@@ -1,4 +1,4 @@
--- The defaults. Change them with vim.lsp.config("tld", { ... }).
+-- Configures the language server. These are defaults: change them with vim.lsp.config("tld", { ... }).
 local tld = require("tld")
 
 ---@type vim.lsp.Config

@@ -1,4 +1,4 @@
-// Which Python compiles a folder's kernels, and which command starts the server.
+// Finds the Python that compiles a folder's kernels, and the command that starts the server.
 
 import { PythonExtension } from "@vscode/python-extension";
 import { execFile } from "node:child_process";

@@ -1,4 +1,4 @@
-// Read-only documents with the generated code, which follow the source's text and cursor.
+// Shows the generated code in read-only documents that follow the source's text and cursor.
 
 import * as path from "node:path";
 import * as vscode from "vscode";
@@ -78,7 +78,7 @@ export class Panes implements vscode.TextDocumentContentProvider, vscode.Disposa
     private readonly memory: vscode.Memento,
   ) {}
 
-  /** After a reload, VS Code brings back only the tabs that have a file behind them. */
+  /** Reopens the panes after a reload, when VS Code restores only the tabs of real files. */
   async reopen(): Promise<void> {
     for (const { stage, viewColumn } of this.memory.get<OpenPane[]>(OPEN_PANES, [])) {
       await vscode.window.showTextDocument(uriOf(stage), { viewColumn, ...BESIDE_THE_WORK });
@@ -95,7 +95,7 @@ export class Panes implements vscode.TextDocumentContentProvider, vscode.Disposa
     return content;
   }
 
-  /** Without a kernel, the cursor says which. */
+  /** Opens a pane for a kernel, by default the one at the cursor. */
   async open(stage: Stage, uri?: string, kernel?: string): Promise<void> {
     this.follow(vscode.window.activeTextEditor);
     if (uri && kernel) {
@@ -130,7 +130,7 @@ export class Panes implements vscode.TextDocumentContentProvider, vscode.Disposa
     return `${comment} ${heading.replace(/\s+/g, " ")}\n${code?.text ?? ""}`;
   }
 
-  /** The heading is out of sight once the pane has scrolled, so the tab says it too. */
+  /** Marks the tab of a stale pane, whose heading may have scrolled out of sight. */
   private badge(stage: Stage | undefined): vscode.FileDecoration | undefined {
     const warning = new vscode.ThemeColor("list.warningForeground");
     const isStale = stage && this.shown.get(stage)?.stale;

@@ -30,7 +30,7 @@ export class Server implements vscode.Disposable {
     this.panes = new Panes((request) => this.code(request), memory);
   }
 
-  /** Restarts take turns, so that two of them never leave two servers. */
+  /** Restarts the server. Restarts take turns, so that they never leave two servers. */
   restart(): Promise<void> {
     this.turn = this.turn
       .then(() => this.stop())
@@ -39,7 +39,7 @@ export class Server implements vscode.Disposable {
     return this.turn;
   }
 
-  /** The server asks again for each folder's interpreter and settings. */
+  /** Makes the server ask again for each folder's interpreter and settings. */
   async reconfigure(): Promise<void> {
     if (this.client?.isRunning()) {
       await this.client.sendNotification("workspace/didChangeConfiguration", { settings: null });
@@ -134,7 +134,7 @@ export class Server implements vscode.Disposable {
     return (await client?.sendRequest<Code | null>("tld/code", request).catch(() => null)) ?? null;
   }
 
-  /** Once, and only to someone who has a kernel open. */
+  /** Says how to install tld, once, as soon as a file with kernels is open. */
   private adviseInstalling(): void {
     const advise = async (documents: readonly vscode.TextDocument[]) => {
       if (documents.some((each) => each.languageId === "python" && KERNELS.test(each.getText()))) {

@@ -1,4 +1,4 @@
-// The status bar item.
+// Shows the server's state in the status bar.
 
 import * as vscode from "vscode";
 

@@ -1,1 +1,1 @@
-"""What an editor asks for at a place in a file."""
+"""Answers an editor's requests, with a module for each thing that it shows."""

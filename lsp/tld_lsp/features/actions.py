@@ -1,4 +1,4 @@
-"""Code actions: apply a fix, ignore a warning, insert a directive, trust a folder."""
+"""Offers code actions: apply a fix, ignore a warning, insert a directive, or trust a folder."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from lsprotocol import types
 
 from tld._protocol.model import Fix
 from tld._source.text import split_comment
-from tld_lsp.analysis import Published
+from tld_lsp.analysis import TrackedDiagnostic
 from tld_lsp.documents import Document
 from tld_lsp.features import commands
 from tld_lsp.session import Session
@@ -20,29 +20,32 @@ _QUICK_FIX, _REWRITE = types.CodeActionKind.QuickFix, types.CodeActionKind.Refac
 def actions(
     session: Session, document: Document, params: types.CodeActionParams
 ) -> list[types.CodeAction]:
+    """Returns the actions for a range, of the kinds that the maker has asked for."""
     first, last = params.range.start.line, params.range.end.line
-    editor, found = _Editor(session, document), list[types.CodeAction]()
+    maker, found = _ActionMaker(session, document), list[types.CodeAction]()
     about_arguments = []
-    for published, shown in session.publisher.within(document):
+    for tracked, shown in session.publisher.within(document):
         if shown.range.start.line <= last and first <= shown.range.end.line:
-            found += editor.for_diagnostic(published, shown)
+            found += maker.for_diagnostic(tracked, shown)
             if shown.code == "unspecialized":
                 about_arguments.append(shown)
-    found += editor.directive(first + 1, about_arguments)
+    found += maker.directive(first + 1, about_arguments)
     found.sort(key=lambda action: action.title.startswith(_IGNORE))
     only = params.context.only
     unique = {action.title: action for action in found}.values()
     return [a for a in unique if not only or any(f"{a.kind}.".startswith(f"{k}.") for k in only)]
 
 
-class _Editor:
+class _ActionMaker:
+    """Makes the code actions of one document."""
+
     def __init__(self, session: Session, document: Document) -> None:
         self._session = session
         self._document = document
         self._text = document.text
 
     def for_diagnostic(
-        self, found: Published, shown: types.Diagnostic
+        self, found: TrackedDiagnostic, shown: types.Diagnostic
     ) -> Iterator[types.CodeAction]:
         diagnostic, line = found.diagnostic, shown.range.start.line + 1
         written = self._text.line(line)
@@ -65,9 +68,9 @@ class _Editor:
                 yield self._edit(title, line, len(written.rstrip()), len(written), new, [shown])
 
     def _fix_action(
-        self, found: Published, fix: Fix, shown: types.Diagnostic
+        self, found: TrackedDiagnostic, fix: Fix, shown: types.Diagnostic
     ) -> types.CodeAction | None:
-        """None once any of its lines has been edited."""
+        """Returns the action that applies a fix, or None if its lines have been edited."""
         documents, then = self._session.documents, found.texts[fix.file]
         opened = documents.at(fix.file)
         now = opened[-1].text if opened else then
@@ -82,13 +85,14 @@ class _Editor:
         uri = self._document.uri if is_own else documents.uri_of(fix.file)
         edit = types.WorkspaceEdit({uri: edits})
         is_best = fix is found.diagnostic.fixes[0]
-        may_prefer = self._session.abilities.has("text_document.code_action.is_preferred_support")
+        may_prefer = self._session.editor_supports("text_document.code_action.is_preferred_support")
         return types.CodeAction(
             fix.title, _QUICK_FIX.value, [shown], (is_best and may_prefer) or None, edit=edit
         )
 
-    def directive(self, line: int, mends: list[types.Diagnostic]) -> Iterator[types.CodeAction]:
-        if self._document.is_too_large or not self._document.may_hold_kernels:
+    def directive(self, line: int, resolves: list[types.Diagnostic]) -> Iterator[types.CodeAction]:
+        """Yields an action that inserts a directive, if `line` is in the head of a kernel."""
+        if not self._document.is_kernel_file:
             return
         for kernel in self._document.source().kernels:
             head = self._text.statement_at(kernel.line)
@@ -103,12 +107,18 @@ class _Editor:
                 newline = "\r\n" if "\r\n" in self._text.source else "\n"
                 new = f"{indent}# tld: {' '.join(stated.splitlines())}{newline}"
                 title = f"Insert a directive with arguments for {kernel.name}"
-                yield self._edit(title, kernel.first_line, 0, 0, new, mends)
+                yield self._edit(title, kernel.first_line, 0, 0, new, resolves)
 
     def _edit(
-        self, title: str, line: int, start: int, end: int, new: str, mends: list[types.Diagnostic]
+        self,
+        title: str,
+        line: int,
+        start: int,
+        end: int,
+        new: str,
+        resolves: list[types.Diagnostic],
     ) -> types.CodeAction:
         ends = (self._session.documents.position(self._text, line, at + 1) for at in (start, end))
         edit = types.WorkspaceEdit({self._document.uri: [types.TextEdit(types.Range(*ends), new)]})
-        kind = _QUICK_FIX if mends else _REWRITE
-        return types.CodeAction(title, kind.value, mends or None, edit=edit)
+        kind = _QUICK_FIX if resolves else _REWRITE
+        return types.CodeAction(title, kind.value, resolves or None, edit=edit)

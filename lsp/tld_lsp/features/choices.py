@@ -1,4 +1,4 @@
-"""The specializations of a kernel, as a user chooses among them."""
+"""Lists the specializations of a kernel, for the user to choose the one that is shown."""
 
 from typing import NamedTuple
 
@@ -8,8 +8,10 @@ from tld_lsp.analysis import KernelState
 
 
 class Choice(NamedTuple):
-    label: str  # by which it is chosen
-    title: str  # what tells it from the others
+    """One specialization in the list."""
+
+    label: str  # identifies it to the daemon
+    title: str  # shows how it differs from the others
     current: bool
     failed: bool
 

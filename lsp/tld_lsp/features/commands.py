@@ -1,4 +1,4 @@
-"""The commands behind lenses and actions. An editor's plugin may do the first three its own way."""
+"""Runs the commands of lenses and actions. An editor's plugin may do all but `TRUST` itself."""
 
 import os
 import re
@@ -20,11 +20,11 @@ TRUST = "tld.trust"
 
 
 async def show(session: Session, document: Document, kernel: str, stage: str) -> str | None:
-    """For an editor without a pane: open a copy of the code. Also returns the code."""
+    """Opens a read-only copy of a kernel's code, for an editor without a pane, and returns it."""
     found = panes.pane(session.documents, document, stage, 0, kernel)
     if found is None:
         return None
-    if session.abilities.has("window.show_document.support"):
+    if session.editor_supports("window.show_document.support"):
         folder = (
             f"{_home.current().cache}/views/{fingerprints.digest(os.fsencode(document.path))[:16]}"
         )
@@ -39,10 +39,10 @@ async def show(session: Session, document: Document, kernel: str, stage: str) ->
 
 
 async def choose(session: Session, document: Document, kernel: str, label: str | None) -> None:
-    """Without a label, ask the user."""
+    """Chooses the specialization to show of a kernel. Without a label, it asks the user."""
     found = choices.of(document.analysis.kernels.get(kernel))
     if label is None and found:
-        labels = {one.title + " (shown)" * one.current: one.label for one in found}
+        labels = {f"{one.title} (shown)" if one.current else one.title: one.label for one in found}
         answer = await session.server.window_show_message_request_async(
             types.ShowMessageRequestParams(
                 types.MessageType.Info,
@@ -53,10 +53,10 @@ async def choose(session: Session, document: Document, kernel: str, label: str |
         label = labels.get(answer.title) if answer else None
     if label is not None and any(editing.is_same_label(one.label, label) for one in found):
         document.chosen[kernel] = label
-        session.review()
+        session.recheck()
 
 
 def trust(session: Session, document: Document) -> None:
     _trust.grant(session.folders.folder_to_trust(document.path))
     session.folders.reread_trust()
-    session.review()
+    session.recheck()

@@ -1,4 +1,4 @@
-"""Inlay hints: the shapes and sizes of buffers, and the trip counts of loops."""
+"""Makes inlay hints: the shapes and sizes of buffers, loops' trip counts, and profiled costs."""
 
 from collections.abc import Iterator
 
@@ -7,13 +7,14 @@ from lsprotocol import types
 from tld import _resources
 from tld._protocol.benching import costs_by_line
 from tld._source.text import split_comment
-from tld_lsp.analysis import KernelState, Shown
+from tld_lsp.analysis import CodeView, KernelState
 from tld_lsp.documents import Document, Documents
 
 _LEAST_SHARE = 0.01
 
 
 def hints(documents: Documents, document: Document, within: types.Range) -> list[types.InlayHint]:
+    """Returns the hints for a range, from every open kernel that uses those lines."""
     text, found = document.text, dict[int, str]()
     for other in [document, *(other for other in documents if other is not document)]:
         for kernel in other.analysis.kernels.values():
@@ -23,10 +24,10 @@ def hints(documents: Documents, document: Document, within: types.Range) -> list
                 statement = then.statement_at(line)
                 # A hint on a line that has been edited since would be a wrong number.
                 if then.is_intact_in(text, statement[0], statement[-1]):
-                    mark = " (stale)" if kernel.broken and not other.is_held else ""
+                    mark = " (stale)" if kernel.is_stale and not other.is_held else ""
                     found.setdefault(then.nearest_in(text, statement[-1]), label + mark)
             for line, label in _profiled(kernel, document.path):
-                if then.digest == text.digest and not kernel.broken:
+                if then.digest == text.digest and not kernel.is_stale:
                     last = then.statement_at(line)[-1]
                     found[last] = " · ".join(filter(None, (found.get(last), label)))
     return [
@@ -42,6 +43,7 @@ def hints(documents: Documents, document: Document, within: types.Range) -> list
 
 
 def _profiled(kernel: KernelState, path: str) -> Iterator[tuple[int, str]]:
+    """Yields each line that takes a noticeable share of the profile, with its label."""
     if kernel.profile and kernel.shown:
         for place, cost in costs_by_line(kernel.profile, kernel.shown.view.sites).items():
             share = cost.samples / max(kernel.profile.samples, 1)
@@ -49,7 +51,8 @@ def _profiled(kernel: KernelState, path: str) -> Iterator[tuple[int, str]]:
                 yield place.line, ", ".join([f"{share:.0%} of the time", *cost.bottlenecks()])
 
 
-def _labels(shown: Shown, path: str) -> Iterator[tuple[int, str]]:
+def _labels(shown: CodeView, path: str) -> Iterator[tuple[int, str]]:
+    """Yields each line that allocates a buffer or starts a loop, with its label."""
     text, facts = shown.texts[path], shown.code.facts
     lines = {n: site.line for n, site in enumerate(shown.view.sites, 1) if site.file == path}
     for buffer in facts.buffers:

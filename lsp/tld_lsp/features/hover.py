@@ -1,4 +1,4 @@
-"""Hover: what a statement became, and what a buffer, a name or a kernel is."""
+"""Makes hovers, which show what a statement became, and what a buffer, a name or a kernel is."""
 
 import re
 import textwrap
@@ -15,7 +15,7 @@ from tld._protocol.model import Launch, Stage
 from tld._rendering import arguments, counted
 from tld_lsp.documents import Document, Documents
 from tld_lsp.features import markdown
-from tld_lsp.features.lookup import Spot, spot_at
+from tld_lsp.features.lookup import SourceStatement, statement_at
 
 _MAX_LINES = 12
 _MAP_ROWS, _MAP_COLUMNS = 10, 16
@@ -35,34 +35,34 @@ _SOURCES = {
 def hover(
     documents: Documents, document: Document, position: types.Position
 ) -> tuple[str, types.Range] | None:
-    """Markdown, and what it is about."""
+    """Returns the hover's Markdown, and the range that it is about."""
     text, line = document.text, position.line + 1
-    spot = spot_at(documents, document, line)
-    if spot is None or not spot.lines or text.line(line).strip()[:1] in ("", "#"):
+    here = statement_at(documents, document, line)
+    if here is None or not here.lines or text.line(line).strip()[:1] in ("", "#"):
         return None
-    is_head = bool(_HEAD.match(spot.shown.texts[document.path].line(spot.lines[0])))
+    is_head = bool(_HEAD.match(here.shown.texts[document.path].line(here.lines[0])))
     word = _name_at(text.line(line), documents.offset(text, position), is_head)
-    sections = list(_about_name(spot, word[0])) if word else []
+    sections = list(_about_name(here, word[0])) if word else []
     place = documents.lines(text, line, line)
     if word and sections:
         start, end = (documents.position(text, line, at + 1) for at in word.span())
         place = types.Range(start, end)
-    launches = _launches(spot)
-    if here := [launch for launch in launches if launch.site in spot.sites]:
-        sections += _about_kernel(spot, here)
+    launches = _launches(here)
+    if started := [launch for launch in launches if launch.site in here.sites]:
+        sections += _about_kernel(here, started)
     elif not is_head:
-        sections += _about_statement(spot)
-    elif not sections and spot.shown.view.report.file == document.path:
-        sections += _about_kernel(spot, launches)
+        sections += _about_statement(here)
+    elif not sections and here.shown.view.report.file == document.path:
+        sections += _about_kernel(here, launches)
     if not sections:
         return None
-    if spot.staleness:
-        sections.insert(0, f"*{spot.staleness}*")
+    if here.staleness:
+        sections.insert(0, f"*{here.staleness}*")
     return "\n\n".join(sections), place
 
 
 def _name_at(line: str, offset: int, is_head: bool) -> re.Match[str] | None:
-    """Not an attribute, and not the name of a keyword argument."""
+    """Returns the name at an offset, unless it is an attribute or a keyword argument's name."""
     word = next(
         (match for match in _WORD.finditer(line) if match.start() <= offset < match.end()), None
     )
@@ -73,31 +73,31 @@ def _name_at(line: str, offset: int, is_head: bool) -> re.Match[str] | None:
     return None if before.endswith(".") or (is_keyword and not is_head) else word
 
 
-def _launches(spot: Spot) -> list[Launch]:
-    return (spot.kernel.report or spot.shown.view.report).launches
+def _launches(here: SourceStatement) -> list[Launch]:
+    return (here.kernel.report or here.shown.view.report).launches
 
 
-def _about_name(spot: Spot, name: str) -> Iterator[str]:
-    view = spot.shown.view
-    macro = spot.shown.texts[spot.document.path].macro_at(spot.lines[0])
+def _about_name(here: SourceStatement, name: str) -> Iterator[str]:
+    view = here.shown.view
+    macro = here.shown.texts[here.document.path].macro_at(here.lines[0])
     values = view.names if macro else view.report.args | view.names
-    if buffer := _buffer_named(spot, name):
+    if buffer := _buffer_named(here, name):
         yield from _about_buffer(buffer)
     elif value := values.get(f"{macro}.{name}" if macro else name):
         yield markdown.block(f"{name} = {value}", "python", _MAX_LINES)
 
 
-def _buffer_named(spot: Spot, name: str) -> BufferFacts | None:
-    """Of several with one name, that which was allocated last before this statement."""
-    sites = spot.shown.view.sites
+def _buffer_named(here: SourceStatement, name: str) -> BufferFacts | None:
+    """Returns the buffer of this name that was allocated last before the statement."""
+    sites = here.shown.view.sites
 
     def rank(buffer: BufferFacts) -> tuple[bool, int]:
         site = sites[buffer.site - 1] if 0 < buffer.site <= len(sites) else None
-        if site and site.file == spot.document.path and site.line <= spot.lines[-1]:
+        if site and site.file == here.document.path and site.line <= here.lines[-1]:
             return True, site.line
         return False, 0
 
-    named = (buffer for buffer in spot.shown.code.facts.buffers if buffer.name == name)
+    named = (buffer for buffer in here.shown.code.facts.buffers if buffer.name == name)
     return max(named, key=rank, default=None)
 
 
@@ -115,24 +115,24 @@ def _about_buffer(buffer: BufferFacts) -> Iterator[str]:
         yield f"{title}\n{markdown.block(rows, 'text', _MAP_ROWS)}"
 
 
-def _about_statement(spot: Spot) -> Iterator[str]:
-    statements, code = spot.statements(), spot.shown.code
+def _about_statement(here: SourceStatement) -> Iterator[str]:
+    statements, code = here.statements(), here.shown.code
     chosen = dict.fromkeys(name for statement in statements for name in statement.instructions)
     if chosen:
         yield "**Instructions** " + ", ".join(map(markdown.code, chosen))
-    if profile := spot.kernel.profile:
-        sites = spot.sites_within()
+    if profile := here.kernel.profile:
+        sites = here.sites_within()
         cost = reduce(Cost.plus, (one for site, one in profile.costs if site in sites), Cost())
         if cost.samples:
             share = f"{cost.samples / profile.samples:.1%} of the time"
             yield f"**Profile** {', '.join([share, *cost.bottlenecks()])}"
-    if report := spot.kernel.dry_run:
-        costs = (one.in_words() for one in report.traffic if one.site in spot.sites)
+    if report := here.kernel.dry_run:
+        costs = (one.in_words() for one in report.traffic if one.site in here.sites)
         if listed := "\n".join(f"- {markdown.code(cost)}" for cost in dict.fromkeys(costs)):
             yield f"**Memory**\n{listed}"
     source = code.device_source.split("\n")
-    device = "\n".join(source[n] for n in spot.device_lines() if source[n].strip())
-    on_cpu = spot.shown.view.report.target == targets.CPU
+    device = "\n".join(source[n] for n in here.device_lines() if source[n].strip())
+    on_cpu = here.shown.view.report.target == targets.CPU
     for title, language, text in (
         ("C" if on_cpu else "CUDA", "cpp", textwrap.dedent(device)),
         ("TIR", "python", _outermost(statement.tir for statement in statements)),
@@ -143,7 +143,7 @@ def _about_statement(spot: Spot) -> Iterator[str]:
 
 
 def _outermost(texts: Iterable[str]) -> str:
-    """One line may make statements that nest, such as the loops of a `T.Parallel`."""
+    """Joins printed statements, without those nested in another, as a `T.Parallel`'s loops are."""
     squeezed = {" ".join(text.split()): text.strip("\n") for text in texts}
     return "\n".join(
         text
@@ -152,14 +152,14 @@ def _outermost(texts: Iterable[str]) -> str:
     )
 
 
-def _about_kernel(spot: Spot, launches: list[Launch]) -> Iterator[str]:
-    report = spot.kernel.report or spot.shown.view.report
+def _about_kernel(here: SourceStatement, launches: list[Launch]) -> Iterator[str]:
+    report = here.kernel.report or here.shown.view.report
     source = _SOURCES.get(report.args_from or "") if report.args else None
     label = " for ".join(filter(None, (arguments(report.args) or "no arguments", report.target)))
     title = f"**Kernel** {markdown.code(report.name)} with {markdown.code(label)}"
     yield title + (f", {source}" if source else "")
     for launch in launches:
-        waiting = "not known" if spot.kernel.through >= Stage.LINK else "compiling"
+        waiting = "not known" if here.kernel.through >= Stage.LINK else "compiling"
         facts = {
             "grid": markdown.code(" × ".join(launch.grid)),
             "threads": markdown.code(" × ".join(launch.block)),
@@ -175,6 +175,6 @@ def _about_kernel(spot: Spot, launches: list[Launch]) -> Iterator[str]:
         if len(launches) > 1:
             yield markdown.code(launch.name)
         yield "\n".join(f"- {name}: {value}" for name, value in facts.items())
-    if dry_run := spot.kernel.dry_run:
+    if dry_run := here.kernel.dry_run:
         gaps = (f"\n- not covered: {markdown.code(gap.replace('`', ''))}" for gap in dry_run.gaps)
         yield f"**Dry run** {markdown.code(dry_run.covered or 'none')}{''.join(gaps)}"

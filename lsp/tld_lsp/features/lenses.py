@@ -1,4 +1,4 @@
-"""Code lenses: the specialization above each kernel, and the resources above each launch."""
+"""Makes code lenses: the specialization above each kernel, and the resources above each launch."""
 
 from collections.abc import Iterator
 
@@ -14,9 +14,9 @@ _MAX_TITLE = 36  # so that a kernel's lenses fit in half a window
 
 
 def lenses(documents: Documents, document: Document) -> list[types.CodeLens]:
-    outline, text, found = document.analysis.outline, document.text, []
+    parsed_text, text, found = document.analysis.parsed_text, document.text, []
     for kernel in document.analysis.kernels.values():
-        head = outline.line_in(text, kernel.extent.first_line) if outline else None
+        head = parsed_text.line_in(text, kernel.extent.first_line) if parsed_text else None
         if head is None or kernel.report is None or kernel.report.status == "unspecialized":
             continue
         titles = [(head, title, command) for title, command in _above_kernel(kernel)]
@@ -44,23 +44,24 @@ def _above_kernel(kernel: KernelState) -> Iterator[tuple[str, str]]:
 
 
 def _specialization(kernel: KernelState) -> str:
+    """Returns the title of the lens that names the specialization which is shown."""
     found, title = choices.of(kernel), choices.current_title(kernel)
     if len(title) > _MAX_TITLE:
         arguments, _, target = title.rpartition(" for ")
-        title = (
-            f"{arguments[: _MAX_TITLE - len(target) - 8]}... for {target}"
-            if arguments
-            else f"{title[:_MAX_TITLE]}..."
-        )
-    remarks = []
+        ending = f"... for {target}"
+        if arguments:
+            title = arguments[: _MAX_TITLE - len(ending)] + ending
+        else:
+            title = f"{title[:_MAX_TITLE]}..."
+    notes = []
     if kernel.report and kernel.report.args_from == "guess":
-        remarks.append("guessed")
+        notes.append("guessed")
     for number, choice in enumerate(found, 1):
         if choice.current and len(found) > 1:
-            remarks.append(f"{number} of {len(found)}")
+            notes.append(f"{number} of {len(found)}")
     if kernel.choice_is_gone:
-        remarks.append("the chosen one is gone")
-    return f"{title} ({', '.join(remarks)})" if remarks else title
+        notes.append("the chosen one is gone")
+    return f"{title} ({', '.join(notes)})" if notes else title
 
 
 def _above_launches(document: Document, kernel: KernelState) -> Iterator[tuple[int | None, str]]:
@@ -73,4 +74,4 @@ def _above_launches(document: Document, kernel: KernelState) -> Iterator[tuple[i
         is_here = place is not None and place.file == document.path
         line = shown.text.line_in(document.text, place.line) if place and is_here else None
         used = _resources.summary(launch, report.target)
-        yield line, f"stale: {used}" if kernel.broken else used
+        yield line, f"stale: {used}" if kernel.is_stale else used

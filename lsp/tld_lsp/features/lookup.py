@@ -1,20 +1,20 @@
-"""From a line in the editor to what it became."""
+"""Finds the TIR statements and generated lines that a line in the editor became."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 from tld._protocol.jobs import StatementFacts
-from tld_lsp.analysis import KernelState, Shown
+from tld_lsp.analysis import CodeView, KernelState
 from tld_lsp.documents import Document, Documents
 
 
 @dataclass
-class Spot:
+class SourceStatement:
     """A statement of an open file, in the text that a kernel's view was made from."""
 
     document: Document
     kernel: KernelState
-    shown: Shown
+    shown: CodeView
     lines: range
 
     @cached_property
@@ -23,8 +23,8 @@ class Spot:
 
     @property
     def staleness(self) -> str:
-        """Empty if the view is of the present text."""
-        if self.kernel.broken:
+        """Returns a notice for a view that is not of the present text, or else an empty string."""
+        if self.kernel.is_stale:
             return "Stale: from the last good build, since the present text does not compile."
         if self.shown.texts[self.document.path].digest != self.document.text.digest:
             return "Stale: from the last good build, while the present text is checked."
@@ -38,29 +38,33 @@ class Spot:
         ]
 
     def sites_within(self) -> set[int]:
+        """Returns the statement's sites, with those of its body."""
         return self.sites.union(*(statement.inner for statement in self.statements()))
 
     def device_lines(self) -> list[int]:
-        """Indices into the lines of the device source."""
+        """Returns the indices of the statement's lines in the device source."""
         sites = self.sites_within()
         return [n for n, site in enumerate(self.shown.code.device_sites) if site in sites]
 
 
-def spot_at(documents: Documents, document: Document, line: int) -> Spot | None:
-    """In the kernel that holds the line, or else in an open one that uses it as a macro's."""
+def statement_at(documents: Documents, document: Document, line: int) -> SourceStatement | None:
+    """Returns the statement at a line, in its own kernel or in an open one that calls its macro."""
     own = document.analysis.kernel_at(document.text, line)
     if own and own.shown:
-        return spot_in(own, own.shown, document, line)
+        return statement_in(own, own.shown, document, line)
     for other in reversed(list(documents)):
         for kernel in other.analysis.kernels.values():
             if kernel.shown and document.path in kernel.shown.texts:
-                spot = spot_in(kernel, kernel.shown, document, line)
-                if spot.sites:
-                    return spot
+                source_statement = statement_in(kernel, kernel.shown, document, line)
+                if source_statement.sites:
+                    return source_statement
     return None
 
 
-def spot_in(kernel: KernelState, shown: Shown, document: Document, line: int) -> Spot:
+def statement_in(
+    kernel: KernelState, shown: CodeView, document: Document, line: int
+) -> SourceStatement:
+    """Returns the statement at a line in one kernel's view. It has no lines if the line is new."""
     text = shown.texts[document.path]
     then = document.text.line_in(text, line)
-    return Spot(document, kernel, shown, text.statement_at(then) if then else range(0))
+    return SourceStatement(document, kernel, shown, text.statement_at(then) if then else range(0))

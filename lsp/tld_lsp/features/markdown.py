@@ -1,4 +1,4 @@
-"""Markdown in which users' text stays text."""
+"""Writes Markdown in which a user's text is never read as markup."""
 
 import re
 
@@ -29,7 +29,7 @@ def block(text: str, language: str, max_lines: int) -> str:
 
 
 def plain(text: str) -> str:
-    """For an editor that shows no Markdown. It undoes only what hovers are written with."""
+    """Strips the markup that hovers use, for an editor that shows no Markdown."""
 
     def bare(found: re.Match[str]) -> str:
         return found["block"] or (found["code"] or "").strip()
@@ -38,6 +38,7 @@ def plain(text: str) -> str:
 
 
 def _ticks_around(text: str, least: int) -> str:
+    """Returns a run of backticks that is longer than any in `text`."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 

@@ -1,4 +1,4 @@
-"""Document symbols."""
+"""Lists a document's symbols for the editor's outline."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -10,13 +10,13 @@ from tld_lsp.documents import Document, Documents
 
 
 def symbols(documents: Documents, document: Document) -> list[types.DocumentSymbol]:
-    """Kernels, with their buffers. Python's own symbols are another server's."""
-    if document.is_too_large or not document.may_hold_kernels:
+    """Returns the kernels with their buffers. Python's own symbols are left to another server."""
+    if not document.is_kernel_file:
         return []
-    text, outline = document.text, document.analysis.outline or document.text
+    text, parsed_text = document.text, document.analysis.parsed_text or document.text
     extents = [(k.name, k.line, k.first_line, k.end_line) for k in document.source().kernels]
     if not extents:  # the text does not parse
-        moved = partial(outline.nearest_in, text)
+        moved = partial(parsed_text.nearest_in, text)
         known = (kernel.extent for kernel in document.analysis.kernels.values())
         extents = [(k.name, moved(k.line), moved(k.first_line), moved(k.end_line)) for k in known]
     found = []
@@ -39,6 +39,7 @@ def symbols(documents: Documents, document: Document) -> list[types.DocumentSymb
 
 
 def flattened(kernels: list[types.DocumentSymbol], uri: str) -> list[types.SymbolInformation]:
+    """Returns the symbols as a flat list, for an editor that takes no hierarchy."""
     return [
         types.SymbolInformation(
             types.Location(uri, symbol.range),

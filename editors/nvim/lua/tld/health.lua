@@ -1,4 +1,4 @@
--- :checkhealth tld
+-- Implements `:checkhealth tld`.
 local M = {}
 
 local health = vim.health
@@ -14,6 +14,7 @@ local function check_command()
       'vim.lsp.config("tld", { cmd = { "/path/to/.venv/bin/tld", "lsp" } })',
     })
   end
+  -- The version is asked of the words before `lsp`, or if there is none, of all but the last.
   local asking = vim.list_slice(command, 1, (vim.fn.index(command, "lsp") + #command) % #command)
   local done = vim.system(vim.list_extend(asking, { "--version" }), { text = true }):wait(30000)
   if done.code == 0 then

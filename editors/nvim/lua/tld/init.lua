@@ -1,4 +1,4 @@
--- The :Tld command, and the state of each server.
+-- Implements the :Tld command, and keeps the status of each server.
 local M = {}
 
 local statuses = {} -- by client id
@@ -12,7 +12,7 @@ function M.note_status(client_id, status)
   vim.api.nvim_exec_autocmds("User", { pattern = "TldStatus", modeline = false, data = status })
 end
 
---- The `state` and `message` of a buffer's server, for a status line. Nil if it has none.
+--- Returns the `state` and `message` of a buffer's server for a status line, or nil if it has none.
 function M.status(buffer)
   local client = M.client(buffer)
   return client and statuses[client.id]

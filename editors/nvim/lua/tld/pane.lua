@@ -1,4 +1,4 @@
--- A read-only window with the generated code, which follows the source's text and cursor.
+-- Shows the generated code in a read-only window that follows the source's text and cursor.
 local M = {}
 
 local api = vim.api
@@ -59,7 +59,7 @@ function M.update()
   end, pane.source)
 end
 
---- The buffer that a pane is about; for any other buffer, itself.
+--- Returns the source buffer if given the pane's buffer, and any other buffer unchanged.
 function M.source_of(buffer)
   return is_open() and buffer == pane.buffer and pane.source or buffer
 end
@@ -75,7 +75,7 @@ local function follow_cursor()
   end
 end
 
---- `stage` is tir, lowered, cuda or sass. Without a `kernel`, the cursor says which.
+--- Opens the pane at a stage: tir, lowered, cuda or sass. `kernel` defaults to the cursor's.
 function M.open(stage, kernel)
   local current = api.nvim_get_current_buf()
   if not is_open() then

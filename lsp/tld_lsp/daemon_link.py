@@ -1,4 +1,4 @@
-"""The connection to the daemon, which outlives any one daemon."""
+"""Keeps the language server connected to a daemon, across that daemon's restarts."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ _MAX_DEATHS = 3  # in a row, without the work getting done
 _log = logging.getLogger(__name__)
 
 
-class Link:
+class DaemonLink:
     """Keeps the daemon's buffers equal to `buffers()`.
 
     One `Edit` is under way at a time, so keystrokes that come faster than that are merged. A daemon
@@ -42,15 +42,17 @@ class Link:
         self._was_connected = False
 
     def touch(self) -> None:
+        """Says that the buffers may have changed."""
         self._deaths = 0
         self._changed.set()
 
     async def run(self) -> None:
+        """Connects whenever a daemon is needed or running, until it is cancelled."""
         while True:
             if found := await self._connect():
                 self.connected, self._was_connected, self.problem = True, True, ""
                 self._on_state()
-                await self._converse(found)
+                await self._exchange(found)
                 self.connected = False
                 self._deaths += 1
                 if self._deaths >= _MAX_DEATHS and self._has_work():
@@ -71,11 +73,12 @@ class Link:
             self._on_state()
         return None
 
-    async def _converse(self, found: connection.Connection) -> None:
+    async def _exchange(self, found: connection.Connection) -> None:
+        """Sends edits and delivers results until the connection ends."""
         reader, writer = await asyncio.open_unix_connection(sock=found.socket)
         answered = asyncio.Event()
         writer.write(wire.encode_frame(0, Attend()))
-        speaking = asyncio.create_task(self._speak(writer, answered))
+        sending = asyncio.create_task(self._send_edits(writer, answered))
         heard = asyncio.Event()
         watching = asyncio.create_task(_watch_for_silence(found.pid, writer, heard))
         try:
@@ -96,7 +99,7 @@ class Link:
         except EOFError:
             pass
         finally:
-            speaking.cancel()
+            sending.cancel()
             watching.cancel()
             writer.transport.abort()
 
@@ -108,7 +111,7 @@ class Link:
         if not self._has_work():
             self._deaths = 0
 
-    async def _speak(self, writer: asyncio.StreamWriter, answered: asyncio.Event) -> None:
+    async def _send_edits(self, writer: asyncio.StreamWriter, answered: asyncio.Event) -> None:
         known: dict[str, Buffer] = {}
         while True:
             self._changed.clear()
@@ -123,6 +126,7 @@ class Link:
 
 
 async def _watch_for_silence(pid: int, writer: asyncio.StreamWriter, heard: asyncio.Event) -> None:
+    """Pings a quiet daemon, and replaces it if it stays silent."""
     silence = watchdog.Silence(pid)
     while not silence.is_too_long:
         await asyncio.sleep(watchdog.TICK_SECONDS)
