@@ -4,7 +4,7 @@ import pytest
 
 from harness import IMPORTS, scale_kernel
 from tld._daemon.base import notices
-from tld._daemon.base.scope import Asker
+from tld._daemon.base.scope import Requester
 from tld._errors import UsageError
 from tld._protocol import targets
 from tld._protocol.model import Specialization
@@ -112,9 +112,11 @@ async def test_a_call_that_the_file_does_not_get_is_warned_of(rig, file, text, w
     rig.write("tld.toml", 'records = "r.toml"')
     rig.write("r.toml", text)
     file = str(rig.write(file, IMPORTS + scale_kernel()).resolve())
-    scope, heard = rig.daemon.scopes.at(str(rig.root), Asker(rig.context)), []
+    scope, progress = rig.daemon.scopes.at(str(rig.root), Requester(rig.context)), []
 
-    with notices.sent_to(heard.append):
-        await rig.daemon.supply.recorder.record(scope, file, "scale", entry(1).specialization, "c")
+    with notices.sent_to(progress.append):
+        await rig.daemon.libraries.recorder.record(
+            scope, file, "scale", entry(1).specialization, "c"
+        )
 
-    assert [words in notice.message for notice in heard] == [True]
+    assert [words in notice.message for notice in progress] == [True]

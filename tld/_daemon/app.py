@@ -5,11 +5,11 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
+from tld._daemon.arguments.callers import CallerSearch
 from tld._daemon.arguments.projects import Projects
 from tld._daemon.arguments.rehearsals import Rehearsals
 from tld._daemon.arguments.search import SearchTools
 from tld._daemon.arguments.sources import ArgumentSources
-from tld._daemon.arguments.surveys import Surveys
 from tld._daemon.base.background import Background
 from tld._daemon.base.files import Files
 from tld._daemon.base.resolver import Resolver
@@ -20,8 +20,8 @@ from tld._daemon.build.history import History
 from tld._daemon.build.record_writer import RecordWriter
 from tld._daemon.build.selection import Selector
 from tld._daemon.caching.cache import Cache
-from tld._daemon.delivery.archive_match import Prebuilt
-from tld._daemon.delivery.by_address import Supply
+from tld._daemon.delivery.archive_match import PrebuiltLibraries
+from tld._daemon.delivery.by_address import LibrarySources
 from tld._daemon.delivery.recording import Recorder
 from tld._daemon.execution.executor import Executor
 from tld._daemon.execution.toolchains import Toolchains
@@ -71,9 +71,9 @@ class Daemon:
         rehearsals = Rehearsals(files, sources, cache, executor, elaborations, counters)
         arguments = ArgumentSources(files, sources, resolver, records)
         projects = Projects()
-        surveys = Surveys(files, sources, rehearsals, projects, self.background, scratch)
+        callers = CallerSearch(files, sources, rehearsals, projects, self.background, scratch)
         search = SearchTools(
-            files, arguments, sources, rehearsals, surveys, elaborations, compilation
+            files, arguments, sources, rehearsals, callers, elaborations, compilation
         )
         dry_runs = DryRuns(cache, executor, compilation, counters)
         self.history = History(cache)
@@ -83,10 +83,12 @@ class Daemon:
         )
         self.selector = Selector(scopes, sources, resolver, arguments, rehearsals, projects, files)
 
-        self.supply = Supply(
+        self.libraries = LibrarySources(
             files=files,
-            imported=Prebuilt(build_records.imported_store(home), files, executor, compilation),
-            stored=Prebuilt(cache.store, files, executor, compilation),
+            imported=PrebuiltLibraries(
+                build_records.imported_store(home), files, executor, compilation
+            ),
+            stored=PrebuiltLibraries(cache.store, files, executor, compilation),
             builder=self.builder,
             recorder=Recorder(records, resolver),
         )

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tld._daemon.base import scheduler
-from tld._daemon.base.scheduler import Flights, Slots, Ticket, Urgency
+from tld._daemon.base.scheduler import SingleFlight, Slots, Ticket, Urgency
 from tld._errors import ToolchainFault
 
 
@@ -28,7 +28,7 @@ async def test_urgent_work_does_not_wait_for_background_work():
 async def test_a_free_slot_goes_to_the_most_urgent_and_joining_hastens():
     slots = Slots(1)
     first, early, late = await enqueue(slots, Urgency.CLIENT, *[Urgency.BACKGROUND] * 2)
-    late.hasten(Urgency.CLIENT)
+    late.raise_urgency(Urgency.CLIENT)
     first.release()
     assert slots.running == {late}
     late.release()
@@ -44,7 +44,7 @@ async def test_a_full_queue_refuses_at_once(monkeypatch):
 
 
 async def test_shared_work_runs_once_and_ends_when_the_last_waiter_leaves():
-    flights, runs, started = Flights(), [], asyncio.Event()
+    flights, runs, started = SingleFlight(), [], asyncio.Event()
 
     async def work(flight):
         runs.append(flight)

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from tld import _paths
 from tld._daemon.base.lru import Lru
-from tld._daemon.base.scheduler import Flights
+from tld._daemon.base.scheduler import SingleFlight
 from tld._daemon.base.scope import Scope
 from tld._protocol import fingerprints
 from tld._settings import Settings
@@ -67,7 +67,7 @@ class _Project:
 class Projects:
     def __init__(self) -> None:
         self._projects: Lru[str, _Project] = Lru(4)
-        self._flights = Flights()
+        self._flights = SingleFlight()
         self._thread = ThreadPoolExecutor(1)  # more would only take turns with the event loop
 
     async def ask(

@@ -12,10 +12,10 @@ from functools import partial
 from typing import NamedTuple
 
 from tld import _paths
-from tld._daemon.arguments.errands import Errands, Heard
+from tld._daemon.arguments.script_runs import RehearsalProgress, ScriptRuns
 from tld._daemon.base.files import Files
 from tld._daemon.base.lru import Lru
-from tld._daemon.base.scheduler import Flight, Flights
+from tld._daemon.base.scheduler import Flight, SingleFlight
 from tld._daemon.base.scope import Scope
 from tld._daemon.base.source_files import SourceFiles
 from tld._daemon.caching.cache import Cache
@@ -69,8 +69,8 @@ class Rehearsals:
         self._executor = executor
         self._elaborations = elaborations
         self._counters = counters
-        self._flights = Flights()
-        self._errands = Errands(executor)
+        self._flights = SingleFlight()
+        self._script_runs = ScriptRuns(executor)
         self._cut_short: Lru[str, tuple[Rehearsal, float]] = Lru(64)  # each with its expiry
 
     def applies(self, scope: Scope, source: SourceFile) -> bool:
@@ -103,11 +103,13 @@ class Rehearsals:
 
             async def run(flight: Flight[Rehearsal]) -> Rehearsal:
                 self._counters["rehearsals"] += 1
-                heard = await self._errands.run(scope, toolchain, program, goal, flight.ticket)
-                inputs = _worth_rehearsing_for(heard, source.path)
-                result = Rehearsal(list(heard.calls.values()), inputs, heard.failures)
+                progress = await self._script_runs.run(
+                    scope, toolchain, program, goal, flight.ticket
+                )
+                inputs = _worth_rehearsing_for(progress, source.path)
+                result = Rehearsal(list(progress.calls.values()), inputs, progress.failures)
                 result = await self._with_digests(result, scope, source)
-                if heard.has_died or heard.inputs.unkeyed == access_log.MACHINE_FAILED:
+                if progress.has_died or progress.inputs.unkeyed == access_log.MACHINE_FAILED:
                     self._cut_short.put(key, (result, time.monotonic() + _CUT_SHORT_SECONDS))
                 else:
                     self._cut_short.drop(key)
@@ -181,9 +183,9 @@ class Rehearsals:
         return script if path == script.path else await self._sources.read_if_there(scope, path)
 
 
-def _worth_rehearsing_for(heard: Heard, script: str) -> Inputs:
+def _worth_rehearsing_for(progress: RehearsalProgress, script: str) -> Inputs:
     """A rehearsal is slow and only proposes arguments, so a mere doubt does not repeat it."""
-    inputs, called = heard.inputs, {seen.file for seen in heard.calls.values()}
+    inputs, called = progress.inputs, {seen.file for seen in progress.calls.values()}
 
     def matters(path: str, known: str) -> bool:
         if known == fingerprints.ABSENT and path.endswith((".so", ".pyc")):

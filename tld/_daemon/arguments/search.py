@@ -5,16 +5,16 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from tld._daemon.arguments.callers import CallerSearch, FoundCalls
 from tld._daemon.arguments.rehearsals import Rehearsal, Rehearsals
-from tld._daemon.arguments.sources import ArgumentSources, Tier
-from tld._daemon.arguments.surveys import Survey, Surveys
+from tld._daemon.arguments.sources import ArgumentSources, CallsByKernel
 from tld._daemon.base.files import Files
 from tld._daemon.base.scope import Scope
 from tld._daemon.base.source_files import SourceFiles
 from tld._daemon.execution.executor import Toolchain
 from tld._daemon.stages.compilation import Compilation
 from tld._daemon.stages.elaborations import Elaborations
-from tld._daemon.stages.outcome import Order, Outcome
+from tld._daemon.stages.outcome import BuildSpec, Outcome
 from tld._errors import UsageError
 from tld._protocol.jobs import Elaborated, Task
 from tld._protocol.model import Finding, Marks, RelatedSite, Specialization
@@ -40,7 +40,7 @@ class SearchTools:
     sources: ArgumentSources
     texts: SourceFiles
     rehearsals: Rehearsals
-    surveys: Surveys
+    callers: CallerSearch
     elaborations: Elaborations
     compilation: Compilation
 
@@ -51,26 +51,26 @@ class ArgumentSearch:
         tools: SearchTools,
         scope: Scope,
         toolchain: Toolchain,
-        order: Order,
+        spec: BuildSpec,
         start: Callable[[Outcome], None],
     ) -> None:
         """`start` gets each outcome as soon as it is chosen."""
         self._tools = tools
         self._scope = scope
         self._toolchain = toolchain
-        self._order = order
+        self._spec = spec
         self._start = start
-        self._choices = {kernel.name: _Choice(kernel) for kernel in order.kernels}
-        self._rehearsal_scope = scope.aimed_at(order.options)
+        self._choices = {kernel.name: _Choice(kernel) for kernel in spec.kernels}
+        self._rehearsal_scope = scope.with_target_option(spec.options)
         self._rehearsal = Rehearsal()
-        self._survey = Survey()
+        self._survey = FoundCalls()
         self._ranks: dict[Outcome, int] = {}  # the order in which they were proposed
         self._numbers = itertools.count()
 
     async def run(self) -> list[Outcome]:
-        if self._order.only:
-            await self._try({name: [self._order.only] for name in self._choices})
-        elif self._order.kwargs:
+        if self._spec.only:
+            await self._try({name: [self._spec.only] for name in self._choices})
+        elif self._spec.kwargs:
             await self._try({name: [Specialization("cli")] for name in self._choices})
         # Arguments that are not enough by themselves are laid over those from other sources.
         if self._open():
@@ -87,9 +87,9 @@ class ArgumentSearch:
         return [choice.kernel for choice in self._choices.values() if not choice.chosen]
 
     async def _search(self, kernels: list[KernelDef]) -> None:
-        source, tools = self._order.source, self._tools
+        source, tools = self._spec.source, self._tools
         stated = await tools.sources.stated(self._scope, source)
-        others = [tools.sources.recorded(self._scope, source), self._order.calls]
+        others = [tools.sources.recorded(self._scope, source), self._spec.calls]
         known = {
             kernel.name: [call for tier in (stated, *others) for call in tier.get(kernel.name, [])]
             for kernel in kernels
@@ -112,18 +112,18 @@ class ArgumentSearch:
             await self._try(tier)
             queues = {name: queues[name] for name in queues if not self._choices[name].chosen}
 
-    async def _rehearse(self, stated: Tier) -> Rehearsal:
+    async def _rehearse(self, stated: CallsByKernel) -> Rehearsal:
         """The file itself, then the rest of its project."""
-        scope, source = self._rehearsal_scope, self._order.source
+        scope, source = self._rehearsal_scope, self._spec.source
         found = await self._tools.rehearsals.of(scope, source)
-        self._survey = await self._tools.surveys.of(scope, source, self._lacking(stated, found))
+        self._survey = await self._tools.callers.of(scope, source, self._lacking(stated, found))
         return found
 
-    def _lacking(self, stated: Tier, own: Rehearsal) -> list[str]:
+    def _lacking(self, stated: CallsByKernel, own: Rehearsal) -> list[str]:
         """All such kernels of the file, if any is wanted, so that every order has one survey."""
-        called = {call.kernel for call in own.calls_of(self._order.source.path)}
+        called = {call.kernel for call in own.calls_of(self._spec.source.path)}
         lacking = [name for name, calls in stated.items() if not calls and name not in called]
-        is_wanted = (self._choices.keys() - self._order.calls.keys()) & set(lacking)
+        is_wanted = (self._choices.keys() - self._spec.calls.keys()) & set(lacking)
         return lacking if is_wanted else []
 
     def _last_resorts(self, kernel: KernelDef) -> list[list[Specialization]]:
@@ -133,17 +133,17 @@ class ArgumentSearch:
             return [[defaults, _guess(0)], [_guess(1)]]
         return [[defaults]]
 
-    async def _try(self, tier: Tier) -> None:
+    async def _try(self, tier: CallsByKernel) -> None:
         tasks = [
             Task(name, self._with_flags(specialization))
             for name, proposed in tier.items()
             for specialization in proposed
-            if not (self._order.kwargs and specialization.marks.replay)
+            if not (self._spec.kwargs and specialization.marks.replay)
         ]
         await self._screen(await self._elaborate_all(tasks))
 
     def _with_flags(self, specialization: Specialization) -> Specialization:
-        kwargs, options = self._order.kwargs, self._order.options
+        kwargs, options = self._spec.kwargs, self._spec.options
         if kwargs:
             marks = specialization.marks._replace(
                 guess=None, is_alternative=False, is_uncertain=False
@@ -164,7 +164,7 @@ class ArgumentSearch:
         return [outcome for tentative in running for outcome in tentative.result()]
 
     async def _elaborate(self, task: Task, rank: int) -> list[Outcome]:
-        source, specialization = self._order.source, task.specialization
+        source, specialization = self._spec.source, task.specialization
         choice = self._choices[task.kernel]
         result = await self._elaborated(task)
         if result.expansion:
@@ -174,7 +174,7 @@ class ArgumentSearch:
         outcome = Outcome(source, choice.kernel, specialization, self._toolchain, result)
         self._ranks[outcome] = rank
         self._check_usage(outcome)
-        if result.unfit and not self._order.only and specialization.args_from != "directive":
+        if result.unfit and not self._spec.only and specialization.args_from != "directive":
             if specialization.args_from == "rehearsal":
                 choice.rejected = choice.rejected or result.findings[0]
             if specialization.args_from != "guess":
@@ -186,7 +186,7 @@ class ArgumentSearch:
         return []
 
     async def _elaborated(self, task: Task) -> Elaborated:
-        source, call = self._order.source, task.specialization
+        source, call = self._spec.source, task.specialization
         if call.marks.replay and call.args_at and call.args_at.file != source.path:
             source = await self._tools.texts.read_if_there(self._scope, call.args_at.file) or source
         # What a script has chosen for a GPU is elaborated for that GPU.
@@ -244,22 +244,22 @@ class ArgumentSearch:
         for finding in outcome.elaborated.findings:
             if from_settings and finding.code in ("bad-argument", "bad-option"):
                 raise UsageError(f"{self._scope.settings.file}: {finding.message}")
-            is_stated = self._order.options.keys() - {"target"} or "target" in finding.message
-            if self._order.options and is_stated and finding.code == "bad-option":
+            is_stated = self._spec.options.keys() - {"target"} or "target" in finding.message
+            if self._spec.options and is_stated and finding.code == "bad-option":
                 raise UsageError(finding.message)
 
     def _give_up(self, choice: _Choice) -> None:
         outcome = choice.unfit
         assert outcome is not None, "the defaults either fit or do not"
-        if outcome.elaborated.is_no_kernel and not self._order.kwargs:
+        if outcome.elaborated.is_no_kernel and not self._spec.kwargs:
             return
         reasons = [outcome.elaborated.findings[0].message]
-        if self._order.kwargs:
+        if self._spec.kwargs:
             raise UsageError(reasons[0])
         if choice.rejected:
             cause = choice.rejected.message.partition("\n")[0]
             reasons.append(f"with arguments that tld is not sure of, it fails: {cause}")
-        outcome.status, outcome.reached = "unspecialized", self._order.goal
+        outcome.status, outcome.reached = "unspecialized", self._spec.goal
         outcome.specialization = outcome.specialization._replace(kwargs={}, args_at=None)
         note = _unspecialized(
             choice.kernel, reasons, self._attempts(choice.kernel), outcome.elaborated.missing

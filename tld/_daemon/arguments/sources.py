@@ -16,7 +16,7 @@ from tld._source.discovery import SourceFile
 from tld._store import records_file
 from tld._store.records import RecordedCall, Records
 
-Tier = dict[str, list[Specialization]]  # by kernel name
+CallsByKernel = dict[str, list[Specialization]]  # by kernel name
 
 
 class ArgumentSources:
@@ -32,16 +32,16 @@ class ArgumentSources:
         self._resolver = resolver
         self._records = records
 
-    async def stated(self, scope: Scope, source: SourceFile) -> Tier:
+    async def stated(self, scope: Scope, source: SourceFile) -> CallsByKernel:
         """For each kernel of the file, those that the project spells out."""
         tier = {kernel.name: list(kernel.directives) for kernel in source.kernels}
         for call in await self._stated(scope, source):
             tier.get(call.kernel, []).append(call.specialization)
         return tier
 
-    def recorded(self, scope: Scope, source: SourceFile) -> Tier:
+    def recorded(self, scope: Scope, source: SourceFile) -> CallsByKernel:
         """Those that programs have asked for on this machine."""
-        tier: Tier = {}
+        tier: CallsByKernel = {}
         for file in dict.fromkeys([canonical(source.path), os.path.realpath(source.path)]):
             self._files.read_as_input(self._records.path(file), scope.note_inputs)
             for call in self._records.of(file):
@@ -91,7 +91,7 @@ class ArgumentSources:
         self, scope: Scope, entries: tuple[StatedKernel, ...], folder: str
     ) -> dict[Place, list[Specialization]]:
         """An address that is wrong must not stop the kernels that it is not about."""
-        by_address: Tier = {}
+        by_address: CallsByKernel = {}
         for entry in entries:
             by_address.setdefault(entry.address, []).append(entry.specialization)
         by_place: dict[Place, list[Specialization]] = {}

@@ -6,7 +6,7 @@ import os
 from typing import NamedTuple
 
 from tld._daemon.base import interpreter, module_path
-from tld._daemon.base.scope import Asker, Scope, Scopes
+from tld._daemon.base.scope import Requester, Scope, Scopes
 from tld._daemon.base.source_files import SourceFiles
 from tld._errors import UsageError
 from tld._source import addresses
@@ -17,7 +17,7 @@ from tld._source.interpreter_queries import FindPackage, PackageFolders
 _TRUST_SECONDS = 1.0  # shorter than any installation, and long enough for one request's addresses
 
 
-class Addressed(NamedTuple):
+class ResolvedKernel(NamedTuple):
     scope: Scope
     source: SourceFile
     kernel: KernelDef | None  # None if the file does not parse
@@ -29,28 +29,28 @@ class Resolver:
         self._sources = sources
         self._searches: dict[object, asyncio.Task[PackageFolders]] = {}
 
-    async def place(self, asker: Asker, address: str, base: str = "") -> Place:
+    async def place(self, requester: Requester, address: str, base: str = "") -> Place:
         """A relative path starts at `base`, or else at the client's folder."""
-        base = base or asker.context.cwd
+        base = base or requester.context.cwd
         try:
             return addresses.resolve(address, base, [])
         except UnknownModule as unknown:
-            package, scope = unknown.package, self._scopes.at(base, asker)
+            package, scope = unknown.package, self._scopes.at(base, requester)
         try:
             return addresses.resolve(address, base, module_path.for_addresses(scope))
         except UnknownModule:
             return addresses.resolve(address, base, await self._ask_interpreters(scope, package))
 
-    async def kernel(self, asker: Asker, address: str, base: str = "") -> Addressed:
-        place = await self.place(asker, address, base)
+    async def kernel(self, requester: Requester, address: str, base: str = "") -> ResolvedKernel:
+        place = await self.place(requester, address, base)
         if os.path.isdir(place.path):
             raise UsageError(f"{address} is a folder; name a kernel, as in file.py:name")
-        return await self.kernel_at(asker, place)
+        return await self.kernel_at(requester, place)
 
-    async def kernel_at(self, asker: Asker, place: Place) -> Addressed:
-        scope = self._scopes.at(place.path, asker)
+    async def kernel_at(self, requester: Requester, place: Place) -> ResolvedKernel:
+        scope = self._scopes.at(place.path, requester)
         source = await self._sources.read(scope, place.path)
-        return Addressed(
+        return ResolvedKernel(
             scope, source, _kernel_named(source, place.name) if source.parses else None
         )
 

@@ -26,15 +26,17 @@ class Ticket:
     def __init__(self, urgency: Urgency) -> None:
         self.urgency = urgency
         self.slots: Slots | None = None
-        self.on_hasten: Callable[[Urgency], None] | None = None  # for work that it waits for
+        self.on_urgency_raised: Callable[[Urgency], None] | None = (
+            None  # for work that it waits for
+        )
 
-    def hasten(self, urgency: Urgency) -> None:
+    def raise_urgency(self, urgency: Urgency) -> None:
         if urgency < self.urgency:
             if self.slots:
                 self.slots.requeue(self, urgency)
             self.urgency = urgency
-            if self.on_hasten:
-                self.on_hasten(urgency)
+            if self.on_urgency_raised:
+                self.on_urgency_raised(urgency)
 
     def release(self) -> None:
         if self.slots:
@@ -108,7 +110,7 @@ class Flight(Generic[Result]):
             self.result.set_result(result)
 
 
-class Flights:
+class SingleFlight:
     """One piece of work for each key, however many ask. It is cancelled when all have left."""
 
     def __init__(self) -> None:
@@ -121,7 +123,7 @@ class Flights:
         if flight is None or flight.result.done():
             flight = self._flights[key] = Flight(urgency)
             flight.task = asyncio.create_task(self._fly(key, flight, work))
-        flight.ticket.hasten(urgency)
+        flight.ticket.raise_urgency(urgency)
         flight.waiters += 1
         try:
             result: Result = await asyncio.shield(flight.result)
@@ -133,9 +135,9 @@ class Flights:
                 self._forget(key, flight)
         return result
 
-    def hasten(self, key: str, urgency: Urgency) -> None:
+    def raise_urgency(self, key: str, urgency: Urgency) -> None:
         if flight := self._flights.get(key):
-            flight.ticket.hasten(urgency)
+            flight.ticket.raise_urgency(urgency)
 
     async def finished(self, key: str) -> None:
         """Wait for what the work for `key` does after it has landed."""

@@ -27,7 +27,7 @@ def _ignore(news: object) -> None:
 
 
 @dataclass(frozen=True)
-class Asker:
+class Requester:
     """A client, and how it asks."""
 
     context: Context
@@ -45,7 +45,7 @@ class Asker:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scope(Asker):
+class Scope(Requester):
     """An asker, with the settings that hold for one file."""
 
     settings: Settings
@@ -75,7 +75,7 @@ class Scope(Asker):
         context = self.context._replace(device=call.device or self.context.device)
         return replace(self, context=context, recorded_target=call.default_target)
 
-    def aimed_at(self, options: Mapping[str, str]) -> "Scope":
+    def with_target_option(self, options: Mapping[str, str]) -> "Scope":
         """A script chooses its arguments by the GPU, so it sees that of a target given by flag."""
         with contextlib.suppress(KeyError, ValueError, SyntaxError):
             if target := targets.canonical(ast.literal_eval(options["target"])):
@@ -117,29 +117,31 @@ class Scopes:
         self._files = files
         self._parsed: Lru[tuple[str, bytes], list[Settings | None]] = Lru(64)
 
-    def at(self, path: str, asker: Asker) -> Scope:
+    def at(self, path: str, requester: Requester) -> Scope:
         """With the settings nearest above `path`, its real place, or else the client's folder."""
-        folder, cwd = path if os.path.isdir(path) else os.path.dirname(path), asker.context.cwd
-        settings = None if _paths.is_installed(path) else self._nearest(folder, asker)
+        folder, cwd = path if os.path.isdir(path) else os.path.dirname(path), requester.context.cwd
+        settings = None if _paths.is_installed(path) else self._nearest(folder, requester)
         if not settings and (real := os.path.realpath(path)) != path:
             real_folder = real if path == folder else os.path.dirname(real)
-            settings = None if _paths.is_installed(real) else self._nearest(real_folder, asker)
-        settings = settings or self._nearest(cwd, asker) or Settings(folder)
-        if asker.overrides:
-            if not settings.file and any(map(asker.overrides.get, _SETTINGS_WITH_PATHS)):
-                settings = Settings(cwd, asker.overrides_from)
-            settings = settings.updated(asker.overrides, asker.overrides_from)
+            settings = None if _paths.is_installed(real) else self._nearest(real_folder, requester)
+        settings = settings or self._nearest(cwd, requester) or Settings(folder)
+        if requester.overrides:
+            if not settings.file and any(map(requester.overrides.get, _SETTINGS_WITH_PATHS)):
+                settings = Settings(cwd, requester.overrides_from)
+            settings = settings.updated(requester.overrides, requester.overrides_from)
         if settings.poll:
             self._files.polled.add(folder)
         for warning in settings.warnings():
             notices.warn(warning)
-        return Scope(**{f.name: getattr(asker, f.name) for f in fields(Asker)}, settings=settings)
+        return Scope(
+            **{f.name: getattr(requester, f.name) for f in fields(Requester)}, settings=settings
+        )
 
-    def _nearest(self, folder: str, asker: Asker) -> Settings | None:
+    def _nearest(self, folder: str, requester: Requester) -> Settings | None:
         while True:
             for name in _settings.FILE_NAMES:
                 path = os.path.join(folder, name)
-                data = self._files.read_as_input(path, asker.note_inputs)
+                data = self._files.read_as_input(path, requester.note_inputs)
                 if data is not None and (found := self._parse(path, data)):
                     return found
             if folder == (folder := os.path.dirname(folder)):
@@ -153,7 +155,7 @@ class Scopes:
 
 def settings_at(path: str) -> Settings:
     """For a command that needs no daemon."""
-    return Scopes(Files()).at(path, Asker(Context("", path, {}))).settings
+    return Scopes(Files()).at(path, Requester(Context("", path, {}))).settings
 
 
 def _target_in(environ: dict[str, str], variable: str) -> str | None:

@@ -6,7 +6,7 @@ import sys
 from tld._daemon.base import interpreter
 from tld._daemon.base.files import Files
 from tld._daemon.base.lru import Lru
-from tld._daemon.base.scheduler import Flights
+from tld._daemon.base.scheduler import SingleFlight
 from tld._daemon.base.scope import Scope
 from tld._errors import UsageError
 from tld._source.discovery import MAX_FILE_BYTES, SourceFile, read_source
@@ -19,7 +19,7 @@ class SourceFiles:
     def __init__(self, files: Files) -> None:
         self._files = files
         self._parsed: Lru[str, SourceFile] = Lru(24 << 20)
-        self._flights = Flights()
+        self._flights = SingleFlight()
 
     async def read(self, scope: Scope, path: str) -> SourceFile:
         data, fingerprint = self._files.read_with_fingerprint(path, scope.overlays)

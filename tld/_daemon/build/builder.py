@@ -16,7 +16,7 @@ from tld._daemon.build.record_writer import RecordWriter
 from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.stages.dry_runs import DryRuns
 from tld._daemon.stages.fix_search import FixSearch
-from tld._daemon.stages.outcome import Order, Outcome
+from tld._daemon.stages.outcome import BuildSpec, Outcome
 from tld._protocol.jobs import DeviceInput
 from tld._protocol.model import Finding, KernelStatus, Position, Stage
 
@@ -46,16 +46,16 @@ class Builder:
         self._last_compiled: Lru[tuple[str, str, str], DeviceInput] = Lru(_KERNELS_REMEMBERED)
 
     async def build(
-        self, scope: Scope, order: Order, observe: Observe = lambda _: None
+        self, scope: Scope, spec: BuildSpec, observe: Observe = lambda _: None
     ) -> list[Outcome]:
         """Raises UsageError or ToolchainFault, perhaps in a group. Kernels' faults are outcomes."""
-        if not order.kernels:
+        if not spec.kernels:
             return []
-        build = partial(self._build, scope, order, observe)
-        return await self._executor.with_toolchain(scope, order.source.frontend, build)
+        build = partial(self._build, scope, spec, observe)
+        return await self._executor.with_toolchain(scope, spec.source.frontend, build)
 
     async def _build(
-        self, scope: Scope, order: Order, observe: Observe, toolchain: Toolchain
+        self, scope: Scope, spec: BuildSpec, observe: Observe, toolchain: Toolchain
     ) -> list[Outcome]:
         started = time.monotonic()
 
@@ -67,8 +67,8 @@ class Builder:
             observe(outcome)
 
         async def finish(outcome: Outcome) -> None:
-            await self.advance(scope, outcome, order.goal, note)
-            if order.dry_runs and await self.dry_run(scope, outcome):
+            await self.advance(scope, outcome, spec.goal, note)
+            if spec.dry_runs and await self.dry_run(scope, outcome):
                 observe(outcome)
 
         def start(outcome: Outcome) -> None:
@@ -78,8 +78,8 @@ class Builder:
                 observe(outcome)
 
         async with asyncio.TaskGroup() as group:
-            outcomes = await ArgumentSearch(self._tools, scope, toolchain, order, start).run()
-        for fixed in await self.find_fixes(scope, outcomes) if order.finds_fixes else []:
+            outcomes = await ArgumentSearch(self._tools, scope, toolchain, spec, start).run()
+        for fixed in await self.find_fixes(scope, outcomes) if spec.finds_fixes else []:
             observe(fixed)
         return outcomes
 
@@ -135,7 +135,7 @@ class Builder:
         """Adds to an outcome's diagnostics, and returns whether there was anything to run."""
         if outcome.has_errors or outcome.status == "unspecialized":
             return False
-        outcome.dry_run = await self._dry_runs.report(_unhurried(scope), outcome)
+        outcome.dry_run = await self._dry_runs.report(_in_background(scope), outcome)
         if outcome.dry_run is None or outcome.lowered is None:
             return False
         known = {(finding.code, finding.site) for finding in outcome.lowered.findings}
@@ -153,11 +153,13 @@ class Builder:
             if error := outcome.first_error:
                 firsts.setdefault((error.code, error.file, error.line), outcome)
         return [
-            one for one in firsts.values() if await self._fix_search.add_to(_unhurried(scope), one)
+            one
+            for one in firsts.values()
+            if await self._fix_search.add_to(_in_background(scope), one)
         ]
 
 
-def _unhurried(scope: Scope) -> Scope:
+def _in_background(scope: Scope) -> Scope:
     return replace(scope, urgency=Urgency.BACKGROUND) if scope.urgency == Urgency.EDIT else scope
 
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from tld._daemon.arguments import projects
 from tld._daemon.arguments.projects import Projects
 from tld._daemon.arguments.rehearsals import Rehearsals
-from tld._daemon.arguments.sources import ArgumentSources, Tier
+from tld._daemon.arguments.sources import ArgumentSources, CallsByKernel
 from tld._daemon.base.files import Files
 from tld._daemon.base.resolver import Resolver
-from tld._daemon.base.scope import Asker, Scope, Scopes
+from tld._daemon.base.scope import Requester, Scope, Scopes
 from tld._daemon.base.source_files import SourceFiles
 from tld._daemon.diagnostics import locate
 from tld._protocol.model import Diagnostic, Finding, RelatedSite
@@ -30,7 +30,9 @@ class Selected(NamedTuple):
 
 class Chosen(NamedTuple):
     files: list[Selected]
-    calls: dict[str, Tier] = {}  # by kernel file: what the scripts that were named ask of it
+    calls: dict[
+        str, CallsByKernel
+    ] = {}  # by kernel file: what the scripts that were named ask of it
     warnings: list[Diagnostic] = []
 
 
@@ -62,10 +64,12 @@ class Selector:
         self._files = files
         self._walker = scan.Walker()
 
-    async def select(self, asker: Asker, addresses: list[str], options: dict[str, str]) -> Chosen:
+    async def select(
+        self, requester: Requester, addresses: list[str], options: dict[str, str]
+    ) -> Chosen:
         places, chosen = list[Place](), Chosen([], {}, [])
         async with asyncio.TaskGroup() as group:
-            finding = [group.create_task(self._at(asker, a, options)) for a in addresses]
+            finding = [group.create_task(self._at(requester, a, options)) for a in addresses]
         for found, calls, warnings in (task.result() for task in finding):
             places += found
             chosen.warnings.extend(warnings)
@@ -76,37 +80,37 @@ class Selector:
         for path, name in dict.fromkeys(places):
             names.setdefault(path, []).append(name)
         chosen.files.extend(
-            [await self.in_file(asker, path, wanted) for path, wanted in names.items()]
+            [await self.in_file(requester, path, wanted) for path, wanted in names.items()]
         )
         return chosen
 
-    async def in_file(self, asker: Asker, path: str, names: list[str | None]) -> Selected:
+    async def in_file(self, requester: Requester, path: str, names: list[str | None]) -> Selected:
         """A name of None stands for every kernel."""
-        scope = self._scopes.at(path, asker)
+        scope = self._scopes.at(path, requester)
         source = await self._sources.read(scope, path)
         named = [await self._resolver.kernel_at(scope, Place(path, n)) for n in names if n]
-        kernels = [addressed.kernel for addressed in named if addressed.kernel]
+        kernels = [resolved.kernel for resolved in named if resolved.kernel]
         return Selected(scope, source, source.kernels if None in names else kernels)
 
-    async def below(self, asker: Asker, folder: str) -> tuple[set[str], list[Place]]:
+    async def below(self, requester: Requester, folder: str) -> tuple[set[str], list[Place]]:
         """The folders and kernel files. A workspace's root also has all that its settings name."""
-        scope = self._scopes.at(folder, asker)
+        scope = self._scopes.at(folder, requester)
         folders, paths = await asyncio.to_thread(self._walker.kernel_files, folder, scope.settings)
         places = [Place(path, None) for path in paths]
         if scope.settings.root == folder:
             places += await self._arguments.stated_places(scope)
         return folders, places
 
-    async def _at(self, asker: Asker, address: str, options: dict[str, str]) -> _Meant:
+    async def _at(self, requester: Requester, address: str, options: dict[str, str]) -> _Meant:
         """A file with no kernels of its own stands for those that it calls, or that use it."""
-        place = await self._resolver.place(asker, address)
+        place = await self._resolver.place(requester, address)
         if os.path.isdir(place.path):
-            return _Meant((await self.below(asker, place.path))[1])
-        scope = self._scopes.at(place.path, asker)
+            return _Meant((await self.below(requester, place.path))[1])
+        scope = self._scopes.at(place.path, requester)
         source = await self._sources.read(scope, place.path)
         if place.name or source.kernels:
             return _Meant([place])
-        found = await self._rehearsals.of(scope.aimed_at(options), source)
+        found = await self._rehearsals.of(scope.with_target_option(options), source)
         called = [Place(seen.file, seen.kernel) for seen in found.calls]
         kernels = await self._kernels_among(scope, called + await self._users(scope, source))
         if kernels or not found.failures:

@@ -17,7 +17,7 @@ from tld._daemon.base import notices
 from tld._daemon.base.background import Background
 from tld._daemon.base.child_process import Helper, HelperFailed
 from tld._daemon.base.lru import Lru
-from tld._daemon.base.scheduler import Flights, Urgency
+from tld._daemon.base.scheduler import SingleFlight, Urgency
 from tld._daemon.base.scope import Scope
 from tld._protocol.remote import Download, Downloaded, Upload, Uploaded
 from tld._remote import signing, storage
@@ -81,7 +81,7 @@ class TeamCache:
         self._title = f"the remote cache {storage.public_name(access.url)}"
         self._rest = _REST_TIMEOUTS * access.timeout
         self._helper = Helper("tld._remote", access.url, environ, patience=self._rest)
-        self._downloads = Flights()
+        self._downloads = SingleFlight()
         self._download_slots = asyncio.Semaphore(storage.DOWNLOADS)
         self._upload_slots = asyncio.Semaphore(storage.UPLOADS)
         self._shared: Lru[tuple[str, str], bool] = Lru(20_000)  # what it is known to hold

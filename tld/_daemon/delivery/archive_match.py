@@ -56,7 +56,7 @@ class Match:
     inputs: list[str] = field(default_factory=list)  # the files here that it was checked against
 
 
-class Prebuilt:
+class PrebuiltLibraries:
     """The libraries of one store."""
 
     def __init__(

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 from tld._daemon.base.background import first_cause
 from tld._daemon.base.files import Files
-from tld._daemon.base.resolver import Addressed
+from tld._daemon.base.resolver import ResolvedKernel
 from tld._daemon.base.scope import Scope
 from tld._daemon.build.builder import Builder
 from tld._daemon.delivery import calls
-from tld._daemon.delivery.archive_match import Match, Prebuilt, not_built
+from tld._daemon.delivery.archive_match import Match, PrebuiltLibraries, not_built
 from tld._daemon.delivery.recording import Recorder
 from tld._daemon.diagnostics import locate
 from tld._daemon.stages.lowerings import NotBuilt
-from tld._daemon.stages.outcome import Order, Outcome
+from tld._daemon.stages.outcome import BuildSpec, Outcome
 from tld._errors import ToolchainFault, UsageError
 from tld._protocol import fingerprints
 from tld._protocol.model import CallingConvention, Finding, Specialization, Stage
@@ -26,12 +26,12 @@ from tld._source.discovery import KernelDef, SourceFile
 
 
 @dataclass(frozen=True)
-class Supply:
+class LibrarySources:
     """Where a program's libraries come from, and where its calls are kept."""
 
     files: Files
-    imported: Prebuilt
-    stored: Prebuilt
+    imported: PrebuiltLibraries
+    stored: PrebuiltLibraries
     builder: Builder
     recorder: Recorder
 
@@ -41,29 +41,33 @@ class Delivery(NamedTuple):
     was_ready: bool = False
 
 
-async def deliver(supply: Supply, addressed: Addressed, call: Specialization) -> Delivery:
-    scope, source, kernel = addressed
+async def deliver(
+    libraries: LibrarySources, resolved: ResolvedKernel, call: Specialization
+) -> Delivery:
+    scope, source, kernel = resolved
     if kernel is None:
-        return Delivery(Fetched(locate.of_file(source, scope, supply.files)))
-    delivery = await _Delivering(supply, scope, source, kernel, call).run()
+        return Delivery(Fetched(locate.of_file(source, scope, libraries.files)))
+    delivery = await _Delivering(libraries, scope, source, kernel, call).run()
     if delivery.fetched.library and delivery.fetched.calling.does_more:
         message = f"`{kernel.name}` compiles a kernel and returns something else"
         notes = ["help: return the kernel or its prim_func, or run the program with `tld run`"]
         finding = Finding("bad-argument", message, notes=notes)
-        return Delivery(Fetched(locate.placed([finding], source, scope, supply.files, kernel.line)))
+        return Delivery(
+            Fetched(locate.placed([finding], source, scope, libraries.files, kernel.line))
+        )
     return delivery
 
 
 @dataclass(frozen=True)
 class _Delivering:
-    supply: Supply
+    libraries: LibrarySources
     scope: Scope
     source: SourceFile
     kernel: KernelDef
     call: Specialization
 
     async def run(self) -> Delivery:
-        imported = self.supply.imported
+        imported = self.libraries.imported
         if imported.is_empty():
             return await self._from_source(None)
         nearest = await imported.by_address(self.scope, self.source, self.kernel, self.call)
@@ -89,7 +93,7 @@ class _Delivering:
         outcome, source = await self._build(Stage.ELABORATE), self.source
         elaborated, unit = outcome.elaborated, outcome.elaborated.unit
         if unit and not (outcome.has_errors or elaborated.unservable or elaborated.import_failure):
-            match = await self.supply.imported.by_unit(
+            match = await self.libraries.imported.by_unit(
                 self.scope, unit, source.frontend, source.path
             )
             if match and match.library:
@@ -104,7 +108,7 @@ class _Delivering:
             if not isinstance(first_cause(error), NotBuilt):
                 raise
             await self._record(await self._build(Stage.ELABORATE))
-            stored = await self.supply.stored.by_address(
+            stored = await self.libraries.stored.by_address(
                 self.scope, self.source, self.kernel, self.call
             )
             return self._refusal([nearest, stored])
@@ -113,13 +117,13 @@ class _Delivering:
         return Delivery(outcome.fetched(), outcome.status == "cached")
 
     async def _build(self, goal: Stage) -> Outcome:
-        order = Order(self.source, [self.kernel], goal, self.call)
-        return (await self.supply.builder.build(self.scope, order))[0]
+        spec = BuildSpec(self.source, [self.kernel], goal, self.call)
+        return (await self.libraries.builder.build(self.scope, spec))[0]
 
     async def _record(self, outcome: Outcome) -> None:
         if unit := outcome.elaborated.unit:
             call = calls.repeatable(self.call, self.kernel.parameters, outcome.elaborated)
-            await self.supply.recorder.record(
+            await self.libraries.recorder.record(
                 self.scope, self.source.path, self.kernel.name, call, unit.target
             )
 
@@ -129,6 +133,8 @@ class _Delivering:
 
     def _refusal(self, nearest: list[Match | None]) -> Delivery:
         kernel, findings = self.kernel, [not_built(self.kernel.name, nearest)]
-        (found,) = locate.placed(findings, self.source, self.scope, self.supply.files, kernel.line)
+        (found,) = locate.placed(
+            findings, self.source, self.scope, self.libraries.files, kernel.line
+        )
         given = kernel.parameters.by_name(self.call) or {}
         return Delivery(Fetched([found._replace(kernel=kernel.name, args=given)]))

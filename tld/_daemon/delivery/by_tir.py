@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from tld._daemon.base.scope import Scope
 from tld._daemon.base.source_files import SourceFiles
 from tld._daemon.delivery.archive_match import not_built
-from tld._daemon.delivery.by_address import Supply
+from tld._daemon.delivery.by_address import LibrarySources
 from tld._daemon.diagnostics import locate
 from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.stages.lowerings import NotBuilt
-from tld._daemon.stages.outcome import Order, Outcome
+from tld._daemon.stages.outcome import BuildSpec, Outcome
 from tld._device_compiler import LINE_TABLE
 from tld._errors import ToolchainFault
 from tld._protocol import fingerprints
@@ -28,20 +28,24 @@ _NO_CALL = "no call with arguments that can be written down gives it"
 
 
 async def provide(
-    supply: Supply, sources: SourceFiles, executor: Executor, scope: Scope, request: Provide
+    libraries: LibrarySources,
+    sources: SourceFiles,
+    executor: Executor,
+    scope: Scope,
+    request: Provide,
 ) -> Provided:
     maker = request.maker
     source = await sources.read_if_there(scope, maker.file) if maker.specialization else None
     kernel = source.kernel(maker.name) if source else None
     if not (source and kernel):
         source, kernel = SourceFile(maker.file), KernelDef(maker.name, maker.line)
-    return await _Providing(supply, executor, scope, request, source, kernel).run()
+    return await _Providing(libraries, executor, scope, request, source, kernel).run()
 
 
 def placed(
-    finding: Finding, maker: KernelFunction, scope: Scope, supply: Supply
+    finding: Finding, maker: KernelFunction, scope: Scope, libraries: LibrarySources
 ) -> list[Diagnostic]:
-    found = locate.placed([finding], SourceFile(maker.file), scope, supply.files, maker.line)
+    found = locate.placed([finding], SourceFile(maker.file), scope, libraries.files, maker.line)
     return [_attributed(diagnostic, maker) for diagnostic in found]
 
 
@@ -57,7 +61,7 @@ def _with_lines(request: Provide) -> Unit:
 
 @dataclass(frozen=True)
 class _Providing:
-    supply: Supply
+    libraries: LibrarySources
     executor: Executor
     scope: Scope
     request: Provide
@@ -69,13 +73,13 @@ class _Providing:
         return self.request.maker.specialization if self.source.digest else None
 
     async def run(self) -> Provided:
-        unit, imported = self.request.unit, self.supply.imported
+        unit, imported = self.request.unit, self.libraries.imported
         match = await imported.by_unit(
             self.scope, unit, FRONTEND, self.source.path if self.call else ""
         )
         if match and match.library and (lowered := imported.lowering(match.record)):
             findings = lowered.findings + match.library.findings
-            files, sites = self.supply.files, self.request.sites
+            files, sites = self.libraries.files, self.request.sites
             found = locate.placed(findings, self.source, self.scope, files, self.kernel.line, sites)
             return self._success(found, match.record.key, match.library, lowered, was_ready=True)
         try:
@@ -86,8 +90,8 @@ class _Providing:
             if self.scope.may_compile:
                 raise
             miss = await self._miss()
-            provided = Provided(placed(miss, self.request.maker, self.scope, self.supply))
-        recorder, place = self.supply.recorder, (self.source.path, self.kernel.name)
+            provided = Provided(placed(miss, self.request.maker, self.scope, self.libraries))
+        recorder, place = self.libraries.recorder, (self.source.path, self.kernel.name)
         if self.call:
             await recorder.record(self.scope, *place, self.call, unit.target, self._obstacle)
         elif os.path.isfile(self.source.path):
@@ -96,9 +100,9 @@ class _Providing:
 
     async def _obstacle(self, call: Specialization) -> str:
         """Make the call as a build from the records would, and compare."""
-        order = Order(self.source, [self.kernel], Stage.ELABORATE, call)
+        spec = BuildSpec(self.source, [self.kernel], Stage.ELABORATE, call)
         try:
-            (outcome,) = await self.supply.builder.build(self.scope, order)
+            (outcome,) = await self.libraries.builder.build(self.scope, spec)
         except (ToolchainFault, ExceptionGroup):
             return ""  # a serving image may be unable to tell
         again = outcome.elaborated
@@ -126,7 +130,7 @@ class _Providing:
             elaborated,
             from_client=True,
         )
-        await self.supply.builder.advance(self.scope, outcome, Stage.LINK)
+        await self.libraries.builder.advance(self.scope, outcome, Stage.LINK)
         if not (outcome.plan and outcome.library and outcome.lowered):
             return Provided(self._attributed(outcome.diagnostics))
         was_ready = outcome.status == "cached"
@@ -135,7 +139,7 @@ class _Providing:
         )
 
     async def _miss(self) -> Finding:
-        unit, stores = self.request.unit, (self.supply.imported, self.supply.stored)
+        unit, stores = self.request.unit, (self.libraries.imported, self.libraries.stored)
         nearest = [await store.by_unit(self.scope, unit, FRONTEND) for store in stores]
         if self.call and not any(nearest):
             nearest = [s.nearest_call(self.source, self.kernel, self.call, unit) for s in stores]

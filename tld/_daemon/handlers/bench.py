@@ -1,7 +1,7 @@
 """`tld bench` and `tld profile`."""
 
 from tld._daemon.app import Daemon
-from tld._daemon.base.scope import Asker
+from tld._daemon.base.scope import Requester
 from tld._daemon.handlers.build import build_one_kernel
 from tld._daemon.handlers.routes import handles
 from tld._daemon.rpc.peer import Exchange
@@ -19,7 +19,7 @@ async def gather(daemon: Daemon, request: BuildCandidates, exchange: Exchange) -
             name = outcome.kernel.name
             raise UsageError(f"tld has no arguments for `{name}`; give them with --arg NAME=EXPR")
         if outcome.library:
-            scope = daemon.scopes.at(outcome.source.path, Asker(request.selection.context))
+            scope = daemon.scopes.at(outcome.source.path, Requester(request.selection.context))
             await daemon.builder.dry_run(scope, outcome)
             if hangs := [found for found in outcome.diagnostics if found.code == "deadlock"]:
                 diagnostics += [_refusal(found) for found in hangs]

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from tld._daemon.app import Daemon
 from tld._daemon.base import notices
-from tld._daemon.base.scope import Asker
+from tld._daemon.base.scope import Requester
 from tld._daemon.build.selection import Chosen, Selected
 from tld._daemon.diagnostics import locate
 from tld._daemon.handlers import stage_texts
 from tld._daemon.handlers.routes import handles
 from tld._daemon.rpc.peer import Exchange
-from tld._daemon.stages.outcome import Order, Outcome
+from tld._daemon.stages.outcome import BuildSpec, Outcome
 from tld._errors import UsageError
 from tld._protocol.jobs import Purpose
 from tld._protocol.model import Diagnostic, Stage
@@ -27,7 +27,7 @@ class Built(NamedTuple):
     diagnostics: list[Diagnostic]
 
 
-class Progression:
+class ProgressReporter:
     """Tells a command how far its build is."""
 
     def __init__(self, send: Callable[[object], object]) -> None:
@@ -57,30 +57,30 @@ class Progression:
 async def build(daemon: Daemon, request: Build, exchange: Exchange) -> Report:
     texts = []
 
-    async def run(progression: Progression) -> Built:
+    async def run(progress: ProgressReporter) -> Built:
         selection = request.selection
-        asker = replace(asker_of(request), note_job=progression.note_job, verified=set())
-        chosen = await daemon.selector.select(asker, selection.places, selection.options)
+        requester = replace(requester_of(request), note_job=progress.note_job, verified=set())
+        chosen = await daemon.selector.select(requester, selection.places, selection.options)
         built = await _build_files(
             daemon,
             chosen,
             selection,
             request.goal,
-            progression,
+            progress,
             request.dry_runs,
             finds_fixes=not request.stage,
         )
         for outcome in built.outcomes if request.stage else []:
-            scope = daemon.scopes.at(outcome.source.path, asker)
+            scope = daemon.scopes.at(outcome.source.path, requester)
             texts.append(await stage_texts.text_of(daemon, scope, outcome, request.stage))
         return built
 
     return (await reported(daemon, exchange, run))._replace(texts=texts)
 
 
-def asker_of(request: Build) -> Asker:
+def requester_of(request: Build) -> Requester:
     overrides = {name: json.loads(value) for name, value in request.settings.items()}
-    return Asker(
+    return Requester(
         request.selection.context,
         guesses=request.guesses,
         overrides=overrides,
@@ -89,11 +89,11 @@ def asker_of(request: Build) -> Asker:
 
 
 async def reported(
-    daemon: Daemon, exchange: Exchange, run: Callable[[Progression], Awaitable[Built]]
+    daemon: Daemon, exchange: Exchange, run: Callable[[ProgressReporter], Awaitable[Built]]
 ) -> Report:
     """Run a build for a command, with progress on the way."""
     with notices.sent_to(exchange.send):
-        outcomes, diagnostics = await run(Progression(exchange.send))
+        outcomes, diagnostics = await run(ProgressReporter(exchange.send))
         await daemon.verifier.catch_up()
         await daemon.cache.uploaded()  # in CI, the machine may end with this command
     reports = []
@@ -109,10 +109,12 @@ async def reported(
 async def build_one_kernel(
     daemon: Daemon, chosen: Selection, goal: Stage, purpose: Purpose = "run"
 ) -> Built:
-    asker = Asker(chosen.context, purpose=purpose)
-    scope, source, kernel = await daemon.resolver.kernel(asker, chosen.places[0])
+    requester = Requester(chosen.context, purpose=purpose)
+    scope, source, kernel = await daemon.resolver.kernel(requester, chosen.places[0])
     selected = Selected(scope, source, [kernel] if kernel else [])
-    return await _build_files(daemon, Chosen([selected]), chosen, goal, Progression(lambda _: None))
+    return await _build_files(
+        daemon, Chosen([selected]), chosen, goal, ProgressReporter(lambda _: None)
+    )
 
 
 async def _build_files(
@@ -120,7 +122,7 @@ async def _build_files(
     found: Chosen,
     chosen: Selection,
     goal: Stage,
-    progression: Progression,
+    progress: ProgressReporter,
     dry_runs: bool = False,
     finds_fixes: bool = False,
 ) -> Built:
@@ -130,7 +132,7 @@ async def _build_files(
             diagnostics += locate.of_file(source, scope, daemon.files)
             if chosen.kwargs and len(kernels) > 1:
                 kernels = [kernel for kernel in kernels if kernel.takes_arguments]
-            order = Order(
+            spec = BuildSpec(
                 source,
                 kernels,
                 goal,
@@ -140,8 +142,8 @@ async def _build_files(
                 dry_runs=dry_runs,
                 finds_fixes=finds_fixes,
             )
-            building = daemon.builder.build(scope, order, progression.observe)
-            builds.append(group.create_task(progression.counted(len(kernels), building)))
+            building = daemon.builder.build(scope, spec, progress.observe)
+            builds.append(group.create_task(progress.counted(len(kernels), building)))
     outcomes = [outcome for build in builds for outcome in build.result()]
     diagnostics += [diagnostic for outcome in outcomes for diagnostic in outcome.diagnostics]
     if chosen.kwargs and not outcomes and not diagnostics:

@@ -6,7 +6,7 @@ import time
 import tld
 from tld._daemon.app import Daemon
 from tld._daemon.base import gpu
-from tld._daemon.base.scope import Asker
+from tld._daemon.base.scope import Requester
 from tld._daemon.handlers.routes import handles
 from tld._daemon.incremental import workspaces
 from tld._daemon.rpc.peer import Exchange
@@ -47,7 +47,7 @@ async def status(daemon: Daemon, request: GetStatus, exchange: Exchange) -> Stat
 
 @handles(CheckToolchain)
 async def examine(daemon: Daemon, request: CheckToolchain, exchange: Exchange) -> ToolchainReport:
-    scope = daemon.scopes.at(request.context.cwd, Asker(request.context))
+    scope = daemon.scopes.at(request.context.cwd, Requester(request.context))
     target = await scope.default_target()
     toolchain = await daemon.executor.toolchain(scope, request.frontend)
     guards = await daemon.executor.guards(toolchain)

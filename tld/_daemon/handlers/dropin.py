@@ -4,7 +4,7 @@ import os
 
 from tld._daemon.app import Daemon
 from tld._daemon.base import notices
-from tld._daemon.base.scope import Asker, Scope
+from tld._daemon.base.scope import Requester, Scope
 from tld._daemon.delivery import by_tir
 from tld._daemon.handlers.routes import handles
 from tld._daemon.rpc.peer import Exchange
@@ -39,7 +39,7 @@ async def provide(
         await _require_same_compiler(daemon, scope, request)
         with notices.sent_to(exchange.send):
             provided = await by_tir.provide(
-                daemon.supply, daemon.sources, daemon.executor, scope, request
+                daemon.libraries, daemon.sources, daemon.executor, scope, request
             )
     except (ToolchainFault, UsageError) as error:
         return _left_to_stock(daemon, scope, request.maker, str(error))
@@ -72,8 +72,8 @@ async def width(daemon: Daemon, request: AskParallelism, exchange: Exchange) -> 
 
 def _scope(daemon: Daemon, file: str, context: Context) -> Scope:
     """The program's own interpreter compiles, since that is the one that loads the result."""
-    asker = Asker(context, is_program=True, overrides={"python": {}})
-    return daemon.scopes.at(file if os.path.isfile(file) else context.cwd, asker)
+    requester = Requester(context, is_program=True, overrides={"python": {}})
+    return daemon.scopes.at(file if os.path.isfile(file) else context.cwd, requester)
 
 
 async def _require_same_compiler(daemon: Daemon, scope: Scope, request: Provide) -> None:
@@ -94,7 +94,7 @@ def _left_to_stock(
         return _declined(daemon, reason)
     message = f"TileLang would have to compile `{maker.name}` now, and `no-compile` is set"
     finding = Finding("no-compile", message, notes=[reason])
-    return Forbidden(by_tir.placed(finding, maker, scope, daemon.supply))
+    return Forbidden(by_tir.placed(finding, maker, scope, daemon.libraries))
 
 
 def _declined(daemon: Daemon, reason: str) -> Declined:

@@ -2,7 +2,7 @@
 
 from tld import _rendering
 from tld._daemon.app import Daemon
-from tld._daemon.base.scope import Asker
+from tld._daemon.base.scope import Requester
 from tld._daemon.handlers import stage_texts
 from tld._daemon.handlers.build import build_one_kernel
 from tld._daemon.handlers.routes import handles
@@ -26,7 +26,7 @@ async def inspect(daemon: Daemon, request: Inspect, exchange: Exchange) -> Print
     if len(outcomes) > 1:
         shown = _rendering.arguments(outcome.elaborated.args)
         note = f"showing the first of {len(outcomes)} specializations, {shown}; choose with --arg"
-    scope = daemon.scopes.at(outcome.source.path, Asker(request.selection.context))
+    scope = daemon.scopes.at(outcome.source.path, Requester(request.selection.context))
     text, data = "", b""
     if request.stage != "cubin":
         text = await stage_texts.text_of(daemon, scope, outcome, request.stage)

@@ -2,7 +2,7 @@
 
 from tld._daemon.app import Daemon
 from tld._daemon.base import notices
-from tld._daemon.base.scope import Asker
+from tld._daemon.base.scope import Requester
 from tld._daemon.delivery.by_address import deliver
 from tld._daemon.diagnostics import locate
 from tld._daemon.handlers.routes import handles
@@ -14,7 +14,9 @@ from tld._source.addresses import Place
 
 @handles(Resolve)
 async def resolve(daemon: Daemon, request: Resolve, exchange: Exchange) -> Resolved | Fetched:
-    scope, source, kernel = await daemon.resolver.kernel(Asker(request.context), request.address)
+    scope, source, kernel = await daemon.resolver.kernel(
+        Requester(request.context), request.address
+    )
     if kernel is None:
         return Fetched(locate.of_file(source, scope, daemon.files))
     return Resolved(source.path, kernel.name, kernel.takes_arguments)
@@ -22,10 +24,10 @@ async def resolve(daemon: Daemon, request: Resolve, exchange: Exchange) -> Resol
 
 @handles(Fetch)
 async def fetch(daemon: Daemon, request: Fetch, exchange: Exchange) -> Fetched:
-    asker = Asker(request.context, is_program=True)
-    addressed = await daemon.resolver.kernel_at(asker, Place(request.file, request.name))
+    requester = Requester(request.context, is_program=True)
+    resolved = await daemon.resolver.kernel_at(requester, Place(request.file, request.name))
     with notices.sent_to(exchange.send):
-        delivery = await deliver(daemon.supply, addressed, request.specialization)
+        delivery = await deliver(daemon.libraries, resolved, request.specialization)
     daemon.count_request(delivery.was_ready)
     return delivery.fetched
 
@@ -35,7 +37,7 @@ async def follow(daemon: Daemon, request: Follow, exchange: Exchange) -> Done:
     state = exchange.peer.state
     is_first = LiveKernels not in state
     if is_first:
-        state[LiveKernels] = LiveKernels(daemon.resolver, daemon.supply, exchange.send)
+        state[LiveKernels] = LiveKernels(daemon.resolver, daemon.libraries, exchange.send)
     state[LiveKernels].add(request)
     if is_first:
         await state[LiveKernels].run()

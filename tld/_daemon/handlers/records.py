@@ -7,12 +7,12 @@ from functools import partial
 from tld import _paths
 from tld._daemon.app import Daemon
 from tld._daemon.base import notices
-from tld._daemon.base.scope import Asker
+from tld._daemon.base.scope import Requester
 from tld._daemon.diagnostics import locate
-from tld._daemon.handlers.build import Built, Progression, asker_of, reported
+from tld._daemon.handlers.build import Built, ProgressReporter, reported, requester_of
 from tld._daemon.handlers.routes import handles
 from tld._daemon.rpc.peer import Exchange
-from tld._daemon.stages.outcome import Order
+from tld._daemon.stages.outcome import BuildSpec
 from tld._errors import UsageError
 from tld._protocol.model import Diagnostic
 from tld._protocol.requests import Build, BuildRecords, RecordsWritten, Report, WriteRecords
@@ -24,7 +24,7 @@ from tld._store import records_file
 @handles(WriteRecords)
 async def write_records(daemon: Daemon, request: WriteRecords, _: Exchange) -> RecordsWritten:
     context = request.context
-    scope = daemon.scopes.at(context.cwd, Asker(context))
+    scope = daemon.scopes.at(context.cwd, Requester(context))
     path = scope.settings.path(scope.settings.records or records_file.DEFAULT_NAME)
     if request.path:
         path = os.path.normpath(os.path.join(context.cwd, request.path))
@@ -37,7 +37,7 @@ async def write_records(daemon: Daemon, request: WriteRecords, _: Exchange) -> R
         for call in remembered
         if source.kernel(call.kernel.partition(".<locals>")[0])
     ]
-    added = await daemon.supply.recorder.write(scope, path, recorded)
+    added = await daemon.libraries.recorder.write(scope, path, recorded)
     return RecordsWritten(path, added, len(records_file.read(path)), records_file.omissions(path))
 
 
@@ -46,7 +46,7 @@ async def build_records(daemon: Daemon, request: BuildRecords, exchange: Exchang
     return await reported(daemon, exchange, partial(_build_files, daemon, request.build))
 
 
-async def _build_files(daemon: Daemon, request: Build, progression: Progression) -> Built:
+async def _build_files(daemon: Daemon, request: Build, progress: ProgressReporter) -> Built:
     chosen = request.selection
     paths = [_paths.absolute(os.path.join(chosen.context.cwd, place)) for place in chosen.places]
     entries = [(path, entry) for path in paths for entry in records_file.read(path)]
@@ -54,7 +54,7 @@ async def _build_files(daemon: Daemon, request: Build, progression: Progression)
         notices.warn(records_file.omission_warning(omission))
     async with asyncio.TaskGroup() as group:
         builds = [
-            group.create_task(_build(daemon, request, path, entry, progression))
+            group.create_task(_build(daemon, request, path, entry, progress))
             for path, entry in entries
         ]
     outcomes = [outcome for build in builds for outcome in build.result().outcomes]
@@ -63,19 +63,19 @@ async def _build_files(daemon: Daemon, request: Build, progression: Progression)
 
 
 async def _build(
-    daemon: Daemon, request: Build, path: str, entry: StatedKernel, progression: Progression
+    daemon: Daemon, request: Build, path: str, entry: StatedKernel, progress: ProgressReporter
 ) -> Built:
-    chosen, call, asker = request.selection, entry.specialization, asker_of(request)
-    daemon.scopes.at(path, asker)  # bad settings are not the entry's fault
+    chosen, call, requester = request.selection, entry.specialization, requester_of(request)
+    daemon.scopes.at(path, requester)  # bad settings are not the entry's fault
     try:
-        addressed = await daemon.resolver.kernel(asker, entry.address, os.path.dirname(path))
+        resolved = await daemon.resolver.kernel(requester, entry.address, os.path.dirname(path))
     except UsageError as error:
         return Built([], [_gone(path, entry, error)])
-    scope, source, kernel = addressed
+    scope, source, kernel = resolved
     options = [*call.options, chosen.options] if chosen.options else call.options
     call = call._replace(kwargs=call.kwargs | chosen.kwargs, options=options)
-    order = Order(source, [kernel] if kernel else [], request.goal, call)
-    outcomes = await progression.counted(1, daemon.builder.build(scope, order, progression.observe))
+    spec = BuildSpec(source, [kernel] if kernel else [], request.goal, call)
+    outcomes = await progress.counted(1, daemon.builder.build(scope, spec, progress.observe))
     found = [diagnostic for outcome in outcomes for diagnostic in outcome.diagnostics]
     return Built(outcomes, locate.of_file(source, scope, daemon.files) + found)
 

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from tld._daemon.app import Daemon
 from tld._daemon.base import notices
-from tld._daemon.base.scope import Asker
+from tld._daemon.base.scope import Requester
 from tld._daemon.handlers.routes import handles
 from tld._daemon.incremental import workspaces
 from tld._daemon.rpc.peer import Exchange
@@ -61,10 +61,10 @@ async def _send_snapshots(
 
 
 async def _places(daemon: Daemon, context: Context, paths: list[str]) -> list[Place]:
-    asker = Asker(context)
-    places = [await daemon.resolver.place(asker, path) for path in paths]
+    requester = Requester(context)
+    places = [await daemon.resolver.place(requester, path) for path in paths]
     for place in places:  # mistakes are refused now, and not only shown later
-        daemon.scopes.at(place.path, asker)
+        daemon.scopes.at(place.path, requester)
         if place.name:
-            await daemon.resolver.kernel_at(asker, place)
+            await daemon.resolver.kernel_at(requester, place)
     return list(dict.fromkeys(places))

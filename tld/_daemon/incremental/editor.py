@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from tld._daemon.base.scope import Scopes
+from tld._daemon.incremental.file_check import OpenFile
 from tld._daemon.incremental.inputs import InputTracker
-from tld._daemon.incremental.open_file import OpenFile
 from tld._daemon.incremental.watched_file import BuildTools
 from tld._protocol import fingerprints
 from tld._protocol.editing import Checked, Checking, Edit, Outdated

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from tld._daemon.base.resolver import Resolver
-from tld._daemon.base.scope import Asker
-from tld._daemon.delivery.by_address import Supply, deliver
+from tld._daemon.base.scope import Requester
+from tld._daemon.delivery.by_address import LibrarySources, deliver
 from tld._daemon.diagnostics import locate
 from tld._daemon.incremental.inputs import InputTracker
 from tld._protocol import fingerprints
@@ -26,12 +26,14 @@ class _Followed:
 
 
 class LiveKernels:
-    def __init__(self, resolver: Resolver, supply: Supply, send: Callable[[Rebuilt], None]) -> None:
+    def __init__(
+        self, resolver: Resolver, libraries: LibrarySources, send: Callable[[Rebuilt], None]
+    ) -> None:
         self._resolver = resolver
-        self._supply = supply
+        self._libraries = libraries
         self._send = send
         self._followed: dict[int, _Followed] = {}
-        self._tracker: InputTracker[_Followed] = InputTracker(supply.files, with_installed=True)
+        self._tracker: InputTracker[_Followed] = InputTracker(libraries.files, with_installed=True)
 
     def add(self, request: Follow) -> None:
         self.remove(request.number)
@@ -57,14 +59,14 @@ class LiveKernels:
         if followed.task:
             followed.task.cancel()
         note_inputs = self._tracker.begin(followed)
-        asker = Asker(followed.fetch.context, is_program=True, note_inputs=note_inputs)
-        followed.task = asyncio.create_task(self._build(followed, asker))
+        requester = Requester(followed.fetch.context, is_program=True, note_inputs=note_inputs)
+        followed.task = asyncio.create_task(self._build(followed, requester))
 
-    async def _build(self, followed: _Followed, asker: Asker) -> None:
+    async def _build(self, followed: _Followed, requester: Requester) -> None:
         fetch = followed.fetch
         try:
-            addressed = await self._resolver.kernel_at(asker, Place(fetch.file, fetch.name))
-            fetched = (await deliver(self._supply, addressed, fetch.specialization)).fetched
+            resolved = await self._resolver.kernel_at(requester, Place(fetch.file, fetch.name))
+            fetched = (await deliver(self._libraries, resolved, fetch.specialization)).fetched
         except Exception as error:
             fetched = Fetched([locate.of_fault(fetch.file, error)])
         inputs = self._tracker.inputs_of(followed).values()

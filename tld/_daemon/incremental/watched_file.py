@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 from tld._daemon.base.files import Files
 from tld._daemon.base.scheduler import Urgency
-from tld._daemon.base.scope import Asker, Scope
+from tld._daemon.base.scope import Requester, Scope
 from tld._daemon.build.builder import Builder
 from tld._daemon.build.selection import Selector
 from tld._daemon.diagnostics import locate
 from tld._daemon.execution.executor import Executor
 from tld._daemon.stages.compilation import Compilation
 from tld._daemon.stages.machine_code import MachineCode
-from tld._daemon.stages.outcome import Order, Outcome
+from tld._daemon.stages.outcome import BuildSpec, Outcome
 from tld._protocol.model import Diagnostic, KernelReport, Stage
 from tld._source.discovery import KernelDef, SourceFile
 
@@ -56,22 +56,22 @@ class WatchedFile:
     def diagnostics(self) -> list[Diagnostic]:
         return [diagnostic for found in self._diagnostics.values() for diagnostic in found]
 
-    def rebuild(self, asker: Asker, names: list[str | None]) -> None:
+    def rebuild(self, requester: Requester, names: list[str | None]) -> None:
         self.cancel()
         self.names, self.has_fault, self._diagnostics = names, False, {None: []}
         for reports in self._reports.values():
             reports[:] = [report._replace(status="building") for report in reports]
-        self._task = asyncio.create_task(self._build_or_fail(asker))
+        self._task = asyncio.create_task(self._build_or_fail(requester))
         self._task.add_done_callback(lambda _: self._on_progress())
 
     def cancel(self) -> None:
         if self._task:
             self._task.cancel()
 
-    async def _build_or_fail(self, asker: Asker) -> None:
+    async def _build_or_fail(self, requester: Requester) -> None:
         task = self._task
         try:
-            await self._build(*await self._tools.selector.in_file(asker, self.path, self.names))
+            await self._build(*await self._tools.selector.in_file(requester, self.path, self.names))
         except Exception as error:
             if task is not self._task:
                 return
@@ -112,5 +112,5 @@ class WatchedFile:
                 self._diagnostics[name] = [d for sibling in own for d in sibling.diagnostics]
                 self._on_progress()
 
-        order = Order(source, kernels, Stage.LINK, dry_runs=True, finds_fixes=True)
-        await tools.builder.build(scope, order, observe)
+        spec = BuildSpec(source, kernels, Stage.LINK, dry_runs=True, finds_fixes=True)
+        await tools.builder.build(scope, spec, observe)

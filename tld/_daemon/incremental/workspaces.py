@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterable
 
 from tld import _paths
 from tld._daemon.base.scheduler import Urgency
-from tld._daemon.base.scope import Asker
+from tld._daemon.base.scope import Requester
 from tld._daemon.diagnostics import locate
 from tld._daemon.incremental.inputs import Changes, InputTracker
 from tld._daemon.incremental.watched_file import BuildTools, WatchedFile
@@ -104,7 +104,7 @@ class Workspace:
             self._files[path] = file
             is_retried = file.has_fault and changes.anywhere
             if file in self._outdated or names != file.names or is_retried:
-                file.rebuild(self._asker(file), names)
+                file.rebuild(self._requester(file), names)
                 self.generation += 1
         self._outdated.clear()
 
@@ -115,29 +115,29 @@ class Workspace:
         return is_new or is_gone or is_link_to_folder or path.endswith(_SHAPES_THE_TREE)
 
     async def _scan(self) -> None:
-        root, asker = self.place.path, self._asker(self)
+        root, requester = self.place.path, self._requester(self)
         folders, places = {os.path.dirname(root)}, [self.place]
-        _note_links(asker, [root])
+        _note_links(requester, [root])
         if os.path.isdir(root):
-            folders, places = await self._tools.selector.below(asker, root)
-        _note_links(asker, folders)
+            folders, places = await self._tools.selector.below(requester, root)
+        _note_links(requester, folders)
         self._tracker.watch_tree(folders)
         self._names, self._fault = {}, None
         for path, name in dict.fromkeys(places):
             if os.path.isfile(path):
                 self._names.setdefault(path, []).append(name)
 
-    def _asker(self, work: object) -> Asker:
-        return Asker(self._context, Urgency.BACKGROUND, note_inputs=self._tracker.begin(work))
+    def _requester(self, work: object) -> Requester:
+        return Requester(self._context, Urgency.BACKGROUND, note_inputs=self._tracker.begin(work))
 
 
-def _note_links(asker: Asker, paths: Iterable[str]) -> None:
+def _note_links(requester: Requester, paths: Iterable[str]) -> None:
     """Make the links on the way to these paths inputs, so that moving one repeats the search."""
     for path in paths:
         *links, end = _paths.deciding_entries(path)
-        asker.note_inputs({link: fingerprints.look(link, fingerprints.LINK) for link in links})
+        requester.note_inputs({link: fingerprints.look(link, fingerprints.LINK) for link in links})
         if links:
-            asker.note_inputs({end: fingerprints.look(end, fingerprints.PRESENT)})
+            requester.note_inputs({end: fingerprints.look(end, fingerprints.PRESENT)})
 
 
 class Workspaces:

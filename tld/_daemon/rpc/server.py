@@ -12,7 +12,7 @@ from typing import Protocol
 import tld
 from tld._daemon.base.background import explained
 from tld._daemon.rpc.peer import Exchange, Peer
-from tld._daemon.rpc.succession import Succession
+from tld._daemon.rpc.upgrades import UpgradeCheck
 from tld._errors import UsageError
 from tld._protocol import fingerprints, streams, wire
 from tld._protocol.requests import Fault, Hello, Ping, Pong, Refusal
@@ -41,7 +41,7 @@ class Server:
     def __init__(self, host: Host, answer: Callable[[object, Exchange], Awaitable[object]]) -> None:
         self._host = host
         self._handle = answer
-        self._succession = Succession()
+        self._upgrades = UpgradeCheck()
         self._open_requests = 0
         self._last_active = time.monotonic()
 
@@ -102,7 +102,7 @@ class Server:
             writer.transport.abort()
 
     def _gives_way(self, peer: Peer, clients_folder: str | None = None) -> bool:
-        if self._succession.is_due(clients_folder):
+        if self._upgrades.is_due(clients_folder):
             _log.info("tld has been upgraded, so this daemon gives way")
             self._host.stopping.set()
             peer.send(0, Refusal(Fault.OUTDATED, "tld has been upgraded"))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tld import _device_compiler
 from tld._daemon.base import notices
 from tld._daemon.base.files import Files
-from tld._daemon.base.scheduler import Flight, Flights, Ticket
+from tld._daemon.base.scheduler import Flight, SingleFlight, Ticket
 from tld._daemon.base.scope import Scope
 from tld._daemon.caching.cache import Cache
 from tld._daemon.diagnostics import crashes, device_findings
@@ -78,7 +78,7 @@ class Compilation:
         self.lowerings = lowerings
         self._verifier = verifier
         self._counters = counters
-        self._flights = Flights()
+        self._flights = SingleFlight()
         self._headers = header_list.HeaderLists(files, cache, executor)
 
     async def plan(self, scope: Scope, toolchain: Toolchain, unit: Unit, lowered: Lowered) -> Plan:

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from tld._daemon.base.scheduler import Flight, Flights
+from tld._daemon.base.scheduler import Flight, SingleFlight
 from tld._daemon.base.scope import Scope
 from tld._daemon.caching.cache import Cache
 from tld._daemon.execution.executor import Executor
@@ -26,7 +26,7 @@ class DryRuns:
         self._executor = executor
         self._compilation = compilation
         self._counters = counters
-        self._flights = Flights()
+        self._flights = SingleFlight()
 
     async def report(self, scope: Scope, outcome: Outcome) -> DryRunReport | None:
         """None for a kernel that has not lowered, or that runs on the CPU."""

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from tld._daemon.base import gpu, machine, module_path
 from tld._daemon.base.files import Files
-from tld._daemon.base.scheduler import Flight, Flights
+from tld._daemon.base.scheduler import Flight, SingleFlight
 from tld._daemon.base.scope import Scope
 from tld._daemon.caching.cache import Cache
 from tld._daemon.execution.executor import Executor, Toolchain
-from tld._daemon.stages.batches import Batch
+from tld._daemon.stages.elaboration_jobs import Batch
 from tld._daemon.stages.freshness import changed_facts, is_fresh
 from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import Elaborated, Program, Task
@@ -68,7 +68,7 @@ class Elaborations:
         self._cache = cache
         self._executor = executor
         self._counters = counters
-        self._flights = Flights()
+        self._flights = SingleFlight()
         self._last_batch: Batch | None = None
 
     async def elaborate(

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from tld import _device_compiler
 from tld._daemon.base import machine
 from tld._daemon.base.files import Files
-from tld._daemon.base.scheduler import Flight, Flights
+from tld._daemon.base.scheduler import Flight, SingleFlight
 from tld._daemon.base.scope import Scope
 from tld._daemon.caching.cache import Cache
 from tld._daemon.diagnostics import crashes
@@ -45,7 +45,7 @@ class HeaderLists:
         self._files = files
         self._cache = cache
         self._executor = executor
-        self._flights = Flights()
+        self._flights = SingleFlight()
 
     async def of(
         self,

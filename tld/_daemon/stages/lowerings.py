@@ -10,7 +10,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from tld._daemon.base.scheduler import Flight, Flights, Ticket, Urgency
+from tld._daemon.base.scheduler import Flight, SingleFlight, Ticket, Urgency
 from tld._daemon.base.scope import Scope
 from tld._daemon.caching.cache import Cache
 from tld._daemon.diagnostics import crashes
@@ -50,8 +50,8 @@ class Lowerings:
         self._cache = cache
         self._executor = executor
         self._counters = counters
-        self._flights = Flights()
-        self._verifications = Flights()
+        self._flights = SingleFlight()
+        self._verifications = SingleFlight()
 
     async def lower(
         self,
@@ -127,9 +127,9 @@ class Lowerings:
 
         return await self._verifications.join(key, urgency, work)
 
-    def hasten(self, toolchain: Toolchain, unit: Unit, urgency: Urgency) -> None:
+    def raise_urgency(self, toolchain: Toolchain, unit: Unit, urgency: Urgency) -> None:
         """Makes a verification that is under way more urgent."""
-        self._verifications.hasten(lower_key(toolchain, unit), urgency)
+        self._verifications.raise_urgency(lower_key(toolchain, unit), urgency)
 
     async def facts(self, scope: Scope, toolchain: Toolchain, unit: Unit) -> Facts | None:
         """Those of a unit that has been lowered. They come a little after the lowering does."""

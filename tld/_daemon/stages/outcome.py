@@ -24,7 +24,7 @@ from tld._source.discovery import KernelDef, SourceFile
 
 
 @dataclass(frozen=True)
-class Order:
+class BuildSpec:
     """What to build of a file."""
 
     source: SourceFile

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from tld._daemon.base import notices
 from tld._daemon.base.background import Background
-from tld._daemon.base.scheduler import Flight, Flights, Urgency
+from tld._daemon.base.scheduler import Flight, SingleFlight, Urgency
 from tld._daemon.base.scope import Scope
 from tld._daemon.caching.cache import Cache
 from tld._daemon.diagnostics import crashes, device_findings
@@ -63,7 +63,7 @@ class Verifier:
         self._lowerings = lowerings
         self._background = background
         self._counters = counters
-        self._flights = Flights()
+        self._flights = SingleFlight()
         self._for_the_team = Background(background)
         self._waiting: dict[str, Scope | None] = {}  # None for what an earlier daemon left
         self._idlers: set[asyncio.Task[None]] = set()
@@ -191,7 +191,9 @@ class Verifier:
             lowering = asyncio.create_task(
                 self._lowerings.verified(scope, toolchain, unverified.unit, flight.ticket.urgency)
             )
-            flight.ticket.on_hasten = partial(self._lowerings.hasten, toolchain, unverified.unit)
+            flight.ticket.on_urgency_raised = partial(
+                self._lowerings.raise_urgency, toolchain, unverified.unit
+            )
         try:
             stock = _StockBuild(unverified.lowered, fast.binary)
             if unverified.is_cut:

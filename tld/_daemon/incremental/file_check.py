@@ -14,11 +14,11 @@ from tld import _paths
 from tld._daemon.base import source_files
 from tld._daemon.base.files import NoteInputs, Overlays
 from tld._daemon.base.scheduler import Urgency
-from tld._daemon.base.scope import Asker, Scope, Scopes
+from tld._daemon.base.scope import Requester, Scope, Scopes
 from tld._daemon.diagnostics import locate
 from tld._daemon.incremental.verdicts import KernelCheck, KernelMemory
 from tld._daemon.incremental.watched_file import BuildTools
-from tld._daemon.stages.outcome import Order, Outcome
+from tld._daemon.stages.outcome import BuildSpec, Outcome
 from tld._errors import UsageError
 from tld._protocol.editing import Buffer, Checked, Checking, Extent, Working
 from tld._protocol.model import Stage
@@ -84,7 +84,7 @@ class OpenFile:
         path = self.buffer.path
         if not path.endswith(".py") or not may_hold_kernels(self.buffer.data):
             return None
-        asker = Asker(
+        requester = Requester(
             self.buffer.context,
             Urgency.EDIT,
             guesses=True,
@@ -93,7 +93,7 @@ class OpenFile:
             note_inputs=note_inputs,
             note_job=lambda job: self._send(Working(path, job)),
         )
-        scope = scopes.at(path, asker)
+        scope = scopes.at(path, requester)
         excluded = GitIgnoreSpec.from_lines(scope.settings.exclude)
         return None if excluded.match_file(os.path.relpath(path, scope.settings.root)) else scope
 
@@ -209,7 +209,7 @@ class OpenFile:
             checks[outcome.kernel.name].observe(outcome)
 
         outcomes = await self._tools.builder.build(
-            scope, Order(source, kernels, Stage.LOWER), observe
+            scope, BuildSpec(source, kernels, Stage.LOWER), observe
         )
         for name, check in checks.items():
             check.conclude([outcome for outcome in outcomes if outcome.kernel.name == name])

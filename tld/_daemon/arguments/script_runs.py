@@ -32,7 +32,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass
-class Heard:
+class RehearsalProgress:
     """What a rehearsal has sent so far."""
 
     calls: dict[int, ObservedCall] = field(default_factory=dict)
@@ -58,10 +58,10 @@ class _Request:
     scope: Scope
     toolchain: Toolchain
     program: Program
-    errand: ScriptRun
+    run: ScriptRun
     ticket: Ticket
-    result: asyncio.Future[Heard]
-    heard: Heard = field(default_factory=Heard)
+    result: asyncio.Future[RehearsalProgress]
+    progress: RehearsalProgress = field(default_factory=RehearsalProgress)
 
     @property
     def world(self) -> object:
@@ -70,7 +70,7 @@ class _Request:
         return self.toolchain, self.scope.settings, program._replace(trailing_path=[])
 
 
-class Errands:
+class ScriptRuns:
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
         self._waiting: list[_Request] = []
@@ -83,10 +83,10 @@ class Errands:
         program: Program,
         goal: RehearsalGoal | None,
         ticket: Ticket,
-    ) -> Heard:
-        loop, errand = asyncio.get_running_loop(), ScriptRun(program.file, goal)
-        request = _Request(scope, toolchain, program, errand, ticket, loop.create_future())
-        if not errand.is_for_tests:
+    ) -> RehearsalProgress:
+        loop, run = asyncio.get_running_loop(), ScriptRun(program.file, goal)
+        request = _Request(scope, toolchain, program, run, ticket, loop.create_future())
+        if not run.is_for_tests:
             await self._carry_out([request])
             return request.result.result()
         self._waiting.append(request)
@@ -106,7 +106,7 @@ class Errands:
         while self._waiting and len(self._jobs) < slots:
             world = self._waiting[0].world
             alike = [request for request in self._waiting if request.world == world]
-            alike[1:] = sorted(alike[1:], key=lambda request: request.errand.file)
+            alike[1:] = sorted(alike[1:], key=lambda request: request.run.file)
             requests = alike[: min(max(math.ceil(len(alike) / slots), _SHARE[0]), _SHARE[1])]
             self._waiting = [request for request in self._waiting if request not in requests]
             job = asyncio.create_task(self._carry_out(requests))
@@ -127,10 +127,10 @@ class Errands:
 
     async def _attempt(self, requests: list[_Request]) -> None:
         first, left = requests[0], list(requests)
-        files = {request.errand.file for request in requests}
+        files = {request.run.file for request in requests}
         folders = [folder for request in requests for folder in request.program.trailing_path]
         program = first.program._replace(trailing_path=list(dict.fromkeys(folders)))
-        first.heard.running, first.heard.test = {}, AS_SCRIPT
+        first.progress.running, first.progress.test = {}, AS_SCRIPT
 
         to_skip = 0  # after a restart: the errands that are answered already
 
@@ -142,20 +142,20 @@ class Errands:
                 if to_skip and isinstance(result, Rehearsed) and result.is_over:
                     to_skip -= 1
                 return
-            request, heard = left[0], left[0].heard
-            heard.add(result)
+            request, progress = left[0], left[0].progress
+            progress.add(result)
             if isinstance(result, Rehearsed):
-                name = os.path.basename(request.errand.file)
+                name = os.path.basename(request.run.file)
                 request.scope.note_job(f"rehearsing {name} {result.test}".rstrip())
                 if result.is_over:
                     _answer(left.pop(0), files)
 
-        job = Rehearse(program, [request.errand for request in requests])
+        job = Rehearse(program, [request.run for request in requests])
         try:
             await self._executor.run(first.scope, first.toolchain, job, first.ticket, receive)
         except JobDied as death:
             _log.info("the rehearsal of %s ended with status %d", program.file, death.status)
-            if len(left) == len(requests) > 1 and first.heard.test == AS_SCRIPT:
+            if len(left) == len(requests) > 1 and first.progress.test == AS_SCRIPT:
                 await self._carry_out(left[: len(left) // 2])  # any of them may be the cause
             elif left and not _may_go_on(left[0], death):
                 _answer(left[0], files)
@@ -170,22 +170,22 @@ def _unanswered(requests: list[_Request]) -> list[_Request]:
 
 def _may_go_on(request: _Request, death: JobDied) -> bool:
     """Without the kernel or the test that has ended the job, if there is one."""
-    heard, errand = request.heard, request.errand
-    heard.has_died = True
-    heard.inputs = heard.inputs._replace(files=death.inputs.files | heard.inputs.files)
-    if not heard.running:
+    progress, run = request.progress, request.run
+    progress.has_died = True
+    progress.inputs = progress.inputs._replace(files=death.inputs.files | progress.inputs.files)
+    if not progress.running:
         why = crashes.finding_for(death, "running the file", request.scope, request.toolchain)
-        heard.failures[heard.test] = why
-    culprit = heard.running.popitem()[1] if heard.running else heard.test
-    request.errand = errand._replace(fatal=[*errand.fatal, culprit])
-    return bool(culprit) and len(request.errand.fatal) < _ATTEMPTS
+        progress.failures[progress.test] = why
+    culprit = progress.running.popitem()[1] if progress.running else progress.test
+    request.run = run._replace(fatal=[*run.fatal, culprit])
+    return bool(culprit) and len(request.run.fatal) < _ATTEMPTS
 
 
 def _answer(request: _Request, companions: set[str]) -> None:
-    inputs = request.heard.inputs
+    inputs = request.progress.inputs
     files = {path: known for path, known in inputs.files.items() if path not in companions}
-    request.heard.inputs = inputs._replace(
+    request.progress.inputs = inputs._replace(
         files=files, trailing_path=request.program.trailing_path if inputs.imports else []
     )
     if not request.result.done():
-        request.result.set_result(request.heard)
+        request.result.set_result(request.progress)

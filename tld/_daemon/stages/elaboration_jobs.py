@@ -48,7 +48,7 @@ class Batch:
         )
 
     async def result_of(self, task: Task, urgency: Urgency) -> Elaborated:
-        self.ticket.hasten(urgency)
+        self.ticket.raise_urgency(urgency)
         result: _Result = asyncio.get_running_loop().create_future()
         self._tasks[result] = task
         try:

@@ -36,7 +36,7 @@ _Routes = dict[str, dict[Definition, int]]  # kernel: its drivers, each with its
 
 
 @dataclass
-class Survey:
+class FoundCalls:
     calls: dict[str, list[Specialization]] = field(default_factory=dict)
     tried: dict[str, list[RelatedSite]] = field(default_factory=dict)  # what came of each driver
     drivers: list[str] = field(default_factory=list)
@@ -44,13 +44,13 @@ class Survey:
 
 @dataclass
 class _ForEditors:
-    survey: Survey = field(default_factory=Survey)
+    survey: FoundCalls = field(default_factory=FoundCalls)
     task: asyncio.Task[None] | None = None
     began: float = 0.0
     state: object = None
 
 
-class Surveys:
+class CallerSearch:
     def __init__(
         self,
         files: Files,
@@ -68,19 +68,19 @@ class Surveys:
         self._folder = f"{scratch}/surveys"
         self._for_editors: Lru[str, _ForEditors] = Lru(256)
 
-    async def of(self, scope: Scope, source: SourceFile, lacking: list[str]) -> Survey:
+    async def of(self, scope: Scope, source: SourceFile, lacking: list[str]) -> FoundCalls:
         """An editor gets the last result at once, and is told through its inputs of a new one."""
         root = projects.root_of(scope, source.path)
         if not (lacking and root and scope.settings.rehearse and source.frontend == "tilelang"):
-            return Survey()
+            return FoundCalls()
         if scope.in_editor:
             return self._latest(scope, root, source.path, lacking)
         return await self._survey(scope, root, source.path, lacking)
 
-    async def _survey(self, scope: Scope, root: str, file: str, lacking: list[str]) -> Survey:
+    async def _survey(self, scope: Scope, root: str, file: str, lacking: list[str]) -> FoundCalls:
         routes = await self._projects.ask(scope, root, partial(_routes, file, lacking))
         queues = {kernel: _likeliest(file, kernel, found) for kernel, found in routes.items()}
-        survey = Survey()
+        survey = FoundCalls()
         while queues := {kernel: queue for kernel, queue in queues.items() if queue}:
             path = next(iter(queues.values()))[0]
             wanted = [kernel for kernel, queue in queues.items() if path in queue]
@@ -99,7 +99,7 @@ class Surveys:
                     queues[kernel].clear()
         return survey
 
-    def _latest(self, scope: Scope, root: str, file: str, lacking: list[str]) -> Survey:
+    def _latest(self, scope: Scope, root: str, file: str, lacking: list[str]) -> FoundCalls:
         known = self._for_editors.get(file) or _ForEditors()
         self._for_editors.put(file, known)
         drivers = {path: fingerprints.of_path(path) for path in known.survey.drivers}
@@ -158,7 +158,7 @@ def _goal(file: str, driver: str, routes: _Routes) -> RehearsalGoal:
     return RehearsalGoal(os.path.realpath(file), kernels)
 
 
-def _take(survey: Survey, kernel: str, calls: list[ObservedCall]) -> bool:
+def _take(survey: FoundCalls, kernel: str, calls: list[ObservedCall]) -> bool:
     """Keep a driver's calls, and say whether they are so good that no other need run."""
     found = [seen.specialization for seen in calls if seen.specialization]
     conclusive = [seen.specialization for seen in calls if seen.is_conclusive]

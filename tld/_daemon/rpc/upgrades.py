@@ -9,7 +9,7 @@ from tld._protocol import fingerprints
 _TRUST_SECONDS = 1.0  # within one connection; a new one always checks
 
 
-class Succession:
+class UpgradeCheck:
     def __init__(self) -> None:
         self._statuses = _statuses(_revision.source_files(_revision.PACKAGE_FOLDER))
         self._revision = _revision.current()
