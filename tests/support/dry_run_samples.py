@@ -160,6 +160,20 @@ CASES = {
         DYNAMIC,
         jit=OUT,
     ),
+    "race_across_a_fence": kernel(
+        """
+        line = T.alloc_shared((128,), "float32")
+        line[tx] = x[tx]
+        T.call_extern("void", "__threadfence_system")
+        y[tx] = line[127 - tx]  # <- data-race
+        """,
+        jit=BY_HAND,
+    ),
+    "gather_scatter_and_atomic": kernel("""
+        place = T.cast(x[tx], "int32")
+        y[place] = x[place + 1]
+        T.atomic_add(y[128 + tx], 1.0)
+    """),
     "foreign_function_may_sync": kernel(
         """
         line = T.alloc_shared((128,), "float32")

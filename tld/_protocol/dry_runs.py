@@ -35,16 +35,32 @@ class Traffic(NamedTuple):
     buffer: str
     is_shared: bool
     is_store: bool
-    cost: int
+    cost: int  # 0 if it cannot be measured, since the addresses depend on data
     ideal: int
+    is_atomic: bool = False
 
     def in_words(self) -> str:
-        access = f"{'store to' if self.is_store else 'load from'} {self.buffer}"
+        verb = (
+            "atomic update of" if self.is_atomic else "store to" if self.is_store else "load from"
+        )
+        access = f"{verb} {self.buffer}"
+        if not self.cost:
+            return f"{access}, not measured since its addresses depend on data"
         if not self.is_shared:
             sectors = "1 sector" if self.cost == 1 else f"{self.cost} sectors"
             return f"{access}, {sectors} a request (ideal {self.ideal})"
         ways = round(self.cost / self.ideal, 1)
         return f"{access}, {f'{ways:g}-way' if ways > 1 else 'no'} bank conflict"
+
+
+class Gap(NamedTuple):
+    """Something that a dry run did not cover."""
+
+    what: str  # completes "not covered: ", and says why
+    site: int = 0  # the statement at which the gap begins, if there is one
+    # The dry run stopped looking for races and deadlocks, so a clean result says little. Other gaps
+    # concern one buffer or one value, as where an address depends on data.
+    gave_up: bool = False
 
 
 @message
@@ -54,4 +70,4 @@ class DryRunReport(NamedTuple):
     findings: list[Finding] = []
     traffic: list[Traffic] = []
     covered: str = ""  # what was run, in words
-    gaps: list[str] = []  # what was not, and why
+    gaps: list[Gap] = []

@@ -176,5 +176,6 @@ def _about_kernel(here: SourceStatement, launches: list[Launch]) -> Iterator[str
             yield markdown.code(launch.name)
         yield "\n".join(f"- {name}: {value}" for name, value in facts.items())
     if dry_run := here.kernel.dry_run:
-        gaps = (f"\n- not covered: {markdown.code(gap.replace('`', ''))}" for gap in dry_run.gaps)
+        uncovered = (gap.what.replace("`", "") for gap in dry_run.gaps)
+        gaps = (f"\n- not covered: {markdown.code(what)}" for what in uncovered)
         yield f"**Dry run** {markdown.code(dry_run.covered or 'none')}{''.join(gaps)}"

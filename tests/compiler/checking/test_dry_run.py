@@ -119,6 +119,29 @@ def test_only_the_exchanges_without_their_sync_race():
     assert races[0]["notes"][:2] == ["thread 31 reads element 32 of `line`", "thread 32 writes it"]
 
 
+def test_giving_up_is_reported_with_its_line():
+    (lowering,) = lowerings.read("cases/foreign_function_may_sync")
+    (gap,) = lowerings.dry_run(lowering).gaps
+    text = TEXTS["cases/foreign_function_may_sync"].splitlines()
+
+    assert gap.gave_up and gap.what == "races and deadlocks after `my_barrier`, which has no model"
+    assert "my_barrier" in text[lowering.lines[gap.site - 1] - 1]
+
+
+def test_atomics_and_gathers_are_listed_with_the_other_accesses():
+    report = lowerings.dry_run(*lowerings.read("cases/gather_scatter_and_atomic"))
+
+    assert {one.in_words() for one in report.traffic} == {
+        "load from x, 4 sectors a request (ideal 4)",
+        "load from x, not measured since its addresses depend on data",
+        "store to y, not measured since its addresses depend on data",
+        "atomic update of y, 4 sectors a request (ideal 4)",
+    }
+    assert [(gap.what, gap.gave_up) for gap in report.gaps] == [
+        ("races on `y` where its addresses depend on data", False)
+    ]
+
+
 def test_inspect_says_what_was_covered_and_what_each_access_costs(folder):
     slow = folder.here("inspect", "slow.py:slow_transpose", "--stage", "resources").stdout
 

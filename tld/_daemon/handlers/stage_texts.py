@@ -94,7 +94,7 @@ def _dry_run(outcome: Outcome) -> str:
         return ""
     rows = {"dry run": report.covered or "none"}
     if report.gaps:
-        rows["not covered"] = "; ".join(report.gaps)
+        rows["not covered"] = "; ".join(gap.what for gap in report.gaps)
     costs: dict[int, list[str]] = {}
     for traffic in report.traffic:
         line = outcome.elaborated.sites[traffic.site - 1].outermost.line

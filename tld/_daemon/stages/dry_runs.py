@@ -12,7 +12,7 @@ from tld._daemon.stages.compilation import Compilation
 from tld._daemon.stages.lowerings import lower_key
 from tld._daemon.stages.outcome import Outcome
 from tld._protocol import fingerprints, targets
-from tld._protocol.dry_runs import DryRun, DryRunReport
+from tld._protocol.dry_runs import DryRun, DryRunReport, Gap
 from tld._protocol.model import Finding
 
 _KIND = "dryrun"
@@ -36,7 +36,8 @@ class DryRuns:
         if unit.target == targets.CPU or not scope.may_compile:
             return None
         if outcome.elaborated.lowered:
-            return DryRunReport(gaps=["all of it, since its file changes how kernels are lowered"])
+            what = "all of it, since its file changes how kernels are lowered"
+            return DryRunReport(gaps=[Gap(what, gave_up=True)])
         sizes = outcome.specialization.marks.sizes
         key = fingerprints.key_of(lower_key(toolchain, unit), outcome.lowered.device_source, sizes)
 
@@ -62,4 +63,4 @@ def _unfinished(how: str) -> DryRunReport:
     """Make a report with a warning, so that the kernel does not pass for one with no faults."""
     message = f"the kernel is not checked for races and deadlocks, since its dry run {how}"
     finding = Finding("dry-run-failed", message, "warning")
-    return DryRunReport([finding], gaps=[f"all of it, since the dry run {how}"])
+    return DryRunReport([finding], gaps=[Gap(f"all of it, since the dry run {how}", gave_up=True)])

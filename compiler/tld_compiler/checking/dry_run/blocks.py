@@ -85,7 +85,8 @@ def _release_ended_warps(block: Block, waits: dict[WarpSet, Wait], ended: list[i
 def _report_deadlock(block: Block, waits: dict[WarpSet, Wait]) -> None:
     """Reports the likeliest cause among the waits that never end."""
     if block.waits_on_data or any(warp_set.has_partial_warp() for warp_set in waits):
-        block.observations.gap("what follows a wait that rests on data, or on a warp's own lanes")
+        what = "what follows a wait that depends on data, or on a warp's own lanes"
+        block.observations.gap(what, next(iter(waits)).site, gave_up=True)
         return
     warp_set, *others = sorted(
         waits, key=lambda warp_set: not _is_partly_complete(waits[warp_set].barrier)

@@ -256,11 +256,9 @@ def without_model(warp_set: WarpSet, call: Node, is_statement: bool) -> Value:
         forget_pointee(one)
     is_private = pointers and not any(isinstance(one.memory, Memory) for one in pointers)
     if not is_private and (is_statement or pointers):
-        warp_set.block.give_up_ordering(f"{name}, which has no model")
+        warp_set.give_up_ordering(f"{name}, which has no model")
     elif pointers:
-        warp_set.block.observations.gap(
-            f"the registers that {name} is given, since it has no model"
-        )
+        warp_set.gap(f"the registers that {name} is given, since it has no model")
     return UNKNOWN
 
 

@@ -234,7 +234,7 @@ def _loop(warp_set: WarpSet, loop: Node) -> Waits:
     if dependence and count <= 0:
         warp_set.block.waits_on_data = True
         if loop.synchronizes:  # real lengths may never be so short
-            warp_set.block.give_up_ordering("a loop with waits that made-up data skips")
+            warp_set.give_up_ordering("a loop with waits that made-up data skips")
 
 
 def _while(warp_set: WarpSet, loop: Node) -> Waits:
@@ -314,7 +314,7 @@ def _after_deciding_on_data(warp_set: WarpSet, statement: Node, dependence: Depe
     if statement.synchronizes or _may_leave(statement):
         warp_set.block.waits_on_data |= dependence > Dependence.UNIFORM
     if dependence == Dependence.UNKNOWN and statement.synchronizes:
-        warp_set.block.give_up_ordering("a barrier under a condition that cannot be followed")
+        warp_set.give_up_ordering("a barrier under a condition that cannot be followed")
 
 
 def mark_writes_uncertain(warp_set: WarpSet, statement: Node) -> None:

@@ -50,7 +50,7 @@ class LaunchRun:
             try:
                 self._run_blocks(observations, most_steps, may_skip, suspects)
             except OutOfSteps:
-                observations.gap(f"what follows the first {most_steps:,} steps")
+                observations.gap(f"what follows the first {most_steps:,} steps", gave_up=True)
                 self.tensors = {}
             except blocks.WarpSetMustSplit as split:
                 inside = [[w for w in warp_set if w in split.warps] for warp_set in self._warp_sets]

@@ -11,9 +11,12 @@ _LEAST_BYTES = 128 << 10  # a smaller tensor stays in the L1 cache
 
 
 def worst_of(measured: Iterable[Traffic]) -> list[Traffic]:
-    """Keeps the costliest request for each statement, buffer and direction."""
-    in_order = sorted(measured, key=lambda one: (one.cost / one.ideal, one.cost))
-    worst = {(one.site, one.buffer, one.is_shared, one.is_store): one for one in in_order}
+    """Keeps the costliest request for each statement, buffer and direction.
+
+    A request that could not be measured is kept too, since it may be worse.
+    """
+    in_order = sorted(measured, key=lambda one: (one.cost / max(one.ideal, 1), one.cost))
+    worst = {(one.site, one.buffer, one.is_store, bool(one.cost)): one for one in in_order}
     return sorted(one for one in worst.values() if one.site)
 
 
@@ -21,7 +24,7 @@ def findings(traffic: list[Traffic], tensor_bytes: dict[str, int]) -> Iterator[F
     """Yields a note for each access that is wasteful enough to matter."""
     for one in traffic:
         access = f"this {'store to' if one.is_store else 'load from'} `{one.buffer}`"
-        if one.cost < _WASTE * one.ideal:
+        if one.is_atomic or not one.cost or one.cost < _WASTE * one.ideal:
             continue
         if one.is_shared:
             yield Finding(

@@ -9,7 +9,7 @@ import traceback
 
 import numpy
 
-from tld._protocol.dry_runs import DryRun, DryRunReport, Traffic
+from tld._protocol.dry_runs import DryRun, DryRunReport, Gap, Traffic
 from tld._protocol.jobs import Log
 from tld._protocol.model import Finding
 from tld._rendering import counted
@@ -39,8 +39,8 @@ def report_on(job: DryRun) -> DryRunReport:
     call = HostCall(function, job.sizes)
     runs = [LaunchRun(call, kernel) for kernel in function.kernels]
     if not runs or any(not 0 < run.threads <= MAX_THREADS for run in runs):
-        return DryRunReport(gaps=["all of it, since no block can be launched"])
-    findings, gaps, traffic = list(call.refused_maps()), dict[str, None](), list[Traffic]()
+        return DryRunReport(gaps=[Gap("all of it, since no block can be launched", gave_up=True)])
+    findings, gaps, traffic = list(call.refused_maps()), dict[str, Gap](), list[Traffic]()
     observed = [_observe(run) for run in runs]
     for observations in observed:
         findings += observations.faults.values()
@@ -51,7 +51,8 @@ def report_on(job: DryRun) -> DryRunReport:
         try:
             findings += outputs.findings(output, runs, has_skipped)
         except outputs.CannotFollowStores:
-            gaps[f"whether all of `{output.name}` is written"] = None
+            what = f"whether all of `{output.name}` is written"
+            gaps[what] = Gap(what, output.site)
     traffic = performance.worst_of(traffic)
     findings = [_with_sizes(finding, call) for finding in findings]
     sizes = {
@@ -59,7 +60,7 @@ def report_on(job: DryRun) -> DryRunReport:
     }
     covered = _covered(call, runs, has_skipped)
     return DryRunReport(
-        [*findings, *performance.findings(traffic, sizes)], traffic, covered, list(gaps)
+        [*findings, *performance.findings(traffic, sizes)], traffic, covered, list(gaps.values())
     )
 
 

@@ -38,14 +38,13 @@ class Memory:
         self.owners = numpy.zeros(slots, numpy.int16)  # the number of the buffer that wrote it
         self.exact_bits = numpy.zeros(slots, numpy.int8)  # the width of an exact integer, else 0
         self._buffers: dict[str, int] = {}
-        self._uncertain_buffers: set[str] = (
-            set()
-        )  # buffers that other data might have written differently
-        self._is_all_uncertain = False  # every buffer is uncertain
+        self._uncertain_buffers: set[str] = set()
+        self._is_all_uncertain = False
 
     def mark_uncertain(self, name: str = "") -> None:
-        """Records that other data might have written a buffer differently. No name means every
-        buffer.
+        """Records that other data might have written a buffer differently.
+
+        Without a name, this applies to every buffer.
         """
         self._uncertain_buffers.add(name)
         self._is_all_uncertain |= not name
@@ -138,6 +137,10 @@ class Memory:
         if bits % self.cell_bits:
             return None
         is_sure = values.is_exact(at.offset)
+        if not is_sure and is_request:
+            traffic.note(warp_set, access, self.is_shared, None, bits * count)
+        if not is_sure and self.is_followed:
+            warp_set.gap(f"races on `{at.name}` where its addresses depend on data")
         offsets = numpy.atleast_2d(warp_set.of_active(values.as_integers(at.offset)))
         end = at.end or self.size * self.cell_bits
         if offsets.min() < at.start or offsets.max() + bits * count > end:
@@ -149,7 +152,7 @@ class Memory:
                 index = index if index < 0 else max(index, size)
                 faults.out_of_bounds(warp_set, access, thread, index, size)
             return None
-        if is_sure and is_request and not access.is_atomic:
+        if is_sure and is_request:
             traffic.note(warp_set, access, self.is_shared, offsets[0], bits * count)
         steps = numpy.arange(bits * count // self.cell_bits)[:, None]
         return ((offsets // self.cell_bits)[:, None] + steps).reshape(-1, offsets.shape[1])
@@ -240,8 +243,9 @@ class Memory:
     def _initial(
         self, warp_set: WarpSet, access: Access, at: Pointer, cells: Value, first: int, thread: int
     ) -> Value:
-        """Returns what cells hold before they are written. `first` is the position of one such
-        cell.
+        """Returns what cells hold before they are written.
+
+        `first` is the position of one unwritten cell, and `thread` is its reader.
         """
         if self.is_uncertain(at.name):
             return UNKNOWN
@@ -292,9 +296,7 @@ class GlobalMemory(Memory):
         if not numbers.all():
             fresh = numpy.unique(pages[numbers == 0])
             if not self._make_room((self._used + len(fresh)) << self._page_bits):
-                warp_set.block.observations.gap(
-                    f"accesses to `{self.name}` after the first two million"
-                )
+                warp_set.gap(f"accesses to `{self.name}` after the first two million")
                 self.mark_uncertain()
                 return None
             self._pages[fresh] = numpy.arange(len(fresh)) + self._used + 1

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from tld._protocol.dry_runs import Traffic
+from tld._protocol.dry_runs import Gap, Traffic
 from tld._protocol.model import Finding
 from tld_compiler.checking.dry_run.values import Dependence
 
@@ -41,7 +41,7 @@ class Observations:
         self.unconfirmed: set[tuple[object, ...]] = set()  # found after trips were left out
         self.has_skipped = False
         self.traffic: dict[object, Traffic] = {}
-        self.gaps: dict[str, None] = {}
+        self.gaps: dict[str, Gap] = {}  # by their text
         self.unwritten_reads: list[UnwrittenRead] = []
         self.unwritten_read_numbers: dict[tuple[int, str], int] = {}
         self.steps = 0
@@ -55,9 +55,9 @@ class Observations:
             if self.has_skipped:
                 self.unconfirmed.add(key)
 
-    def gap(self, what: str) -> None:
+    def gap(self, what: str, site: int = 0, gave_up: bool = False) -> None:
         """Records something that the run did not cover."""
-        self.gaps[what] = None
+        self.gaps.setdefault(what, Gap(what, site, gave_up))
 
 
 def when(trips: Trips) -> str:

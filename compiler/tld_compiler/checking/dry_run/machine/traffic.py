@@ -13,23 +13,27 @@ _WIDEST_BYTES = 16
 
 
 def note(warp_set: WarpSet, access: Access, is_shared: bool, offsets: Value, bits: int) -> None:
-    """Measures a statement's first request of each width. Offsets are in bits."""
-    key, observations = (
-        (access.site, access.name, access.is_store, bits),
-        warp_set.block.observations,
-    )
-    if key in observations.traffic:
-        return
+    """Measures a statement's first request of each width.
+
+    Offsets are in bits, or None if they depend on data.
+    """
+    key = (access.site, access.name, access.is_store, bits, offsets is None)
+    traffic = warp_set.block.observations.traffic
+    if key not in traffic:
+        cost, ideal = (0, 0) if offsets is None else _cost(warp_set, is_shared, offsets, bits)
+        traffic[key] = Traffic(
+            access.site, access.name, is_shared, access.is_store, cost, ideal, access.is_atomic
+        )
+
+
+def _cost(warp_set: WarpSet, is_shared: bool, offsets: Value, bits: int) -> tuple[int, int]:
     threads, width = warp_set.active_threads()[:WARP], min(max(bits // 8, 1), _WIDEST_BYTES)
     addresses = {
         thread % WARP: offset // 8
         for thread, offset in zip(threads.tolist(), offsets[:WARP].tolist(), strict=False)
         if thread // WARP == threads[0] // WARP
     }
-    cost, ideal = (passes if is_shared else sectors)(addresses, width)
-    observations.traffic[key] = Traffic(
-        access.site, access.name, is_shared, access.is_store, cost, ideal
-    )
+    return (passes if is_shared else sectors)(addresses, width)
 
 
 def sectors(addresses: dict[int, int], width: int) -> tuple[int, int]:

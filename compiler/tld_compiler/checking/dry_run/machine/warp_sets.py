@@ -82,11 +82,6 @@ class Block:
         """Returns the site at which a buffer is declared, or 0."""
         return self.kernel.function.allocations.get(buffer, 0)
 
-    def give_up_ordering(self, why: str) -> None:
-        """Stops reporting races and deadlocks in this block, and records why as a gap."""
-        self.clocks.are_reliable = False
-        self.observations.gap(f"races and deadlocks after {why}")
-
 
 class WarpSet:
     """Warps that are executed together, with their variables and their mask of active threads."""
@@ -163,9 +158,17 @@ class WarpSet:
 
     def access(self, name: str, is_store: bool = False, **details: Any) -> Access:
         """Describes an access to a buffer by the current statement."""
-        return Access(
-            self.site, name, self.trips, self.block.index, self.dependence, is_store, **details
-        )
+        block = self.block.index
+        return Access(self.site, name, self.trips, block, self.dependence, is_store, **details)
+
+    def gap(self, what: str) -> None:
+        """Records that something about the current statement is not covered."""
+        self.block.observations.gap(what, self.site)
+
+    def give_up_ordering(self, why: str) -> None:
+        """Stops reporting races and deadlocks in this block, and records why as a gap."""
+        self.block.clocks.are_reliable = False
+        self.block.observations.gap(f"races and deadlocks after {why}", self.site, gave_up=True)
 
     def is_sure(self) -> bool:
         """Returns whether the real call reaches the current statement in this state, whatever its

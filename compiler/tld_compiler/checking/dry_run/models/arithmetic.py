@@ -168,6 +168,7 @@ def _elect(warp_set: WarpSet, call: Node, threads: Node) -> Value:
     *("device_assert", "device_assert_with_msg", "no_set_max_nreg", "rng_init", "printf"),
     *("annotate_producer_reg_dealloc", "annotate_consumer_reg_alloc", "debug_print_var"),
     *("debug_print_buffer_value", "debug_print_msg", "tl::fence_proxy_async", "__nanosleep"),
+    *("__threadfence_system", "__trap", "__brkpt", "__builtin_assume"),
 )
 def _no_effect(warp_set: WarpSet, call: Node, *_: Node) -> Value:
     return UNKNOWN

@@ -27,7 +27,7 @@ def _update(warp_set: WarpSet, call: Node, target: Node, operand: Node, *_: Node
     elif at.memory is not None:
         at.memory.forget()
     if "ret" in call.callee and at.memory is not None and at.memory.is_shared:
-        warp_set.block.observations.gap("what depends on the result of an atomic")
+        warp_set.gap("what depends on the result of an atomic")
     return UNKNOWN
 
 
@@ -38,5 +38,5 @@ def _flag(warp_set: WarpSet, call: Node, target: Node, *_: Node) -> Value:
     if at.memory is not None:
         at.memory.forget()
     if at.memory is None or at.memory.is_shared:
-        warp_set.block.give_up_ordering("a flag in shared memory")
+        warp_set.give_up_ordering("a flag in shared memory")
     return UNKNOWN

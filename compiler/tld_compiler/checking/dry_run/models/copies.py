@@ -210,6 +210,7 @@ def _write_cells(
     thread = warp_set.active_threads()
     agent = warp_set.block.clocks.agent(thread // WARP) if is_sure else None
     if not is_sure:
+        warp_set.gap(f"races on `{at.name}` where its addresses depend on data")
         at.memory.mark_uncertain()
     at.memory.store(
         warp_set,

@@ -125,7 +125,7 @@ def mbarriers(warp_set: WarpSet, node: Node) -> list[tuple[MBarrier, Value]]:
             found.append((barrier, offsets == offset))
             _check_set_up(warp_set, barrier, warp_set.active_threads()[offsets == offset])
         else:
-            warp_set.block.give_up_ordering("an mbarrier that cannot be followed")
+            warp_set.give_up_ordering("an mbarrier that cannot be followed")
     return found
 
 
@@ -182,7 +182,7 @@ def _signal_copies(warp_set: WarpSet, call: Node, barrier: Node) -> None:
 @models("mbarrier_expect_tx", "ptx_arrive_barrier_expect_tx")
 def _expect(warp_set: WarpSet, call: Node, barrier: Node, count: Node, *remote: Node) -> None:
     if remote:
-        warp_set.block.give_up_ordering("an arrival in another block")
+        warp_set.give_up_ordering("an arrival in another block")
     amounts = warp_set.of_active(values.as_integers(evaluate(warp_set, count)))
     for mbarrier, users in mbarriers(warp_set, barrier):
         mbarrier.add_bytes(int(amounts[users].sum()))
@@ -194,7 +194,7 @@ def _expect(warp_set: WarpSet, call: Node, barrier: Node, count: Node, *remote: 
 def _wait(warp_set: WarpSet, call: Node, barrier: Node, parity: Node) -> Waits:
     stated, clocks = evaluate(warp_set, parity), warp_set.block.clocks
     if warp_set.dependence_of(stated) == Dependence.UNKNOWN:
-        warp_set.block.give_up_ordering("a parity that cannot be followed")
+        warp_set.give_up_ordering("a parity that cannot be followed")
     parities = warp_set.of_active(values.as_integers(stated))
     for mbarrier, users in mbarriers(warp_set, barrier):
         has_passed = partial(mbarrier.has_passed, int(parities[users][0]))

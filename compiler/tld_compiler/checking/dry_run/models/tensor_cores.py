@@ -59,9 +59,8 @@ def _matrix_elements(
     lanes = warp_set.threads % WARP
     first = numpy.arange(len(lanes)) - lanes
     rows = numpy.broadcast_to(at.offset, lanes.shape)
-    if values.is_exact(rows):
-        access = warp_set.access(at.name, is_store)
-        traffic.note(warp_set, access, True, warp_set.of_active(rows)[: 8 * count], 8 * _CHUNK)
+    measured = warp_set.of_active(rows)[: 8 * count] if values.is_exact(rows) else None
+    traffic.note(warp_set, warp_set.access(at.name, is_store), True, measured, 8 * _CHUNK)
     matrix, part = numpy.divmod(numpy.arange(count * 32 // bits)[:, None], 32 // bits)
     along, across = lanes % 4 * (32 // bits) + part, lanes // 4
     row, column = (along, across) if is_transposed else (across, along)
