@@ -1,1 +1,1 @@
-"""The kernel languages, TileLang and TVMScript, and the code that they share."""
+"""Has the frontends for TileLang and TVMScript, and the code that they share."""

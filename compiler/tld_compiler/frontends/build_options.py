@@ -4,10 +4,12 @@ import difflib
 import shlex
 from typing import Any
 
+from tld._errors import is_machine_failure
 from tld_compiler.frontends.interface import BadRequest
 
 
 def check_pass_configs(configs: dict[str, Any]) -> None:
+    """Raises BadRequest for a pass config that is unknown or has a bad value."""
     from tvm.ir.transform import PassContext  # whichever TVM the frontend has loaded
 
     known = [str(name) for name in PassContext.list_configs()]
@@ -21,13 +23,16 @@ def check_pass_configs(configs: dict[str, Any]) -> None:
             raise BadRequest("bad-option", f"unknown pass config `{name}`{hint}")
         try:
             PassContext(config={name: value})
-        except Exception:
+        except Exception as error:
+            if is_machine_failure(error):
+                raise
             raise BadRequest(
                 "bad-option", f"the pass config `{name}` cannot be {value!r}"
             ) from None
 
 
 def flag_tokens(flags: Any) -> list[str]:
+    """Splits compile flags, given as one string or as several, as a shell would."""
     given = [flags] if isinstance(flags, str) else flags or []
     try:
         return [token for flag in given for token in shlex.split(str(flag))]
@@ -38,7 +43,10 @@ def flag_tokens(flags: Any) -> list[str]:
 
 
 def output_indices(out_idx: Any, count: int) -> list[int]:
-    given = [] if out_idx is None else [out_idx] if isinstance(out_idx, int) else list(out_idx)
+    """Returns `out_idx` as a list of non-negative indices into `count` parameters."""
+    if out_idx is None:
+        return []
+    given = [out_idx] if isinstance(out_idx, int) else list(out_idx)
     indices = [int(index) % count for index in given if -count <= int(index) < count]
     if len(set(indices)) != len(given):
         raise BadRequest(

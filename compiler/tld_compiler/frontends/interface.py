@@ -1,4 +1,4 @@
-"""What tld needs from a kernel language. Nothing outside a frontend knows which one it has."""
+"""Defines what tld needs from a kernel language. Nothing outside a frontend knows which it has."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -13,11 +13,11 @@ Send = Callable[[object], None]
 
 
 class ToolchainError(Exception):
-    """A compiler or a tool is missing or broken. Never the kernel's fault."""
+    """Says that a compiler or a tool is missing or broken, which is never the kernel's fault."""
 
 
 class BadRequest(Exception):
-    """Arguments or options that no kernel could be built with."""
+    """Says that no kernel could be built with these arguments or options."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
@@ -25,11 +25,11 @@ class BadRequest(Exception):
 
 
 class NoKernel(Exception):
-    """What looked like a kernel is none."""
+    """Says that a function which looked like a kernel is not one."""
 
 
 class ReturnsJit(Exception):
-    """A program has called a factory whose result takes arguments of its own."""
+    """Says that a factory has returned a jit function, which takes arguments of its own."""
 
     def __init__(self, calling: CallingConvention) -> None:
         self.calling = calling
@@ -37,7 +37,7 @@ class ReturnsJit(Exception):
 
 @dataclass(frozen=True)
 class Installation:
-    """Where a compiler lives, and what its generated code needs."""
+    """Describes where a compiler lives, and what its generated code needs."""
 
     version: str
     compiler_files: list[str]  # whose contents decide the result of lowering
@@ -56,7 +56,7 @@ class Installation:
 
 @dataclass
 class Options:
-    """Build options that were stated from outside the kernel, evaluated and merged."""
+    """Holds the build options that were stated from outside the kernel, evaluated and merged."""
 
     target: object = None
     out_idx: list[int] | int | None = None
@@ -66,7 +66,7 @@ class Options:
 
 @dataclass
 class Call:
-    """A kernel, and what to elaborate it with."""
+    """Holds a kernel, and the arguments and options to elaborate it with."""
 
     name: str
     kernel: Any
@@ -79,53 +79,60 @@ class Call:
 
 
 class Frontend(Protocol):
-    def installation(self) -> Installation: ...
+    """Is the interface through which a toolchain server uses a kernel language."""
+
+    def installation(self) -> Installation:
+        """Describes the installed compiler."""
 
     def warm_up(self) -> None:
-        """Pay in the server, once, for whatever is slow the first time."""
+        """Does once, in the server, whatever is slow the first time, so that no worker pays."""
 
     def registries_digest(self) -> str:
-        """Of the compiler's registries as installed, for programs that run under `tld.install`."""
+        """Returns a digest of the compiler's registries, to compare with a program's own."""
 
     def enter_program(self, program: Program, wanted: Collection[str]) -> None:
-        """Get this worker ready for user code, which is sure to use the kernels in `wanted`."""
+        """Prepares this worker for user code, which is sure to use the kernels in `wanted`."""
 
     def expression_scope(self) -> dict[str, Any]:
-        """The names that argument expressions may use without importing them."""
+        """Returns the names that argument expressions may use without importing them."""
 
     def elaborate(self, call: Call) -> Elaborated:
-        """Raises what the user's code raises, or `BadRequest`. The caller fills in `inputs`."""
+        """Runs a kernel's Python to get its TIR. The caller fills in the result's `inputs`.
+
+        Raises what the user's code raises, or `BadRequest`.
+        """
 
     def explain(self, error: BaseException, finding: Finding) -> Finding:
-        """Improve on `finding`, which is what the traceback of user code alone says."""
+        """Improves on `finding`, which says only what the traceback of user code shows."""
 
     def lower(self, unit: Unit, send: Send) -> None:
-        """Send `Lowered`, then `Facts`, then `Listing`."""
+        """Lowers a unit, and sends `Lowered`, then `Facts`, then `Listing`."""
 
     def try_lowering(self, unit: Unit) -> Lowered:
-        """For when it matters only whether the unit lowers, and with what warnings."""
+        """Lowers a unit only to learn whether it lowers, and with what warnings."""
 
-    def autopsy(self, unit: Unit, death: Finding) -> Lowered: ...
+    def autopsy(self, unit: Unit, death: Finding) -> Lowered:
+        """Finds the statement over which a lowering crashed or hung, and puts `death` on it."""
 
     def trace(self, unit: Unit, send: Send) -> None:
-        """Send a `PassRun` for each pass."""
+        """Lowers a unit, and sends a `PassRun` for each pass."""
 
 
 @runtime_checkable
 class ArgumentFinder(Protocol):
-    """A frontend that can also find arguments which nobody has stated."""
+    """Is a frontend that can also find arguments which nobody has stated."""
 
     def rehearse(self, log: InputLog, job: Rehearse, send: Send) -> None:
-        """Do the `Rehearse` job."""
+        """Runs scripts and tests, and sends the calls of kernels that they make."""
 
     def replay(self, log: InputLog, call: Call, point: ReplayPoint) -> Elaborated:
-        """Rehearse as far as one call of the kernel, and elaborate that."""
+        """Rehearses as far as one call of the kernel, and elaborates that call."""
 
     def guess(self, call: Call, variant: int) -> Elaborated:
-        """Elaborate, with made-up values for the arguments that `call` lacks."""
+        """Elaborates a kernel with made-up values for the arguments that `call` lacks."""
 
     def needs(self, call: Call) -> list[str]:
-        """The names that a directive must give."""
+        """Returns the names of the arguments that a directive must give."""
 
     def typos(self, call: Call) -> list[Finding]:
-        """The errors that the kernel has whatever its arguments are."""
+        """Returns the errors that the kernel has whatever its arguments are."""

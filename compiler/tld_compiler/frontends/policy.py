@@ -1,4 +1,4 @@
-"""The rules that hold for every frontend: whose target counts, and what a failure means."""
+"""Has the rules that hold for every frontend: whose target counts, and what a failure means."""
 
 import traceback
 from collections.abc import Callable, Iterable
@@ -24,7 +24,10 @@ class CompileReached(BaseException):
 
 
 def targets_of(call: Call, own: Any, canonical: Callable[[Any], str | None]) -> tuple[str, str]:
-    """The target to build for, and the kernel's own. One that is stated replaces even a bad one."""
+    """Returns the target to build for, and the kernel's own target.
+
+    A target that is stated from outside replaces the kernel's own, even a bad one.
+    """
     stated = canonical(call.options.target)
     try:
         own = canonical(own)
@@ -37,12 +40,16 @@ def targets_of(call: Call, own: Any, canonical: Callable[[Any], str | None]) -> 
 def elaborated(
     unit: Unit, arguments: dict[str, Any], lower_here: Callable[[], Lowered] | None
 ) -> Elaborated:
-    """`lower_here` is for a unit that only this process can lower as the user's would."""
+    """Returns the result of an elaboration.
+
+    `lower_here` is given where user code has customized lowering, which must then run in this
+    process.
+    """
     lowered = None
     if lower_here:
         with audit.children_allowed():
             lowered = lower_here()._replace(is_customized=True)
-        # Anything that the file ran may have had a say.
+        # Any code that the file ran may have changed the result, so the result is part of the key.
         made = [lowered.device_source, lowered.host_source, lowered.embedding, lowered.findings]
         unit = tir_identity.with_own_lowering(unit, made)
     return Elaborated(
@@ -56,13 +63,17 @@ def elaborated(
 def send_lowering(
     lowered: Lowered, gather: Callable[[], Facts], listing: Callable[[], Listing], send: Send
 ) -> None:
+    """Sends a lowering, then its facts and its listing, which are empty if their analysis fails."""
     send(lowered)
-    send(next(iter(guarded(lambda: [gather()], send)), Facts()))
-    send(next(iter(guarded(lambda: [listing()], send)), Listing()))
+    send(guarded_value(gather, Facts(), send))
+    send(guarded_value(listing, Listing(), send))
 
 
 def guarded(analysis: Callable[[], Iterable[Item]], send: Send) -> list[Item]:
-    """IR that an analysis does not expect must not cost the user a kernel that compiles."""
+    """Runs an analysis, and logs its failure instead of raising it.
+
+    IR that an analysis does not expect must not cost the user a kernel that compiles.
+    """
     try:
         return list(analysis())
     except Exception as error:
@@ -72,7 +83,13 @@ def guarded(analysis: Callable[[], Iterable[Item]], send: Send) -> list[Item]:
         return []
 
 
-def blame_the_machine_for(error: Exception | None, compiler: str) -> None:
-    """Raise for an error in lowering that must not be stored as the kernel's result."""
+def guarded_value(analysis: Callable[[], Item], default: Item, send: Send) -> Item:
+    """Runs an analysis with one result as `guarded` does, and returns `default` if it fails."""
+    results = guarded(lambda: [analysis()], send)
+    return results[0] if results else default
+
+
+def raise_if_machine_failure(error: Exception | None, compiler: str) -> None:
+    """Raises ToolchainError for an error that must not be stored as the kernel's result."""
     if isinstance(error, ImportError | OSError) or is_machine_failure(error):
         raise ToolchainError(f"{compiler} cannot lower here: {error!r}")

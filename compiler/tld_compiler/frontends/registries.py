@@ -27,24 +27,26 @@ _LOWERING_RULES = [
     for rule in ("FLowerIntrinsic", "FLegalize")
 ]
 # Other libraries share tvm-ffi's table of functions. Lowering looks only for names like these.
-_OF_A_COMPILER = re.compile(r"(?:tl|tilelang|tvm|tirx|s_tir|target|ir|arith|dtype)[._]")
+_COMPILER_FUNCTION = re.compile(r"(?:tl|tilelang|tvm|tirx|s_tir|target|ir|arith|dtype)[._]")
 _COMPILERS = ("tilelang", "tvm", "tvm_ffi")
 _SAFE_CALL_OFFSET = 24  # in tvm-ffi's C ABI, a function's cell follows the object's header
 
 
 class Registries:
+    """Compares a compiler's registries with how they were when this object was made."""
+
     def __init__(self, packages: tuple[str, ...]) -> None:
-        """The baseline is how things stand now. `packages` are the prefixes of module names."""
+        """Takes the baseline, in the modules whose names start with one of `packages`."""
         self._registered = ""
         self._tables = {name: (table, _items(table)) for name, table in _tables_in(packages)}
         for module, names in _REGISTRARS.items():
             for name in names:
                 if hasattr(sys.modules[module], name):
                     self._watch(sys.modules[module], name, lambda *_: True)
-        self._watch(tvm_ffi.core, "_register_global_func", _OF_A_COMPILER.match)
+        self._watch(tvm_ffi.core, "_register_global_func", _COMPILER_FUNCTION.match)
 
     def change(self) -> str | None:
-        """What has changed since the baseline, if anything."""
+        """Says what has changed since the baseline, or returns None."""
         for name, (table, before) in self._tables.items():
             now = _items(table)
             if len(now) != len(before) or any(a is not b for a, b in zip(now, before, strict=True)):
@@ -52,7 +54,7 @@ class Registries:
         return self._registered or None
 
     def digest(self) -> str:
-        """Equal in two processes unless one has changed a registry, however long ago."""
+        """Returns a digest that two processes share unless one has changed a registry."""
         tables = {
             name: sorted(re.sub(r"0x\w+", "", repr(item)) for item in items)
             for name, (_, items) in sorted(self._tables.items())
@@ -60,6 +62,7 @@ class Registries:
         return fingerprints.key_of(tables, sorted(_rules_in_python()))
 
     def _watch(self, module: Any, name: str, matters: Any) -> None:
+        """Wraps a registering function, to note each call for whose subject `matters` is true."""
         register = getattr(module, name)
 
         @functools.wraps(register)
@@ -73,6 +76,7 @@ class Registries:
 
 
 def _tables_in(packages: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    """Yields the lists, dictionaries and sets of modules and their classes, except caches."""
     for module_name, module in list(sys.modules.items()):
         if module_name.startswith(packages) and ".language" not in module_name:
             owners: dict[str, Any] = {module_name: module}
@@ -92,20 +96,22 @@ def _items(table: Any) -> list[Any]:
 
 
 def _rules_in_python() -> Iterator[str]:
+    """Yields each lowering rule of an operator that is implemented by a Python function."""
+
     def entry_point(function: Any) -> int:
         return ctypes.c_size_t.from_address(function.__chandle__() + _SAFE_CALL_OFFSET).value
 
-    of_python = entry_point(sample := tvm_ffi.convert(lambda: None))
+    python_entry_point = entry_point(sample := tvm_ffi.convert(lambda: None))
     for name in tvm.ir.Op.list_op_names():
         operator = tvm.ir.Op.get(name)
         for rule in filter(operator.has_attr, _LOWERING_RULES):
             function = operator.get_attr(rule)
-            if isinstance(function, type(sample)) and entry_point(function) == of_python:
+            if isinstance(function, type(sample)) and entry_point(function) == python_entry_point:
                 yield f"{name} {rule}"
 
 
 def _is_compilers_import() -> bool:
-    """A compiler's own modules register things as they load, and would in any process."""
+    """Says whether the caller is a compiler's module that is loading, as in any process."""
     frame: FrameType | None = sys._getframe(2)
     while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _COMPILERS:
         if frame.f_code.co_name == "<module>":

@@ -1,4 +1,4 @@
-"""The TileLang frontend."""
+"""Is the frontend for TileLang."""
 
 import os
 
@@ -6,6 +6,7 @@ from tld_compiler.frontends.interface import Frontend
 
 
 def load(scratch: str) -> Frontend:
+    """Imports TileLang, checks that tld supports its version, and returns its frontend."""
     os.environ["TILELANG_CACHE_DIR"] = os.path.join(scratch, "tilelang-cache")
     import tqdm
 

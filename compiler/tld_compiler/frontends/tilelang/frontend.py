@@ -1,4 +1,4 @@
-"""TileLang behind the `Frontend` interface."""
+"""Puts TileLang behind the `Frontend` interface."""
 
 import contextlib
 from collections.abc import Collection
@@ -19,7 +19,7 @@ from tld_compiler.frontends.tilelang import warm_kernels
 from tld_compiler.frontends.tilelang.arguments import guessing, rehearsing
 from tld_compiler.frontends.tilelang.elaborate import kernels, python_checks, typos
 from tld_compiler.frontends.tilelang.ir import sites, units
-from tld_compiler.frontends.tilelang.lower import lowering, trace
+from tld_compiler.frontends.tilelang.lower import lowering
 from tld_compiler.frontends.tilelang.private import (
     customization,
     devices,
@@ -32,6 +32,8 @@ from tld_compiler.user_code.reads.input_log import InputLog
 
 
 class TileLangFrontend:
+    """Implements `Frontend` and `ArgumentFinder` for TileLang."""
+
     def installation(self) -> Installation:
         return installation.describe()
 
@@ -42,7 +44,7 @@ class TileLangFrontend:
         pretend_gpu.prepare()
         try:
             for kernel in warm_kernels.ALL:
-                _lower_for_practice(kernel())
+                _warm_up_and_self_test(kernel())
         except Exception as error:
             raise support.refusal(f"{type(error).__name__}: {error}") from error
         # The first native error of a process spends a second or two on reading symbols.
@@ -57,7 +59,7 @@ class TileLangFrontend:
     def enter_program(self, program: Program, wanted: Collection[str]) -> None:
         pretend_gpu.switch_on()
         devices.answer_from_pretend_gpu()
-        lazy_jit.economize(program.file, wanted)
+        lazy_jit.install(program.file, wanted)
         kernels.intercept_compiles()
 
     def expression_scope(self) -> dict[str, Any]:
@@ -94,11 +96,11 @@ class TileLangFrontend:
         return lowering.autopsy(unit, death)
 
     def trace(self, unit: Unit, send: Send) -> None:
-        trace.trace(unit, send)
+        lowering.trace(unit, send)
 
 
-def _lower_for_practice(func: Any) -> None:
-    """This is also the self-test of a version that tld has not met."""
+def _warm_up_and_self_test(func: Any) -> None:
+    """Lowers a kernel, and raises if the result is not what tld needs, as in a new version."""
     unit, places = units.unit_of(func, targets.DEFAULT, [-1], {}, [])
     results: list[Any] = []
     lowering.lower(unit, results.append)

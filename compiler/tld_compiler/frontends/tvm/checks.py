@@ -1,4 +1,4 @@
-"""Mistakes that TVM builds in silence, or reports without a place."""
+"""Finds mistakes that TVM builds in silence, or reports without a place."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,14 +10,14 @@ _GPU_AXES = ("blockIdx", "threadIdx")
 
 
 def out_of_bounds(module: Any) -> Iterator[Finding]:
-    for func in nodes.functions(module).values():
-        for statement, _ in nodes.statements(func.body):
-            for buffer, indices in nodes.accesses(statement):
-                yield from _bad_indices(buffer, indices, sites.site_of(statement))
+    """Yields an error for each constant index that is outside its buffer."""
+    for statement, _ in nodes.all_statements(module):
+        for buffer, indices in nodes.accesses(statement):
+            yield from _bad_indices(buffer, indices, sites.site_of(statement))
 
 
 def unbound(module: Any, name: str, callers: tuple[str, ...] = ()) -> Iterator[Finding]:
-    """GPU memory that the host would touch. One finding for each outermost statement."""
+    """Yields an error for each outermost statement in which the host would touch GPU memory."""
     reported: set[int] = set()
     for statement, around in nodes.statements(module[name].body):
         enclosing = [*around, statement]
@@ -45,7 +45,10 @@ def unbound(module: Any, name: str, callers: tuple[str, ...] = ()) -> Iterator[F
 
 
 def uneven_bindings(module: Any) -> Iterator[Finding]:
-    """TVM launches a kernel with one extent for each axis, and guards no loop that states less."""
+    """Yields a warning where one kernel binds a thread axis with two extents.
+
+    TVM launches a kernel with one extent for each axis, and guards no loop that states less.
+    """
     for func in nodes.functions(module).values():
         firsts: dict[tuple[int, str], Any] = {}  # by kernel and axis
         for statement, around in nodes.statements(func.body):
@@ -54,20 +57,22 @@ def uneven_bindings(module: Any) -> Iterator[Finding]:
             if not axis.startswith("threadIdx") or count is None:
                 continue
             kernel = next(outer for outer in (*around, statement) if _runs_on_gpu(outer))
-            first = firsts.setdefault((kernel.__chandle__(), axis), (statement, count))
-            if first[1] != count:
+            key = kernel.__chandle__(), axis
+            first_statement, first_count = firsts.setdefault(key, (statement, count))
+            if first_count != count:
                 yield Finding(
                     "thread-extents",
-                    f"`{axis}` has the extent {count} here and {first[1]} before, "
+                    f"`{axis}` has the extent {count} here and {first_count} before, "
                     "but the same threads run both loops",
                     "warning",
                     sites.site_of(statement),
-                    related=[RelatedSite("the other binding", sites.site_of(first[0]))],
+                    related=[RelatedSite("the other binding", sites.site_of(first_statement))],
                     notes=["help: give both one extent, and guard the shorter loop with an `if`"],
                 )
 
 
 def bound_on_cpu(module: Any, name: str) -> Iterator[Finding]:
+    """Yields an error if a function for the CPU binds GPU threads."""
     for statement, _ in nodes.statements(module[name].body):
         if _runs_on_gpu(statement):
             message = f"`{name}` binds GPU threads, so it cannot be built for the target c"
@@ -85,20 +90,21 @@ def _bad_indices(buffer: Any, indices: list[Any], site: int) -> Iterator[Finding
         size = nodes.constant(extent)
         for value in _constant_ends(index):
             if value < 0 or (size is not None and value >= size):
-                declared = sites.site_of(buffer)
+                related = []
+                if declared := sites.site_of(buffer):
+                    related.append(RelatedSite(f"`{buffer.name}` is declared here", declared))
                 yield Finding(
                     "out-of-bounds",
                     f"index {value} is outside axis {axis} of `{buffer.name}`, "
                     f"whose extent is {nodes.text(extent)}",
                     site=site,
-                    related=[RelatedSite(f"`{buffer.name}` is declared here", declared)]
-                    * bool(declared),
+                    related=related,
                 )
                 break
 
 
 def _constant_ends(index: Any) -> list[int]:
-    """The first and the last element that a constant index or slice selects."""
+    """Returns the first and the last element that a constant index or slice selects."""
     parts = (index.base, index.stride, index.lanes) if nodes.kind(index) == "Ramp" else (index,)
     match [nodes.constant(part) for part in parts]:
         case [int(value)]:

@@ -23,27 +23,29 @@ _COMPILE_CALLBACK = "tvm_callback_cuda_compile"
 _STOCK_CALLBACK = tvm.get_global_func(_COMPILE_CALLBACK)
 
 
-class _Compile(NamedTuple):
-    """What a factory gives to `tvm.compile`, and has in force there."""
+class _CompileOptions(NamedTuple):
+    """Holds the target and the pass configs with which a factory calls `tvm.compile`."""
 
     target: Any = None
     configs: dict[str, Any] = {}
 
 
 def intercept_compiles() -> None:
+    """Makes `tvm.compile` stop the factory that calls it, and hand over its module."""
+
     def stop(mod: Any, target: Any = None, pipeline: Any = None) -> None:
         context = tvm.transform.PassContext.current()
         if pipeline not in (None, "default", "tirx") or context.disabled_pass:
             input_log().note_pretence("it chooses TVM's passes, and tld runs only the usual ones")
         configs = {str(name): getattr(v, "value", v) for name, v in context.config.items()}
         target = target or tvm.target.Target.current(allow_none=True)
-        raise policy.CompileReached(mod, _Compile(target, configs))
+        raise policy.CompileReached(mod, _CompileOptions(target, configs))
 
     tirx.build = stop  # `tvm.compile` ends here too
 
 
 def keep_members_reachable() -> None:
-    """Let `Module.name` give the function with its module, which holds the ones that it calls."""
+    """Lets `Module.name` give the function with its module, which holds its callees."""
 
     def member(module: Any, name: str) -> Any:
         if name.startswith("__") or name not in nodes.functions(module):
@@ -56,12 +58,13 @@ def keep_members_reachable() -> None:
 
 
 def elaborate(call: Call, is_customized: Callable[[], bool]) -> Elaborated:
+    """Runs a kernel's Python, and returns its unit with the sites of its statements."""
     made, arguments, compiled = _run(call)
-    home, name = _chosen(call, made)
+    owner, name = _find_kernel(call, made)
     options = call.options
-    own = compiled.target or home[name].attrs.get("target")
+    own = compiled.target or owner[name].attrs.get("target")
     target, own_target = policy.targets_of(call, own, _canonical_target)
-    module = _with_callees(home, name)
+    module = _with_callees(owner, name)
     configs = compiled.configs | dict(options.pass_configs)
     build_options.check_pass_configs(configs)
     flags = build_options.flag_tokens(options.compile_flags)
@@ -91,26 +94,26 @@ def elaborate(call: Call, is_customized: Callable[[], bool]) -> Elaborated:
     )
 
 
-def _run(call: Call) -> tuple[Any, dict[str, Any] | None, _Compile]:
-    """What the kernel's Python gives, its arguments if it takes any, and how it compiles that."""
+def _run(call: Call) -> tuple[Any, dict[str, Any] | None, _CompileOptions]:
+    """Returns what the kernel's Python gives, its arguments if it takes any, and its options."""
     kernel = call.kernel
     if isinstance(kernel, tirx.PrimFunc):
         binding.reject_any(call)
-        return kernel, None, _Compile()
+        return kernel, None, _CompileOptions()
     if hasattr(kernel, "constexpr_names"):  # `@T.jit`
         every = inspect.signature(kernel.func).parameters.values()
         signature = inspect.Signature([p for p in every if p.name in kernel.constexpr_names])
         arguments = binding.bind(call, signature, set(), extras_allowed=False)
-        return kernel.specialize(**arguments), arguments, _Compile()
+        return kernel.specialize(**arguments), arguments, _CompileOptions()
     arguments = binding.bind(call, inspect.signature(kernel), set(), extras_allowed=False)
     try:
-        return kernel(*call.args, **call.kwargs), arguments, _Compile()
+        return kernel(*call.args, **call.kwargs), arguments, _CompileOptions()
     except policy.CompileReached as compiled:
         return compiled.made, arguments, compiled.options
 
 
-def _chosen(call: Call, made: Any) -> tuple[Any, str]:
-    """The module that holds the kernel, and its name there."""
+def _find_kernel(call: Call, made: Any) -> tuple[Any, str]:
+    """Returns the module that holds the kernel, and the kernel's name there."""
     if isinstance(made, tvm.s_tir.Schedule):
         made = made.mod
     if isinstance(made, tirx.PrimFunc):
@@ -129,15 +132,15 @@ def _chosen(call: Call, made: Any) -> tuple[Any, str]:
     return made, "main" if "main" in roots else roots[0]
 
 
-def _with_callees(home: Any, name: str) -> Any:
-    """Only what the kernel needs, so that an edit to the rest of its module leaves it alone."""
-    functions, needed = nodes.functions(home), [name]
+def _with_callees(owner: Any, name: str) -> Any:
+    """Returns a module of the kernel and its callees, so that other edits do not change it."""
+    functions, needed = nodes.functions(owner), [name]
     for caller in needed:
         needed += [new for new in _callees(functions[caller]) if new not in needed]
     # Callees are private, so that the kernel is the library's one entry.
     kept = {member: functions[member].without_attr("global_symbol") for member in needed}
     kept[name] = kept[name].without_attr("target").with_attr("global_symbol", name)
-    return tvm.IRModule({home.get_global_var(member): kept[member] for member in sorted(kept)})
+    return tvm.IRModule({owner.get_global_var(member): kept[member] for member in sorted(kept)})
 
 
 def _callees(func: Any) -> list[str]:

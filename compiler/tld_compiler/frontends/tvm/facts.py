@@ -1,10 +1,11 @@
-"""What an editor shows of each statement and buffer."""
+"""Collects what an editor shows of each statement and buffer."""
 
 import re
 from collections import defaultdict
 from typing import Any
 
 from tld._protocol.jobs import BufferFacts, Facts, Lowered, StatementFacts
+from tld._rendering import shortened
 from tld_compiler.frontends.tvm import nodes, sites
 
 _MAX_LINES = 12
@@ -21,18 +22,18 @@ _INSTRUCTIONS = {
 
 
 def scripts_by_site(final: Any) -> dict[int, list[str]]:
-    """What each statement is in the module that the last pass has left."""
+    """Returns the text that each statement has become in the module after the last pass."""
     became = defaultdict[int, list[str]](list)
-    for func in nodes.functions(final).values():
-        for statement, around in nodes.statements(func.body):
-            site = sites.site_of(statement)
-            is_outermost = all(sites.site_of(outer) != site for outer in around)
-            if site and is_outermost and nodes.kind(statement) not in _SHOWN_ELSEWHERE:
-                became[site] += _script(statement)
+    for statement, around in nodes.all_statements(final):
+        site = sites.site_of(statement)
+        is_outermost = all(sites.site_of(outer) != site for outer in around)
+        if site and is_outermost and nodes.kind(statement) not in _SHOWN_ELSEWHERE:
+            became[site] += _script(statement)
     return became
 
 
 def gather(written: Any, lowered: Lowered, scripts: dict[int, list[str]]) -> Facts:
+    """Returns the facts of a module's statements and buffers."""
     code = defaultdict(list)
     for line, site in zip(lowered.device_source.split("\n"), lowered.device_sites, strict=False):
         if line.strip() != "}":
@@ -55,19 +56,15 @@ def _statement(node: Any, code: list[str], lowered: list[str]) -> StatementFacts
     instructions += [f"{width}-wide vectors" for width in sorted(set(_VECTOR.findall(text)))]
     return StatementFacts(
         sites.site_of(node),
-        tir=_shortened(_script(node)),
-        lowered=_shortened(lowered),
+        tir="\n".join(shortened(_script(node), _MAX_LINES)),
+        lowered="\n".join(shortened(lowered, _MAX_LINES)),
         instructions=instructions,
         trip_count=nodes.text(node.extent) if nodes.kind(node) == "For" else "",
     )
 
 
 def _script(node: Any) -> list[str]:
-    """Less the declarations of free variables and buffers, which the printer puts first."""
+    """Prints a statement, without the declarations that the printer puts first."""
     lines = str(node.script()).split("\n")
     outermost = [n for n, line in enumerate(lines) if not line.startswith((" ", "else", "elif"))]
     return lines[outermost[-1] :]
-
-
-def _shortened(lines: list[str]) -> str:
-    return "\n".join(lines if len(lines) <= _MAX_LINES else [*lines[:_MAX_LINES], "..."])

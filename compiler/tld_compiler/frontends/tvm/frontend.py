@@ -1,4 +1,4 @@
-"""Apache TVM behind the `Frontend` interface."""
+"""Puts Apache TVM behind the `Frontend` interface."""
 
 import contextlib
 import importlib
@@ -42,6 +42,8 @@ struct alignas(64) CUtensorMap { unsigned long long opaque[16]; };
 
 
 class TvmFrontend:
+    """Implements `Frontend` for TVMScript."""
+
     def __init__(self) -> None:
         # tvm-ffi imports torch where there is one. The interpreter need not have it.
         has_torch = sys.modules.get("torch") is not None

@@ -37,24 +37,27 @@ _TORCH_DTYPES = re.compile(r"bool|b?float16|float(32|64)|u?int(8|16|32|64)|float
 
 
 class Unsupported(Exception):
+    """Says that the launcher cannot be written for this kernel, with a diagnostic's code."""
+
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
 
 
 def signature(unit: Unit, func: Any) -> Signature:
+    """Returns how a client calls the kernel."""
     parameters = [_parameter(parameter) for parameter in nodes.parameters(func)]
     device_type = "cpu" if unit.target == targets.CPU else "cuda"
     return Signature(unit.name, "main", device_type, parameters, unit.out_idx)
 
 
 def foreign_calls(tvm_source: str, kernels: dict[str, Any]) -> list[str]:
-    """The packed functions that the library leaves to its process."""
+    """Returns the packed functions that the library needs its process to have registered."""
     return sorted(set(_LOOKUP.findall(tvm_source)) - {"__tvm_set_device", *kernels})
 
 
 def adapted(tvm_source: str, on_cpu: bool) -> str:
-    """TVM's host code, line for line, ready to be linked beside ours."""
+    """Returns TVM's host code, changed within its lines so that it links beside the launcher."""
     source = tvm_source.replace("__tvm_ffi_", "tvm_entry_")
     source = source.replace("TVMFFIEnvModLookupFromImports", "TVMBackendGetFuncFromEnv")
     if not on_cpu:
@@ -68,6 +71,7 @@ def adapted(tvm_source: str, on_cpu: bool) -> str:
 
 
 def source(unit: Unit, func: Any, kernels: dict[str, Any], tvm_source: str) -> str:
+    """Returns the C++ of the launcher, which includes TVM's host code."""
     inner = f"tvm_entry_{unit.name}"
     rows = [_row(name, kernel) for name, kernel in kernels.items()]
     body = _with_outputs(unit, func, inner) if unit.out_idx else []
@@ -97,6 +101,7 @@ def _parameter(node: Any) -> Parameter:
 
 
 def _row(name: str, kernel: Any) -> str:
+    """Returns a kernel's entry in the launcher's table."""
     tags = [str(tag) for tag in kernel.attrs["tirx.kernel_launch_params"]]
     if unknown := [tag for tag in tags if tag not in (*_EXTENTS, *_OPTIONS)]:
         raise Unsupported("lowering", f"tld cannot launch a kernel with `{unknown[0]}`")
@@ -107,6 +112,7 @@ def _row(name: str, kernel: Any) -> str:
 
 
 def _argument_kind(parameter: Any) -> str:
+    """Returns the letter by which `tld_launcher.h` knows how to pass a parameter."""
     dtype = nodes.dtype_of(parameter)
     if dtype == "float32":
         return "f"
@@ -116,6 +122,7 @@ def _argument_kind(parameter: Any) -> str:
 
 
 def _with_outputs(unit: Unit, func: Any, inner: str) -> list[str]:
+    """Returns the body of an entry that allocates the outputs and then calls `inner`."""
     parameters = nodes.parameters(func)
     inputs = [index for index in range(len(parameters)) if index not in unit.out_idx]
     known = []  # each variable that the inputs give, with the C expression for it
@@ -139,6 +146,7 @@ def _with_outputs(unit: Unit, func: Any, inner: str) -> list[str]:
 
 
 def _in_c(extent: Any, known: list[tuple[Any, str]], output: Any) -> str:
+    """Translates an output's extent into C, in terms of the inputs."""
     kind = nodes.kind(extent)
     if kind == "IntImm":
         return nodes.text(extent)

@@ -1,6 +1,5 @@
-"""What each launch takes of the GPU, and where that is more than the target allows."""
+"""Works out what each launch takes of the GPU, and where that is more than the target allows."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from tld._protocol.jobs import Unit
@@ -12,7 +11,7 @@ _MAX_STATIC_SHARED = 48 << 10
 
 
 def kernels(device_ir: Any) -> dict[str, Any]:
-    """The device functions that the host launches."""
+    """Returns the device functions that the host launches, by name."""
     found = {} if device_ir is None else nodes.functions(device_ir)
     return {
         str(found[name].attrs["global_symbol"]): found[name]
@@ -22,14 +21,17 @@ def kernels(device_ir: Any) -> dict[str, Any]:
 
 
 def describe(unit: Unit, written: Any, device_ir: Any) -> tuple[list[Launch], list[Finding]]:
-    """`written` is the module as the user wrote it, whose bindings still have their sites."""
+    """Returns the launches, and a finding for each limit that one exceeds.
+
+    `written` is the module as the user wrote it, whose bindings still have their sites.
+    """
     launches, findings = [], []
     for name, func in kernels(device_ir).items():
         statements = [statement for statement, _ in nodes.statements(func.body)]
         extents = {axis: nodes.text(n) for axis, n in filter(None, map(nodes.binding, statements))}
         buffers = [buffer for statement in statements for buffer in nodes.allocations(statement)]
         static = _bytes_in(buffers, "shared")
-        bindings, shared = _origins(written, statements)
+        bindings, shared = _bindings_and_shared_buffers(written, statements)
         launch = Launch(
             name,
             grid=[extents.get(f"blockIdx.{axis}", "1") for axis in "xyz"],
@@ -49,12 +51,14 @@ def _bytes_in(buffers: list[Any], scope: str) -> int:
     return sum(nodes.size_in_bytes(buffer) or 0 for buffer in buffers if buffer.scope() == scope)
 
 
-def _origins(written: Any, lowered: list[Any]) -> tuple[dict[str, int], list[Any]]:
-    """The site of each binding around these statements, and the shared buffers that they use."""
+def _bindings_and_shared_buffers(
+    written: Any, lowered: list[Any]
+) -> tuple[dict[str, int], list[Any]]:
+    """Returns the site of each binding around lowered statements, and their shared buffers."""
     wanted = {sites.site_of(statement) for statement in lowered if not nodes.children(statement)}
     bindings: dict[str, int] = {}
     shared = {}
-    for statement, around in _statements(written):
+    for statement, around in nodes.all_statements(written):
         if sites.site_of(statement) in wanted:
             for outer in around:
                 if bound := nodes.binding(outer):
@@ -63,11 +67,6 @@ def _origins(written: Any, lowered: list[Any]) -> tuple[dict[str, int], list[Any
                 if buffer.scope().startswith("shared"):
                     shared[sites.site_of(buffer)] = buffer
     return bindings, list(shared.values())
-
-
-def _statements(module: Any) -> Iterator[tuple[Any, tuple[Any, ...]]]:
-    for func in nodes.functions(module).values():
-        yield from nodes.statements(func.body)
 
 
 def _too_much_static(unit: Unit, launch: Launch, count: int) -> Finding:
@@ -82,6 +81,7 @@ def _too_much_static(unit: Unit, launch: Launch, count: int) -> Finding:
 
 
 def _placed(finding: Finding, bindings: dict[str, int], shared: list[Any]) -> Finding:
+    """Moves a limit's finding to its thread binding, or adds the buffers that exceed it."""
     if finding.code == "thread-limit":
         threads = (site for axis, site in bindings.items() if axis.startswith("threadIdx"))
         return finding._replace(site=next(threads, finding.site))

@@ -1,4 +1,4 @@
-"""Writes down a lowered function for the dry run."""
+"""Serializes a lowered function for the dry run."""
 
 import zlib
 from typing import Any
@@ -11,7 +11,10 @@ from tld_compiler.frontends.tvm import launches, nodes, serialization, sites
 
 
 def listing_of(unit: Unit, device_ir: Any) -> Listing:
-    """The order of several launches is not followed, so their outputs are not either."""
+    """Returns the dry run's input.
+
+    With several launches, whose order is unknown, it has no outputs.
+    """
     parameters = nodes.parameters(sites.numbered(unit)[unit.name])
     kernels = list(launches.kernels(device_ir).values())
     if not kernels:

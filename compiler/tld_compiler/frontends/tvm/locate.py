@@ -14,12 +14,12 @@ _MAX_TRIALS = 60
 _DECLARATIONS = ("AllocBuffer", "DeclBuffer", "Bind", "ScopeIdDefStmt")
 
 
-def placed(finding: Finding, unit: Unit, fails: Callable[[Any], bool]) -> Finding:
-    """On the innermost statement without which `fails` is false of the module, if there is one."""
+def with_site(finding: Finding, unit: Unit, fails: Callable[[Any], bool]) -> Finding:
+    """Puts a finding on the innermost statement whose removal makes `fails` false, if any does."""
     trials = itertools.count()
     notes = list(finding.notes)
 
-    def cured_by(site: int, change: Callable[[Any, Any], None]) -> bool:
+    def is_fixed_by(site: int, change: Callable[[Any, Any], None]) -> bool:
         if next(trials) >= _MAX_TRIALS:
             return False
         module = sites.numbered(unit)
@@ -32,10 +32,10 @@ def placed(finding: Finding, unit: Unit, fails: Callable[[Any], bool]) -> Findin
     def search(candidates: list[Any]) -> int:
         for statement in candidates:
             site = sites.site_of(statement)
-            if not cured_by(site, _remove):
+            if not is_fixed_by(site, _remove):
                 continue
             annotated = nodes.kind(statement) == "For" and not nodes.binding(statement)
-            if annotated and cured_by(site, _make_serial):
+            if annotated and is_fixed_by(site, _make_serial):
                 names = ", ".join(f"`{name}`" for name in statement.annotations)
                 change = f"without its annotation {names}" if names else "as `T.serial`"
                 notes.append(f"help: the loop lowers {change}")

@@ -11,7 +11,12 @@ from tld._protocol.jobs import Lowered, Unit
 from tld._protocol.model import Finding
 from tld_compiler.frontends.interface import Send
 from tld_compiler.frontends.pass_trace import pass_tracer
-from tld_compiler.frontends.policy import blame_the_machine_for, guarded, send_lowering
+from tld_compiler.frontends.policy import (
+    guarded,
+    guarded_value,
+    raise_if_machine_failure,
+    send_lowering,
+)
 from tld_compiler.frontends.tvm import (
     checks,
     facts,
@@ -30,20 +35,25 @@ _SECONDS_FOR_A_TRIAL = 5
 
 
 def lower(unit: Unit, send: Send) -> None:
-    listings, scripts = [Listing()], dict[int, list[str]]()
+    """Lowers a unit, and sends `Lowered`, then `Facts`, then `Listing`."""
+    serialized, scripts = Listing(), dict[int, list[str]]()
 
     def keep(result: pipeline.TvmResult) -> None:
-        listings.extend(guarded(lambda: [listing.listing_of(unit, result.device_ir)], send))
+        nonlocal serialized
+        serialized = guarded_value(
+            partial(listing.listing_of, unit, result.device_ir), Listing(), send
+        )
         scripts.update(guarded(lambda: facts.scripts_by_site(_final(result)).items(), send))
 
     result = lowered(unit, send, keep)
     gather = partial(facts.gather, sites.numbered(unit), result, scripts)
-    send_lowering(result, gather, listings.pop, send)
+    send_lowering(result, gather, lambda: serialized, send)
 
 
 def lowered(
     unit: Unit, send: Send, keep: Callable[[pipeline.TvmResult], None] | None = None
 ) -> Lowered:
+    """Checks and lowers a unit. `keep` gets the pipeline's result before that is modified."""
     module = sites.numbered(unit)
     findings = guarded(partial(checks.out_of_bounds, module), send)
     findings += guarded(partial(checks.uneven_bindings, module), send)
@@ -70,14 +80,17 @@ def lowered(
 
 
 def autopsy(unit: Unit, death: Finding) -> Lowered:
+    """Finds the statement over which a lowering crashed or hung."""
+
     def dies(module: Any) -> bool:
         return process.in_fork(partial(_error_in, unit, module), _SECONDS_FOR_A_TRIAL) != 0
 
-    return Lowered([locate.placed(death, unit, dies)])
+    return Lowered([locate.with_site(death, unit, dies)])
 
 
 def trace(unit: Unit, send: Send) -> None:
-    # A failure is the lowering's to report. The passes up to it are still worth seeing.
+    """Lowers a unit, and sends a `PassRun` for each pass."""
+    # `lower` reports a failure. The passes before it are still worth seeing.
     _error_in(unit, sites.numbered(unit), [pass_tracer(send, inside=("_pipeline", "sequential"))])
 
 
@@ -86,11 +99,13 @@ def _final(result: pipeline.TvmResult) -> Any:
 
 
 def _assembled(unit: Unit, result: pipeline.TvmResult, findings: list[Finding]) -> Lowered:
+    """Adds the launcher, the launches and the line map to the pipeline's result."""
     written, on_cpu = sites.numbered(unit), unit.target == targets.CPU
     func, kernels = written[unit.name], launches.kernels(result.device_ir)
     launched, exceeded = launches.describe(unit, written, result.device_ir)
     foreign = [
-        _foreign(written, name) for name in launcher.foreign_calls(result.host_source, kernels)
+        _foreign_call_warning(written, name)
+        for name in launcher.foreign_calls(result.host_source, kernels)
     ]
     adapted = launcher.adapted(result.host_source, on_cpu)
     # For the CPU, TVM's code counts as the device's, so that its errors count as the kernel's.
@@ -112,7 +127,7 @@ def _assembled(unit: Unit, result: pipeline.TvmResult, findings: list[Finding]) 
     )
 
 
-def _foreign(written: Any, name: str) -> Finding:
+def _foreign_call_warning(written: Any, name: str) -> Finding:
     naming = (
         sites.site_of(statement)
         for statement in sites.listed(written)
@@ -128,15 +143,23 @@ def _foreign(written: Any, name: str) -> Finding:
 
 
 def _failure(unit: Unit, error: Exception) -> Finding:
-    blame_the_machine_for(error, "TVM")
-    gist, kind = _gist(error), type(error)
+    """Returns the finding for an error in lowering, on the statement that causes it."""
+    raise_if_machine_failure(error, "TVM")
+    fingerprint, kind = _error_fingerprint(error), type(error)
     finding = Finding(
         "lowering", _message(error), exception=f"{kind.__module__}:{kind.__qualname__}"
     )
-    return locate.placed(finding, unit, lambda module: _gist(_error_in(unit, module)) == gist)
+
+    def fails_alike(module: Any) -> bool:
+        again = _error_in(unit, module)
+        raise_if_machine_failure(again, "TVM")
+        return _error_fingerprint(again) == fingerprint
+
+    return locate.with_site(finding, unit, fails_alike)
 
 
 def _error_in(unit: Unit, module: Any, instruments: Sequence[Any] = ()) -> Exception | None:
+    """Lowers a module, and returns the error if that fails."""
     try:
         if pipeline.needs_schedule(unit, module):
             module = pipeline.scheduled(unit, module)
@@ -147,7 +170,7 @@ def _error_in(unit: Unit, module: Any, instruments: Sequence[Any] = ()) -> Excep
 
 
 def _message(error: Exception) -> str:
-    """Without dumps of operators and targets, or a failed C++ condition that words follow."""
+    """Returns an error's text without dumps of operators and targets, or a failed C++ condition."""
     text = str(error).strip()
     if len(text.split()) < 2:  # a key or a value says little alone
         text = f"{type(error).__name__}: {text}".removesuffix(": ")
@@ -156,6 +179,6 @@ def _message(error: Exception) -> str:
     return re.sub(r"^Check failed: .*?(?: is false:|\) :) +(?=\S)", "", text)
 
 
-def _gist(error: Exception | None) -> str:
-    """What stays the same when other statements go: the first line, less addresses."""
+def _error_fingerprint(error: Exception | None) -> str:
+    """Returns the part of an error that removing other statements does not change."""
     return "" if error is None else re.sub(r"0x\w+", "", _message(error).partition("\n")[0])

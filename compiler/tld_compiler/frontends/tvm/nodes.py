@@ -11,8 +11,8 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, tirx
 
-_NESTED = ("block", "init", "body", "then_case", "else_case", "seq")
-_OPERANDS = (
+_STATEMENT_FIELDS = ("block", "init", "body", "then_case", "else_case", "seq")
+_EXPRESSION_FIELDS = (
     *("value", "indices", "a", "b", "args", "condition", "true_value", "false_value"),
     *("base", "min", "extent", "iter_values", "predicate", "vectors", "body", "data"),
 )
@@ -20,48 +20,59 @@ _RENAMED = {"TensorLoad": "BufferLoad"}
 
 
 def kind(node: Any) -> str:
+    """Returns the name of a node's class, the same in every version."""
     name = type(node).__name__
     return _RENAMED.get(name, name)
 
 
 def assign(node: Any, field: str, value: Any) -> None:
-    """In place, so the node keeps its identity and its position."""
+    """Sets a field in place, so that the node keeps its identity and its position."""
     fields_of(node)[field].setter(node, value)
 
 
 def has_field(node: Any, field: str) -> bool:
+    """Says whether a value is a TVM object with this field."""
     return isinstance(node, tvm_ffi.Object) and field in fields_of(node)
 
 
 def span(file: str, line: int) -> Any:
+    """Returns a span for one line of a file."""
     return ir.Span(ir.SourceName(file), line, line, 0, 0)
 
 
 def line_in(file: str, node: Any) -> int | None:
-    """The line of a node's span, if that is in `file`."""
+    """Returns the line of a node's span, if that span is in `file`."""
     found = node.span
     name = found.source_name if kind(found) == "Span" else None
     return int(found.line) if name is not None and name.name == file else None
 
 
 def nested_fields(statement: Any) -> list[str]:
-    return [name for name in _NESTED if _values(statement, (name,))]
+    """Returns the names of a statement's fields that hold other statements."""
+    return [name for name in _STATEMENT_FIELDS if _values(statement, (name,))]
 
 
 def children(statement: Any) -> list[Any]:
-    return _values(statement, _NESTED)
+    """Returns the statements directly inside a statement."""
+    return _values(statement, _STATEMENT_FIELDS)
 
 
 def statements(root: Any, around: tuple[Any, ...] = ()) -> Iterator[tuple[Any, tuple[Any, ...]]]:
-    """Each statement with those that enclose it, outermost first."""
+    """Yields each statement with the statements that enclose it, outermost first."""
     yield root, around
     for child in children(root):
         yield from statements(child, (*around, root))
 
 
+def all_statements(module: Any) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+    """Yields what `statements` does, for each function of a module."""
+    for func in functions(module).values():
+        yield from statements(func.body)
+
+
 def expressions(node: Any, through_addresses: bool = True) -> Iterator[Any]:
-    """Those of a statement itself, and not of the statements inside it."""
-    for operand in _values(node, _OPERANDS):
+    """Yields the expressions of a statement itself, and not of the statements inside it."""
+    for operand in _values(node, _EXPRESSION_FIELDS):
         if isinstance(operand, tirx.Stmt):
             continue
         yield operand
@@ -70,7 +81,7 @@ def expressions(node: Any, through_addresses: bool = True) -> Iterator[Any]:
 
 
 def accesses(statement: Any) -> Iterator[tuple[Any, list[Any]]]:
-    """The buffer and the indices of each store and load."""
+    """Yields the buffer and the indices of each store and load in a statement."""
     for node in [statement, *expressions(statement, through_addresses=False)]:
         if kind(node) in ("BufferStore", "BufferLoad"):
             buffer = node.buffer if has_field(node, "buffer") else node.source
@@ -79,18 +90,18 @@ def accesses(statement: Any) -> Iterator[tuple[Any, list[Any]]]:
 
 
 def operator_of(node: Any) -> str:
-    """The name of the intrinsic that a call calls."""
+    """Returns the name of the intrinsic that a node calls, or ""."""
     return str(node.op.name) if kind(node) == "Call" and kind(node.op) == "Op" else ""
 
 
 def callees(statement: Any) -> list[str]:
-    """The functions of its module that a statement calls."""
+    """Returns the names of the module's functions that a statement calls."""
     calls = (expression for expression in expressions(statement) if kind(expression) == "Call")
     return [str(call.op.name_hint) for call in calls if kind(call.op) == "GlobalVar"]
 
 
 def binding(statement: Any) -> tuple[str, Any] | None:
-    """The GPU axis that a statement binds, and its extent."""
+    """Returns the GPU axis that a statement binds and its extent, or None."""
     if kind(statement) == "For" and statement.thread_binding is not None:
         return str(statement.thread_binding.thread_tag), statement.extent
     if kind(statement) == "AttrStmt" and statement.attr_key == "thread_extent":
@@ -99,39 +110,43 @@ def binding(statement: Any) -> tuple[str, Any] | None:
 
 
 def allocations(statement: Any) -> list[Any]:
+    """Returns the buffers that a statement allocates."""
     if kind(statement) == "AllocBuffer":
         return [statement.buffer]
     return list(statement.alloc_buffers) if kind(statement) == "SBlock" else []
 
 
 def is_buffer(node: Any) -> bool:
-    """Since 0.26 a buffer is a variable of a buffer type."""
+    """Says whether a node is a buffer, which since 0.26 is a variable of a buffer type."""
     return kind(node) == "Buffer" or (has_field(node, "ty") and kind(node.ty) == "BufferType")
 
 
 def parameters(func: Any) -> list[Any]:
-    """The buffer of each parameter that has one, and otherwise its variable."""
+    """Returns the buffer of each parameter that has one, and otherwise its variable."""
     buffers = func.buffer_map if has_field(func, "buffer_map") else {}
     return [buffers.get(parameter, parameter) for parameter in func.params]
 
 
 def dtype_of(node: Any) -> str:
+    """Returns the dtype of an expression or a buffer."""
     if has_field(node, "dtype") or is_buffer(node):
         return str(node.dtype)
     return str(node.ty.dtype) if kind(node.ty) == "PrimType" else "handle"
 
 
 def constant(node: Any) -> int | None:
+    """Returns the value of an integer constant, or None for any other node."""
     return int(node.value) if kind(node) == "IntImm" else None
 
 
 def text(expression: Any) -> str:
-    """Without the declarations of its variables, which the printer puts first."""
+    """Prints an expression, without the declarations of variables that the printer puts first."""
     known = constant(expression)
     return str(expression.script()).rpartition("\n")[2] if known is None else str(known)
 
 
 def size_in_bytes(buffer: Any) -> int | None:
+    """Returns a buffer's size, or None if its shape is not constant."""
     dtype = tvm_ffi.dtype(dtype_of(buffer))
     bits = dtype.bits * dtype.lanes
     for extent in map(constant, buffer.shape):
@@ -142,7 +157,7 @@ def size_in_bytes(buffer: Any) -> int | None:
 
 
 def functions(module: Any) -> dict[str, Any]:
-    """The prim_funcs of a module, in the order of their names."""
+    """Returns the prim_funcs of a module, in the order of their names."""
     named = {str(name.name_hint): func for name, func in module.functions.items()}
     return {name: named[name] for name in sorted(named) if kind(named[name]) == "PrimFunc"}
 
@@ -162,6 +177,7 @@ def _getters(cls: type, names: tuple[str, ...]) -> list[Any]:
 
 
 def fields_of(node: Any) -> dict[str, Any]:
+    """Returns the reflected fields of a node by name, inherited ones included."""
     return _fields_of_class(node.__class__)
 
 

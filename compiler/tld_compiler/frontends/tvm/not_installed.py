@@ -21,11 +21,13 @@ _HELP = [
 ]
 
 
-class AbsentFrontend:
+class NotInstalledFrontend:
+    """Answers every job with the diagnostic `missing-compiler`."""
+
     def installation(self) -> Installation:
         # Watched, so that installing it takes effect under a running daemon.
-        awaited = [f"{folder}/tvm/__init__.py" for folder in sys.path if os.path.isabs(folder)]
-        return Installation("", awaited, [], {}, {}, [], [], [])
+        watched = [f"{folder}/tvm/__init__.py" for folder in sys.path if os.path.isabs(folder)]
+        return Installation("", watched, [], {}, {}, [], [], [])
 
     def warm_up(self) -> None:
         pass
@@ -34,7 +36,7 @@ class AbsentFrontend:
         return ""
 
     def enter_program(self, program: Program, wanted: Collection[str]) -> None:
-        # Not even from the client's folders, which a worker also searches.
+        # This stops an import from the client's folders, which a worker also searches.
         sys.modules["tvm"] = None  # type: ignore[assignment]
 
     def expression_scope(self) -> dict[str, Any]:

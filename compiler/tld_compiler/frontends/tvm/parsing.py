@@ -29,6 +29,8 @@ _TVM = os.path.dirname(tvm.__file__) + "/"
 
 @dataclass
 class _Visit:
+    """Holds a statement that is being parsed, and its source."""
+
     source: Any
     node: Any
 
@@ -42,11 +44,12 @@ _visits: list[_Visit] = []  # the statements being parsed, outermost first
 
 
 def install() -> None:
+    """Wraps the parser, so that statements, buffers and errors get positions."""
     visit, add, error = Parser.visit, VarTable.add, Diagnostics.error
 
     def visit_and_mark(parser: Any, node: Any) -> None:
         source = parser.diag.source
-        if not isinstance(node, doc.stmt) or not _is_users(source):
+        if not isinstance(node, doc.stmt) or not _is_user_source(source):
             visit(parser, node)
             return
         frames = IRBuilder.current().frames
@@ -85,8 +88,11 @@ def install() -> None:
 
 
 def _quick_stack(context: int = 1) -> list[inspect.FrameInfo]:
-    """Each of TVMScript's decorators calls `inspect.stack`, which searches every loaded module for
-    each frame that has no file. That would be most of the time that parsing takes."""
+    """Does what `inspect.stack` does, but faster.
+
+    Each of TVMScript's decorators calls that function, which searches every loaded module for each
+    frame that has no file. That would be most of the time that parsing takes.
+    """
     frames = []
     for frame, line in traceback.walk_stack(sys._getframe(1)):
         file, name = frame.f_code.co_filename, frame.f_code.co_name
@@ -96,6 +102,7 @@ def _quick_stack(context: int = 1) -> list[inspect.FrameInfo]:
 
 
 def site_of(node: Any) -> Site:
+    """Returns where a statement or a buffer was written."""
     # `tx = T.launch_thread(...)` becomes a statement only when the scope around it ends.
     launches = nodes.kind(node) == "AttrStmt" and nodes.binding(node)
     index = _index(node.node.var) if launches else None
@@ -104,6 +111,7 @@ def site_of(node: Any) -> Site:
 
 
 def explain(error: BaseException, finding: Finding) -> Finding:
+    """Returns the finding that the parser attached to an error, or else `finding`."""
     parsed: Finding | None = getattr(error, "tld_finding", None)
     if parsed is None:
         return finding
@@ -113,7 +121,7 @@ def explain(error: BaseException, finding: Finding) -> Finding:
 
 
 def _exact_node(message: str) -> Any:
-    """The parser names a statement, where its evaluator has named the very expression."""
+    """Returns the expression that the evaluator has blamed. The parser names only its statement."""
     cause = sys.exception()
     while cause is not None:
         node = getattr(cause, "node", None)
@@ -128,13 +136,14 @@ def _finding(source: Any, node: Any, message: str) -> Finding:
     if cause:  # the well-formedness check, whose first paragraph is always the same
         headline = f"the program is not well-formed: {cause.strip()}"
     finding = Finding("elaboration", headline.strip())
-    if not _is_users(source):
+    if not _is_user_source(source):
         return finding._replace(position=_visits[-1].position() if _visits else None)
     remarks = [RelatedSite("in the macro called here", position=call) for call in _macro_calls()]
     return finding._replace(position=_range_of(source, node), related=remarks)
 
 
 def _range_of(source: Any, node: Any) -> Position:
+    """Returns a node's position in its file, with columns counted in characters."""
     lines = source.source.split("\n")
 
     def place(line: int, offset: int) -> tuple[int, int]:
@@ -143,18 +152,19 @@ def _range_of(source: Any, node: Any) -> Position:
 
     if not getattr(node, "end_lineno", None) or node.end_lineno > len(lines):
         return Position(source.source_name, source.start_line)
-    start = place(node.lineno, node.col_offset)
+    line, column = place(node.lineno, node.col_offset)
     if isinstance(node, doc.stmt) and node.end_lineno > node.lineno:
-        return Position(source.source_name, start[0])
-    return Position(source.source_name, *start, *place(node.end_lineno, node.end_col_offset))
+        return Position(source.source_name, line)
+    return Position(source.source_name, line, column, *place(node.end_lineno, node.end_col_offset))
 
 
-def _is_users(source: Any) -> bool:
+def _is_user_source(source: Any) -> bool:
     name = source.source_name or ""
     return name.startswith("/") and not name.startswith(_TVM)
 
 
 def _macro_calls() -> list[Position]:
+    """Returns the macro calls that are being expanded, innermost first."""
     pairs = itertools.pairwise(_visits)
     return [outer.position() for outer, inner in pairs if outer.source is not inner.source][::-1]
 

@@ -1,4 +1,4 @@
-"""TVM's lowering, in the steps of `tvm.tirx.build`, with C for the host."""
+"""Runs TVM's lowering in the steps of `tvm.tirx.build`, with C for the host."""
 
 import json
 import re
@@ -20,6 +20,8 @@ _TIRX_STATEMENTS = ("ScopeIdDefStmt", "TilePrimitiveCall")
 
 
 class TvmResult(NamedTuple):
+    """Holds the lowered modules and their generated code."""
+
     host_ir: Any
     device_ir: Any  # None where nothing is launched
     host_source: str
@@ -27,16 +29,16 @@ class TvmResult(NamedTuple):
 
 
 def is_tirx(module: Any) -> bool:
-    """TIRx names execution scopes instead of binding loops, and has a pipeline of its own."""
+    """Says whether a module is TIRx, which names execution scopes and has its own pipeline."""
     return any(
         nodes.kind(statement) in _TIRX_STATEMENTS
         or (nodes.kind(statement) == "AttrStmt" and statement.attr_key == "tirx.device_entry")
-        for func in nodes.functions(module).values()
-        for statement, _ in nodes.statements(func.body)
+        for statement, _ in nodes.all_statements(module)
     )
 
 
 def needs_schedule(unit: Unit, module: Any) -> bool:
+    """Says whether a kernel for the GPU has blocks but binds no threads."""
     statements = [statement for statement, _ in nodes.statements(module[unit.name].body)]
     return (
         unit.target != targets.CPU
@@ -49,7 +51,7 @@ def needs_schedule(unit: Unit, module: Any) -> bool:
 
 
 def scheduled(unit: Unit, module: Any) -> Any:
-    """With the rules that TVM's own pipeline for CUDA applies, in its order."""
+    """Applies the default schedule, with the rules of TVM's own pipeline for CUDA, in its order."""
     gpu = dlight.gpu
     rules = (gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction(), gpu.Fallback())
     with _target(unit):
@@ -60,6 +62,7 @@ def scheduled(unit: Unit, module: Any) -> Any:
 
 
 def lower(unit: Unit, module: Any, instruments: Sequence[Any] = ()) -> TvmResult:
+    """Runs the passes, and generates the host's and the device's code."""
     target = _target(unit)
     name = "tirx" if is_tirx(module) else "default"
     with _context(unit, instruments), target:
@@ -78,11 +81,13 @@ def lower(unit: Unit, module: Any, instruments: Sequence[Any] = ()) -> TvmResult
 
 
 def device_code(unit: Unit, device_ir: Any) -> str:
+    """Generates CUDA from a lowered module."""
     with _context(unit), _target(unit) as target:
         return str(codegen_build(device_ir, target).inspect_source())
 
 
 def host_code(unit: Unit, host_ir: Any) -> str:
+    """Generates C from a lowered module."""
     with _context(unit):
         return constants.written_exactly(
             host_ir, lambda: str(codegen_build(host_ir, _target(unit).host).inspect_source())
@@ -90,16 +95,16 @@ def host_code(unit: Unit, host_ir: Any) -> str:
 
 
 def _name_scratch_sizes(host_ir: Any) -> None:
-    """TVM 0.27 writes broken C for a `min` in the size of an allocation, but not in a variable."""
-    for func in nodes.functions(host_ir).values():
-        for sequence, _ in list(nodes.statements(func.body)):
-            if nodes.kind(sequence) == "SeqStmt":
-                steps = [
-                    step
-                    for statement in sequence.seq
-                    for step in (*_size_bindings(statement), statement)
-                ]
-                nodes.assign(sequence, "seq", steps)
+    """Moves the size of each workspace allocation into a variable.
+
+    TVM 0.27 writes broken C for a `min` in such a size, but not for one in a variable.
+    """
+    for sequence, _ in list(nodes.all_statements(host_ir)):
+        if nodes.kind(sequence) == "SeqStmt":
+            steps = []
+            for statement in sequence.seq:
+                steps += [*_size_bindings(statement), statement]
+            nodes.assign(sequence, "seq", steps)
 
 
 def _size_bindings(statement: Any) -> Iterator[Any]:

@@ -16,16 +16,16 @@ from tld_compiler.frontends.tvm import nodes
 
 
 def pack(module: Any) -> bytes:
-    """Without positions."""
-    return _written(module, for_tvm=True)
+    """Serializes a module without its positions, for `unpack`."""
+    return _serialize(module, for_tvm=True)
 
 
 def graph_of(root: Any) -> bytes:
-    """With positions, for a reader that is not TVM."""
-    return _written(root, for_tvm=False)
+    """Serializes nodes with their positions, for the dry run, which does not use TVM."""
+    return _serialize(root, for_tvm=False)
 
 
-def _written(root: Any, for_tvm: bool) -> bytes:
+def _serialize(root: Any, for_tvm: bool) -> bytes:
     graph: list[Any] = []
     indices: dict[int, tuple[int, Any]] = {}  # by address, with the object that holds it
     subnormals: list[Any] = []  # which the reader rejects: each constant, then its value as text
@@ -72,6 +72,7 @@ def _written(root: Any, for_tvm: bool) -> bytes:
 
 
 def unpack(tir: bytes) -> Any:
+    """Returns the module that `pack` has serialized."""
     module, *subnormals = from_json_graph_str(tir.decode())
     for constant, text in zip(subnormals[::2], subnormals[1::2], strict=True):
         nodes.assign(constant, "value", float.fromhex(text))
@@ -85,7 +86,7 @@ def _is_inline(schema: str) -> bool:
 
 @cache
 def _is_made_of_fields(cls: type) -> bool:
-    """Strings, operators, targets and the like have a form of their own."""
+    """Says whether a class is written by its fields, unlike strings, operators and targets."""
     info = getattr(cls, "__tvm_ffi_type_info__", None)
     return (
         info is not None

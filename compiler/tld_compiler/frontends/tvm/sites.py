@@ -4,7 +4,6 @@ Elaboration lists the place of each statement and buffer of a module. Lowering l
 same order, and writes each one's number into its span, which TVM's passes mostly keep.
 """
 
-import difflib
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,6 +12,7 @@ from tvm import tirx
 
 from tld._protocol.jobs import Unit
 from tld._protocol.model import Site
+from tld_compiler.frontends import line_map
 from tld_compiler.frontends.tvm import nodes, parsing, serialization
 
 _SITES = "<site>"
@@ -21,6 +21,7 @@ _MARKER_CALL = re.compile(rf"{_MARKER}\((\d+)\)")
 
 
 def listed(module: Any) -> Iterator[Any]:
+    """Yields the statements and buffers of a module, in the order of their sites."""
     for func in nodes.functions(module).values():
         yield from filter(nodes.is_buffer, nodes.parameters(func))
         for statement, _ in nodes.statements(func.body):
@@ -29,11 +30,12 @@ def listed(module: Any) -> Iterator[Any]:
 
 
 def sites_of(module: Any) -> list[Site]:
+    """Returns where each statement and buffer of a module was written."""
     return [parsing.site_of(node) for node in listed(module)]
 
 
 def numbered(unit: Unit) -> Any:
-    """A new copy of the unit's module."""
+    """Returns a new copy of a unit's module, with each node's site in its span."""
     module = serialization.unpack(unit.tir)
     for site, node in enumerate(listed(module), 1):
         nodes.assign(node, "span", nodes.span(_SITES, site))
@@ -41,18 +43,18 @@ def numbered(unit: Unit) -> Any:
 
 
 def site_of(node: Any) -> int:
-    """0 if lowering has lost it."""
+    """Returns a node's site, or 0 if lowering has lost it."""
     return nodes.line_in(_SITES, node) or 0
 
 
 def of_lines(source: str, module: Any, generate: Callable[[Any], str]) -> list[int]:
-    """The site of each line of `source`, which `generate` made of `module`. Spoils the module.
+    """Returns the site of each line of `source`, which `generate` made from `module`.
 
-    TVM writes no line directives, so the code is generated again with a call before each statement.
+    TVM writes no line directives, so this inserts a marker before each statement, which spoils the
+    module, and generates the code again.
     """
-    for func in nodes.functions(module).values():
-        for statement, _ in list(nodes.statements(func.body)):
-            _insert_markers(statement)
+    for statement, _ in list(nodes.all_statements(module)):
+        _insert_markers(statement)
     lines, found, site = [], [], 0
     for line in generate(module).split("\n"):
         if _MARKER in line:
@@ -61,13 +63,7 @@ def of_lines(source: str, module: Any, generate: Callable[[Any], str]) -> list[i
             site = site if line.startswith(" ") else 0
             lines.append(line.strip())
             found.append(site)
-    wanted = [line.strip() for line in source.split("\n")]
-    if lines == wanted:
-        return found
-    aligned = [0] * len(wanted)
-    for ours, theirs, size in difflib.SequenceMatcher(None, lines, wanted).get_matching_blocks():
-        aligned[theirs : theirs + size] = found[ours : ours + size]
-    return aligned
+    return line_map.align(lines, found, [line.strip() for line in source.split("\n")])
 
 
 def _insert_markers(parent: Any) -> None:
@@ -80,5 +76,6 @@ def _insert_markers(parent: Any) -> None:
 
 
 def _marked(statement: Any) -> list[Any]:
-    site = site_of(statement)
-    return [tirx.Evaluate(tirx.call_extern("int32", _MARKER, site)), statement][not site :]
+    if site := site_of(statement):
+        return [tirx.Evaluate(tirx.call_extern("int32", _MARKER, site)), statement]
+    return [statement]

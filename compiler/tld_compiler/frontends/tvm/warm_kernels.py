@@ -1,4 +1,4 @@
-"""Lowered once in the server, so that no worker pays for what TVM sets up on first use."""
+"""Has a kernel that the server lowers once, so that no worker pays for TVM's first use."""
 
 from typing import Any
 
@@ -15,4 +15,5 @@ def main(x: T.Buffer((64,), "float32"), y: T.Buffer((64,), "float32")):
 
 
 def unscheduled() -> Any:
+    """Returns a small module that also needs the default schedule."""
     return tvm.IRModule({"main": tvm.script.from_source(_UNSCHEDULED, s_tir=True)})

@@ -38,11 +38,12 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-class Unknown(Exception):
-    pass
+class CannotEvaluate(Exception):
+    """Says that an expression has an operation that is not supported here."""
 
 
 def evaluate(expr: Any, value_of: Callable[[Any], Values]) -> Values:
+    """Evaluates an integer expression, with each variable's values from `value_of`."""
     kind = type(expr)
     if kind is tirx.IntImm:
         return int(expr.value)
@@ -58,4 +59,4 @@ def evaluate(expr: Any, value_of: Callable[[Any], Values]) -> Values:
         return evaluate(expr.value, value_of) + 0
     if function := _FUNCTIONS.get(callee(expr)):
         return function(*(evaluate(argument, value_of) for argument in expr.args))
-    raise Unknown
+    raise CannotEvaluate

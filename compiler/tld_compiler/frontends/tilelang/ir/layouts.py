@@ -1,4 +1,4 @@
-"""What layout inference decided about each buffer: its stages, its layout, its threads."""
+"""Reads what layout inference decided about each buffer: its stages, layout and threads."""
 
 import math
 from typing import Any, NamedTuple
@@ -8,14 +8,14 @@ from tilelang.layout import Fragment
 from tvm import tirx
 
 from tld_compiler.frontends.tilelang.ir import sites
-from tld_compiler.frontends.tilelang.ir.index_eval import Unknown, Values, evaluate
+from tld_compiler.frontends.tilelang.ir.index_eval import CannotEvaluate, Values, evaluate
 from tld_compiler.frontends.tilelang.ir.tree import Tree, constant, handle, size_in_bytes
 
 _MAP_ROWS, _MAP_COLUMNS = 16, 16
 
 
 class Placed(NamedTuple):
-    """A buffer as it was written, and what became of it."""
+    """Holds a buffer as it was written, with its pipeline stages and its layout."""
 
     buffer: Any
     stages: int = 1
@@ -29,6 +29,7 @@ class Placed(NamedTuple):
 
 
 def placed(written: Tree, laid_out: Tree | None) -> list[Placed]:
+    """Pairs each buffer of the written function with what layout inference made of it."""
     later: dict[int, Any] = {}
     maps: dict[int, Any] = {}
     if laid_out:
@@ -48,29 +49,31 @@ def placed(written: Tree, laid_out: Tree | None) -> list[Placed]:
 
 
 def thread_of(fragment: Any, indices: list[Values]) -> Values:
-    """The first of the threads that hold an element. Raises Unknown."""
+    """Returns the first of the threads that hold an element. Raises CannotEvaluate."""
     if len(fragment.get_input_shape()) != len(indices):
-        raise Unknown
+        raise CannotEvaluate
     variables = list(fragment.get_forward_vars())[-len(indices) :]
     given = dict(zip(map(handle, variables), indices, strict=True))
     return evaluate(fragment.thread, lambda variable: given.get(handle(variable), 0))
 
 
 def thread_map(layout: Any) -> list[list[int]]:
-    """The thread of each element in the top left corner of a fragment's last two axes."""
+    """Returns the thread of each element in the top left corner of a fragment's last two axes."""
     if not isinstance(layout, Fragment):
         return []
     *outer, columns = (constant(extent) or 1 for extent in layout.get_input_shape())
     rows = min(outer[-1], _MAP_ROWS) if outer else 1
     row, column = numpy.indices((rows, min(columns, _MAP_COLUMNS)))
+    indices = [*(0 for _ in outer[:-1]), row, column] if outer else [column]
     try:
-        threads = thread_of(layout, [*[0] * len(outer), row, column][-len(outer) - 1 :])
-    except Unknown:
+        threads = thread_of(layout, indices)
+    except CannotEvaluate:
         return []
     return [[int(thread) for thread in line] for line in numpy.broadcast_to(threads, row.shape)]
 
 
 def describe(layout: Any) -> str:
+    """Returns a layout's formula as an editor shows it."""
     if layout is None:
         return ""
     inputs = list(layout.get_forward_vars())[-len(layout.get_input_shape()) :]

@@ -7,7 +7,7 @@ in the order of the text wins. Sites are not part of the IR's meaning, so the co
 
 import math
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from tvm import tirx
 
@@ -15,11 +15,20 @@ from tld_compiler.frontends.tilelang.ir import sites
 from tld_compiler.frontends.tilelang.ir.tree import READ, REGION, WRITE, Node, Tree, callee, handle
 
 _VERSION_SUFFIX = re.compile(r"(_desc|_local_cast)(_\d+)?$")
-_PARTS = 60  # of a whole likeness, so that ties are exact
-_FOR_A_NEW_ORIGIN = _PARTS  # hardly any statement vanishes
+_FULL_SCORE = 60  # scores are integers, so that ties are exact
+_NEW_ORIGINAL_BONUS = _FULL_SCORE  # hardly any statement vanishes
 
 
-class Provenance:
+class _Division(NamedTuple):
+    """Is one way to assign the lowered statements so far to their originals."""
+
+    score: float
+    chain: Any = None  # the last statement, its original, and the chain before them
+
+
+class SiteRecovery:
+    """Gives lowered functions the sites of one written function."""
+
     def __init__(self, written: Tree) -> None:
         self._written = written
         self._touching: dict[str, list[Node]] = {}
@@ -28,32 +37,33 @@ class Provenance:
         self._last = -1
 
     def restore(self, func: Any) -> Tree:
-        """Stamp a lowered function in place. Each node of the outline has its site, or 0."""
-        outline = Tree(func)
+        """Restores a lowered function's sites in place, and returns its tree. Lost sites stay 0."""
+        tree = Tree(func)
         self._last = -1
-        for root in (node for node in outline.nodes if node.parent is None):
+        for root in (node for node in tree.nodes if node.parent is None):
             self._restore(root, 0)
-        return outline
+        return tree
 
     def _restore(self, node: Node, inherited: int) -> None:
-        origin = self._written.by_site.get(node.site)
+        original = self._written.by_site.get(node.site)
         if inherited:
-            node.site = node.site if origin and origin.is_action else inherited
-        elif origin and origin.is_action:
-            inherited, self._last = node.site, origin.index
-        elif not node.children and not node.site and (origin := self._resembled(node)):
-            self._stamp(node, origin)
-            self._last = origin.index
+            node.site = node.site if original and original.is_action else inherited
+        elif original and original.is_action:
+            inherited, self._last = node.site, original.index
+        elif not node.children and not node.site and (original := self._most_similar(node)):
+            self._stamp(node, original)
+            self._last = original.index
         for child in node.children:
             self._restore(child, inherited)
-        if not node.site and node.children and (origin := self._enclosing(node)):
-            self._stamp(node, origin)
+        if not node.site and node.children and (original := self._enclosing(node)):
+            self._stamp(node, original)
 
-    def _stamp(self, node: Node, origin: Node) -> None:
-        node.site = origin.site
-        sites.stamp(node.stmt, origin.site)
+    def _stamp(self, node: Node, original: Node) -> None:
+        node.site = original.site
+        sites.stamp(node.stmt, original.site)
 
-    def _resembled(self, node: Node) -> Node | None:
+    def _most_similar(self, node: Node) -> Node | None:
+        """Returns the written statement that a lowered one most resembles, if any does."""
         self._index()
         if isinstance(node.stmt, tirx.Bind):
             candidates = self._bindings.get(str(node.stmt.var.name), [])
@@ -65,20 +75,21 @@ class Provenance:
         keys = {trait for trait in traits if trait.startswith("=")} if is_store else traits
         candidates = list({touching: 0 for key in keys for touching in self._touching.get(key, [])})
 
-        def unlikeness(candidate: Node) -> tuple[float, tuple[bool, int]]:
+        def dissimilarity(candidate: Node) -> tuple[float, tuple[bool, int]]:
             theirs = self._traits[candidate]
             if is_store and isinstance(candidate.stmt, tirx.Evaluate):
                 # The name of a tile operation is in none of the stores that it becomes.
                 theirs = theirs - {f"{callee(candidate.stmt.value)}()"}
             return -len(traits & theirs) / len(traits | theirs), self._distance(candidate)
 
-        return min(candidates, key=unlikeness, default=None)
+        return min(candidates, key=dissimilarity, default=None)
 
     def _distance(self, candidate: Node) -> tuple[bool, int]:
+        """Returns a sort key that prefers the statement after the one last matched."""
         return candidate.index <= self._last, candidate.index
 
     def _enclosing(self, node: Node) -> Node | None:
-        """The written loop or branch that a rebuilt one stands for, or else its one statement."""
+        """Returns the written loop that a rebuilt one stands for, or else its only statement."""
         if not isinstance(node.stmt, tirx.For | tirx.IfThenElse | tirx.While):
             return None
         known = self._written.by_site
@@ -111,7 +122,7 @@ class Provenance:
 
 
 def carry_over(before: Tree, after: Tree) -> None:
-    """For a pass that keeps the order of statements, and turns each into a run of them.
+    """Restores sites after a pass that keeps the statements' order and expands each into a run.
 
     Of all ways to divide `after` into such runs, this stamps the one that resembles `before` most.
     """
@@ -120,27 +131,29 @@ def carry_over(before: Tree, after: Tree) -> None:
     def loops_around(node: Node) -> set[int]:
         return {handle(up.stmt.loop_var) for up in node.ancestors() if up.is_loop()} & kept_loops
 
-    origins = [(node, _traits_of(node), loops_around(node)) for node in before.actions]
-    # For each origin: the best score of a division that ends in it, and its choices as a chain.
-    best: list[tuple[float, Any]] = [(-math.inf, None)] * len(origins)
+    originals = [(node, _traits_of(node), loops_around(node)) for node in before.actions]
+    best = [_Division(-math.inf)] * len(originals)  # the best division that ends in each original
     for node in after.actions:
         traits, loops = _traits_of(node), loops_around(node)
-        earlier: tuple[float, Any] = (0.0 if node is after.actions[0] else -math.inf, None)
-        for index, (origin, their_traits, their_loops) in enumerate(origins):
-            staying, entering = best[index], (earlier[0] + _FOR_A_NEW_ORIGIN, earlier[1])
-            score, chain = staying if staying[0] > entering[0] else entering
-            likeness = _PARTS * len(traits & their_traits) // max(len(traits), 1)
-            best[index] = score + likeness + _PARTS * (loops == their_loops), (node, origin, chain)
-            if staying[0] > earlier[0]:
+        earlier = _Division(0.0 if node is after.actions[0] else -math.inf)
+        for index, (original, their_traits, their_loops) in enumerate(originals):
+            staying = best[index]
+            entering = _Division(earlier.score + _NEW_ORIGINAL_BONUS, earlier.chain)
+            score, chain = staying if staying.score > entering.score else entering
+            similarity = _FULL_SCORE * len(traits & their_traits) // max(len(traits), 1)
+            score += similarity + (_FULL_SCORE if loops == their_loops else 0)
+            best[index] = _Division(score, (node, original, chain))
+            if staying.score > earlier.score:
                 earlier = staying
-    _, chain = max(best, key=lambda division: division[0], default=(0.0, None))
+    _, chain = max(best, key=lambda division: division.score, default=_Division(0.0))
     while chain:
-        node, origin, chain = chain
-        if origin.site:
-            sites.stamp(node.stmt, origin.site)
+        node, original, chain = chain
+        if original.site:
+            sites.stamp(node.stmt, original.site)
 
 
 def _traits_of(node: Node) -> set[str]:
+    """Returns what identifies a statement: the buffers that it uses and writes, and its calls."""
     traits = {_VERSION_SUFFIX.sub("", name) for name in node.buffer_names}
     read = {str(access.buffer.name) for access in node.accesses if access.mode & READ}
     for name in {str(access.buffer.name) for access in node.accesses if access.mode & WRITE}:

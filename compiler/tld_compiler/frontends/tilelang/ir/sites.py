@@ -21,7 +21,7 @@ record_macro_calls = builder.record_macro_calls
 
 
 def nodes(func: Any) -> list[Any]:
-    """The statements and buffers of a prim_func. Site n is element n - 1."""
+    """Returns the statements and buffers of a prim_func. Site n is element n - 1."""
     found = [
         func.buffer_map[parameter] for parameter in func.params if parameter in func.buffer_map
     ]
@@ -39,27 +39,30 @@ def nodes(func: Any) -> list[Any]:
 
 
 def sites_of(func: Any) -> list[Site]:
+    """Returns where each statement and buffer of a prim_func was written."""
     return [_site(spans.span_of(node)) for node in nodes(func)]
 
 
 def number(func: Any) -> None:
-    """Replace positions with site numbers, in place."""
+    """Replaces positions with site numbers, in place."""
     for site, node in enumerate(nodes(func), 1):
         stamp(node, site)
     spans.place(func, SITE_FILE, 0)
 
 
 def stamp(node: Any, site: int) -> None:
+    """Sets a node's site."""
     spans.place(node, SITE_FILE, site)
 
 
 def site_of(node: Any) -> int:
-    """The site of a statement or buffer of a numbered function, or 0 if lowering has lost it."""
+    """Returns the site of a node of a numbered function, or 0 if lowering has lost it."""
     span = spans.span_of(node)
     return int(span.line) if span is not None and span.source_name.name == SITE_FILE else 0
 
 
 def is_users(file: str) -> bool:
+    """Says whether a file is outside TileLang."""
     return not file.startswith(_TILELANG)
 
 

@@ -1,4 +1,4 @@
-"""The statements of a function as a tree that can also be walked upwards, and what each touches."""
+"""Represents a function's statements as a tree with parent links, and finds what each touches."""
 
 import math
 from collections.abc import Iterator
@@ -17,6 +17,8 @@ _POINTERS = ("tl.access_ptr", "tirx.address_of")
 
 
 class Access(NamedTuple):
+    """Describes a statement's read or write of a buffer."""
+
     buffer: Any
     indices: list[Any]
     extents: list[Any] | None  # None for one element
@@ -26,7 +28,7 @@ class Access(NamedTuple):
 
 @dataclass(eq=False)
 class Node:
-    """A statement. Sequences and block realizations are seen through."""
+    """Wraps one statement. Sequences and block realizations get no nodes of their own."""
 
     stmt: Any
     parent: "Node | None"
@@ -39,22 +41,25 @@ class Node:
 
     @property
     def is_action(self) -> bool:
+        """Whether this is a store or a call, as opposed to control flow or a declaration."""
         return isinstance(self.stmt, tirx.Evaluate | tirx.BufferStore)
 
     def is_loop(self, kind: int | None = None) -> bool:
+        """Says whether this is a loop of this kind, or with None any loop that binds no thread."""
         if not isinstance(self.stmt, tirx.For):
             return False
         actual = self.stmt.kind
         return bool(actual != tirx.ForKind.THREAD_BINDING if kind is None else actual == kind)
 
     def ancestors(self) -> Iterator["Node"]:
-        """Innermost first."""
+        """Yields the enclosing statements, innermost first."""
         node = self.parent
         while node:
             yield node
             node = node.parent
 
     def walk(self) -> Iterator["Node"]:
+        """Yields this statement and all inside it, in the order of the text."""
         stack = [self]
         while stack:
             node = stack.pop()
@@ -63,7 +68,7 @@ class Node:
 
     @cached_property
     def parts(self) -> list[Any]:
-        """Every expression of a statement that has no body."""
+        """Lists every expression of a statement that has no body."""
         found: list[Any] = []
         if not self.children:
             tirx.stmt_functor.post_order_visit(self.stmt, found.append)
@@ -108,6 +113,8 @@ class Node:
 
 
 class Tree:
+    """Holds the nodes of a function's statements, in the order of the text."""
+
     def __init__(self, func: Any) -> None:
         self.func = func
         self.nodes: list[Node] = []
@@ -123,7 +130,7 @@ class Tree:
 
     @cached_property
     def kernels(self) -> list[Node]:
-        """The block of each `T.Kernel`."""
+        """Lists the block of each `T.Kernel`."""
         blocks = (node for node in self.nodes if isinstance(node.stmt, tirx.SBlock))
         return [node for node in blocks if node.stmt.name_hint == "tilelang_root"]
 
@@ -155,7 +162,10 @@ class Tree:
 
 
 def stated_threads(node: Node) -> int | None:
-    """Of the launch that a written statement is in. Before 0.1.15, they are loops around it."""
+    """Returns the threads of the launch that a written statement is in, if they are stated.
+
+    They are an annotation of its block, or before 0.1.15 loops around it.
+    """
     extents: list[Any] = []
     for outer in (node, *node.ancestors()):
         if isinstance(outer.stmt, tirx.SBlock):
@@ -167,18 +177,19 @@ def stated_threads(node: Node) -> int | None:
 
 
 def allocated_by(stmt: Any) -> list[Any]:
+    """Returns the buffers that a statement allocates."""
     if isinstance(stmt, tirx.SBlock):
         return list(stmt.alloc_buffers)
     return [stmt.buffer] if isinstance(stmt, tirx.AllocBuffer) else []
 
 
 def handle(node: Any) -> int:
-    """A node's identity, since `==` on expressions builds another expression."""
+    """Returns a node's identity, which is needed because `==` builds another expression."""
     return int(node.__chandle__())
 
 
 def callee(expr: Any) -> str:
-    """The name of the operation or of the C function that an expression calls, if it is a call."""
+    """Returns the name of the operation or C function that an expression calls, or ""."""
     if not isinstance(expr, tirx.Call):
         return ""
     name = str(getattr(expr.op, "name", ""))
@@ -188,18 +199,23 @@ def callee(expr: Any) -> str:
 
 
 def constant(expr: Any) -> int | None:
+    """Returns the value of an integer constant, or None for anything else."""
     return int(expr) if isinstance(expr, int | tirx.IntImm) else None
 
 
 def shown(expr: Any) -> str:
+    """Returns an expression as text, with constants as plain numbers."""
     return str(expr if (value := constant(expr)) is None else value)
 
 
 def shape_of(buffer: Any) -> str:
-    return f"({', '.join(map(shown, buffer.shape))}{',' * (len(buffer.shape) == 1)})"
+    """Returns a buffer's shape as the text of a tuple."""
+    extents = ", ".join(map(shown, buffer.shape))
+    return f"({extents},)" if len(buffer.shape) == 1 else f"({extents})"
 
 
 def size_in_bytes(buffer: Any, shape: Any = None) -> int | None:
+    """Returns a buffer's size, with its own shape or the given one, or None if that is dynamic."""
     bits = buffer.dtype.bits * buffer.dtype.lanes
     for extent in buffer.shape if shape is None else shape:
         if (count := constant(extent)) is None:

@@ -21,13 +21,17 @@ _OPTION_ATTRIBUTES = ("tilelang_pass_configs", "tilelang_compile_flags")
 
 
 def canonical_target(target: Any) -> str | None:
+    """Returns tld's name for a target, which may be a TVM object."""
     return targets.canonical(str(target) if isinstance(target, tvm.target.Target) else target)
 
 
 def unit_of(
     func: Any, target: str, out_idx: Any, pass_configs: dict[Any, Any], compile_flags: Any
 ) -> tuple[Unit, list[Site]]:
-    """Takes the options that `tilelang.compile` passes on, with the function's own merged in."""
+    """Returns a prim_func's unit and the positions of its sites.
+
+    The options are those that `tilelang.compile` passes on, with the function's own merged in.
+    """
     configs = plain(pipeline.normalize_quietly(pass_configs))
     flags = flag_tokens(configs.pop("tl.device_compile_flags", None)) + flag_tokens(compile_flags)
     _check(configs)
@@ -59,16 +63,18 @@ def unit_of(
 
 
 def function_of(unit: Unit) -> Any:
+    """Returns a new copy of a unit's prim_func."""
     # `tvm.ir.load_json` does the same, after parsing and printing the text in Python.
     return tvm_ffi.serialization.from_json_graph_str(unit.tir.decode())
 
 
 def configs_of(unit: Unit) -> dict[str, Any]:
+    """Returns a unit's pass configs as Python values."""
     return {name: json.loads(value) for name, value in unit.pass_configs.items()}
 
 
 def survives_transport(unit: Unit, func: Any) -> bool:
-    """Not every constant does: a subnormal float64 is one that does not."""
+    """Says whether a function is unchanged by serialization. A subnormal float64 is not."""
     try:
         for attribute in _OPTION_ATTRIBUTES:
             func = func.without_attr(attribute)
@@ -79,18 +85,12 @@ def survives_transport(unit: Unit, func: Any) -> bool:
 
 
 def _hides_a_type(func: Any) -> bool:
-    """Whether a call prints without its result's type, which its arguments do not imply either."""
+    """Says whether a call prints without its result's type, and no argument implies that type."""
     hidden = []
 
     def visit(node: Any) -> None:
         if isinstance(node, tvm.tirx.Call) and isinstance(node.op, tvm.ir.Op):
-            implied = {
-                "",
-                "void",
-                "handle",
-                "bool",
-                *(str(argument.dtype) for argument in node.args),
-            }
+            implied = {"", "void", "handle", "bool", *(str(arg.dtype) for arg in node.args)}
             if str(node.dtype) not in implied and not node.op.get_attr("TScriptDtypePrintLocation"):
                 hidden.append(node)
 
@@ -114,7 +114,7 @@ def _check(configs: dict[str, Any]) -> None:
 
 
 def plain(value: Any) -> Any:
-    """Values that came through a function's attributes are TVM objects."""
+    """Converts TVM objects, such as the values of a function's attributes, to Python's."""
     if isinstance(value, tvm.tirx.IntImm | tvm.tirx.FloatImm | tvm.tirx.StringImm):
         return bool(value.value) if value.dtype == "bool" else value.value
     if hasattr(value, "items"):

@@ -21,12 +21,12 @@ _FRAGMENT = "local.fragment"
 
 
 def explained(finding: Finding, written: Tree) -> Finding:
-    """`finding` is on its culprit, with a remark for any statement that it conflicts with."""
-    culprit = written.by_site.get(finding.site)
-    if culprit is None or culprit in written.kernels:
+    """Rewords a finding that is on its statement already, and adds the allocations involved."""
+    faulty = written.by_site.get(finding.site)
+    if faulty is None or faulty in written.kernels:
         return finding
-    used, named = _names_used(culprit), wording.names_in(finding.message)
-    is_of_tiles = finding.code == "layout" or any(".tileop." in name for name in culprit.callees)
+    used, named = _names_used(faulty), wording.names_in(finding.message)
+    is_of_tiles = finding.code == "layout" or any(".tileop." in name for name in faulty.callees)
     tiles = [
         buffer
         for buffer in written.allocations
@@ -37,16 +37,16 @@ def explained(finding: Finding, written: Tree) -> Finding:
     ]
     finding = finding._replace(related=[*finding.related, *allocated])
     if wording.is_layout_conflict(finding.message):
-        return _of_layouts(finding, written, culprit, tiles)
+        return _explain_layout_conflict(finding, written, faulty, tiles)
     if wording.is_escape_from_pipeline(finding.message):
-        return _of_pipeline(finding, written, culprit, tiles)
+        return _explain_pipeline_escape(finding, written, faulty, tiles)
     if finding.code == "layout":
-        return finding._replace(notes=[*finding.notes, f"the block has {_threads(culprit)}"])
+        return finding._replace(notes=[*finding.notes, f"the block has {_threads(faulty)}"])
     return finding
 
 
 def unbound_size(finding: Finding, written: Tree) -> Finding | None:
-    """For a `T.dynamic` that no argument gives a value."""
+    """Rewords a finding about a `T.dynamic` that has no value. Returns None for any other."""
     names = wording.unbound_names(finding.message)
     defined = {handle(var) for node in written.nodes if (var := _defined_by(node)) is not None}
     for node in written.nodes:
@@ -60,12 +60,14 @@ def unbound_size(finding: Finding, written: Tree) -> Finding | None:
     return None
 
 
-def _of_layouts(finding: Finding, written: Tree, culprit: Node, tiles: list[Any]) -> Finding:
+def _explain_layout_conflict(
+    finding: Finding, written: Tree, faulty: Node, tiles: list[Any]
+) -> Finding:
     fragments = [tile for tile in tiles if tile.scope() == _FRAGMENT]
     named = [tile for tile in fragments if tile.name in wording.names_in(finding.message)]
     if not (fragments := named or fragments):
         return finding
-    listed, threads = " and ".join(map(_described, fragments)), _threads(culprit)
+    listed, threads = " and ".join(map(_described, fragments)), _threads(faulty)
     message = f"no layout of {listed} over {threads} suits all its uses"
     if len(fragments) > 1:
         message = f"{listed} need the same layout over {threads}, but their uses fix different ones"
@@ -79,11 +81,13 @@ def _of_layouts(finding: Finding, written: Tree, culprit: Node, tiles: list[Any]
     return _reworded(finding, message, joining[:1])
 
 
-def _of_pipeline(finding: Finding, written: Tree, culprit: Node, tiles: list[Any]) -> Finding:
+def _explain_pipeline_escape(
+    finding: Finding, written: Tree, faulty: Node, tiles: list[Any]
+) -> Finding:
     for loop in (node for node in written.nodes if node.is_loop()):
         stages = constant(loop.stmt.annotations.get("num_stages")) or 0
         staged = [tile for tile in tiles if tile.name in _names_used(loop)]
-        if stages > 1 and staged and loop not in culprit.ancestors():
+        if stages > 1 and staged and loop not in faulty.ancestors():
             message = f"{_described(staged[0])} has a copy for each of {stages} pipeline stages"
             return _reworded(
                 finding,
@@ -94,7 +98,7 @@ def _of_pipeline(finding: Finding, written: Tree, culprit: Node, tiles: list[Any
 
 
 def _reworded(finding: Finding, message: str, remarks: list[RelatedSite]) -> Finding:
-    """The compiler's own words, with their index formulas, come last."""
+    """Gives a finding a new message, and moves the compiler's own words to its last note."""
     said = f"the compiler says: {wording.without_own_advice(finding.message)}"
     return finding._replace(
         message=message, related=[*remarks, *finding.related], notes=[*finding.notes, said]
@@ -121,7 +125,7 @@ def _defined_by(node: Node) -> Any:
 
 
 def _variables_in(node: Node) -> list[Any]:
-    """Those of the statement itself, or of its head if it has a body."""
+    """Returns the variables of a statement, or only of its head if it has a body."""
     parts = list(node.parts)
     for field in ("min", "extent", "condition", "value") if node.children else ():
         if isinstance(expression := getattr(node.stmt, field, None), tirx.PrimExpr):

@@ -1,4 +1,4 @@
-"""Gives a failed lowering its place and its words."""
+"""Turns a failed lowering into a finding with a site and a readable message."""
 
 import os
 import signal
@@ -9,7 +9,7 @@ from tld_compiler.frontends.tilelang.checks import bounds
 from tld_compiler.frontends.tilelang.ir import sites
 from tld_compiler.frontends.tilelang.ir.tree import size_in_bytes
 from tld_compiler.frontends.tilelang.locate import bisection, explanations, trials
-from tld_compiler.frontends.tilelang.locate.bisection import Culprit, Search
+from tld_compiler.frontends.tilelang.locate.bisection import Location, Search
 from tld_compiler.frontends.tilelang.lower.attempt import Attempt
 from tld_compiler.frontends.tilelang.private import pipeline, wording
 
@@ -18,6 +18,7 @@ _HANG_SECONDS = 10  # a part of a kernel that takes this long is taken to hang a
 
 
 def of_error(attempt: Attempt) -> Finding:
+    """Returns the finding for a lowering that raised an error."""
     error, written = attempt.error, attempt.written
     assert error is not None
     kind = type(error)
@@ -35,19 +36,20 @@ def of_error(attempt: Attempt) -> Finding:
     if unbound := explanations.unbound_size(finding, written):
         return unbound
     named = wording.site_in(str(error))
-    verdict = Search(attempt, trials.failure_of(attempt.step, error)).run(_suspect(attempt))
+    location = Search(attempt, trials.failure_of(attempt.step, error)).run(_suspect(attempt))
     # The compiler mostly names an allocation. That is the fault, unless a later use of it is.
     for buffer in (buffer for buffer in written.allocations if sites.site_of(buffer) == named):
         uses = [node.site for node in written.actions if buffer.name in node.buffer_names]
-        if verdict.site not in uses[1:]:
-            verdict = Culprit(named, dict.fromkeys(uses[:1], "first used here"))
-    if not verdict.site:
-        verdict = Culprit(named)
-    placed = _placed(attempt, wording.with_advice(finding, error), verdict)
-    return placed._replace(inferred=placed.inferred and (not named or verdict.site != named))
+        if location.site not in uses[1:]:
+            location = Location(named, dict.fromkeys(uses[:1], "first used here"))
+    if not location.site:
+        location = Location(named)
+    placed = _placed(attempt, wording.with_advice(finding, error), location)
+    return placed._replace(inferred=placed.inferred and (not named or location.site != named))
 
 
 def of_death(attempt: Attempt, death: Finding) -> Finding:
+    """Returns the finding for a lowering that crashed or hung, on its statement if it recurs."""
     seconds = min(_HANG_SECONDS, bisection.seconds_left() / 4) if death.code == "timeout" else None
     (failure,) = trials.failures_of(attempt, [attempt.func], seconds)
     if failure is None or (failure.cause == str(-signal.SIGPROF)) != bool(seconds):
@@ -57,7 +59,7 @@ def of_death(attempt: Attempt, death: Finding) -> Finding:
 
 
 def _suspect(attempt: Attempt) -> int:
-    """The first statement whose operation the error, or else its traceback, speaks of."""
+    """Returns the site of the first statement whose operation the error or its traceback names."""
     assert attempt.error is not None
     frames = traceback.extract_tb(attempt.error.__traceback__)
     places = " ".join(f"{os.path.basename(frame.filename)} {frame.name}" for frame in frames)
@@ -69,18 +71,19 @@ def _suspect(attempt: Attempt) -> int:
     return 0
 
 
-def _placed(attempt: Attempt, finding: Finding, verdict: Culprit) -> Finding:
+def _placed(attempt: Attempt, finding: Finding, location: Location) -> Finding:
+    """Puts a finding at a location, or on an empty or symbolic extent that is its real cause."""
     written = attempt.written
     for empty, affected in bounds.zero_extents(written):
-        if verdict.site in affected or not verdict.site:
-            cause = RelatedSite(f"the compiler fails on it: {finding.message}", verdict.site)
+        if location.site in affected or not location.site:
+            cause = RelatedSite(f"the compiler fails on it: {finding.message}", location.site)
             return empty._replace(severity="error", related=[cause], exception=finding.exception)
-    remarks = [RelatedSite(text, site) for site, text in verdict.remarks.items()]
-    culprit, mentioned = written.by_site.get(verdict.site), wording.names_in(finding.message)
-    used = {name for node in culprit.walk() for name in node.buffer_names} if culprit else mentioned
+    remarks = [RelatedSite(text, site) for site, text in location.remarks.items()]
+    faulty, mentioned = written.by_site.get(location.site), wording.names_in(finding.message)
+    used = {name for node in faulty.walk() for name in node.buffer_names} if faulty else mentioned
     buffers = [buffer for buffer in written.allocations if buffer.name in mentioned & used]
     # No use of a buffer is to blame for its size being unknown.
-    involved = (written.by_site.get(site) for site in (verdict.site, *verdict.remarks))
+    involved = (written.by_site.get(site) for site in (location.site, *location.remarks))
     touched = {name for node in involved if node for name in node.buffer_names}
     laid_out = [b for b in written.allocations if finding.code == "layout" and b.name in touched]
     for buffer in [*buffers, *laid_out]:
@@ -90,9 +93,9 @@ def _placed(attempt: Attempt, finding: Finding, verdict: Culprit) -> Finding:
             notes = [f"help: the shape of `{buffer.name}` must be constant, and is symbolic"]
             site = sites.site_of(buffer)
             return finding._replace(site=site, related=remarks, notes=notes, inferred=True)
-    site = verdict.site or next((kernel.site for kernel in written.kernels), 0)
+    site = location.site or next((kernel.site for kernel in written.kernels), 0)
     placed = finding._replace(site=site, related=remarks, inferred=True)
-    if culprit is None:  # an allocation, or nothing that could be found
+    if faulty is None:  # an allocation, or nothing that could be found
         others = (buffer for buffer in buffers if sites.site_of(buffer) != site)
         remarks += [RelatedSite(f"`{b.name}` is allocated here", sites.site_of(b)) for b in others]
         return placed._replace(related=remarks)

@@ -8,20 +8,26 @@ from typing import Any, NamedTuple
 
 from tvm import tirx
 
+from tld._errors import is_machine_failure
 from tld_compiler.frontends.tilelang.lower.attempt import Attempt
 from tld_compiler.frontends.tilelang.private import builder, pipeline, wording
 from tld_compiler.serving import process
 
+MACHINE_FAILURE = "machine failure"  # the cause of a trial that lacked memory, room or descriptors
 _NOTE_BYTES = 4096
 
 
 class Failure(NamedTuple):
+    """Identifies how a lowering failed, so that two failures can be compared."""
+
     step: str
-    cause: str  # the gist of a message, or an exit status
+    cause: str  # the first words of a message, or an exit status
 
 
 def failure_of(step: str, error: Exception) -> Failure:
-    """Numbers and generated names change as statements go, so the gist leaves them out."""
+    """Returns an error's `Failure`, without the numbers that change as statements are removed."""
+    if is_machine_failure(error):
+        return Failure(step, MACHINE_FAILURE)
     words = re.findall(r"[A-Za-z]+", wording.plain(str(error)).partition("\n")[0])
     return Failure(step, " ".join([type(error).__name__, *words[:24]]))
 
@@ -29,7 +35,7 @@ def failure_of(step: str, error: Exception) -> Failure:
 def failures_of(
     attempt: Attempt, funcs: Iterable[Any], seconds: float | None, until: str = ""
 ) -> list[Failure | None]:
-    """How other functions fail under an attempt's options, no later than the pass `until`."""
+    """Lowers functions as `attempt` does, as far as the pass `until`, and says how each fails."""
     running: list[_Trial] = []
     ended = []
     for func in funcs:
@@ -40,19 +46,23 @@ def failures_of(
 
 
 def edited(func: Any, edit: Callable[[Any], Any]) -> Any:
-    """`edit` gives a statement's replacement, or None to keep it. It sees the inner ones first."""
+    """Returns a function with statements replaced, innermost first.
+
+    `edit` gives None to keep one.
+    """
     kinds = ["Evaluate", "BufferStore", "Bind", "AssertStmt", "For", "IfThenElse", "While"]
     only = [f"tirx.{kind}" for kind in (*kinds, "AttrStmt", "SBlock")]
     return func.with_body(tirx.stmt_functor.ir_transform(func.body, None, edit, only))
 
 
 def with_annotations(loop: Any, annotations: dict[str, Any]) -> Any:
+    """Returns a copy of a loop with other annotations."""
     fields = (loop.loop_var, loop.min, loop.extent, loop.kind, loop.body, loop.thread_binding)
     return tirx.For(*fields, annotations, loop.step)
 
 
 class _Trial:
-    """The child notes each pass that it starts, in shared memory, which outlasts a crash."""
+    """Lowers in a fork, which notes each pass that it starts in memory that outlasts a crash."""
 
     def __init__(self, attempt: Attempt, func: Any, seconds: float | None, until: str) -> None:
         self._until, self._has_reached = until, False

@@ -1,4 +1,4 @@
-"""One run of the pipeline over a numbered function, and what was seen on the way."""
+"""Runs the pipeline once over a numbered function, and keeps what was seen on the way."""
 
 import contextlib
 import logging
@@ -8,8 +8,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from tld._errors import is_machine_failure
 from tld._protocol.jobs import CompilerWarning, Unit
-from tld_compiler.frontends.tilelang.ir.site_recovery import Provenance, carry_over
+from tld_compiler.frontends.tilelang.ir.site_recovery import SiteRecovery, carry_over
 from tld_compiler.frontends.tilelang.ir.tree import Tree
 from tld_compiler.frontends.tilelang.private import builder, pipeline
 from tld_compiler.frontends.tilelang.private.versions import directives
@@ -17,6 +18,8 @@ from tld_compiler.serving import process
 
 
 class Attempt:
+    """Holds one lowering's input, its result or error, and the modules after some of its passes."""
+
     def __init__(self, unit: Unit, func: Any, configs: dict[str, Any]) -> None:
         self.unit = unit
         self.func = func
@@ -26,15 +29,20 @@ class Attempt:
         self.error: Exception | None = None
         self.step = pipeline.FIRST_STEP  # the pass under way, or else the last one that ran
         self.output = ""  # what the native code printed
-        self.said: list[CompilerWarning] = []  # by its Python
+        self.warnings: list[CompilerWarning] = []  # from TileLang's Python
         self.laid_out: Tree | None = None
-        self.mishaps: list[str] = []  # tracebacks of tld's own, for the log
+        self.internal_errors: list[str] = []  # tracebacks of tld's own, for the log
         self._modules: dict[str, Any] = {}
-        self._provenance = Provenance(self.written)
+        self._site_recovery = SiteRecovery(self.written)
 
     def run(self) -> "Attempt":
+        """Lowers the function, and keeps an error in `error` instead of raising it."""
         unit, watcher = self.unit, pipeline.watcher(self._before, self._after)
-        with builder.unobserved(), _captured_stderr() as printed, _noting_warnings(self.said):
+        with (
+            builder.unobserved(),
+            _captured_stderr() as printed,
+            _collecting_warnings(self.warnings),
+        ):
             try:
                 self.result = pipeline.lower(
                     self.func, unit.target, unit.out_idx, self.configs, [watcher]
@@ -45,10 +53,11 @@ class Attempt:
         return self
 
     def after(self, name: str) -> list[Tree]:
-        """The functions as one of `pipeline.KEPT` left them, if it ran."""
+        """Returns the functions as a pass in `pipeline.KEPT` left them, if that pass ran."""
         return self._restored(self._modules[name]) if name in self._modules else []
 
     def furthest(self) -> list[Tree]:
+        """Returns the device functions, or after a failure those with tile operations lowered."""
         return (
             self._restored(self.result.device_ir) if self.result else self.after(pipeline.TILE_OPS)
         )
@@ -72,10 +81,13 @@ class Attempt:
             self._restored(module)
 
     def _restored(self, module: Any) -> list[Tree]:
+        """Restores the sites in a module's functions, and returns their trees."""
         try:
-            return [self._provenance.restore(func) for func in module.functions.values()]
-        except Exception:  # it would pass for the kernel's fault
-            self.mishaps.append(traceback.format_exc())
+            return [self._site_recovery.restore(func) for func in module.functions.values()]
+        except Exception as error:  # if raised, it would be reported as the kernel's fault
+            if is_machine_failure(error):
+                raise
+            self.internal_errors.append(traceback.format_exc())
             return []
 
 
@@ -92,13 +104,15 @@ def _captured_stderr() -> Iterator[Callable[[], str]]:
 
 
 @contextlib.contextmanager
-def _noting_warnings(said: list[CompilerWarning]) -> Iterator[None]:
+def _collecting_warnings(collected: list[CompilerWarning]) -> Iterator[None]:
     handler, logger = logging.Handler(logging.WARNING), logging.getLogger("tilelang")
-    handler.emit = lambda record: said.append(CompilerWarning(record.name, record.getMessage()))  # type: ignore[method-assign]
+    handler.emit = lambda record: collected.append(
+        CompilerWarning(record.name, record.getMessage())
+    )  # type: ignore[method-assign]
     logger.addHandler(handler)
     try:
         with warnings.catch_warnings(record=True, action="always") as caught:
             yield
     finally:
         logger.removeHandler(handler)
-    said += [CompilerWarning(one.category.__name__, str(one.message)) for one in caught]
+    collected += [CompilerWarning(one.category.__name__, str(one.message)) for one in caught]

@@ -1,4 +1,4 @@
-"""What each statement and buffer became, for an editor to show."""
+"""Collects what each statement and buffer became, for an editor to show."""
 
 import re
 from typing import Any
@@ -43,15 +43,15 @@ _IN_CUDA = {
 
 
 def kinds_of_instruction(cuda: str) -> list[str]:
-    """From the text, since a library must not wait for the facts."""
+    """Returns the notable kinds of instruction in CUDA. A library cannot wait for the facts."""
     return [name for name, spelling in _IN_CUDA.items() if spelling in cuda]
 
 
 def facts_of(attempt: Attempt) -> Facts:
-    """As far as the attempt got."""
+    """Returns the facts of a lowering, as far as it got."""
     became: dict[int, list[Node]] = {}
-    for outline in attempt.furthest():
-        for node in outline.nodes:
+    for tree in attempt.furthest():
+        for node in tree.nodes:
             became.setdefault(node.site, []).append(node)
     written = attempt.written
     return Facts(
@@ -71,7 +71,8 @@ def _shown_statements(written: Tree) -> list[Node]:
 
 
 def _statement(node: Node, became: dict[int, list[Node]]) -> StatementFacts:
-    own = [inner.site for inner in node.walk() if inner.site]
+    inner_sites = [inner.site for inner in node.walk() if inner.site and inner is not node]
+    own = [node.site, *inner_sites]
     lowered = dict.fromkeys(counterpart for site in own for counterpart in became.get(site, []))
     outermost = [piece for piece in lowered if not any(up in lowered for up in piece.ancestors())]
     outermost.sort(key=lambda piece: piece.index)
@@ -81,7 +82,7 @@ def _statement(node: Node, became: dict[int, list[Node]]) -> StatementFacts:
         _text(outermost),
         _instructions([piece for piece in lowered if not piece.children]),
         shown(node.stmt.extent) if node.is_loop() else "",
-        own[1:],
+        inner_sites,
     )
 
 
@@ -101,10 +102,10 @@ def _instructions(nodes: list[Node]) -> list[str]:
         for pattern, name in _INSTRUCTIONS.items():
             if pattern.search(callee(call)):
                 found.append(" ".join([name, *_detail(name, call)]))
-    widest = max((width for node in nodes for width in _widths(node)), default=(0, 1))
-    if widest[1] > 1:
-        found.append(f"vector width {widest[1]} ({widest[0]} bits)")
-    elif widest[0] and not found:
+    bits, lanes = max((width for node in nodes for width in _widths(node)), default=(0, 1))
+    if lanes > 1:
+        found.append(f"vector width {lanes} ({bits} bits)")
+    elif bits and not found:
         found.append("scalar")
     return list(dict.fromkeys(found))
 
@@ -115,7 +116,7 @@ def _detail(name: str, call: Any) -> list[str]:
 
 
 def _widths(node: Node) -> list[tuple[int, int]]:
-    """Bits and lanes of its stores, and of its loads from memory."""
+    """Returns the bits and lanes of a statement's store, and of its vector loads."""
     kinds = [node.stmt.value.dtype] if isinstance(node.stmt, tirx.BufferStore) else []
     for part in node.parts:
         if isinstance(part, tirx.BufferLoad) and part.dtype.lanes > 1:

@@ -1,4 +1,4 @@
-"""Writes down a lowered function for the dry run."""
+"""Serializes a lowered function for the dry run."""
 
 import zlib
 from typing import Any
@@ -16,6 +16,7 @@ _MAKES_A_MAP = "__tvm_tensormap_create_"
 
 
 def listing_of(attempt: Attempt) -> Listing:
+    """Returns the dry run's input: the parameters, the kernels in order, and their tensor maps."""
     result, func = attempt.result, attempt.func
     if result is None or attempt.unit.target == targets.CPU:
         return Listing()

@@ -1,5 +1,6 @@
 """Lowers a unit with TileLang's own pipeline, and collects what the later stages need."""
 
+import contextlib
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -8,7 +9,8 @@ from tld._protocol import targets
 from tld._protocol.jobs import CompilerWarning, Log, Lowered, Unit
 from tld._protocol.model import Finding
 from tld_compiler.frontends.interface import Send
-from tld_compiler.frontends.policy import blame_the_machine_for, guarded, send_lowering
+from tld_compiler.frontends.pass_trace import pass_tracer
+from tld_compiler.frontends.policy import guarded, raise_if_machine_failure, send_lowering
 from tld_compiler.frontends.tilelang.checks import (
     bounds,
     compiler_warnings,
@@ -26,6 +28,7 @@ _LINE_DIRECTIVE = re.compile(r'#line (\d+)(?: "(.*)")?\s*$')
 
 
 def lower(unit: Unit, send: Send) -> None:
+    """Lowers a unit, and sends `Lowered`, then `Facts`, then `Listing`."""
     attempt = _numbered(unit).run()
     lowered = _lowered(attempt, send)
     if lowered.signature and units.configs_of(unit).get(units.LINE_DIRECTIVES):
@@ -36,17 +39,27 @@ def lower(unit: Unit, send: Send) -> None:
 
 
 def try_lowering(unit: Unit) -> Lowered:
+    """Lowers a unit without searching for the cause of a failure, which gives an empty result."""
     attempt = _numbered(unit).run()
-    blame_the_machine_for(attempt.error, "TileLang")
+    raise_if_machine_failure(attempt.error, "TileLang")
     return _lowered(attempt, lambda _: None) if attempt.result else Lowered()
 
 
 def autopsy(unit: Unit, death: Finding) -> Lowered:
+    """Finds the statement over which a lowering crashed or hung."""
     return Lowered([failures.of_death(_numbered(unit), death)])
 
 
+def trace(unit: Unit, send: Send) -> None:
+    """Lowers a unit, and sends a `PassRun` for each pass."""
+    func, configs = units.function_of(unit), units.configs_of(unit)
+    # `lower` reports a failure. The passes before it are still worth seeing.
+    with contextlib.suppress(Exception):
+        pipeline.lower(func, unit.target, unit.out_idx, configs, [pass_tracer(send)])
+
+
 def lower_as_customized(unit: Unit, func: Any) -> Lowered:
-    """Lower with nothing added to the code, since the user's callbacks see it."""
+    """Lowers in the user's process, adding nothing to the code, since their callbacks see it."""
     configs = units.configs_of(unit)
     if not configs.get(units.LINE_DIRECTIVES):
         sites.number(func)
@@ -58,13 +71,14 @@ def lower_as_customized(unit: Unit, func: Any) -> Lowered:
 
 
 def _numbered(unit: Unit) -> Attempt:
+    """Prepares an attempt whose generated code has a `#line` directive for each site."""
     func = units.function_of(unit)
     sites.number(func)
     return Attempt(unit, func, units.configs_of(unit) | {units.LINE_DIRECTIVES: 2})
 
 
 def _with_own_directives(unit: Unit, lowered: Lowered) -> Lowered:
-    """The code that the user asked for names real lines, which takes a lowering of its own."""
+    """Lowers again with real line numbers, for a user who has asked for line directives."""
     func, configs = units.function_of(unit), units.configs_of(unit)
     result = pipeline.lower(func, unit.target, unit.out_idx, configs, [])
     remaining = iter(lowered.device_sites)
@@ -78,9 +92,9 @@ def _with_own_directives(unit: Unit, lowered: Lowered) -> Lowered:
 
 def _lowered(attempt: Attempt, send: Send) -> Lowered:
     unit, result = attempt.unit, attempt.result
-    for mishap in attempt.mishaps:
-        send(Log(f"some statements have lost their lines:\n{mishap}"))
-    blame_the_machine_for(attempt.error, "TileLang")
+    for trace_text in attempt.internal_errors:
+        send(Log(f"some statements have lost their lines:\n{trace_text}"))
+    raise_if_machine_failure(attempt.error, "TileLang")
     if result is None:
         return Lowered([failures.of_error(attempt)])
     device_source, device_sites = _without_directives(result.device_source)
@@ -102,7 +116,7 @@ def _lowered(attempt: Attempt, send: Send) -> Lowered:
         instructions=facts.kinds_of_instruction(device_source),
         script=result.device_ir.script() if result.device_ir.functions else result.host_ir.script(),
         said=[
-            *dict.fromkeys(attempt.said),
+            *dict.fromkeys(attempt.warnings),
             CompilerWarning("", wording.without_sites(attempt.output)),
         ],
         register_users=dict(
@@ -130,7 +144,7 @@ def _warnings(attempt: Attempt, send: Send) -> list[Finding]:
 
 
 def _without_directives(source: str) -> tuple[str, list[int]]:
-    """The source less its `#line` directives, and the site of each line that is left."""
+    """Returns the source without its `#line` directives, and the site of each line that is left."""
     lines, line_sites, site = [], [], 0
     for line in source.split("\n"):
         directive = _LINE_DIRECTIVE.match(line)
@@ -144,6 +158,7 @@ def _without_directives(source: str) -> tuple[str, list[int]]:
 
 
 def _mark_preludes(attempt: Attempt, source: str, line_sites: list[int]) -> None:
+    """Gives the lines of each kernel's C prelude that kernel's site."""
     for kernel in attempt.written.kernels:
         given = kernel.stmt.annotations.get("pragma_import_c", "")
         prelude = str(getattr(given, "value", given)).strip()

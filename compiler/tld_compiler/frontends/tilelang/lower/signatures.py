@@ -1,12 +1,12 @@
 """Describes a lowered kernel: how a client calls it, and what each launch takes of the GPU."""
 
-import contextlib
 import re
 from typing import Any
 
 import tilelang.language as T
 from tvm import tirx
 
+from tld._errors import is_machine_failure
 from tld._protocol import targets
 from tld._protocol.jobs import Unit
 from tld._protocol.model import Launch, Parameter, Signature
@@ -18,6 +18,7 @@ _PACKED_CALL = re.compile(r'TVMBackendGetFuncFromEnv\(\w+, "([^"]+)"')
 
 
 def signature(unit: Unit, func: Any, result: PipelineResult, launches: list[Launch]) -> Signature:
+    """Returns how a client calls a lowered kernel, and which runtime libraries it needs."""
     host_source, written = result.host_source, _possibly_written(func)
     runtime = ["tilelang/libtvm_runtime.so"]
     # Tensor maps and the like. It is slow to load, so only kernels that call into it ask for it.
@@ -39,6 +40,7 @@ def signature(unit: Unit, func: Any, result: PipelineResult, launches: list[Laun
 
 
 def launches(device_ir: Any) -> list[Launch]:
+    """Returns the grid, block and shared memory of each device kernel."""
     found = [_launch(func) for func in device_ir.functions.values() if _is_kernel(func)]
     return sorted(found, key=lambda launch: (len(launch.name), launch.name))
 
@@ -61,7 +63,7 @@ def _is_kernel(func: Any) -> bool:
 
 
 def _possibly_written(func: Any) -> set[int]:
-    """The data of each buffer that is used in any way but as a value, or as a region to read."""
+    """Returns the data pointers of the buffers that are used in any way other than being read."""
     found = set()
 
     def visit(node: Any) -> None:
@@ -87,9 +89,12 @@ def _only_reads(call: Any) -> bool:
 def _parameter(variable: Any, buffer: Any, written: set[int]) -> Parameter:
     if buffer is None:
         return Parameter(str(variable.name), str(variable.dtype), None)
-    torch_dtype = ""
-    with contextlib.suppress(Exception):  # torch has no counterpart for some
+    try:
         torch_dtype = str(T.dtype(buffer.dtype).as_torch())
+    except Exception as error:  # torch has no counterpart for some dtypes
+        if is_machine_failure(error):
+            raise
+        torch_dtype = ""
     shape = [shown(extent) for extent in buffer.shape]
     strides = [shown(stride) for stride in buffer.strides]
     may_be_written = not written.isdisjoint([handle(buffer.data), handle(variable)])

@@ -1,1 +1,1 @@
-"""Every use of a name that TileLang does not document. A test fails when one of them moves."""
+"""Holds every use of a name that TileLang does not document. A test fails when one moves."""

@@ -19,6 +19,7 @@ from tilelang.language.eager.ast import DSLMutator
 from tilelang.language.eager.builder import Builder, Macro
 from tvm.script.ir_builder.tirx import frame as frames
 
+from tld._errors import is_machine_failure
 from tld._protocol.model import Position
 from tld_compiler.frontends.tilelang.private import spans
 from tld_compiler.frontends.tilelang.private.versions import positions
@@ -30,7 +31,7 @@ _observing = True
 
 
 class BuilderListener(Protocol):
-    """Follows the Python of one prim_func as it runs."""
+    """Is told what the Python of one prim_func does, as it runs."""
 
     def bound(self, name: str, value: Any, is_loop_target: bool) -> None: ...
     def read(self, name: str, value: Any) -> None: ...
@@ -43,19 +44,19 @@ class BuilderListener(Protocol):
 
 
 class BuilderState:
-    """Where a builder stands."""
+    """Reads the state of one of TileLang's builders."""
 
     def __init__(self, builder: Any) -> None:
         self._builder = builder
 
     @property
     def is_draft(self) -> bool:
-        """An eager kernel is first run with symbols for its constants, to find its tensors."""
+        """Whether this is an eager kernel's first run, with symbols in place of its constants."""
         return bool(self._builder.eager_jit == "phase1")
 
     @property
     def places(self) -> list[Position]:
-        """The current line, then the macro calls that led to it."""
+        """Lists the current line, then the macro calls that led to it."""
         stack = [*self._builder.macro_fileline_stack, _line_of(self._builder)]
         return [Position(_path(file), line) for file, line, _ in reversed(stack)]
 
@@ -66,24 +67,25 @@ class BuilderState:
 
     @property
     def macro(self) -> str:
-        """The name of the one that runs now, if any does."""
+        """Gives the name of the macro that runs now, or ""."""
         return _line_of(self._builder)[2] if self._builder.macro_fileline_stack else ""
 
     @property
     def scope(self) -> object:
-        """Stands for the current call of a macro, or the prim_func's own body."""
+        """Gives an object that identifies the current call of a macro, or the prim_func's body."""
         return self._builder.name_inside_frame
 
     def region(self) -> Any:
-        """The innermost branch or loop that runs on the device, if any."""
+        """Returns the innermost branch or loop that runs on the device, if there is one."""
         found = (frame for frame in reversed(self._builder.frames))
         return next((frame for frame in found if isinstance(frame, _RUN_TIME_FRAMES)), None)
 
     def is_open(self, region: Any) -> bool:
+        """Says whether the builder is still inside a region."""
         return region is None or any(frame is region for frame in self._builder.frames)
 
     def construct(self, region: Any) -> Any:
-        """The `if` of an open branch. A loop stands for itself."""
+        """Returns the `if` that an open branch belongs to, or a loop itself."""
         if not isinstance(region, frames.ThenFrame | frames.ElseFrame):
             return region
         stack = self._builder.frames
@@ -91,7 +93,7 @@ class BuilderState:
 
 
 def untranslatable(error: BaseException) -> Position | None:
-    """The statement at which TileLang gave up translating a function's Python, if it did."""
+    """Returns the statement that TileLang could not translate, if that is what the error says."""
     for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
         translator, node = frame.f_locals.get("self"), frame.f_locals.get("node")
         if isinstance(translator, DSLMutator) and isinstance(node, ast.stmt):
@@ -101,11 +103,12 @@ def untranslatable(error: BaseException) -> Position | None:
 
 
 def is_branch(region: Any) -> bool:
+    """Says whether a region is a branch of an `if`, and not a loop."""
     return isinstance(region, frames.ThenFrame | frames.ElseFrame)
 
 
 def observe(make: Callable[[BuilderState], BuilderListener]) -> None:
-    """Give each builder an observer. What the builder does stays as it was."""
+    """Gives each builder a listener from `make`. What the builder does stays as it was."""
 
     def observer(builder: Any) -> BuilderListener | None:
         if not _observing or builder is None:
@@ -120,20 +123,23 @@ def observe(make: Callable[[BuilderState], BuilderListener]) -> None:
 
         @functools.wraps(original)
         def hooked(self: Any, *args: Any, **kwargs: Any) -> Any:
-            seen = observer(self)
-            if seen and ahead:
-                notify(seen, *args, **kwargs)
+            listener = observer(self)
+            if listener and ahead:
+                notify(listener, *args, **kwargs)
             result = original(self, *args, **kwargs)
-            if seen and not ahead:
-                with contextlib.suppress(Exception):  # watching must not fail a sound kernel
-                    notify(seen, result, *args, **kwargs)
+            if listener and not ahead:
+                try:
+                    notify(listener, result, *args, **kwargs)
+                except Exception as error:  # a listener's bug must not fail a sound kernel
+                    if is_machine_failure(error):
+                        raise
             return result
 
         setattr(Builder, method, hooked)
 
-    def bound(seen: BuilderListener, value: Any, name: str, *_: Any, **__: Any) -> None:
+    def bound(listener: BuilderListener, value: Any, name: str, *_: Any, **__: Any) -> None:
         builder = Builder.current()
-        seen.bound(name, value, vars(builder).get("_tld_loop") == _line_of(builder))
+        listener.bound(name, value, vars(builder).get("_tld_loop") == _line_of(builder))
 
     def looping(*_: Any) -> None:
         Builder.current()._tld_loop = _line_of(Builder.current())
@@ -141,20 +147,26 @@ def observe(make: Callable[[BuilderState], BuilderListener]) -> None:
     positions.hide_hooks_from_builder()
     hook("bind", bound)
     hook("ctx_for", looping, ahead=True)
-    hook("aug_assign", lambda seen, value, *_, name="": seen.bound(name, value, False))
-    hook("rval", lambda seen, value, name, _: seen.read(name, value))
-    hook("assign_slice", lambda seen, to, at, value, *_: _store(seen, to, value), ahead=True)
-    hook("aug_assign_slice", lambda seen, op, to, at, value: _store(seen, to, value), ahead=True)
-    hook("ctx_if", lambda seen, condition: seen.tested(condition), ahead=True)
-    hook("eval", lambda seen, *_: seen.discarded(), ahead=True)
-    hook("get", lambda seen, func: seen.finished(func))
+    hook("aug_assign", lambda listener, value, *_, name="": listener.bound(name, value, False))
+    hook("rval", lambda listener, value, name, _: listener.read(name, value))
+    hook(
+        "assign_slice", lambda listener, to, at, value, *_: _store(listener, to, value), ahead=True
+    )
+    hook(
+        "aug_assign_slice",
+        lambda listener, op, to, at, value: _store(listener, to, value),
+        ahead=True,
+    )
+    hook("ctx_if", lambda listener, condition: listener.tested(condition), ahead=True)
+    hook("eval", lambda listener, *_: listener.discarded(), ahead=True)
+    hook("get", lambda listener, func: listener.finished(func))
     _observe_macros(lambda: observer(Builder.current()))
     _observe_warnings(lambda: observer(Builder.current()))
 
 
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
-    """For lowering, which runs macros of TileLang's own.
+    """Turns off listeners and positions during lowering, which runs macros of TileLang's own.
 
     Without lines of their own, the statements that they make take the site of the operation that
     they stand for.
@@ -168,9 +180,9 @@ def unobserved() -> Iterator[None]:
         _observing = True
 
 
-def _store(seen: BuilderListener, target: Any, value: Any) -> None:
+def _store(listener: BuilderListener, target: Any, value: Any) -> None:
     if isinstance(target, tvm.tirx.Buffer):
-        seen.stored(value)
+        listener.stored(value)
 
 
 def _observe_macros(current: Callable[[], BuilderListener | None]) -> None:
@@ -187,18 +199,23 @@ def _observe_macros(current: Callable[[], BuilderListener | None]) -> None:
         # A plain Python helper may drop the result, and the builder would not see it do so.
         caller = sys._getframe(1)
         in_kernel = "__tb" in caller.f_code.co_freevars
-        if result is None and in_kernel and "__tb.ret(" not in self.source and (seen := current()):
+        if (
+            result is None
+            and in_kernel
+            and "__tb.ret(" not in self.source
+            and (listener := current())
+        ):
             code = self.orig_func.__code__
             last = max(line for _, _, line in code.co_lines() if line)
             at = Position(caller.f_code.co_filename, caller.f_lineno)
-            seen.returned_nothing(self.name, Position(code.co_filename, last), at)
+            listener.returned_nothing(self.name, Position(code.co_filename, last), at)
         return result
 
     Macro.__call__ = noting_call
 
 
 def _resume(builder: Any, calling: tuple[str, int, str]) -> None:
-    """Put the rest of a calling statement on its own line, and not on the macro's last.
+    """Puts the rest of a calling statement on its own line, and not on the macro's last.
 
     The builder's own idea of the line stays as it is, since `T.device_assert` prints it.
     """
@@ -209,6 +226,7 @@ def _resume(builder: Any, calling: tuple[str, int, str]) -> None:
 
 
 def _line_of(builder: Any) -> tuple[str, int, str]:
+    """Returns a builder's file, line and macro name, with the correction that `_resume` made."""
     current = builder.current_file, builder.current_line, builder.current_macro_name
     stale, calling = vars(builder).get("_tld_resumed") or (None, None)
     return calling if calling and current == stale else current
@@ -216,18 +234,18 @@ def _line_of(builder: Any) -> tuple[str, int, str]:
 
 def _observe_warnings(current: Callable[[], BuilderListener | None]) -> None:
     def note(record: logging.LogRecord) -> bool:
-        if record.levelno >= logging.WARNING and (seen := current()):
-            seen.warned(record.getMessage())
+        if record.levelno >= logging.WARNING and (listener := current()):
+            listener.warned(record.getMessage())
         return True
 
     eager.logger.addFilter(note)
 
 
 class _File(str):
-    """A file's name as TileLang has it, which `T.device_assert` prints, and what tld needs."""
+    """Is a file's name as TileLang has it, which `T.device_assert` prints, with tld's additions."""
 
     path: str  # 0.1.12 leaves out the folder
-    chain: int = 0  # of the calls under way, until a span is made
+    chain: int = 0  # the number of its entry in `_call_chains`, or 0 outside macros
 
 
 def _path(file: str) -> str:
@@ -235,6 +253,8 @@ def _path(file: str) -> str:
 
 
 def record_macro_calls() -> None:
+    """Makes each new span lead to the macro calls that were under way when it was made."""
+
     def make_span(file: str, line: int) -> Any:
         return spans.whole_line(_path(file), line, 1 + getattr(file, "chain", 0))
 
@@ -255,6 +275,6 @@ def record_macro_calls() -> None:
 
 
 def macro_calls(span: Any) -> list[Position]:
-    """The calls that led to a span, innermost first."""
+    """Returns the calls that led to a span, innermost first."""
     chain = int(span.column) - 1
     return _call_chains[chain - 1] if 0 < chain <= len(_call_chains) else []

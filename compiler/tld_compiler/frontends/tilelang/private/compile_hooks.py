@@ -1,4 +1,4 @@
-"""Where a running program's compiles and elaborations can be caught."""
+"""Hooks into a running program's compiles and elaborations, for `tld.install`."""
 
 import contextlib
 import functools
@@ -16,10 +16,12 @@ _jit: Any = importlib.import_module("tilelang.jit")
 
 
 class CompileRequest(NamedTuple):
+    """Holds the arguments of one compile that a program has asked for."""
+
     func: Any
     out_idx: Any
     options: dict[str, Any]  # the other arguments of its `JITKernel`
-    through_cache: Callable[..., Any]  # TileLang's own way. Arguments are added to its key.
+    through_cache: Callable[..., Any]  # compiles through TileLang's cache, with more in its key
 
     @property
     def pass_configs(self) -> dict[Any, Any]:
@@ -32,7 +34,7 @@ class CompileRequest(NamedTuple):
 
 
 def route_compiles(handler: Callable[[CompileRequest], Any]) -> None:
-    """Answer `@jit`, `compile` and both kinds of `par_compile` with `handler`."""
+    """Answers `@jit`, `compile` and both kinds of `par_compile` with `handler`."""
     stock_cached = KernelCache.cached
 
     @functools.wraps(stock_cached)
@@ -45,7 +47,7 @@ def route_compiles(handler: Callable[[CompileRequest], Any]) -> None:
 
 
 def _in_threads(in_processes: Callable[..., Any]) -> Callable[..., Any]:
-    """The daemon's workers are the processes, and they have no imports to wait for."""
+    """Replaces a pool of processes with threads, since the daemon's workers do the work."""
 
     @functools.wraps(in_processes)
     def compile_all(funcs: Any, **given: Any) -> Any:
@@ -59,7 +61,7 @@ def observe_elaboration(
     on_jit_call: Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], None],
     on_definition: Callable[[Any], None],
 ) -> None:
-    """Each gets the new prim_func first. An observer's failure never reaches the program."""
+    """Calls these with each new prim_func. Their failures never reach the program."""
     stock_get_tir, stock_finish = _jit.JITImpl.get_tir, builder._patch_prim_func_attrs
 
     @functools.wraps(stock_get_tir)
@@ -80,7 +82,7 @@ def observe_elaboration(
 
 
 def observe_failures(on_failure: Callable[[Exception, str], None]) -> None:
-    """`on_failure` gets each error that leaves a kernel's body, and the kernel's name."""
+    """Calls `on_failure` with each error that leaves a kernel's body, and the kernel's name."""
     stock_prim_func = builder.Builder.prim_func
 
     @contextlib.contextmanager

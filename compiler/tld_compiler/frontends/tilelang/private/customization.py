@@ -7,13 +7,13 @@ import re
 import sys
 import threading
 from types import FrameType, FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import tvm_ffi
 
 from tld_compiler.frontends.registries import Registries
 
-# With the name of TileLang's own function, where it registers one.
+# Each callback, with the name of the function that TileLang itself registers for it, if any.
 _CALLBACKS = {
     "tilelang_callback_cuda_compile": "tilelang_callback_cuda_compile",
     "tilelang_callback_cuda_validate": "tilelang_callback_cuda_validate",
@@ -41,17 +41,29 @@ _TOOLCHAIN = {
     *(sys.stdlib_module_names - {"unittest"}),
 }
 
+
+class _Definition(NamedTuple):
+    owner: str  # a module or a class
+    namespace: Any
+    name: str
+    value: Any
+
+
 _callbacks: dict[str, Any] = {}
-_definitions: list[tuple[str, Any, str, Any]] = []
+_definitions: list[_Definition] = []
 _registries: list[Registries] = []
 _UNKNOWN = object()  # stands for an original that was replaced before the baseline
 
 
 class _Probed(Exception):
-    pass
+    """Stops a function that `_leads_to` has called."""
 
 
 def take_baseline(more_modules: tuple[str, ...] = (), exempt: str = "") -> None:
+    """Remembers the callbacks, registries and functions of lowering as they are now.
+
+    `more_modules` are watched too. A patch to the name `exempt` is ignored.
+    """
     _callbacks.update({name: _registered(name) for name in _CALLBACKS})
     _definitions.clear()
     _registries[:] = [Registries(_LOWERING_PACKAGES)]
@@ -62,11 +74,11 @@ def take_baseline(more_modules: tuple[str, ...] = (), exempt: str = "") -> None:
             for value in vars(module).values():
                 if isinstance(value, type) and value.__module__ == name:
                     _remember(f"{name}.{value.__name__}", value)
-    _definitions[:] = [known for known in _definitions if f"{known[0]}.{known[2]}" != exempt]
+    _definitions[:] = [known for known in _definitions if f"{known.owner}.{known.name}" != exempt]
 
 
 def find_earlier_changes() -> None:
-    """For a baseline taken after user code has run: tell its changes by where they are defined."""
+    """Marks what user code changed before the baseline was taken, by where it is defined."""
     namespaces = [vars(sys.modules[name]) for name in _CALLBACK_MODULES if name in sys.modules]
     own = {
         referrer.__name__: referrer
@@ -78,13 +90,13 @@ def find_earlier_changes() -> None:
             _callbacks[name] = None
         elif function not in own or not _leads_to(_callbacks[name], own[function]):
             _callbacks[name] = _UNKNOWN
-    for index, (owner, namespace, name, value) in enumerate(_definitions):
-        if _package_of(value) not in _TOOLCHAIN:
-            _definitions[index] = (owner, namespace, name, _UNKNOWN)
+    for index, definition in enumerate(_definitions):
+        if _package_of(definition.value) not in _TOOLCHAIN:
+            _definitions[index] = definition._replace(value=_UNKNOWN)
 
 
 def describe() -> str | None:
-    """What has changed since the baseline, if anything."""
+    """Says what has changed since the baseline, or returns None."""
     for name, original in _callbacks.items():
         current = _registered(name)
         if current is None or original is None or original is _UNKNOWN:
@@ -102,13 +114,14 @@ def describe() -> str | None:
 
 
 def registries_digest() -> str:
+    """Returns a digest of the registries, as they were at the baseline."""
     return _registries[0].digest()
 
 
 def _remember(name: str, owner: Any) -> None:
     namespace = vars(owner)
     _definitions.extend(
-        (name, namespace, attribute, value)
+        _Definition(name, namespace, attribute, value)
         for attribute, value in namespace.items()
         if callable(value) or isinstance(value, staticmethod | classmethod | property)
     )
@@ -119,6 +132,7 @@ def _registered(name: str) -> Any:
 
 
 def _package_of(value: Any) -> str:
+    """Returns the top-level package whose code defines a value."""
     if isinstance(value, staticmethod | classmethod | MethodType):
         return _package_of(value.__func__)
     if isinstance(value, property | functools.partial):
@@ -132,7 +146,7 @@ def _package_of(value: Any) -> str:
 
 
 def _leads_to(registered: Any, own: FunctionType) -> bool:
-    """A registered function is opaque, so it is called to see where the call arrives.
+    """Says whether a registered function, which is opaque, is `own`, by calling it.
 
     TileLang's own gets an empty body meanwhile. Any other is stopped before its first line, which
     is not done to both because a process's first error through tvm-ffi takes two seconds.

@@ -1,4 +1,4 @@
-"""Where TileLang keeps its libraries and headers."""
+"""Finds where TileLang keeps its libraries and headers."""
 
 import os
 from pathlib import Path
@@ -15,6 +15,7 @@ from tld_compiler.frontends.tilelang.private.versions import support
 
 
 def describe() -> Installation:
+    """Returns the description of the TileLang that is loaded."""
     root = Path(tilelang.__file__).parent
     env = tilelang.env
     templates, cutlass = (

@@ -1,4 +1,4 @@
-"""The insides of `@tilelang.jit`, `@tilelang.autotune` and `tilelang.compile`."""
+"""Reads and hooks the insides of `@tilelang.jit`, `@tilelang.autotune` and `tilelang.compile`."""
 
 import contextlib
 import functools
@@ -21,6 +21,8 @@ _module: Any = importlib.import_module("tilelang.jit")
 
 
 class CompileOptions(NamedTuple):
+    """Holds the options of a jit decorator or of a compile."""
+
     target: Any = None
     out_idx: Any = None
     pass_configs: dict[Any, Any] = {}
@@ -28,30 +30,34 @@ class CompileOptions(NamedTuple):
 
 
 def is_jit(kernel: Any) -> bool:
+    """Says whether a value is a `@tilelang.jit` function."""
     return isinstance(kernel, JITImpl)
 
 
 def without_autotuner(kernel: Any) -> Any:
+    """Returns the jit function inside `@tilelang.autotune`, or any other value as it is."""
     return kernel.jit_impl if isinstance(kernel, AutoTuneImpl) else kernel
 
 
 def without_caches(kernel: Any) -> Any:
+    """Returns the function inside any `functools` caches."""
     while isinstance(kernel, functools._lru_cache_wrapper):
         kernel = kernel.__wrapped__
     return kernel
 
 
 def is_macro(value: Any) -> bool:
+    """Says whether a value is a `@T.macro`."""
     return isinstance(value, Macro)
 
 
 def plain_jit(function: Any) -> Any:
-    """With no options."""
+    """Applies `@tilelang.jit` with no options."""
     return _module.jit(function)
 
 
 def has_its_name(kernel: Any) -> bool:
-    """Whether its function's name stands for this very jit function, and not for a wrapper."""
+    """Says whether the name of a jit function's `def` refers to it, and not to a wrapper."""
     function = function_of(kernel)
     first, *rest = function.__code__.co_qualname.split(".")
     found = function.__globals__.get(first)
@@ -61,7 +67,7 @@ def has_its_name(kernel: Any) -> bool:
 
 
 def observe_creation(observer: Callable[[Any], None]) -> None:
-    """Tell `observer` of each new jit function."""
+    """Has `observer` called with each new jit function."""
     initialize = JITImpl.__post_init__
 
     def observed(kernel: Any) -> None:
@@ -73,7 +79,7 @@ def observe_creation(observer: Callable[[Any], None]) -> None:
 
 @contextlib.contextmanager
 def calls_diverted(function: Any, handler: Callable[..., Any]) -> Iterator[None]:
-    """Answer each call of a jit function of `function` with `handler(kernel, *args, **kwargs)`."""
+    """Answers each call of a jit function of `function` with `handler(kernel, *args, **kwargs)`."""
     call = JITImpl.__call__
 
     def diverted(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -87,23 +93,24 @@ def calls_diverted(function: Any, handler: Callable[..., Any]) -> Iterator[None]
 
 
 def function_of(kernel: Any) -> Any:
-    """The user's own function behind a jit function or a prim_func. A pass loses a prim_func's."""
+    """Returns the user's function behind a jit function or a prim_func that no pass has rebuilt."""
     return getattr(kernel.func if is_jit(kernel) else kernel, "orig_func", None)
 
 
 def options_of(kernel: Any) -> CompileOptions:
+    """Returns the options of a jit function's decorator."""
     return _options(kernel.target, kernel.out_idx, kernel.pass_configs, kernel.compile_flags)
 
 
 def runtime_parameters(kernel: Any) -> list[str]:
-    """The tensors and scalars of an eager kernel, in the order of its launch."""
+    """Returns the names of an eager kernel's tensors and scalars, in the order of its launch."""
     return list(kernel.func.tensor_args)
 
 
 def constants(
     kernel: Any, args: list[Any], kwargs: dict[str, Any]
 ) -> list[tuple[str, Dimension, Any]]:
-    """Each `T.const` of an eager kernel that has been elaborated: name, source and value."""
+    """Returns the name, source and value of each `T.const` of an elaborated eager kernel."""
     bound = kernel.func._argument_binder.bind(tuple(args), kwargs)
     template = kernel.func.p1_cache[bound.p1_key]
     found = template._parse_phase2_key(**bound.tensor_args, **bound.compile_kwargs)
@@ -122,7 +129,7 @@ def constants(
 def with_function_options(
     func: Any, out_idx: Any, pass_configs: dict[str, Any], flags: list[str]
 ) -> tuple[Any, dict[str, Any], list[str]]:
-    """Merge in what `T.empty`, `T.annotate_pass_configs` and the like have put on the function."""
+    """Merges in the options that `T.empty` and the annotations have put on a function."""
     attributes = func.attrs or {}
     if "tilelang_out_idx" in attributes:
         if out_idx is not None:
@@ -134,7 +141,7 @@ def with_function_options(
 
 
 def intercept_compiles(handler: Callable[[Any, CompileOptions], Any]) -> None:
-    """Answer every `tilelang.compile`, and every call of a jit function, with `handler`."""
+    """Answers every `tilelang.compile`, and every call of a jit function, with `handler`."""
 
     def cached(func: Any, out_idx: Any = None, **given: Any) -> Any:
         if func.attrs and "tilelang_out_idx" in func.attrs:
@@ -164,7 +171,7 @@ def _compile_in_turn(funcs: Any, *args: Any, **options: Any) -> list[Any]:
 def intercept_lowering(
     handler: Callable[[Any, CompileOptions], Any], artifact: Callable[[], Any]
 ) -> None:
-    """Tell `handler` of every `tilelang.lower`, which then returns `artifact()`."""
+    """Tells `handler` of every `tilelang.lower`, which then returns `artifact()`."""
 
     def lower(func: Any, target: Any = None, *_: Any, **__: Any) -> Any:
         configs = dict(tvm.transform.PassContext.current().config)
@@ -177,7 +184,7 @@ def intercept_lowering(
 
 
 def intercept_builds(handler: Callable[[Any, Any, Any, Callable[[], Any]], Any]) -> None:
-    """Run each jit function's Python through `handler(kernel, args, kwargs, build)`."""
+    """Runs each jit function's Python through `handler(kernel, args, kwargs, build)`."""
     get_tir, compiled = JITImpl.get_tir, dict[str, Any]()
 
     def watched(kernel: Any, *args: Any, **kwargs: Any) -> Any:
@@ -192,10 +199,11 @@ def intercept_builds(handler: Callable[[Any, Any, Any, Callable[[], Any]], Any])
             key = f"{len(compiled)}"
         if key not in compiled:
             compiled[key] = kernel, kernel.compile(*args, **kwargs)
-        built = compiled[key][1]
+        _, built = compiled[key]
         if kernel.mode == "lazy":
             return built
-        return built(*kernel.func.parse_args(*args, **kwargs)[1].values())
+        _, launch_arguments = kernel.func.parse_args(*args, **kwargs)
+        return built(*launch_arguments.values())
 
     JITImpl.get_tir, JITImpl.__call__ = watched, call
 

@@ -1,4 +1,4 @@
-"""Spares `@tilelang.jit` the work that goes unused.
+"""Spares `@tilelang.jit` the translations that go unused.
 
 The decorator translates a function's Python for TileLang's builder, which takes longer than
 running it does.
@@ -18,8 +18,8 @@ from tilelang.language.eager.ast import _try_eval
 _module: Any = importlib.import_module("tilelang.jit")
 
 
-def economize(own_file: str, wanted: Collection[str]) -> None:
-    """Translate other jit functions at their first use: a library has dozens that go unused."""
+def install(own_file: str, wanted: Collection[str]) -> None:
+    """Translates only the `wanted` jit functions of `own_file` at once, and others at first use."""
 
     def decorate(function: Any, eager_jit: bool) -> Any:
         assert eager_jit
@@ -36,6 +36,8 @@ def economize(own_file: str, wanted: Collection[str]) -> None:
 
 
 class _DeferredFunc(JITFunc):
+    """Stands for a jit function, and translates it when one of its attributes is first used."""
+
     def __init__(self, function: Any) -> None:
         self.orig_func = function
         self._globals = dict(function.__globals__)
@@ -57,7 +59,7 @@ class _DeferredFunc(JITFunc):
 
 
 def _translated(function: Any) -> Any:
-    """A factory's translation is never run, and its prim_funcs translate themselves."""
+    """Translates a function without the bodies of its prim_funcs, which translate themselves."""
     get_ast = utils.get_ast
 
     def without_kernel_bodies(of: Any) -> Any:
@@ -75,7 +77,7 @@ def _translated(function: Any) -> Any:
 
 
 def _is_prim_func(node: ast.FunctionDef, factory: Any) -> bool:
-    """By TileLang's own test of whether the function around it is a factory."""
+    """Says whether a nested function is a prim_func, by TileLang's own test for a factory."""
     return any(
         isinstance(decorator, ast.Attribute)
         and decorator.attr == "prim_func"

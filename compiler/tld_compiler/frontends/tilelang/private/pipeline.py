@@ -1,8 +1,8 @@
-"""TileLang's lowering, called as `JITKernel` calls it, but short of the device compiler."""
+"""Calls TileLang's lowering as `JITKernel` does, but stops short of the device compiler."""
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tvm
@@ -13,6 +13,7 @@ from tilelang.transform.pass_config import PassConfigKey, normalize_pass_configs
 from tvm import tirx
 
 from tld._protocol import targets
+from tld_compiler.frontends.pass_trace import PassCallback, outermost_passes
 from tld_compiler.frontends.tilelang.private.versions import backends, directives
 from tld_compiler.native.embedding import PLACEHOLDER
 
@@ -20,7 +21,8 @@ FIRST_STEP = "semantic checks"  # passes written in Python, which have no names
 LAYOUTS = "tl.LayoutInference"
 TILE_OPS = "tl.LowerTileOp"
 VECTORS = "tl.LegalizeVectorizedLoop"
-KEPT = (TILE_OPS, VECTORS)
+KEPT = (TILE_OPS, VECTORS)  # the passes whose results the checks read
+# The passes that run only once in a lowering.
 ONCE = (FIRST_STEP, "tl.PipelinePlanning", "tl.InjectSoftwarePipeline", LAYOUTS, *KEPT)
 DEVICE_CODE = "code generation"  # follows the last of the passes that prepare for it
 _PYTHON_PASS = "pass_fn"
@@ -28,6 +30,8 @@ _LAST_SHARED_PASS = "tirx.Filter"
 
 
 class PipelineResult(NamedTuple):
+    """Holds the lowered modules and their generated code."""
+
     host_ir: Any
     device_ir: Any
     host_source: str
@@ -37,6 +41,7 @@ class PipelineResult(NamedTuple):
 
 
 def named(pass_configs: dict[Any, Any]) -> dict[str, Any]:
+    """Returns pass configs with plain strings for keys, in place of `PassConfigKey`."""
     return {
         name.value if isinstance(name, PassConfigKey) else name: value
         for name, value in pass_configs.items()
@@ -44,12 +49,13 @@ def named(pass_configs: dict[Any, Any]) -> dict[str, Any]:
 
 
 def normalize_quietly(pass_configs: dict[Any, Any]) -> dict[str, Any]:
+    """Normalizes pass configs as TileLang does, without its warnings."""
     with warnings.catch_warnings(action="ignore"):
         return dict(normalize_pass_configs(pass_configs))
 
 
 def parameters(func: Any) -> list[Any]:
-    """As `JITKernel.params` has them."""
+    """Returns a function's parameters as `JITKernel.params` has them."""
     buffers = func.buffer_map
     return [
         KernelParam.from_buffer(buffers[name]) if name in buffers else KernelParam.from_var(name)
@@ -58,6 +64,7 @@ def parameters(func: Any) -> list[Any]:
 
 
 def native_libraries() -> dict[str, str]:
+    """Returns the paths of TileLang's shared libraries, by name."""
     return {
         name: next(path for folder in TL_LIBS if os.path.exists(path := f"{folder}/{name}"))
         for name in ("libtilelang.so", "libtvm_compiler.so", "libtvm_runtime.so")
@@ -65,41 +72,34 @@ def native_libraries() -> dict[str, str]:
 
 
 def defer_device_compiles() -> None:
-    """This also keeps TileLang's cubin cache, which ignores headers, out of the way."""
+    """Has lowering embed a placeholder instead of a cubin.
+
+    This also keeps TileLang's cubin cache, which ignores headers, out of the way.
+    """
     tvm_ffi.register_global_func(
         "tilelang_callback_cuda_compile", lambda *_: bytearray(PLACEHOLDER), override=True
     )
 
 
-def watcher(before: Callable[[str, Any], None], after: Callable[[str, Any], None]) -> Any:
-    """An instrument that reports the name and the module around each outermost pass."""
+def watcher(before: PassCallback, after: PassCallback) -> Any:
+    """Returns an instrument like `outermost_passes`, which also names the passes in Python."""
+    step, is_split = FIRST_STEP, False
 
-    @tvm.ir.instrument.pass_instrument
-    class Watcher:
-        def __init__(self) -> None:
-            self.depth = 0
-            self.is_split = False
+    def before_step(name: str, module: Any) -> None:
+        nonlocal step, is_split
+        is_split |= name == _LAST_SHARED_PASS
+        step = name
+        if name == _PYTHON_PASS:
+            step = DEVICE_CODE if is_split else FIRST_STEP
+        before(step, module)
 
-        def run_before_pass(self, module: Any, info: Any) -> None:
-            self.depth += 1
-            if self.depth == 1:
-                self.step = str(info.name)
-                self.is_split |= self.step == _LAST_SHARED_PASS
-                if self.step == _PYTHON_PASS:
-                    self.step = DEVICE_CODE if self.is_split else FIRST_STEP
-                before(self.step, module)
-
-        def run_after_pass(self, module: Any, info: Any) -> None:
-            self.depth -= 1
-            if self.depth == 0:
-                after(self.step, module)
-
-    return Watcher()
+    return outermost_passes(before_step, lambda _, module: after(step, module))
 
 
 def lower(
     func: Any, target: str, out_idx: list[int], configs: dict[str, Any], instruments: Sequence[Any]
 ) -> PipelineResult:
+    """Runs the passes, and generates the host's and the device's code."""
     backend = backends.resolve({"target": targets.config(target), "execution_backend": "tvm_ffi"})
     func, _, allocates_outputs = backends.with_outputs(func, out_idx or None, backend)
     passes = tvm.transform.PassContext(
@@ -121,10 +121,10 @@ def lower(
 
 
 def _with_external_calls(host_ir: Any) -> Any:
-    """On the CPU the kernel is a plain function in another source file, which C must be told."""
+    """Makes calls of the kernel external, since for the CPU it is in another source file."""
 
     def untyped(argument: Any) -> Any:
-        """The launcher knows no `half`."""
+        """Casts a pointer to `void*`, because the host's code knows no `half`."""
         if argument.dtype != "handle":
             return argument
         return tirx.call_intrin("handle", "tirx.handle_add_byte_offset", argument, 0)

@@ -1,4 +1,4 @@
-"""TileLang's timer, loaded without TileLang's TVM, which Apache TVM cannot share a process with."""
+"""Loads TileLang's timer without TileLang's TVM, which cannot share a process with Apache TVM."""
 
 import functools
 import importlib
@@ -14,7 +14,7 @@ _PACKAGES = ("tilelang", "tilelang.profiler", "tilelang.utils")
 
 @functools.cache
 def timer() -> Callable[..., Any]:
-    """`tilelang.profiler.do_bench`."""
+    """Returns `tilelang.profiler.do_bench`."""
     borrowed = "tilelang" not in sys.modules
     spec = importlib.util.find_spec("tilelang")
     if spec is None or not spec.submodule_search_locations:

@@ -11,6 +11,7 @@ from tilelang.autotuner.capture import get_autotune_inputs
 from tilelang.autotuner.param import AutotuneResult
 from tilelang.autotuner.tuner import AutoTuneImpl, AutoTuner
 
+from tld._errors import is_machine_failure
 from tld_compiler.frontends.tilelang.private.versions import optional
 
 SAMPLES = 3
@@ -19,7 +20,7 @@ SAMPLES = 3
 def sample_instead_of_tuning(
     trying: Callable[[], AbstractContextManager[Any]] = contextlib.nullcontext,
 ) -> None:
-    """Compile a few configurations, each within `trying()`, and let the first win."""
+    """Has the autotuner compile a few configurations, each in `trying()`, and take the first."""
 
     def run(tuner: Any, *_: Any, **__: Any) -> Any:
         args, kwargs = getattr(tuner, "_kernel_parameters", None) or ((), ())
@@ -37,6 +38,8 @@ def sample_instead_of_tuning(
                     kernel.note_tuning_without_inputs()
                 results.append(_result(kernel, config))
             except Exception as error:
+                if is_machine_failure(error):
+                    raise
                 failures.append(error)
         if not results:
             raise failures[0]
@@ -46,19 +49,24 @@ def sample_instead_of_tuning(
 
 
 def replace_timer(do_bench: Callable[..., Any]) -> None:
+    """Replaces `tilelang.profiler.do_bench`."""
     tilelang.profiler.do_bench = tilelang.profiler.bench.do_bench = do_bench
 
 
 def first_config(kernel: Any, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """What the autotuner would try first, if `kernel` has one and the call leaves it the choice."""
+    """Returns the autotuner's first configuration, less the arguments that the call gives."""
     if not isinstance(kernel, AutoTuneImpl):
         return {}
     try:
         config = _configs(kernel.configs, args, kwargs)[0]
-    except Exception:
+    except Exception as error:
+        if is_machine_failure(error):
+            raise
         return {}
-    open_ = list(kernel.jit_impl.signature.parameters)[len(args) :]
-    return {name: value for name, value in config.items() if name in open_ and name not in kwargs}
+    unfilled = list(kernel.jit_impl.signature.parameters)[len(args) :]
+    return {
+        name: value for name, value in config.items() if name in unfilled and name not in kwargs
+    }
 
 
 def _configs(configs: Any, args: Any, kwargs: dict[str, Any]) -> list[dict[str, Any]]:
@@ -66,6 +74,7 @@ def _configs(configs: Any, args: Any, kwargs: dict[str, Any]) -> list[dict[str, 
 
 
 def _spread(configs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Returns a few configurations, evenly spaced from the first to the last."""
     last = len(configs) - 1
     return [configs[at] for at in sorted({last * step // (SAMPLES - 1) for step in range(SAMPLES)})]
 

@@ -1,4 +1,4 @@
-"""A `JITKernel` around a library of tld's, which needs no file to live on."""
+"""Wraps a library of tld's in a `JITKernel`, which needs no file to stay on disk."""
 
 import functools
 import os
@@ -20,7 +20,7 @@ _MODULES = ("host_mod", "device_mod", "rt_mod")
 
 
 def kernel_from(request: CompileRequest, provided: Provided) -> Any:
-    """Raises if it would not be the kernel that TileLang gives."""
+    """Returns the `JITKernel` for a library. Raises if it would differ from TileLang's own."""
     library, backend = provided.library, backends.resolve(request.options)
     assert library is not None
     if backend.name == "cpu":
@@ -54,13 +54,13 @@ def kernel_from(request: CompileRequest, provided: Provided) -> Any:
 
 
 def redirect(kernel: Any, launch: Callable[..., Any], code: Callable[[], bytes]) -> None:
-    """Send a kernel's launches to `launch`, and have `code` give the library for any file."""
+    """Sends a kernel's launches to `launch`, and has `code` give the library for any file."""
     kernel.adapter.func = kernel.torch_function = launch
     kernel.adapter.code = code
 
 
 def take_library(kernel: Any, other: Any) -> None:
-    """Give a kernel the loaded library of another build of itself.
+    """Gives a kernel the loaded library of another build of itself.
 
     Its own stays loaded, since launches of it may still be under way.
     """
@@ -71,7 +71,7 @@ def take_library(kernel: Any, other: Any) -> None:
 
 
 def _empty_kernel(request: CompileRequest, backend: backends.Backend) -> Any:
-    """Programs wrap the constructor, as vLLM does to watch for compiles."""
+    """Makes a kernel with no library, through the constructor, which vLLM and others wrap."""
     options = request.options | backend.options
     kernel = JITKernel(request.func, out_idx=request.out_idx, from_database=True, **options)
     made = request._replace(options=vars(kernel))
@@ -86,12 +86,13 @@ def _empty_kernel(request: CompileRequest, backend: backends.Backend) -> Any:
 
 
 class _Adapter(TVMFFIKernelAdapter):
+    """Is an adapter that writes its library to a file only when the path is asked for."""
+
     code: Callable[[], bytes]
     _file: IO[bytes] | None = None
 
     @property
     def libpath(self) -> str:
-        """Written only when asked for."""
         if self._file is None or not os.path.exists(self._file.name):
             self._file = _library_file(self.code())
         return self._file.name
@@ -102,7 +103,7 @@ class _Adapter(TVMFFIKernelAdapter):
 
 
 class _Artifact(CompiledArtifact):
-    """TileLang compiles the kernel itself if one of the modules is asked for."""
+    """Is an artifact for which TileLang compiles the kernel if one of its modules is asked for."""
 
     def __init__(
         self, params: Any, source: str, backend: backends.Backend, from_stock: Callable[[], Any]
@@ -118,6 +119,8 @@ class _Artifact(CompiledArtifact):
 
 
 def _with_cythons_options(launch: Any, from_stock: Callable[[], Any]) -> Any:
+    """Wraps a launch so that it takes the keywords of TileLang's Cython back end."""
+
     def call(*inputs: Any, stream: int = -1, skip_tensor_validation: bool = False) -> Any:
         try:
             return launch(*inputs)

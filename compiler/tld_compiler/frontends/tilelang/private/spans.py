@@ -9,20 +9,23 @@ _LINE_END = 1 << 20
 
 
 def span_of(node: Any) -> Any:
-    """That of a statement or a buffer, or None."""
+    """Returns the span of a statement or a buffer, or None."""
     span = _field(node.__class__).getter(node)
     return span if span is not None and span.source_name is not None else None
 
 
 def set_span(node: Any, span: Any) -> None:
+    """Sets a node's span in place."""
     _field(node.__class__).setter(node, span)
 
 
 def whole_line(file: str, line: int, column: int = 1) -> Any:
+    """Returns a span from a column to the end of its line."""
     return tvm.ir.Span(_source(file), line, line, column, _LINE_END)
 
 
 def place(node: Any, file: str, line: int) -> None:
+    """Sets a node's span to a whole line."""
     set_span(node, whole_line(file, line))
 
 

@@ -1,4 +1,4 @@
-"""TileLang's own compile: when it is needed, and how to keep it fresh."""
+"""Runs TileLang's own compile where that is needed, and keeps its caches from being stale."""
 
 import os
 from typing import Any
@@ -39,7 +39,7 @@ _kept: list[Any] = []  # as TileLang's cache would have, since a captured graph 
 
 
 def why_needed(request: CompileRequest, backend: Backend) -> str | None:
-    """Why only TileLang itself can do this compile, going by its options."""
+    """Says why a compile's options are such that only TileLang can do it, or returns None."""
     if backend.name not in _SERVED_BACKENDS:
         return f"tld does not build for the {backend.name} back end"
     if backend.execution != _SERVED_BACKENDS[backend.name]:
@@ -50,11 +50,12 @@ def why_needed(request: CompileRequest, backend: Backend) -> str | None:
 
 
 def target_name(backend: Backend) -> str:
+    """Returns a back end's architecture or kind, for a message."""
     return str(backend.target.attrs.get("arch", backend.target.kind.name))
 
 
 def toolchain_variables() -> dict[str, str]:
-    """The folders that TileLang would compile with, however it came by them."""
+    """Returns the folders that TileLang would compile with, as environment variables."""
     folders = {
         "TL_TEMPLATE_PATH": nvcc.TILELANG_TEMPLATE_PATH,
         "TL_CUTLASS_PATH": nvcc.CUTLASS_INCLUDE_DIR,
@@ -63,7 +64,7 @@ def toolchain_variables() -> dict[str, str]:
 
 
 def cache_can_key(request: CompileRequest) -> bool:
-    """Whether TileLang's cache key covers all that goes into this kernel."""
+    """Says whether TileLang's cache key covers all that goes into this kernel."""
     package = str(env.TILELANG_PACKAGE_PATH)
     return not (
         request.flags
@@ -76,11 +77,15 @@ def cache_can_key(request: CompileRequest) -> bool:
 
 
 def compile_with_cache(request: CompileRequest) -> Any:
-    """Under a key of its own: an entry from a plain run may have had a callback's help."""
+    """Compiles through TileLang's cache.
+
+    The key is one of tld's own, because a callback may have changed an entry from a plain run.
+    """
     return request.through_cache("tld")
 
 
 def compile_afresh(request: CompileRequest) -> Any:
+    """Compiles with TileLang, without its cache."""
     kernel = JITKernel(request.func, out_idx=request.out_idx, **request.options)
     if env.is_cache_enabled():
         _kept.append(kernel)
@@ -88,12 +93,13 @@ def compile_afresh(request: CompileRequest) -> Any:
 
 
 def bypass_binary_cache() -> None:
-    """Its key leaves out headers and nvcc's variables."""
+    """Turns off TileLang's cubin cache, whose key leaves out headers and nvcc's variables."""
     CUDABinaryCache.load = classmethod(lambda *_: None)
     CUDABinaryCache.save = classmethod(lambda *_: None)
 
 
 def _debugging(request: CompileRequest) -> str | None:
+    """Says which option asks for TileLang's debug output, or returns None."""
     configs = pipeline.named(request.pass_configs)
     asked = {
         **{f"the pass config {name}": configs.get(name) for name in _DEBUG_CONFIGS},

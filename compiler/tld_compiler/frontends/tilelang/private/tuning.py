@@ -22,10 +22,11 @@ _CHOICE = "{key}.tld-v1.json"
 
 
 def route_sweeps() -> None:
+    """Has the autotuner compile each configuration by itself, and cache only its choice."""
     stock_mode = tuner.AutoTuner._resolve_grouped_compile_mode
 
     def ungrouped(self: Any, **_: Any) -> Any:
-        """Grouping saves on nvcc's headers, which the daemon has cut down."""
+        """Turns off grouping, which saves only on headers that the daemon has cut down."""
         return stock_mode(self, enable_grouped_compile=False, group_compile_size=1)
 
     tuner.AutoTuner._resolve_grouped_compile_mode = ungrouped
@@ -37,7 +38,7 @@ def route_sweeps() -> None:
 
 
 def widen_sweeps(width: Callable[[], int]) -> None:
-    """The tuner compiles on at most this machine's cores, which would leave a cluster idle."""
+    """Lets the tuner run `width()` compiles at once, which may exceed this machine's cores."""
     stock_count = tuner.AutoTuner._resolve_num_compile_workers
 
     def count(self: Any) -> int:
@@ -49,7 +50,8 @@ def widen_sweeps(width: Callable[[], int]) -> None:
 
 def _save(self: Any, key: str, result: Any) -> None:
     choice = {"config": result.config, "latency": result.latency, "ref_latency": result.ref_latency}
-    path = optional.tuning_folders(self)[0] / _CHOICE.format(key=key)
+    written_folder, _ = optional.tuning_folders(self)
+    path = written_folder / _CHOICE.format(key=key)
     temporary = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -58,7 +60,9 @@ def _save(self: Any, key: str, result: Any) -> None:
 
 
 def _load(self: Any, key: str) -> Any:
-    choices = (_read(folder, key) for folder in optional.tuning_folders(self)[1])
+    """Compiles the configuration that was chosen earlier, if there is one and it still builds."""
+    _, read_folders = optional.tuning_folders(self)
+    choices = (_read(folder, key) for folder in read_folders)
     choice = next(filter(None, choices), None)
     if choice is None:
         return None
@@ -85,7 +89,7 @@ def _load(self: Any, key: str) -> Any:
 
 
 def _read(folder: Path, key: str) -> dict[str, Any] | None:
-    """Our own entry, or else the choice that a plain run has made."""
+    """Returns the choice in tld's own entry, or else the one that a plain run has made."""
     with contextlib.suppress(OSError, ValueError, TypeError):
         return dict(json.loads((folder / _CHOICE.format(key=key)).read_text()))
     with contextlib.suppress(OSError, ValueError, TypeError):

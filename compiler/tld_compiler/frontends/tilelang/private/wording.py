@@ -32,7 +32,7 @@ _ADVICE = {
 
 
 def plain(message: str) -> str:
-    """Without the failed condition, where the compiler also says why, and without IR dumps."""
+    """Returns a message without IR dumps, and without a failed condition that is explained."""
     text = _CHECK.sub("", _NOISE.sub("", _SITE.sub("", message))).strip()
     text = text.partition("# from tvm.script import")[0]
     text = _OPERATION.sub(r"`T.\1`", text).removeprefix("[Tilelang Semantic Check] ")
@@ -43,40 +43,48 @@ def plain(message: str) -> str:
 
 
 def without_sites(message: str) -> str:
+    """Removes the references to sites from a message."""
     return _SITE.sub("", message)
 
 
 def site_in(message: str) -> int:
+    """Returns the first site that a message names, or 0."""
     found = _SITE.search(message)
     return int(found[1]) if found else 0
 
 
 def names_in(message: str) -> set[str]:
+    """Returns the identifiers in a message."""
     return set(re.findall(r"[A-Za-z_]\w*", message))
 
 
 def is_layout_conflict(message: str) -> bool:
+    """Says whether a message is about uses of a buffer that need different layouts."""
     return bool(_LAYOUT_CONFLICT.search(message))
 
 
 def is_escape_from_pipeline(message: str) -> bool:
+    """Says whether a message is about a pipelined buffer that is used outside its loop."""
     return "escaped pipeline stage" in message
 
 
 def is_truth_of_expression(message: str) -> bool:
+    """Says whether a message is about a TIR expression that was used as a Python condition."""
     return _TRUTH in message
 
 
 def unbound_names(message: str) -> set[str]:
+    """Returns the variables that a message says are used but never given a value."""
     found = _UNBOUND.search(message)
     return names_in(found[1]) if found else set()
 
 
 def without_own_advice(message: str) -> str:
-    """TileLang advises shared memory for every conflict of layouts, where less may do."""
+    """Removes TileLang's advice of shared memory for a layout conflict, where less may do."""
     return re.sub(r"\s*This happens, for example.*", "", message)
 
 
 def with_advice(finding: Finding, error: BaseException) -> Finding:
+    """Adds a help note to a finding, if the error is of a kind that has one."""
     advice = [text for pattern, text in _ADVICE.items() if re.search(pattern, str(error))]
     return finding._replace(notes=[*finding.notes, *(f"help: {text}" for text in advice[:1])])

@@ -13,11 +13,14 @@ _STAND_IN = re.compile(r"\b1\.(\d{6})e\+299")
 
 
 def written_exactly(module: Any, generate: Callable[[], str]) -> str:
-    """Generate code with a numbered stand-in for each such constant, and put its digits there."""
+    """Calls `generate`, and returns its code with every constant written exactly.
+
+    Each constant that would be rounded is replaced meanwhile by a numbered stand-in, which is then
+    replaced in the text.
+    """
     found = {
         node.__chandle__(): (node, node.value)
-        for func in nodes.functions(module).values()
-        for statement, _ in nodes.statements(func.body)
+        for statement, _ in nodes.all_statements(module)
         for node in nodes.expressions(statement)
         if nodes.kind(node) == "FloatImm" and _needs_stand_in(node)
     }
@@ -29,7 +32,8 @@ def written_exactly(module: Any, generate: Callable[[], str]) -> str:
     finally:
         for node, value in constants:
             nodes.assign(node, "value", value)
-    return _STAND_IN.sub(lambda match: float.hex(constants[int(match[1])][1]), source)
+    exact = [float.hex(value) for _, value in constants]
+    return _STAND_IN.sub(lambda match: exact[int(match[1])], source)
 
 
 def _needs_stand_in(node: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The flags with which TVM would compile device code, given its environment variables."""
+"""Works out the flags with which TVM would compile device code."""
 
 import os
 import shlex
@@ -10,6 +10,7 @@ _HAS_EXTRA_OPTIONS = hasattr(nvcc, "_ptxas_option_flags")
 
 
 def from_environment() -> list[str]:
+    """Returns TVM's flags for the device compiler, given its environment variables."""
     level = os.environ.get("TVM_CUDA_PTXAS_REG_LEVEL", "10")
     flags = ["--use_fast_math", f"--ptxas-options=--register-usage-level={level}"]
     if not _HAS_EXTRA_OPTIONS:
@@ -17,7 +18,9 @@ def from_environment() -> list[str]:
     flags += [f"--ptxas-options={flag}" for flag in _words("TVM_CUDA_PTXAS_EXTRA_OPTS")]
     if os.environ.get("TVM_CUDA_COMPILE_MODE", "nvrtc").lower() == "nvrtc":
         return flags + _words("TVM_CUDA_NVRTC_EXTRA_OPTS")
-    return flags[1:] if os.environ.get("TVM_CUDA_NVCC_NO_FAST_MATH") else flags
+    if os.environ.get("TVM_CUDA_NVCC_NO_FAST_MATH"):
+        flags.remove("--use_fast_math")
+    return flags
 
 
 def _words(variable: str) -> list[str]:

@@ -1,1 +1,1 @@
-"""All that differs among the versions of TileLang. Each difference is probed for by itself."""
+"""Holds all that differs among TileLang's versions. Each difference is probed for by itself."""

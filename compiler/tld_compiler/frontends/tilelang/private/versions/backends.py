@@ -1,4 +1,4 @@
-"""A compile's target and back end, and the steps of lowering that depend on them.
+"""Resolves a compile's target and back end, and runs the steps of lowering that depend on them.
 
 From 0.1.14 on, TileLang resolves these into one context. Before, it passes the targets around.
 """
@@ -19,6 +19,8 @@ _HAS_CONTEXTS = importlib.util.find_spec("tilelang.backend.module") is not None
 
 
 class Backend(NamedTuple):
+    """Describes a compile's back end, the same way in every version."""
+
     name: str  # cuda, cpu, and others that tld leaves alone
     execution: str
     target: Any
@@ -31,7 +33,7 @@ class Backend(NamedTuple):
 
 
 def resolve(given: Mapping[str, Any]) -> Backend:
-    """From the arguments of `KernelCache.cached`."""
+    """Returns the back end for the arguments of `KernelCache.cached`."""
     target = given.get("target") or env.get_default_target()
     host = given.get("target_host")
     execution = given.get("execution_backend") or env.get_default_execution_backend()
@@ -52,7 +54,7 @@ def resolve(given: Mapping[str, Any]) -> Backend:
 
 
 def with_outputs(func: Any, out_idx: Any, backend: Backend) -> tuple[Any, Any, bool]:
-    """The function to lower, its outputs, and whether its library will allocate them."""
+    """Returns the function to lower, its outputs, and whether its library will allocate them."""
     if not _HAS_CONTEXTS:
         return func, out_idx, False
     from tilelang.jit.abi import prepare_tvm_ffi_callee_allocated_outputs as prepare
@@ -65,14 +67,14 @@ def with_outputs(func: Any, out_idx: Any, backend: Backend) -> tuple[Any, Any, b
 
 
 def split(func: Any, backend: Backend) -> tuple[Any, Any]:
-    """Run the passes, and return the host's module and the device's."""
+    """Runs the passes, and returns the host's module and the device's."""
     where = [backend.context] if _HAS_CONTEXTS else [backend.target, backend.host]
     host_ir, device_ir, *_ = _engine.lower_to_host_device_ir(func, *where)
     return host_ir, device_ir
 
 
 def device_code(device_ir: Any, backend: Backend, with_directives: bool) -> tuple[Any, str]:
-    """The module, and its source. For the CPU there is only source."""
+    """Generates the device's code, and returns its module and its source."""
     is_compiled = backend.name != "cpu"
     if _HAS_CONTEXTS:
         generate = _engine.device_codegen if is_compiled else _engine.device_codegen_without_compile
@@ -92,6 +94,7 @@ def device_code(device_ir: Any, backend: Backend, with_directives: bool) -> tupl
 
 
 def host_code(host_ir: Any, backend: Backend) -> Any:
+    """Generates the host's code, and returns its module."""
     if _HAS_CONTEXTS:
         return _engine.host_codegen(host_ir, backend.context)
     target = tvm.target.Target(backend.target, backend.host)
@@ -99,6 +102,7 @@ def host_code(host_ir: Any, backend: Backend) -> Any:
 
 
 def set_adapter(kernel: Any, adapter: Any) -> None:
+    """Gives a `JITKernel` the adapter that launches its library."""
     if hasattr(kernel, "_set_adapter"):
         kernel._set_adapter(adapter)
     else:

@@ -1,9 +1,8 @@
-"""`#line` directives for TileLang before 0.1.14, whose code generator writes none.
+"""Adds `#line` directives for TileLang before 0.1.14, whose code generator writes none.
 
 The code is generated a second time, with a marker around each statement, and the lines are matched.
 """
 
-import difflib
 import re
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import tvm
 from tvm import tirx
 
+from tld_compiler.frontends import line_map
 from tld_compiler.frontends.tilelang.private import spans
 
 CONFIG = "tl.emit_line_directives"
@@ -20,17 +20,19 @@ _KINDS = ("Evaluate", "BufferStore", "Bind", "AllocBuffer", "For", "IfThenElse",
 
 
 def are_built_in() -> bool:
-    """The versions that write them are also those that keep a tile operation's line."""
+    """Says whether TileLang writes the directives, and so also keeps a tile operation's line."""
     return CONFIG in tvm.transform.PassContext.list_configs()
 
 
 def known_configs(configs: dict[str, Any]) -> dict[str, Any]:
+    """Returns the pass configs without the one for directives, if this version lacks that."""
     if are_built_in():
         return configs
     return {name: value for name, value in configs.items() if name != CONFIG}
 
 
 def added_to(source: str, module: Any, generate: Callable[[Any], str]) -> str:
+    """Returns `source`, which `generate` made from `module`, with a directive before each line."""
     directives = [""]
 
     def marker(number: int) -> Any:
@@ -55,11 +57,5 @@ def added_to(source: str, module: Any, generate: Callable[[Any], str]) -> str:
             lines.append(line)
             numbers.append(number)
     plain = source.split("\n")
-    if lines == plain:
-        blocks = [difflib.Match(0, 0, len(plain))]
-    else:
-        blocks = difflib.SequenceMatcher(None, lines, plain).get_matching_blocks()
-    for start, plain_start, size in blocks:
-        for step in range(size):
-            plain[plain_start + step] = directives[numbers[start + step]] + lines[start + step]
-    return "\n".join(plain)
+    aligned = line_map.align(lines, numbers, plain)
+    return "\n".join(directives[number] + line for number, line in zip(aligned, plain, strict=True))

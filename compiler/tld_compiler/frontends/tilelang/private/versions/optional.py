@@ -1,4 +1,4 @@
-"""What only the later versions have."""
+"""Uses the features that only TileLang's later versions have, where they are present."""
 
 import importlib
 import sys
@@ -23,7 +23,7 @@ _DEBUG_VARIABLES = {
 
 
 def debug_request() -> str | None:
-    """The variable or the instrument that asks for TileLang's debug output, if any does."""
+    """Names the variable or the instrument that asks for TileLang's debug output, if any does."""
     for variable, getter in _DEBUG_VARIABLES.items():
         if hasattr(env, getter) and getattr(env, getter)():
             return variable
@@ -34,7 +34,7 @@ def debug_request() -> str | None:
 
 
 def tuning_arguments(config: dict[str, Any]) -> dict[str, Any]:
-    """Those with which the autotuner compiles a configuration, which may have pass configs."""
+    """Returns the arguments with which the autotuner compiles a configuration."""
     if not hasattr(tuner, "_PASS_CONFIGS_KEY"):
         return dict(config)
     arguments = {name: value for name, value in config.items() if name != "pass_configs"}
@@ -42,7 +42,7 @@ def tuning_arguments(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def tuning_folders(autotuner: Any) -> tuple[Path, list[Path]]:
-    """The one that is written, and those that are read."""
+    """Returns the autotuner's cache folder that is written, and the folders that are read."""
     if not hasattr(env, "get_cache_read_dirs"):
         return autotuner.cache_dir, [autotuner.cache_dir]
     read = [autotuner._get_cache_dir(root) for root in env.get_cache_read_dirs()]
@@ -50,6 +50,6 @@ def tuning_folders(autotuner: Any) -> tuple[Path, list[Path]]:
 
 
 def replace_process_pool(make: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
-    """That of `par_compile(executor="process")`."""
+    """Replaces the function behind `par_compile(executor="process")` with `make` of it."""
     if hasattr(_jit, "_par_compile_process"):
         _jit._par_compile_process = make(_jit._par_compile_process)

@@ -23,18 +23,19 @@ _is_paused = False
 
 
 class _FieldInfo(ctypes.Structure):
-    """The beginning of `TVMFFIFieldInfo`, in tvm-ffi's stable C interface."""
+    """Mirrors the beginning of `TVMFFIFieldInfo`, in tvm-ffi's stable C interface."""
 
     _fields_ = [("name_doc_metadata", ctypes.c_size_t * 6), ("flags", ctypes.c_int64)]
 
 
 class _TypeInfo(ctypes.Structure):
-    """The beginning of `TVMFFITypeInfo`."""
+    """Mirrors the beginning of `TVMFFITypeInfo`."""
 
     _fields_ = [("identity", ctypes.c_uint64 * 6), ("fields", ctypes.POINTER(_FieldInfo))]
 
 
 def make_spans_with(make_span: Callable[[str, int], Any]) -> None:
+    """Has the builder give each statement and buffer the span that `make_span` returns."""
     if _HAS_SPANS:
         ir.make_span = make_span
         return
@@ -61,7 +62,10 @@ def make_spans_with(make_span: Callable[[str, int], Any]) -> None:
 
 
 def _leave_spans_out_of_equality() -> None:
-    """As the later versions do. Else a line would change a key, and what the passes merge."""
+    """Makes structural equality ignore spans, as the later versions do.
+
+    Otherwise a line number would change a key, and what the passes merge.
+    """
     info = tirx.Evaluate.__tvm_ffi_type_info__.parent_type_info
     get_type_info = tvm_ffi.LIB["TVMFFIGetTypeInfo"]
     get_type_info.restype = ctypes.POINTER(_TypeInfo)
@@ -70,7 +74,7 @@ def _leave_spans_out_of_equality() -> None:
 
 
 def hide_hooks_from_builder() -> None:
-    """`Builder.bind` reads the kernel's variables from the frame that has called it."""
+    """Has `Builder.bind` skip tld's frames as it reads the kernel's variables from its caller."""
 
     def parent_locals(self: Any) -> dict[str, Any]:
         frame = sys._getframe(2)
@@ -83,6 +87,7 @@ def hide_hooks_from_builder() -> None:
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
+    """Stops the builder from making spans."""
     global _is_paused
     _is_paused, env.is_span_enable = True, lambda: False
     try:
@@ -116,7 +121,7 @@ def _place_new_statements(builder: Any, span: Any) -> None:
 
 
 def _place(stmt: Any, span: Any) -> bool:
-    """With those inside it that have no line yet. Returns whether it had none."""
+    """Gives a span to a statement and those inside it that lack one. Says whether it lacked one."""
     if not isinstance(stmt, tirx.Stmt) or spans.span_of(stmt) is not None:
         return False
     spans.set_span(stmt, span)

@@ -1,4 +1,4 @@
-"""Whether tld can work with the TileLang that is installed."""
+"""Checks whether tld can work with the TileLang that is installed."""
 
 import ast
 import importlib
@@ -17,7 +17,10 @@ _PRIVATE = Path(__file__).parent.parent
 
 
 def require() -> None:
-    """Raises ToolchainError, before anything of TileLang's is replaced."""
+    """Raises ToolchainError for a TileLang that is too old or lacks a name that tld needs.
+
+    Call it before anything of TileLang's is replaced.
+    """
     if is_tested():
         return
     if _numbers(tilelang.__version__) < _numbers(TESTED[0]):
@@ -27,17 +30,22 @@ def require() -> None:
 
 
 def is_tested() -> bool:
+    """Says whether tld's tests have run with this version."""
     return tilelang.__version__ in TESTED
 
 
 def refusal(cause: str) -> ToolchainError:
+    """Returns the error for a version that fails the self-test."""
     return ToolchainError(
         f"TileLang {tilelang.__version__} fails tld's self-test ({cause}); tld works with {_RANGE}"
     )
 
 
 def missing_names() -> Iterator[str]:
-    """Those that tld calls or replaces. Replacing a name that has moved would raise nothing."""
+    """Yields the names that tld calls or replaces and TileLang lacks.
+
+    Replacing a name that has moved would raise nothing.
+    """
     for path in sorted(_PRIVATE.glob("[a-z]*.py")):
         try:
             module = importlib.import_module(f"{__name__.rsplit('.', 2)[0]}.{path.stem}")
