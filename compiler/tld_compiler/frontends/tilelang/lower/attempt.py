@@ -105,10 +105,11 @@ def _captured_stderr() -> Iterator[Callable[[], str]]:
 
 @contextlib.contextmanager
 def _collecting_warnings(collected: list[CompilerWarning]) -> Iterator[None]:
-    handler, logger = logging.Handler(logging.WARNING), logging.getLogger("tilelang")
-    handler.emit = lambda record: collected.append(
-        CompilerWarning(record.name, record.getMessage())
-    )  # type: ignore[method-assign]
+    class Collector(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            collected.append(CompilerWarning(record.name, record.getMessage()))
+
+    handler, logger = Collector(logging.WARNING), logging.getLogger("tilelang")
     logger.addHandler(handler)
     try:
         with warnings.catch_warnings(record=True, action="always") as caught:
