@@ -147,7 +147,7 @@ def with_paths(flags: list[str], change: Callable[[str], str]) -> list[str]:
 
 
 def _folders(value: str, cwd: str) -> Iterator[str]:
-    """Make the value of one `-I` absolute. Commas separate folders, unless one has that name."""
+    """Makes the value of one `-I` absolute. Commas separate folders, unless one has that name."""
     for name in [value] if os.path.isdir(os.path.join(cwd, value)) else value.split(","):
         folder = os.path.join(cwd, name)
         plain = os.path.normpath(folder)
@@ -167,7 +167,7 @@ def _without_restated(options: Iterator[list[str]]) -> Iterator[list[str]]:
 def _expanded(
     tokens: list[str], cwd: str, read: Callable[[str], bytes | None], seen: set[str]
 ) -> Iterator[list[str]]:
-    """Yield each option, with those in a file of options in that file's place."""
+    """Yields each option, with those in a file of options in that file's place."""
     for option in _options(tokens):
         if not option[0].startswith(OPTIONS_FILE):
             yield option
@@ -180,7 +180,7 @@ def _expanded(
 
 
 def _options(tokens: list[str]) -> Iterator[list[str]]:
-    """Yield each flag in its usual spelling, and with it a value that is for another tool."""
+    """Yields each flag in its usual spelling, and with it a value that is for another tool."""
     remaining = iter(tokens)
     for token in remaining:
         name, equals, value = token.partition("=")

@@ -47,7 +47,7 @@ class CompileError(Exception):
 
 
 def is_machine_failure(error: BaseException | None) -> bool:
-    """Say whether an error or a cause of it is a lack of resources or a failure of a device.
+    """Returns whether an error or a cause of it is a lack of resources or a failure of a device.
 
     The same work may succeed next time, so nothing that follows from such an error is stored.
     """

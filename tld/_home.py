@@ -39,7 +39,7 @@ class Home(NamedTuple):
         return f"{self.cache}/scratch/{_host()}"
 
     def create(self) -> None:
-        """Make the folders private, since what is in them gets loaded and run."""
+        """Makes the folders private, since what is in them gets loaded and run."""
         for folder in (self.cache, self.state, self.run):
             try:
                 os.makedirs(folder, mode=0o700, exist_ok=True)

@@ -35,7 +35,7 @@ def enclosing(path: str, folders: Iterable[str]) -> str | None:
 
 
 def absolute(path: str) -> str:
-    """Make a path absolute and normal, and keep its symbolic links, as Python's import does.
+    """Makes a path absolute and normal, and keeps its symbolic links, as Python's import does.
 
     Only a link before a `..` is resolved, since `link/..` is the folder above the link's target.
     """
@@ -49,7 +49,7 @@ def absolute(path: str) -> str:
 
 
 def deciding_entries(path: str) -> list[str]:
-    """List the folder entries that decide which file an absolute path leads to.
+    """Lists the folder entries that decide which file an absolute path leads to.
 
     They are each symbolic link on the way, and last the file itself or the first name that is
     missing. Each is given in its real folder.

@@ -96,6 +96,11 @@ def shortened(lines: list[str], most: int) -> list[str]:
     return lines if len(lines) <= most else [*lines[:most], "..."]
 
 
+def backticks_around(text: str, least: int) -> str:
+    """Returns a run of backticks that can enclose `text` in Markdown."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
 def place(diagnostic: Diagnostic) -> str:
     return f"{short_path(diagnostic.file)}:{diagnostic.line}:{diagnostic.column}"
 

@@ -135,7 +135,7 @@ def parse_size(value: object) -> int:
 
 
 def _stated_kernel(table: Any) -> StatedKernel:
-    """Read one `[[kernel]]` table. Raises ValueError."""
+    """Reads one `[[kernel]]` table. Raises ValueError."""
     _check_keys(_typed(dict, "a table")(table), _KERNEL_KEYS)
     if not isinstance(table.get("address"), str):
         raise ValueError("needs an `address`")

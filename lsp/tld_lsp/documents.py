@@ -117,7 +117,7 @@ class Documents:
         document.typing = after_edit(before, document.text, earlier)
 
     def _canonical(self, path: str) -> str:
-        """Keep the links that decide what the file imports, and resolve those above them."""
+        """Keeps the links that decide what the file imports, and resolves those above them."""
         path = _paths.absolute(path)
         folders = {spelling: real for real, spelling in self.spellings.items()}
         if folder := _paths.enclosing(path, [*folders, *self.spellings]):

@@ -64,7 +64,7 @@ class Folders:
         return self._build_setup(os.path.realpath(path)) and self._build_setup(path)
 
     def folder_to_trust(self, path: str) -> str:
-        """Return the next folder that the user must trust before this file may run."""
+        """Returns the next folder that the user must trust before this file may run."""
         real = os.path.realpath(path)
         return self.folder_of(path if self._build_setup(real) else real)
 

@@ -1,4 +1,4 @@
-"""The `tld` command. Each command's module loads only when it is used, to keep start-up short."""
+"""Runs the `tld` command. Each command's module loads only when it is used, for a quick start."""
 
 import errno
 import importlib
@@ -35,6 +35,8 @@ _MODULES = {
 
 
 class _Commands(click.Group):
+    """Loads commands on demand, and turns their errors into messages and exit statuses."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -48,7 +50,7 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        """Click suggests only among the commands that are loaded."""
+        """Suggests the nearest command for a typo. Click knows only those that are loaded."""
         if args[0] not in _MODULES and not ctx.resilient_parsing:
             import difflib
 
@@ -79,7 +81,7 @@ class _Commands(click.Group):
 
 
 def _make_streams_usable() -> None:
-    """A closed stream takes anything, and a byte that is no text gets an escape."""
+    """Replaces a closed stdout or stderr, and makes both escape what they cannot encode."""
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         if stream is None:

@@ -1,6 +1,5 @@
-"""`tld build` and `tld check`."""
+"""Implements `tld build` and `tld check`."""
 
-import itertools
 import json
 import os
 import shutil
@@ -20,7 +19,7 @@ from tld._protocol.remote import Notice
 from tld._protocol.requests import Build, BuildRecords, Progress, Report
 from tld._rendering import printable
 
-_MOST_NOTES = 5  # on kernels that are not checked; more would bury the errors
+_MOST_NOTES = 5  # about unspecialized kernels; more would bury the errors
 
 _format_option = click.option(
     "--format",
@@ -115,12 +114,13 @@ def check(
 
 
 def run(builds: list[Build], doing: str, shows_errors: bool = False) -> Report:
-    """Send builds, whose places may include records files, and show their progress."""
+    """Sends builds, whose places may include records files, and shows their progress."""
     requests = list[object]()
-    for build, records in itertools.product(builds, (False, True)):
-        if chosen := [one for one in build.selection.places if one.endswith(".toml") == records]:
-            part = build._replace(selection=build.selection._replace(places=chosen))
-            requests.append(BuildRecords(part) if records else part)
+    for build in builds:
+        if sources := [place for place in build.selection.places if not place.endswith(".toml")]:
+            requests.append(_with_places(build, sources))
+        if records := [place for place in build.selection.places if place.endswith(".toml")]:
+            requests.append(BuildRecords(_with_places(build, records)))
     warnings: list[str] = []
     with Spinner(doing) as spinner:
 
@@ -145,6 +145,10 @@ def run(builds: list[Build], doing: str, shows_errors: bool = False) -> Report:
     )
 
 
+def _with_places(build: Build, places: list[str]) -> Build:
+    return build._replace(selection=build.selection._replace(places=places))
+
+
 def _print(report: Report, form: str, as_json: bool, list_kernels: bool, is_check: bool) -> None:
     if as_json:
         output.print_json(output.report_json(report))
@@ -152,8 +156,9 @@ def _print(report: Report, form: str, as_json: bool, list_kernels: bool, is_chec
     notes = [note for note in report.diagnostics if note.code == "unspecialized"]
     hidden = notes if len(notes) > _MOST_NOTES and form == "full" and not list_kernels else []
     output.print_diagnostics([found for found in report.diagnostics if found not in hidden], form)
-    for kernel in report.kernels if list_kernels and form == "full" else []:
-        click.echo(output.kernel_line(kernel))
+    if list_kernels and form == "full":
+        for kernel in report.kernels:
+            click.echo(output.kernel_line(kernel))
     if is_check and (len(report.kernels) > 1 or any(k.reason for k in report.kernels)):
         hint = "; `-v` says why the others are not" if hidden else ""
         click.echo(output.coverage_line(report) + hint, err=form != "full")

@@ -1,4 +1,4 @@
-"""`tld cache`. These work on the files themselves, and need no daemon."""
+"""Implements `tld cache`, whose commands mostly work on the store's files without a daemon."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from tld import _home, _settings
+from tld import _home, _resources, _settings
 from tld._cli import build, options, output
 from tld._cli.progress import Spinner
 from tld._client import connection
@@ -52,7 +52,7 @@ def stats(as_json: bool) -> None:
     Example:
       tld cache stats --json
     """
-    store, imported = _stores()
+    store, imported = _store(), _imported_store()
     held, limit = list(store.entries()), _limit()
     kinds = {
         kind: _totals([entry for entry in held if entry.kind == kind])
@@ -66,17 +66,19 @@ def stats(as_json: bool) -> None:
         about = {"path": store.folder, "limit": limit, **_totals(held)}
         output.print_json(about | {"kinds": kinds, "imported": from_archives, "counters": remote})
         return
-    rows = {"store": store.folder, "in all": f"{_shown(_totals(held))} of {output.size(limit)}"}
-    rows |= {kind: _shown(totals) for kind, totals in kinds.items()}
+    rows = {
+        "store": store.folder,
+        "in all": f"{_totals_in_words(_totals(held))} of {_resources.size(limit)}",
+    }
+    rows |= {kind: _totals_in_words(totals) for kind, totals in kinds.items()}
     if from_archives["entries"]:
-        rows["imported"] = _shown(from_archives)
+        rows["imported"] = _totals_in_words(from_archives)
     if remote:
         rows["team cache"] = ", ".join(
             f"{count} {name.removeprefix('remote_').replace('_', ' ')}"
             for name, count in remote.items()
         )
-    for name, text in rows.items():
-        click.echo(f"{click.style(f'{name:>11}', bold=True)}  {printable(text)}")
+    output.print_labelled(rows.items(), width=11)
 
 
 @cache.command()
@@ -88,7 +90,7 @@ def ls(as_json: bool) -> None:
     Example:
       tld cache ls
     """
-    store, imported = _stores()
+    store, imported = _store(), _imported_store()
     kernels = _kernel_names(imported) | _kernel_names(store)
     libraries: list[dict[str, Any]] = [
         {
@@ -111,10 +113,9 @@ def ls(as_json: bool) -> None:
         return
     for row in libraries:
         used = time.strftime("%Y-%m-%d %H:%M", time.localtime(row["used"]))
-        click.echo(
-            f"{row['key'][:12]}  {used}  {output.size(row['bytes']):>8}  "
-            + printable(f"{row['target']:<7}  {row['kernel']}{' (imported)' * row['imported']}")
-        )
+        kernel = f"{row['kernel']} (imported)" if row["imported"] else row["kernel"]
+        line = f"{row['key'][:12]}  {used}  {_resources.size(row['bytes']):>8}  {row['target']:<7}"
+        click.echo(printable(f"{line}  {kernel}"))
 
 
 @cache.command()
@@ -130,7 +131,7 @@ def verify(as_json: bool) -> None:
       tld cache verify
     """
     sound, damaged = 0, []
-    for store in _stores():
+    for store in (_store(), _imported_store()):
         count, faults = store.verify()
         sound += count
         damaged += [{"path": store.path(e.kind, e.key), "fault": fault} for e, fault in faults]
@@ -157,7 +158,8 @@ def prune(size: str | None, as_json: bool) -> None:
         limit = _limit() if size is None else _settings.parse_size(size)
     except ValueError as error:
         raise UsageError(f"--size {error}") from None
-    _report_removal(_stores()[0].prune(limit)[1], as_json)
+    _, evicted = _store().prune(limit)
+    _report_removal(evicted, as_json)
 
 
 @cache.command()
@@ -170,11 +172,12 @@ def clear(imported: bool, as_json: bool) -> None:
     Example:
       tld cache clear
     """
-    stores = _stores()[: 2 if imported else 1]
-    removed = [entry for store in stores for entry in store.prune(-1)[1]]
+    removed = _store().clear()
+    if imported:
+        removed += _imported_store().clear()
     shutil.rmtree(f"{_home.current().header_indexes}/indexes", ignore_errors=True)
     with contextlib.suppress(OSError):
-        os.unlink(stores[0].z3_answers)
+        os.unlink(_store().z3_answers)
     _report_removal(removed, as_json)
 
 
@@ -219,7 +222,7 @@ def export(file: str, places: tuple[str, ...], as_json: bool, **chosen: Any) -> 
     """
     if file.endswith((".py", ".toml")):
         raise UsageError(f"the archive's name comes first, as in: tld cache export out.tar {file}")
-    store, files = _stores()[0], Files()
+    store, files = _store(), Files()
     named, faults = None, {}
     if places or any(chosen.values()):
         named = _build_for_export(options.selections(places, **chosen))
@@ -235,7 +238,7 @@ def export(file: str, places: tuple[str, ...], as_json: bool, **chosen: Any) -> 
 
 
 def _build_for_export(selections: list[Selection]) -> set[tuple[str, str]]:
-    """Return the address and the key of each kernel, or exit if one of them is not built."""
+    """Returns the address and the key of each kernel, or exits if one of them is not built."""
     report = build.run([Build(one, Stage.LINK, purpose="file") for one in selections], "Building")
     output.print_diagnostics(report.diagnostics, err=True)
     output.exit_on_errors(report.diagnostics)
@@ -252,7 +255,7 @@ def _build_for_export(selections: list[Selection]) -> set[tuple[str, str]]:
 
 
 def _report_omissions(omissions: list[archive.Omission], status: int) -> None:
-    """Name what an archive lacks, and exit with `status` if any of it was asked for."""
+    """Names what an archive lacks, and exits with `status` if any of it was asked for."""
     for address, reason, is_fatal in dict.fromkeys(omissions):
         verb = "cannot export" if is_fatal else "left out"
         click.echo(printable(f"{verb} {short_path(address)}: {reason}"), err=True)
@@ -274,7 +277,7 @@ def import_(file: str, as_json: bool) -> None:
       tld cache import kernels.tar.gz
     """
     _home.current().create()
-    _report_transfer("imported", archive.import_into(_stores()[1], file), file, as_json)
+    _report_transfer("imported", archive.import_into(_imported_store(), file), file, as_json)
 
 
 def _report_transfer(done: str, libraries: int, file: str, as_json: bool) -> None:
@@ -284,13 +287,16 @@ def _report_transfer(done: str, libraries: int, file: str, as_json: bool) -> Non
         click.echo(f"{done} {counted(libraries, 'library', 'libraries')}")
 
 
-def _stores() -> tuple[Store, Store]:
-    home = _home.current()
-    return Store(home.store), build_records.imported_store(home)
+def _store() -> Store:
+    return Store(_home.current().store)
+
+
+def _imported_store() -> Store:
+    return build_records.imported_store(_home.current())
 
 
 def _limit() -> int:
-    return size_limit.limit_for(_stores()[0], settings_at(os.getcwd()))
+    return size_limit.limit_for(_store(), settings_at(os.getcwd()))
 
 
 def _kernel_names(store: Store) -> dict[str, str]:
@@ -306,12 +312,12 @@ def _totals(held: list[Entry]) -> dict[str, int]:
     return {"entries": len(held), "bytes": sum(entry.size for entry in held)}
 
 
-def _shown(totals: dict[str, int]) -> str:
-    return f"{counted(totals['entries'], 'entry', 'entries')}, {output.size(totals['bytes'])}"
+def _totals_in_words(totals: dict[str, int]) -> str:
+    return f"{counted(totals['entries'], 'entry', 'entries')}, {_resources.size(totals['bytes'])}"
 
 
 def _report_removal(removed: list[Entry], as_json: bool) -> None:
     if as_json:
         output.print_json({"removed": _totals(removed)})
     else:
-        click.echo(f"removed {_shown(_totals(removed))}")
+        click.echo(f"removed {_totals_in_words(_totals(removed))}")

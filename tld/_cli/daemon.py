@@ -1,4 +1,4 @@
-"""`tld serve`, `status`, `stop` and `logs`."""
+"""Implements `tld serve`, `tld status`, `tld stop` and `tld logs`."""
 
 import contextlib
 import signal
@@ -69,7 +69,7 @@ def status(wait: bool, as_json: bool) -> None:
         "daemon": f"tld {reply.version}, process {reply.pid}, up for {reply.uptime:.0f} s",
         "compilers": ", ".join(reply.toolchains),
         "serving": ", ".join(reply.paths),
-        "kernels": reply.paths and output.summary(reply.served),
+        "kernels": output.summary(reply.served) if reply.paths else "",
         "jobs": f"{reply.jobs_running} running, {reply.jobs_queued} waiting",
         "counters": ", ".join(
             f"{n} {name.replace('_', ' ')}" for name, n in reply.counters.items()
@@ -78,8 +78,7 @@ def status(wait: bool, as_json: bool) -> None:
     lines = [(name, text) for name, text in rows.items() if text]
     lines += [("to stock", f"{count} × {reason}") for reason, count in reply.fallbacks.items()]
     lines += [("failure", failure) for failure in reply.failures]
-    for name, text in lines:
-        click.echo(f"{click.style(f'{name:>9}', bold=True)}  {printable(str(text))}")
+    output.print_labelled(lines, width=9)
 
 
 @click.command()

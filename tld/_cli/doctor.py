@@ -1,4 +1,4 @@
-"""`tld doctor`."""
+"""Implements `tld doctor`, which prints one line for each part of the toolchain."""
 
 import os
 import re
@@ -41,9 +41,10 @@ def doctor(as_json: bool) -> None:
         checks = list(_checks())
     if as_json:
         output.print_json({"checks": [check._asdict() for check in checks]})
-    for status, name, detail in [] if as_json else checks:
-        mark = click.style(f"{status:>7}", fg=_COLORS[status], bold=True)
-        click.echo(f"{mark}  {name:<10} {printable(detail)}")
+    else:
+        for status, name, detail in checks:
+            mark = click.style(f"{status:>7}", fg=_COLORS[status], bold=True)
+            click.echo(f"{mark}  {name:<10} {printable(detail)}")
     if any(check.status == "error" for check in checks):
         sys.exit(3)
 
@@ -65,32 +66,32 @@ def _checks() -> Iterator[_Check]:
     for frontend in FRONTENDS:
         try:
             request = CheckToolchain(connection.current_context(), frontend)
-            examined = connection.ask(request, ToolchainReport, private_fallback=True)
+            report = connection.ask(request, ToolchainReport, private_fallback=True)
         except ToolchainFault as error:
             yield _Check("error" if frontend == "tilelang" else "note", frontend, str(error))
         else:
-            yield _compiler_check(examined)
-            native = native or examined
+            yield _compiler_check(report)
+            native = native or report
     if native:
         yield from _native_checks(native)
 
 
-def _compiler_check(examined: ToolchainReport) -> _Check:
-    frontend, version = examined.toolchain.frontend, examined.toolchain.version
+def _compiler_check(report: ToolchainReport) -> _Check:
+    frontend, version = report.toolchain.frontend, report.toolchain.version
     if not version:
-        missing = f"not installed in {examined.python}; install tld's `{frontend}` extra"
+        missing = f"not installed in {report.python}; install tld's `{frontend}` extra"
         return _Check("note", frontend, missing)
-    found, tested = f"{version} in {examined.python}", examined.toolchain.tested_versions
+    found, tested = f"{version} in {report.python}", report.toolchain.tested_versions
     if f"{version.partition('+')[0]}.".startswith(tuple(f"{v}." for v in tested)):
         return _Check("ok", frontend, found)
     supported = ", ".join(tested)
     return _Check("warning", frontend, f"{found} is not supported; tld is tested with {supported}")
 
 
-def _native_checks(examined: ToolchainReport) -> Iterator[_Check]:
-    tools, problems = examined.toolchain.tools, examined.toolchain.problems
-    needed = {"c++", "toolkit", examined.device_compiler}
-    if examined.device_compiler == "auto" and "nvrtc" in problems:
+def _native_checks(report: ToolchainReport) -> Iterator[_Check]:
+    tools, problems = report.toolchain.tools, report.toolchain.problems
+    needed = {"c++", "toolkit", report.device_compiler}
+    if report.device_compiler == "auto" and "nvrtc" in problems:
         needed.add("nvcc")
     for name in ("c++", "toolkit", "nvcc", "nvrtc"):
         if name in tools:
@@ -101,15 +102,15 @@ def _native_checks(examined: ToolchainReport) -> Iterator[_Check]:
     version = re.match(r"CUDA (\d+)", tools.get("toolkit", ""))
     if version and (objection := driver.why_cannot_run_cuda(int(version[1]))):
         yield _Check("error", "driver", objection)
-    yield _fast_path_check(examined)
-    yield _z3_memo_check(examined)
-    yield from _guard_checks(examined.toolchain.guards)
-    gpu = examined.gpu or "no GPU here, which only running kernels needs"
-    yield _Check("ok", "target", f"{examined.target}; {gpu}")
+    yield _fast_path_check(report)
+    yield _z3_memo_check(report)
+    yield from _guard_checks(report.toolchain.guards)
+    gpu = report.gpu or "no GPU here, which only running kernels needs"
+    yield _Check("ok", "target", f"{report.target}; {gpu}")
 
 
-def _fast_path_check(examined: ToolchainReport) -> _Check:
-    trial, chosen = examined.trial, examined.device_compiler
+def _fast_path_check(report: ToolchainReport) -> _Check:
+    trial, chosen = report.trial, report.device_compiler
     assert trial is not None
     if not trial.code:
         return _Check("error", "fast path", f"off: {trial.messages[0].message}")
@@ -123,10 +124,10 @@ def _fast_path_check(examined: ToolchainReport) -> _Check:
     return _Check("warning", "fast path", f"off: {trial.why_slow or trial.notice}")
 
 
-def _z3_memo_check(examined: ToolchainReport) -> _Check:
-    if not examined.z3_memo:
+def _z3_memo_check(report: ToolchainReport) -> _Check:
+    if not report.z3_memo:
         return _Check("note", "z3 memo", "off: the settings say z3-memo = false")
-    if problem := examined.toolchain.z3_memo_problem:
+    if problem := report.toolchain.z3_memo_problem:
         return _Check("note", "z3 memo", f"off: {problem}")
     return _Check("ok", "z3 memo", "on: Z3 is asked only what is new, and has no counterexample")
 

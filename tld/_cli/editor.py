@@ -1,4 +1,4 @@
-"""`tld lsp` and `tld trust`."""
+"""Implements `tld lsp` and `tld trust`."""
 
 import os
 

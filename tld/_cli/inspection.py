@@ -1,4 +1,4 @@
-"""`tld inspect` and `tld explain`."""
+"""Implements `tld inspect` and `tld explain`."""
 
 import sys
 from typing import Any

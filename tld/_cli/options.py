@@ -1,6 +1,8 @@
-"""The options that choose a specialization, which several commands share."""
+"""Defines the options that several commands share, and reads their values."""
 
 import ast
+import os
+import shlex
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -21,7 +23,7 @@ address_argument = click.argument("address", type=click.Path())
 
 
 def specialization_options(command: Command) -> Command:
-    """Adds `target`, `arg` and `pass_config`, which `selections` takes."""
+    """Adds the options `target`, `arg` and `pass_config`, which `selections` takes."""
     for option in (
         click.option(
             "--pass-config", multiple=True, metavar="KEY=VALUE", help="A pass config. Repeatable."
@@ -44,15 +46,28 @@ def specialization_options(command: Command) -> Command:
 
 
 def selections(places: Sequence[str], target: Sequence[str], **chosen: Any) -> list[Selection]:
-    """One for each target."""
+    """Returns a selection for each `--target`."""
     return [_for_target(places, one, **chosen) for one in dict.fromkeys(target) or [None]]
 
 
 def selection(places: Sequence[str], **chosen: Any) -> Selection:
+    """Returns the selection of a command that takes only one `--target`."""
     only, *others = selections(places, **chosen)
     if others:
         raise UsageError("this takes one --target")
     return only
+
+
+def script_words(script: str, may_be_module: bool = False) -> list[str]:
+    """Splits the value of `--run` into a script and its arguments."""
+    try:
+        words = [script] if os.path.isfile(script) else shlex.split(script)
+    except ValueError as error:
+        raise UsageError(f"cannot read --run {script}: {error}") from None
+    program = words[0] if words else script
+    if not os.path.isfile(program) and not (may_be_module and program == "-m"):
+        raise UsageError(f"no such script: {program}")
+    return words
 
 
 def _for_target(
@@ -82,6 +97,7 @@ def _pairs(given: Sequence[str], form: str) -> dict[str, str]:
 
 
 def _literal(text: str) -> object:
+    """Reads a pass config's value as a Python literal, or else as a string."""
     try:
         return ast.literal_eval(text.capitalize() if text.lower() in ("true", "false") else text)
     except (ValueError, SyntaxError):

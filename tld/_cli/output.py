@@ -3,6 +3,7 @@
 import json
 import sys
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import click
@@ -30,9 +31,20 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
+def print_labelled(rows: Iterable[tuple[str, str]], width: int) -> None:
+    """Prints each text after its label, with the labels right-aligned in a column."""
+    for label, text in rows:
+        click.echo(f"{click.style(label.rjust(width), bold=True)}  {_rendering.printable(text)}")
+
+
+def identity_json(kernel: KernelReport) -> dict[str, Any]:
+    """Returns the fields that identify a specialization in every command's JSON."""
+    fields = ("file", "name", "args", "args_from", "target", "key")
+    return {name: getattr(kernel, name) for name in fields}
+
+
 def kernel_json(kernel: KernelReport) -> dict[str, Any]:
-    fields = ("file", "name", "args", "args_from", "target", "key", "status", "library")
-    entry = {name: getattr(kernel, name) for name in fields}
+    entry = identity_json(kernel) | {"status": kernel.status, "library": kernel.library}
     entry |= {"launches": tables.resources_json(kernel), "instructions": kernel.instructions}
     return entry | ({"reason": kernel.reason} if kernel.reason else {})
 
@@ -46,7 +58,10 @@ def report_json(report: Report) -> dict[str, Any]:
 
 
 def coverage(report: Report) -> dict[str, int]:
-    """In kernels, and not in specializations. One that fails has been checked."""
+    """Counts the kernels, not specializations, found and checked.
+
+    A failed one counts as checked.
+    """
     found = {(kernel.file, kernel.name) for kernel in report.kernels}
     checked = {(k.file, k.name) for k in report.kernels if not k.reason}
     return {"found": len(found), "checked": len(checked)}
@@ -58,17 +73,20 @@ def coverage_line(report: Report) -> str:
 
 
 def print_diagnostics(diagnostics: list[Diagnostic], form: str = "full", err: bool = False) -> None:
+    render = {"full": full, "concise": concise, "github": _github}[form]
     for diagnostic in diagnostics:
-        click.echo({"full": full, "concise": concise, "github": _github}[form](diagnostic), err=err)
+        click.echo(render(diagnostic), err=err)
 
 
 def print_warning(message: str) -> None:
-    """One that is about no kernel."""
+    """Prints a warning that is about no kernel."""
     label = click.style("warning", fg="yellow", bold=True)
     click.echo(f"{label}: {_rendering.printable(message)}", file=sys.stderr)
 
 
 def full(diagnostic: Diagnostic) -> str:
+    """Returns a diagnostic in colour, with its source line and footnotes."""
+
     def paint(text: str, role: str) -> str:
         return click.style(text, fg=_ROLE_COLORS.get(role), bold=True)
 
@@ -81,6 +99,7 @@ def kernel_name(kernel: KernelReport) -> str:
 
 
 def kernel_line(kernel: KernelReport) -> str:
+    """Returns a specialization's status, name and target on one line."""
     status = click.style(f"{kernel.status:>13}", fg=STATUS_COLORS[kernel.status], bold=True)
     details = [
         kernel.target,
@@ -93,6 +112,7 @@ def kernel_line(kernel: KernelReport) -> str:
 
 
 def summary(report: Report) -> str:
+    """Returns the counts of statuses, errors and warnings on one line."""
     statuses = Counter(kernel.status for kernel in report.kernels)
     severities = Counter(diagnostic.severity for diagnostic in report.diagnostics)
     parts = [f"{statuses[status]} {status}" for status in STATUS_COLORS if statuses[status]]
@@ -100,14 +120,6 @@ def summary(report: Report) -> str:
         counted(severities[name], name) for name in ("error", "warning") if severities[name]
     ]
     return "; ".join(filter(None, [", ".join(parts), ", ".join(problems)])) or "no kernels found"
-
-
-def size(count: float) -> str:
-    for unit in ("B", "KiB", "MiB"):
-        if count < 1024:
-            return f"{count:.3g} {unit}" if count < 1000 else f"{count:.0f} {unit}"
-        count /= 1024
-    return f"{count:.1f} GiB"
 
 
 def duration(milliseconds: float) -> str:
@@ -120,11 +132,14 @@ def exit_on_errors(diagnostics: list[Diagnostic]) -> None:
 
 
 def concise(diagnostic: Diagnostic) -> str:
+    """Returns a diagnostic on one line."""
     message = _rendering.printable(" ".join(diagnostic.message.split()))
     return f"{_rendering.place(diagnostic)}: {diagnostic.severity}[{diagnostic.code}]: {message}"
 
 
 def _github(diagnostic: Diagnostic) -> str:
+    """Returns a diagnostic as a workflow command of GitHub Actions."""
+
     def escaped(text: object, reserved: str) -> str:
         return "".join(f"%{ord(c):02X}" if c in reserved else c for c in str(text))
 

@@ -1,4 +1,4 @@
-"""What a command shows while it waits: a spinner on a terminal, and the errors found so far."""
+"""Shows a spinner on a terminal while a command waits, and the errors found so far."""
 
 import sys
 import threading
@@ -9,6 +9,8 @@ _ERROR_DELAY_SECONDS = 0.5  # a report that comes this soon tells of the error i
 
 
 class Spinner:
+    """Spins on stderr while its block runs, if that takes a noticeable time."""
+
     def __init__(self, text: str) -> None:
         self._text = text
         self._status: Any = None

@@ -1,4 +1,7 @@
-"""When `tld watch --run` runs its script again: at once, so that the run and the build overlap."""
+"""Decides when `tld watch --run` runs its script again.
+
+The script starts as soon as a source changes, so that its run and the build overlap.
+"""
 
 import asyncio
 import contextlib
@@ -21,7 +24,7 @@ from tld._source import scan
 
 _SOURCES = (".py", ".h", ".hpp", ".cuh", ".cu", ".inc", ".inl")
 _QUIET_SECONDS = 0.02  # one save is several events
-_SAME_CHANGE_SECONDS = 0.5  # how much later than us the daemon may tell of a change
+_SAME_CHANGE_SECONDS = 0.5  # how much later than this module the daemon may see a change
 _EXIT_SECONDS = 3
 # `-c` puts the working directory on the path, where a script has its own folder.
 _BOOT = """\
@@ -33,6 +36,8 @@ main(int(sys.argv[1]), sys.argv[2:])
 
 
 class Reruns:
+    """Starts the process that forks each run, and asks it for a run after each change."""
+
     def __init__(self, command: list[str], paths: list[str]) -> None:
         self._command = command
         self._paths = [_paths.absolute(path) for path in paths]
@@ -60,7 +65,10 @@ class Reruns:
             self._server.kill()
 
     def show(self, snapshot: Snapshot) -> None:
-        """A kernel may also change with a data file, or with a module outside the paths."""
+        """Asks for a run if a kernel has changed though no watched source has.
+
+        A data file, or a module outside the paths, can cause that.
+        """
         since = self._building_since or time.monotonic()
         self._building_since = None if snapshot.settled else since
         if not snapshot.settled:
@@ -73,37 +81,38 @@ class Reruns:
         known = set(self._keys.values())
         changed = any(name in self._keys and key not in known for name, key in keys.items())
         if changed and self._asked_at < since - _SAME_CHANGE_SECONDS:
-            self._ask()
+            self._ask_for_run()
         if changed:  # that run is accounted for, and must not stand for the next change too
             self._asked_at = 0.0
         self._keys |= keys
 
-    def _ask(self) -> None:
+    def _ask_for_run(self) -> None:
         self._asked_at = time.monotonic()
         with contextlib.suppress(OSError, ValueError):  # the server has said why it left
             self._control.write(b"!")
 
     async def _follow_sources(self) -> None:
-        stirred = asyncio.Event()
+        """Asks for a first run, and for another whenever a source file changes."""
+        has_event = asyncio.Event()
 
         def notice(path: str | None) -> None:
             if path is None or path.endswith(_SOURCES) or path in entries:
-                stirred.set()
+                has_event.set()
 
         entries: set[str] = set()  # the links on the way to the sources, and their targets
         watcher, last = Watcher(notice), None
         must_poll = settings_at(os.getcwd()).poll
         while True:
-            stirred.clear()
+            has_event.clear()
             folders = set(self._folders())
             paths = map(_paths.absolute, self._sources(folders))
             entries = {entry for path in paths for entry in _paths.deciding_entries(path)}
             watcher.watch(folders | set(map(os.path.dirname, entries)), must_poll)
             sources = {path: fingerprints.of_path(path) for path in self._sources(folders)}
             if sources != last:
-                self._ask()
+                self._ask_for_run()
             last = sources
-            await stirred.wait()
+            await has_event.wait()
             await asyncio.sleep(_QUIET_SECONDS)
 
     def _folders(self) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""`tld run`."""
+"""Implements `tld run`."""
 
 import contextlib
 import ctypes
@@ -58,6 +58,7 @@ def run(is_module: bool, program: str, arguments: tuple[str, ...]) -> None:
 
 
 def _hint(program: str) -> str:
+    """Returns a suggestion to append to the message about a script that does not exist."""
     if program in ("python", "python3"):
         return f"; leave out `{program}`, as in `tld run train.py`"
     module = "torch.distributed.run" if program == "torchrun" else program
@@ -68,11 +69,13 @@ def _hint(program: str) -> str:
 
 
 def hooked_environment(results: str) -> dict[str, str]:
+    """Returns an environment in which every Python process installs tld as it starts."""
     path = _dropin.inherited_path(os.environ.get("PYTHONPATH"))
     return {**os.environ, "PYTHONPATH": path, run_summary.VARIABLE: results}
 
 
 def _supervise(command: list[str], environ: dict[str, str]) -> int:
+    """Runs a command, passes signals on to it, and returns its status."""
     awaited = {*_PASSED_ON, signal.SIGCHLD}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
@@ -82,7 +85,7 @@ def _supervise(command: list[str], environ: dict[str, str]) -> int:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def wake_the_compiler() -> None:
-        """It then loads while the program does. The program finds out by itself if it cannot."""
+        """Starts the compiler while the program loads. The program reports any failure."""
         with contextlib.suppress(ToolchainFault, UsageError, OSError):
             connection.ask(WarmUp(connection.current_context()), Done)
 
@@ -93,12 +96,13 @@ def _supervise(command: list[str], environ: dict[str, str]) -> int:
         received = signal.sigtimedwait(awaited, 1)
         if received and received.si_signo in _PASSED_ON:
             from_terminal = received.si_signo in _FROM_KEYS and received.si_code == _SI_KERNEL
-            if not from_terminal:  # which tells the program by itself
+            if not from_terminal:  # the terminal signals the program itself
                 child.send_signal(received.si_signo)
     return status
 
 
 def _end_as(status: int) -> None:
+    """Ends this process as the program ended, by the same status or signal."""
     if status < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with contextlib.suppress(OSError):  # SIGKILL has no handler to reset

@@ -1,4 +1,4 @@
-"""Tables of specializations, for a terminal or for Markdown."""
+"""Formats tables of specializations, for a terminal or for Markdown."""
 
 import re
 from typing import Any
@@ -8,7 +8,10 @@ from tld._protocol.model import KernelReport
 
 
 def plain(rows: list[list[str]]) -> str:
-    """The first row is the head. A row's last cell may run on past its column."""
+    """Aligns rows in columns, the first being the head.
+
+    A row's last cell may overrun its column.
+    """
     rows = [[" ".join(_rendering.printable(cell).split()) for cell in row] for row in rows]
     widths = [
         max(len(row[column]) for row in rows if column < len(row) - 1)
@@ -24,6 +27,7 @@ def markdown(rows: list[list[str]]) -> str:
 
 
 def escaped(text: str) -> str:
+    """Returns text on one line, with Markdown's special characters escaped."""
     return re.sub(r"([\\`*_|<>\[\]~&@#$!])", r"\\\1", " ".join(_rendering.printable(text).split()))
 
 
@@ -38,7 +42,7 @@ def resources_json(report: KernelReport) -> list[dict[str, Any]]:
 
 
 def figures(report: KernelReport) -> dict[str, str]:
-    """By column. Where there are several launches, each cell lists them."""
+    """Returns a specialization's cells by column. With several launches, each cell lists them."""
     launches = resources_json(report)
 
     def cell(name: str, show: Any = str) -> str:
@@ -54,6 +58,7 @@ def figures(report: KernelReport) -> dict[str, str]:
 
 
 def resources(reports: list[KernelReport]) -> str:
+    """Returns the table of `tld inspect --stage resources`."""
     rows = [["specialization", "fits", *figures(reports[0])]]
     for label, report in zip(_rendering.labels(reports), reports, strict=True):
         if why := report.error or report.reason:

@@ -1,17 +1,14 @@
-"""`tld watch`."""
+"""Implements `tld watch`."""
 
 import contextlib
-import os
-import shlex
 import sys
 from collections.abc import Iterator
 
 import click
 
-from tld._cli import output
+from tld._cli import options, output
 from tld._cli.watch_views import LiveTable, PlainLines
 from tld._client import connection
-from tld._errors import UsageError
 from tld._protocol.remote import Notice
 from tld._protocol.requests import Snapshot, Watch
 
@@ -39,29 +36,20 @@ def watch(paths: tuple[str, ...], script: str | None) -> None:
     with contextlib.ExitStack() as stack:
         # A script has the terminal, so nothing may be redrawn over its output.
         is_live = sys.stdout.isatty() and script is None
-        view = stack.enter_context(LiveTable()) if is_live else stack.enter_context(PlainLines())
+        view = stack.enter_context(LiveTable()) if is_live else PlainLines()
         views = [view.show]
         if script is not None:
             from tld._cli.reruns import Reruns
 
-            views.append(stack.enter_context(Reruns(_command(script), request.paths)).show)
+            reruns = Reruns(options.script_words(script), request.paths)
+            views.append(stack.enter_context(reruns).show)
         for snapshot in _snapshots(request):
             for show in views:
                 show(snapshot)
 
 
-def _command(script: str) -> list[str]:
-    try:
-        command = [script] if os.path.isfile(script) else shlex.split(script)
-    except ValueError as error:
-        raise UsageError(f"cannot read --run {script}: {error}") from None
-    if not command or not os.path.isfile(command[0]):
-        raise UsageError(f"no such script: {script}")
-    return command
-
-
 def _snapshots(request: Watch) -> Iterator[Snapshot]:
-    """Goes on with a new daemon if this one stops."""
+    """Yields each snapshot, and goes on with a new daemon if the present one stops."""
     while True:
         daemon = connection.connect()
         try:

@@ -1,4 +1,4 @@
-"""How `tld watch` shows its kernels: a live table on a terminal, and plain lines elsewhere."""
+"""Shows the kernels of `tld watch`, as a live table on a terminal and as plain lines elsewhere."""
 
 import itertools
 from typing import Self
@@ -10,7 +10,7 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
-from tld import _rendering
+from tld import _rendering, _resources
 from tld._cli import output
 from tld._protocol.model import Diagnostic, KernelReport
 from tld._protocol.requests import Snapshot
@@ -20,18 +20,12 @@ _SEVERITIES = ("error", "warning", "info")
 
 
 class PlainLines:
-    """A line for each kernel whose result has changed, and a summary when all is built."""
+    """Prints a line for each kernel whose result has changed, and a summary when all is built."""
 
     def __init__(self) -> None:
         self._results: set[object] = set()
         self._diagnostics: list[Diagnostic] = []
         self._summarized: tuple[int, str] | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        pass
 
     def show(self, snapshot: Snapshot) -> None:
         report = snapshot.report
@@ -39,20 +33,21 @@ class PlainLines:
         for result, kernel in done.items():
             if result not in self._results:
                 click.echo(output.kernel_line(kernel))
-        output.print_diagnostics([d for d in report.diagnostics if d not in self._diagnostics])
+        new = [found for found in report.diagnostics if found not in self._diagnostics]
+        output.print_diagnostics(new)
         if not snapshot.settled:
             self._results |= done.keys()
-            self._diagnostics += [d for d in report.diagnostics if d not in self._diagnostics]
+            self._diagnostics += new
             return
         self._results, self._diagnostics = set(done), list(report.diagnostics)
-        summary = (snapshot.generation, output.summary(report))
-        if summary != self._summarized:
-            click.echo(f"watching: {summary[1]}")
-        self._summarized = summary
+        summary = output.summary(report)
+        if (snapshot.generation, summary) != self._summarized:
+            click.echo(f"watching: {summary}")
+        self._summarized = (snapshot.generation, summary)
 
 
 class LiveTable:
-    """The table over the diagnostics, cut to the window so that what matters stays in sight."""
+    """Draws a table of kernels above the diagnostics, cut to fit the window."""
 
     def __init__(self) -> None:
         self._snapshot: Snapshot | None = None
@@ -112,7 +107,7 @@ def _table(kernels: list[KernelReport], rows: int) -> Table:
 
 
 def _labels(kernels: list[KernelReport]) -> list[str]:
-    """A kernel's specializations come in a run."""
+    """Returns each row's arguments. The specializations of one kernel must be adjacent."""
     found = []
     for _, run in itertools.groupby(kernels, lambda kernel: (kernel.file, kernel.name)):
         own = list(run)
@@ -130,6 +125,6 @@ def _cells(kernel: KernelReport, label: str) -> list[Text]:
         Text(_rendering.printable(label)),
         Text(kernel.status, style=output.STATUS_COLORS[kernel.status]),
         Text(f"{kernel.seconds:.2f} s" if kernel.status in ("built", "failed") else ""),
-        Text(output.size(shared) if shared else ""),
-        Text(f"{registers or ''}{', spills' * spills}", style="yellow" if spills else ""),
+        Text(_resources.size(shared) if shared else ""),
+        Text(f"{registers or ''}{', spills' if spills else ''}", style="yellow" if spills else ""),
     ]

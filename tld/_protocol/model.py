@@ -206,7 +206,7 @@ class Marks(NamedTuple):
 
     @property
     def may_be_wrong(self) -> bool:
-        """Whether the arguments may be wrong, in which case a failure is not the user's."""
+        """Says whether the arguments may be wrong, in which case a failure is not the user's."""
         return self.guess is not None or self.is_uncertain
 
 

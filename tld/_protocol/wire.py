@@ -29,7 +29,7 @@ class ProtocolError(Exception):
 
 
 def message(cls: type[Record]) -> type[Record]:
-    """Let a record travel as a frame of its own."""
+    """Lets a record travel as a frame of its own."""
     if _message_types.setdefault(cls.__name__, cls) is not cls:
         raise TypeError(f"two messages are named {cls.__name__}")
     return cls
@@ -90,7 +90,7 @@ def send(sock: socket.socket, record: object, request_id: int = 0) -> None:
 
 
 def receive(sock: socket.socket) -> object:
-    """Block until the next message arrives. Raises EOFError when the peer has gone."""
+    """Blocks until the next message arrives. Raises EOFError when the peer has gone."""
     return decode_frame(_read(sock, body_length(_read(sock, HEADER_BYTES))))[1]
 
 
@@ -157,7 +157,7 @@ def _strings(values: Any) -> Any:
 
 @cache
 def _decoder(annotation: Any) -> Callable[[Any], Any]:
-    """Build the function that checks plain data against a type and converts it."""
+    """Builds the function that checks plain data against a type and converts it."""
     origin, parameters = get_origin(annotation), get_args(annotation)
     if origin in (Union, types.UnionType):
         (present,) = (

@@ -29,7 +29,7 @@ class Place(NamedTuple):
 
 
 def resolve(address: str, base: str, search_path: list[str]) -> Place:
-    """Resolve `folder`, `file.py`, `file.py:name`, `package.module` or `package.module:name`."""
+    """Resolves `folder`, `file.py`, `file.py:name`, `package.module` or `package.module:name`."""
     where, name = address, None
     if not os.path.exists(os.path.join(base, address)):
         head, colon, tail = address.rpartition(":")
@@ -73,7 +73,7 @@ def project_of(path: str) -> str | None:
 
 
 def canonical(path: str) -> str:
-    """Resolve the links that lead to a file's project, and keep those inside the project.
+    """Resolves the links that lead to a file's project, and keeps those inside the project.
 
     The result is the same by whichever way the project is reached.
     """

@@ -42,7 +42,7 @@ class Walker:
 
 
 def _is_alias(path: str, found: dict[str, list[str]]) -> bool:
-    """Say whether a file is a link to another one that was found in the same folder."""
+    """Returns whether a file is a link to another one that was found in the same folder."""
     if not os.path.islink(path):
         return False
     folder, (real_folder, name) = os.path.dirname(path), os.path.split(os.path.realpath(path))
@@ -90,7 +90,7 @@ def walk(root: str, settings: Settings) -> Iterator[tuple[str, list[str]]]:
 
 
 def _is_linked_package(entry: os.DirEntry[str]) -> bool:
-    """Say whether an entry is a link to a package that the walk has not come through."""
+    """Returns whether an entry is a link to a package that the walk has not come through."""
     if not (entry.is_symlink() and os.path.isfile(f"{entry.path}/__init__.py")):
         return False
     target = os.path.realpath(entry.path)

@@ -52,7 +52,7 @@ def export(
     changed: Callable[[dict[str, str]], str | None],
     faults: Mapping[str, str],
 ) -> Exported:
-    """Write the libraries that are `named` by address and key, or all with unchanged sources.
+    """Writes the libraries that are `named` by address and key, or all with unchanged sources.
 
     `changed` finds a source that has changed. `faults` says by key why a verification failed.
     """
@@ -95,7 +95,7 @@ def _obstacle(
     changed: Callable[[dict[str, str]], str | None],
     faults: Mapping[str, str],
 ) -> tuple[str, bool] | None:
-    """Say why a library cannot be exported, and whether an export of all must fail over it."""
+    """Returns why a library cannot be exported, and whether an export of all must fail over it."""
     if source := changed(record.witnesses):
         return f"{source} has changed since it was built", False
     if (library := store.record(LIBRARY, record.key, Library)) is None:

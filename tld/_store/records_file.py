@@ -162,7 +162,7 @@ def _device(label: str, devices: dict[str, Any]) -> Device:
 def _extended(
     path: str, data: bytes, new: list[StatedKernel], notes: list[str]
 ) -> tuple[bytes, int]:
-    """Return the file with these entries and notes in it, and how many entries it lacked.
+    """Returns the file with these entries and notes in it, and how many entries it lacked.
 
     tomlkit writes each new table, which is then put into the text. Editing the whole document with
     it would move comments away from entries that follow a device's table.
@@ -202,7 +202,7 @@ def _appended(text: str, block: str) -> str:
 
 
 def _with_entries(text: str, entries: list[str]) -> str:
-    """Put each entry before the first table that sorts after it. Devices come last."""
+    """Puts each entry before the first table that sorts after it. Devices come last."""
     waiting, result, start = sorted(entries, key=_natural), "", 0
     for table, following in itertools.pairwise([*_TABLE_START.finditer(text), None]):
         if not (table and waiting):
@@ -215,7 +215,7 @@ def _with_entries(text: str, entries: list[str]) -> str:
 
 
 def _label(name: str, facts: dict[str, Any], devices: dict[str, Any]) -> str:
-    """Return the label of the table with these facts, or else one that is free."""
+    """Returns the label of the table with these facts, or else one that is free."""
     same = (label for label, known in devices.items() if known == facts)
     numbered = itertools.chain([name], (f"{name} ({n})" for n in itertools.count(2)))
     return next(itertools.chain(same, (label for label in numbered if label not in devices)))

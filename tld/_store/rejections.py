@@ -16,6 +16,6 @@ class Rejection(NamedTuple):
 
 
 def latest(store: Store, count: int) -> list[Rejection]:
-    """Return the most recent rejections, the latest last."""
+    """Returns the most recent rejections, the latest last."""
     stored = (store.record(REJECTION, key, Rejection) for key in store.keys(REJECTION))
     return sorted(filter(None, stored), key=lambda rejection: rejection.time)[-count:]

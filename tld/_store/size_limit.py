@@ -19,7 +19,7 @@ UNLIMITED = sys.maxsize
 
 
 def remember(store: Store, settings_file: str) -> None:
-    """Put a file that states a size at the head of the list."""
+    """Puts a file that states a size at the head of the list."""
     files = _listed(store)
     if files[:1] != [settings_file]:
         others = [file for file in files if file != settings_file and Path(file).exists()]
@@ -28,7 +28,7 @@ def remember(store: Store, settings_file: str) -> None:
 
 
 def limit_for(store: Store, settings: Settings) -> int:
-    """Return the size in these settings, or else in the last ones used that state any.
+    """Returns the size in these settings, or else in the last ones used that state any.
 
     While a file that stated one cannot be read, there is no limit.
     """

@@ -54,7 +54,7 @@ class Store:
             return None
 
     def record(self, kind: str, key: str, expected: type[entries.Record]) -> entries.Record | None:
-        """Return an entry's record, or None if the entry is absent or damaged."""
+        """Returns an entry's record, or None if the entry is absent or damaged."""
         try:
             return entries.decode(kind, key, self.read(kind, key) or b"", expected)
         except entries.Damaged:
@@ -89,7 +89,7 @@ class Store:
                         os.unlink(path)
 
     def verify(self) -> tuple[int, list[tuple[Entry, str]]]:
-        """Remove damaged entries. Returns how many are sound, and the others with their faults."""
+        """Removes damaged entries. Returns how many are sound, and the others with their faults."""
         sound, damaged = 0, []
         for entry in self.entries():
             try:
@@ -114,6 +114,11 @@ class Store:
             size -= entry.size
             evicted.append(entry)
         return size, evicted
+
+    def clear(self) -> list[Entry]:
+        """Removes every entry, and returns them."""
+        _, evicted = self.prune(limit=-1)
+        return evicted
 
 
 def _names_in(folder: str) -> list[str]:

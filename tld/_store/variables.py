@@ -16,7 +16,7 @@ _WHOLE = "environ"  # the surrounding that stands for all variables together
 
 
 def concealed(inputs: Inputs, archive_salt: str) -> Inputs:
-    """Return inputs that are fit to leave the machine.
+    """Returns inputs that are fit to leave the machine.
 
     Code that walks the environment reads every variable, and one hash then stands for them all.
     """
@@ -33,7 +33,7 @@ def concealed(inputs: Inputs, archive_salt: str) -> Inputs:
 
 
 def comparable(inputs: Inputs, program: Program) -> Inputs:
-    """Put the plain fingerprint in the place of each concealed one that the program matches."""
+    """Puts the plain fingerprint in the place of each concealed one that the program matches."""
 
     def plain(known: str, now: str) -> str:
         if not known.startswith(_SCRYPT) or now == fingerprints.ABSENT:
@@ -52,7 +52,7 @@ def comparable(inputs: Inputs, program: Program) -> Inputs:
 
 @lru_cache(maxsize=1024)
 def _hardened(fingerprint: str, salt: str) -> str:
-    """Hash with 32 MiB of memory, which takes about a tenth of a second."""
+    """Hashes with 32 MiB of memory, which takes about a tenth of a second."""
     hashed = hashlib.scrypt(
         fingerprint.encode(), salt=salt.encode(), n=1 << 15, r=8, p=1, maxmem=64 << 20, dklen=32
     )

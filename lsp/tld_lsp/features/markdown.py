@@ -2,7 +2,7 @@
 
 import re
 
-from tld._rendering import printable
+from tld._rendering import backticks_around, printable
 
 _MAX_WIDTH = 240
 _MARKUP = re.compile(
@@ -14,7 +14,7 @@ _MARKUP = re.compile(
 
 def code(text: str) -> str:
     line = _clipped(" ".join(printable(text).split("\n"))) or " "
-    ticks = _ticks_around(line, 1)
+    ticks = backticks_around(line, 1)
     padding = " " if len(ticks) > 1 else ""
     return f"{ticks}{padding}{line}{padding}{ticks}"
 
@@ -24,7 +24,7 @@ def block(text: str, language: str, max_lines: int) -> str:
     if len(lines) > max_lines + 1:
         lines[max_lines:] = [f"... {len(lines) - max_lines} more lines"]
     body = "\n".join(lines)
-    fence = _ticks_around(body, 3)
+    fence = backticks_around(body, 3)
     return f"{fence}{language}\n{body}\n{fence}"
 
 
@@ -35,11 +35,6 @@ def plain(text: str) -> str:
         return found["block"] or (found["code"] or "").strip()
 
     return _MARKUP.sub(bare, text)
-
-
-def _ticks_around(text: str, least: int) -> str:
-    """Returns a run of backticks that is longer than any in `text`."""
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 def _clipped(line: str) -> str:

@@ -1,4 +1,4 @@
-"""`tld diff`."""
+"""Implements `tld diff`, which builds two versions of a project and compares their kernels."""
 
 import os
 import shutil
@@ -50,9 +50,10 @@ def diff(
     if python:
         before = before._replace(title=python, python=os.path.abspath(str(shutil.which(python))))
     comparison = changes.compare(before.build(stage), after.build(stage))
-    for change in comparison.changed if bench else []:
-        if change.before and change.after:
-            change.times = before.time(change.before, chosen), after.time(change.after, chosen)
+    for change in comparison.changed:
+        if bench and change.before and change.after:
+            change.before_ms = before.time(change.before, chosen)
+            change.after_ms = after.time(change.after, chosen)
     if as_json:
         output.print_json(reporting.as_json(comparison))
     else:

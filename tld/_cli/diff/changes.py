@@ -11,15 +11,18 @@ from typing import NamedTuple
 from tld._protocol.model import Diagnostic, KernelReport
 from tld._protocol.requests import Report
 
-_OF_SASS_ROWS = re.compile(r"/\*[0-9a-f]{4,}\*/ | *// line \d+$", re.MULTILINE)
+_SASS_OFFSETS_AND_LINES = re.compile(r"/\*[0-9a-f]{4,}\*/ | *// line \d+$", re.MULTILINE)
 
 
 @dataclass
 class Change:
+    """One specialization that was added, removed or changed."""
+
     before: KernelReport | None
     after: KernelReport | None
     patch: str = ""
-    times: tuple[float | None, float | None] = (None, None)  # in milliseconds
+    before_ms: float | None = None
+    after_ms: float | None = None
 
     @property
     def kernel(self) -> KernelReport:
@@ -31,6 +34,8 @@ class Change:
 
 
 class Comparison(NamedTuple):
+    """All that differs between two builds."""
+
     changed: list[Change]
     unchanged: int
     unchecked: int
@@ -54,43 +59,55 @@ def compare(before: Report, after: Report) -> Comparison:
 
 
 def _pairs(before: Report, after: Report) -> Iterator[tuple[int | None, int | None]]:
-    """Indices. Equal arguments go together; the rest of a kernel's go in their order."""
-    groups: dict[object, tuple[list[int], list[int]]] = {}
-    for side, report in ((1, after), (0, before)):
-        for index, kernel in enumerate(report.kernels):
-            groups.setdefault((kernel.file, kernel.name), ([], []))[side].append(index)
-    for olds, news in groups.values():
+    """Yields the indices of each specialization in the two reports, with None where it is absent.
+
+    Those with equal arguments and targets are paired first, and the rest of a kernel's in order.
+    """
+    for kernel in dict.fromkeys((one.file, one.name) for one in after.kernels + before.kernels):
+        olds, news = _indices_of(kernel, before), _indices_of(kernel, after)
         for new in list(news):
-            wanted = after.kernels[new].args, after.kernels[new].target
-            same = (
-                old
-                for old in olds
-                if (before.kernels[old].args, before.kernels[old].target) == wanted
-            )
-            if (old := next(same, None)) is not None:
-                olds.remove(old)
+            same = [old for old in olds if _is_same_call(before.kernels[old], after.kernels[new])]
+            if same:
+                olds.remove(same[0])
                 news.remove(new)
-                yield old, new
+                yield same[0], new
         yield from itertools.zip_longest(olds, news)
 
 
+def _indices_of(kernel: tuple[str, str], report: Report) -> list[int]:
+    return [index for index, one in enumerate(report.kernels) if (one.file, one.name) == kernel]
+
+
+def _is_same_call(old: KernelReport, new: KernelReport) -> bool:
+    return old.args == new.args and old.target == new.target
+
+
 def _outcome(report: KernelReport) -> object:
+    """Returns what must be equal for a specialization to count as unchanged."""
     launches = [launch._replace(site=0) for launch in report.launches]
     return report.code, launches, report.error
 
 
 def _text(report: Report, index: int | None) -> str:
-    """Without SASS's offsets and lines, which one more instruction would all change."""
-    return _OF_SASS_ROWS.sub("", report.texts[index]) if report.texts and index is not None else ""
+    """Returns a kernel's text without SASS's offsets and lines, which any edit shifts."""
+    return (
+        _SASS_OFFSETS_AND_LINES.sub("", report.texts[index])
+        if report.texts and index is not None
+        else ""
+    )
 
 
 def _patch(before: str, after: str) -> str:
     rows = difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm="")
-    return "\n".join(list(rows)[2:])
+    without_file_names = itertools.islice(rows, 2, None)
+    return "\n".join(without_file_names)
 
 
 def _only_in(report: Report, other: Report) -> list[Diagnostic]:
-    """Lines move, so a diagnostic is known by what it says."""
+    """Returns the diagnostics that `other` lacks, compared by their words since lines move.
+
+    They are compared by their words, as lines move.
+    """
 
     def gist(found: Diagnostic) -> object:
         return found.file, found.kernel, found.code, re.sub(r"\d[\d,.]*", "", found.message)

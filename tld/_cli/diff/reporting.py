@@ -1,6 +1,5 @@
 """Prints a comparison, for a terminal, a pull request or a program."""
 
-import re
 from typing import Any
 
 from tld import _rendering
@@ -22,10 +21,10 @@ def as_text(comparison: Comparison, against: str, is_markdown: bool) -> str:
         counts.append(f"{comparison.unchecked} not checked")
     parts = [text(f"Against {against}: {', '.join(counts)}")]
     if changed:
-        rows = [["kernel", *_COLUMNS]]
-        if any(any(change.times) for change in changed):
-            rows[0].append("time")
-        rows += [_row(change)[: len(rows[0])] for change in changed]
+        head = ["kernel", *_COLUMNS]
+        if any(change.before_ms or change.after_ms for change in changed):
+            head.append("time")
+        rows = [head, *(_row(change)[: len(head)] for change in changed)]
         parts.append(tables.markdown(rows) if is_markdown else tables.plain(rows))
     for title, found in (
         ("New", comparison.new_diagnostics),
@@ -36,7 +35,7 @@ def as_text(comparison: Comparison, against: str, is_markdown: bool) -> str:
             parts.append("\n".join([f"{title}:\n" if is_markdown else f"{title}:", *listed]))
     for change in (one for one in changed if one.patch):
         patch = _rendering.printable(change.patch)
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", patch))])
+        fence = _rendering.backticks_around(patch, 3)
         body = f"\n{fence}diff\n{patch}\n{fence}" if is_markdown else patch
         parts.append(f"{text(_name(change))}\n{body}")
     return "\n\n".join(parts)
@@ -52,8 +51,8 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
                 "file": change.kernel.file,
                 "name": change.kernel.name,
                 "change": change.kind,
-                "before": side(change.before, change.times[0]),
-                "after": side(change.after, change.times[1]),
+                "before": side(change.before, change.before_ms),
+                "after": side(change.after, change.after_ms),
                 "diff": change.patch or None,
             }
             for change in comparison.changed
@@ -66,6 +65,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
 
 
 def _name(change: Change) -> str:
+    """Returns a change's heading, with the arguments that were edited, or else all of them."""
     kernel, before = change.kernel, change.before or change.kernel
     name = f"{_rendering.short_path(kernel.file)}:{kernel.name}"
     edited = {
@@ -82,7 +82,7 @@ def _name(change: Change) -> str:
 def _row(change: Change) -> list[str]:
     sides = [one for one in (change.before, change.after) if one]
     cells = [[tables.figures(one)[column] for one in sides] for column in _COLUMNS]
-    before, after = change.times
+    before, after = change.before_ms, change.after_ms
     time = "-"
     if before and after:
         time = f"{output.duration(before)} → {output.duration(after)} ({after / before - 1:+.1%})"

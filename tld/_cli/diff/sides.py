@@ -1,4 +1,4 @@
-"""The two sides of a comparison. A revision's files are unpacked in tld's own cache."""
+"""Builds and times the two sides of a comparison. A revision is unpacked in tld's own cache."""
 
 import json
 import os
@@ -20,14 +20,16 @@ _KEPT_REVISIONS = 4
 
 
 class Side(NamedTuple):
+    """One version of the project: the work tree, a revision, or either with another interpreter."""
+
     title: str
     selections: list[Selection]  # one for each target
     python: str = ""
-    root: str = ""  # of the repository, if `copy` stands for it
-    copy: str = ""
+    root: str = ""  # of the repository, for a revision
+    copy: str = ""  # the folder in which that revision is unpacked
 
     def build(self, stage: str | None) -> Report:
-        """Its paths are those of the work tree."""
+        """Builds this side, and returns a report whose paths are those of the work tree."""
         settings = {"python": json.dumps({"tilelang": self.python})} if self.python else {}
         requests = [
             Build(selection, Stage.LINK, settings, dry_runs=True, stage=stage or "")
@@ -44,7 +46,10 @@ class Side(NamedTuple):
         return Report(kernels, found, report.texts)
 
     def time(self, report: KernelReport, chosen: dict[str, Any]) -> float | None:
-        """In a process of its own, since two TileLangs cannot share one."""
+        """Returns a kernel's median time.
+
+        It starts `tld bench`, since two TileLangs cannot share a process.
+        """
         command = [self.python or sys.executable, "-P", "-m", "tld", "bench", "--json"]
         command += [f"{_moved(report.file, self.root, self.copy)}:{report.name}"]
         command += [f"--target={report.target}", *(f"--arg={one}" for one in chosen["arg"])]
@@ -66,11 +71,12 @@ class Side(NamedTuple):
 
 
 def at_revision(present: Side, revision: str) -> Side:
+    """Returns the side that has the same kernels as `present`, at a git revision."""
     cwd = present.selections[0].context.cwd
     outside = "tld diff compares with a git revision, but this folder is in no repository"
-    root = _git(cwd, outside, "rev-parse", "--show-toplevel").decode().strip()
+    root = _git(cwd, outside, "rev-parse", "--show-toplevel")
     named = ("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-    commit = _git(root, f"no such revision: {revision}", *named).decode().strip()
+    commit = _git(root, f"no such revision: {revision}", *named)
     copy = _unpacked(root, commit)
     os.makedirs(_moved(cwd, root, copy), exist_ok=True)
     selections = [_in_copy(selection, root, copy) for selection in present.selections]
@@ -78,6 +84,7 @@ def at_revision(present: Side, revision: str) -> Side:
 
 
 def _in_copy(selection: Selection, root: str, copy: str) -> Selection:
+    """Moves a selection into a revision's copy, without the places that the revision lacks."""
     context, places = selection.context, []
     for place in selection.places:
         path = _paths.absolute(os.path.join(context.cwd, place))
@@ -94,7 +101,7 @@ def _in_copy(selection: Selection, root: str, copy: str) -> Selection:
             places.append(moved)
 
     def relocated(folders: list[str]) -> list[str]:
-        """A virtual environment inside the repository is no part of any revision."""
+        """Moves folders into the copy, except those it lacks, such as a virtual environment."""
         moved = ((folder, _moved(folder, root, copy)) for folder in folders)
         return [new if os.path.isdir(new) else old for old, new in moved]
 
@@ -124,16 +131,14 @@ def _moved(path: str, source: str, target: str) -> str:
 
 
 def _unpacked(root: str, commit: str) -> str:
-    """Through an index of its own, so that the repository's is left alone."""
-    shelf = f"{_home.current().cache}/revisions"
-    os.makedirs(shelf, exist_ok=True)
-    copy = os.path.realpath(f"{shelf}/{commit}")
+    """Returns a folder with a commit's files. A private index leaves the repository's alone."""
+    revisions = f"{_home.current().cache}/revisions"
+    os.makedirs(revisions, exist_ok=True)
+    copy = os.path.realpath(f"{revisions}/{commit}")
     if not os.path.isdir(copy):
-        with tempfile.TemporaryDirectory(dir=shelf, prefix=".") as scratch:
-            failure, index = (
-                f"git cannot check out {commit}",
-                {"GIT_INDEX_FILE": f"{scratch}/index"},
-            )
+        with tempfile.TemporaryDirectory(dir=revisions, prefix=".") as scratch:
+            failure = f"git cannot check out {commit}"
+            index = {"GIT_INDEX_FILE": f"{scratch}/index"}
             _git(root, failure, "read-tree", commit, environ=index)
             _git(
                 root, failure, "checkout-index", "--all", f"--prefix={scratch}/tree/", environ=index
@@ -142,13 +147,14 @@ def _unpacked(root: str, commit: str) -> str:
             if not os.path.isdir(copy):
                 os.rename(f"{scratch}/tree", copy)
     os.utime(copy)
-    kept = (entry for entry in os.scandir(shelf) if not entry.name.startswith("."))
+    kept = (entry for entry in os.scandir(revisions) if not entry.name.startswith("."))
     for old in sorted(kept, key=lambda entry: -entry.stat().st_mtime)[_KEPT_REVISIONS:]:
         shutil.rmtree(old.path, ignore_errors=True)
     return copy
 
 
-def _git(cwd: str, failure: str, *arguments: str, environ: dict[str, str] | None = None) -> bytes:
+def _git(cwd: str, failure: str, *arguments: str, environ: dict[str, str] | None = None) -> str:
+    """Runs git and returns its output. If git fails, raises UsageError with `failure`."""
     try:
         done = subprocess.run(
             ["git", *arguments],
@@ -161,4 +167,4 @@ def _git(cwd: str, failure: str, *arguments: str, environ: dict[str, str] | None
         raise ToolchainFault("tld diff needs git, which is not on PATH") from None
     if done.returncode != 0:
         raise UsageError(failure)
-    return done.stdout
+    return os.fsdecode(done.stdout).strip()

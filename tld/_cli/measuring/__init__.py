@@ -1,1 +1,1 @@
-"""The commands that run a kernel."""
+"""Holds the commands that run a kernel: `tld bench` and `tld profile`."""

@@ -1,4 +1,4 @@
-"""`tld bench`."""
+"""Implements `tld bench`."""
 
 import contextlib
 import sys
@@ -8,7 +8,7 @@ import click
 
 from tld import _rendering
 from tld._cli import options, output, tables
-from tld._cli.measuring import contenders
+from tld._cli.measuring import candidates
 from tld._cli.progress import Spinner
 from tld._client.bench import measuring
 from tld._client.bench.measuring import Measurement
@@ -22,7 +22,7 @@ from tld._protocol.model import Diagnostic
 @options.address_argument
 @options.specialization_options
 @click.option("--ref", metavar="ADDRESS", help="A PyTorch function to compare with.")
-@contenders.input_option
+@candidates.input_option
 @click.option("--sanitize", is_flag=True, help="Run compute-sanitizer on it first.")
 @click.option(
     "--tolerance",
@@ -46,26 +46,26 @@ def bench(
     Example:
       tld bench kernels/gemm.py:matmul --arg M=4096 --ref torch:matmul
     """
-    given = contenders.numbers(stated)
-    found, diagnostics = contenders.gather(options.selections([address], **chosen), sanitize)
-    contenders.check_names(given, found)
+    given = candidates.numbers(stated)
+    found, diagnostics = candidates.gather(options.selections([address], **chosen), sanitize)
+    candidates.check_names(given, found)
     if sanitize:
         with Spinner("Sanitizing"):
-            faults = [sanitizer.check(contender, given) for contender in found]
+            faults = [sanitizer.check(candidate, given) for candidate in found]
         diagnostics += [fault for listed in faults for fault in listed]
-        found = [contender for contender, own in zip(found, faults, strict=True) if not own]
+        found = [candidate for candidate, own in zip(found, faults, strict=True) if not own]
     if not as_json:
         output.print_diagnostics(diagnostics, err=True)
     measurements = []
     # What the reference prints must not spoil the report.
     with contextlib.redirect_stdout(sys.stderr):
         reference = Reference(ref) if ref and found else None
-    for contender in found:
+    for candidate in found:
         try:
             with contextlib.redirect_stdout(sys.stderr):
-                measurements.append(measuring.measure(contender, given, reference, tolerance))
+                measurements.append(measuring.measure(candidate, given, reference, tolerance))
         except measuring.LaunchFailure as failure:
-            diagnostics.append(_launch_diagnostic(contender, str(failure)))
+            diagnostics.append(_launch_diagnostic(candidate, str(failure)))
             if not as_json:
                 output.print_diagnostics(diagnostics[-1:], err=True)
             break  # CUDA's errors stick to a process
@@ -85,8 +85,8 @@ def bench(
     sys.exit(int(any(measurement.mismatches for measurement in measurements)))
 
 
-def _launch_diagnostic(contender: BenchCandidate, message: str) -> Diagnostic:
-    report, line = contender.report, contender.line
+def _launch_diagnostic(candidate: BenchCandidate, message: str) -> Diagnostic:
+    report, line = candidate.report, candidate.line
     return Diagnostic(
         report.file, line, 1, line, 1, "error", "launch", message, report.name, report.args
     )
@@ -117,24 +117,28 @@ def _print(measured: Measurement, reference: Reference | None) -> None:
 
 
 def _ranking(measurements: list[Measurement]) -> str:
+    """Returns a table of the specializations, the fastest first."""
     labels = _rendering.labels([measured.report for measured in measurements])
-    ranked = sorted(
-        zip(measurements, labels, strict=True), key=lambda pair: pair[0].milliseconds[0]
-    )
-    rows, best = [["rank", "specialization", "median", "beside the best"]], ranked[0][0]
+    ranked = sorted(zip(measurements, labels, strict=True), key=lambda pair: _median(pair[0]))
+    best = min(map(_median, measurements))
+    rows = [["rank", "specialization", "median", "beside the best"]]
     for rank, (measured, label) in enumerate(ranked, 1):
-        median = measured.milliseconds[0]
-        verdict = f"{median / best.milliseconds[0]:.2f}×"
+        verdict = f"{_median(measured) / best:.2f}×"
         if measured.mismatches:
             verdict += ", wrong"
-        rows.append([str(rank), label, output.duration(median), verdict])
+        rows.append([str(rank), label, output.duration(_median(measured)), verdict])
     return tables.plain(rows)
+
+
+def _median(measured: Measurement) -> float:
+    median, _low, _high = measured.milliseconds
+    return median
 
 
 def _as_json(measured: Measurement, ref: str | None) -> dict[str, Any]:
     median, low, high = measured.milliseconds
-    earlier, fields = measured.earlier, ("file", "name", "args", "args_from", "target", "key")
-    return {name: getattr(measured.report, name) for name in fields} | {
+    earlier = measured.earlier
+    return output.identity_json(measured.report) | {
         "device": measured.device,
         "inputs": measured.values,
         "median_ms": median,

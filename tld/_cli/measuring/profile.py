@@ -1,7 +1,6 @@
-"""`tld profile`."""
+"""Implements `tld profile`."""
 
 import os
-import shlex
 import shutil
 import sys
 import tempfile
@@ -12,7 +11,7 @@ import click
 
 from tld import _rendering
 from tld._cli import options, output
-from tld._cli.measuring import contenders
+from tld._cli.measuring import candidates
 from tld._client import connection
 from tld._client.profiling import launching, nsight
 from tld._errors import ToolchainFault, UsageError
@@ -27,7 +26,7 @@ _HOT_SHARE = 0.1
 @click.command()
 @options.address_argument
 @options.specialization_options
-@contenders.input_option
+@candidates.input_option
 @click.option("--run", "script", metavar="SCRIPT", help="Profile this script's own launch.")
 @click.option(
     "--output", "kept", type=click.Path(dir_okay=False), help="Keep the .ncu-rep at this path."
@@ -50,26 +49,26 @@ def profile(
       tld profile kernels/gemm.py:matmul --arg M=4096
       tld profile kernels/gemm.py:matmul --run "train.py --steps 1"
     """
-    given, selections = contenders.numbers(stated), [options.selection([address], **chosen)]
+    given, selections = candidates.numbers(stated), [options.selection([address], **chosen)]
     if script and given:
         raise UsageError("--input has no effect with --run, where the script gives the inputs")
     if kept and not os.path.isdir(os.path.dirname(kept) or "."):
         raise UsageError(f"cannot write {kept}: its folder does not exist")
     running = _script_command(script) if script else None
-    found, diagnostics = contenders.gather(selections, with_sass=True)
-    contenders.check_names(given, found)
+    found, diagnostics = candidates.gather(selections, with_sass=True)
+    candidates.check_names(given, found)
     output.print_diagnostics([] if as_json else diagnostics, err=True)
     profiles = []
     if found:
         with tempfile.TemporaryDirectory(prefix="tld-") as folder:
             report = f"{folder}/profile.ncu-rep"
-            names = [launch.name for contender in found for launch in contender.report.launches]
+            names = [launch.name for candidate in found for launch in candidate.report.launches]
             nsight.record(names, running or launching.command(found[0], given, folder), report)
             recorded = nsight.read(*nsight.pages(report))
             if kept:
                 shutil.copyfile(report, kept)
         if running:  # its calls are recorded by now
-            found, _ = contenders.gather(selections, with_sass=True)
+            found, _ = candidates.gather(selections, with_sass=True)
         elif len(found) > 1:
             click.echo(f"note: this is the first of {len(found)} specializations", err=True)
         profiles = _match(found if running else found[:1], recorded)
@@ -84,22 +83,21 @@ def profile(
 
 
 def _script_command(script: str) -> list[str]:
-    words = [script] if os.path.isfile(script) else shlex.split(script)
-    if words[0] != "-m" and not os.path.isfile(words[0]):
-        raise UsageError(f"no such script: {words[0]}")
+    words = options.script_words(script, may_be_module=True)
     return [sys.executable, "-P", "-m", "tld", "run", *words]
 
 
 def _match(
     found: list[BenchCandidate], recorded: list[nsight.Recorded]
 ) -> list[tuple[BenchCandidate, Profile]]:
-    profiles, codes = [], [contender.sass for contender in found if contender.sass]
-    for contender in found:
-        if (sass := contender.sass) is None:
+    """Returns the profile of each candidate that ran, and has the daemon keep it for editors."""
+    profiles, codes = [], [candidate.sass for candidate in found if candidate.sass]
+    for candidate in found:
+        if (sass := candidate.sass) is None:
             continue
         if measured := nsight.profile_of(sass, nsight.launches_of(sass, codes, recorded)):
-            profiles.append((contender, measured))
-            keep = KeepProfile(contender.fetched.key, contender.report.file, measured)
+            profiles.append((candidate, measured))
+            keep = KeepProfile(candidate.fetched.key, candidate.report.file, measured)
             connection.ask(keep, Done, private_fallback=True)
     if not profiles:
         raise ToolchainFault(f"no launch in the report ran the code of `{found[0].report.name}`")
@@ -107,6 +105,7 @@ def _match(
 
 
 def bound_of(measured: Profile) -> str:
+    """Returns the unit of the GPU that limits a kernel, or "latency" if none is busy."""
     shares = {
         "memory bandwidth": measured.bandwidth,
         "the tensor cores": measured.tensor,
@@ -118,8 +117,9 @@ def bound_of(measured: Profile) -> str:
     return busiest if shares[busiest] >= _BUSY else "latency"
 
 
-def as_text(contender: BenchCandidate, measured: Profile) -> str:
-    report, costs = contender.report, costs_by_line(measured, contender.sites)
+def as_text(candidate: BenchCandidate, measured: Profile) -> str:
+    """Returns a profile's summary, and the kernel's source with each line's share of the time."""
+    report, costs = candidate.report, costs_by_line(measured, candidate.sites)
     rows = [
         f"{output.kernel_name(report)} on {measured.device}",
         f"  {output.duration(measured.microseconds / 1e3)}, {measured.occupancy:.0f}% occupancy, "
@@ -152,8 +152,7 @@ def _source_rows(number: int, text: str, cost: Cost | None, samples: int) -> lis
     return rows
 
 
-def as_json_of(contender: BenchCandidate, measured: Profile) -> dict[str, Any]:
-    fields = ("file", "name", "args", "args_from", "target", "key")
+def as_json_of(candidate: BenchCandidate, measured: Profile) -> dict[str, Any]:
     lines = [
         {
             "file": place.file,
@@ -162,9 +161,9 @@ def as_json_of(contender: BenchCandidate, measured: Profile) -> dict[str, Any]:
             "stall": cost.main_stall or None,
             **{name: getattr(cost, name) for name in Cost._fields if name != "stalls"},
         }
-        for place, cost in sorted(costs_by_line(measured, contender.sites).items())
+        for place, cost in sorted(costs_by_line(measured, candidate.sites).items())
     ]
-    return {name: getattr(contender.report, name) for name in fields} | {
+    return output.identity_json(candidate.report) | {
         "device": measured.device,
         "microseconds": measured.microseconds,
         "occupancy_percent": measured.occupancy,

@@ -21,7 +21,7 @@ class ObjectState(NamedTuple):
 
 
 def state_of(value: Any) -> ObjectState | None:
-    """Return all that the object holds, or None if some of that may be out of Python's reach."""
+    """Returns all that the object holds, or None if some of that may be out of Python's reach."""
     kind: Any = type(value)
     if not _is_transparent(kind):
         return None
@@ -37,7 +37,7 @@ def state_of(value: Any) -> ObjectState | None:
 
 
 def instance(kind: type, attributes: dict[str, Any], items: Any = None) -> Any:
-    """Make an object with this state."""
+    """Makes an object with this state."""
     base = _container_of(kind)
     if base in (tuple, frozenset):
         made = base.__new__(kind, items)
@@ -55,7 +55,7 @@ def instance(kind: type, attributes: dict[str, Any], items: Any = None) -> Any:
 
 
 def as_keywords(kind: type, state: ObjectState) -> dict[str, Any] | None:
-    """Return the arguments that make the object, if its constructor does nothing but keep them."""
+    """Returns the arguments that make the object, if its constructor does nothing but keep them."""
     fields = _constructor_fields(kind)
     if fields is None:
         return None
@@ -67,7 +67,7 @@ def as_keywords(kind: type, state: ObjectState) -> dict[str, Any] | None:
 
 @functools.lru_cache(maxsize=256)
 def _constructor_fields(kind: Any) -> tuple[str, ...] | None:
-    """Return the fields of a dataclass or named tuple that has only its generated constructor."""
+    """Returns the fields of a dataclass or named tuple that has only its generated constructor."""
     if type(kind).__call__ is not type.__call__:
         return None
     if issubclass(kind, tuple):
@@ -92,7 +92,7 @@ def _constructor_fields(kind: Any) -> tuple[str, ...] | None:
 
 @functools.lru_cache(maxsize=256)
 def _is_transparent(kind: Any) -> bool:
-    """Say whether attributes and items are all that an object of this class consists of."""
+    """Returns whether attributes and items are all that an object of this class consists of."""
     own = [base for base in kind.__mro__ if base is not object and base not in _CONTAINERS]
     if not own or not all(map(_is_written_in_python, own)):
         return False

@@ -30,7 +30,7 @@ def describe_call(
     kernel_file: str = "",
     beside: Iterable[str] = (),
 ) -> tuple[list[str], dict[str, str]]:
-    """Describe arguments together, so that an object which occurs twice arrives as one object.
+    """Describes arguments together, so that an object which occurs twice arrives as one object.
 
     With `kernel_file`, a function or class is refused if its name would mean another one there.
     `beside` are the expressions of an earlier call that this one will be joined to.
@@ -79,7 +79,7 @@ class _Writer:
         return self._library_value(value) or self._function_or_object(value)
 
     def _once(self, value: Any, write: Callable[[Any], str], identity: Hashable = None) -> str:
-        """Write a value whose identity matters, with a label if it occurs more than once."""
+        """Writes a value whose identity matters, with a label if it occurs more than once."""
         identity = identity or id(value)
         if identity in self._met:
             self.repeated.setdefault(identity, len(self.repeated) + 1)
@@ -150,7 +150,7 @@ class _Writer:
         return f'lookup("{module}:{name}")'
 
     def _library_value(self, value: Any) -> str | None:
-        """Write a value of a native type, or return None if its type is not a known one."""
+        """Writes a value of a native type, or returns None if its type is not a known one."""
         kind = type(value)
         match kind.__module__.partition(".")[0], kind.__name__:
             case "torch", "dtype":
@@ -193,7 +193,7 @@ class _Writer:
         return None
 
     def _tir(self, value: Any, is_operand: bool = False) -> str | None:
-        """Write a symbol, an expression or a buffer. As an operand, an int32 is a plain number."""
+        """Writes a symbol, an expression or a buffer. As an operand, an int32 is a plain number."""
         name = type(value).__name__
 
         def operand(part: Any) -> str:
@@ -217,7 +217,7 @@ class _Writer:
 
 
 def _is_mistaken_for(kernel_file: str, module: str) -> bool:
-    """Say whether a worker would take this module's name for the kernel's file, which it is not."""
+    """Returns whether a worker would wrongly take this module's name for the kernel's file."""
     file = getattr(sys.modules[module], "__file__", None)
     folder, name = os.path.split(kernel_file)
     is_namesake = file and name == f"{module}.py" and not os.path.exists(f"{folder}/__init__.py")

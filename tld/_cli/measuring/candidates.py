@@ -1,4 +1,4 @@
-"""The libraries that `tld bench` and `tld profile` run, and the numbers that they are run with."""
+"""Fetches the libraries that `tld bench` and `tld profile` run, and reads their `--input`."""
 
 import contextlib
 import math
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import click
 
+from tld._cli import output
 from tld._cli.progress import Spinner
 from tld._client import connection, driver
 from tld._client.bench import inputs
@@ -28,13 +29,14 @@ input_option = click.option(
 def gather(
     selections: list[Selection], with_sass: bool = False
 ) -> tuple[list[BenchCandidate], list[Diagnostic]]:
-    found: dict[str, BenchCandidate] = {}  # a request that is repeated sends each again
+    """Builds every specialization. Returns those that can run, and the diagnostics."""
+    found: dict[str, BenchCandidate] = {}  # by identity, since a retry sends each again
     diagnostics: list[Diagnostic] = []
 
     def collect(reply: object) -> None:
         if isinstance(reply, BenchCandidate):
-            _require_fit(reply, gpu)
-            found[repr(reply.report._replace(status="built", seconds=0)[:7])] = reply
+            _check_runnable(reply, gpu)
+            found[repr(output.identity_json(reply.report))] = reply
 
     with Spinner("Compiling"):
         gpu = driver.current_gpu()
@@ -47,11 +49,13 @@ def gather(
 
 
 def numbers(stated: Sequence[str]) -> dict[str, float]:
+    """Returns the values of the `--input` options, by name."""
     return dict(map(_number, stated))
 
 
-def _require_fit(contender: BenchCandidate, gpu: Device | None) -> None:
-    name, target = contender.report.name, contender.report.target or targets.CPU
+def _check_runnable(candidate: BenchCandidate, gpu: Device | None) -> None:
+    """Raises an error unless this machine's GPU can run the candidate."""
+    name, target = candidate.report.name, candidate.report.target or targets.CPU
     if target == targets.CPU:
         return
     if gpu is None:
@@ -73,12 +77,13 @@ def _number(text: str) -> tuple[str, float]:
     raise UsageError(f"expected --input NAME=NUMBER, not `{text}`")
 
 
-def check_names(given: dict[str, float], contenders: list[BenchCandidate]) -> None:
-    libraries = filter(None, (contender.fetched.library for contender in contenders))
+def check_names(given: dict[str, float], candidates: list[BenchCandidate]) -> None:
+    """Raises UsageError for an `--input` that names no scalar or dynamic extent."""
+    libraries = filter(None, (candidate.fetched.library for candidate in candidates))
     known = {
         name for library in libraries for name in inputs.run_time_values(library.signature, {})
     }
-    if contenders and (unknown := sorted(given.keys() - known)):
+    if candidates and (unknown := sorted(given.keys() - known)):
         raise UsageError(
             f"the kernel has no scalar or dynamic extent `{unknown[0]}`; "
             f"it has {', '.join(sorted(known)) or 'none'}"
