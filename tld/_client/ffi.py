@@ -10,7 +10,7 @@ from typing import Any
 
 
 class _DtypeNames(dict[Any, str]):
-    """Is tvm-ffi's table of dtype names, which also answers for the dtypes of ml_dtypes."""
+    """Extends tvm-ffi's table of dtype names to the dtypes of ml_dtypes."""
 
     def __contains__(self, key: Any) -> bool:
         return super().__contains__(key) or _is_ml_dtype(key)

@@ -9,7 +9,7 @@ _numbers = itertools.count()
 
 
 class Traceable:
-    """Is the base of callables that `torch.compile` can put in a graph."""
+    """Gives a callable a number, by which `torch.compile` can put it in a graph."""
 
     def __init__(self) -> None:
         import torch

@@ -29,7 +29,7 @@ _NO_DRIVER = "PYTORCH_NVML_BASED_CUDA_CHECK"  # a fork cannot use a driver that 
 
 
 class _Run:
-    """Is one run of the script. Creating it forks, and `pid` is 0 in the child."""
+    """Tracks one run of the script. Creating it forks, and `pid` is 0 in the child."""
 
     def __init__(self, script: str) -> None:
         self._script = printable(script)

@@ -173,7 +173,7 @@ def _ask_privately(message: Provide | AskForStock, reason: str) -> Provided | De
         contextlib.suppress(ToolchainFault, UsageError, OSError),
         contextlib.closing(connection.connect_privately()) as daemon,
     ):
-        reply = daemon.ask(AskForStock(message.context, message.maker, reason), _REPLY_TYPES)
+        reply = daemon.ask(AskForStock(message.context, message.function, reason), _REPLY_TYPES)
         if isinstance(reply, Forbidden):
             reply = daemon.ask(message, _REPLY_TYPES)
     return reply

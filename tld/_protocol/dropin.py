@@ -23,7 +23,7 @@ class Provide(NamedTuple):
     """Asks for the library of some TIR. Answered by `Provided`, `Declined` or `Forbidden`."""
 
     context: Context
-    maker: KernelFunction
+    function: KernelFunction
     unit: Unit
     sites: list[Site]
     libraries: str = ""  # where TileLang's native libraries are, if not in the usual place
@@ -47,7 +47,7 @@ class AskForStock(NamedTuple):
     """Asks leave to compile a kernel with stock. Answered by `Declined` or `Forbidden`."""
 
     context: Context
-    maker: KernelFunction
+    function: KernelFunction
     reason: str
 
 

@@ -34,7 +34,7 @@ class Refused(Exception):
 
 
 class NodeWorker:
-    """Is the Ray actor. It takes and returns packed records, which any version of tld can read."""
+    """Runs jobs as a Ray actor. It exchanges packed records, which any version of tld can read."""
 
     def __init__(self, version: str, wanted: bytes, python: str, cores: int) -> None:
         self._version = version

@@ -1,1 +1,1 @@
-"""Has the team cache's entry format and back ends. Only its helper process imports a back end."""
+"""This package has the team cache's entry format, and back ends that only its helper imports."""

@@ -9,7 +9,7 @@ MAX_ENTRY_BYTES = 128 << 20
 
 
 class Storage(Protocol):
-    """Is a back end. It is called from several threads, and may raise anything for a failure."""
+    """Defines a back end, which is called from several threads and may raise anything."""
 
     def read(self, name: str) -> bytes | None:
         """Returns an entry, or None if there is no such entry."""

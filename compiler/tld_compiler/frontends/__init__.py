@@ -1,1 +1,1 @@
-"""Has the frontends for TileLang and TVMScript, and the code that they share."""
+"""This package has the frontends for TileLang and TVMScript, and the code that they share."""

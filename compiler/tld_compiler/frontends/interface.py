@@ -79,7 +79,7 @@ class Call:
 
 
 class Frontend(Protocol):
-    """Is the interface through which a toolchain server uses a kernel language."""
+    """Defines the interface through which a toolchain server uses a kernel language."""
 
     def installation(self) -> Installation:
         """Describes the installed compiler."""
@@ -120,7 +120,7 @@ class Frontend(Protocol):
 
 @runtime_checkable
 class ArgumentFinder(Protocol):
-    """Is a frontend that can also find arguments which nobody has stated."""
+    """Defines what a frontend adds if it can find arguments which nobody has stated."""
 
     def rehearse(self, log: InputLog, job: Rehearse, send: Send) -> None:
         """Runs scripts and tests, and sends the calls of kernels that they make."""

@@ -1,4 +1,4 @@
-"""Has the rules that hold for every frontend: whose target counts, and what a failure means."""
+"""Decides alike for every frontend whose target counts, and what a failure means."""
 
 import traceback
 from collections.abc import Callable, Iterable

@@ -1,1 +1,1 @@
-"""Has the toolchain server, and the workers that it forks to run jobs."""
+"""This package has the toolchain server, and the workers that it forks to run jobs."""

@@ -133,10 +133,10 @@ async def test_a_build_begins_again_when_the_toolchain_changes_under_it(rig, mon
 async def test_explain_knows_of_a_build_that_a_running_program_asked_for(rig):
     path = rig.write("k.py", IMPORTS + scale_kernel(factor=2))
     unit = jobs.Unit("main", b"", "the program's", "y = x * 7", "sm_90a")
-    maker = KernelFunction(
+    function = KernelFunction(
         str(path), "scale", 5, {"n": "256"}, Specialization("recorded", {"n": "256"})
     )
-    assert (await rig.ask(Provide(rig.context, maker, unit, []))).library
+    assert (await rig.ask(Provide(rig.context, function, unit, []))).library
     explained = await rig.ask(Explain(Selection(rig.context, ["k.py"])))
     assert "-y = x * 7" in explained.text
 

@@ -34,19 +34,21 @@ async def provide(
     scope: Scope,
     request: Provide,
 ) -> Provided:
-    maker = request.maker
-    source = await sources.read_if_there(scope, maker.file) if maker.specialization else None
-    kernel = source.kernel(maker.name) if source else None
+    function = request.function
+    source = await sources.read_if_there(scope, function.file) if function.specialization else None
+    kernel = source.kernel(function.name) if source else None
     if not (source and kernel):
-        source, kernel = SourceFile(maker.file), KernelDef(maker.name, maker.line)
+        source, kernel = SourceFile(function.file), KernelDef(function.name, function.line)
     return await _Providing(libraries, executor, scope, request, source, kernel).run()
 
 
 def placed(
-    finding: Finding, maker: KernelFunction, scope: Scope, libraries: LibrarySources
+    finding: Finding, function: KernelFunction, scope: Scope, libraries: LibrarySources
 ) -> list[Diagnostic]:
-    found = locate.placed([finding], SourceFile(maker.file), scope, libraries.files, maker.line)
-    return [_attributed(diagnostic, maker) for diagnostic in found]
+    found = locate.placed(
+        [finding], SourceFile(function.file), scope, libraries.files, function.line
+    )
+    return [_attributed(diagnostic, function) for diagnostic in found]
 
 
 def _with_lines(request: Provide) -> Unit:
@@ -70,7 +72,7 @@ class _Providing:
 
     @property
     def call(self) -> Specialization | None:
-        return self.request.maker.specialization if self.source.digest else None
+        return self.request.function.specialization if self.source.digest else None
 
     async def run(self) -> Provided:
         unit, imported = self.request.unit, self.libraries.imported
@@ -90,7 +92,7 @@ class _Providing:
             if self.scope.may_compile:
                 raise
             miss = await self._miss()
-            provided = Provided(placed(miss, self.request.maker, self.scope, self.libraries))
+            provided = Provided(placed(miss, self.request.function, self.scope, self.libraries))
         recorder, place = self.libraries.recorder, (self.source.path, self.kernel.name)
         if self.call:
             await recorder.record(self.scope, *place, self.call, unit.target, self._obstacle)
@@ -117,7 +119,7 @@ class _Providing:
     async def _build(self, toolchain: Toolchain) -> Provided:
         request, wants_lines = self.request, self.scope.settings.line_info
         elaborated = Elaborated(
-            args=request.maker.args,
+            args=request.function.args,
             canonical=self.kernel.parameters.by_name(self.call) if self.call else None,
             unit=_with_lines(request) if wants_lines else request.unit,
             sites=request.sites,
@@ -159,13 +161,13 @@ class _Providing:
 
     def _attributed(self, found: list[Diagnostic]) -> list[Diagnostic]:
         errors_first = sorted(found, key=lambda diagnostic: diagnostic.severity != "error")
-        return [_attributed(diagnostic, self.request.maker) for diagnostic in errors_first]
+        return [_attributed(diagnostic, self.request.function) for diagnostic in errors_first]
 
 
-def _attributed(diagnostic: Diagnostic, maker: KernelFunction) -> Diagnostic:
+def _attributed(diagnostic: Diagnostic, function: KernelFunction) -> Diagnostic:
     return diagnostic._replace(
-        kernel=maker.name,
-        args=maker.args,
-        args_from="rehearsal" if maker.call else None,  # which reads as "the call"
-        args_at=maker.call,
+        kernel=function.name,
+        args=function.args,
+        args_from="rehearsal" if function.call else None,  # which reads as "the call"
+        args_at=function.call,
     )

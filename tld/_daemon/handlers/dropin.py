@@ -32,7 +32,7 @@ async def provide(
     daemon: Daemon, request: Provide, exchange: Exchange
 ) -> Provided | Declined | Forbidden:
     try:
-        scope = _scope(daemon, request.maker.file, request.context)
+        scope = _scope(daemon, request.function.file, request.context)
     except UsageError as error:
         return _declined(daemon, str(error))
     try:
@@ -42,7 +42,7 @@ async def provide(
                 daemon.libraries, daemon.sources, daemon.executor, scope, request
             )
     except (ToolchainFault, UsageError) as error:
-        return _left_to_stock(daemon, scope, request.maker, str(error))
+        return _left_to_stock(daemon, scope, request.function, str(error))
     daemon.count_request(provided.ready)
     return provided if provided.library or scope.may_compile else Forbidden(provided.diagnostics)
 
@@ -51,8 +51,8 @@ async def provide(
 async def ask_for_stock(
     daemon: Daemon, request: AskForStock, exchange: Exchange
 ) -> Declined | Forbidden:
-    scope = _scope(daemon, request.maker.file, request.context)
-    return _left_to_stock(daemon, scope, request.maker, request.reason)
+    scope = _scope(daemon, request.function.file, request.context)
+    return _left_to_stock(daemon, scope, request.function, request.reason)
 
 
 @handles(WarmUp)
@@ -88,13 +88,13 @@ async def _require_same_compiler(daemon: Daemon, scope: Scope, request: Provide)
 
 
 def _left_to_stock(
-    daemon: Daemon, scope: Scope, maker: KernelFunction, reason: str
+    daemon: Daemon, scope: Scope, function: KernelFunction, reason: str
 ) -> Declined | Forbidden:
     if scope.may_compile:
         return _declined(daemon, reason)
-    message = f"TileLang would have to compile `{maker.name}` now, and `no-compile` is set"
+    message = f"TileLang would have to compile `{function.name}` now, and `no-compile` is set"
     finding = Finding("no-compile", message, notes=[reason])
-    return Forbidden(by_tir.placed(finding, maker, scope, daemon.libraries))
+    return Forbidden(by_tir.placed(finding, function, scope, daemon.libraries))
 
 
 def _declined(daemon: Daemon, reason: str) -> Declined:

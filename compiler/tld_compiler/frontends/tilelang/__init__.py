@@ -1,4 +1,4 @@
-"""Is the frontend for TileLang."""
+"""This package is the frontend for TileLang."""
 
 import os
 

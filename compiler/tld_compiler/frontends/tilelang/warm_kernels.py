@@ -1,5 +1,5 @@
 # mypy: ignore-errors
-"""Has kernels that the server lowers before it forks, so that no worker pays for a first use."""
+"""Defines kernels that the server lowers before it forks, so no worker pays for a first use."""
 
 import tilelang.language as T
 

@@ -1,4 +1,4 @@
-"""Is the frontend for Apache TVM's TVMScript."""
+"""This package is the frontend for Apache TVM's TVMScript."""
 
 import importlib.util
 import os

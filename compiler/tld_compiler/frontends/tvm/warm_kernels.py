@@ -1,4 +1,4 @@
-"""Has a kernel that the server lowers once, so that no worker pays for TVM's first use."""
+"""Defines a kernel that the server lowers once, so that no worker pays for TVM's first use."""
 
 from typing import Any
 

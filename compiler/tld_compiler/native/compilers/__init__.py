@@ -1,4 +1,4 @@
-"""Has a module for each device compiler. `native.device` chooses among them."""
+"""This package has a module for each device compiler. `native.device` chooses among them."""
 
 from typing import NamedTuple, Protocol
 
@@ -16,7 +16,7 @@ class CompileContext(NamedTuple):
 
 
 class DeviceCompiler(Protocol):
-    """Is the interface that each device compiler's module implements."""
+    """Defines the interface that each device compiler's module implements."""
 
     NAME: str
 

@@ -20,7 +20,7 @@ _NEW_ORIGINAL_BONUS = _FULL_SCORE  # hardly any statement vanishes
 
 
 class _Division(NamedTuple):
-    """Is one way to assign the lowered statements so far to their originals."""
+    """Holds one way to assign the lowered statements so far to their originals."""
 
     score: float
     chain: Any = None  # the last statement, its original, and the chain before them

@@ -41,7 +41,7 @@ class Node:
 
     @property
     def is_action(self) -> bool:
-        """Whether this is a store or a call, as opposed to control flow or a declaration."""
+        """Says whether this is a store or a call, and not control flow or a declaration."""
         return isinstance(self.stmt, tirx.Evaluate | tirx.BufferStore)
 
     def is_loop(self, kind: int | None = None) -> bool:

@@ -31,7 +31,7 @@ _observing = True
 
 
 class BuilderListener(Protocol):
-    """Is told what the Python of one prim_func does, as it runs."""
+    """Receives an event for each thing that the Python of one prim_func does."""
 
     def bound(self, name: str, value: Any, is_loop_target: bool) -> None: ...
     def read(self, name: str, value: Any) -> None: ...
@@ -51,7 +51,7 @@ class BuilderState:
 
     @property
     def is_draft(self) -> bool:
-        """Whether this is an eager kernel's first run, with symbols in place of its constants."""
+        """Says whether this is an eager kernel's first run, with symbols for its constants."""
         return bool(self._builder.eager_jit == "phase1")
 
     @property
@@ -242,7 +242,7 @@ def _observe_warnings(current: Callable[[], BuilderListener | None]) -> None:
 
 
 class _File(str):
-    """Is a file's name as TileLang has it, which `T.device_assert` prints, with tld's additions."""
+    """Adds tld's data to a file's name as TileLang has it, which `T.device_assert` prints."""
 
     path: str  # 0.1.12 leaves out the folder
     chain: int = 0  # the number of its entry in `_call_chains`, or 0 outside macros

@@ -1,4 +1,4 @@
-"""Has the autotuner take a few samples of its grid, and time none."""
+"""Makes the autotuner take a few samples of its grid, and time none."""
 
 import contextlib
 import inspect

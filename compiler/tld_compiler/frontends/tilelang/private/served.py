@@ -86,7 +86,7 @@ def _empty_kernel(request: CompileRequest, backend: backends.Backend) -> Any:
 
 
 class _Adapter(TVMFFIKernelAdapter):
-    """Is an adapter that writes its library to a file only when the path is asked for."""
+    """Writes its library to a file only when the path is asked for."""
 
     code: Callable[[], bytes]
     _file: IO[bytes] | None = None
@@ -103,7 +103,7 @@ class _Adapter(TVMFFIKernelAdapter):
 
 
 class _Artifact(CompiledArtifact):
-    """Is an artifact for which TileLang compiles the kernel if one of its modules is asked for."""
+    """Has TileLang compile the kernel if one of its modules is asked for."""
 
     def __init__(
         self, params: Any, source: str, backend: backends.Backend, from_stock: Callable[[], Any]
