@@ -1,29 +1,67 @@
-"""The pretend GPU that user code sees in a worker."""
+"""The stand-in for a GPU that user code sees in a worker. It needs torch, and no compiler.
+
+It answers three kinds of question. Code outside this package uses only the names in `__all__`.
+
+Device facts   `gpus` has the GPUs' properties, number and current index. `cuda` gives those answers
+               through `torch.cuda`, and `packages` through NVML and Triton.
+Tensors        `tensors` makes CPU tensors say that they are on the GPU. `operators` computes with
+               them: with real values while they are small, and with shapes alone beyond that.
+Launches       `launches` checks a launch's arguments and sizes its outputs from the kernel's
+               `Signature`, with the code that `tld.load` uses. It reads no tensor's data, so it
+               works alike for tensors with real values and with none.
+
+Any answer that a real GPU might not give is noted in the input log as pretence, and a kernel that
+depends on one is never served.
+"""
 
 from collections.abc import Callable
 
 import torch
 
 from tld_compiler.pretend_gpu import cuda, gpus, packages, tensors
-from tld_compiler.pretend_gpu.tensors import tensor
+from tld_compiler.pretend_gpu.cuda import benchmark, made_up_time
+from tld_compiler.pretend_gpu.launches import check_launch, dynamic_sizes, launch, tensor_for
+from tld_compiler.pretend_gpu.operators import tensors_in
+from tld_compiler.pretend_gpu.tensors import forget_integer_reads, integers_were_read, tensor
 
-__all__ = ["for_rehearsal", "prepare", "switch_on", "tensor"]
+__all__ = [
+    "benchmark",
+    "check_launch",
+    "dynamic_sizes",
+    "for_rehearsal",
+    "forget_integer_reads",
+    "gpus",
+    "integers_were_read",
+    "launch",
+    "made_up_time",
+    "prepare",
+    "switch_on",
+    "tensor",
+    "tensor_for",
+    "tensors_in",
+]
 
 
 def prepare() -> None:
-    """Do in the server whatever need not be done in each worker."""
+    """Does once, in the server, the set-up that each worker would otherwise repeat."""
     tensors.prepare()
 
 
 def switch_on() -> None:
+    """Patches torch and other GPU packages in this worker, for the rest of its life."""
     cuda.install()
     tensors.install()
     packages.install()
 
 
 def for_rehearsal(on_operation: Callable[[], None]) -> None:
-    """Go further than an elaboration may, whose results are served."""
+    """Pretends more than an elaboration may, since nothing that a rehearsal makes is served.
+
+    Every tensor now counts as being on the GPU, and `on_operation` is called before each of torch's
+    operations.
+    """
     gpus.is_rehearsal = True
-    tensors.make_all_pretend(on_operation)
+    tensors.put_all_on_gpu(on_operation)
     # Libraries take a CPU build of torch for a machine without a GPU.
     torch.version.cuda = torch.version.cuda or cuda.CUDA_VERSION
+    cuda.replace_dynamo()

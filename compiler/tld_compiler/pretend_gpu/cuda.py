@@ -1,4 +1,4 @@
-"""Answers `torch.cuda`, and disarms the parts of torch that would reach outside the worker."""
+"""Answers `torch.cuda` from the pretend GPU, and keeps torch from reaching outside the worker."""
 
 import builtins
 import contextlib
@@ -6,13 +6,16 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
 
+from tld._protocol.model import Device
 from tld_compiler.pretend_gpu import gpus
 from tld_compiler.user_code.reads.callers import Listener, watch
 from tld_compiler.user_code.reads.input_log import input_log
+from tld_compiler.user_code.rehearsal.stub import Stub
 
 CUDA_VERSION = "13.0"
 
@@ -28,8 +31,8 @@ _MEMORY_IN_USE = (
 _LEFT_TO_TORCH = ("is_initialized", "is_tf32_supported", "get_arch_list", "get_gencode_flags")
 
 
-class _Idle(contextlib.nullcontext[Any]):
-    """A stream, an event, a graph or a device guard, with no work ever queued."""
+class _IdleQueue(contextlib.nullcontext[Any]):
+    """Stands in for a stream, an event or a graph. Every method does nothing."""
 
     cuda_stream = 0
 
@@ -37,8 +40,7 @@ class _Idle(contextlib.nullcontext[Any]):
         super().__init__(self)
 
     def elapsed_time(self, other: Any) -> float:
-        input_log().note_pretence("it times work on the GPU")
-        return 1.0
+        return made_up_time()
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_"):
@@ -47,6 +49,8 @@ class _Idle(contextlib.nullcontext[Any]):
 
 
 class _DeviceGuard(contextlib.ContextDecorator):
+    """Stands in for `torch.cuda.device`, which makes a GPU current inside a block."""
+
     def __init__(self, device: Any) -> None:
         self._device = device
 
@@ -59,22 +63,46 @@ class _DeviceGuard(contextlib.ContextDecorator):
 
 
 def install() -> None:
+    """Replaces the functions of `torch.cuda` and `torch.accelerator`, and a few of torch's own."""
     _answer(torch.cuda, _answers())
     _answer_accelerator()
     for name in ("range_push", "range_pop", "mark"):
-        setattr(torch.cuda.nvtx, name, _Idle)
-    replacements = {"Generator": _Generator, "compile": _uncompiled, "save": _save}
-    vars(torch).update(replacements)
+        setattr(torch.cuda.nvtx, name, _IdleQueue)
+    # `torch.compile` changes no result, and takes seconds just to import.
+    vars(torch).update(Generator=_Generator, compile=_identity_decorator, save=_save)
     vars(torch.serialization).update(save=_save)
 
 
+def replace_dynamo() -> None:
+    """Replaces Dynamo, which shape inference spends seconds importing only to switch it off."""
+    dynamo = ModuleType("torch._dynamo")
+    vars(dynamo).update(disable=_identity_decorator, __getattr__=Stub().__getattr__)
+    vars(torch)["_dynamo"] = sys.modules.setdefault(dynamo.__name__, dynamo)
+
+
+def made_up_time() -> float:
+    """Returns a time in milliseconds for work on the GPU, and notes that as pretence."""
+    input_log().note_pretence("it times work on the GPU")
+    return 1.0
+
+
+def benchmark(function: Callable[[], Any], quantiles: Any = None) -> float | list[float]:
+    """Stands in for `do_bench`: calls `function` once, and returns a time for each quantile."""
+    time = made_up_time()
+    function()
+    return [time] * len(quantiles) if quantiles else time
+
+
 def _answers() -> dict[str, Any]:
-    """Each function is a new one, since Dynamo refuses to load if it finds one under two names."""
+    """Returns the replacements for `torch.cuda`, by name.
+
+    Each call makes new functions, since Dynamo refuses to load if it finds one under two names.
+    """
     return {
         **{name: ignoring_arguments(lambda: None) for name in _DO_NOTHING},
         **{name: _made_up("how much GPU memory is in use", lambda: 0) for name in _MEMORY_IN_USE},
-        **dict.fromkeys(("Stream", "Event", "CUDAGraph", "graph", "stream"), _Idle),
-        **{name: ignoring_arguments(_Idle) for name in ("current_stream", "default_stream")},
+        **dict.fromkeys(("Stream", "Event", "CUDAGraph", "graph", "stream"), _IdleQueue),
+        **{name: ignoring_arguments(_IdleQueue) for name in ("current_stream", "default_stream")},
         "is_available": lambda: gpus.has_any(sys._getframe(1)),
         "is_current_stream_capturing": lambda: False,
         "is_bf16_supported": _is_bf16_supported,
@@ -84,7 +112,7 @@ def _answers() -> dict[str, Any]:
         "device": _DeviceGuard,
         "get_device_properties": lambda device=None: gpus.Properties(device),
         "get_device_name": lambda device=None: gpus.card(device).name,
-        "get_device_capability": lambda device=None: gpus.card(device)[1:3],
+        "get_device_capability": lambda device=None: _capability(gpus.card(device)),
         "get_rng_state": _made_up("for the state of the GPU's generator", torch.get_rng_state),
         "mem_get_info": _made_up("how much GPU memory is free", lambda: (gpus.card().memory,) * 2),
     }
@@ -99,13 +127,13 @@ def _answer_accelerator() -> None:
         "get_memory_info": of_cuda["mem_get_info"],
         "device_index": _DeviceGuard,
     }
-    del answers["get_device_capability"]  # there it lists dtypes
+    del answers["get_device_capability"]  # `torch.accelerator`'s function lists dtypes instead
     present = answers.keys() & vars(torch.accelerator).keys()
     _answer(torch.accelerator, {name: answers[name] for name in present})
 
 
 def _answer(module: Any, answers: dict[str, Any]) -> None:
-    """The module's other functions find no GPU, so what they return or raise is pretence."""
+    """Installs `answers` in a module, and notes calls of its other functions as pretence."""
 
     def noting(name: str) -> Listener:
         why = f"it calls {module.__name__}.{name}, which needs a real GPU"
@@ -118,15 +146,22 @@ def _answer(module: Any, answers: dict[str, Any]) -> None:
 
 
 def ignoring_arguments(answer: Callable[[], Any]) -> Callable[..., Any]:
+    """Returns a function that takes any arguments and calls `answer` with none."""
     return lambda *_, **__: answer()
 
 
 def _made_up(question: str, answer: Callable[[], Any]) -> Callable[..., Any]:
+    """Returns a function that gives `answer()`, and notes as pretence that `question` was asked."""
+
     def function(*_: Any, **__: Any) -> Any:
         gpus.note_made_up(f"it asks {question}", sys._getframe(1))
         return answer()
 
     return function
+
+
+def _capability(card: Device) -> tuple[int, int]:
+    return card.major, card.minor
 
 
 def _is_bf16_supported(including_emulation: bool = True) -> bool:
@@ -139,6 +174,8 @@ _RealGenerator = torch.Generator
 
 
 class _AnyGenerator(type):
+    """Makes `_Generator(device)` a CPU generator, and keeps `isinstance` working."""
+
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, _RealGenerator)
 
@@ -147,19 +184,19 @@ class _AnyGenerator(type):
 
 
 class _Generator(metaclass=_AnyGenerator):
-    """Always the CPU's."""
+    """Stands in for `torch.Generator`, and always makes a generator for the CPU."""
 
 
-def _uncompiled(model: Any = None, **_: Any) -> Any:
-    """`torch.compile` changes no result, and takes seconds just to import."""
-    return _uncompiled if model is None else model
+def _identity_decorator(function: Any = None, *_: Any, **__: Any) -> Any:
+    """Leaves a function unchanged, whether it is used with options or without."""
+    return _identity_decorator if function is None else function
 
 
 _real_save = torch.save
 
 
 def _save(obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
-    """Given a path, torch opens it natively, past the redirection of writes."""
+    """Replaces `torch.save`, which would open a path natively and so bypass the mirror."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch._C.DisableTorchFunction())
         if isinstance(f, str | os.PathLike):

@@ -1,7 +1,10 @@
-"""What user code is told about the GPUs.
+"""Answers user code's questions about the GPUs.
 
-Each answer is the client's own or that of the target's stated card, and is then part of the key.
-Any other is made up, and noted as pretence.
+An answer that comes from the client's GPUs or from the target's stated card becomes an input of the
+kernel. Any other answer is made up, and is noted as pretence.
+
+A `caller` parameter is the frame that will receive the answer. Its source shows whether the answer
+can reach a kernel at all.
 """
 
 import ast
@@ -19,9 +22,23 @@ from tld_compiler.user_code.reads.callers import user_frame
 from tld_compiler.user_code.reads.input_log import input_log
 from tld_compiler.user_code.reads.value_flow import Rules, Use
 
-# By the numbers of `cudaDeviceAttr`: what is the same on every GPU, and the fields of a `Device`.
-_CONSTANTS = {1: 1024, 2: 1024, 3: 1024, 4: 64, 5: (1 << 31) - 1, 6: 65535, 7: 65535}
-_CONSTANTS |= {8: 48 << 10, 9: 64 << 10, 10: 32, 12: 64 << 10, 82: 64 << 10}
+# The numbers below are the values of CUDA's enum `cudaDeviceAttr`.
+# Attributes that are the same on every GPU
+_CONSTANTS = {
+    1: 1024,  # threads in a block
+    2: 1024,
+    3: 1024,
+    4: 64,  # a block's extents
+    5: (1 << 31) - 1,
+    6: 65535,
+    7: 65535,  # a grid's extents
+    8: 48 << 10,  # static shared memory
+    9: 64 << 10,  # constant memory
+    10: 32,  # threads in a warp
+    12: 64 << 10,
+    82: 64 << 10,  # registers of a block and of an SM
+}
+# Attributes that are fields of a `Device`
 _FIELDS = {16: "sm_count", 38: "l2_cache", 39: "threads_per_sm", 75: "major", 76: "minor"}
 _FIELDS |= {81: "shared_per_sm", 97: "shared_per_block"}
 # The attribute behind each of torch's properties
@@ -48,12 +65,12 @@ _PROPERTIES = {
 }
 _COMPARISONS_WITH_ZERO = ("> 0", ">= 1", "!= 0", "== 0", "< 1", "<= 0")
 
-is_rehearsal = False  # nothing that it makes is served, and a script must get as far as it can
-chosen: int | None = None  # the index that the user's file has itself made current
+is_rehearsal = False  # a rehearsal's results are never served, so it needs no pretence noted
+chosen: int | None = None  # the index of the GPU that the user's file has made current, if any
 
 
 class Properties:
-    """The result of `torch.cuda.get_device_properties`. Each is looked up when it is read."""
+    """Stands in for torch's device properties. Only those that are read become inputs."""
 
     def __init__(self, device: Any = None) -> None:
         self._index = index_of(device)
@@ -65,7 +82,7 @@ class Properties:
         if name in ("name", "gcnArchName", "total_memory"):
             return getattr(card(self._index), "memory" if name == "total_memory" else "name")
         if name == "uuid":
-            return uuid.UUID(_part(facts.UUID, self._index, caller) or "0" * 32)
+            return uuid.UUID(_ask_about_gpu(facts.UUID, self._index, caller) or "0" * 32)
         if not name.startswith("_"):
             note_made_up(f"it asks for the GPU's `{name}`, which tld does not know", None)
         raise AttributeError(f"'_CudaDeviceProperties' object has no attribute {name!r}")
@@ -79,31 +96,33 @@ class Properties:
 
 
 def card(device: Any = None) -> Device:
+    """Returns the name and limits of a GPU, by default the current one."""
     index, program = index_of(device), input_log().program
     if index == program.gpus.current:
         input_log().note_surroundings("device")
-    known: Device | None = _part(facts.PROPERTIES, index, None)
+    known: Device | None = _ask_about_gpu(facts.PROPERTIES, index, None)
     return known or program.device
 
 
 def attribute(number: int, device: Any = None, caller: FrameType | None = None) -> int:
-    """Returns what `cudaDeviceGetAttribute` does."""
+    """Returns what `cudaDeviceGetAttribute` would, or 1 if that is not known."""
     if number in _CONSTANTS:
         return _CONSTANTS[number]
     if number in _FIELDS:
         return int(getattr(card(device), _FIELDS[number]))
-    known = _part(facts.attribute(number), index_of(device), caller)
+    known = _ask_about_gpu(facts.attribute(number), index_of(device), caller)
     return 1 if known is None else int(known)
 
 
 def has_any(caller: FrameType) -> bool:
-    """The compiler is always told of a GPU, since it may be asked to make code for one."""
+    """Returns whether there is a GPU. The compiler always gets True, so that it can target one."""
     if is_rehearsal or not user_frame(caller):
         return True
     return bool(input_log().ask(facts.HAS_GPU))
 
 
 def count(caller: FrameType | None) -> int:
+    """Returns the number of GPUs, or 1 if that is not known."""
     frame = user_frame(caller)
     if is_rehearsal or frame is None:
         return int(facts.value(input_log().program, facts.GPU_COUNT) or 1)  # type: ignore[arg-type]
@@ -118,18 +137,20 @@ def count(caller: FrameType | None) -> int:
 
 
 def is_only_tested_for_zero(caller: FrameType) -> bool:
-    """Whether the count that `caller` is about to get only tells it that there is a GPU."""
+    """Returns whether `caller` only compares the count that it is about to get with zero."""
     return value_flow.goes_only_to(caller, Rules(_tests_for_zero, lambda _: False))
 
 
 def current(caller: FrameType | None) -> int:
+    """Returns the index of the current GPU."""
     return reveal(index_of(None), caller)
 
 
 def reveal(index: int, caller: FrameType | None) -> int:
-    """Hands a GPU's index to the caller. It is no input if it only goes back to torch.
+    """Returns `index`, and notes the client's current GPU as an input if a kernel may depend on it.
 
-    That is how nearly all code uses it, and the ranks of a job then share one elaboration.
+    Nearly all code only passes the index back to torch. That makes no input, so the ranks of a job
+    share one elaboration.
     """
     frame = (
         None if is_rehearsal or index != input_log().program.gpus.current else user_frame(caller)
@@ -140,7 +161,7 @@ def reveal(index: int, caller: FrameType | None) -> int:
 
 
 def index_of(device: Any) -> int:
-    """Takes whatever torch takes for a GPU."""
+    """Returns the index of a GPU that is given in any form that torch accepts."""
     if isinstance(device, str | torch.device):
         device = torch.device(device).index
     if isinstance(device, int) and device >= 0:
@@ -149,19 +170,24 @@ def index_of(device: Any) -> int:
 
 
 def choose(device: Any) -> None:
+    """Makes a GPU current, as `torch.cuda.set_device` does."""
     global chosen
     chosen = index_of(device)
 
 
 def note_made_up(why: str, caller: FrameType | None) -> None:
-    """There is no pretence if `caller` merely prints the answer."""
+    """Notes a made-up answer as pretence, unless `caller` only prints it."""
     is_shown = caller and user_frame(caller) is caller and value_flow.is_only_shown(caller)
     if not (is_rehearsal or is_shown):
         input_log().note_made_up_fact(why)
 
 
-def _part(part: str, index: int, caller: FrameType | None) -> Any:
-    """The index may have been spelled out, or be that of the current GPU. Both are inputs."""
+def _ask_about_gpu(part: str, index: int, caller: FrameType | None) -> Any:
+    """Returns a fact about a GPU, or None if it is not known.
+
+    The caller may have spelled out the index or have asked for the current GPU. Where that cannot
+    be told apart, both facts become inputs.
+    """
     if index == input_log().program.gpus.current:
         input_log().ask(facts.of_gpu(part, None))
     name = facts.of_gpu(part, index)
@@ -180,6 +206,7 @@ def _tests_for_zero(use: Use) -> bool:
 
 
 def _selects_gpu(use: Use) -> bool:
+    """Returns whether a use only tells torch which GPU to work on, or ignores the index."""
     if isinstance(parent := use.parent, ast.Attribute):
         return parent.attr == "type"
     if isinstance(parent, ast.Compare):
@@ -193,5 +220,6 @@ def _selects_gpu(use: Use) -> bool:
 
 
 def _names_gpu(use: Use) -> bool:
+    """Returns whether a use converts between a device and its index."""
     is_index = isinstance(use.parent, ast.Attribute) and use.parent.attr == "index"
     return is_index or use.function is torch.device

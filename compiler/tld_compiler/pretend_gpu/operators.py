@@ -1,7 +1,7 @@
 """Runs torch's operators for the pretend GPU, at a cost that does not grow with the tensors.
 
 Small tensors are real ones on the CPU, so that lengths, offsets and masks come out right. Large
-ones are `meta` tensors, with a shape and no data, and so is all that is computed from them. Where
+ones are `meta` tensors, with a shape and no data, and so is everything computed from them. Where
 their data is needed after all, it is made up.
 """
 
@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+# The most elements of a tensor with real data
 MAX_FLOATS = 1 << 16
 MAX_INDICES = 1 << 22
 
@@ -21,6 +22,7 @@ _aten = torch.ops.aten
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    """Yields the tensors in a value, looking through lists, tuples and dicts."""
     if isinstance(value, torch.Tensor):
         yield value
     elif isinstance(value, list | tuple | dict):
@@ -28,16 +30,22 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
             yield from tensors_in(item)
 
 
-def made_up(tensor: torch.Tensor) -> torch.Tensor:
-    """Ones, in the memory of one: fit for a count, a mask, a divisor and nearly always an index."""
+def made_up_data(tensor: torch.Tensor) -> torch.Tensor:
+    """Returns ones in the shape of `tensor`, using the memory of a single element.
+
+    Ones are valid as a count, a mask or a divisor, and nearly always as an index.
+    """
     return torch.ones((), dtype=tensor.dtype, device="cpu").expand(tensor.shape)
 
 
-def as_shapes(value: Any) -> Any:
-    return _mapped(_shape_of, value)
+def as_meta(value: Any) -> Any:
+    """Returns `value` with each tensor in it replaced by a meta tensor of the same layout."""
+    return _map_tensors(_meta_like, value)
 
 
-class Thrift(TorchDispatchMode):
+class BoundedCostMode(TorchDispatchMode):
+    """Runs each operator on real data if its tensors are small, and else on shapes alone."""
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # nothing is compiled here, and skipping means importing it
@@ -50,7 +58,7 @@ class Thrift(TorchDispatchMode):
         if (created := _large_creation(op, args, kwargs, inputs)) is not None:
             return created
         if op is _aten._local_scalar_dense.default and inputs[0].is_meta:
-            return made_up(inputs[0]).item()
+            return made_up_data(inputs[0]).item()
         if not any(tensor.is_meta or _is_large(tensor.numel(), tensor.dtype) for tensor in inputs):
             if (result := _large_result(op, args, kwargs, inputs)) is not None:
                 return result
@@ -58,7 +66,7 @@ class Thrift(TorchDispatchMode):
             with contextlib.suppress(Exception):
                 result = op(*args, **kwargs)
                 return result.zero_() if "empty" in op.__name__ else result
-        return _without_data(op, args, kwargs, inputs)
+        return _run_without_data(op, args, kwargs, inputs)
 
 
 def _is_large(count: float, dtype: torch.dtype) -> bool:
@@ -66,6 +74,7 @@ def _is_large(count: float, dtype: torch.dtype) -> bool:
 
 
 def _large_creation(op: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
+    """Returns a meta tensor if the operator makes a large tensor from no data, else None."""
     name = op.__name__.partition(".")[0]
     if name.endswith("_like") and inputs[0].is_meta:
         layout = {key: kwargs[key] for key in ("dtype", "memory_format") if key in kwargs}
@@ -75,11 +84,13 @@ def _large_creation(op: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor])
     names = [argument.name for argument in op._schema.arguments]
     if "size" in names and "stride" not in names:
         at = names.index("size")
-        if math.prod(args[at]) <= MAX_FLOATS:
+        before, size, after = args[:at], args[at], args[at + 1 :]
+        if math.prod(size) <= MAX_FLOATS:
             return None
-        dtype = kwargs.get("dtype") or op(*args[:at], [0], *args[at + 1 :], **kwargs).dtype
-        large = _is_large(math.prod(args[at]), dtype)
-        return torch.empty(args[at], dtype=dtype, device=_META) if large else None
+        # The same call for an empty tensor shows which dtype torch chooses.
+        dtype = kwargs.get("dtype") or op(*before, [0], *after, **kwargs).dtype
+        large = _is_large(math.prod(size), dtype)
+        return torch.empty(size, dtype=dtype, device=_META) if large else None
     if "size" in names:
         count = math.prod(args[names.index("size")])
     else:  # arange, randperm, eye and the like
@@ -87,55 +98,56 @@ def _large_creation(op: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor])
             (abs(argument) for argument in args if isinstance(argument, int | float)), default=0
         )
         count **= 2 if name == "eye" else 1
-    return _on_meta(op, args, kwargs) if count > MAX_INDICES else None
+    return _run_on_meta(op, args, kwargs) if count > MAX_INDICES else None
 
 
 def _large_result(op: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
-    """Small inputs make a large result only by broadcasting, or by being repeated."""
+    """Returns a meta result if small inputs broadcast or repeat to a large one, else None."""
     bound = math.prod(math.prod(shape) for shape in {tensor.shape for tensor in inputs})
     if op is _aten.repeat.default:
         bound *= math.prod(args[1])
     if bound > 4 * MAX_INDICES and not op._schema.is_mutable:
         with contextlib.suppress(Exception):
-            result = _on_meta(op, args, kwargs)
+            result = _run_on_meta(op, args, kwargs)
             if any(_is_large(tensor.numel(), tensor.dtype) for tensor in tensors_in(result)):
                 return result
     return None
 
 
-def _without_data(op: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
+def _run_without_data(op: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
+    """Runs an operator on shapes, or on made-up data if its result's shape needs data."""
     if op._schema.is_mutable and len(op._schema.returns) == 1:
         return kwargs.get("out", args[0])
     try:
-        return _on_meta(op, args, kwargs)
+        return _run_on_meta(op, args, kwargs)
     except (RuntimeError, NotImplementedError):
         # The result's shape depends on the data, as with `nonzero` or a mask.
         if any(tensor.numel() > 4 * MAX_INDICES for tensor in inputs):
             raise
-    args, kwargs = _mapped(
-        lambda tensor: made_up(tensor) if tensor.is_meta else tensor, [args, kwargs]
+    args, kwargs = _map_tensors(
+        lambda tensor: made_up_data(tensor) if tensor.is_meta else tensor, [args, kwargs]
     )
     return op(*args, **kwargs)
 
 
-def _on_meta(op: Any, args: Any, kwargs: Any) -> Any:
-    args, kwargs = as_shapes([args, kwargs])
+def _run_on_meta(op: Any, args: Any, kwargs: Any) -> Any:
+    args, kwargs = as_meta([args, kwargs])
     if any(argument.name == "device" and argument.kwarg_only for argument in op._schema.arguments):
         kwargs["device"] = _META
     return op(*args, **kwargs)
 
 
-def _shape_of(tensor: torch.Tensor) -> torch.Tensor:
+def _meta_like(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_meta:
         return tensor
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=_META)
 
 
-def _mapped(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
+def _map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return change(value)
     if isinstance(value, list | tuple):
-        return [_mapped(change, item) for item in value]
+        return [_map_tensors(change, item) for item in value]
     if isinstance(value, dict):
-        return {name: _mapped(change, item) for name, item in value.items()}
+        return {name: _map_tensors(change, item) for name, item in value.items()}
     return value

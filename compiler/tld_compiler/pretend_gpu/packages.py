@@ -1,4 +1,4 @@
-"""Other packages that reach for the GPU. Each is disarmed as it is imported."""
+"""Points NVML's bindings and Triton at the pretend GPU, by patching each as it is imported."""
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,6 +11,7 @@ from tld_compiler.pretend_gpu import cuda, gpus, tensors
 from tld_compiler.user_code.reads.callers import watch
 from tld_compiler.user_code.reads.input_log import input_log
 
+# The `cudaDeviceAttr` behind each of Triton's properties
 _TRITON_ATTRIBUTES = {
     "max_shared_mem": 97,
     "max_num_regs": 12,
@@ -23,39 +24,44 @@ _TRITON_ATTRIBUTES = {
 
 
 def install() -> None:
-    for name in _DISARM.keys() & sys.modules.keys():  # torch imports them, if they are installed
-        _DISARM[name](sys.modules[name])
-    sys.meta_path.insert(0, _Disarmer())
+    """Patches the packages that are loaded already, and has the others patched on import."""
+    for name in _PATCHES.keys() & sys.modules.keys():  # torch imports them, if they are installed
+        _PATCHES[name](sys.modules[name])
+    sys.meta_path.insert(0, _PatchingFinder())
 
 
-class _Disarmer:
+class _PatchingFinder:
+    """Finds a module through the other finders, and wraps its loader if it needs a patch."""
+
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         # Serving stacks carry their own copy of NVML's bindings.
-        disarm = _DISARM.get("pynvml" if name.endswith(".pynvml") else name)
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :] if disarm else []
+        patch = _PATCHES.get("pynvml" if name.endswith(".pynvml") else name)
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :] if patch else []
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
-        if spec and spec.loader and disarm:
-            spec.loader = _DisarmingLoader(spec.loader, disarm)  # type: ignore[assignment]
+        if spec and spec.loader and patch:
+            spec.loader = _PatchingLoader(spec.loader, patch)  # type: ignore[assignment]
         return spec
 
 
-class _DisarmingLoader:
-    def __init__(self, loader: Any, disarm: Callable[[Any], None]) -> None:
+class _PatchingLoader:
+    """Wraps a loader, to patch its module once that has run."""
+
+    def __init__(self, loader: Any, patch: Callable[[Any], None]) -> None:
         self._loader = loader
-        self._disarm = disarm
+        self._patch = patch
 
     def exec_module(self, module: ModuleType) -> None:
         self._loader.exec_module(module)
-        self._disarm(module)
+        self._patch(module)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
 
-def _nvml(module: Any) -> None:
-    """NVML numbers the whole machine's GPUs, whichever of them the client may use."""
+def _patch_nvml(module: Any) -> None:
+    """Answers NVML's common queries. NVML sees all of the machine's GPUs, not only the client's."""
 
     def card() -> Device:
         if len({gpu.device for gpu in input_log().program.gpus.visible}) > 1:
@@ -89,14 +95,14 @@ def _note_nvml(*_: Any) -> None:
     gpus.note_made_up("it asks NVML for something that needs a real GPU", None)
 
 
-def _triton(module: Any) -> None:
+def _patch_triton(module: Any) -> None:
+    """Makes Triton's launches and benchmarks run nothing."""
+
     def launch(kernel: Any, /, *args: Any, **kwargs: Any) -> None:
         tensors.note_writes_to([args, kwargs], "it launches a Triton kernel on tensors")
 
     def do_bench(fn: Any, *_: Any, quantiles: Any = None, **__: Any) -> Any:
-        input_log().note_pretence("it times work on the GPU")
-        fn()
-        return [1.0] * len(quantiles) if quantiles else 1.0
+        return cuda.benchmark(fn, quantiles)
 
     for kind in ("JITFunction", "Autotuner", "Heuristics"):
         getattr(module.runtime, kind).run = launch
@@ -105,6 +111,8 @@ def _triton(module: Any) -> None:
 
 
 class _TritonDriver:
+    """Stands in for Triton's CUDA driver."""
+
     def __init__(self, triton: Any, do_bench: Callable[..., Any]) -> None:
         self.utils = self
         self.get_benchmarker = lambda: do_bench
@@ -125,7 +133,7 @@ class _TritonDriver:
 
 
 class _TritonProperties(Mapping[str, int]):
-    """Each is looked up when it is read, since some may have to be made up."""
+    """Looks each property up only when it is read, since some may have to be made up."""
 
     def __init__(self, device: int) -> None:
         self._device = device
@@ -140,4 +148,4 @@ class _TritonProperties(Mapping[str, int]):
         return len(_TRITON_ATTRIBUTES)
 
 
-_DISARM: dict[str, Callable[[Any], None]] = {"pynvml": _nvml, "triton": _triton}
+_PATCHES: dict[str, Callable[[Any], None]] = {"pynvml": _patch_nvml, "triton": _patch_triton}

@@ -1,7 +1,7 @@
-"""Tensors that say they are on the GPU. `thrift` does their arithmetic.
+"""Makes tensors say that they are on the GPU, while `operators` does their arithmetic on the CPU.
 
-During elaboration only those that were put on the GPU are pretend, and to look at their data makes
-the result unfit to serve. In a rehearsal every tensor is, so that none costs much.
+During elaboration this applies only to tensors that user code has put on the GPU, and to read their
+data is pretence. In a rehearsal it applies to every tensor, so that none costs much.
 """
 
 import contextlib
@@ -15,18 +15,19 @@ from torch.utils import _device
 
 from tld._protocol.values.tensors import DEFAULT_DEVICE, OWN_ATTRIBUTES
 from tld_compiler.pretend_gpu import gpus
-from tld_compiler.pretend_gpu.operators import Thrift, as_shapes, made_up, tensors_in
+from tld_compiler.pretend_gpu.operators import BoundedCostMode, as_meta, made_up_data, tensors_in
 from tld_compiler.user_code.reads.input_log import input_log
 
-_TAG = OWN_ATTRIBUTES  # holds the index of the tensor's GPU
-# Only an argument that came as a description has these: its device, and its attributes' names.
-_DEVICE, _UNSENT = f"{_TAG}_device", f"{_TAG}_unsent"
+_GPU_INDEX = OWN_ATTRIBUTES  # the attribute that marks a tensor with the index of its GPU
+# A tensor argument reaches a worker as a description, without data. These attributes hold its
+# device, and the names of the original's attributes that the description leaves out.
+_DEVICE, _UNSENT = f"{_GPU_INDEX}_device", f"{_GPU_INDEX}_unsent"
 _NEVER_SENT = frozenset(
     {"storage_offset", "_base", "grad", "grad_fn", "is_leaf", "is_pinned", "is_conj", "is_neg"}
 )
-_PLACE = frozenset({"is_cuda", "is_cpu", "is_meta", "device", "get_device"})
+_PLACEMENT = frozenset({"is_cuda", "is_cpu", "is_meta", "device", "get_device"})
 _TO_HOST = frozenset({"tolist", "numpy", "__array__"})
-# Those that give away data, be it only through the shape of their result.
+# Functions that reveal a tensor's data, even if only through the shape of their result
 _READS = _TO_HOST | {
     *("item", "cpu", "__bool__", "__int__", "__float__", "__index__", "__complex__", "__format__"),
     *("__contains__", "is_nonzero", "equal", "allclose", "data_ptr", "untyped_storage"),
@@ -34,15 +35,20 @@ _READS = _TO_HOST | {
     *("repeat_interleave", "one_hot", "tensor_split", "__dlpack__"),
 }
 _IN_PLACE = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ior__")
+# Functions that tell only what a real GPU's tensor would tell too
 _DESCRIPTION = frozenset(
     {"shape", "dtype", "ndim", "size", "stride", "dim", "numel", "element_size", "is_contiguous"}
     | {"layout", "is_nested", "requires_grad"}
 )
-_COMPARING_DEVICES = ("scaled_dot_product_attention",)  # before `Thrift` gets to see it
+# These reject a mix of CPU and meta tensors before `BoundedCostMode` sees the call.
+_COMPARING_DEVICES = ("scaled_dot_product_attention",)
+# Functions that read a zero-dimensional tensor as a size
 _SIZED = ("zeros", "ones", "empty", "full", "arange", "view", "reshape", "narrow", "expand")
 
 
-class _PretendGpu(TorchFunctionMode):
+class _GpuTensorMode(TorchFunctionMode):
+    """Intercepts every call of torch's Python API, to place its tensors and notice reads."""
+
     rehearsing = False
     integers_read = False
     on_operation: Callable[[], None] | None = None
@@ -57,36 +63,39 @@ class _PretendGpu(TorchFunctionMode):
             name = getattr(func.__self__, "__name__", "")
         if name in _DESCRIPTION:
             return func(*args, **kwargs)
-        inputs = [tensor for tensor in tensors_in([args, kwargs]) if self.holds(tensor)]
+        inputs = [tensor for tensor in tensors_in([args, kwargs]) if self.is_on_gpu(tensor)]
         if name in ("cuda", "pin_memory"):
             moved = args[0].detach() if hasattr(args[0], _DEVICE) else args[0]
             gpu = args[1] if len(args) > 1 else kwargs.get("device")
-            return _tagged(moved, gpu=gpu) if name == "cuda" else args[0]
+            return _mark_as_on_gpu(moved, gpu=gpu) if name == "cuda" else args[0]
         if inputs and name in ("device", "get_device") and not hasattr(inputs[0], _DEVICE):
             gpus.reveal(_gpu_of(inputs[0]).index, sys._getframe(1))
         if inputs and (answer := self._answer(name, args, kwargs, inputs)) is not None:
             return answer
-        args, wanted = _without_gpu(func, name, args, kwargs)
+        args, wanted = _redirect_to_cpu(func, name, args, kwargs)
         if not (inputs or wanted is not None or self.rehearsing):
             return func(*args, **kwargs)
         is_in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
         if is_in_place or "out" in kwargs:
-            note_writes_to([kwargs.get("out", args[:1])], "it copies from a tensor on the GPU")
+            destination = kwargs.get("out", args[:1])  # else the first argument, if there is one
+            note_writes_to([destination], "it copies from a tensor on the GPU")
         if self.on_operation:
             self.on_operation()
         if name in _COMPARING_DEVICES and any(tensor.is_meta for tensor in inputs):
-            args, kwargs = as_shapes([args, kwargs])
+            args, kwargs = as_meta([args, kwargs])
         try:
-            with self._sparing_cpu_generator(), _WithCustomOps():
+            with self._keeping_cpu_generator(), _WithCustomOps():
+                # The result goes where the call asks for it, or else where its first input is.
                 like = vars(inputs[0]) if inputs and wanted is None else {}
-                return _tagged(func(*args, **kwargs), like.get(_DEVICE), like.get(_TAG, wanted))
+                result = func(*args, **kwargs)
+                return _mark_as_on_gpu(result, like.get(_DEVICE), like.get(_GPU_INDEX, wanted))
         except Exception:
             input_log().note_pretence("an operation fails on the GPU that tld pretends to have")
             raise
 
     @contextlib.contextmanager
-    def _sparing_cpu_generator(self) -> Iterator[None]:
-        """A real GPU has a generator of its own, so the CPU's next numbers must not change."""
+    def _keeping_cpu_generator(self) -> Iterator[None]:
+        """Restores the CPU's random state, since a real GPU would draw from its own generator."""
         state = None if self.rehearsing else torch.default_generator.get_state()
         try:
             yield
@@ -94,13 +103,14 @@ class _PretendGpu(TorchFunctionMode):
             if state is not None:
                 torch.default_generator.set_state(state)
 
-    def holds(self, tensor: torch.Tensor) -> bool:
-        return self.rehearsing or hasattr(tensor, _TAG)
+    def is_on_gpu(self, tensor: torch.Tensor) -> bool:
+        return self.rehearsing or hasattr(tensor, _GPU_INDEX)
 
     def _answer(self, name: str, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
+        """Returns the result of a call that needs no operator, or None. Notes reads of data."""
         first = inputs[0]
-        if name in _PLACE:
-            return _place(getattr(first, _DEVICE, None) or _gpu_of(first))[name]
+        if name in _PLACEMENT:
+            return _placement(getattr(first, _DEVICE, None) or _gpu_of(first))[name]
         if name in _NEVER_SENT and hasattr(first, _DEVICE):
             _note_unsent(name)
         if name == "__repr__":
@@ -113,12 +123,12 @@ class _PretendGpu(TorchFunctionMode):
         if name in ("equal", "allclose") and self.rehearsing:
             return True
         if name in _TO_HOST or (name == "__format__" and first.dim() == 0):
-            data = made_up(first) if first.is_meta else first.detach()
+            data = made_up_data(first) if first.is_meta else first.detach()
             return getattr(data, name)(*args[1:], **kwargs)
         return None
 
 
-class _WithCustomOps(Thrift):
+class _WithCustomOps(BoundedCostMode):
     """Runs the body that a library has registered for the GPU, and not its fake."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -128,11 +138,12 @@ class _WithCustomOps(Thrift):
         return super().__torch_dispatch__(op, types, args, kwargs)
 
 
-_mode = _PretendGpu()
+_mode = _GpuTensorMode()
 _gpu_bodies: dict[str, Callable[..., Any]] = {}
 
 
 def prepare() -> None:
+    """Fills torch's caches, and runs its first operations."""
     _device._device_constructors()
     # torch's first operations read /proc/cpuinfo, which would be an input of whoever ran them.
     square = torch.randn(32, 32)
@@ -140,6 +151,7 @@ def prepare() -> None:
 
 
 def install() -> None:
+    """Switches the mode on, also inside `backward()` and for custom operators."""
     _mode.__enter__()
     node: Any = torch.autograd.function.BackwardCFunction
     apply = node.apply
@@ -154,7 +166,7 @@ def install() -> None:
 
 
 def _note_custom_ops() -> None:
-    """`custom_op`, `register_kernel` and `impl` all end in this method."""
+    """Records the GPU body of each custom operator. All ways to register one end in `impl`."""
     register = torch.library.Library.impl
 
     def impl(library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> None:
@@ -167,22 +179,27 @@ def _note_custom_ops() -> None:
     torch.library.Library.impl = impl
 
 
-def make_all_pretend(on_operation: Callable[[], None]) -> None:
+def put_all_on_gpu(on_operation: Callable[[], None]) -> None:
+    """Treats every tensor as being on the GPU, and reports each operation."""
     _mode.rehearsing, _mode.on_operation = True, on_operation
 
 
-def forget_reads() -> None:
+def forget_integer_reads() -> None:
+    """Resets `integers_were_read`, as for a new test case."""
     _mode.integers_read = False
 
 
 def note_writes_to(values: Any, why: str) -> None:
-    """Nothing sees reads of an ordinary tensor, so it counts as read once made-up data is in it."""
-    if not all(map(_mode.holds, tensors_in(values))):
+    """Notes pretence if made-up data may be written into a CPU tensor among `values`.
+
+    Reads of a CPU tensor are not intercepted, so it counts as read as soon as it is written.
+    """
+    if not all(map(_mode.is_on_gpu, tensors_in(values))):
         input_log().note_pretence(f"{why}, whose data tld makes up")
 
 
 def integers_were_read() -> bool:
-    """Whether a size or a count may have come from made-up data."""
+    """Returns whether user code may have taken a size or a count from made-up data."""
     return _mode.integers_read
 
 
@@ -196,7 +213,7 @@ def tensor(
     is_parameter: bool = False,
     unsent: tuple[str, ...] = (),
 ) -> Any:
-    """Make a tensor of which only these facts are known. To ask for any other is pretence."""
+    """Returns a tensor without data. To ask for any fact that is not given here is pretence."""
     with torch._C.DisableTorchFunction():
         made = torch.empty(shape, dtype=dtype, device="meta")
         if strides is not None:
@@ -205,7 +222,7 @@ def tensor(
         if unsent:
             setattr(made, _UNSENT, unsent)
             torch.Tensor.__getattr__ = _missing_attribute
-        return _tagged(made.requires_grad_(requires_grad), torch.device(device))
+        return _mark_as_on_gpu(made.requires_grad_(requires_grad), torch.device(device))
 
 
 def _missing_attribute(tensor: torch.Tensor, name: str) -> Any:
@@ -218,30 +235,38 @@ def _note_unsent(name: str) -> None:
     input_log().note_pretence(f"it reads `{name}` of a tensor argument, which is not sent")
 
 
-def _place(device: torch.device) -> dict[str, Any]:
+def _placement(device: torch.device) -> dict[str, Any]:
+    """Returns the answers to the names in `_PLACEMENT` for a tensor on this device."""
     kinds = {f"is_{kind}": device.type == kind for kind in ("cuda", "cpu", "meta")}
     return kinds | {"device": device, "get_device": -1 if device.index is None else device.index}
 
 
 def _gpu_of(tensor: torch.Tensor) -> torch.device:
-    return torch.device("cuda", gpus.index_of(getattr(tensor, _TAG, None)))
+    return torch.device("cuda", gpus.index_of(getattr(tensor, _GPU_INDEX, None)))
 
 
-def _tagged(result: Any, device: torch.device | None = None, gpu: Any = None) -> Any:
-    """`device` is that of an argument, and `gpu` is where the user's code has asked for it."""
+def _mark_as_on_gpu(result: Any, device: torch.device | None = None, gpu: Any = None) -> Any:
+    """Marks the tensors in `result` as being on `gpu`, and returns `result`.
+
+    `device` is given only for tensors that derive from a described argument.
+    """
     index = gpus.index_of(gpu)
     for tensor in tensors_in(result):
-        setattr(tensor, _TAG, index)
+        setattr(tensor, _GPU_INDEX, index)
         if device:
             setattr(tensor, _DEVICE, device)
     return result
 
 
-def _without_gpu(func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
-    """Asks for the CPU wherever a call asks for a GPU. Also returns that GPU, or None."""
+def _redirect_to_cpu(func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """Rewrites a call that asks for a GPU to ask for the CPU.
+
+    Changes `kwargs` in place. Returns the new `args`, and the GPU that was asked for or None.
+    """
     kwargs.pop("pin_memory", None)
     if name == "to" and len(args) > 1 and _is_gpu(args[1]):
-        return (args[0], "cpu", *args[2:]), args[1]
+        moved, gpu, *rest = args
+        return (moved, "cpu", *rest), gpu
     device = kwargs.get("device")
     if device is None and func in _device._device_constructors():
         device = _device.CURRENT_DEVICE
@@ -258,6 +283,7 @@ def _is_gpu(device: Any) -> bool:
 
 
 def _reads_data(name: str, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> bool:
+    """Returns whether a call reveals the data of its input tensors to Python."""
     if name in _READS or (name == "where" and len(args) == 1):
         return True
     if name == "to":

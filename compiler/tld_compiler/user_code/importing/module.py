@@ -23,7 +23,7 @@ from tld._protocol import facts
 from tld._protocol.jobs import Program
 from tld_compiler.user_code.importing.imports import Importer
 from tld_compiler.user_code.importing.reach import Namespace, only_binds
-from tld_compiler.user_code.importing.statements import EVERY_NAME, Script, without_main_block
+from tld_compiler.user_code.importing.statements import EVERY_NAME, TopLevel, without_main_block
 from tld_compiler.user_code.importing.taint import Taint
 from tld_compiler.user_code.reads.input_log import InputLog
 
@@ -75,11 +75,11 @@ class KernelModule:
     def failure_behind(self, names: set[str]) -> BaseException | None:
         """The first failure on which any of these top-level names seems to depend."""
         if self._failures:
-            needed = self._script.needed(names)
+            needed = self._top_level.needed(names)
             if needed - self.namespace.keys() - vars(builtins).keys() - names:
                 needed.add(EVERY_NAME)  # a failed `import *` may have been meant to bind it
             for failure in self._failures:
-                if self._script.statement(failure.node).affects(needed):
+                if self._top_level.statement(failure.node).affects(needed):
                     return failure.error
         # The package's failure may only follow from a statement that has been stepped over here.
         return self._package_failure and (self.import_failure or self._package_failure)
@@ -87,9 +87,9 @@ class KernelModule:
     def own_mistake(self) -> BaseException | None:
         """The import's failure, unless it is this machine's doing or is reported for a kernel."""
         for node, error, is_tainted in self._failures[:1]:
-            statement, script = self._script.statement(node), self._script
+            statement, top_level = self._top_level.statement(node), self._top_level
             of_machine = isinstance(error, ImportError | OSError | MemoryError)
-            of_kernels = (statement.binds | statement.reads) & script.kernels
+            of_kernels = (statement.binds | statement.reads) & top_level.kernels
             of_script = not isinstance(error, Exception) or statement.reads & {"sys", "torch"}
             if not (is_tainted or of_machine or of_kernels or of_script or statement.is_import):
                 return error
@@ -111,8 +111,8 @@ class KernelModule:
         return ast.parse(self.program.source, self.program.file)
 
     @cached_property
-    def _script(self) -> Script:
-        return Script(self._tree, self.program.kernel_lines)
+    def _top_level(self) -> TopLevel:
+        return TopLevel(self._tree, self.program.kernel_lines)
 
     def _run_module(self, module: ModuleType, source: bytes, path: str) -> None:
         if self.program.optimize or any(sign in source for sign in _SEES_OPTIMIZATION):
@@ -133,7 +133,7 @@ class KernelModule:
         nodes = without_main_block(self._tree)
         if self.program.short_cut:
             in_package = "." in self.program.module or path.endswith("/__init__.py")
-            nodes = self._script.short_cut(self._wanted, in_package)
+            nodes = self._top_level.short_cut(self._wanted, in_package)
         for index, code in enumerate(_compiled(nodes, self._tree, path)):
             error, is_tainted = self._run_statement(
                 partial(nodes.__getitem__, index), code, namespace

@@ -51,7 +51,7 @@ class Statement:
         return not (names.isdisjoint(self.binds) and names.isdisjoint(self.alters))
 
 
-class Script:
+class TopLevel:
     """A module's statements as an import runs them: without its `__main__` block."""
 
     def __init__(self, tree: ast.Module, kernels: Collection[str]) -> None:

@@ -1,5 +1,6 @@
-"""Has the project's own pytest, with its configuration and plug-ins, run the chosen cases."""
+"""Runs the selected cases under the project's own pytest, with its configuration and plug-ins."""
 
+import re
 import tempfile
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import pytest
 
 from tld_compiler.serving import process
-from tld_compiler.user_code.rehearsal.cases import Agenda, Case
+from tld_compiler.user_code.rehearsal.cases import Case, RunPlan
 from tld_compiler.user_code.rehearsal.stub import Stub
 from tld_compiler.user_code.rehearsal.supervisor import Supervisor
 
@@ -15,28 +16,31 @@ _OPTIONS = [
     *("--assert=plain", "--capture=no", "--tb=no", "--no-header", "--no-summary"),
     *("-p", "no:faulthandler", "-p", "no:randomly", "-p", "no:unraisableexception"),
 ]
-# Plug-in: the option that keeps it from starting processes or tracing every line.
+# By plug-in: the option that keeps it from starting processes or tracing every line.
 _SWITCHES = {"xdist": "--numprocesses=0", "pytest_cov": "--no-cov"}
-_DOUBTS = ("skip", "skipif", "xfail")
+_SKIP_MARKS = ("skip", "skipif", "xfail")
 
 
 def run_tests(
-    main: Callable[..., Any], files: list[str], supervisor: Supervisor, agenda: Agenda
+    main: Callable[..., Any], files: list[str], supervisor: Supervisor, plan: RunPlan
 ) -> None:
-    vars(pytest)["importorskip"] = _forgiving(pytest.importorskip)
+    """Collects the files' tests with pytest's `main`, and runs the cases that `plan` selects."""
+    vars(pytest)["importorskip"] = _stubbing_missing_modules(pytest.importorskip)
     arguments = [*files, *_OPTIONS, "-o", f"cache_dir={tempfile.mkdtemp()}"]
     # The project's options may be those of a plug-in that is not installed.
     for more in ([], ["-o", "addopts=", "-o", "required_plugins="]):
-        plugin = _RehearsalPlugin(supervisor, agenda)
+        plugin = _RehearsalPlugin(supervisor, plan)
         main([*arguments, *more], plugins=[plugin])
         if plugin.has_started:
             return
 
 
 class _RehearsalPlugin:
-    def __init__(self, supervisor: Supervisor, agenda: Agenda) -> None:
+    """Replaces pytest's loop over the tests, and passes all failures to the supervisor."""
+
+    def __init__(self, supervisor: Supervisor, plan: RunPlan) -> None:
         self._supervisor = supervisor
-        self._agenda = agenda
+        self._plan = plan
         self.has_started = False
 
     @pytest.hookimpl(wrapper=True)
@@ -61,25 +65,25 @@ class _RehearsalPlugin:
             item = items[case]
             # A skipped test may still be all that calls a kernel.
             for node in item.listchain():
-                node.own_markers[:] = [m for m in node.own_markers if m.name not in _DOUBTS]
-            # With its module as what comes next, the fixtures that tests share stay.
+                node.own_markers[:] = [m for m in node.own_markers if m.name not in _SKIP_MARKS]
+            # Naming the module as the next item keeps its shared fixtures alive.
             item.ihook.pytest_runtest_protocol(item=item, nextitem=item.getparent(pytest.Module))
 
-        self._agenda.go_through(list(items), run)
+        self._plan.run_cases(list(items), run)
         return True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, call: Any) -> None:
         if call.excinfo:
-            self._supervisor.on_stumble(call.excinfo.value)
+            self._supervisor.on_failure(call.excinfo.value)
 
     def pytest_exception_interact(self, call: Any) -> None:
         if call.when == "collect":
-            self._supervisor.on_stumble(call.excinfo.value.__cause__ or call.excinfo.value)
+            self._supervisor.on_failure(call.excinfo.value.__cause__ or call.excinfo.value)
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self) -> bool:
-        """The worker's own deadline needs the signal that this plug-in would take."""
+        """Switches off pytest-timeout, which would take the signal of the worker's own deadline."""
         return True
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
@@ -90,23 +94,25 @@ class _RehearsalPlugin:
         try:
             return (yield)
         except Exception as error:
-            self._supervisor.on_stumble(error.__cause__ or error)
+            self._supervisor.on_failure(error.__cause__ or error)
             raise
 
 
 def _case_of(item: pytest.Item) -> Case:
     name = item.nodeid.partition("::")[2]
-    marks = (mark for mark in item.iter_markers() if mark.name in _DOUBTS)
-    is_uncertain = any(mark.name == "skip" or _holds(mark) for mark in marks)
-    return Case(str(item.path), name, name.partition("[")[0].partition("::")[0], is_uncertain)
+    marks = (mark for mark in item.iter_markers() if mark.name in _SKIP_MARKS)
+    is_uncertain = any(mark.name == "skip" or _is_in_force(mark) for mark in marks)
+    top_level_name = re.split(r"\[|::", name)[0]
+    return Case(str(item.path), name, top_level_name, is_uncertain)
 
 
-def _holds(mark: pytest.Mark) -> bool:
+def _is_in_force(mark: pytest.Mark) -> bool:
+    """Returns whether a `skipif` or `xfail` mark has a true condition, or none."""
     conditions = [mark.kwargs["condition"]] if "condition" in mark.kwargs else mark.args
     return not conditions or any(conditions)
 
 
-def _forgiving(import_or_skip: Callable[..., Any]) -> Callable[..., Any]:
+def _stubbing_missing_modules(import_or_skip: Callable[..., Any]) -> Callable[..., Any]:
     def import_or_stub(name: str, *args: Any, **kwargs: Any) -> Any:
         try:
             return import_or_skip(name, *args, **kwargs)

@@ -1,29 +1,18 @@
-"""What a name is bound to when the statement that should have bound it has failed."""
+"""Defines the value that a name gets when the statement that should have bound it has failed."""
 
 import contextlib
 import inspect
 from collections.abc import Iterator
 from typing import Any
 
-_OPERATORS = [
-    "add",
-    "sub",
-    "mul",
-    "matmul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-]
+_OPERATORS = (
+    *("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow"),
+    *("and", "or", "xor", "lshift", "rshift"),
+)
 
 
 class Stub:
-    """Whatever is done with it gives another. It never becomes a kernel's argument."""
+    """An unknown value. Any operation on it gives another, and no kernel is reported with one."""
 
     def __init__(self, name: str = "") -> None:
         self._name = name
@@ -34,6 +23,7 @@ class Stub:
         return Stub(name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Returns a stub, but leaves a decorated function as it is and runs a benchmarked one."""
         is_decorator = len(args) == 1 and inspect.isfunction(args[0]) and not kwargs
         if is_decorator and "bench" not in self._name and args[0].__name__ != "<lambda>":
             return args[0]
@@ -67,6 +57,7 @@ for _name in _OPERATORS:
 
 
 def holds_stub(value: Any) -> bool:
+    """Returns whether a value is a stub, or a list, tuple or dict with one inside."""
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, list | tuple):

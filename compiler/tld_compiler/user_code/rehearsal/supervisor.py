@@ -1,8 +1,8 @@
-"""Decides, for rewritten code, which failures to step over and when to stop waiting.
+"""Decides, for rewritten code, which failures to skip and when to give up on slow code.
 
-Patience is counted in work, not in time, so the speed of the machine changes no result. An
-operation of torch counts wherever it is, and a trip of a loop only in scripts and tests. Nothing
-counts while a module is imported or a kernel's own Python runs.
+Budgets count work and not time, so the speed of the machine changes no result. An operation of
+torch counts wherever it is, and a trip of a loop only in scripts and tests. Nothing counts while a
+module is imported or a kernel's own Python runs.
 """
 
 import contextlib
@@ -14,120 +14,147 @@ from tld._protocol.rehearsal import AS_SCRIPT
 from tld_compiler.serving import process
 from tld_compiler.user_code.rehearsal.stub import Stub
 
-_OPERATION = 100  # in trips
-_FOR_LOOP = 500 * _OPERATION  # this and the next two count from the last news
-_WHILE_LOOP = 2_000 * _OPERATION
-_STATEMENT = 5_000 * _OPERATION
-_CASE = 100_000 * _OPERATION
+_OPERATION = 100  # the cost of one of torch's operations, where a trip of a loop costs 1
+# The work that each of these may do without calling a new kernel
+_FOR_LOOP_BUDGET = 500 * _OPERATION
+_WHILE_LOOP_BUDGET = 2_000 * _OPERATION
+_STATEMENT_BUDGET = 5_000 * _OPERATION
+# All the work that a script or a test case may do
+_CASE_BUDGET = 100_000 * _OPERATION
 
 
 class StopRehearsal(BaseException):
     """Ends the script or the test that is running."""
 
 
-class Abandoned(BaseException):
-    """Ends a statement of a script or a test, and all of a library's code that it has called."""
+class AbandonStatement(BaseException):
+    """Ends a statement of a script or a test, along with any library code that it has called."""
 
 
-class Listener(Protocol):
+class Tracker(Protocol):
+    """The part of `calls.CallTracker` that the supervisor and rewritten code use."""
+
     @property
-    def is_building(self) -> bool:
-        """Whether a kernel's own Python is running, whose failures must never be stepped over."""
+    def is_building(self) -> bool: ...
 
-    def kernel(self, file: str, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        """A context manager around a kernel's body, whose value has `returns(result)`."""
+    def kernel_body(
+        self, file: str, qualname: str, args: list[Any], kwargs: dict[str, Any]
+    ) -> contextlib.AbstractContextManager[Any]: ...
 
 
 class Supervisor:
+    """Holds the state of the script or test case that is running."""
+
+    tracker: Tracker  # is set before any user code runs
+    # Rewritten code gets these from here, since the user's own names may hide any others.
     Failure = Exception
-    FailureOrAbandoned = (Exception, Abandoned)
+    FailureOrAbandoned = (Exception, AbandonStatement)
     stub = Stub
-    listener: Listener
 
-    def __init__(self, on_stumble: Callable[[BaseException], None]) -> None:
-        self.on_stumble = on_stumble
-        self.guards: list[bool] = []  # the `try` blocks under way; True for one that must fail
-        self.imports = 0  # under way
-        self.begin_case(AS_SCRIPT, doubtful=False)
+    def __init__(self, on_failure: Callable[[BaseException], None]) -> None:
+        self.on_failure = on_failure
+        self.imports_running = 0
+        self._catching_blocks: list[bool] = []  # for each that is running: whether it must fail
+        self.begin_case(AS_SCRIPT, is_uncertain=False)
 
-    def begin_case(self, case: str, doubtful: bool) -> None:
+    def begin_case(self, case: str, is_uncertain: bool) -> None:
+        """Starts the script or a test case, with fresh budgets and a fresh time limit."""
         process.restart_clock()
         self.case = case
-        self.doubtful = doubtful  # the real program might not have come this way
+        self.is_uncertain = is_uncertain  # a real run might not have come this way
         self.has_compiled = False
-        self._work = self._news = self._fresh_start = 0
+        self._work = 0
+        self._work_at_progress = 0  # when a new kernel was last called
+        self._work_at_reset = 0  # then, or when a statement was last abandoned
 
-    def note_news(self) -> None:
-        self._news = self._fresh_start = self._work
+    @property
+    def may_fail(self) -> bool:
+        """Whether the user's code is inside a block that catches failures."""
+        return bool(self._catching_blocks)
 
-    def note_operation(self) -> None:
+    @property
+    def must_fail(self) -> bool:
+        """Whether the user's code is inside a block such as `pytest.raises`."""
+        return any(self._catching_blocks)
+
+    def note_progress(self) -> None:
+        """Renews the budgets of loops and statements, since a new kernel has been called."""
+        self._work_at_progress = self._work_at_reset = self._work
+
+    def count_operation(self) -> None:
         if self._is_counting():
             self._work += _OPERATION
-            self._insist(_STATEMENT, self._fresh_start)
+            self._check_budget(_STATEMENT_BUDGET, since=self._work_at_reset)
 
-    def kernel(self, file: str, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        return self.listener.kernel(file, name, args, kwargs)
+    # Rewritten code calls the public methods below.
 
-    def tolerates(self, deliberate: bool, in_library: bool) -> bool:
+    def should_skip_failure(self, is_check: bool, in_library: bool) -> bool:
+        """Returns whether to go on after the exception that is being handled.
+
+        `is_check` is true if the statement that failed is an `assert` or a `raise`.
+        """
         error = sys.exception()
         assert error is not None
-        if isinstance(error, Abandoned):
-            self._fresh_start = self._work
-        elif self.guards or self.listener.is_building:
+        if isinstance(error, AbandonStatement):
+            self._work_at_reset = self._work
+        elif self.may_fail or self.tracker.is_building:
             return False
-        # After a kernel, a test's check is about made-up results. Any other is about arguments.
-        if deliberate and (in_library or not self.has_compiled):
-            self.doubtful = True
-        self.on_stumble(error)
+        # After a compile, a test's check is about made-up results. Any other is about arguments.
+        if is_check and (in_library or not self.has_compiled):
+            self.is_uncertain = True
+        self.on_failure(error)
         return True
 
     @contextlib.contextmanager
-    def guarded(self, must_fail: bool = False) -> Iterator[None]:
-        self.guards.append(must_fail)
+    def catching(self, must_fail: bool = False) -> Iterator[None]:
+        """Brackets a block whose failures the user's code catches, so that none is skipped."""
+        self._catching_blocks.append(must_fail)
         try:
             yield
         finally:
-            self.guards.pop()
+            self._catching_blocks.pop()
 
-    def paced(self, items: Iterable[Any]) -> Iterable[Any]:
-        return self._paced(items) if self._is_counting() else items
+    def count_for_loop(self, items: Iterable[Any]) -> Iterable[Any]:
+        """Returns the items of a `for` loop, which is abandoned if it runs out of budget."""
+        return self._counted(items) if self._is_counting() else items
 
-    def is_moving(self) -> bool:
+    def count_while_trip(self) -> bool:
+        """Counts a trip of a `while` loop. Returns True, so as to precede the loop's own test."""
         if self._is_counting():
             self._work += 1
-            self._insist(_WHILE_LOOP, self._fresh_start)
+            self._check_budget(_WHILE_LOOP_BUDGET, since=self._work_at_reset)
         return True
 
-    def unchanged(self, variables: dict[str, Any], name: str) -> Any:
-        """What a name holds after `x = normalized(x)` fails: a tensor mostly keeps its shape."""
+    def after_failed_update(self, variables: dict[str, Any], name: str) -> Any:
+        """Returns what `x` holds after `x = f(x)` fails. A tensor is kept, for its shape."""
         value = variables.get(name)
         if isinstance(value, Stub) or not hasattr(value, "stride"):
             return Stub(name)
-        self.doubtful = True
+        self.is_uncertain = True
         return value
 
     @staticmethod
-    def unfinished(variables: dict[str, Any], name: str) -> Any:
-        """What a name holds after its loop was left: no half of a sum or of a table."""
+    def after_unfinished_loop(variables: dict[str, Any], name: str) -> Any:
+        """Returns what a loop's variable holds once it is left. A partial result is dropped."""
         value = variables.get(name)
         is_data = isinstance(value, int | float | str | list | tuple | dict | set)
         return Stub(name) if is_data or name not in variables else value
 
-    def _paced(self, items: Iterable[Any]) -> Iterator[Any]:
-        """Leave a loop that calls no new kernel, as a reference's or a benchmark's does."""
-        first_trip = last_trip = self._work
+    def _counted(self, items: Iterable[Any]) -> Iterator[Any]:
+        work_at_start = work_at_last_trip = self._work
         for item in items:
-            if self._news <= last_trip:
-                self._insist(_FOR_LOOP, max(first_trip, self._news))
-            last_trip = self._work
+            if self._work_at_progress <= work_at_last_trip:  # the last trip called no new kernel
+                since = max(work_at_start, self._work_at_progress)
+                self._check_budget(_FOR_LOOP_BUDGET, since)
+            work_at_last_trip = self._work
             self._work += 1
             yield item
 
     def _is_counting(self) -> bool:
-        return not (self.imports or self.listener.is_building)
+        return not (self.imports_running or self.tracker.is_building)
 
-    def _insist(self, limit: int, since: int) -> None:
-        if self._work > _CASE:
+    def _check_budget(self, budget: int, since: int) -> None:
+        if self._work > _CASE_BUDGET:
             raise StopRehearsal("it does more work than a rehearsal has room for")
-        if self._work - since > limit:
-            raise Abandoned("it does much work and calls no new kernel, so tld has left it")
+        if self._work - since > budget:
+            raise AbandonStatement("it does much work and calls no new kernel, so tld has left it")

@@ -121,7 +121,7 @@ def _search(
                     choices, values, tree, [linecache.getline(file, n) for n in lines]
                 )
         else:
-            return kernels.packed(trial, found)
+            return kernels.pack(trial, found)
     assert failure is not None
     raise failure
 

@@ -1,133 +1,139 @@
-"""Rehearses a TileLang program: to report its calls, or to get the kernel of one of them."""
+"""Shows a rehearsal the calls of TileLang's jit functions, and its compiles."""
 
-import sys
+import inspect
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
-import numpy
-import torch
 import tvm
 
+from tld._protocol import values
 from tld._protocol.jobs import Elaborated
-from tld._protocol.model import Marks, ReplayPoint
-from tld._protocol.rehearsal import AS_SCRIPT, RehearsalStarted, Rehearse
-from tld_compiler import pretend_gpu
-from tld_compiler.frontends.interface import BadRequest, Call, Send
-from tld_compiler.frontends.tilelang.arguments.call_tracker import CallTracker, Invocation
-from tld_compiler.frontends.tilelang.arguments.reporter import Reporter, digest_of
+from tld._protocol.model import JIT_ARGUMENT, ReplayPoint
+from tld._protocol.rehearsal import Rehearse
+from tld_compiler.frontends.interface import Call, Send
 from tld_compiler.frontends.tilelang.elaborate import kernels, python_checks, stand_ins
-from tld_compiler.frontends.tilelang.private import jit, sampling
+from tld_compiler.frontends.tilelang.ir import units
+from tld_compiler.frontends.tilelang.private import jit, pipeline, sampling
 from tld_compiler.user_code.reads.input_log import InputLog
-from tld_compiler.user_code.rehearsal import script
-from tld_compiler.user_code.rehearsal.cases import Case
-from tld_compiler.user_code.rehearsal.stub import Stub
-from tld_compiler.user_code.rehearsal.supervisor import StopRehearsal, Supervisor
+from tld_compiler.user_code.rehearsal import replay as replaying
+from tld_compiler.user_code.rehearsal import reporter
+from tld_compiler.user_code.rehearsal.calls import CallListener, CallTracker, KernelCall
+from tld_compiler.user_code.rehearsal.supervisor import Supervisor
+
+_DEFINED_BY = "_tld_factory"  # an attribute of a jit function: the factory call that defined it
 
 
 def rehearse(log: InputLog, job: Rehearse, send: Send) -> None:
-    send(RehearsalStarted())
-    reporter = Reporter(log, job, send)
-    _perform(log, reporter)
-    reporter.finish()
+    reporter.rehearse(log, job, send, _JitTracker)
 
 
 def replay(log: InputLog, call: Call, point: ReplayPoint) -> Elaborated:
-    """Raises what the kernel raises."""
-    catcher = _Catcher(log.program.file, call.name, point)
-    _perform(log, catcher)
-    if catcher.error:
-        raise catcher.error
-    if catcher.found is None:
-        raise BadRequest("bad-argument", f"the file no longer calls `{call.name}` as it did")
-    reason = "only running the file gives its arguments, and tld runs it with made-up data"
-    return kernels.packed(call, catcher.found)._replace(canonical=None, unservable=reason)
+    """Elaborates the kernel that the script makes at `point`. Raises what the kernel raises."""
+    func, arguments, options = replaying.replay(
+        log, call.name, point, _JitTracker, python_checks.start
+    )
+    found = kernels.FoundKernel(func, arguments, options=options or jit.CompileOptions())
+    return kernels.pack(call, found)._replace(canonical=None, unservable=replaying.UNSERVABLE)
 
 
-def _perform(log: InputLog, audience: "Reporter | _Catcher") -> None:
-    supervisor = audience.supervisor
-    supervisor.listener = tracker = CallTracker(supervisor, audience)
-    jit.observe_creation(tracker.jit_made)
-    jit.intercept_compiles(tracker.compile)
-    jit.intercept_builds(tracker.jit_call)
-    jit.intercept_lowering(tracker.compile, stand_ins.lowered_artifact)
-    sampling.sample_instead_of_tuning(supervisor.guarded)
-    sampling.replace_timer(stand_ins.do_bench)
-    vars(torch.testing).update(assert_close=Stub(), assert_allclose=Stub())
-    vars(torch.profiler).update(profile=Stub())
-    vars(torch.library).update(opcheck=lambda op, args, kwargs=None, **_: op(*args, **kwargs or {}))
-    # Shape inference imports Dynamo, for seconds, only to tell it to keep away.
-    dynamo = ModuleType("torch._dynamo")
-    vars(dynamo).update(disable=_unchanged, __getattr__=Stub().__getattr__)
-    vars(torch)["_dynamo"] = sys.modules.setdefault(dynamo.__name__, dynamo)
-    torch.default_generator.manual_seed(0)
-    if b"random" in log.program.source:
-        numpy.random.seed(0)
-    pretend_gpu.for_rehearsal(supervisor.note_operation)
-    script.perform(log, supervisor, audience)
+class _JitTracker(CallTracker):
+    """Patches TileLang, so that its jit functions and compiles report here."""
+
+    def __init__(self, supervisor: Supervisor, listener: CallListener) -> None:
+        super().__init__(supervisor, listener)
+        self._inner_jits: dict[tuple[KernelCall, str], Any] = {}  # by factory call and name
+        jit.observe_creation(self._note_jit)
+        jit.intercept_compiles(self._compile)
+        jit.intercept_builds(self._build)
+        jit.intercept_lowering(self._compile, stand_ins.lowered_artifact)
+        sampling.sample_instead_of_tuning(supervisor.catching)
+        sampling.replace_timer(stand_ins.do_bench)
+
+    def is_tir(self, value: Any) -> bool:
+        return isinstance(value, tvm.tirx.PrimFunc)
+
+    def describe_options(self, call: KernelCall, options: jit.CompileOptions) -> dict[str, str]:
+        own = call.own_options or jit.CompileOptions()
+        own_configs = pipeline.named(own.pass_configs)
+        has_own_target = options.target is own.target
+        added = {
+            "target": None if has_own_target else units.canonical_target(options.target),
+            "out_idx": None if options.out_idx == own.out_idx else options.out_idx,
+            "pass_configs": {
+                name: value
+                for name, value in pipeline.named(options.pass_configs).items()
+                if name not in own_configs or own_configs[name] != value
+            },
+            "compile_flags": [f for f in options.compile_flags if f not in own.compile_flags],
+        }
+        return {
+            name: values.describe(given) for name, given in added.items() if given or given == 0
+        }
+
+    def _note_jit(self, kernel: Any) -> None:
+        """Links a new jit function to the running call of the factory that defines it."""
+        if code := getattr(jit.function_of(kernel), "__code__", None):
+            factory = code.co_qualname.partition(".<locals>")[0]
+            for running in self._running:
+                if running.is_of(code.co_filename, factory) and not running.inner:
+                    self._inner_jits[running, code.co_name] = kernel
+                    setattr(kernel, _DEFINED_BY, running)
+
+    def _build(self, kernel: Any, args: Any, kwargs: Any, build: Callable[[], Any]) -> Any:
+        """Runs a jit function's Python, as a tracked call."""
+        code = jit.function_of(kernel).__code__
+        arguments = _by_keyword(kernel.signature, args, kwargs)
+        call = KernelCall.of(code.co_filename, code.co_qualname, *arguments)
+        if call.inner or jit.has_its_name(kernel):
+            call.own_options = jit.options_of(kernel)
+        else:
+            call.kwargs[JIT_ARGUMENT] = code.co_name
+        if call.inner:
+            outer = getattr(kernel, _DEFINED_BY, None)
+            self._merge_with_outer(call, outer, outer and self._selector(outer, call.inner, kernel))
+        with self._tracking(call):
+            return call.returns(build())
+
+    def _selector(self, factory: KernelCall, name: str, kernel: Any) -> dict[str, str] | None:
+        """Returns the arguments that pick `kernel` among a factory's jit functions, if any do."""
+        if self._inner_jits.get((factory, name)) is not kernel:
+            return None
+        return {} if jit.without_autotuner(factory.result) is kernel else {JIT_ARGUMENT: name}
+
+    def _compile(self, func: Any, options: jit.CompileOptions) -> stand_ins.PretendKernel:
+        add_marks = self._note_compile(self._makers(func), func, options)
+        return stand_ins.PretendKernel(func, options.out_idx, add_marks)
+
+    def _makers(self, func: Any) -> list[KernelCall]:
+        """Returns the calls that made `func`: several, if a factory returns another's result."""
+        returning = (call for call in self._calls if _contains(call.result, func))
+        if makers := {(call.file, call.kernel): call for call in returning}:
+            return list(makers.values())
+        if (function := jit.function_of(func)) is None:  # a pass has been run over it
+            found = self._latest(lambda other: not other.compiles and other.state != "failed")
+            return [found] if found else []
+        call = KernelCall.of(function.__code__.co_filename, function.__qualname__, [], {})
+        if call.inner:
+            found = self._latest(lambda other: other.is_of(call.file, call.kernel))
+            return [found] if found else []
+        with self._tracking(call):  # a top-level prim_func counts as called without arguments
+            call.returns(func)
+        return [call]
 
 
-def _unchanged(fn: Any = None, *_: Any, **__: Any) -> Any:
-    return _unchanged if fn is None else fn
+def _contains(result: Any, func: Any) -> bool:
+    if isinstance(result, dict):
+        result = list(result.values())
+    parts = result if isinstance(result, list | tuple) else [result]
+    return any(isinstance(part, tvm.tirx.PrimFunc) and part.same_as(func) for part in parts)
 
 
-class _Catcher:
-    def __init__(self, file: str, kernel: str, point: ReplayPoint) -> None:
-        self.supervisor = Supervisor(lambda _: None)
-        self.found: kernels.FoundKernel | None = None
-        self.error: BaseException | None = None
-        self._file = file
-        self._kernel = kernel
-        self._point = point
-        self._wanted: list[Invocation] = []
-
-    def wants_script(self) -> bool:
-        return self._point.test == AS_SCRIPT
-
-    def test_files(self) -> list[str]:
-        return [self._file] if self._is_waiting() else []
-
-    def go_through(self, cases: list[Case], run: Callable[[Case], None]) -> None:
-        for case in cases:
-            if case.id == self._point.test and self._is_waiting():
-                self.supervisor.begin_case(case.id, case.is_uncertain)
-                run(case)
-
-    def _is_waiting(self) -> bool:
-        return self.found is None and self.error is None
-
-    def began(self, call: Invocation) -> None:
-        self.supervisor.note_news()
-        is_kernel = (call.file, call.kernel) == (self._point.file, self._kernel)
-        if is_kernel and self._is_waiting() and digest_of(call) == self._point.arguments:
-            self._wanted.append(call)
-            python_checks.start()
-
-    def ended(self, call: Invocation, error: BaseException | None) -> None:
-        if call not in self._wanted or not self._is_waiting():
-            return
-        if error:
-            self.error = error
-            raise StopRehearsal
-        if self._point.compile_index < 0 and isinstance(call.result, tvm.tirx.PrimFunc):
-            self._catch(call, call.result, call.own_options)
-
-    def superseded(self, call: Invocation) -> None:
-        pass
-
-    def marked(self, call: Invocation, observed: Marks) -> None:
-        pass
-
-    def compiled(
-        self, call: Invocation, func: Any, options: jit.CompileOptions, direct: bool
-    ) -> None:
-        if (
-            call in self._wanted
-            and self._is_waiting()
-            and call.compiles >= self._point.compile_index
-        ):
-            self._catch(call, func, options)
-
-    def _catch(self, call: Invocation, func: Any, options: jit.CompileOptions) -> None:
-        self.found = kernels.FoundKernel(func, call.kwargs, options=options)
-        raise StopRehearsal
+def _by_keyword(
+    signature: inspect.Signature, args: Any, kwargs: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Returns a call's arguments with the positional ones as keywords, if all of them can be."""
+    filled = list(signature.parameters.values())[: len(args)]
+    if len(filled) < len(args) or any(p.kind != p.POSITIONAL_OR_KEYWORD for p in filled):
+        return list(args), dict(kwargs)
+    named = {parameter.name: value for parameter, value in zip(filled, args, strict=True)}
+    return [], named | kwargs

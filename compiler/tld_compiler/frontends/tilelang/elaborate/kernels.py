@@ -51,7 +51,7 @@ def _tuning() -> Iterator[None]:
 
 
 def elaborate(call: Call) -> Elaborated:
-    return packed(call, find(call))
+    return pack(call, find(call))
 
 
 def find(call: Call) -> FoundKernel:
@@ -60,7 +60,7 @@ def find(call: Call) -> FoundKernel:
     return _find(call)
 
 
-def packed(call: Call, found: FoundKernel) -> Elaborated:
+def pack(call: Call, found: FoundKernel) -> Elaborated:
     own, given = found.options, call.options
     target, own_target = policy.targets_of(call, own.target, units.canonical_target)
     out_idx, pass_configs, flags = jit.with_function_options(

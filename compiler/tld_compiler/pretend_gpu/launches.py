@@ -1,0 +1,56 @@
+"""Stands in for the launch of a kernel: checks its arguments and makes its outputs."""
+
+from typing import Any
+
+from tld._client import mismatches, outputs
+from tld._protocol.model import Parameter, Signature
+from tld_compiler.pretend_gpu import tensors
+from tld_compiler.user_code.reads.input_log import input_log
+
+_UNKNOWN_EXTENT = 128
+
+
+def check_launch(signature: Signature, inputs: tuple[Any, ...]) -> Exception | None:
+    """Returns the error that `tld.load` would raise for these inputs, or None if they fit."""
+    parameters = outputs.inputs_of(signature)
+    if len(inputs) != len(parameters):
+        return mismatches.wrong_count(signature.name, parameters, len(inputs))
+    return mismatches.explain(signature, parameters, inputs)
+
+
+def launch(signature: Signature, inputs: tuple[Any, ...]) -> list[Any]:
+    """Runs nothing, and returns a tensor of the right shape and dtype for each output.
+
+    Inputs that do not fit are pretence and raise no error, since they may be made up themselves.
+    """
+    tensors.note_writes_to(inputs, "it launches a kernel on tensors")
+    if mismatch := check_launch(signature, inputs):
+        input_log().note_pretence(f"it makes a launch that would fail on a GPU ({mismatch})")
+    sizes = dynamic_sizes(signature, inputs)
+    return [tensor_for(signature.parameters[index], sizes) for index in signature.outputs]
+
+
+def dynamic_sizes(signature: Signature, inputs: tuple[Any, ...]) -> dict[str, int]:
+    """Returns the symbolic extents, strides and integer scalars that the inputs fix, by name."""
+    scalars = (parameter for parameter in signature.parameters if parameter.shape is None)
+    not_integers = {scalar.name for scalar in scalars if "int" not in scalar.dtype}
+    return {
+        name: value
+        for name, value in outputs.bind_symbols(signature, inputs).items()
+        if name.isidentifier() and name not in not_integers and type(value) is int
+    }
+
+
+def tensor_for(parameter: Parameter, sizes: dict[str, int]) -> Any:
+    """Returns a tensor without data that fits a parameter, given its dynamic sizes."""
+    try:
+        shape = outputs.shape_of(parameter, sizes)
+    except Exception:  # an extent uses a symbol that is not among the sizes, or an unusual function
+        input_log().note_pretence(
+            f"it gets the tensor `{parameter.name}`, whose shape tld makes up"
+        )
+        shape = [
+            int(extent) if extent.isdigit() else sizes.get(extent, _UNKNOWN_EXTENT)
+            for extent in parameter.shape or []
+        ]
+    return tensors.tensor(tuple(shape), outputs.torch_dtype(parameter))
