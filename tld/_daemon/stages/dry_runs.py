@@ -38,12 +38,14 @@ class DryRuns:
         if outcome.elaborated.lowered:
             what = "all of it, since its file changes how kernels are lowered"
             return DryRunReport(gaps=[Gap(what, gave_up=True)])
-        sizes = outcome.specialization.marks.sizes
+        sizes, launches = outcome.specialization.marks.sizes, outcome.lowered.launches
         key = fingerprints.key_of(lower_key(toolchain, unit), outcome.lowered.device_source, sizes)
 
         async def work(flight: Flight[DryRunReport]) -> DryRunReport:
             reports: list[Any] = []
             job = DryRun(await self._compilation.lowerings.listing(scope, toolchain, unit), sizes)
+            if not (job.listing.graph or launches):  # all of the function runs on the host
+                return DryRunReport()
             try:
                 await self._executor.run(scope, toolchain, job, flight.ticket, reports.append)
             except JobDied:
