@@ -9,7 +9,7 @@ import pytest
 from harness import DATA, IMPORTS, fresh_number, line_of, scale_kernel
 from tld._cli.measuring import profile
 from tld._client.profiling import nsight, sanitizer
-from tld._errors import ToolchainFault
+from tld._errors import ToolchainFault, UsageError
 from tld._protocol.benching import BenchCandidate, Sass
 from tld._protocol.model import KernelReport, Site
 from tld._protocol.requests import Fetched
@@ -182,3 +182,9 @@ def test_the_setting_line_info_names_python_lines_in_the_code(workspace):
     ).stdout
 
     assert f'#line {line_of(path, "y[block")} "{path}"' in code
+
+
+@pytest.mark.parametrize(("script", "words"), [("'open", "cannot read"), (" ", "no such script")])
+def test_a_script_that_cannot_be_read_is_a_usage_error(script, words):
+    with pytest.raises(UsageError, match=words):
+        profile.profile.main(["k.py:k", "--run", script], standalone_mode=False)

@@ -77,7 +77,8 @@ def canonical(path: str) -> str:
 
     The result is the same by whichever way the project is reached.
     """
-    root = project_of(path) or module_of(path)[1]
+    if (root := project_of(path)) is None:
+        _, root = module_of(path)
     return os.path.join(os.path.realpath(root), path.removeprefix(root).lstrip("/"))
 
 

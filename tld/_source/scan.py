@@ -32,9 +32,10 @@ class Walker:
             status = os.stat(path)
         except OSError:
             return False
-        signature, known = fingerprints.of_status(status), self._holds_kernels.get(path)
-        if known and known[0] == signature:
-            return known[1]
+        signature = fingerprints.of_status(status)
+        known_signature, held = self._holds_kernels.get(path, ("", False))
+        if known_signature == signature:
+            return held
         holds = is_kernel_file(path)
         if fingerprints.is_settled(status):
             self._holds_kernels[path] = signature, holds

@@ -115,7 +115,7 @@ class ModuleText:
                 self._renamed[alias.asname] = alias.name.rpartition(".")[2]
         if isinstance(node, ast.Import):
             return []
-        package = PurePath(self.path).parts[-1 - node.level :][0]
+        package, *_below = PurePath(self.path).parts[-1 - node.level :]  # a folder up for each dot
         owner = (node.module or package).rpartition(".")[2]
         if node.names[0].name == "*":
             self._starred.add(owner)
@@ -239,8 +239,9 @@ def _bound_by(node: ast.stmt) -> list[str]:
         return [node.name]
     if isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
         # As in `library.impl("name", function)`, after which others go by that name.
-        given = [*call.args, *(keyword.value for keyword in call.keywords)][:1]
-        return [AS_SCRIPT, *(word for first in given for word in _words_of_name(first)[-1:])]
+        arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+        words = _words_of_name(arguments[0]) if arguments else []
+        return [AS_SCRIPT, words[-1]] if words else [AS_SCRIPT]
     if not isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
         return [AS_SCRIPT]
     targets = node.targets if isinstance(node, ast.Assign) else [node.target]

@@ -21,7 +21,8 @@ _OPERATORS = {"Add": "+", "Sub": "-", "Mul": "*", "FloorDiv": "//"}
 
 def describe(value: Any) -> str:
     """Returns an expression that gives a copy of `value`. Raises Undescribable if none does."""
-    return describe_call([value], {})[0][0]
+    (expression,), _ = describe_call([value], {})
+    return expression
 
 
 def describe_call(
@@ -86,7 +87,8 @@ class _Writer:
         else:
             self._met[identity] = value, None
             self._met[identity] = value, write(value)
-        if (text := self._met[identity][1]) is None:
+        _, text = self._met[identity]
+        if text is None:
             raise Undescribable("a value that holds itself cannot be sent to the compiler")
         return f"shared({self._labels[identity]}, {text})" if identity in self._labels else text
 
