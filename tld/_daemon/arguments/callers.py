@@ -19,7 +19,7 @@ from tld._daemon.base.background import Background
 from tld._daemon.base.files import Files
 from tld._daemon.base.lru import Lru
 from tld._daemon.base.scheduler import Urgency
-from tld._daemon.base.scope import Scope
+from tld._daemon.base.scope import Client, Scope
 from tld._daemon.base.source_files import SourceFiles
 from tld._errors import UsageError
 from tld._protocol import fingerprints
@@ -110,7 +110,11 @@ class CallerSearch:
 
         async def renew() -> None:
             on_disk = replace(
-                scope, overlays={}, urgency=Urgency.BACKGROUND, note_inputs=lambda _: None
+                scope,
+                client=Client.COMMAND,
+                overlays={},
+                urgency=Urgency.BACKGROUND,
+                note_inputs=lambda _: None,
             )
             earlier, known.survey = known.survey, await self._survey(on_disk, root, file, lacking)
             if known.survey != earlier:

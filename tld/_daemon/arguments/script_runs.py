@@ -1,12 +1,16 @@
-"""Runs rehearsals as jobs. Test files that wait together share one, and one import of a library."""
+"""This module runs rehearsals as jobs.
 
-import asyncio
+Test files that wait at the same time share a job, and so one import of the library that they test.
+"""
+
 import logging
 import math
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tld import _paths
+from tld._daemon.base.batching import BatchedRequest, Batcher, unanswered
 from tld._daemon.base.scheduler import Ticket
 from tld._daemon.base.scope import Scope
 from tld._daemon.diagnostics import crashes
@@ -24,21 +28,21 @@ from tld._protocol.rehearsal import (
     ScriptRun,
 )
 
-_ATTEMPTS = 3  # each without the kernels and tests that ended the earlier ones
-_GATHERING_SECONDS = 0.05
-_SHARE = (8, 48)  # the errands of a job: at least, if so many wait, and at most
+_ATTEMPTS = 3  # each one leaves out the kernels and tests that killed the earlier ones
+_BATCHING_SECONDS = 0.05
+_MIN_BATCH, _MAX_BATCH = 8, 48  # files in a job; it has fewer only if fewer are waiting
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass
 class RehearsalProgress:
-    """What a rehearsal has sent so far."""
+    """Collects what a worker has reported so far about one file's rehearsal."""
 
     calls: dict[int, ObservedCall] = field(default_factory=dict)
     inputs: Inputs = field(default_factory=Inputs)
     failures: dict[str, Finding] = field(default_factory=dict)
-    running: dict[int, str] = field(default_factory=dict)  # the kernels whose Python is
+    running: dict[int, str] = field(default_factory=dict)  # `file:kernel` of each call under way
     test: str = AS_SCRIPT
     has_died: bool = False  # by a crash, a kill or a time-out, so that calls may be missing
 
@@ -54,27 +58,28 @@ class RehearsalProgress:
 
 
 @dataclass(eq=False)
-class _Request:
+class _Request(BatchedRequest[RehearsalProgress]):
     scope: Scope
     toolchain: Toolchain
     program: Program
     run: ScriptRun
-    ticket: Ticket
-    result: asyncio.Future[RehearsalProgress]
     progress: RehearsalProgress = field(default_factory=RehearsalProgress)
 
     @property
-    def world(self) -> object:
-        """Equal for those that can share a job."""
-        program = self.program._replace(file="", module="", source=b"", kernel_lines={})
-        return self.toolchain, self.scope.settings, program._replace(trailing_path=[])
+    def batch_key(self) -> object:
+        """Returns a value that is equal for the requests that can share a job."""
+        program = self.program._replace(
+            file="", module="", source=b"", kernel_lines={}, trailing_path=[]
+        )
+        return self.toolchain, self.scope.settings, program
 
 
 class ScriptRuns:
+    """Rehearses files in workers, and goes on past a kernel or a test that kills its worker."""
+
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
-        self._waiting: list[_Request] = []
-        self._jobs: dict[asyncio.Task[None], list[_Request]] = {}
+        self._batcher = Batcher(self._next_batch, self._attempt, _BATCHING_SECONDS)
 
     async def run(
         self,
@@ -84,55 +89,38 @@ class ScriptRuns:
         goal: RehearsalGoal | None,
         ticket: Ticket,
     ) -> RehearsalProgress:
-        loop, run = asyncio.get_running_loop(), ScriptRun(program.file, goal)
-        request = _Request(scope, toolchain, program, run, ticket, loop.create_future())
-        if not run.is_for_tests:
-            await self._carry_out([request])
-            return request.result.result()
-        self._waiting.append(request)
-        loop.call_later(_GATHERING_SECONDS, self._start_jobs)
-        try:
-            return await request.result
-        except asyncio.CancelledError:
-            for job, requests in self._jobs.items():
-                if not _unanswered(requests):
-                    job.cancel()
-            raise
+        """Rehearses one file. Its top level gets a job of its own, and its tests may share one."""
+        request = _Request(scope, toolchain, program, ScriptRun(program.file, goal), ticket=ticket)
+        if request.run.is_for_tests:
+            self._batcher.submit(request)
+        else:
+            await self._run_now([request], ticket)
+        return await request.result
 
-    def _start_jobs(self) -> None:
-        """One for each slot. Those that must wait for a slot anyway wait here, for company."""
+    def _next_batch(self, waiting: Iterator[_Request], running: int) -> list[_Request]:
+        """Spreads the requests over the slots. While all are taken, larger batches collect."""
         slots = self._executor.slots.size
-        self._waiting = sorted(_unanswered(self._waiting), key=lambda r: r.ticket.urgency)
-        while self._waiting and len(self._jobs) < slots:
-            world = self._waiting[0].world
-            alike = [request for request in self._waiting if request.world == world]
-            alike[1:] = sorted(alike[1:], key=lambda request: request.run.file)
-            requests = alike[: min(max(math.ceil(len(alike) / slots), _SHARE[0]), _SHARE[1])]
-            self._waiting = [request for request in self._waiting if request not in requests]
-            job = asyncio.create_task(self._carry_out(requests))
-            self._jobs[job] = requests
-            job.add_done_callback(self._end_job)
+        if running >= slots:
+            return []
+        first, *others = sorted(waiting, key=lambda request: request.ticket.urgency)
+        others = [request for request in others if request.batch_key == first.batch_key]
+        alike = [first, *sorted(others, key=lambda request: request.run.file)]
+        even_share = math.ceil(len(alike) / slots)
+        return alike[: min(max(even_share, _MIN_BATCH), _MAX_BATCH)]
 
-    def _end_job(self, job: asyncio.Task[None]) -> None:
-        del self._jobs[job]
-        asyncio.get_running_loop().call_later(_GATHERING_SECONDS, self._start_jobs)
+    async def _run_now(self, requests: list[_Request], ticket: Ticket) -> None:
+        while remaining := unanswered(requests):
+            await self._attempt(remaining, ticket)
 
-    async def _carry_out(self, requests: list[_Request]) -> None:
-        try:
-            while unanswered := _unanswered(requests):
-                await self._attempt(unanswered)
-        except Exception as error:
-            for request in _unanswered(requests):
-                request.result.set_exception(error)
-
-    async def _attempt(self, requests: list[_Request]) -> None:
+    async def _attempt(self, requests: list[_Request], ticket: Ticket) -> None:
+        """Runs one job, and answers each request as its file is done."""
         first, left = requests[0], list(requests)
         files = {request.run.file for request in requests}
         folders = [folder for request in requests for folder in request.program.trailing_path]
         program = first.program._replace(trailing_path=list(dict.fromkeys(folders)))
         first.progress.running, first.progress.test = {}, AS_SCRIPT
 
-        to_skip = 0  # after a restart: the errands that are answered already
+        to_skip = 0  # if the executor restarts the job: the runs that are answered already
 
         def receive(result: object) -> None:
             nonlocal to_skip
@@ -142,8 +130,8 @@ class ScriptRuns:
                 if to_skip and isinstance(result, Rehearsed) and result.is_over:
                     to_skip -= 1
                 return
-            request, progress = left[0], left[0].progress
-            progress.add(result)
+            request = left[0]
+            request.progress.add(result)
             if isinstance(result, Rehearsed):
                 name = os.path.basename(request.run.file)
                 request.scope.note_job(f"rehearsing {name} {result.test}".rstrip())
@@ -152,24 +140,21 @@ class ScriptRuns:
 
         job = Rehearse(program, [request.run for request in requests])
         try:
-            await self._executor.run(first.scope, first.toolchain, job, first.ticket, receive)
+            await self._executor.run(first.scope, first.toolchain, job, ticket, receive)
         except JobDied as death:
             _log.info("the rehearsal of %s ended with status %d", program.file, death.status)
             if len(left) == len(requests) > 1 and first.progress.test == AS_SCRIPT:
-                await self._carry_out(left[: len(left) // 2])  # any of them may be the cause
-            elif left and not _may_go_on(left[0], death):
+                # It died while pytest collected the files, so any of them may be the cause.
+                await self._run_now(left[: len(left) // 2], ticket)
+            elif left and not _prepare_retry(left[0], death):
                 _answer(left[0], files)
         else:
             for request in left:
                 _answer(request, files)
 
 
-def _unanswered(requests: list[_Request]) -> list[_Request]:
-    return [request for request in requests if not request.result.done()]
-
-
-def _may_go_on(request: _Request, death: JobDied) -> bool:
-    """Without the kernel or the test that has ended the job, if there is one."""
+def _prepare_retry(request: _Request, death: JobDied) -> bool:
+    """Excludes the kernel or test that killed the worker, and returns whether to try again."""
     progress, run = request.progress, request.run
     progress.has_died = True
     progress.inputs = progress.inputs._replace(files=death.inputs.files | progress.inputs.files)
@@ -181,11 +166,11 @@ def _may_go_on(request: _Request, death: JobDied) -> bool:
     return bool(culprit) and len(request.run.fatal) < _ATTEMPTS
 
 
-def _answer(request: _Request, companions: set[str]) -> None:
+def _answer(request: _Request, batch_files: set[str]) -> None:
+    """Answers a request, without the inputs that it has only through sharing a job."""
     inputs = request.progress.inputs
-    files = {path: known for path, known in inputs.files.items() if path not in companions}
+    files = {path: known for path, known in inputs.files.items() if path not in batch_files}
     request.progress.inputs = inputs._replace(
         files=files, trailing_path=request.program.trailing_path if inputs.imports else []
     )
-    if not request.result.done():
-        request.result.set_result(request.progress)
+    request.answer(request.progress)

@@ -220,7 +220,7 @@ class ArgumentSearch:
             lowered, stored = await compilation.lowerings.lower(
                 self._scope, self._toolchain, elaborated.unit
             )
-            outcome.just_lowered = not stored
+            outcome.was_stored = stored
         findings = elaborated.findings + (lowered.findings if lowered else [])
         return next((finding for finding in findings if finding.severity == "error"), None)
 
@@ -264,7 +264,7 @@ class ArgumentSearch:
         note = _unspecialized(
             choice.kernel, reasons, self._attempts(choice.kernel), outcome.elaborated.missing
         )
-        outcome.diagnostics = outcome.placed([note], self._scope, self._tools.files)
+        outcome.add_findings(outcome.reached, [note], self._scope, self._tools.files)
         choice.chosen[outcome] = outcome
         self._start(outcome)
 

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import enum
 import os
 import shutil
 from collections.abc import Callable, Mapping
@@ -26,6 +27,14 @@ def _ignore(news: object) -> None:
     pass
 
 
+class Client(enum.Enum):
+    """Says what kind of client a build is for."""
+
+    COMMAND = enum.auto()  # a command or the watcher
+    PROGRAM = enum.auto()  # `tld.load` or `tld.install`, to which the `no-compile` setting applies
+    EDITOR = enum.auto()  # its text may be unsaved, so its results are never served or shared
+
+
 @dataclass(frozen=True)
 class Requester:
     """A client, and how it asks."""
@@ -35,7 +44,7 @@ class Requester:
     overlays: Overlays = field(default_factory=dict)
     guesses: bool = False  # whether arguments may be guessed
     purpose: Purpose = "run"
-    is_program: bool = False  # the `no-compile` setting is about those
+    client: Client = Client.COMMAND
     overrides: Mapping[str, Any] = field(default_factory=dict)  # laid over the settings on disk
     overrides_from: str = "the command line"
     note_inputs: NoteInputs = _ignore  # told of each file that a result depends on
@@ -53,11 +62,11 @@ class Scope(Requester):
 
     @property
     def in_editor(self) -> bool:
-        return bool(self.overlays)
+        return self.client is Client.EDITOR
 
     @property
     def may_compile(self) -> bool:
-        return not (self.is_program and self.settings.no_compile)
+        return not (self.client is Client.PROGRAM and self.settings.no_compile)
 
     def python(self, frontend: str) -> str:
         """The interpreter that runs this frontend's files. It may not exist."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -17,8 +17,8 @@ from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.stages.dry_runs import DryRuns
 from tld._daemon.stages.fix_search import FixSearch
 from tld._daemon.stages.outcome import BuildSpec, Outcome
-from tld._protocol.jobs import DeviceInput
-from tld._protocol.model import Finding, KernelStatus, Position, Stage
+from tld._protocol.jobs import DeviceInput, Unit
+from tld._protocol.model import Finding, Position, Stage
 
 Observe = Callable[[Outcome], None]  # called after each stage of each specialization
 
@@ -46,18 +46,34 @@ class Builder:
         self._last_compiled: Lru[tuple[str, str, str], DeviceInput] = Lru(_KERNELS_REMEMBERED)
 
     async def build(
-        self, scope: Scope, spec: BuildSpec, observe: Observe = lambda _: None
+        self,
+        scope: Scope,
+        spec: BuildSpec,
+        observe: Observe = lambda _: None,
+        on_lowered: Callable[[list[Outcome]], None] = lambda _: None,
     ) -> list[Outcome]:
-        """Raises UsageError or ToolchainFault, perhaps in a group. Kernels' faults are outcomes."""
+        """Finds each kernel's specializations, and takes them to the goal side by side.
+
+        `on_lowered` gets all of them, in order, once each has been lowered or has failed.
+
+        A kernel's own faults are diagnostics of its outcome. Other faults are raised, as UsageError
+        or ToolchainFault, and perhaps in an exception group.
+        """
         if not spec.kernels:
             return []
-        build = partial(self._build, scope, spec, observe)
+        build = partial(self._build, scope, spec, observe, on_lowered)
         return await self._executor.with_toolchain(scope, spec.source.frontend, build)
 
     async def _build(
-        self, scope: Scope, spec: BuildSpec, observe: Observe, toolchain: Toolchain
+        self,
+        scope: Scope,
+        spec: BuildSpec,
+        observe: Observe,
+        on_lowered: Callable[[list[Outcome]], None],
+        toolchain: Toolchain,
     ) -> list[Outcome]:
         started = time.monotonic()
+        lowerings: list[asyncio.Task[None]] = []
 
         def note(outcome: Outcome) -> None:
             outcome.seconds = time.monotonic() - started
@@ -66,107 +82,132 @@ class Builder:
                 _log.info("%s %s in %.2f s", outcome.status, where, outcome.seconds)
             observe(outcome)
 
-        async def finish(outcome: Outcome) -> None:
-            await self.advance(scope, outcome, spec.goal, note)
-            if spec.dry_runs and await self.dry_run(scope, outcome):
-                observe(outcome)
-
         def start(outcome: Outcome) -> None:
             if outcome.status == "building":
-                group.create_task(finish(outcome))
+                lowerings.append(group.create_task(lower(outcome)))
             else:
                 observe(outcome)
 
+        async def lower(outcome: Outcome) -> None:
+            await self._lower(scope, outcome, spec.goal, note)
+            if outcome.status == "building":
+                group.create_task(self._link(scope, outcome, note))
+            if spec.dry_runs and outcome.status not in ("failed", "unspecialized"):
+                outcome.awaits_dry_run = True
+                group.create_task(dry_run(outcome))
+
+        async def dry_run(outcome: Outcome) -> None:
+            await self.dry_run(scope, outcome)
+            outcome.awaits_dry_run = False
+            observe(outcome)
+
         async with asyncio.TaskGroup() as group:
             outcomes = await ArgumentSearch(self._tools, scope, toolchain, spec, start).run()
-        for fixed in await self.find_fixes(scope, outcomes) if spec.finds_fixes else []:
-            observe(fixed)
+            if lowerings:
+                await asyncio.wait(lowerings)
+            on_lowered(outcomes)
+            failed_early = {outcome: None for outcome in outcomes if outcome.has_errors}
+            if spec.finds_fixes:
+                await self._add_fixes(scope, failed_early, observe)
+        if spec.finds_fixes:
+            others = (outcome for outcome in outcomes if outcome not in failed_early)
+            await self._add_fixes(scope, others, observe)
         return outcomes
 
-    async def advance(
-        self, scope: Scope, outcome: Outcome, goal: Stage, observe: Observe = lambda _: None
-    ) -> None:
-        """Take an elaborated kernel on to `goal`, or as far as it gets."""
-        compilation, toolchain = self._tools.compilation, outcome.toolchain
-        elaborated = outcome.elaborated
-        unit, ready = elaborated.unit, not outcome.just_lowered
+    async def link(self, scope: Scope, outcome: Outcome) -> None:
+        """Takes one elaborated specialization on to a library, or as far as it gets."""
+        await self._lower(scope, outcome, Stage.LINK, lambda _: None)
+        if outcome.status == "building":
+            await self._link(scope, outcome, lambda _: None)
 
-        def reach(stage: Stage, findings: list[Finding]) -> bool:
-            outcome.reached = stage
-            if outcome.is_uncertain and any(finding.severity == "error" for finding in findings):
-                findings = [finding._replace(severity="info") for finding in findings]
-                outcome.status, outcome.reached = "unspecialized", goal
-            outcome.diagnostics += outcome.placed(findings, scope, self._tools.files)
-            failed = any(finding.severity == "error" for finding in findings)
-            if outcome.status == "building" and (failed or stage == goal):
-                outcome.status = "failed" if failed else _success(goal, ready)
-            observe(outcome)
-            return outcome.status == "building"
-
-        findings = elaborated.findings
-        if scalar := outcome.specialization.marks.untunable_scalar:
-            findings = [*findings, _untunable(outcome, scalar)]
-        if goal == Stage.LINK and elaborated.import_failure:
-            findings = [elaborated.import_failure]
-        elif goal == Stage.LINK and elaborated.unservable:
-            findings, goal = [*findings, _refusal(outcome)], Stage.LOWER
-        if not reach(Stage.ELABORATE, findings):
-            return
-        assert unit is not None
-        lowered = elaborated.lowered
-        kernel = (outcome.source.path, outcome.kernel.name, unit.target)
-        if lowered is None:
-            earlier = self._last_compiled.get(kernel)
-            lowered, stored = await compilation.lowerings.lower(scope, toolchain, unit, earlier)
-            ready &= stored
-        outcome.lowered = lowered
-        if lowered.signature:
-            outcome.plan = await compilation.plan(scope, toolchain, unit, lowered)
-            self._history.note(scope, outcome)
-        if reach(Stage.LOWER, lowered.findings) and outcome.plan:
-            self._last_compiled.put(kernel, outcome.plan.device)
-            outcome.plan, outcome.library, findings, ready = await compilation.link(
-                scope, toolchain, unit, lowered, outcome.plan
-            )
-            self._record_writer.note(scope, outcome)
-            reach(Stage.LINK, findings)
-
-    async def dry_run(self, scope: Scope, outcome: Outcome) -> bool:
-        """Adds to an outcome's diagnostics, and returns whether there was anything to run."""
+    async def dry_run(self, scope: Scope, outcome: Outcome) -> None:
+        """Dry-runs a specialization that has no errors, and adds the findings to its outcome."""
         if outcome.has_errors or outcome.status == "unspecialized":
-            return False
+            return
         outcome.dry_run = await self._dry_runs.report(_in_background(scope), outcome)
         if outcome.dry_run is None or outcome.lowered is None:
-            return False
+            return
         known = {(finding.code, finding.site) for finding in outcome.lowered.findings}
         findings = [one for one in outcome.dry_run.findings if (one.code, one.site) not in known]
         if outcome.is_uncertain:  # with the real arguments, all may be well
             findings = [finding._replace(severity="info") for finding in findings]
-        outcome.diagnostics += outcome.placed(findings, scope, self._tools.files)
-        return True
+        outcome.add_findings(Stage.DRY_RUN, findings, scope, self._tools.files)
 
-    async def find_fixes(self, scope: Scope, outcomes: list[Outcome]) -> list[Outcome]:
-        """Adds help to errors, and returns the outcomes that have got some."""
-        # Of the specializations that share a fault, only the first is shown.
+    async def _lower(self, scope: Scope, outcome: Outcome, goal: Stage, observe: Observe) -> None:
+        """Reports the elaboration's findings, then lowers the TIR and plans its compile."""
+        elaborated, toolchain = outcome.elaborated, outcome.toolchain
+        findings = elaborated.findings
+        if scalar := outcome.specialization.marks.untunable_scalar:
+            findings = [*findings, _untunable(outcome, scalar)]
+        # An editor compiles only for diagnostics, so it may compile what must not be served.
+        if goal == Stage.LINK and not scope.in_editor:
+            if elaborated.import_failure:
+                findings = [elaborated.import_failure]
+            elif elaborated.unservable:
+                findings, goal = [*findings, _refusal(outcome)], Stage.LOWER
+        self._end_stage(scope, outcome, Stage.ELABORATE, goal, findings)
+        observe(outcome)
+        if outcome.status != "building":
+            return
+        compilation, unit, lowered = self._tools.compilation, elaborated.unit, elaborated.lowered
+        assert unit is not None
+        if lowered is None:
+            earlier = self._last_compiled.get(_kernel_key(outcome, unit))
+            lowered, was_stored = await compilation.lowerings.lower(scope, toolchain, unit, earlier)
+            outcome.was_stored &= was_stored
+        outcome.lowered = lowered
+        if lowered.signature:
+            outcome.plan = await compilation.plan(scope, toolchain, unit, lowered)
+            self._history.note(scope, outcome)
+        self._end_stage(scope, outcome, Stage.LOWER, goal, lowered.findings)
+        observe(outcome)
+
+    async def _link(self, scope: Scope, outcome: Outcome, observe: Observe) -> None:
+        """Compiles and links a specialization that has been lowered."""
+        unit, lowered, plan = outcome.elaborated.unit, outcome.lowered, outcome.plan
+        if not (unit and lowered and plan):
+            return
+        self._last_compiled.put(_kernel_key(outcome, unit), plan.device)
+        linked = await self._tools.compilation.link(scope, outcome.toolchain, unit, lowered, plan)
+        outcome.plan, outcome.library, findings, outcome.was_stored = linked
+        self._record_writer.note(scope, outcome)
+        self._end_stage(scope, outcome, Stage.LINK, Stage.LINK, findings)
+        observe(outcome)
+
+    def _end_stage(
+        self, scope: Scope, outcome: Outcome, stage: Stage, goal: Stage, findings: list[Finding]
+    ) -> None:
+        """Adds a stage's findings to an outcome, and sets its status if it goes no further."""
+        outcome.reached = stage
+        has_error = any(finding.severity == "error" for finding in findings)
+        if has_error and outcome.is_uncertain:  # with the real arguments, all may be well
+            findings = [finding._replace(severity="info") for finding in findings]
+            outcome.status, outcome.reached = "unspecialized", goal
+        elif has_error:
+            outcome.status = "failed"
+        elif stage == goal and outcome.was_stored:
+            outcome.status = "cached"
+        elif stage == goal:
+            outcome.status = "built" if goal == Stage.LINK else "checked"
+        outcome.add_findings(outcome.reached, findings, scope, self._tools.files)
+
+    async def _add_fixes(self, scope: Scope, outcomes: Iterable[Outcome], observe: Observe) -> None:
+        """Searches for fixes, once for each error that several specializations may share."""
         firsts: dict[tuple[str, str, int], Outcome] = {}
         for outcome in outcomes:
             if error := outcome.first_error:
                 firsts.setdefault((error.code, error.file, error.line), outcome)
-        return [
-            one
-            for one in firsts.values()
-            if await self._fix_search.add_to(_in_background(scope), one)
-        ]
+        for outcome in firsts.values():
+            if await self._fix_search.add_to(_in_background(scope), outcome):
+                observe(outcome)
+
+
+def _kernel_key(outcome: Outcome, unit: Unit) -> tuple[str, str, str]:
+    return outcome.source.path, outcome.kernel.name, unit.target
 
 
 def _in_background(scope: Scope) -> Scope:
     return replace(scope, urgency=Urgency.BACKGROUND) if scope.urgency == Urgency.EDIT else scope
-
-
-def _success(goal: Stage, was_ready: bool) -> KernelStatus:
-    if was_ready:
-        return "cached"
-    return "built" if goal == Stage.LINK else "checked"
 
 
 def _refusal(outcome: Outcome) -> Finding:

@@ -11,7 +11,7 @@ from typing import TypeVar
 from tld import _device_compiler
 from tld._daemon.base import module_path
 from tld._daemon.base.files import Files
-from tld._daemon.base.scope import Scope
+from tld._daemon.base.scope import Client, Scope
 from tld._daemon.build import record_writer
 from tld._daemon.build.header_scan import HeaderSearch
 from tld._daemon.delivery import calls
@@ -111,7 +111,7 @@ class PrebuiltLibraries:
 
     async def _if_same_code(self, scope: Scope, match: Match, unit: Unit, frontend: str) -> Match:
         """Where two kernels may share the first release's key, only lowering tells them apart."""
-        scope = replace(scope, is_program=False)
+        scope = replace(scope, client=Client.COMMAND)
         toolchain = await self._executor.toolchain(scope, frontend)
         lowered, _ = await self._compilation.lowerings.lower(scope, toolchain, unit)
         if match.library and match.library.device_source == lowered.device_source:

@@ -132,7 +132,7 @@ class _Providing:
             elaborated,
             from_client=True,
         )
-        await self.libraries.builder.advance(self.scope, outcome, Stage.LINK)
+        await self.libraries.builder.link(self.scope, outcome)
         if not (outcome.plan and outcome.library and outcome.lowered):
             return Provided(self._attributed(outcome.diagnostics))
         was_ready = outcome.status == "cached"

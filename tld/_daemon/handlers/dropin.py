@@ -4,7 +4,7 @@ import os
 
 from tld._daemon.app import Daemon
 from tld._daemon.base import notices
-from tld._daemon.base.scope import Requester, Scope
+from tld._daemon.base.scope import Client, Requester, Scope
 from tld._daemon.delivery import by_tir
 from tld._daemon.handlers.routes import handles
 from tld._daemon.rpc.peer import Exchange
@@ -72,7 +72,7 @@ async def width(daemon: Daemon, request: AskParallelism, exchange: Exchange) -> 
 
 def _scope(daemon: Daemon, file: str, context: Context) -> Scope:
     """The program's own interpreter compiles, since that is the one that loads the result."""
-    requester = Requester(context, is_program=True, overrides={"python": {}})
+    requester = Requester(context, client=Client.PROGRAM, overrides={"python": {}})
     return daemon.scopes.at(file if os.path.isfile(file) else context.cwd, requester)
 
 

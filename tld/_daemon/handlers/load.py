@@ -2,7 +2,7 @@
 
 from tld._daemon.app import Daemon
 from tld._daemon.base import notices
-from tld._daemon.base.scope import Requester
+from tld._daemon.base.scope import Client, Requester
 from tld._daemon.delivery.by_address import deliver
 from tld._daemon.diagnostics import locate
 from tld._daemon.handlers.routes import handles
@@ -24,7 +24,7 @@ async def resolve(daemon: Daemon, request: Resolve, exchange: Exchange) -> Resol
 
 @handles(Fetch)
 async def fetch(daemon: Daemon, request: Fetch, exchange: Exchange) -> Fetched:
-    requester = Requester(request.context, is_program=True)
+    requester = Requester(request.context, client=Client.PROGRAM)
     resolved = await daemon.resolver.kernel_at(requester, Place(request.file, request.name))
     with notices.sent_to(exchange.send):
         delivery = await deliver(daemon.libraries, resolved, request.specialization)

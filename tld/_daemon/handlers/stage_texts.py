@@ -36,9 +36,9 @@ async def text_of(daemon: Daemon, scope: Scope, outcome: Outcome, stage: str) ->
         job = jobs.CompileDevice(plan.device._replace(may_cut=False), ptx=True)
         binary = (await daemon.compilation.collect(scope, outcome.toolchain, job))[-1]
         if not binary.code:
-            outcome.diagnostics = []
+            outcome.by_stage.clear()
             outcome.status = "building"
-            await daemon.builder.advance(scope, outcome, Stage.LINK)
+            await daemon.builder.link(scope, outcome)
         return str(binary.code.rstrip(b"\0").decode(errors="replace"))
     if stage == "key":
         rows = {"key": plan.key, **history.key_inputs(outcome)}

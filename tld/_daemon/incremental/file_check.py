@@ -1,28 +1,26 @@
-"""Keeps one buffer's kernels checked."""
+"""This module runs one check of one buffer, and reports each kernel's results as they come."""
 
 import asyncio
 import contextlib
-import json
-import os
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
-
-from tld import _paths
 from tld._daemon.base import source_files
-from tld._daemon.base.files import NoteInputs, Overlays
-from tld._daemon.base.scheduler import Urgency
-from tld._daemon.base.scope import Requester, Scope, Scopes
+from tld._daemon.base.files import Overlays
+from tld._daemon.base.scope import Scope
 from tld._daemon.diagnostics import locate
-from tld._daemon.incremental.verdicts import KernelCheck, KernelMemory
+from tld._daemon.incremental import kernel_results
+from tld._daemon.incremental.kernel_results import KernelMemory, KernelResults
 from tld._daemon.incremental.watched_file import BuildTools
 from tld._daemon.stages.outcome import BuildSpec, Outcome
-from tld._errors import UsageError
-from tld._protocol.editing import Buffer, Checked, Checking, Extent, Working
+from tld._errors import ToolchainFault, UsageError
+from tld._protocol.benching import Sass
+from tld._protocol.editing import Buffer, Checked, Checking, Code, Extent
+from tld._protocol.jobs import Facts
 from tld._protocol.model import Stage
-from tld._source.discovery import KernelDef, SourceFile, may_hold_kernels
+from tld._source.discovery import KernelDef, SourceFile
 
 # The wait for another keystroke is this share of the time that a lowering took lately.
 _DEBOUNCE_SHARE = 0.1
@@ -30,187 +28,192 @@ _DEBOUNCE_SECONDS = (0.02, 0.3)
 _HEAD_START_SECONDS = 3  # a kernel that hangs must not hold up the others
 
 
+@dataclass(eq=False)
 class OpenFile:
-    def __init__(self, tools: BuildTools, buffer: Buffer, send: Callable[[object], None]) -> None:
-        self._tools = tools
-        self._send = send
-        self.buffer = buffer
-        self._scope: Scope | UsageError | None = None
-        self._source: SourceFile | None = None
-        self._unfinished = False
-        self._task: asyncio.Task[None] | None = None
-        self._memories: dict[str, KernelMemory] = {}
-        self._done: set[str] = set()  # the kernels that this check is through with
-        self._edited: set[str] = set()
-        self._lowering_seconds = 0.0
-        self._inputs: set[str] = set()
+    """Holds a buffer, and what is kept of it from one check to the next."""
 
-    @property
-    def is_run(self) -> bool:
-        """False for a file without kernels, and for one that the settings exclude."""
-        return self._scope is not None
+    buffer: Buffer
+    scope: Scope | None = None  # None for a file without kernels, or one that the settings exclude
+    source: SourceFile | None = None  # the text that was parsed last
+    kernels: dict[str, KernelMemory] = field(default_factory=dict)
+    edited_kernels: set[str] = field(default_factory=set)
+    finished_kernels: set[str] = field(default_factory=set)  # an interrupted check skips these
+    lowering_seconds: float = 0.0  # a running average
 
-    def start_over(self, scopes: Scopes, note_inputs: NoteInputs) -> None:
-        """Forget the last check. `resume` begins the next."""
 
-        def note(read: Mapping[str, str]) -> None:
-            inputs.update(read)
-            note_inputs(read)
+class Snapshot(NamedTuple):
+    """Holds the editor's buffers as they were when a set of checks began."""
 
-        self.cancel()
-        inputs = self._inputs = set()
-        try:
-            self._scope = self._make_scope(scopes, note)
-        except UsageError as error:
-            self._scope = error
-        self._done, self._unfinished = set(), self.is_run
-        if not isinstance(self._scope, Scope):
-            self._memories.clear()
+    overlays: Overlays
+    digests: dict[str, str]
+    edit_is_lowered: asyncio.Event  # the check that leads sets this, and the others wait for it
 
-    def resume(
-        self, overlays: Overlays, digests: dict[str, str], lowered: asyncio.Event, leads: bool
+
+class FileCheck:
+    """Builds a buffer's kernels, in a task that starts at once.
+
+    If the check `leads`, its edited kernels are built before all else. `deliver` sends a message
+    to the editor, and returns False instead if a newer check has replaced this one.
+    """
+
+    def __init__(
+        self,
+        tools: BuildTools,
+        file: OpenFile,
+        snapshot: Snapshot,
+        leads: bool,
+        deliver: Callable[["FileCheck", object], bool],
     ) -> None:
-        """The file that `leads` sets `lowered`, and all other work waits for that."""
-        self.cancel()
-        if self._unfinished:
-            self._task = asyncio.create_task(self._check(overlays, digests, lowered, leads))
+        assert file.scope is not None
+        self.file = file
+        self._tools = tools
+        self._buffer = file.buffer
+        self._scope = replace(file.scope, overlays=snapshot.overlays)
+        self._snapshot = snapshot
+        self._leads = leads
+        self._deliver = deliver
+        self._results: dict[str, KernelResults] = {}
+        self._unreported: set[KernelResults] = set()
+        self._group = asyncio.TaskGroup()
+        self._is_cancelled = False
+        self._task = asyncio.create_task(self._run())
 
     def cancel(self) -> None:
-        if self._task:
-            self._task.cancel()
-        self._task = None
+        self._is_cancelled = True
+        self._task.cancel()
 
-    def _make_scope(self, scopes: Scopes, note_inputs: NoteInputs) -> Scope | None:
-        path = self.buffer.path
-        if not path.endswith(".py") or not may_hold_kernels(self.buffer.data):
-            return None
-        requester = Requester(
-            self.buffer.context,
-            Urgency.EDIT,
-            guesses=True,
-            overrides=json.loads(self.buffer.settings),
-            overrides_from="the editor's settings",
-            note_inputs=note_inputs,
-            note_job=lambda job: self._send(Working(path, job)),
-        )
-        scope = scopes.at(path, requester)
-        excluded = GitIgnoreSpec.from_lines(scope.settings.exclude)
-        return None if excluded.match_file(os.path.relpath(path, scope.settings.root)) else scope
-
-    async def _check(
-        self, overlays: Overlays, digests: dict[str, str], lowered: asyncio.Event, leads: bool
-    ) -> None:
-        path, faults = self.buffer.path, []
+    async def _run(self) -> None:
+        path, faults = self._buffer.path, []
         try:
-            if not isinstance(self._scope, Scope):
-                self._send(Checking(path, digests[path], [], []))
-                raise UsageError(str(self._scope))
-            scope = replace(self._scope, overlays=overlays)
-            await self._check_kernels(scope, digests, lowered, leads)
+            async with self._group:
+                await self._check_kernels(await self._parse_and_debounce())
         except Exception as error:
             faults.append(locate.of_fault(path, error))
         finally:
-            if leads:
-                lowered.set()
-        if self._task is asyncio.current_task():
-            self._unfinished = False
-            own = [
-                one
-                for one in self._inputs
-                if not (_paths.is_installed(one) or _paths.is_virtual(one))
-            ]
-            self._send(Checked(path, digests[path], faults, own))
+            if self._leads:
+                self._snapshot.edit_is_lowered.set()
+        self._deliver(self, Checked(path, self._snapshot.digests[path], faults))
 
-    async def _check_kernels(
-        self, scope: Scope, digests: dict[str, str], lowered: asyncio.Event, leads: bool
-    ) -> None:
+    async def _parse_and_debounce(self) -> SourceFile:
+        """Parses the buffer while it waits for another keystroke."""
+        file, buffer = self.file, self._buffer
         shortest, longest = _DEBOUNCE_SECONDS
-        debounce = min(max(_DEBOUNCE_SHARE * self._lowering_seconds, shortest), longest)
+        debounce = min(max(_DEBOUNCE_SHARE * file.lowering_seconds, shortest), longest)
         quiet_at = time.monotonic() + debounce
-        # Not through `SourceFiles`, whose cache would fill with the text after every keystroke.
-        if self._source is None or self._source.data != self.buffer.data:
-            self._source = await source_files.parse(scope, self.buffer.path, self.buffer.data)
-        source = self._source
-        self._note_edits(source)
+        source = file.source
+        # `SourceFiles` is not used, since its cache would fill with the text of every keystroke.
+        if source is None or source.data != buffer.data:
+            source = file.source = await source_files.parse(self._scope, buffer.path, buffer.data)
+        _note_edits(file, source)
         await asyncio.sleep(quiet_at - time.monotonic())
-        self._send(
-            Checking(
-                source.path,
-                source.digest,
-                locate.of_file(source, scope, self._tools.files),
-                [Extent(k.name, k.line, k.first_line, k.end_line) for k in source.kernels],
-                source.parses,
-            )
-        )
-        left = [kernel for kernel in source.kernels if kernel.name not in self._done]
-        if not left:
+        return source
+
+    async def _check_kernels(self, source: SourceFile) -> None:
+        diagnostics = locate.of_file(source, self._scope, self._tools.files)
+        extents = [Extent(k.name, k.line, k.first_line, k.end_line) for k in source.kernels]
+        checking = Checking(source.path, source.digest, diagnostics, extents, source.parses)
+        kernels = [k for k in source.kernels if k.name not in self.file.finished_kernels]
+        if not self._deliver(self, checking) or not kernels:
             return
-        self._tools.executor.warm(scope, source.frontend)
-        first = ([k for k in left if k.name in self._edited] or left) if leads else []
-
-        async def lead() -> None:
-            started = time.monotonic()
-            outcomes = await self._lower(scope, source, first, digests, group)
-            if any(outcome.status == "checked" for outcome in outcomes):
-                seconds = time.monotonic() - started
-                self._lowering_seconds = (self._lowering_seconds + seconds) / 2
-            lowered.set()
-
-        async with asyncio.TaskGroup() as group:
-            if first:
-                group.create_task(lead())
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(lowered.wait(), _HEAD_START_SECONDS)
-            await self._lower(scope, source, [k for k in left if k not in first], digests, group)
-
-    def _note_edits(self, source: SourceFile) -> None:
-        """An edit outside all kernels is most likely for the sake of the one edited before."""
-        if not source.parses:
-            return
-        known = self._memories
-        self._memories = {k.name: known.get(k.name) or KernelMemory() for k in source.kernels}
-        edited = {k.name for k in source.kernels if self._memories[k.name].text != k.text_digest}
-        self._edited = edited or self._edited
-        for kernel in source.kernels:
-            self._memories[kernel.name].text = kernel.text_digest
-
-    async def _lower(
-        self,
-        scope: Scope,
-        source: SourceFile,
-        kernels: list[KernelDef],
-        digests: dict[str, str],
-        group: asyncio.TaskGroup,
-    ) -> list[Outcome]:
-        """Returns when these are lowered. What comes after that goes on in `group`."""
-        task = self._task
-
-        def send(verdict: object) -> bool:
-            if self._task is task:
-                self._send(verdict)
-            return self._task is task
-
-        checks = {
-            kernel.name: KernelCheck(
-                tools=self._tools,
-                scope=scope,
-                memory=self._memories[kernel.name],
-                chosen=self.buffer.chosen.get(kernel.name),
-                wants_sass=self.buffer.wants_sass,
-                digests=digests,
-                group=group,
-                send=send,
-                on_done=self._done.add,
-            )
-            for kernel in kernels
+        self._tools.executor.warm(self._scope, source.frontend)
+        self._results = {
+            k.name: KernelResults(self.file.kernels[k.name], self._buffer.chosen.get(k.name))
+            for k in kernels
         }
+        first: list[KernelDef] = []
+        if self._leads:
+            first = [k for k in kernels if k.name in self.file.edited_kernels] or kernels
+            self._group.create_task(self._build(source, first, leads=True))
+        # Python 3.11's `wait_for` would swallow a cancellation that comes as the event is set.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_HEAD_START_SECONDS):
+                await self._snapshot.edit_is_lowered.wait()
+        others = [kernel for kernel in kernels if kernel not in first]
+        self._group.create_task(self._build(source, others, leads=False))
+
+    async def _build(self, source: SourceFile, kernels: list[KernelDef], leads: bool) -> None:
+        started = time.monotonic()
 
         def observe(outcome: Outcome) -> None:
-            checks[outcome.kernel.name].observe(outcome)
+            results = self._results[outcome.kernel.name]
+            results.outcomes[outcome] = None
+            self._update(results)
 
-        outcomes = await self._tools.builder.build(
-            scope, BuildSpec(source, kernels, Stage.LOWER), observe
-        )
-        for name, check in checks.items():
-            check.conclude([outcome for outcome in outcomes if outcome.kernel.name == name])
-        return outcomes
+        def on_lowered(outcomes: list[Outcome]) -> None:
+            for kernel in kernels:
+                results = self._results[kernel.name]
+                results.complete([one for one in outcomes if one.kernel.name == kernel.name])
+                self._update(results)
+            if leads:
+                self._snapshot.edit_is_lowered.set()
+                if not all(one.was_stored or one.has_errors for one in outcomes):
+                    seconds = time.monotonic() - started
+                    self.file.lowering_seconds = (self.file.lowering_seconds + seconds) / 2
+
+        spec = BuildSpec(source, kernels, Stage.LINK, dry_runs=True, finds_fixes=True)
+        await self._tools.builder.build(self._scope, spec, observe, on_lowered)
+
+    def _update(self, results: KernelResults) -> None:
+        """Fetches the code of the specialization that is shown, and schedules a report."""
+        if self._is_cancelled:
+            return
+        outcome = kernel_results.to_show(results)
+        if outcome and outcome is not results.shown and outcome.is_past_lowering:
+            results.shown, results.unsent_code, results.sass = outcome, None, None
+            results.fetching.add(self._group.create_task(self._fetch_code(results, outcome)))
+        shown = results.shown
+        if self._buffer.wants_sass and shown and shown.library and shown is not results.sass_of:
+            results.sass_of = shown
+            results.fetching.add(self._group.create_task(self._fetch_sass(results, shown)))
+        if results not in self._unreported:  # results that arrive together make one message
+            self._unreported.add(results)
+            self._group.create_task(self._report(results))
+
+    async def _fetch_code(self, results: KernelResults, outcome: Outcome) -> None:
+        unit, lowered = outcome.elaborated.unit, outcome.lowered
+        code = unit and Code(unit.script)
+        if unit and lowered:
+            lowerings = self._tools.compilation.lowerings
+            facts = await lowerings.facts(self._scope, outcome.toolchain, unit) or Facts()
+            code = Code(
+                unit.script, lowered.script, lowered.device_source, lowered.device_sites, facts
+            )
+        if outcome is results.shown:
+            results.unsent_code = code
+        self._update(results)
+
+    async def _fetch_sass(self, results: KernelResults, outcome: Outcome) -> None:
+        try:
+            sass = await self._tools.machine_code.sass(self._scope, outcome)
+        except (ToolchainFault, UsageError) as error:
+            sass = Sass(f"// {error}".replace("\n", " "), [0])
+        if outcome is results.shown:
+            results.sass = sass
+        self._update(results)
+
+    async def _report(self, results: KernelResults) -> None:
+        self._unreported.remove(results)
+        if not results.outcomes:
+            return
+        plan = results.shown.plan if results.shown else None
+        profile = self._tools.machine_code.profile(plan.key) if plan else None
+        verdict = kernel_results.message(results, self._snapshot.digests, profile)
+        if self._deliver(self, verdict):
+            results.memory.code = results.unsent_code or results.memory.code
+            results.unsent_code = None
+            if results.is_finished:
+                self.file.finished_kernels.add(verdict.kernel)
+
+
+def _note_edits(file: OpenFile, source: SourceFile) -> None:
+    """Works out which kernels an edit has changed.
+
+    An edit outside all kernels is most likely for the sake of the kernel that was edited before.
+    """
+    if not source.parses:
+        return
+    file.kernels = {k.name: file.kernels.get(k.name) or KernelMemory() for k in source.kernels}
+    edited = {k.name for k in source.kernels if file.kernels[k.name].text_digest != k.text_digest}
+    file.edited_kernels = edited or file.edited_kernels
+    for kernel in source.kernels:
+        file.kernels[kernel.name].text_digest = kernel.text_digest

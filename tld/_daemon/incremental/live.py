@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from tld._daemon.base.resolver import Resolver
-from tld._daemon.base.scope import Requester
+from tld._daemon.base.scope import Client, Requester
 from tld._daemon.delivery.by_address import LibrarySources, deliver
 from tld._daemon.diagnostics import locate
 from tld._daemon.incremental.inputs import InputTracker
@@ -59,7 +59,9 @@ class LiveKernels:
         if followed.task:
             followed.task.cancel()
         note_inputs = self._tracker.begin(followed)
-        requester = Requester(followed.fetch.context, is_program=True, note_inputs=note_inputs)
+        requester = Requester(
+            followed.fetch.context, client=Client.PROGRAM, note_inputs=note_inputs
+        )
         followed.task = asyncio.create_task(self._build(followed, requester))
 
     async def _build(self, followed: _Followed, requester: Requester) -> None:

@@ -1,8 +1,11 @@
-"""Tasks that share one import of their file, and so one job."""
+"""This module runs elaborations as jobs, in which the tasks of one file share its import."""
 
-import asyncio
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from tld._daemon.base.scheduler import Ticket, Urgency
+from tld._daemon.base.batching import BatchedRequest, Batcher
+from tld._daemon.base.scheduler import Ticket
 from tld._daemon.base.scope import Scope
 from tld._daemon.diagnostics import crashes
 from tld._daemon.execution.executor import Executor, Toolchain
@@ -11,114 +14,90 @@ from tld._protocol.jobs import Elaborate, Elaborated, Imported, Inputs, Program,
 from tld._protocol.model import Finding
 from tld._source.discovery import SourceFile
 
-_MOST_TASKS = 32
-
-_Result = asyncio.Future[Elaborated]
+_MAX_TASKS = 32  # in one job
 
 
-class Batch:
-    """It takes tasks until the event loop's next turn, and ends when nobody waits for it."""
+@dataclass(eq=False)
+class ElaborationRequest(BatchedRequest[Elaborated]):
+    """Asks for one kernel to be elaborated with one set of arguments."""
 
-    def __init__(
-        self,
-        executor: Executor,
-        scope: Scope,
-        toolchain: Toolchain,
-        source: SourceFile,
-        program: Program,
-    ) -> None:
-        self.ticket = Ticket(scope.urgency)
-        self._executor = executor
-        self._scope = scope
-        self._toolchain = toolchain
-        self._source = source
-        self._program = program
-        self._tasks: dict[_Result, Task] = {}
-        self._is_open = True
-        self._import_death: tuple[Finding, Inputs] | None = None
-        self._work = asyncio.create_task(self._run())
+    scope: Scope
+    toolchain: Toolchain
+    source: SourceFile
+    program: Program
+    task: Task
+    import_crash: tuple[Finding, Inputs] | None = None  # what ended an import of the whole file
 
-    def takes(self, toolchain: Toolchain, program: Program, task: Task) -> bool:
-        """A replay runs the file anew, so it cannot share an import."""
-        return (
-            self._is_open
-            and len(self._tasks) < _MOST_TASKS
-            and (toolchain, program) == (self._toolchain, self._program)
-            and not any(map(_is_replay, [task, *self._tasks.values()]))
-        )
-
-    async def result_of(self, task: Task, urgency: Urgency) -> Elaborated:
-        self.ticket.raise_urgency(urgency)
-        result: _Result = asyncio.get_running_loop().create_future()
-        self._tasks[result] = task
-        try:
-            return await result
-        finally:
-            if result.cancelled() and not self._awaited():
-                self._is_open = False
-                self._work.cancel()
-
-    def _awaited(self) -> list[_Result]:
-        return [result for result in self._tasks if not result.done()]
-
-    async def _run(self) -> None:
-        self._is_open = False
-        try:
-            while awaited := self._awaited():
-                await self._attempt(awaited)
-        except Exception as error:
-            for result in self._awaited():
-                result.set_exception(error)
-
-    async def _attempt(self, awaited: list[_Result]) -> None:
-        """Run one job. If it dies, fail the tasks that killed it and leave the others undone."""
-        undone: list[_Result] | None = None  # None until the file is imported
-
-        def receive(reply: object) -> None:
-            nonlocal undone
-            if isinstance(reply, Imported):
-                undone = list(awaited)
-            elif isinstance(reply, Elaborated) and undone:
-                self._finish(undone.pop(0), reply)
-
-        job = Elaborate(self._program, [self._tasks[result] for result in awaited])
-        try:
-            await self._executor.run(self._scope, self._toolchain, job, self.ticket, receive)
-        except JobDied as death:
-            doing = "importing the file" if undone is None else "running the kernel's Python"
-            finding = crashes.finding_for(death, doing, self._scope, self._toolchain)
-            if undone is None:
-                guilty = self._failed_by_import(awaited, finding, death.inputs)
-            else:
-                guilty = undone[:1]
-            for result in guilty:
-                self._finish(result, Elaborated(death.inputs, [finding]))
-
-    def _failed_by_import(
-        self, awaited: list[_Result], finding: Finding, inputs: Inputs
-    ) -> list[_Result]:
-        """None yet, if a script or another kernel was the cause: the short cut may avoid that."""
-        places = [finding.position, *(remark.position for remark in finding.related)]
-        lines = [place.line for place in places if place and place.file == self._source.path]
-        inside = {
-            kernel.name
-            for kernel in self._source.kernels
-            if any(kernel.first_line <= line <= kernel.end_line for line in lines)
-        }
-        if not self._program.short_cut and (inside or self._source.outline.drives):
-            self._program = self._program._replace(short_cut=True)
-            self._import_death = finding, inputs
-            return []
-        return [result for result in awaited if self._tasks[result].kernel in inside] or awaited
-
-    def _finish(self, result: _Result, elaborated: Elaborated) -> None:
-        if self._import_death:
-            finding, read = self._import_death
-            inputs = read._replace(files=elaborated.inputs.files | read.files)
-            elaborated = elaborated._replace(inputs=inputs, import_failure=finding)
-        if not result.done():
-            result.set_result(elaborated)
+    def answer(self, result: Elaborated) -> None:
+        """Sets the result, with a record of any earlier crash of the file's import."""
+        if self.import_crash:
+            finding, read = self.import_crash
+            inputs = read._replace(files=result.inputs.files | read.files)
+            result = result._replace(inputs=inputs, import_failure=finding)
+        super().answer(result)
 
 
-def _is_replay(task: Task) -> bool:
-    return task.specialization.marks.replay is not None
+def batcher_for(executor: Executor) -> Batcher[ElaborationRequest]:
+    """Returns a batcher that groups the requests made in one turn of the event loop."""
+    return Batcher(_next_batch, lambda batch, ticket: _attempt(executor, batch, ticket))
+
+
+def _next_batch(waiting: Iterator[ElaborationRequest], running: int) -> list[ElaborationRequest]:
+    first = next(waiting)
+
+    def can_share_import(request: ElaborationRequest) -> bool:
+        # A replay runs the whole file again, up to one call.
+        has_replay = any(one.task.specialization.marks.replay for one in (first, request))
+        is_same_import = request.toolchain == first.toolchain and request.program == first.program
+        return is_same_import and not has_replay
+
+    others = itertools.takewhile(can_share_import, waiting)
+    return [first, *itertools.islice(others, _MAX_TASKS - 1)]
+
+
+async def _attempt(executor: Executor, batch: list[ElaborationRequest], ticket: Ticket) -> None:
+    """Runs one job. If the worker dies, only the requests that caused that are answered."""
+    first = batch[0]
+    remaining: list[ElaborationRequest] | None = None  # None until the file is imported
+
+    def receive(reply: object) -> None:
+        nonlocal remaining
+        if isinstance(reply, Imported):
+            remaining = list(batch)
+        elif isinstance(reply, Elaborated) and remaining:
+            remaining.pop(0).answer(reply)
+
+    job = Elaborate(first.program, [request.task for request in batch])
+    try:
+        await executor.run(first.scope, first.toolchain, job, ticket, receive)
+    except JobDied as death:
+        doing = "importing the file" if remaining is None else "running the kernel's Python"
+        finding = crashes.finding_for(death, doing, first.scope, first.toolchain)
+        if remaining is None:
+            _handle_import_crash(batch, finding, death.inputs)
+        elif remaining:
+            remaining[0].answer(Elaborated(death.inputs, [finding]))
+
+
+def _handle_import_crash(batch: list[ElaborationRequest], finding: Finding, inputs: Inputs) -> None:
+    """Sets the batch up to retry with a partial import if that may help, or else fails it.
+
+    A partial import leaves out the file's script part and its other kernels. If the crash is inside
+    some of the requested kernels even so, only those fail.
+    """
+    source, program = batch[0].source, batch[0].program
+    places = [finding.position, *(related.position for related in finding.related)]
+    lines = [place.line for place in places if place and place.file == source.path]
+    crashed_kernels = {
+        kernel.name
+        for kernel in source.kernels
+        if any(kernel.first_line <= line <= kernel.end_line for line in lines)
+    }
+    if not program.short_cut and (crashed_kernels or source.outline.drives):
+        for request in batch:
+            request.program = program._replace(short_cut=True)
+            request.import_crash = finding, inputs
+        return
+    at_fault = [request for request in batch if request.task.kernel in crashed_kernels]
+    for request in at_fault or batch:
+        request.answer(Elaborated(inputs, [finding]))

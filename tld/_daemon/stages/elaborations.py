@@ -14,7 +14,7 @@ from tld._daemon.base.scheduler import Flight, SingleFlight
 from tld._daemon.base.scope import Scope
 from tld._daemon.caching.cache import Cache
 from tld._daemon.execution.executor import Executor, Toolchain
-from tld._daemon.stages.elaboration_jobs import Batch
+from tld._daemon.stages.elaboration_jobs import ElaborationRequest, batcher_for
 from tld._daemon.stages.freshness import changed_facts, is_fresh
 from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import Elaborated, Program, Task
@@ -66,10 +66,9 @@ class Elaborations:
     ) -> None:
         self._files = files
         self._cache = cache
-        self._executor = executor
         self._counters = counters
         self._flights = SingleFlight()
-        self._last_batch: Batch | None = None
+        self._batcher = batcher_for(executor)
 
     async def elaborate(
         self, scope: Scope, toolchain: Toolchain, source: SourceFile, task: Task
@@ -104,11 +103,11 @@ class Elaborations:
         async def run(flight: Flight[Elaborated]) -> Elaborated:
             nonlocal is_own
             is_own = True
-            batch = self._last_batch
-            if not (batch and batch.takes(toolchain, program, task)):
-                batch = self._last_batch = Batch(self._executor, scope, toolchain, source, program)
-            flight.ticket = batch.ticket
-            result = await batch.result_of(task, scope.urgency)
+            request = ElaborationRequest(
+                scope, toolchain, source, program, task, ticket=flight.ticket
+            )
+            self._batcher.submit(request)
+            result = await request.result
             self._counters["elaborations"] += 1
             self._store(key, f"{source.path}:{task.kernel}", result)
             return result

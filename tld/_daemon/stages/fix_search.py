@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tld._daemon.base import source_files
-from tld._daemon.base.scope import Scope
+from tld._daemon.base.scope import Client, Scope
 from tld._daemon.caching.cache import Cache
 from tld._daemon.stages.compilation import Compilation
 from tld._daemon.stages.elaborations import Elaborations
@@ -57,7 +57,7 @@ class FixSearch:
         if fixed is None and outcome.source.digest and outcome.source.frontend == "tilelang":
             fixed = await self._by_edits(scope, outcome, unit, error)
         if fixed:
-            outcome.diagnostics = [fixed if one is error else one for one in outcome.diagnostics]
+            outcome.replace_diagnostic(error, fixed)
         return fixed is not None
 
     async def _by_target(
@@ -117,7 +117,14 @@ class FixSearch:
     async def _edited(self, scope: Scope, outcome: Outcome, candidate: CandidateFix) -> Unit | None:
         path, data = outcome.source.path, replaced(outcome.source.data, candidate.change.tried)
         overlays = {**scope.overlays, path: data}
-        trial = replace(scope, overlays=overlays, note_inputs=lambda _: None, verified=None)
+        # A trial is an unsaved edit, so it takes an editor's short cuts.
+        trial = replace(
+            scope,
+            client=Client.EDITOR,
+            overlays=overlays,
+            note_inputs=lambda _: None,
+            verified=None,
+        )
         source = await source_files.parse(trial, path, data)
         task = jobs.Task(outcome.kernel.name, outcome.specialization)
         elaborated = await self._elaborations.elaborate(trial, outcome.toolchain, source, task)

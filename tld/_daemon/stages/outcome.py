@@ -51,10 +51,20 @@ class Outcome:
     plan: Plan | None = None
     library: Library | None = None
     dry_run: DryRunReport | None = None
-    diagnostics: list[Diagnostic] = field(default_factory=list)
+    by_stage: dict[Stage, list[Diagnostic]] = field(default_factory=dict)
     seconds: float = 0.0
-    just_lowered: bool = False  # before it was chosen, to see whether it would lower
+    was_stored: bool = True  # whether the result of the last stage was found, and not built
+    awaits_dry_run: bool = False
     from_client: bool = False  # a running program has made the TIR
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        return [found for stage in sorted(self.by_stage) for found in self.by_stage[stage]]
+
+    @property
+    def is_past_lowering(self) -> bool:
+        """Tells whether the specialization has been lowered, or has stopped before that."""
+        return self.reached >= Stage.LOWER or self.status != "building"
 
     @property
     def has_errors(self) -> bool:
@@ -68,9 +78,12 @@ class Outcome:
     def is_uncertain(self) -> bool:
         return self.specialization.marks.may_be_wrong
 
-    def placed(self, findings: list[Finding], scope: Scope, files: Files) -> list[Diagnostic]:
+    def add_findings(
+        self, stage: Stage, findings: list[Finding], scope: Scope, files: Files
+    ) -> None:
+        """Puts a stage's findings on lines of the current text, and keeps them as diagnostics."""
         sites = self.elaborated.sites
-        return [
+        self.by_stage[stage] = [
             diagnostic._replace(
                 kernel=self.kernel.name,
                 args=self.elaborated.args or self.specialization.kwargs,
@@ -81,6 +94,10 @@ class Outcome:
                 findings, self.source, scope, files, self.kernel.line, sites
             )
         ]
+
+    def replace_diagnostic(self, old: Diagnostic, new: Diagnostic) -> None:
+        for stage, diagnostics in self.by_stage.items():
+            self.by_stage[stage] = [new if one is old else one for one in diagnostics]
 
     def fetched(self) -> Fetched:
         if self.library is None or self.plan is None:

@@ -1,0 +1,49 @@
+"""An edit may arrive at any moment of a check, and no stale error may outlast it."""
+
+import asyncio
+
+from followers import USER, type_in
+from harness import IMPORTS, scale_kernel
+from rig import until
+from tld._protocol.editing import Attend, Checked, Checking, Verdict
+
+
+def about(rig, kind, path):
+    return [message for message in rig.heard(kind) if message.path == str(path)]
+
+
+async def test_an_error_does_not_outlast_an_edit_that_comes_as_its_check_gets_its_turn(rig):
+    """The check of `waiting` is let go once `leading` has failed. Each moment near that is tried."""
+    broken, mended = (IMPORTS + scale_kernel(factor=factor) for factor in ("misspelt", "2"))
+    waiting, leading = rig.write("waiting.py", broken), rig.write("leading.py", broken)
+    rig.ask(Attend())
+    await type_in(rig, waiting, broken)
+    await until(lambda: rig.heard(Checked), "the error is in the store")
+    for turns in range(12):
+        rig.executor.gate.clear()
+        rig.replies.clear()
+        type_in(rig, waiting, broken)
+        type_in(rig, leading, f"{broken}# {turns}")
+        await until(lambda: len(rig.heard(Checking)) == 2, "both checks have begun")
+        rig.executor.gate.set()
+        while not about(rig, Verdict, leading):
+            await asyncio.sleep(0)
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        await type_in(rig, waiting, mended)
+        rig.replies.clear()
+        await until(lambda: about(rig, Checked, waiting), "the mended text is checked")
+        assert not any(about(rig, Verdict, waiting)[-1].diagnostics)
+
+
+async def test_nothing_is_reported_of_a_module_that_was_edited_while_it_was_imported(rig):
+    helper, user = rig.write("helper.py", "FACTOR = 2"), rig.write("k.py", USER)
+    rig.executor.gate.clear()
+    rig.ask(Attend())
+    await type_in(rig, helper, "FACTOR = misspelt")
+    await type_in(rig, user, USER)
+    await until(lambda: rig.executor.jobs, "the module has been read")
+    await type_in(rig, helper, "FACTOR = 3")
+    rig.executor.gate.set()
+    await until(lambda: about(rig, Checked, user), "the check ends")
+    assert {any(verdict.diagnostics) for verdict in rig.heard(Verdict)} == {False}
