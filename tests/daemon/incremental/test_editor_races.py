@@ -13,7 +13,7 @@ def about(rig, kind, path):
 
 
 async def test_an_error_does_not_outlast_an_edit_that_comes_as_its_check_gets_its_turn(rig):
-    """The check of `waiting` is let go once `leading` has failed. Each moment near that is tried."""
+    """The check of `waiting` goes on once `leading` has failed. Each moment near that is tried."""
     broken, mended = (IMPORTS + scale_kernel(factor=factor) for factor in ("misspelt", "2"))
     waiting, leading = rig.write("waiting.py", broken), rig.write("leading.py", broken)
     rig.ask(Attend())
