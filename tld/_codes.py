@@ -56,6 +56,9 @@ CODES = {
     "shared-memory-limit": _error("Too much shared memory", "Use fewer stages or smaller tiles"),
     "thread-limit": _error("Over 1,024 threads in a block, or 64 along z", "Use fewer threads"),
     "grid-limit": _error("Over 2³¹ − 1 blocks along x, or 65,535 along y or z", "Put it on x"),
+    "cluster-limit": _error(
+        "A cluster has over 16 blocks, or does not divide the grid", "Resize one of them"
+    ),
     "settings": _error("The settings are not valid", "Mend the key that is named"),
     "toolchain": _error("A compiler or the daemon is missing or broken", "`tld doctor`"),
     "stale-record": _error("The records file names a kernel that is gone", "Delete the entry"),
@@ -65,6 +68,9 @@ CODES = {
         "Threads or blocks touch an element in no order", "Sync, or use an atomic"
     ),
     "deadlock": _warning("A barrier or an mbarrier can never complete", "Mend its count or place"),
+    "invalid-operand": _warning(
+        "An instruction gets an operand that PTX does not allow", "Follow the message"
+    ),
     "unwritten-output": _warning("Some or all of an output is never written", "Use `T.ceildiv`"),
     "copy-extents": _warning("The two sides of a `T.copy` differ in size", "Slice both alike"),
     "index-overflow": _warning("An index does not fit in int32", "Use `T.int64`"),

@@ -74,7 +74,7 @@ async def gemm(opened):
         ("T.copy($0A[", ["A: float16[512, 1024]", "global", "1 MiB"]),
         ("T.Pipelined($0steps", ["steps = 32"]),
         ("by * $0block, k", ["block = 64"]),
-        ("def $0gemm", ["`4 × 8 × 1`", "`256 × 1 × 1`", "24 KiB", "spills: 0 B", "occupancy"]),
+        ("def $0gemm", ["`4 × 8 × 1`", "`256 × 1 × 1`", "25 KiB", "spills: 0 B", "occupancy"]),
         ("with T.$0Kernel", ["a thread", "from the defaults"]),
     ],
 )
@@ -174,7 +174,7 @@ async def test_symbols_outlast_a_syntax_error(gemm):
 
 async def test_lenses_show_resources_and_open_the_code(gemm):
     lenses = await gemm.lenses()
-    assert any(re.fullmatch(r"256 threads · 24 KiB shared · \d+ registers .*", t) for t in lenses)
+    assert any(re.fullmatch(r"256 threads · 25 KiB shared · \d+ registers .*", t) for t in lenses)
     await gemm.editor.command(lenses["show CUDA"].command, *lenses["show CUDA"].arguments)
     copy = Path(path_of(gemm.client.shown_documents[-1].uri))
     inspected = gemm.editor.workspace.here("inspect", "gemm.py", "--target", "sm_90a").stdout

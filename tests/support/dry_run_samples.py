@@ -3,11 +3,12 @@
 from collections import defaultdict
 
 from harness import DATA, IMPORTS
-from samples import kernel
+from samples import VECTORS, kernel
 
 FOLDER = DATA / "dry_run"
 OUT = "(out_idx=[-1])"
 BY_HAND = '(pass_configs={"tl.disable_thread_storage_sync": True})'
+UNSPECIALIZED = '(pass_configs={"tl.disable_warp_specialized": True})'
 TILES = 'x: T.Tensor((1024, 64), "float16"), y: T.Tensor((1024, 64), "float16")'
 DYNAMIC = 'x: T.Tensor((n,), "float32"), y: T.Tensor((n,), "float32")'
 
@@ -48,7 +49,200 @@ def mbarrier_by_hand(between, mark=""):
     return kernel(body, jit=BY_HAND)
 
 
+def with_hand_syncs(body, launch="1, threads=128", parameters=VECTORS):
+    return kernel(body, launch, parameters=parameters, jit=BY_HAND)
+
+
+def copy_async(wait, source="tx * 4", copy="", use=""):
+    return with_hand_syncs(f"""
+        line = T.alloc_shared((256,), "float32")
+        pointer = T.access_ptr
+        if tx < 32:
+            T.ptx_cp_async(pointer(line[tx * 4], "w", 4), pointer(x[{source}], "r", 4), 4){copy}
+        {wait}
+        T.sync_threads()
+        y[tx] = line[127 - tx]{use}
+    """)
+
+
+def lookup(index, mark=""):
+    """A read of a table of 128 elements, at an index that comes from a 64-bit hash."""
+    return kernel(f"""
+        table = T.alloc_shared((128,), "float32")
+        table[tx] = x[tx]
+        h = T.cast(tx, "uint64") * T.uint64(0x9E3779B97F4A7C15)
+        y[tx] = table[T.cast({index}, "int32")]{mark}
+    """)
+
+
+def handover(release, acquire, producers="tx < 32", mark=""):
+    """One warp hands values to the other, with a flag in global memory."""
+    body = f"""
+        line = T.alloc_shared((32,), "float32")
+        if {producers}:
+            line[tx % 32] = x[tx]
+            {release}
+        else:
+            while T.atomic_load(flag[tx % 32], "{acquire}") == 0:
+                T.evaluate(0)
+            y[tx] = line[tx % 32]{mark}
+    """
+    return with_hand_syncs(body, "1, threads=64", f'{VECTORS}, flag: T.Tensor((32,), "int32")')
+
+
+def in_cluster(body, blocks=2, cluster=2, mark=""):
+    text = with_hand_syncs(body, f"{blocks}, threads=128, cluster_dims={cluster}")
+    return text.replace("T.Kernel", "T.ClusterKernel").replace("as bx:", f"as bx:{mark}")
+
+
+def exchange_in_cluster(before, between, mark=""):
+    return in_cluster(f"""
+        line = T.alloc_shared((128,), "float32")
+        {before}
+        line[tx] = x[tx]
+        {between}
+        T.cluster_wait()
+        y[bx * 128 + tx] = line[127 - tx]{mark}
+    """)
+
+
+def wgmma(after, left="T.alloc_shared"):
+    body = f"""
+        a, b = {left}((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+        c = T.alloc_fragment((64, 64), "float32")
+        T.copy(x[0, 0], a)
+        T.copy(x[64, 0], b)
+        T.clear(c)
+        T.wgmma_gemm(a, b, c)
+        {after}
+        T.wait_wgmma(0)
+        T.copy(c, y[64, 0])
+    """
+    return kernel(body, parameters=TILES, jit=UNSPECIALIZED)
+
+
+def read_after_tma_store(wait, mark=""):
+    body = f"""
+        tile = T.alloc_shared((64, 64), "float16")
+        T.copy(x[0, 0], tile)
+        T.tma_copy(tile, y[0:64, :])
+        {wait}
+        T.sync_threads()
+        x[64, tx % 64] = y[63, tx % 64]{mark}
+    """
+    return kernel(body, parameters=TILES, jit=UNSPECIALIZED)
+
+
+def register_limits(producer, consumers, mark=""):
+    body = f"""
+        if tx < 128:
+            T.dec_max_nreg({producer})
+        else:
+            T.inc_max_nreg({consumers}){mark}
+        T.sync_threads()
+        y[tx % 256] = x[0]
+    """
+    return kernel(body, "1, threads=384", jit=UNSPECIALIZED)
+
+
+def shared_floats(count, scope="shared.dyn", target="sm_90a", extra="", mark=""):
+    body = f"""
+        line = T.alloc_shared(({count},), "float32", scope="{scope}")
+        line[tx] = x[tx]
+        {extra}
+        y[tx] = line[127 - tx]
+    """
+    text = kernel(body, jit=f'(target={{"kind": "cuda", "arch": "{target}"}})')
+    return text.replace("as bx:", f"as bx:{mark}")
+
+
+RACE, INVALID = "  # <- data-race", "  # <- invalid-operand"
+NO_ROOM, NO_CLUSTER = "  # <- shared-memory-limit", "  # <- cluster-limit"
+AN_MBARRIER = "done = T.alloc_barrier(128); T.barrier_arrive(done); T.barrier_wait(done, 0)"
+RELEASE = 'T.atomic_store(flag[tx % 32], 1, "{}")'.format
+
+# The checks that find these run during lowering, so a slow test lowers them again.
+CASES_OF_LOWERING = {
+    "mbarrier_beyond_shared_memory": shared_floats(227 * 256, extra=AN_MBARRIER, mark=NO_ROOM),
+    "mbarrier_within_shared_memory": shared_floats(226 * 256, extra=AN_MBARRIER),
+    "all_of_shared_memory": shared_floats(227 * 256),
+    "too_much_static_memory": shared_floats(49 * 256, "shared", "sm_80", mark=NO_ROOM),
+    "all_static_memory": shared_floats(48 * 256, "shared", "sm_80"),
+    "extended_static_memory": shared_floats(64 * 256, "shared", "sm_90a"),
+    "cluster_too_large": in_cluster("y[tx] = x[tx]", 32, 32, NO_CLUSTER),
+    "cluster_that_does_not_divide_the_grid": in_cluster("y[tx] = x[tx]", 6, 4, NO_CLUSTER),
+    "largest_cluster": in_cluster("y[tx] = x[tx]", 32, 16),
+}
 CASES = {
+    **CASES_OF_LOWERING,
+    "wait_all_commits_by_itself": copy_async("T.ptx_wait_group(0)"),
+    "wait_that_leaves_a_group": copy_async("T.ptx_commit_group(); T.ptx_wait_group(1)", use=RACE),
+    "misaligned_async_copy": copy_async("T.ptx_wait_group(0)", "tx * 4 + 2", copy=INVALID),
+    "top_bits_of_a_uint64": lookup("h >> T.uint64(57)"),
+    "remainder_of_a_uint64": lookup("h % T.uint64(127)"),
+    "quotient_of_a_uint64": lookup("h // T.uint64(3 << 56)"),
+    "minimum_of_a_uint64": lookup("T.min(h, T.uint64(127))"),
+    "too_many_bits_of_a_uint64": lookup("h >> T.uint64(56)", "  # <- out-of-bounds"),
+    "release_and_acquire": handover(RELEASE("release"), "acquire"),
+    "release_by_an_update": handover('T.atomic_add(flag[tx], 1, "release")', "acquire"),
+    "release_by_a_fence": handover(
+        f'T.call_extern("void", "__threadfence"); {RELEASE("relaxed")}', "relaxed"
+    ),
+    "relaxed_flag": handover(RELEASE("relaxed"), "relaxed", mark=RACE),
+    "acquire_that_comes_first_in_the_text": with_hand_syncs(
+        """
+        line = T.alloc_shared((32,), "float32")
+        if tx < 32:
+            while T.atomic_load(y[128], "acquire") == 0:
+                T.evaluate(0)
+            x[tx] = line[tx]
+        else:
+            line[tx - 32] = x[tx]
+            T.atomic_store(y[128], 1, "release")
+        """,
+        "1, threads=64",
+    ),
+    "cluster_waits_in_different_places": in_cluster("""
+        full = T.alloc_barrier(64)
+        T.sync_threads()
+        T.cluster_arrive()
+        if tx < 64:
+            T.cluster_wait()
+            T.barrier_arrive(full)
+        else:
+            T.barrier_wait(full, 0)
+            T.cluster_wait()
+        y[bx * 128 + tx] = x[tx]
+    """),
+    "cluster_wait_without_an_arrival": in_cluster("T.cluster_wait()  # <- deadlock\ny[tx] = x[tx]"),
+    "store_before_the_cluster_arrival": exchange_in_cluster("", "T.cluster_arrive()"),
+    "store_after_the_cluster_arrival": exchange_in_cluster("T.cluster_arrive()", "", RACE),
+    "accumulator_read_after_the_wait": wgmma("T.wgmma_gemm(a, b, c)"),
+    "accumulator_read_in_flight": wgmma(f"T.copy(c, y[0, 0]){RACE}"),
+    "accumulator_cleared_in_flight": wgmma(f"T.clear(c){RACE}"),
+    "register_operand_read_in_flight": wgmma("T.copy(a, y[0, 0])", "T.alloc_fragment"),
+    "register_operand_overwritten": wgmma(f"T.clear(a){RACE}", "T.alloc_fragment"),
+    "tma_store_awaited_in_full": read_after_tma_store("T.tma_store_wait(0, read=False)"),
+    "tma_store_awaited_for_its_reads": read_after_tma_store("T.tma_store_wait(0)", RACE),
+    "barrier_of_whole_warps": kernel("T.sync_threads(14 + tx // 64, 64)\ny[tx] = x[tx]"),
+    "barrier_of_48_threads": kernel(
+        f"if tx < 48:\n    T.sync_threads(3, 48){INVALID}\ny[tx] = x[tx]"
+    ),
+    "barrier_16": kernel(f"T.sync_threads(15 + tx // 64, 64){INVALID}\ny[tx] = x[tx]"),
+    "registers_that_just_fit": register_limits(24, 240),
+    "registers_beyond_the_pool": register_limits(40, 240, "  # <- deadlock"),
+    "register_count_that_ptx_refuses": register_limits(24, 236, INVALID),
+    "shuffle": kernel("y[tx] = T.shfl_xor(x[tx], 16)"),
+    "shuffle_with_the_mask_first": kernel(
+        f"y[tx] = T.shfl_xor(T.uint32(0xFFFFFFFF), x[tx], 16){INVALID}"
+    ),
+    "shuffle_of_12_lanes": kernel(f"y[tx] = T.shfl_down(x[tx], 1, width=12){INVALID}"),
+    "shuffle_from_an_earlier_segment": kernel("""
+        line = T.alloc_shared((16,), "float32")
+        if tx < 16:
+            line[tx] = x[tx]
+        y[tx] = line[T.shfl_xor(tx % 32, 16, width=16)]
+    """),
     "sound_pipeline": pipeline(),
     "pipeline_with_a_wrong_count": pipeline(count=256, free="deadlock"),
     "pipeline_that_frees_too_soon": pipeline(frees="pass", copy="data-race", wait="deadlock"),

@@ -301,6 +301,8 @@ class Launch(NamedTuple):
     site: int = 0
     registers: int | None = None
     spill_bytes: int | None = None
+    static_shared_bytes: int = 0  # the part of `shared_bytes` that is not dynamic
+    cluster: list[int] = []  # its blocks along each axis; empty for a launch without clusters
 
 
 class KernelReport(NamedTuple):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from tld._protocol import targets
 from tld._protocol.model import Finding, Launch
@@ -9,6 +10,15 @@ from tld._protocol.model import Finding, Launch
 MAX_THREADS = 1024
 _MAX_BLOCK = (1024, 1024, 64)
 _MAX_GRID = (2**31 - 1, 65535, 65535)
+_MAX_CLUSTER = 16  # TileLang opts in to the sizes above 8, which are not portable
+_MAX_STATIC_SHARED = 48 << 10
+
+
+class _Excess(NamedTuple):
+    code: str
+    needed: str
+    allowed: object
+    fix: str = ""
 
 
 def of_launch(launch: Launch, target: str, kernel: str) -> Iterator[Finding]:
@@ -16,33 +26,55 @@ def of_launch(launch: Launch, target: str, kernel: str) -> Iterator[Finding]:
 
     An extent that is known only at run time passes.
     """
-    arch = targets.architecture(target)
-    if arch is None:
+    if (arch := targets.architecture(target)) is None:
         return
+    for check in (_shared_memory, _threads, _grid, _cluster):
+        for excess in check(launch, arch):
+            message = f"`{kernel}` needs {excess.needed}; {arch} allows {excess.allowed}"
+            notes = [f"help: {excess.fix}"] if excess.fix else []
+            yield Finding(excess.code, message, site=launch.site, notes=notes)
 
-    def exceeded(code: str, needed: str, allowed: object) -> Finding:
-        return Finding(
-            code, f"`{kernel}` needs {needed}; {arch} allows {allowed}", site=launch.site
-        )
 
-    if launch.shared_bytes > (allowed := shared_bytes_allowed(target)):
+def _shared_memory(launch: Launch, arch: str) -> Iterator[_Excess]:
+    allowed = targets.usual_card(arch).shared_per_block
+    has_extended_static = not arch[-1].isdigit()  # as sm_90a has, and sm_90 has not
+    if launch.shared_bytes > allowed:
         needed = f"{size(launch.shared_bytes)} of shared memory"
-        yield exceeded("shared-memory-limit", needed, size(allowed))
-    block, grid = _constants(launch.block), _constants(launch.grid)
+        yield _Excess("shared-memory-limit", needed, size(allowed))
+    elif launch.static_shared_bytes > _MAX_STATIC_SHARED and not has_extended_static:
+        needed = f"{size(launch.static_shared_bytes)} of static shared memory"
+        fix = f'scope="shared.dyn" allows {size(allowed)}'
+        yield _Excess("shared-memory-limit", needed, size(_MAX_STATIC_SHARED), fix)
+
+
+def _threads(launch: Launch, arch: str) -> Iterator[_Excess]:
+    block = _constants(launch.block)
     if (threads := math.prod(block)) > MAX_THREADS:
-        yield exceeded("thread-limit", f"{threads} threads in a block", MAX_THREADS)
+        yield _Excess("thread-limit", f"{threads} threads in a block", MAX_THREADS)
+        return
     for axis, extent, most in zip("xyz", block, _MAX_BLOCK, strict=False):
-        if extent > most and threads <= MAX_THREADS:
-            yield exceeded("thread-limit", f"{extent} threads along {axis}", most)
-    for axis, extent, most in zip("xyz", grid, _MAX_GRID, strict=False):
         if extent > most:
-            advice = [f"help: put it on x, which allows {_MAX_GRID[0]}"] if axis != "x" else []
-            found = exceeded("grid-limit", f"{extent} blocks along {axis}", most)
-            yield found._replace(notes=advice)
+            yield _Excess("thread-limit", f"{extent} threads along {axis}", most)
 
 
-def shared_bytes_allowed(target: str) -> int:
-    return targets.usual_card(target).shared_per_block
+def _grid(launch: Launch, arch: str) -> Iterator[_Excess]:
+    for axis, extent, most in zip("xyz", _constants(launch.grid), _MAX_GRID, strict=False):
+        if extent > most:
+            fix = f"put it on x, which allows {_MAX_GRID[0]}" if axis != "x" else ""
+            yield _Excess("grid-limit", f"{extent} blocks along {axis}", most, fix)
+
+
+def _cluster(launch: Launch, arch: str) -> Iterator[_Excess]:
+    blocks = math.prod(launch.cluster)
+    most = _MAX_CLUSTER if targets.usual_card(arch).major >= 9 else 1
+    if blocks > most:
+        yield _Excess("cluster-limit", f"{blocks} blocks in a cluster", most)
+        return
+    for axis, extent, each in zip("xyz", launch.grid, launch.cluster, strict=False):
+        if extent.isdecimal() and int(extent) % each:
+            needed = f"{extent} blocks along {axis}, in clusters of {each}"
+            fix = f"round the grid up to a multiple of {each}"
+            yield _Excess("cluster-limit", needed, "only whole clusters", fix)
 
 
 def size(count: int) -> str:

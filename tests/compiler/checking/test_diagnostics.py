@@ -249,7 +249,7 @@ def test_a_diagnostic_says_how_it_was_placed_and_what_else_is_involved(
 def test_too_much_shared_memory_is_broken_down(folder, faults):
     text = folder.here("check", "faults/smem_pipeline_overflow.py", status=1).stdout
 
-    assert "`mm` needs 240 KiB of shared memory; sm_90a allows 227 KiB" in text
+    assert "`mm` needs 241 KiB of shared memory; sm_90a allows 227 KiB" in text
     assert "= rhs: 32 KiB \u00d7 5 stages (line 11); lhs: 16 KiB \u00d7 5 stages (line 10)" in text
     assert "= help: num_stages=4 fits (line 14)" in text
     assert "= with m=1024, n=1024, k=2048, depth=5, from the call on line 24" in text

@@ -11,7 +11,7 @@ import sys
 import pytest
 
 import lowerings
-from dry_run_samples import CASES, FOLDER, TEXTS
+from dry_run_samples import CASES, CASES_OF_LOWERING, FOLDER, TEXTS
 from harness import IMPORTS, Workspace, scale_kernel
 from lowerings import check
 from rig import until
@@ -29,6 +29,7 @@ NEED_A_DAEMON = ("dynamic_row_pitch.py", "tuned_scalar_input.py", "tvm_thread_ex
 LOWERED_AGAIN = (
     *("cases/sound_pipeline", "cases/sum_into_a_fragment", "cases/sum_into_a_reducer"),
     *("faults/copy_extents", "fixed/copy_extents", "slow"),
+    *(f"cases/{name}" for name in CASES_OF_LOWERING),
 )
 
 

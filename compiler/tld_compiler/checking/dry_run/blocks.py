@@ -2,7 +2,13 @@
 
 from tld._protocol.model import Finding, RelatedSite
 from tld_compiler.checking.dry_run import execution
-from tld_compiler.checking.dry_run.machine.barriers import WARP, BarrierPhase, MBarrier
+from tld_compiler.checking.dry_run.machine.barriers import (
+    CLUSTER_BARRIER,
+    BarrierPhase,
+    MBarrier,
+    RegisterRequest,
+)
+from tld_compiler.checking.dry_run.machine.clocks import WARP
 from tld_compiler.checking.dry_run.machine.observations import block_name, when
 from tld_compiler.checking.dry_run.machine.warp_sets import RETURNED, Block, Wait, WarpSet
 
@@ -64,9 +70,10 @@ def _release_ended_warps(block: Block, waits: dict[WarpSet, Wait], ended: list[i
     absent = sorted(block.barriers.live.intersection(ended))
     block.barriers.leave(absent)
     freed = [warp_set for warp_set, wait in waits.items() if wait.is_over()]
+    at_fault = [warp_set for warp_set in freed if _is_block_barrier(waits[warp_set].barrier)]
     # Under warp specialization, TileLang itself leaves a grid's sync to the consumers.
-    if freed and not block.waits_on_data and "sync_grid" not in block.kernel.callees:
-        warp_set = freed[0]
+    if at_fault and not block.waits_on_data and "sync_grid" not in block.kernel.callees:
+        warp_set = at_fault[0]
         site = block.barriers.first_mismatch.get(warp_set.warps[0], warp_set.site)
         finding = Finding(
             "deadlock",
@@ -88,33 +95,42 @@ def _report_deadlock(block: Block, waits: dict[WarpSet, Wait]) -> None:
         what = "what follows a wait that depends on data, or on a warp's own lanes"
         block.observations.gap(what, next(iter(waits)).site, gave_up=True)
         return
-    warp_set, *others = sorted(
-        waits, key=lambda warp_set: not _is_partly_complete(waits[warp_set].barrier)
-    )
+    warp_set, *others = sorted(waits, key=lambda one: _unlikeliness(waits[one]))
     barrier = waits[warp_set].barrier
-    remarks = [
+    related = [
         RelatedSite(f"{_threads(other)} wait here", other.site) for other in others if other.site
     ]
     if isinstance(barrier, MBarrier) and barrier.site:
-        remarks.insert(0, RelatedSite("its count is set here", barrier.site))
+        related.insert(0, RelatedSite("its count is set here", barrier.site))
+    fix = "match each count to the threads that arrive, and each parity to its phase"
+    if isinstance(barrier, RegisterRequest):
+        fix = "ask for fewer registers, or let other warp groups give up more"
     finding = Finding(
         "deadlock",
         f"this wait never ends: {barrier.shortfall()}",
         "warning",
         warp_set.site,
-        related=remarks,
+        related=related,
         notes=[
             f"{_threads(warp_set)} of {block_name(block.index)} wait here{when(warp_set.trips)}",
             *(f"{_threads(one)} wait too: {waits[one].barrier.shortfall()}" for one in others[:2]),
-            "help: match each count to the threads that arrive, and each parity to its phase",
+            f"help: {fix}",
         ],
     )
     block.observations.fault(("deadlock", warp_set.site), finding)
 
 
-def _is_partly_complete(barrier: BarrierPhase | MBarrier) -> bool:
-    """Returns whether an mbarrier's phase is partly complete, which makes it the likelier cause."""
-    return isinstance(barrier, MBarrier) and bool(barrier.arrivals or barrier.bytes_due)
+def _is_block_barrier(barrier: object) -> bool:
+    return isinstance(barrier, BarrierPhase) and barrier.number != CLUSTER_BARRIER
+
+
+def _unlikeliness(wait: Wait) -> int:
+    """Ranks a wait as the cause of a deadlock, with the likeliest cause lowest."""
+    barrier = wait.barrier
+    if isinstance(barrier, RegisterRequest):
+        return 0
+    is_partly_complete = isinstance(barrier, MBarrier) and (barrier.arrivals or barrier.bytes_due)
+    return 1 if is_partly_complete else 2
 
 
 def _threads(warp_set: WarpSet) -> str:

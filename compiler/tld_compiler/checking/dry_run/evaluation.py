@@ -109,12 +109,13 @@ def forget_pointee(value: Value) -> None:
 
 
 def wrapped(value: Value, data_type: DataType) -> Value:
-    """Wraps an exact integer to the range of a data type."""
-    if not is_exact(value) or data_type.bits >= 64:
-        return value
+    """Wraps an exact integer to the range of a data type. A uint64 gets the range of an int64."""
+    if not is_exact(value) or (data_type.bits >= 64 and type(value) is not int):
+        return value  # NumPy's own arithmetic wraps at 64 bits
     value = value + 0  # a bool becomes a number
-    lowest = 0 if data_type.is_unsigned else -(1 << data_type.bits - 1)
-    return ((value - lowest) & (1 << data_type.bits) - 1) + lowest
+    bits = min(data_type.bits, 64)
+    lowest = 0 if data_type.is_unsigned and bits < 64 else -(1 << bits - 1)
+    return ((value - lowest) & (1 << bits) - 1) + lowest
 
 
 def _overflows(warp_set: WarpSet, base: Pointer, index: Node) -> bool:
@@ -136,19 +137,26 @@ def _unknown(warp_set: WarpSet, node: Node) -> Value:
 
 
 def _arithmetic(operation: Callable[[Any, Any], Any]) -> Callable[[WarpSet, Node], Value]:
+    unsigned = values.as_unsigned(operation)
+
     def rule(warp_set: WarpSet, node: Node) -> Value:
-        result = operation(evaluate(warp_set, node.a), evaluate(warp_set, node.b))
-        return wrapped(result, node.data_type) if node.data_type.is_unsigned else result
+        a, b, data_type = evaluate(warp_set, node.a), evaluate(warp_set, node.b), node.data_type
+        if data_type.is_unsigned:
+            return unsigned(a, b) if data_type.is_uint64 else wrapped(operation(a, b), data_type)
+        return wrapped(operation(a, b), data_type) if data_type.bits == 64 else operation(a, b)
 
     return rule
 
 
 def _comparison(operation: Callable[[Any, Any], Any]) -> Callable[[WarpSet, Node], Value]:
+    unsigned = values.as_unsigned(operation)
+
     def rule(warp_set: WarpSet, node: Node) -> Value:
         a, b = evaluate(warp_set, node.a), evaluate(warp_set, node.b)
         if isinstance(a, Pointer) or isinstance(b, Pointer):
             return UNKNOWN
-        return values.with_uncertainty_of(operation(a, b), a, b)
+        result = unsigned(a, b) if node.a.data_type.is_uint64 else operation(a, b)
+        return values.with_uncertainty_of(result, a, b)
 
     return rule
 
@@ -186,11 +194,13 @@ def _floor_modulo(a: Value, b: Value) -> Value:
     return a % b if type(b) is int and b else numpy.mod(a, b)
 
 
+_divide_integers = _arithmetic(lambda a, b: _floor_divide(a - numpy.fmod(a, b), b))
+_divide_floats = _arithmetic(numpy.divide)
+
+
 def _divide(warp_set: WarpSet, node: Node) -> Value:
-    a, b = evaluate(warp_set, node.a), evaluate(warp_set, node.b)
-    if node.data_type.is_integer:
-        return _floor_divide(a - numpy.fmod(a, b), b)
-    return numpy.divide(a, b)
+    rule = _divide_integers if node.data_type.is_integer else _divide_floats
+    return rule(warp_set, node)
 
 
 def _cast(warp_set: WarpSet, node: Node) -> Value:

@@ -16,7 +16,7 @@ from tld_compiler.checking.dry_run.evaluation import (
     uniform_int,
     without_model,
 )
-from tld_compiler.checking.dry_run.machine.barriers import WARP
+from tld_compiler.checking.dry_run.machine.clocks import WARP
 from tld_compiler.checking.dry_run.machine.memories import Memory, SharedMemory
 from tld_compiler.checking.dry_run.machine.registers import Registers
 from tld_compiler.checking.dry_run.machine.warp_sets import (

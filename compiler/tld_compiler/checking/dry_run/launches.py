@@ -6,8 +6,7 @@ from collections.abc import Set
 from tld_compiler.checking.dry_run import blocks, values
 from tld_compiler.checking.dry_run.calls import HostCall
 from tld_compiler.checking.dry_run.execution import OutOfSteps
-from tld_compiler.checking.dry_run.machine.barriers import WARP
-from tld_compiler.checking.dry_run.machine.clocks import Clocks
+from tld_compiler.checking.dry_run.machine.clocks import WARP, Clocks
 from tld_compiler.checking.dry_run.machine.memories import GlobalMemory
 from tld_compiler.checking.dry_run.machine.observations import Access, Observations
 from tld_compiler.checking.dry_run.machine.warp_sets import Block, Pointer, WarpSet
@@ -107,6 +106,8 @@ class LaunchRun:
                 block, [self.warp_set(block, warps, given, index) for warps in self._warp_sets]
             )
             is_ordered = self.kernel.orders_its_blocks or not block.clocks.are_reliable
+            if self.kernel.orders_its_blocks and math.prod(self.grid) > 1:
+                observations.gap("races between blocks, since they may wait for each other")
             for memory in self.tensors.values():
                 memory.shadow.end_block(is_ordered)
             if suspects and suspects <= observations.faults.keys():

@@ -78,6 +78,7 @@ class DeviceFunction:
         self.statements = list(self.body.statements())
         self.axes: dict[str, Node] = {}  # the extents of blockIdx.x and the like
         self.launched: dict[Node, str] = {}  # the axis that each variable is bound to
+        self.blocks_per_sm = 1  # of its launch bounds
         self.definitions: dict[Node, Node] = {}
         self.scopes: dict[Node, str] = {}  # by root; a parameter has none
         self._written: dict[Node, set[Node]] = {}
@@ -94,6 +95,8 @@ class DeviceFunction:
             self.axes.setdefault(statement.node.thread_tag, statement.value)
             self.launched[statement.node.var] = statement.node.thread_tag
             statement.node.var.is_invariant = True
+        elif statement.attr_key == "tl.min_blocks_per_sm":
+            self.blocks_per_sm = constant(statement.value) or 1
         elif statement.kind == "Bind":
             statement.var.is_invariant = statement.value.is_invariant
             if self._is_merged_buffer(statement.value):
@@ -119,6 +122,11 @@ class DeviceFunction:
     @cached_property
     def callees(self) -> set[str]:
         return {part.callee for part in self.parts} - {""}
+
+    @cached_property
+    def has_fence(self) -> bool:
+        """Returns whether a fence may give a relaxed operation the effect of an ordered one."""
+        return any(callee.startswith("__threadfence") for callee in self.callees)
 
     @cached_property
     def orders_its_blocks(self) -> bool:

@@ -23,6 +23,7 @@ _REFERENCES = {
 _PURE = (
     *("shift_left", "shift_right", "bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not"),
     *("if_then_else", "likely", "tl_shuffle_elect", "get_lane_idx", "get_warp_idx"),
+    "large_uint_imm",
 )
 _PLAIN = ("String", "Op", "SourceName", "int", "float", "bool", "None")
 
@@ -34,6 +35,10 @@ class DataType(NamedTuple):
     lanes: int
     is_integer: bool
     is_unsigned: bool
+
+    @property
+    def is_uint64(self) -> bool:
+        return self.is_unsigned and self.bits == 64
 
 
 @cache

@@ -10,6 +10,7 @@ A value's type says how much is known of it, so NumPy's own rules carry that thr
 """
 
 import enum
+from collections.abc import Callable
 from typing import Any
 
 import numpy
@@ -98,6 +99,20 @@ def differ(a: Value, b: Value) -> Value:
 def agree(a: Value, b: Value) -> Value:
     """Returns where two values certainly agree, which is never where either is NaN."""
     return (a == b) | (abs(a - b) <= _TOLERANCE * numpy.minimum(abs(a), abs(b)))
+
+
+def as_unsigned(operation: Callable[..., Value]) -> Callable[..., Value]:
+    """Makes an operation treat exact operands as uint64, which is held in the bits of an int64."""
+
+    def unsigned(*operands: Value) -> Value:
+        if not all(map(is_exact, operands)):
+            return operation(*operands)
+        converted = (numpy.asarray(one, numpy.int64).astype(numpy.uint64) for one in operands)
+        result = numpy.asarray(operation(*converted))
+        result = result if result.dtype == bool else result.astype(numpy.int64)
+        return result if result.ndim else result.item()
+
+    return unsigned
 
 
 def larger(a: Value, b: Value) -> Value:

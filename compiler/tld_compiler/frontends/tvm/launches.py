@@ -7,8 +7,6 @@ from tld._protocol.model import Finding, Launch, RelatedSite
 from tld_compiler.checking import limits
 from tld_compiler.frontends.tvm import nodes, sites
 
-_MAX_STATIC_SHARED = 48 << 10
-
 
 def kernels(device_ir: Any) -> dict[str, Any]:
     """Returns the device functions that the host launches, by name."""
@@ -38,11 +36,10 @@ def describe(unit: Unit, written: Any, device_ir: Any) -> tuple[list[Launch], li
             block=[extents.get(f"threadIdx.{axis}", "1") for axis in "xyz"],
             shared_bytes=static + _bytes_in(buffers, "shared.dyn"),
             site=next(iter(bindings.values()), 0),
+            static_shared_bytes=static,
         )
         launches.append(launch)
-        exceeded = list(limits.of_launch(launch, unit.target, unit.name))
-        if static > _MAX_STATIC_SHARED and not exceeded:
-            exceeded.append(_too_much_static(unit, launch, static))
+        exceeded = limits.of_launch(launch, unit.target, unit.name)
         findings += [_placed(finding, bindings, shared) for finding in exceeded]
     return launches, findings
 
@@ -67,17 +64,6 @@ def _bindings_and_shared_buffers(
                 if buffer.scope().startswith("shared"):
                     shared[sites.site_of(buffer)] = buffer
     return bindings, list(shared.values())
-
-
-def _too_much_static(unit: Unit, launch: Launch, count: int) -> Finding:
-    dynamic = limits.size(limits.shared_bytes_allowed(unit.target))
-    return Finding(
-        "shared-memory-limit",
-        f"`{unit.name}` needs {limits.size(count)} of static shared memory; "
-        f"CUDA allows {limits.size(_MAX_STATIC_SHARED)}",
-        site=launch.site,
-        notes=[f'help: scope="shared.dyn" allows {dynamic}'],
-    )
 
 
 def _placed(finding: Finding, bindings: dict[str, int], shared: list[Any]) -> Finding:

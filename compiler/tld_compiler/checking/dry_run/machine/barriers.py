@@ -1,14 +1,16 @@
-"""Models a block's hardware barriers and mbarriers."""
+"""Models a block's hardware barriers and mbarriers, and the pool that `setmaxnreg` waits on."""
 
 from dataclasses import dataclass, field
 
 import numpy
 
 from tld._rendering import counted
-from tld_compiler.checking.dry_run.machine.clocks import Clocks
+from tld_compiler.checking.dry_run.machine.clocks import WARP, Clocks
 from tld_compiler.checking.dry_run.values import Value
 
-WARP = 32
+CLUSTER_BARRIER = -1  # stands where the number of a block's barrier does
+_REGISTER_FILE = 65536
+_MOST_REGISTERS = 256
 
 
 @dataclass(eq=False)
@@ -25,7 +27,8 @@ class BarrierPhase:
 
     def shortfall(self) -> str:
         """Describes what the barrier is still waiting for."""
-        name = "the block's barrier" if self.number == 0 else f"barrier {self.number}"
+        names = {0: "the block's barrier", CLUSTER_BARRIER: "the cluster's barrier"}
+        name = names.get(self.number, f"barrier {self.number}")
         wanted = "every thread" if self.threads is None else f"{self.threads} threads"
         return f"{name} waits for {wanted}, and {len(self.arrived) * WARP} arrive"
 
@@ -38,6 +41,7 @@ class HardwareBarriers:
         self.open: dict[int, BarrierPhase] = {}
         self.live = set(range(clocks.warps))  # the warps that have not ended
         self.first_mismatch: dict[int, int] = {}  # each warp's site, the first time they differed
+        self._cluster_phases: dict[int, BarrierPhase] = {}  # where each warp last arrived
 
     def arrive(
         self, number: int, threads: int | None, warps: list[int], waits: bool, site: int
@@ -59,6 +63,22 @@ class HardwareBarriers:
             self._settle(phase)
         return joined
 
+    def arrive_at_cluster(self, warps: list[int], releases: bool) -> None:
+        """Lets warps arrive at the cluster's barrier. Other blocks are taken to arrive in time."""
+        phase = self._open_cluster_phase()
+        phase.arrived += warps
+        if releases:
+            phase.clock = numpy.maximum(phase.clock, self._clocks.release(warps))
+        self._cluster_phases |= dict.fromkeys(warps, phase)
+        self._settle(phase)
+
+    def cluster_phase_of(self, warp: int) -> BarrierPhase:
+        """Returns the phase of the cluster's barrier that a warp's wait is for."""
+        return self._cluster_phases.get(warp) or self._open_cluster_phase()
+
+    def _open_cluster_phase(self) -> BarrierPhase:
+        return self.open.setdefault(CLUSTER_BARRIER, BarrierPhase(CLUSTER_BARRIER, None))
+
     def leave(self, warps: list[int]) -> None:
         """Records that warps have ended, so that the block's barrier no longer waits for them."""
         self.live.difference_update(warps)
@@ -69,7 +89,11 @@ class HardwareBarriers:
         return len(self.live) if phase.threads is None else -(-phase.threads // WARP)
 
     def _settle(self, phase: BarrierPhase) -> None:
-        if len(phase.arrived) >= self._wanted(phase):
+        if phase.number == CLUSTER_BARRIER:  # a warp may arrive and then end
+            is_complete = self.live.issubset(phase.arrived)
+        else:
+            is_complete = len(phase.arrived) >= self._wanted(phase)
+        if is_complete:
             phase.is_over = True
             if phase.threads is None and len(set(phase.sites.values())) > 1:
                 self.first_mismatch = self.first_mismatch or phase.sites
@@ -122,3 +146,41 @@ class MBarrier:
             self.published = numpy.array(self.gathered)
             self.published[self.agent] = self.clocks.now
             self.arrivals, self.phases = 0, self.phases + 1
+
+
+class RegisterPool:
+    """The registers that a block gets at its launch, which `setmaxnreg` moves between warps."""
+
+    def __init__(self, live: set[int], blocks_per_sm: int) -> None:
+        # The most that the launch bounds allow. If ptxas takes fewer, the pool is only smaller.
+        threads = len(live) * WARP
+        each = min(_REGISTER_FILE // (threads * blocks_per_sm) // 8 * 8, _MOST_REGISTERS)
+        self.total = each * threads
+        self.counts = dict.fromkeys(live, each)  # per thread, by warp
+        self.live = live  # the barriers' set, from which warps leave as they end
+
+
+@dataclass(eq=False)
+class RegisterRequest:
+    """A `setmaxnreg` that asks for `count` registers for each thread of some warps."""
+
+    pool: RegisterPool
+    warps: list[int]
+    count: int
+
+    def fits(self) -> bool:
+        return self._needed() <= self.pool.total
+
+    def grant(self) -> None:
+        self.pool.counts |= dict.fromkeys(self.warps, self.count)
+
+    def shortfall(self) -> str:
+        """Describes why the request cannot be granted."""
+        return (
+            f"with {self.count} registers for each of these threads, the block needs "
+            f"{self._needed():,}, and it has {self.pool.total:,}"
+        )
+
+    def _needed(self) -> int:
+        others = self.pool.live.difference(self.warps)
+        return WARP * (self.count * len(self.warps) + sum(self.pool.counts[one] for one in others))

@@ -13,6 +13,7 @@ import numpy
 from tld_compiler.checking.dry_run.machine.observations import Access
 from tld_compiler.checking.dry_run.values import Value
 
+WARP = 32
 THREAD_BITS = 10
 THREAD_MASK = (1 << THREAD_BITS) - 1
 OTHER_BLOCKS = 0  # the agent of earlier blocks, which no warp ever sees
@@ -25,13 +26,15 @@ class Engine(enum.IntEnum):
 
     CP_ASYNC = 1
     WGMMA = 2
-    TMA_STORE = 3
+    TMA_STORE = 3  # its reads of shared memory
+    TMA_STORE_WRITES = 4  # its writes to global memory, which complete later
 
 
 ENGINE_NAMES: dict[Engine | None, str] = {
     Engine.CP_ASYNC: "cp.async",
     Engine.WGMMA: "WGMMA",
     Engine.TMA_STORE: "TMA store",
+    Engine.TMA_STORE_WRITES: "TMA store",
 }
 
 
@@ -66,6 +69,10 @@ class Clocks:
     def agent(self, warps: Value, engine: int = 0) -> Value:
         """Returns the agent of each warp, or of its asynchronous work on an engine."""
         return warps + (1 + engine * self.warps)
+
+    def have_seen(self, warps: Value, stamp: int, engine: int = 0) -> Value:
+        """Returns whether an access is ordered before each of these warps."""
+        return self.seen[warps, self.agent((stamp & THREAD_MASK) // WARP, engine)] >= stamp
 
     def release(self, warps: list[int]) -> Value:
         """Returns a clock of all that these warps have done or seen."""

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from tld._protocol.model import Finding, RelatedSite
 from tld_compiler.checking.dry_run import values
+from tld_compiler.checking.dry_run.machine.clocks import THREAD_MASK, WARP
 from tld_compiler.checking.dry_run.machine.observations import (
     Access,
     UnwrittenRead,
@@ -17,7 +18,7 @@ _FIXES = {
     "cp.async": "wait for the copy, then call `T.sync_threads()`",
     "TMA load": "wait for the copy's mbarrier, and free the stage only after its last use",
     "TMA store": "wait for the store, then call `T.sync_threads()`",
-    "WGMMA": "wait for the gemm before its operands are overwritten, and for them before it",
+    "WGMMA": "wait for the operands before the gemm, and call `T.wait_wgmma` before any other use",
 }
 
 
@@ -25,7 +26,15 @@ class ThreadAccess(NamedTuple):
     """One thread's part in an access."""
 
     access: Access
-    thread: int
+    stamp: int  # for the access under way, only the thread's number
+
+    @property
+    def thread(self) -> int:
+        return self.stamp & THREAD_MASK
+
+    @property
+    def warp(self) -> int:
+        return self.thread // WARP
 
     def who(self, with_block: bool) -> str:
         who = f"thread {self.thread}"
@@ -37,48 +46,72 @@ class ThreadAccess(NamedTuple):
     def does(self) -> str:
         return "updates" if self.access.is_atomic else "writes" if self.access.is_store else "reads"
 
+    @property
+    def done(self) -> str:
+        return {"updates": "updated", "writes": "written", "reads": "read"}[self.does]
+
 
 def race(warp_set: WarpSet, earlier: ThreadAccess, later: ThreadAccess, element: str) -> None:
     """Reports two accesses that nothing orders, unless real data might keep them apart."""
-    first, second = earlier.access, later.access
-    across, both_store = first.block != second.block, first.is_store and second.is_store
-    allowed = (
-        Dependence.NONE if across else Dependence.UNIFORM if both_store else Dependence.PER_THREAD
-    )
+    first, second, block = earlier.access, later.access, warp_set.block
     key = ("data-race", *sorted((first.site, second.site)))
-    is_sure = (
-        max(first.dependence, second.dependence) <= allowed and warp_set.block.clocks.are_reliable
-    )
-    if not is_sure or not warp_set.block.observations.wants(key):
+    if not (block.clocks.are_reliable and _is_certain(first, second)):
         return
-    parties = "blocks" if across else "threads"
-    if across:
-        fix = "give each block elements of its own, or use an atomic"
-    elif engine := first.engine or second.engine:
-        fix = _FIXES[engine]
-    elif both_store and (first.site, first.name, first.trips) == (
-        second.site,
-        second.name,
-        second.trips,
-    ):
-        fix = "let one thread store it, or use a reduction or `T.atomic_add`"
+    if not block.observations.wants(key):
+        return
+    across = first.block != second.block
+    if first.engine and not across and block.clocks.have_seen(later.warp, earlier.stamp):
+        message = f"`{second.name}` is {later.done} while a {first.engine} still {earlier.does} it"
     else:
-        fix = "put `T.sync_threads()` between the two, where every thread reaches it"
+        parties = "blocks" if across else "threads"
+        message = f"{parties} race on `{second.name}`: one {later.does} what another {earlier.does}"
+        message += " too" if later.does == earlier.does else ", with no sync between them"
     other = "it" if first.name == second.name else f"the same bytes, as `{first.name}`"
     finding = Finding(
         "data-race",
-        f"{parties} race on `{second.name}`: one {later.does} what another {earlier.does}"
-        + (" too" if later.does == earlier.does else ", with no sync between them"),
+        message,
         "warning",
         second.site,
         related=[RelatedSite("the other access", first.site)] if first.site != second.site else [],
         notes=[
             f"{later.who(across)} {later.does} {element}{when(second.trips)}",
             f"{earlier.who(across)} {earlier.does} {other}{when(first.trips)}",
-            f"help: {fix}",
+            f"help: {_fix_for_race(first, second)}",
         ],
     )
-    warp_set.block.observations.fault(key, finding)
+    block.observations.fault(key, finding)
+
+
+def _is_certain(first: Access, second: Access) -> bool:
+    """Returns whether real data would lead to both accesses, as far as that can be told."""
+    if first.block != second.block:
+        allowed = Dependence.NONE
+    elif first.is_store and second.is_store:
+        allowed = Dependence.UNIFORM
+    else:
+        allowed = Dependence.PER_THREAD
+    return max(first.dependence, second.dependence) <= allowed
+
+
+def _fix_for_race(first: Access, second: Access) -> str:
+    if first.block != second.block:
+        return "give each block elements of its own, or use an atomic"
+    if first.engine == "TMA store" and first.is_store:
+        return "call `T.tma_store_wait(0, read=False)`, which waits for the writes too, then sync"
+    if engine := first.engine or second.engine:
+        return _FIXES[engine]
+    is_one_store = first.is_store and second.is_store and first.site == second.site
+    if is_one_store and (first.name, first.trips) == (second.name, second.trips):
+        return "let one thread store it, or use a reduction or `T.atomic_add`"
+    return "put `T.sync_threads()` between the two, where every thread reaches it"
+
+
+def invalid_operand(warp_set: WarpSet, message: str, fix: str) -> None:
+    """Reports that the current statement has an operand that PTX does not allow."""
+    site = warp_set.site
+    if warp_set.dependence != Dependence.UNKNOWN:
+        finding = Finding("invalid-operand", message, "warning", site, notes=[f"help: {fix}"])
+        warp_set.block.observations.fault(("invalid-operand", site), finding)
 
 
 def garbage_from(warp_set: WarpSet, read: UnwrittenRead) -> Value:
@@ -100,12 +133,11 @@ def garbage_stored(warp_set: WarpSet, stored: Value, tensor: str) -> None:
     """Reports the read of unwritten memory from which a value stored to a tensor comes, if any."""
     observations = warp_set.block.observations
     number = int(values.garbage_sources(stored).max())
-    if (
-        not 0 <= number < len(observations.unwritten_reads)
-        or warp_set.dependence != Dependence.NONE
-    ):
+    reads = observations.unwritten_reads
+    read = reads[number] if 0 <= number < len(reads) else None
+    if read is None or warp_set.dependence != Dependence.NONE:
         return
-    access, element, thread, is_output, is_accumulator = observations.unwritten_reads[number]
+    access, element, thread, is_output, is_accumulator = read
     name, site = access.name, access.site or warp_set.site
     message = f"`{name}` is read before anything writes it"
     fix = f"call `T.clear({name})` first, or write every element that is read"
@@ -115,15 +147,15 @@ def garbage_stored(warp_set: WarpSet, stored: Value, tensor: str) -> None:
     elif is_accumulator:
         fix = f"`T.gemm` adds to `{name}`; call `T.clear({name})` first"
     declared = warp_set.block.site_of(name)
-    remarks = [RelatedSite(f"`{name}` is declared here", declared)] if declared else []
+    related = [RelatedSite(f"`{name}` is declared here", declared)] if declared else []
     if warp_set.site != site:
-        remarks.append(RelatedSite(f"the garbage reaches `{tensor}` here", warp_set.site))
+        related.append(RelatedSite(f"the garbage reaches `{tensor}` here", warp_set.site))
     finding = Finding(
         "uninitialized",
         message,
         "warning",
         site,
-        related=remarks,
+        related=related,
         notes=[f"thread {thread} reads {element}{when(access.trips)}", f"help: {fix}"],
     )
     observations.fault(("uninitialized", name), finding)

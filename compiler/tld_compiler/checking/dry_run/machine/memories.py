@@ -7,8 +7,7 @@ import numpy
 
 from tld_compiler.checking.dry_run import values
 from tld_compiler.checking.dry_run.machine import faults, traffic
-from tld_compiler.checking.dry_run.machine.barriers import WARP
-from tld_compiler.checking.dry_run.machine.clocks import ENGINE_NAMES, Engine
+from tld_compiler.checking.dry_run.machine.clocks import ENGINE_NAMES, WARP, Engine
 from tld_compiler.checking.dry_run.machine.observations import Access, UnwrittenRead
 from tld_compiler.checking.dry_run.machine.shadow import ShadowMemory, SlotAccess
 from tld_compiler.checking.dry_run.machine.warp_sets import Pointer, WarpSet
@@ -18,6 +17,7 @@ from tld_compiler.checking.dry_run.values import UNKNOWN, Dependence, Value, has
 _PAGE_BITS = 5
 _MOST_PAGES = 1 << 24
 _MOST_SLOTS = 1 << 21
+_LARGEST_EXACT = 2.0**48  # cells are floats, which round an integer that is much larger
 
 
 class Memory:
@@ -117,6 +117,7 @@ class Memory:
             threads // WARP, engine if engine and self.is_shared else 0
         )
         is_exact = values.is_exact(value) and is_sure and warp_set.dependence == Dependence.NONE
+        is_exact = is_exact and (data_type.bits < 64 or not has_any(abs(new) > _LARGEST_EXACT))
         exact = data_type.bits if is_exact and not is_atomic else 0
         agents = agents if is_sure else None
         self.store(warp_set, access, at, cells, threads, agents, new, exact, adds)

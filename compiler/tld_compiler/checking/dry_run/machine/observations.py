@@ -33,6 +33,13 @@ class UnwrittenRead(NamedTuple):
     is_accumulator: bool = False
 
 
+class Checkpoint(NamedTuple):
+    """How many faults and unwritten reads a run had found at some point."""
+
+    faults: int
+    unwritten_reads: int
+
+
 class Observations:
     """The results of one run of a launch. Each fault has a key, so that it is reported once."""
 
@@ -42,7 +49,7 @@ class Observations:
         self.has_skipped = False
         self.traffic: dict[object, Traffic] = {}
         self.gaps: dict[str, Gap] = {}  # by their text
-        self.unwritten_reads: list[UnwrittenRead] = []
+        self.unwritten_reads: list[UnwrittenRead | None] = []  # None once it is retracted
         self.unwritten_read_numbers: dict[tuple[int, str], int] = {}
         self.steps = 0
 
@@ -54,6 +61,16 @@ class Observations:
             self.faults[key] = finding
             if self.has_skipped:
                 self.unconfirmed.add(key)
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(len(self.faults), len(self.unwritten_reads))
+
+    def retract_since(self, checkpoint: Checkpoint) -> None:
+        """Takes back what was found since a checkpoint, after which the run took a false order."""
+        self.faults = dict(list(self.faults.items())[: checkpoint.faults])
+        self.unconfirmed &= self.faults.keys()
+        for number in range(checkpoint.unwritten_reads, len(self.unwritten_reads)):
+            self.unwritten_reads[number] = None
 
     def gap(self, what: str, site: int = 0, gave_up: bool = False) -> None:
         """Records something that the run did not cover."""

@@ -1,15 +1,24 @@
 """Models local buffers and fragments, which live in registers."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 
 from tld_compiler.checking.dry_run import values
 from tld_compiler.checking.dry_run.machine import faults
+from tld_compiler.checking.dry_run.machine.clocks import WARP, Engine
 from tld_compiler.checking.dry_run.machine.observations import UnwrittenRead
 from tld_compiler.checking.dry_run.machine.warp_sets import Pointer, WarpSet
 from tld_compiler.checking.dry_run.tir import DataType, Node
 from tld_compiler.checking.dry_run.values import UNKNOWN, Dependence, Value
+
+
+class _WgmmaUse(NamedTuple):
+    """Registers that a WGMMA reads or writes until its group has been waited for."""
+
+    cells: range
+    warps: tuple[int, ...]
+    is_store: bool
 
 
 class Registers:
@@ -21,6 +30,7 @@ class Registers:
         self.name, self.bits = buffer.name, buffer.data_type.bits
         self.cells: list[Any] = [None] * (size * buffer.data_type.lanes)
         self._is_uncertain = False
+        self._in_flight: dict[_WgmmaUse, int] = {}  # with the stamp of the latest such WGMMA
 
     def mark_uncertain(self, name: str = "") -> None:
         """Records that other data might have written other elements, or other values."""
@@ -52,7 +62,14 @@ class Registers:
     ) -> None:
         self.write_rows(warp_set, at, data_type.bits, values.rows_of(value, count))
 
-    def write_rows(self, warp_set: WarpSet, at: Pointer, bits: int, rows: list[Value]) -> None:
+    def write_rows(
+        self,
+        warp_set: WarpSet,
+        at: Pointer,
+        bits: int,
+        rows: list[Value],
+        is_accumulator: bool = False,
+    ) -> None:
         """Writes consecutive values of `bits` each, in the active threads."""
         if not values.is_exact(at.offset):
             self.mark_uncertain()
@@ -63,6 +80,8 @@ class Registers:
             for index, row in enumerate(rows, first):
                 if not self._check_bounds(warp_set, index, is_store=True):
                     continue
+                if self._in_flight and not is_accumulator:
+                    self._check_in_flight(warp_set, index, is_store=True)
                 # A first exact value goes to inactive threads too, so that the cell stays exact.
                 is_first_index = self.cells[index] is None and values.is_exact(row)
                 if threads is not None and not is_first_index:
@@ -73,10 +92,42 @@ class Registers:
         """Returns one element, or garbage if nothing has written it."""
         if not self._check_bounds(warp_set, index, is_store=False):
             return UNKNOWN
+        if self._in_flight and not is_accumulator:
+            self._check_in_flight(warp_set, index, is_store=False)
         held = self.cells[index]
         if held is None:
             return self._garbage(warp_set, index, warp_set.site, is_accumulator)
         return values.as_data(held) if self._is_uncertain else held
+
+    def note_wgmma(self, warp_set: WarpSet, at: Pointer, bits: int, is_store: bool) -> None:
+        """Records that a WGMMA has begun to use `bits` of this buffer.
+
+        Until it is waited for, only further matrix instructions may accumulate into them.
+        """
+        if type(at.offset) is int:
+            cells = range(at.offset // self.bits, (at.offset + bits) // self.bits)
+            use = _WgmmaUse(cells, tuple(warp_set.active_warps()), is_store)
+            access = warp_set.access(self.name, is_store, engine="WGMMA")
+            self._in_flight[use] = warp_set.block.clocks.stamps(access, 0)
+
+    def _check_in_flight(self, warp_set: WarpSet, index: int, is_store: bool) -> None:
+        """Reports an access to a register that a WGMMA may still be using."""
+        clocks, active = warp_set.block.clocks, warp_set.active_warps()
+        for use, stamp in list(self._in_flight.items()):
+            if index not in use.cells or not (is_store or use.is_store):
+                continue
+            pending = [
+                warp
+                for warp in use.warps
+                if not clocks.have_seen(warp, stamp | warp * WARP, Engine.WGMMA)
+            ]
+            threads = [warp * WARP for warp in pending if warp in active]
+            if threads:
+                wgmma = faults.ThreadAccess(clocks.access_at(stamp), stamp | threads[0])
+                this = faults.ThreadAccess(warp_set.access(self.name, is_store), threads[0])
+                faults.race(warp_set, wgmma, this, f"its register {index}")
+            if threads or not pending:
+                del self._in_flight[use]
 
     def _kept(self, warp_set: WarpSet, index: int) -> Value:
         """Returns what an element holds in the threads that a store leaves out."""

@@ -7,8 +7,7 @@ import numpy
 
 from tld_compiler.checking.dry_run import values
 from tld_compiler.checking.dry_run.machine import faults
-from tld_compiler.checking.dry_run.machine.barriers import WARP
-from tld_compiler.checking.dry_run.machine.clocks import OTHER_BLOCKS, THREAD_MASK
+from tld_compiler.checking.dry_run.machine.clocks import OTHER_BLOCKS, WARP
 from tld_compiler.checking.dry_run.machine.faults import ThreadAccess
 from tld_compiler.checking.dry_run.machine.observations import Access
 from tld_compiler.checking.dry_run.machine.warp_sets import WarpSet
@@ -115,14 +114,23 @@ class ShadowMemory:
             def pick(array: Value, position: int = position) -> int:
                 return int(numpy.broadcast_to(array, flags.shape).flat[position])
 
-            stamp = pick(stamps)
-            other = request.warp_set.block.clocks.access_at(stamp)
-            is_repeat = other.site == request.access.site or other.block != request.access.block
+            stamp, clocks = pick(stamps), request.warp_set.block.clocks
+            other = clocks.access_at(stamp)
+            # TileLang waits only for a TMA store's reads, and then lets the next store follow it.
+            are_stores = other.engine == request.access.engine == "TMA store"
+            is_same_block = other.block == request.access.block
+            if (
+                are_stores
+                and is_same_block
+                and clocks.have_seen(pick(request.threads) // WARP, stamp)
+            ):
+                continue
+            is_repeat = other.site == request.access.site or not is_same_block
             if (other.is_atomic and request.access.is_atomic) or (is_repeat and not pick(differs)):
                 continue
             faults.race(
                 request.warp_set,
-                ThreadAccess(other, stamp & THREAD_MASK),
+                ThreadAccess(other, stamp),
                 ThreadAccess(request.access, pick(request.threads)),
                 request.element(
                     pick(numpy.arange(request.slots.size).reshape(request.slots.shape))

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from tld._protocol.dry_runs import Traffic
-from tld_compiler.checking.dry_run.machine.barriers import WARP
+from tld_compiler.checking.dry_run.machine.clocks import WARP
 from tld_compiler.checking.dry_run.machine.observations import Access
 from tld_compiler.checking.dry_run.machine.warp_sets import WarpSet
 from tld_compiler.checking.dry_run.values import Value

@@ -12,13 +12,19 @@ from typing import Any, NamedTuple
 import numpy
 
 from tld_compiler.checking.dry_run.machine.barriers import (
-    WARP,
     BarrierPhase,
     HardwareBarriers,
     MBarrier,
+    RegisterPool,
+    RegisterRequest,
 )
-from tld_compiler.checking.dry_run.machine.clocks import Clocks
-from tld_compiler.checking.dry_run.machine.observations import Access, Observations, Trips
+from tld_compiler.checking.dry_run.machine.clocks import WARP, Clocks
+from tld_compiler.checking.dry_run.machine.observations import (
+    Access,
+    Checkpoint,
+    Observations,
+    Trips,
+)
 from tld_compiler.checking.dry_run.program import DeviceFunction
 from tld_compiler.checking.dry_run.tir import Node
 from tld_compiler.checking.dry_run.values import (
@@ -53,10 +59,19 @@ class Wait(NamedTuple):
     """What a blocked warp set is waiting for."""
 
     is_over: Callable[[], bool]
-    barrier: BarrierPhase | MBarrier
+    barrier: BarrierPhase | MBarrier | RegisterRequest
 
 
 Waits = Iterator[Wait]
+
+
+@dataclass(eq=False)
+class Flag:
+    """The releases and acquires that a block has made through one tensor."""
+
+    released: Value = 0  # the joined clocks of the releases
+    acquires: dict[int, int] = field(default_factory=dict)  # the stamp of each warp's latest
+    before_acquires: Checkpoint | None = None
 
 
 @dataclass(eq=False)
@@ -73,10 +88,12 @@ class Block:
     may_skip: bool
     shared: dict[Node, Any] = field(default_factory=dict)
     mbarriers: dict[tuple[Any, int], MBarrier] = field(default_factory=dict)
+    flags: dict[Any, Flag] = field(default_factory=dict)  # by memory
     waits_on_data: bool = False  # made-up data decided which threads wait, or how often
 
     def __post_init__(self) -> None:
         self.barriers = HardwareBarriers(self.clocks)
+        self.registers = RegisterPool(self.barriers.live, self.kernel.blocks_per_sm)
 
     def site_of(self, buffer: str) -> int:
         """Returns the site at which a buffer is declared, or 0."""

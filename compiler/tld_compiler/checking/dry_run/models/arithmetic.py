@@ -25,7 +25,7 @@ _BITWISE: dict[str, Callable[..., Any]] = {
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
-    "bitwise_not": lambda a: -1 - a,
+    "bitwise_not": lambda a: ~(a + 0),
     "shift_left": lambda a, b: a << (b & 63),
     "shift_right": lambda a, b: a >> (b & 63),
 }
@@ -52,10 +52,13 @@ def _bitwise(warp_set: WarpSet, call: Node, *arguments: Node) -> Value:
     inputs = [evaluate(warp_set, argument) for argument in arguments]
     if any(isinstance(one, Pointer) for one in inputs):
         return UNKNOWN
-    result = _BITWISE[call.callee](*map(values.as_integers, inputs))
+    operation = _BITWISE[call.callee]
+    if call.data_type.is_uint64:
+        operation = values.as_unsigned(operation)
+    result = operation(*map(values.as_integers, inputs))
     if call.dtype.startswith("bool"):
         result = (result & 1) != 0
-    elif call.data_type.is_unsigned:
+    elif call.data_type.is_unsigned or call.callee == "shift_left":
         result = wrapped(result, call.data_type)
     return values.with_uncertainty_of(result, *inputs)
 
@@ -80,6 +83,11 @@ def _if_then_else(
     warp_set: WarpSet, call: Node, condition: Node, first: Node, second: Node
 ) -> Value:
     return choose(warp_set, condition, first, second)
+
+
+@models("large_uint_imm")
+def _large_constant(warp_set: WarpSet, call: Node, low: Node, high: Node) -> Value:
+    return wrapped(high.value << 32 | low.value, call.data_type)
 
 
 @models("infinity")
@@ -161,7 +169,12 @@ def _elect(warp_set: WarpSet, call: Node, threads: Node) -> Value:
 
 
 @models(
-    *("prefetch_tma_descriptor", "prefetch_l1", "prefetchu_l1", "prefetch_l2", "set_max_nreg"),
+    *(
+        "prefetch_tma_descriptor",
+        "prefetch_l1",
+        "prefetchu_l1",
+        "prefetch_l2",
+    ),
     *("ptx_fence_barrier_init", "fence_proxy_async", "warpgroup_arrive", "warpgroup_fence_operand"),
     *("pdl_trigger", "pdl_sync", "cudaGridDependencySynchronize", "sync_warp", "__syncwarp"),
     *("cudaTriggerProgrammaticLaunchCompletion", "__threadfence", "__threadfence_block", "assume"),

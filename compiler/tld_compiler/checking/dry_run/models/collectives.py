@@ -8,21 +8,24 @@ import numpy
 
 from tld_compiler.checking.dry_run import values
 from tld_compiler.checking.dry_run.evaluation import evaluate, pointer, uniform_int
-from tld_compiler.checking.dry_run.machine.barriers import WARP
+from tld_compiler.checking.dry_run.machine import faults
+from tld_compiler.checking.dry_run.machine.clocks import WARP
 from tld_compiler.checking.dry_run.machine.memories import SharedMemory
 from tld_compiler.checking.dry_run.machine.warp_sets import Wait, WarpSet
 from tld_compiler.checking.dry_run.models.registry import models, models_blocking
 from tld_compiler.checking.dry_run.models.synchronization import arrive_at_barrier
-from tld_compiler.checking.dry_run.tir import Node
+from tld_compiler.checking.dry_run.tir import Node, constant
 from tld_compiler.checking.dry_run.values import UNKNOWN, Value
 
-# For each kind of shuffle, the lane of its segment that a thread reads from.
-_SOURCES: dict[str, Callable[[Any, Any, int], Any]] = {
-    "_xor": lambda lane, operand, width: lane ^ operand,
-    "_down": lambda lane, operand, width: lane + operand,
-    "_up": lambda lane, operand, width: lane - operand,
-    "": lambda lane, operand, width: operand % width,
+# For each kind of shuffle, the lane that a thread reads from.
+_SOURCES: dict[str, Callable[[Any, Any, Any, int], Any]] = {
+    "_xor": lambda lane, operand, first, width: lane ^ operand,
+    "_down": lambda lane, operand, first, width: lane + operand,
+    "_up": lambda lane, operand, first, width: lane - operand,
+    "": lambda lane, operand, first, width: first + operand % width,
 }
+_WIDTHS = (1, 2, 4, 8, 16, 32)
+_FULL_MASKS = (0xFFFFFFFF, -1)
 _SHUFFLES = ("shfl{}_sync", "__shfl{}_sync", "tvm_warp_shuffle{}", "tl::shfl{}_sync")
 
 
@@ -43,12 +46,32 @@ def _shuffle(
     warp_set: WarpSet, call: Node, mask: Node, value: Node, operand: Node, *rest: Node
 ) -> Value:
     way = next(way for way in _SOURCES if way in call.callee)
-    width, stated = uniform_int(warp_set, rest[0]) if rest else WARP, evaluate(warp_set, operand)
-    lanes = warp_set.threads % width
-    wanted = _SOURCES[way](lanes, values.as_integers(stated), width)
-    wanted = numpy.where((wanted >= 0) & (wanted < width), wanted, lanes)
-    moved = _from_threads(warp_set, evaluate(warp_set, value), warp_set.threads - lanes + wanted)
+    width = uniform_int(warp_set, rest[0]) if rest else WARP
+    if not _is_valid_shuffle(warp_set, value, operand, width):
+        return UNKNOWN
+    stated, lanes = evaluate(warp_set, operand), warp_set.threads % WARP
+    first = lanes - lanes % width  # of each lane's segment
+    sources = _SOURCES[way](lanes, values.as_integers(stated) % WARP, first, width)
+    # A lane keeps its own value if its source is outside its segment. XOR may reach earlier ones.
+    is_inside = (sources < first + width) & (sources >= (0 if way == "_xor" else first))
+    sources = warp_set.threads - lanes + numpy.where(is_inside, sources, lanes)
+    moved = _from_threads(warp_set, evaluate(warp_set, value), sources)
     return values.with_uncertainty_of(moved, stated)
+
+
+def _is_valid_shuffle(warp_set: WarpSet, value: Node, lane: Node, width: int) -> bool:
+    """Reports a shuffle whose arguments are in CUDA's order, or whose width is not allowed."""
+    literal = constant(value.value if value.kind == "Cast" else value)
+    if literal is not None and (literal in _FULL_MASKS or not lane.data_type.is_integer):
+        message = f"this shuffles the constant {literal & 0xFFFFFFFF:#x}, with a width of {width}"
+        fix = "the mask is no longer first; write `T.shfl_sync(value, lane, mask=...)` and the like"
+    elif width not in _WIDTHS:
+        message = f"a shuffle's width must be a power of 2 up to {WARP}, and this one is {width}"
+        fix = "leave `width` out to shuffle among all the lanes of a warp"
+    else:
+        return True
+    faults.invalid_operand(warp_set, message, fix)
+    return False
 
 
 def _reduced(
@@ -107,6 +130,7 @@ def _scan(warp_set: WarpSet, call: Node, source: Node, destination: Node, *sizes
     Which warp takes which row is not followed, so races on its buffers are not either.
     """
     at = pointer(warp_set, destination)
+    warp_set.gap(f"races on `{at.name}` around a scan")
     if isinstance(at.memory, SharedMemory):
         count = uniform_int(warp_set, sizes[0]) * (
             uniform_int(warp_set, sizes[-1]) if len(sizes) > 1 else 1

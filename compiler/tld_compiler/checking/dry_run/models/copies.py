@@ -9,8 +9,8 @@ import numpy
 
 from tld_compiler.checking.dry_run import values
 from tld_compiler.checking.dry_run.evaluation import evaluate, pointer, run_where, uniform_int
-from tld_compiler.checking.dry_run.machine.barriers import WARP
-from tld_compiler.checking.dry_run.machine.clocks import Engine
+from tld_compiler.checking.dry_run.machine import faults
+from tld_compiler.checking.dry_run.machine.clocks import WARP, Engine
 from tld_compiler.checking.dry_run.machine.memories import Memory, SharedMemory
 from tld_compiler.checking.dry_run.machine.warp_sets import Pointer, WarpSet
 from tld_compiler.checking.dry_run.models.registry import models
@@ -19,6 +19,7 @@ from tld_compiler.checking.dry_run.tir import Node, float_type
 from tld_compiler.checking.dry_run.values import UNKNOWN, Value
 
 _WIDTHS = (32, 64, 128, 256)
+_BOX_ALIGNMENT, _SPAN_ALIGNMENT = 128, 16  # bytes, for a TMA copy with a tensor map and without
 
 
 class TensorMap(NamedTuple):
@@ -61,10 +62,14 @@ def _copy_async(
     bits = uniform_int(warp_set, size) * (target.bits if call.op.startswith("tl.") else 8)
     element, count, held = float_type(target.bits), bits // target.bits, UNKNOWN
     condition = evaluate(warp_set, guard[0]) if guard else True
+
+    def read() -> Value:
+        _check_alignment(warp_set, "cp.async", bits // 8, source_at)
+        return source_at.memory.read(warp_set, source_at, element, count)
+
+    _check_alignment(warp_set, "cp.async", bits // 8, target)
     if source_at.memory is not None:
-        held = run_where(
-            warp_set, condition, lambda: source_at.memory.read(warp_set, source_at, element, count)
-        )
+        held = run_where(warp_set, condition, read)
         held = numpy.where(condition != 0, 0.0 if held is None else held, 0.0)[()]
     if target.memory is not None:
         held = values.with_uncertainty_of(held, condition)
@@ -133,6 +138,7 @@ def _for_each_thread(
 def _load_box(warp_set: WarpSet, tensor_map: Node, barrier: Node, to: Node, *rest: Node) -> None:
     box: TensorMap = warp_set.variables[tensor_map]
     held, bits = numpy.full(math.prod(box.box), UNKNOWN), math.prod(box.box) * box.bits
+    _check_alignment(warp_set, "TMA", _BOX_ALIGNMENT, pointer(warp_set, to))
     corner, is_sure = _corner(warp_set, rest[: len(box.box)])
     if box.is_tiled and box.tensor.memory is not None:
         cells, inside = box.cells(corner)
@@ -146,6 +152,7 @@ def _load_span(
     warp_set: WarpSet, to: Node, source: Node, barrier: Node, size: Node, *_: Node
 ) -> None:
     at, bits = pointer(warp_set, source), uniform_int(warp_set, size) * 8
+    _check_alignment(warp_set, "TMA", _SPAN_ALIGNMENT, at, pointer(warp_set, to))
     cells, held = _span(warp_set, at, bits, is_store=False), numpy.full(1, UNKNOWN)
     if cells is not None:
         held = _read_cells(warp_set, at, cells, values.is_exact(at.offset), "")
@@ -156,6 +163,7 @@ def _store_box(warp_set: WarpSet, tensor_map: Node, source: Node, *rest: Node) -
     box: TensorMap = warp_set.variables[tensor_map]
     *coordinates, reduces, _eviction = rest
     count = math.prod(box.box)
+    _check_alignment(warp_set, "TMA", _BOX_ALIGNMENT, pointer(warp_set, source))
     held = _drain(warp_set, pointer(warp_set, source), count * box.bits, count, box.swizzle)
     corner, is_sure = _corner(warp_set, coordinates[: len(box.box)])
     if box.tensor.memory is not None:
@@ -171,6 +179,7 @@ def _store_span(
     warp_set: WarpSet, to: Node, source: Node, size: Node, adds: Node, *_: Node
 ) -> None:
     at, bits = pointer(warp_set, to), uniform_int(warp_set, size) * 8
+    _check_alignment(warp_set, "TMA", _SPAN_ALIGNMENT, at, pointer(warp_set, source))
     cells = _span(warp_set, at, bits, is_store=True)
     held = _drain(warp_set, pointer(warp_set, source), bits, 1 if cells is None else len(cells), 0)
     if cells is not None:
@@ -207,20 +216,29 @@ def _read_cells(warp_set: WarpSet, at: Pointer, cells: Value, is_sure: bool, eng
 def _write_cells(
     warp_set: WarpSet, at: Pointer, cells: Value, new: Value, is_sure: bool, adds: int
 ) -> None:
+    """Writes a TMA store's data to global memory."""
     thread = warp_set.active_threads()
-    agent = warp_set.block.clocks.agent(thread // WARP) if is_sure else None
+    agent = warp_set.block.clocks.agent(thread // WARP, Engine.TMA_STORE_WRITES)
     if not is_sure:
         warp_set.gap(f"races on `{at.name}` where its addresses depend on data")
         at.memory.mark_uncertain()
-    at.memory.store(
-        warp_set,
-        warp_set.access(at.name, True, is_atomic=bool(adds)),
-        at,
-        cells,
-        thread,
-        agent,
-        new,
-    )
+    access = warp_set.access(at.name, True, is_atomic=bool(adds), engine="TMA store")
+    at.memory.store(warp_set, access, at, cells, thread, agent if is_sure else None, new)
+
+
+def _check_alignment(warp_set: WarpSet, instruction: str, alignment: int, *places: Pointer) -> None:
+    """Reports an address that is no multiple of `alignment` bytes, on which a copy would trap."""
+    for at in places:
+        if at.memory is None or not values.is_exact(at.offset) or not warp_set.is_sure():
+            continue
+        offsets = warp_set.of_active(at.offset) // 8
+        if values.has_any(misaligned := offsets % alignment):
+            byte = offsets.flat[numpy.flatnonzero(misaligned)[0]] - at.start // 8
+            message = (
+                f"{instruction} needs an address that is a multiple of {alignment} bytes, "
+                f"and gets byte {byte} of `{at.name}`"
+            )
+            faults.invalid_operand(warp_set, message, "pad the rows, or align the copy's start")
 
 
 def _fill(

@@ -8,8 +8,8 @@ from tld._protocol.model import Finding
 from tld_compiler.checking.dry_run import values
 from tld_compiler.checking.dry_run.evaluation import evaluate, pointer, uniform_int
 from tld_compiler.checking.dry_run.machine import faults
-from tld_compiler.checking.dry_run.machine.barriers import WARP, BarrierPhase, MBarrier
-from tld_compiler.checking.dry_run.machine.clocks import MOST_MBARRIERS, THREAD_MASK, Engine
+from tld_compiler.checking.dry_run.machine.barriers import BarrierPhase, MBarrier, RegisterRequest
+from tld_compiler.checking.dry_run.machine.clocks import MOST_MBARRIERS, WARP, Engine
 from tld_compiler.checking.dry_run.machine.faults import ThreadAccess
 from tld_compiler.checking.dry_run.machine.warp_sets import Pointer, Wait, Waits, WarpSet
 from tld_compiler.checking.dry_run.models.registry import models, models_blocking
@@ -17,16 +17,12 @@ from tld_compiler.checking.dry_run.tir import Node
 from tld_compiler.checking.dry_run.values import Dependence, Value
 
 _COMMITS = {
-    "ptx_commit_group": Engine.CP_ASYNC,
-    "warpgroup_commit_batch": Engine.WGMMA,
-    "tma_store_arrive": Engine.TMA_STORE,
+    "ptx_commit_group": [Engine.CP_ASYNC],
+    "warpgroup_commit_batch": [Engine.WGMMA],
+    "tma_store_arrive": [Engine.TMA_STORE, Engine.TMA_STORE_WRITES],
 }
-_WAITS = {
-    "ptx_wait_group": Engine.CP_ASYNC,
-    "warpgroup_wait": Engine.WGMMA,
-    "wait_wgmma": Engine.WGMMA,
-    "tma_store_wait": Engine.TMA_STORE,
-}
+_BARRIER_NUMBERS = range(16)
+_REGISTER_COUNTS = range(24, 257, 8)
 
 
 def arrive_at_barrier(
@@ -45,6 +41,9 @@ def arrive_at_barrier(
         for warp in warp_set.active_warps():
             first = numbers[numpy.searchsorted(warp_set.threads, warp * WARP)]
             by_number.setdefault(int(values.as_integers(first)), []).append(warp)
+    if not _are_valid_operands(warp_set, list(by_number), threads, values.is_exact(numbers)):
+        warp_set.give_up_ordering("a barrier whose number or count is not valid")
+        return
     joined = [
         phase
         for one, warps in by_number.items()
@@ -53,6 +52,20 @@ def arrive_at_barrier(
     for phase in joined if waits else []:
         if not phase.is_over:
             yield Wait(partial(_is_over, phase), phase)
+
+
+def _are_valid_operands(
+    warp_set: WarpSet, numbers: list[int], threads: int | None, is_exact: bool
+) -> bool:
+    """Reports a barrier's number or count that PTX does not allow."""
+    invalid = [number for number in numbers if number not in _BARRIER_NUMBERS]
+    if invalid and is_exact:
+        message = f"this names barrier {invalid[0]}, and a block has only barriers 0 to 15"
+        faults.invalid_operand(warp_set, message, "reuse a free number, or use an mbarrier")
+    elif threads and threads % WARP:
+        message = f"this barrier's count is {threads}, which is no multiple of {WARP}"
+        faults.invalid_operand(warp_set, message, "let whole warps take part, and count them all")
+    return not invalid and not (threads and threads % WARP)
 
 
 def _is_over(phase: BarrierPhase) -> bool:
@@ -75,15 +88,30 @@ def _divergent_lanes(warp_set: WarpSet) -> None:
 
 
 @models_blocking("tvm_storage_sync")
-def _storage_sync(warp_set: WarpSet, call: Node, scope: Node, *named: Node) -> Waits:
-    if scope.value != "warp":
-        threads = uniform_int(warp_set, named[1]) if len(named) > 1 else None
-        yield from arrive_at_barrier(
-            warp_set, evaluate(warp_set, named[0]) if named else 0, threads
-        )
+def _storage_sync(
+    warp_set: WarpSet,
+    call: Node,
+    scope: Node,
+    number: Node | None = None,
+    count: Node | None = None,
+) -> Waits:
+    if scope.value == "cluster":
+        yield from _cluster_sync(warp_set, call)
+    elif scope.value != "warp":
+        numbers = evaluate(warp_set, number) if number else 0
+        yield from arrive_at_barrier(warp_set, numbers, _thread_count(warp_set, count))
 
 
-@models_blocking("__syncthreads", "sync_grid", "cluster_sync", "cluster_wait")
+def _thread_count(warp_set: WarpSet, count: Node | None) -> int | None:
+    """Evaluates a barrier's count. Returns None for the whole block, which 0 means too."""
+    if count is None:
+        return None
+    if not values.is_exact(evaluate(warp_set, count)):
+        warp_set.give_up_ordering("a barrier whose count depends on data")
+    return uniform_int(warp_set, count) or None
+
+
+@models_blocking("__syncthreads", "sync_grid")
 @models_blocking("syncthreads_count", "syncthreads_and", "syncthreads_or")
 def _sync_block(warp_set: WarpSet, call: Node, *_: Node) -> Waits:
     yield from arrive_at_barrier(warp_set, 0, None)
@@ -91,27 +119,77 @@ def _sync_block(warp_set: WarpSet, call: Node, *_: Node) -> Waits:
 
 @models("cluster_arrive", "cluster_arrive_relaxed")
 def _cluster_arrive(warp_set: WarpSet, call: Node) -> None:
-    """Does nothing, since the `cluster_wait` that follows is modelled as a whole barrier."""
+    """Arrives at the cluster's barrier. A relaxed arrival orders memory only with a fence."""
+    block = warp_set.block
+    has_fence = block.kernel.has_fence or "ptx_fence_barrier_init" in block.kernel.callees
+    releases = has_fence or "relaxed" not in call.callee
+    block.barriers.arrive_at_cluster(warp_set.active_warps(), releases)
 
 
-@models("named_barrier_arrive")
-def _arrive_named(warp_set: WarpSet, call: Node, barrier: Node, threads: Node) -> None:
-    list(
-        arrive_at_barrier(
-            warp_set, evaluate(warp_set, barrier), uniform_int(warp_set, threads), waits=False
-        )
-    )
+@models_blocking("cluster_wait")
+def _cluster_wait(warp_set: WarpSet, call: Node) -> Waits:
+    """Waits until the other warps have arrived. They need not have reached their own waits."""
+    for warp in warp_set.active_warps():
+        phase = warp_set.block.barriers.cluster_phase_of(warp)
+        if not phase.is_over:
+            yield Wait(partial(_is_over, phase), phase)
+        warp_set.block.clocks.acquire([warp], phase.clock)
+
+
+@models_blocking("cluster_sync")
+def _cluster_sync(warp_set: WarpSet, call: Node) -> Waits:
+    _cluster_arrive(warp_set, call)
+    yield from _cluster_wait(warp_set, call)
+
+
+@models_blocking("set_max_nreg")
+def _set_register_limit(warp_set: WarpSet, call: Node, count: Node, increases: Node) -> Waits:
+    """Models `setmaxnreg`, whose increase blocks until the block's pool has the registers."""
+    request = RegisterRequest(warp_set.block.registers, warp_set.active_warps(), count.value)
+    if count.value not in _REGISTER_COUNTS:
+        message = f"`setmaxnreg` takes a multiple of 8 from 24 to 256, and not {count.value}"
+        faults.invalid_operand(warp_set, message, "round the count down to a multiple of 8")
+    while increases.value and not request.fits() and warp_set.block.clocks.are_reliable:
+        yield Wait(request.fits, request)
+    request.grant()
+
+
+@models_blocking("named_barrier_arrive")
+def _arrive_named(warp_set: WarpSet, call: Node, number: Node, count: Node) -> Waits:
+    numbers, threads = evaluate(warp_set, number), _thread_count(warp_set, count)
+    yield from arrive_at_barrier(warp_set, numbers, threads, waits=False)
 
 
 @models(*_COMMITS)
 def _commit(warp_set: WarpSet, call: Node) -> None:
-    warp_set.block.clocks.commit(warp_set.active_warps(), _COMMITS[call.callee])
+    for engine in _COMMITS[call.callee]:
+        warp_set.block.clocks.commit(warp_set.active_warps(), engine)
 
 
-@models(*_WAITS)
-def _wait_for_groups(warp_set: WarpSet, call: Node, *arguments: Node) -> None:
-    pending = uniform_int(warp_set, arguments[0]) if arguments else 0
-    warp_set.block.clocks.wait(warp_set.active_warps(), _WAITS[call.callee], pending)
+@models("ptx_wait_group")
+def _wait_for_copies(warp_set: WarpSet, call: Node, count: Node) -> None:
+    """Waits for cp.async groups. With 0 this is `cp.async.wait_all`, which commits by itself."""
+    clocks, warps = warp_set.block.clocks, warp_set.active_warps()
+    if (pending := uniform_int(warp_set, count)) == 0:
+        clocks.commit(warps, Engine.CP_ASYNC)
+    clocks.wait(warps, Engine.CP_ASYNC, pending)
+
+
+@models("warpgroup_wait", "wait_wgmma")
+def _wait_for_wgmma(warp_set: WarpSet, call: Node, count: Node) -> None:
+    warp_set.block.clocks.wait(warp_set.active_warps(), Engine.WGMMA, uniform_int(warp_set, count))
+
+
+@models("tma_store_wait")
+def _wait_for_stores(
+    warp_set: WarpSet, call: Node, count: Node | None = None, only_reads: Node | None = None
+) -> None:
+    """Waits for TMA stores. The default form, `wait_group.read`, waits only for their reads."""
+    clocks, warps = warp_set.block.clocks, warp_set.active_warps()
+    pending = uniform_int(warp_set, count) if count else 0
+    clocks.wait(warps, Engine.TMA_STORE, pending)
+    if only_reads and not only_reads.value:
+        clocks.wait(warps, Engine.TMA_STORE_WRITES, pending)
 
 
 def mbarriers(warp_set: WarpSet, node: Node) -> list[tuple[MBarrier, Value]]:
@@ -131,10 +209,10 @@ def mbarriers(warp_set: WarpSet, node: Node) -> list[tuple[MBarrier, Value]]:
 
 def _check_set_up(warp_set: WarpSet, barrier: MBarrier, threads: Value) -> None:
     """Reports a use of an mbarrier that is not ordered after its initialization."""
-    clocks, setter = warp_set.block.clocks, barrier.set_up & THREAD_MASK
-    is_early = clocks.seen[threads // WARP, clocks.agent(setter // WARP)] < barrier.set_up
+    clocks = warp_set.block.clocks
+    is_early = ~clocks.have_seen(threads // WARP, barrier.set_up)
     if is_early.any():
-        setting = ThreadAccess(clocks.access_at(barrier.set_up), setter)
+        setting = ThreadAccess(clocks.access_at(barrier.set_up), barrier.set_up)
         using = ThreadAccess(warp_set.access(setting.access.name), int(threads[is_early][0]))
         faults.race(warp_set, setting, using, f"`{barrier.name}`")
 

@@ -13,8 +13,7 @@ import numpy
 from tld_compiler.checking.dry_run import values
 from tld_compiler.checking.dry_run.evaluation import evaluate, pointer, uniform_int
 from tld_compiler.checking.dry_run.machine import traffic
-from tld_compiler.checking.dry_run.machine.barriers import WARP
-from tld_compiler.checking.dry_run.machine.clocks import Engine
+from tld_compiler.checking.dry_run.machine.clocks import WARP, Engine
 from tld_compiler.checking.dry_run.machine.memories import SharedMemory
 from tld_compiler.checking.dry_run.machine.registers import Registers
 from tld_compiler.checking.dry_run.machine.warp_sets import Pointer, WarpSet
@@ -25,6 +24,7 @@ from tld_compiler.checking.dry_run.values import UNKNOWN, Value
 
 _SWIZZLES = {0: 0, 1: 3, 2: 2, 3: 1}  # how many bits each layout type of a descriptor swizzles
 _CHUNK = 16  # bytes
+_A_FRAGMENT_BITS = 128  # what each thread holds of a WGMMA's operand A
 
 
 class Descriptor(NamedTuple):
@@ -148,7 +148,7 @@ def _accumulate(warp_set: WarpSet, at: Pointer, bits: int, product: Value, keeps
         if id(held) not in sums:  # most cells share one array, which is added to once
             sums[id(held)] = (held, held + product)
         rows.append(sums[id(held)][1])
-    at.memory.write_rows(warp_set, at, at.memory.bits, rows)
+    at.memory.write_rows(warp_set, at, at.memory.bits, rows, is_accumulator=True)
 
 
 @models("ptx_mma", "ptx_mma_sp", "ptx_mma_sm70", "ptx_mma_block_scale")
@@ -243,7 +243,10 @@ def _multiply_shared(warp_set: WarpSet, call: Node, shape: Node, *arguments: Nod
 @models("ptx_wgmma_rs", "ptx_wgmma_sp_rs")
 def _multiply_registers(warp_set: WarpSet, call: Node, shape: Node, *arguments: Node) -> None:
     b_major, _, b_type, c_type, a, a_offset, *rest = arguments
-    first = _register_operand(warp_set, _at(warp_set, a, a_offset))
+    at = _at(warp_set, a, a_offset)
+    first = _register_operand(warp_set, at)
+    if isinstance(at.memory, Registers):
+        at.memory.note_wgmma(warp_set, at, _A_FRAGMENT_BITS, is_store=False)
     _multiply_by_b(warp_set, first, shape, b_major, b_type, c_type, _without_sparsity(call, rest))
 
 
@@ -269,4 +272,7 @@ def _multiply_by_b(
     b_shape = (columns, depth, _bits(b_type.value))
     product = a * _shared_operand(warp_set, b, b_offset, b_shape, b_major, is_a=False)
     bits = columns // 2 * _bits(c_type.value)
-    _accumulate(warp_set, _at(warp_set, c, c_offset), bits, product, evaluate(warp_set, keeps))
+    at = _at(warp_set, c, c_offset)
+    _accumulate(warp_set, at, bits, product, evaluate(warp_set, keeps))
+    if isinstance(at.memory, Registers):
+        at.memory.note_wgmma(warp_set, at, bits, is_store=True)

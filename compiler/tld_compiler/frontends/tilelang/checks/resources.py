@@ -40,7 +40,8 @@ def exceeded(attempt: Attempt, all_launches: list[Launch]) -> Iterator[Finding]:
         kernel = attempt.written.by_site.get(launch.site)
         for finding in limits.of_launch(launch, attempt.unit.target, attempt.unit.name):
             if kernel and finding.code == "shared-memory-limit":
-                yield finding._replace(related=_shared_memory(attempt, kernel))
+                notes = [*_overhead(attempt, kernel, launch), *finding.notes]
+                yield finding._replace(related=_shared_memory(attempt, kernel), notes=notes)
             elif kernel and finding.code == "thread-limit":
                 yield finding._replace(notes=_added_threads(kernel, launch))
             else:
@@ -71,7 +72,7 @@ def _buffers(attempt: Attempt, kernel: Node) -> list[layouts.Placed]:
 
 
 def _shared_memory(attempt: Attempt, kernel: Node) -> list[RelatedSite]:
-    """Returns a remark on each of a launch's largest shared buffers."""
+    """Returns the size and the site of each of a launch's largest shared buffers."""
     shared = [
         (size_in_bytes(buffer.buffer) or 0, buffer)
         for buffer in _buffers(attempt, kernel)
@@ -86,6 +87,13 @@ def _shared_memory(attempt: Attempt, kernel: Node) -> list[RelatedSite]:
         )
         for size, laid in shared[:_MOST_LISTED]
     ]
+
+
+def _overhead(attempt: Attempt, kernel: Node, launch: Launch) -> list[str]:
+    """Returns a note on the shared memory that is in none of the kernel's buffers, if any is."""
+    static = (one.buffer for one in _buffers(attempt, kernel) if one.buffer.scope() == "shared")
+    extra = launch.static_shared_bytes - sum(size_in_bytes(buffer) or 0 for buffer in static)
+    return [f"mbarriers and alignment take {limits.size(extra)}"] if extra > 0 else []
 
 
 def _added_threads(kernel: Node, launch: Launch) -> list[str]:

@@ -14,6 +14,8 @@ from tld_compiler.frontends.tilelang.ir.tree import READ, Tree, callee, handle, 
 from tld_compiler.frontends.tilelang.private.pipeline import PipelineResult
 
 _PURE = 1  # of TVM's `CallEffectKind`
+_STATIC_SCOPES = ("shared", "shared.barrier", "shared.cluster_barrier")
+_STATIC_ALIGNMENT, _DYNAMIC_ALIGNMENT = 16, 1024  # bytes, as the code generator declares them
 _PACKED_CALL = re.compile(r'TVMBackendGetFuncFromEnv\(\w+, "([^"]+)"')
 
 
@@ -106,12 +108,21 @@ def _parameter(variable: Any, buffer: Any, written: set[int]) -> Parameter:
 def _launch(func: Any) -> Launch:
     extents = {str(name): shown(value) for name, value in func.attrs["thread_extent"].items()}
     dynamic = func.attrs.get("dyn_shared_memory_buf", 0)
-    shared = int(dynamic) if isinstance(dynamic, int | tirx.IntImm) else 0
-    static = [buffer for buffer in Tree(func).allocations if buffer.scope() == "shared"]
-    shared += sum(size_in_bytes(buffer) or 0 for buffer in static)
+    static = _static_shared_bytes(Tree(func).allocations)
     return Launch(
         name=str(func.attrs["global_symbol"]),
         grid=[extents.get(f"blockIdx.{axis}", "1") for axis in "xyz"],
         block=[extents.get(f"threadIdx.{axis}", "1") for axis in "xyz"],
-        shared_bytes=shared,
+        shared_bytes=static + (int(dynamic) if isinstance(dynamic, int | tirx.IntImm) else 0),
+        static_shared_bytes=static,
+        cluster=[int(extent) for extent in func.attrs.get("cluster_dims", [])],
     )
+
+
+def _static_shared_bytes(buffers: list[Any]) -> int:
+    """Returns what ptxas counts: static buffers, mbarriers, and the padding before dynamic ones."""
+    sizes = [size_in_bytes(one) or 0 for one in buffers if one.scope() in _STATIC_SCOPES]
+    total = sum(size + -size % _STATIC_ALIGNMENT for size in sizes)
+    if any(buffer.scope() == "shared.dyn" for buffer in buffers):
+        total += -total % _DYNAMIC_ALIGNMENT
+    return total
