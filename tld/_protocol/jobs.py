@@ -20,7 +20,7 @@ from tld._protocol.model import (
     Site,
     Specialization,
 )
-from tld._protocol.wire import message
+from tld._protocol.wire import message, stored_as
 
 EVERY_MODULE = "*"
 # How a library from cut headers or a fast lowering compares with stock's. Empty for any other.
@@ -41,6 +41,7 @@ class Guards(NamedTuple):
 
 
 @message
+@stored_as(file_fingerprints="witnesses")
 class ToolchainInfo(NamedTuple):
     """Describes a server's toolchain, in its first message.
 
@@ -53,7 +54,7 @@ class ToolchainInfo(NamedTuple):
     compiler_identity: str
     device_identity: str
     host_identity: str
-    witnesses: dict[str, str]  # path: stat signature. The identities hold while none changes.
+    file_fingerprints: dict[str, str]  # by path. The identities hold while none changes.
     search_path: list[str]
     include_dirs: list[str]  # covered by `device_identity`
     packages: dict[str, str]  # package: folder, for `Signature.runtime`

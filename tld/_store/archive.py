@@ -96,7 +96,7 @@ def _obstacle(
     faults: Mapping[str, str],
 ) -> tuple[str, bool] | None:
     """Returns why a library cannot be exported, and whether an export of all must fail over it."""
-    if source := changed(record.witnesses):
+    if source := changed(record.source_fingerprints):
         return f"{source} has changed since it was built", False
     if (library := store.record(LIBRARY, record.key, Library)) is None:
         rejection = store.record(REJECTION, record.key, Rejection)
@@ -147,7 +147,7 @@ def _portable(record: BuildRecord, salt: str) -> BuildRecord:
             files=files, toolchain_files={}, leading_path=[], trailing_path=[]
         )
         derivation = derivation._replace(inputs=variables.concealed(inputs, salt))
-    return record._replace(derivation=derivation, witnesses={})
+    return record._replace(derivation=derivation, source_fingerprints={})
 
 
 def _by_content(path: str) -> str:

@@ -13,6 +13,7 @@ from tld._home import Home
 from tld._protocol import fingerprints
 from tld._protocol.jobs import Inputs, Unit
 from tld._protocol.model import CallingConvention, Specialization
+from tld._protocol.wire import stored_as
 from tld._store.store import Store
 
 BUILD_RECORD = "origin"  # the kind of its entries
@@ -55,6 +56,7 @@ class Runtime(NamedTuple):
     version: str
 
 
+@stored_as(source_fingerprints="witnesses")
 class BuildRecord(NamedTuple):
     """Everything that a library was built from."""
 
@@ -69,7 +71,7 @@ class BuildRecord(NamedTuple):
     headers: Headers
     runtimes: dict[str, Runtime]
     derivation: Derivation | None = None  # None where the client made the TIR
-    witnesses: dict[str, str] = {}  # fingerprints of its sources, except in an archive
+    source_fingerprints: dict[str, str] = {}  # by path; empty in an archive
     real_file: str = ""  # where `file` leads, if there is a symbolic link on its way
 
 

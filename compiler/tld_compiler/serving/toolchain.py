@@ -43,7 +43,7 @@ class LoadedToolchain:
             *(str(sys.modules[package].__file__) for package in installed.preloaded),
         ]
         # Taken before the contents are read: a change in between then shows as a change.
-        witnesses = {path: fingerprints.of_path(path) for path in watched}
+        file_fingerprints = {path: fingerprints.of_path(path) for path in watched}
         compiler = fingerprints.key_of(
             revision,
             name,
@@ -77,7 +77,7 @@ class LoadedToolchain:
                 platform.libc_ver(),
                 native.host_version,
             ),
-            witnesses=witnesses | python_files,
+            file_fingerprints=file_fingerprints | python_files,
             search_path=search_path,
             include_dirs=native.device_includes,
             packages=installed.packages,

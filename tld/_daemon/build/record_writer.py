@@ -50,7 +50,7 @@ class RecordWriter:
             headers=self._headers(scope, outcome.toolchain, unit, plan),
             runtimes=_runtimes(outcome.toolchain, library),
             derivation=_derivation(scope, outcome, library),
-            witnesses=fingerprints.without_times(inputs.files) | headers,
+            source_fingerprints=fingerprints.without_times(inputs.files) | headers,
         )
         if source.digest:
             real = os.path.realpath(source.path)
@@ -59,7 +59,8 @@ class RecordWriter:
                 real_file="" if real == source.path else real,
                 name=outcome.kernel.name,
                 root=_root(scope, source),
-                witnesses=record.witnesses | {source.path: fingerprints.CONTENT + source.digest},
+                source_fingerprints=record.source_fingerprints
+                | {source.path: fingerprints.CONTENT + source.digest},
             )
         given = record.derivation and record.derivation.given
         identity = (record.file, record.key, given, inputs.environ, inputs.surroundings)

@@ -108,7 +108,7 @@ def _identity_only(info: jobs.ToolchainInfo) -> jobs.ToolchainInfo:
         compiler_identity=info.compiler_identity,
         device_identity=info.device_identity,
         host_identity=info.host_identity,
-        witnesses={},
+        file_fingerprints={},
         search_path=[],
         include_dirs=[],
         packages={},

@@ -194,7 +194,7 @@ def _store_key(spec: ServerSpec) -> str:
 
 
 def _is_unchanged(info: ToolchainInfo) -> bool:
-    return all(fingerprints.holds(path, known) for path, known in info.witnesses.items())
+    return all(fingerprints.holds(path, known) for path, known in info.file_fingerprints.items())
 
 
 def _identity(info: ToolchainInfo) -> tuple[str, ...]:

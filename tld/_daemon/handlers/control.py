@@ -59,7 +59,7 @@ async def examine(daemon: Daemon, request: CheckToolchain, exchange: Exchange) -
         trial = DeviceBinary("", messages=[CompilerMessage("error", str(fault), 0)])
     return ToolchainReport(
         python=toolchain.spec.python,
-        toolchain=toolchain.info._replace(witnesses={}, guards=guards),
+        toolchain=toolchain.info._replace(file_fingerprints={}, guards=guards),
         target=target,
         gpu=device.name if device else None,
         device_compiler=scope.settings.device_compiler,
