@@ -1,4 +1,4 @@
-"""Evaluates a specialization's expressions."""
+"""Evaluates the Python expressions that a specialization gives as arguments and options."""
 
 import ast
 import contextlib
@@ -14,17 +14,19 @@ from tld_compiler.frontends.interface import BadRequest, Options
 
 MAX_SWEEP = 4096
 _WRITTEN_BY_PEOPLE = ("cli", "directive", "settings")
-# What tld writes must not mean something else in a module that has these names for its own.
+# The expressions that tld writes use these builtins, even if the user's module rebinds the names.
 _BUILTINS = {kind.__name__: kind for kind in (float, complex, range, set, frozenset)}
 
 
 class Sweep(tuple[Any, ...]):
+    """The value of `sweep(...)`: alternatives for one argument."""
+
     def __new__(cls, *choices: Any) -> "Sweep":
         return super().__new__(cls, choices)
 
 
 def names_in(specialization: Specialization) -> set[str]:
-    """The top-level names that the expressions may use."""
+    """Returns the module's top-level names that the specialization's expressions may use."""
     options = [text for _, text in _options(specialization)]
     names = set()
     for text in [*specialization.args, *specialization.kwargs.values(), *options]:
@@ -33,10 +35,10 @@ def names_in(specialization: Specialization) -> set[str]:
         except (SyntaxError, ValueError):
             continue
         names |= {node.id for node in nodes if isinstance(node, ast.Name)}
-        strings = (
-            n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)
-        )
-        names |= {string.partition(":")[2].partition(".")[0] for string in strings if ":" in string}
+        for node in nodes:
+            if isinstance(node, ast.Constant) and isinstance(node.value, str) and ":" in node.value:
+                _, dotted_name = node.value.split(":", 1)  # as in `lookup("module:Class.field")`
+                names.add(dotted_name.partition(".")[0])
     return names
 
 
@@ -45,6 +47,11 @@ def _options(specialization: Specialization) -> list[tuple[str, str]]:
 
 
 class Evaluator:
+    """Evaluates a specialization's arguments in the namespace of the kernel's module.
+
+    `provided` has the frontend's names, such as `T`. Raises `BadRequest` for a bad expression.
+    """
+
     def __init__(
         self, specialization: Specialization, module: dict[str, Any], provided: dict[str, Any]
     ) -> None:
@@ -64,7 +71,7 @@ class Evaluator:
             raise BadRequest("bad-argument", f"fill in {', '.join(unfilled)}: `...` is no value")
 
     def expansion(self) -> list[Specialization]:
-        """One specialization for each combination of the sweeps; empty if there are none."""
+        """Returns a specialization for each combination of the sweeps, or none without sweeps."""
         texts = self._specialization.kwargs
         choices = {
             name: [f"({texts[name]})[{index}]" for index in range(len(value))]
@@ -83,6 +90,7 @@ class Evaluator:
         ]
 
     def options(self) -> Options:
+        """Returns the layers of options, evaluated and merged."""
         merged = Options()
         for name, text in _options(self._specialization):
             value = self._evaluate(text, f"{name}={text}")
@@ -98,6 +106,7 @@ class Evaluator:
             raise BadRequest("bad-argument", f"cannot evaluate `{shown}`: {reason}") from None
 
     def _lookup(self, reference: str) -> Any:
+        """Returns the object that a reference of the form `module:dotted.name` stands for."""
         module, _, name = reference.partition(":")
         first, *rest = name.split(".")
         in_program = module in ("__main__", "__mp_main__", self._module.get("__name__"))
@@ -109,11 +118,11 @@ class Evaluator:
         return found
 
     def _constant(self, reference: str, copy: Any) -> Any:
-        """Return the module's own object, if the import gives one with the state of the copy."""
+        """Returns the module's own object if it has the same state as `copy`, and else `copy`."""
         with contextlib.suppress(LookupError, AttributeError, values.Undescribable):
             found = self._lookup(reference)
-            states = [values.describe(objects.state_of(each)) for each in (found, copy)]
-            if type(found) is type(copy) and states[0] == states[1]:
+            state, wanted = (values.describe(objects.state_of(each)) for each in (found, copy))
+            if type(found) is type(copy) and state == wanted:
                 return found
         return copy
 

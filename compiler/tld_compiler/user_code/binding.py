@@ -15,7 +15,11 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=>)")
 def bind(
     call: Call, signature: inspect.Signature, optional: set[str], extras_allowed: bool
 ) -> dict[str, Any]:
-    """Each argument by name, defaults included. An eager kernel also takes its `T.const` names."""
+    """Returns each argument by name, defaults included, or raises `BadRequest`.
+
+    Parameters in `optional` need no value. With `extras_allowed`, keywords that are no parameter
+    are kept, as for the `T.const` names of an eager kernel.
+    """
     parameters = signature.parameters
     extras = {name: value for name, value in call.kwargs.items() if name not in parameters}
     if not extras_allowed and not takes_any_keyword(signature):
@@ -38,6 +42,7 @@ def bind(
 
 
 def reject_any(call: Call) -> None:
+    """Raises `BadRequest` if the call of a bare prim_func has any arguments."""
     if call.args or call.kwargs:
         raise BadRequest("bad-argument", f"`{call.name}` is a prim_func, and takes no arguments")
 
@@ -49,6 +54,7 @@ def takes_any_keyword(signature: inspect.Signature) -> bool:
 
 
 def reject_unknown(call: Call, accepted: list[str]) -> None:
+    """Raises `BadRequest` for a keyword that is not accepted, and suggests the nearest one."""
     for name in call.kwargs:
         if name not in accepted:
             nearest = difflib.get_close_matches(name, accepted, n=1)
@@ -61,7 +67,7 @@ def reject_unknown(call: Call, accepted: list[str]) -> None:
 
 
 def shown(value: Any) -> str:
-    """A repr, without addresses, and except where that would be the word `buffer`."""
+    """Returns a value's text for a report: a tensor's or function's expression, else its repr."""
     if hasattr(value, "shape") or callable(value):
         with contextlib.suppress(values.Undescribable):
             if not isinstance(value, str):
@@ -70,7 +76,9 @@ def shown(value: Any) -> str:
 
 
 def canonical(arguments: dict[str, Any]) -> dict[str, str] | None:
+    """Returns expressions that give these arguments again, or None if one has no expression."""
     try:
-        return values.describe_call([], arguments)[1]
+        _, expressions = values.describe_call([], arguments)
     except values.Undescribable:
         return None
+    return expressions

@@ -1,4 +1,4 @@
-"""The jobs that run user code: `Elaborate`, which gets each kernel's TIR, and `Rehearse`."""
+"""Does the jobs that run user code: `Elaborate`, which gets kernels' TIR, and `Rehearse`."""
 
 import contextlib
 import inspect
@@ -27,7 +27,7 @@ from tld_compiler.user_code.importing.module import KernelModule
 from tld_compiler.user_code.reads import client, clock, randomness
 from tld_compiler.user_code.reads.input_log import InputLog
 
-_Work = Callable[[Task, dict[str, Any]], Elaborated]  # fills in the arguments as it binds them
+_Work = Callable[[Task, dict[str, Any]], Elaborated]  # adds arguments to the dict as it binds them
 
 _NO_IMPORT = "Python cannot import the file, so none of its kernels can be built"
 _UNCONFINED = (
@@ -37,6 +37,7 @@ _UNCONFINED = (
 
 
 def rehearse(job: Rehearse, toolchain: LoadedToolchain, send: Send) -> None:
+    """Does a `Rehearse` job, unless this machine cannot confine a script."""
     frontend = _argument_finder(toolchain.frontend)
     kernels = {name.partition(".")[0] for name in job.program.kernel_lines}
     if any(toolchain.sandbox.guards) or job.program.unconfined:
@@ -48,7 +49,11 @@ def rehearse(job: Rehearse, toolchain: LoadedToolchain, send: Send) -> None:
 
 
 def run(job: Elaborate, toolchain: LoadedToolchain, send: Send) -> None:
-    """The file is imported once. Replays, which must start afresh, come in jobs of their own."""
+    """Does an `Elaborate` job: imports the file once, and then answers each task.
+
+    A replay runs the file itself and needs a fresh process, so the daemon sends each one in a job
+    of its own.
+    """
     wanted = {name for task in job.tasks for name in _names(task)}
     log, frontend = session.enter(job.program, toolchain, wanted), toolchain.frontend
     work: _Work
@@ -65,9 +70,10 @@ def run(job: Elaborate, toolchain: LoadedToolchain, send: Send) -> None:
     send(Imported())
 
     def answer(task: Task) -> None:
-        result = _explained(task, work, frontend, log)
-        log.note_unkeyed(
-            log.take_unkeyed() or (module.unkeyed_behind(_names(task)) if module else "")
+        result = _run_task(task, work, frontend, log)
+        log.note_volatile_read(
+            log.take_volatile_read()
+            or (module.volatile_read_reaching(_names(task)) if module else "")
         )
         send(result._replace(inputs=log.snapshot()))
 
@@ -81,10 +87,12 @@ def run(job: Elaborate, toolchain: LoadedToolchain, send: Send) -> None:
 
 
 def _names(task: Task) -> set[str]:
+    """Returns the module's top-level names from which a task starts."""
     return {task.kernel.partition(".")[0]} | arguments.names_in(task.specialization)
 
 
-def _explained(task: Task, work: _Work, frontend: Frontend, log: InputLog) -> Elaborated:
+def _run_task(task: Task, work: _Work, frontend: Frontend, log: InputLog) -> Elaborated:
+    """Does `work` for a task, and turns any failure that is not the toolchain's into findings."""
     specialization = task.specialization
     bound: dict[str, Any] = {}
     try:
@@ -93,10 +101,10 @@ def _explained(task: Task, work: _Work, frontend: Frontend, log: InputLog) -> El
         log.note_error(error)
         code = error.code if isinstance(error, BadRequest) else "bad-option"
         # A kernel that only a script defines, or that is for another vendor's GPU, is not at fault.
-        unstated = specialization.args_from in ("rehearsal", "defaults", "guess")
-        excused = unstated and (code == "undefined-kernel" or isinstance(error, TargetError))
+        is_unstated = specialization.args_from in ("rehearsal", "defaults", "guess")
+        is_excused = is_unstated and (code == "undefined-kernel" or isinstance(error, TargetError))
         finding = Finding(code, str(error), position=specialization.args_at)
-        return Elaborated(findings=[finding], unfit=excused or code == "bad-argument")
+        return Elaborated(findings=[finding], unfit=is_excused or code == "bad-argument")
     except NoKernel:
         finding = Finding("undefined-kernel", f"`{task.kernel}` is a macro, not a kernel")
         return Elaborated(findings=[finding], unfit=True, is_no_kernel=True)
@@ -107,7 +115,7 @@ def _explained(task: Task, work: _Work, frontend: Frontend, log: InputLog) -> El
         raise
     except BaseException as error:
         return Elaborated(
-            findings=[_located(error, frontend, log)],
+            findings=[_finding_for(error, frontend, log)],
             args={name: binding.shown(value) for name, value in bound.items()},
         )
 
@@ -115,13 +123,16 @@ def _explained(task: Task, work: _Work, frontend: Frontend, log: InputLog) -> El
 def _elaborate(
     module: KernelModule, frontend: Frontend, log: InputLog, task: Task, bound: dict[str, Any]
 ) -> Elaborated:
+    """Elaborates a task from the imported module, and notes whether the result may be served."""
     specialization, names = task.specialization, _names(task)
-    if failure := module.failure_behind(names):
+    if failure := module.failure_reaching(names):
         raise failure
     values = arguments.Evaluator(specialization, module.namespace, frontend.expression_scope())
     if expansion := values.expansion():
         return Elaborated(expansion=expansion)
-    kernel = _find(task.kernel, module, bind_self=not values.args and "self" not in values.kwargs)
+    kernel = _find_kernel(
+        task.kernel, module, bind_self=not values.args and "self" not in values.kwargs
+    )
     call = Call(
         task.kernel,
         kernel,
@@ -137,28 +148,28 @@ def _elaborate(
     if (variant := specialization.marks.guess) is not None:
         result = _argument_finder(frontend).guess(call, variant)
     else:
-        result = _unless_mistyped(frontend, call)
+        result = _elaborate_or_find_typos(frontend, call)
     if not result.unit:
         return result
     if binding.canonical(given) != as_given:  # the kernel has changed its own arguments
         result = result._replace(canonical=None)
-    unservable = log.take_pretence() or module.pretence_behind(names)
+    unservable = log.take_pretence() or module.pretence_reaching(names)
     result = result._replace(unservable=unservable)
     if failure := module.import_failure:
-        finding = _located(failure, frontend, log)
+        finding = _finding_for(failure, frontend, log)
         result = result._replace(
             import_failure=finding._replace(notes=[*finding.notes, _NO_IMPORT])
         )
-    if mistake := module.own_mistake():
-        warning = failures.finding_for(mistake, log)._replace(
+    if reportable := module.reportable_failure():
+        warning = failures.finding_for(reportable, log)._replace(
             code="module-error", severity="warning", notes=[_NO_IMPORT]
         )
         result = result._replace(findings=[*result.findings, warning])
     return result
 
 
-def _unless_mistyped(frontend: Frontend, call: Call) -> Elaborated:
-    """A kernel that gets no arguments at all can still be wrong."""
+def _elaborate_or_find_typos(frontend: Frontend, call: Call) -> Elaborated:
+    """Elaborates a call. If it lacks arguments, reports the errors that need none to show."""
     try:
         return frontend.elaborate(call)
     except BadRequest as error:
@@ -171,7 +182,7 @@ def _unless_mistyped(frontend: Frontend, call: Call) -> Elaborated:
         return Elaborated(findings=[finding], unfit=True, missing=frontend.needs(call))
 
 
-def _located(error: BaseException, frontend: Frontend, log: InputLog) -> Finding:
+def _finding_for(error: BaseException, frontend: Frontend, log: InputLog) -> Finding:
     finding = frontend.explain(error, failures.finding_for(error, log))
     return failures.on_leading_import(finding, error, log)
 
@@ -180,7 +191,7 @@ def _replay(frontend: Frontend, log: InputLog, task: Task, bound: dict[str, Any]
     specialization = task.specialization
     point = specialization.marks.replay
     assert point is not None
-    # Its `kwargs` are only for show.
+    # The `kwargs` of a replay are only text for reports, and may not be expressions.
     values = arguments.Evaluator(
         specialization._replace(kwargs={}), {}, frontend.expression_scope()
     )
@@ -188,7 +199,8 @@ def _replay(frontend: Frontend, log: InputLog, task: Task, bound: dict[str, Any]
     return _argument_finder(frontend).replay(log, call, point)
 
 
-def _find(name: str, module: KernelModule, bind_self: bool) -> Any:
+def _find_kernel(name: str, module: KernelModule, bind_self: bool) -> Any:
+    """Returns the kernel with this dotted name. With `bind_self`, a method gets a new instance."""
     first, *rest = name.split(".")
     if first not in module.namespace:
         raise BadRequest("undefined-kernel", f"importing the file does not define `{first}`")

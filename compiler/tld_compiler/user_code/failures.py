@@ -5,8 +5,11 @@ import traceback
 from tld._protocol.model import Finding, Position, RelatedSite, position_of
 from tld_compiler.user_code.reads.input_log import InputLog
 
+_MOST_CALLERS = 8
+
 
 def finding_for(error: BaseException, log: InputLog) -> Finding:
+    """Returns a finding on the innermost line of the user's, with its callers as related sites."""
     log.note_error(error)
     frames = [at for at, _ in _users_frames(error, log)]
     kind = type(error)
@@ -23,20 +26,23 @@ def finding_for(error: BaseException, log: InputLog) -> Finding:
         code,
         message,
         position=frames[-1] if frames else None,
-        related=[RelatedSite("called from here", position=caller) for caller in callers[:8]],
+        related=[
+            RelatedSite("called from here", position=caller) for caller in callers[:_MOST_CALLERS]
+        ],
         exception=f"{kind.__module__}:{kind.__qualname__}",
     )
 
 
 def on_leading_import(finding: Finding, error: BaseException, log: InputLog) -> Finding:
-    """If another module failed while it was imported, move the finding to the first import."""
+    """Moves a failure in another module's top level to the import that led to that module."""
     frames = _users_frames(error, log)
     cause, own = finding.position, log.program.file
     importing = any(name == "<module>" and at.file != own for at, name in frames)
     if not frames or not cause or cause.file == own or not (importing or finding.code == "syntax"):
         return finding
-    leading = next((at for at, _ in reversed(frames) if at.file == own), frames[0][0])
-    if leading[:2] == cause[:2]:
+    positions = [at for at, _ in frames]
+    leading = next((at for at in reversed(positions) if at.file == own), positions[0])
+    if (leading.file, leading.line) == (cause.file, cause.line):
         return finding
     others = [remark for remark in finding.related if remark.position != leading]
     return finding._replace(
@@ -48,8 +54,8 @@ def on_leading_import(finding: Finding, error: BaseException, log: InputLog) -> 
 
 
 def _users_frames(error: BaseException, log: InputLog) -> list[tuple[Position, str]]:
-    """Outermost first, each with its function's name."""
-    # Whole lines: TileLang compiles a dedented copy of a function, with other columns.
+    """Returns the position and function name of each of the user's frames, outermost first."""
+    # Columns are left out, since TileLang compiles a dedented copy of a function.
     return [
         (Position(file, line or 1), frame.f_code.co_name)
         for frame, line in traceback.walk_tb(error.__traceback__)

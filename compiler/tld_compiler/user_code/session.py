@@ -16,13 +16,17 @@ from tld_compiler.user_code.reads import client, input_log, package_imports
 from tld_compiler.user_code.sandbox import audit
 from tld_compiler.user_code.sandbox.mirror import Mirror
 
+# These keep the worker's values, whatever the client's are.
 _OWN_VARIABLES = ("TMPDIR", "TILELANG_CACHE_DIR", "TL_TEMPLATE_PATH", "TL_CUTLASS_PATH")
 
 
 def enter(
     program: Program, toolchain: LoadedToolchain, wanted: Collection[str]
 ) -> input_log.InputLog:
-    """`wanted` names the file's kernels that are sure to be used."""
+    """Prepares this worker to run the program, for good, and returns its input log.
+
+    `wanted` names the file's kernels that are sure to be used.
+    """
     process.discard_output()
     gc.enable()
     folder = tempfile.tempdir = os.getcwd()

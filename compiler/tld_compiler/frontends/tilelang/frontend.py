@@ -78,7 +78,7 @@ class TileLangFrontend:
         return guessing.guess(call, variant)
 
     def needs(self, call: Call) -> list[str]:
-        return list(guessing.needs(call)[0])
+        return list(guessing.missing_arguments(call).annotations)
 
     def typos(self, call: Call) -> list[Finding]:
         return typos.find(call)

@@ -17,7 +17,7 @@ from types import ModuleType
 from tld import _paths
 from tld._protocol import fingerprints
 from tld_compiler.user_code.reads.input_log import InputLog
-from tld_compiler.user_code.sandbox.seccomp import OWN_CALL
+from tld_compiler.user_code.sandbox import unobserved
 
 RunModule = Callable[[ModuleType, bytes, str], None]  # a module, its source and its path
 
@@ -26,11 +26,10 @@ _SUFFIXES = [
     *importlib.machinery.SOURCE_SUFFIXES,
     *importlib.machinery.BYTECODE_SUFFIXES,
 ]
-_open, _os_open, _stat = open, os.open, os.stat
 
 
 def show_as_source(path: str, source: bytes) -> None:
-    """TileLang rereads a function's text through linecache, and would otherwise get the disk's."""
+    """Makes `linecache` give this source for the path, since TileLang rereads functions there."""
     try:
         lines = io.StringIO(importlib.util.decode_source(source)).readlines()
     except (SyntaxError, ValueError):
@@ -41,13 +40,17 @@ def show_as_source(path: str, source: bytes) -> None:
 
 
 class Importer:
-    """Stands first on `sys.meta_path` for the program's own module, and finds the others too."""
+    """A meta path finder that hands the source of each of the user's modules to `run`.
+
+    The toolchain and other installed packages are left to Python's own loader.
+    """
 
     def __init__(self, log: InputLog, run: RunModule) -> None:
         self._log = log
         self._run = run
 
     def install(self) -> None:
+        """Gives this process the client's module path, and takes over its imports."""
         program = self._log.program
         folders = [*program.search_path, *program.leading_path, *sys.path, *program.trailing_path]
         sys.path[:] = dict.fromkeys(folders)
@@ -57,6 +60,7 @@ class Importer:
         sys.meta_path.insert(0, self)
 
     def program_spec(self) -> ModuleSpec:
+        """Returns the spec of the program's own file, wherever that lies."""
         program = self._log.program
         loader = _ExactLoader(program.module, program.file, self._log, self._run)
         spec = importlib.util.spec_from_file_location(program.module, program.file, loader=loader)
@@ -75,7 +79,7 @@ class Importer:
             self._log.imports.add(name)
         if spec and spec.origin and type(spec.loader) is SourceFileLoader:
             origin, overlays = os.path.abspath(spec.origin), self._log.program.overlays
-            is_unsaved = bool(overlays) and _real_path(origin) in overlays
+            is_unsaved = bool(overlays) and unobserved.real_path(origin) in overlays
             is_own = name.partition(".")[0] == self._log.program.module.partition(".")[0]
             if not self._log.is_toolchain(origin) and (
                 is_unsaved or is_own or not _paths.is_installed(origin)
@@ -95,7 +99,7 @@ class Importer:
 
 
 class _FolderFinder(FileFinder):
-    """Tries each name that a module may have, in Python's order."""
+    """Tries each file name that a module may have, in Python's order, and notes each try."""
 
     def __init__(self, folder: str, log: InputLog) -> None:
         super().__init__(folder)
@@ -128,7 +132,10 @@ class _FolderFinder(FileFinder):
 
 
 class _ExactLoader(SourceFileLoader):
-    """Never uses a `.pyc`, which hides an edit of the same size within one second."""
+    """Loads a module from its source or unsaved buffer.
+
+    It never uses a `.pyc`, which would hide an edit of the same size within one second.
+    """
 
     def __init__(self, name: str, path: str, log: InputLog, run: RunModule) -> None:
         super().__init__(name, path)
@@ -147,31 +154,20 @@ class _ExactLoader(SourceFileLoader):
 
     def _read(self) -> bytes:
         overlays = self._log.program.overlays
-        if overlays and (real := _real_path(self.path)) in overlays:
+        if overlays and (real := unobserved.real_path(self.path)) in overlays:
             return overlays[real]
-        with _open(_os_open(self.path, os.O_RDONLY, dir_fd=OWN_CALL), "rb") as file:
+        with unobserved.open_to_read(self.path) as file:
             return file.read()
 
 
 def _mode(path: str) -> int:
-    """0 if there is nothing at `path`. Like the other helpers here, this goes unobserved."""
-    try:
-        return _stat(path, dir_fd=OWN_CALL).st_mode
-    except (OSError, ValueError):
-        return 0
+    """Returns the `st_mode` of a file, or 0 if there is none."""
+    status = unobserved.status(path)
+    return status.st_mode if status else 0
 
 
 def _existence(path: str) -> str:
-    try:
-        status = _stat(path, dir_fd=OWN_CALL)
-    except (OSError, ValueError):
+    """Returns a fingerprint that ignores the contents of a folder."""
+    if (status := unobserved.status(path)) is None:
         return fingerprints.ABSENT
     return fingerprints.PRESENT if stat.S_ISDIR(status.st_mode) else fingerprints.of_status(status)
-
-
-def _real_path(path: str) -> str:
-    descriptor = _os_open(path, os.O_PATH, dir_fd=OWN_CALL)
-    try:
-        return os.readlink(f"/proc/self/fd/{descriptor}", dir_fd=OWN_CALL)
-    finally:
-        os.close(descriptor)

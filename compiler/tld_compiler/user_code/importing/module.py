@@ -1,8 +1,8 @@
 """Imports a kernel file as Python would, but one top-level statement at a time.
 
-That shows which statements meet with pretence. One that fails only for that, as a check of made-up
-results does, is stepped over. After any other failure nothing may be built from the file, though
-it goes on so that its other kernels can still be checked.
+That shows which statements meet pretence or make a volatile read. A statement that fails after
+pretence, as a check of made-up results does, is skipped. After any other failure nothing may be
+built from the file, but the import goes on so that its other kernels can still be checked.
 """
 
 import __future__
@@ -28,8 +28,9 @@ from tld_compiler.user_code.importing.taint import Taint
 from tld_compiler.user_code.reads.input_log import InputLog
 
 _SHORT_CUT = "the editor has left out some of the file's statements"
-# Code with none of these makes the same kernel with `python -O`, if it does without.
+# Source with none of these words that makes a kernel makes the same one under `python -O`.
 _SEES_OPTIMIZATION = (b"__debug__", b"flags.optimize", b"AssertionError")
+_OF_THE_MACHINE = (ImportError, OSError, MemoryError)
 
 
 class _Failure(NamedTuple):
@@ -39,19 +40,22 @@ class _Failure(NamedTuple):
 
 
 class KernelModule:
+    """The program's file as imported, with its failures and its tainted values."""
+
     def __init__(self, log: InputLog, wanted: set[str]) -> None:
-        """`wanted` holds the top-level names that will be used."""
+        """Takes in `wanted` the top-level names that will be used."""
         self.program: Program = log.program
         self.namespace: Namespace = {}
         self._log = log
         self._wanted = wanted
         self._failures: list[_Failure] = []
         self._package_failure: BaseException | None = None
-        self._taint = Taint(self._is_users, log.pretence_in_packages)
-        self._unkeyed = Taint(self._is_users, log.unkeyed_in_packages)
+        self._pretence = Taint(self._is_users, log.pretence_in_packages)
+        self._volatile = Taint(self._is_users, log.volatile_in_packages)
         self._importer = Importer(log, self._run_module)
 
     def load(self) -> None:
+        """Imports the file and its packages. Failures are kept, and not raised."""
         self._importer.install()
         name = self.program.module
         try:
@@ -64,16 +68,16 @@ class KernelModule:
         except BaseException as error:
             self._package_failure = error
             self._log.note_error(error)
-        self._taint.taint_everything(self._log.take_pretence())  # in an installed package
-        self._unkeyed.taint_everything(self._log.take_unkeyed())
+        self._pretence.taint_everything(self._log.take_pretence())  # in an installed package
+        self._volatile.taint_everything(self._log.take_volatile_read())
 
     @property
     def import_failure(self) -> BaseException | None:
-        """What Python's own import would raise."""
+        """The error that Python's own import of the file would raise, if any."""
         return next((failure.error for failure in self._failures if not failure.is_tainted), None)
 
-    def failure_behind(self, names: set[str]) -> BaseException | None:
-        """The first failure on which any of these top-level names seems to depend."""
+    def failure_reaching(self, names: set[str]) -> BaseException | None:
+        """Returns the first failure on which any of these top-level names seems to depend."""
         if self._failures:
             needed = self._top_level.needed(names)
             if needed - self.namespace.keys() - vars(builtins).keys() - names:
@@ -84,30 +88,40 @@ class KernelModule:
         # The package's failure may only follow from a statement that has been stepped over here.
         return self._package_failure and (self.import_failure or self._package_failure)
 
-    def own_mistake(self) -> BaseException | None:
-        """The import's failure, unless it is this machine's doing or is reported for a kernel."""
-        for node, error, is_tainted in self._failures[:1]:
-            statement, top_level = self._top_level.statement(node), self._top_level
-            of_machine = isinstance(error, ImportError | OSError | MemoryError)
-            of_kernels = (statement.binds | statement.reads) & top_level.kernels
-            of_script = not isinstance(error, Exception) or statement.reads & {"sys", "torch"}
-            if not (is_tainted or of_machine or of_kernels or of_script or statement.is_import):
-                return error
-        return None
+    def reportable_failure(self) -> BaseException | None:
+        """Returns the import's first failure, if it deserves a warning of its own.
 
-    def pretence_behind(self, names: set[str]) -> str:
-        """Why a kernel made from these top-level names may not be a real import's."""
-        return _SHORT_CUT if self.program.short_cut else self._taint.behind(names, self.namespace)
+        It does not if it may be due to this machine, to pretence or to running without a command
+        line, or if it is reported for a kernel anyway.
+        """
+        if not self._failures:
+            return None
+        node, error, is_tainted = self._failures[0]
+        statement = self._top_level.statement(node)
+        is_machines_fault = statement.is_import or isinstance(error, _OF_THE_MACHINE)
+        involves_kernel = (statement.binds | statement.reads) & self._top_level.kernels
+        is_driver_code = not isinstance(error, Exception) or statement.reads & {"sys", "torch"}
+        return (
+            None if is_tainted or is_machines_fault or involves_kernel or is_driver_code else error
+        )
 
-    def unkeyed_behind(self, names: set[str]) -> str:
-        """Why another run may make another kernel from these top-level names, or not fail."""
+    def pretence_reaching(self, names: set[str]) -> str:
+        """Returns why a kernel made from these names may not be a real import's, or ""."""
+        return (
+            _SHORT_CUT
+            if self.program.short_cut
+            else self._pretence.reason_reaching(names, self.namespace)
+        )
+
+    def volatile_read_reaching(self, names: set[str]) -> str:
+        """Returns why another run may get another result from these names, or ""."""
         has_failed = self.import_failure or self._package_failure
-        why = self._unkeyed.first_reason() if has_failed else ""
-        return why or self._unkeyed.behind(names, self.namespace)
+        why = self._volatile.first_reason() if has_failed else ""
+        return why or self._volatile.reason_reaching(names, self.namespace)
 
     @cached_property
     def _tree(self) -> ast.Module:
-        """The daemon's grammar may be newer, so a syntax error can still come up in the import."""
+        """The file's syntax. Parsing may fail even here, since the daemon's Python may be newer."""
         return ast.parse(self.program.source, self.program.file)
 
     @cached_property
@@ -117,18 +131,19 @@ class KernelModule:
     def _run_module(self, module: ModuleType, source: bytes, path: str) -> None:
         if self.program.optimize or any(sign in source for sign in _SEES_OPTIMIZATION):
             self._log.ask(facts.OPTIMIZE)
+        # What the importing statement has met so far must not taint this module's statements.
         importers_pretence = self._log.take_pretence()
-        importers_reads = self._log.take_unkeyed()
+        importers_reads = self._log.take_volatile_read()
         try:
             if path == self.program.file:
-                self._run_own(vars(module))
+                self._run_kernel_file(vars(module))
             else:
-                self._run_other(vars(module), source, path)
+                self._run_other_module(vars(module), source, path)
         finally:
             self._log.note_pretence(importers_pretence)
-            self._log.note_unkeyed(importers_reads)
+            self._log.note_volatile_read(importers_reads)
 
-    def _run_own(self, namespace: Namespace) -> None:
+    def _run_kernel_file(self, namespace: Namespace) -> None:
         self.namespace, path = namespace, self.program.file
         nodes = without_main_block(self._tree)
         if self.program.short_cut:
@@ -141,8 +156,8 @@ class KernelModule:
             if error:
                 self._failures.append(_Failure(nodes[index], error, is_tainted))
 
-    def _run_other(self, namespace: Namespace, source: bytes, path: str) -> None:
-        """Its code mostly comes from the cache, and then only pretence calls for its syntax."""
+    def _run_other_module(self, namespace: Namespace, source: bytes, path: str) -> None:
+        """Runs a module from cached code, and parses it only if a statement is tainted."""
         tree = cache(lambda: ast.parse(source, path))
 
         def node(index: int) -> ast.stmt:
@@ -159,7 +174,7 @@ class KernelModule:
     def _run_statement(
         self, node: Callable[[], ast.stmt], code: CodeType, namespace: Namespace
     ) -> tuple[BaseException | None, bool]:
-        """What it raises, and whether it is tainted."""
+        """Runs a statement and spreads taint. Returns its error, and whether pretence taints it."""
         error = None
         try:
             exec(code, namespace)
@@ -168,11 +183,12 @@ class KernelModule:
             self._log.note_error(error)
             if _is_from_missing_gpu(error):
                 self._log.note_pretence("it needs more of a GPU than tld pretends to have")
-        unkeyed = self._log.take_unkeyed(probe=not only_binds(code))
-        self._unkeyed.spread(node, code, namespace, unkeyed)
-        return error, bool(self._taint.spread(node, code, namespace, self._log.take_pretence()))
+        volatile_read = self._log.take_volatile_read(probe=not only_binds(code))
+        self._volatile.spread(node, code, namespace, volatile_read)
+        return error, bool(self._pretence.spread(node, code, namespace, self._log.take_pretence()))
 
     def _is_users(self, namespace: Namespace) -> bool:
+        """Returns whether a module's namespace is the user's, and not an installed package's."""
         file, package = namespace.get("__file__"), str(namespace.get("__name__")).partition(".")[0]
         if not isinstance(file, str):
             return "__path__" in namespace and package not in ("torch", "tilelang", "tvm")
@@ -183,6 +199,7 @@ class KernelModule:
 
 
 def _compiled(nodes: list[ast.stmt], tree: ast.Module, path: str) -> list[CodeType]:
+    """Compiles each statement by itself, under the `__future__` imports before it."""
     flags, compiled = 0, []
     for node in nodes:
         if isinstance(node, ast.ImportFrom) and node.module == "__future__":

@@ -1,7 +1,8 @@
-"""All that a piece of code could read or alter, whichever way its branches go.
+"""Finds all that a piece of code could read or alter, whichever way its branches go.
 
-It is worked out from bytecode, and from the values that the names in it have now. Each thing that
-is reached has a key: a module's variable, a mutable object, or another package's state as a whole.
+It works from bytecode, and from the values that the names in it have now. Each thing that is
+reached has a key: a module's variable, a mutable object, a tensor's memory, or another package's
+state as a whole.
 """
 
 import ast
@@ -18,12 +19,14 @@ from functools import cache
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-EVERYTHING = "everything"
+from tld_compiler.user_code import syntax
+
+EVERYTHING = "everything"  # the key for code that may reach anything at all
 
 _IMMUTABLE = (type(None), int, float, complex, str, bytes, range, slice, CodeType, enum.Enum)
 _CODE = (ModuleType, FunctionType, type)
 _COMPILERS = frozenset({"tilelang", "tvm", "tvm_ffi", "tld_compiler"})
-# What these do depends on their arguments alone, apart from the functions named below.
+# Packages whose functions depend on their arguments alone, apart from `_SETTERS`
 _STATELESS = _COMPILERS | {
     *("builtins", "torch", "numpy", "math", "time", "itertools", "functools", "operator"),
     *("typing", "collections", "dataclasses", "statistics", "copy", "contextlib", "argparse"),
@@ -34,14 +37,11 @@ _REACH_ANYTHING = frozenset(
     {"eval", "exec", "globals", "vars", "locals", "setattr", "delattr", "__import__"}
     | {"import_module", "modules", "_getframe", "putenv", "unsetenv", "chdir"}
 )
+# Modules that share one state, the file system
 _FILES = frozenset({"os", "posix", "posixpath", "genericpath", "io", "_io", "pathlib", "shutil"})
-_WRAPPED = (
-    "orig_func",
-    "func",
-    "jit_impl",
-    "__wrapped__",
-)  # lead to the user's function
-_MADE_BY_RUNNING = ("PrimFunc", "IRModule")  # their decorators run the body at once
+# Attributes of a compiler's object that lead to the user's function
+_WRAPPED = ("orig_func", "func", "jit_impl", "__wrapped__")
+_MADE_BY_RUNNING = ("PrimFunc", "IRModule")  # types whose decorators run the body at once
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _STORES = ("STORE_GLOBAL", "STORE_NAME", "DELETE_GLOBAL", "DELETE_NAME")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
@@ -52,44 +52,49 @@ Namespace = dict[str, Any]
 
 
 def variable(namespace: Namespace, name: str) -> Hashable:
+    """Returns the key of a module's variable."""
     return id(namespace), name
 
 
 def only_binds(statement: CodeType) -> bool:
-    """Whether a statement imports or defines something, and calls nothing."""
-    operations = set(statement.co_code[::2])
+    """Returns whether a statement imports or defines something, and calls nothing."""
+    operations = set(statement.co_code[::2])  # each instruction is an opcode and an argument
     return bool(operations & _BINDING) and not operations & _CALLING
 
 
 class Reach:
+    """Collects the keys of all that some code and names can reach."""
+
     def __init__(self, is_users: Callable[[Namespace], bool], into_kernels: bool) -> None:
-        """Without `into_kernels`, calling a kernel counts as altering nothing."""
+        """Takes `into_kernels=False` to treat the call of a kernel as reaching nothing."""
         self.read: set[Hashable] = set()  # variables
         self.written: set[Hashable] = set()
-        self.touched: dict[Hashable, object] = {}  # the rest, each kept alive under its key
+        self.touched: dict[Hashable, object] = {}  # objects and packages, kept alive by key
         self._is_users = is_users
         self._into_kernels = into_kernels
         self._seen: dict[int, object] = {}
         self._only_binds = False
 
     def add_statement(self, code: CodeType, namespace: Namespace) -> None:
-        """Takes in what a top-level statement that has just run may have read.
+        """Adds what a top-level statement that has just run may have read.
 
-        The body of a function that it has defined is reached when something uses that function.
+        The body of a function that it has defined is reached only when something uses that
+        function.
         """
         self._only_binds = only_binds(code)
         self.add_code(code, namespace, nested=False)
-        for inner in _nested_in(code):
+        for inner in syntax.nested_code(code):
             defined = namespace.get(inner.co_name)
             if not callable(defined) or type(defined).__name__ in _MADE_BY_RUNNING:
                 self.add_code(inner, namespace)
             elif not inner.co_flags & inspect.CO_NEWLOCALS:  # the body of a class
                 self.add_code(inner, namespace, nested=False)
-                for part in _nested_in(inner):
+                for part in syntax.nested_code(inner):
                     if part.co_name.startswith("<") or not part.co_flags & inspect.CO_NEWLOCALS:
                         self.add_code(part, namespace)
 
     def add_code(self, code: CodeType, namespace: Namespace, nested: bool = True) -> None:
+        """Adds what a code object reaches, and with `nested` what the code inside it reaches."""
         steps = _steps_of(code)
         for index, step in enumerate(steps):
             if step.opname in _STORES:
@@ -98,11 +103,14 @@ class Reach:
                 following = map(steps.__getitem__, range(index + 1, len(steps)))
                 self._follow(self._load(namespace, step.argval), step.argval, following)
             elif step.opname == "IMPORT_NAME":
-                self._import(code, namespace, steps[index - 2 : index + 1])
-        for inner in _nested_in(code) if nested else ():
+                # The two instructions before an import push its level and its `from` list.
+                level, names = steps[index - 2].argval, steps[index - 1].argval
+                self._import(code, namespace, step.argval, level, names)
+        for inner in syntax.nested_code(code) if nested else ():
             self.add_code(inner, namespace)
 
     def add_name(self, namespace: Namespace, name: str) -> None:
+        """Adds a module's variable, and all that its value reaches."""
         self._follow(self._load(namespace, name), name, iter(()))
 
     def _load(self, namespace: Namespace, name: str) -> Any:
@@ -110,7 +118,7 @@ class Reach:
         return namespace.get(name, vars(builtins).get(name))
 
     def _follow(self, value: Any, name: str, following: Iterator[dis.Instruction]) -> None:
-        """Take in `value`, or only the part of it that `module.a.b` goes on to name."""
+        """Adds `value`, or for a module only the part that the following attribute loads name."""
         step = next(following, None)
         owner = None
         while isinstance(value, ModuleType) and step and step.opname in _ATTRIBUTE_LOADS:
@@ -132,8 +140,9 @@ class Reach:
         else:
             self._add(value)
 
-    def _import(self, code: CodeType, namespace: Namespace, steps: list[dis.Instruction]) -> None:
-        level, names, name = (step.argval for step in steps)
+    def _import(
+        self, code: CodeType, namespace: Namespace, name: str, level: int, names: Any
+    ) -> None:
         package = str(namespace.get("__package__") or "").rsplit(".", max(level, 1) - 1)[0]
         module = sys.modules.get(".".join(filter(None, [package, name])) if level else name)
         if module is None:
@@ -154,6 +163,7 @@ class Reach:
             self._add(sys.modules[name.partition(".")[0]])
 
     def _add_package(self, module: str, name: str) -> None:
+        """Adds the use of `name` from a module that is not the user's."""
         package = module.partition(".")[0]
         if name in _REACH_ANYTHING or (package in _STATELESS and name.startswith(_SETTERS)):
             self.touched[EVERYTHING] = None
@@ -163,6 +173,7 @@ class Reach:
             self.touched["package", package] = None
 
     def _add(self, root: Any) -> None:
+        """Adds an object, and everything mutable that it refers to."""
         pending = [root]
         while pending:
             value = pending.pop()
@@ -171,6 +182,7 @@ class Reach:
                 pending += self._parts_of(value)
 
     def _parts_of(self, value: Any) -> list[Any]:
+        """Notes an object itself as reached, and returns the objects to go on to."""
         kind = type(value)
         if (self._only_binds and issubclass(kind, _CODE)) or _package_of(value) == "logging":
             return []
@@ -198,7 +210,7 @@ class Reach:
         return [kind, *gc.get_referents(value)]
 
     def _parts_of_module(self, module: ModuleType) -> list[Any]:
-        """The module itself is handed on, so anything in it may be used."""
+        """Returns all of a module's values, since the module as a whole has been handed on."""
         namespace = vars(module)
         if not self._is_users(namespace):
             self._add_package(module.__name__, "")
@@ -224,13 +236,13 @@ def _steps_of(code: CodeType) -> list[dis.Instruction]:
     return [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
 
 
-def _nested_in(code: CodeType) -> list[CodeType]:
-    return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-
-
 @cache
 def _names_in_annotations(code: CodeType) -> set[str]:
-    """TileLang evaluates these from the text. Python compiles those of local names to nothing."""
+    """Returns the globals that a function's annotations name.
+
+    TileLang evaluates annotations from the source, even those of local variables, for which Python
+    compiles no code.
+    """
     with contextlib.suppress(OSError, SyntaxError):
         nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(code)))))
         annotations = filter(None, (getattr(node, "annotation", None) for node in nodes))
@@ -251,7 +263,7 @@ def _namespace_of(cls: type) -> Namespace:
 
 
 def _memory_of(value: Any) -> int:
-    """The same for a tensor or an array and all its views. 0 for other values."""
+    """Returns a number that a tensor or array shares with all its views, and 0 for other values."""
     numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
     if numpy and isinstance(value, numpy.ndarray):
         if isinstance(value.base, numpy.ndarray) or _package_of(value.base) == "torch":

@@ -1,22 +1,24 @@
-"""Which of a module's top-level statements a kernel depends on, judged from names alone.
+"""Judges from names alone which of a module's top-level statements a kernel depends on.
 
-That is a guess. It picks the error to show and the editor's short cut, and never what is served.
+This is a heuristic. It picks the error to show, the statements that the editor leaves out and the
+calls that need a replay. It never decides what is served.
 """
 
 import ast
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
-EVERY_NAME = "*"
+from tld_compiler.user_code import syntax
+
+EVERY_NAME = "*"  # what `from module import *` binds
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_SCOPES = (*_DEFINITIONS, ast.Lambda, *_COMPREHENSIONS)
 
 
 @dataclass(eq=False)
 class Statement:
+    """A top-level statement, with the global names that it uses and changes."""
+
     node: ast.stmt
     binds: set[str] = field(default_factory=set)
     alters: set[str] = field(default_factory=set)  # `x[0] = 1`, `x.append(1)`
@@ -24,16 +26,19 @@ class Statement:
 
     @property
     def reads(self) -> set[str]:
-        """Including inside the functions that it defines."""
-        return self._insides[0]
+        """The globals that the statement uses, also inside the functions that it defines."""
+        reads, _ = self._reads_and_alterations
+        return reads
 
     @property
     def alters_if_called(self) -> set[str]:
-        return self._insides[1]
+        """The globals that the function which this statement defines may change."""
+        _, altered = self._reads_and_alterations
+        return altered
 
     @cached_property
-    def _insides(self) -> tuple[set[str], set[str]]:
-        """On demand, so that the other kernels of a file cost nothing."""
+    def _reads_and_alterations(self) -> tuple[set[str], set[str]]:
+        """Both are found on demand, so that the other kernels of a file cost nothing."""
         inside = Statement(self.node)
         reads = _global_reads(self.node, inside)
         altered = inside.binds | (inside.alters | inside.passes) & reads
@@ -41,7 +46,7 @@ class Statement:
 
     @property
     def is_definition(self) -> bool:
-        return isinstance(self.node, _DEFINITIONS)
+        return isinstance(self.node, syntax.DEFINITIONS)
 
     @property
     def is_import(self) -> bool:
@@ -52,7 +57,7 @@ class Statement:
 
 
 class TopLevel:
-    """A module's statements as an import runs them: without its `__main__` block."""
+    """A module's statements as an import runs them, which is without its `__main__` block."""
 
     def __init__(self, tree: ast.Module, kernels: Collection[str]) -> None:
         guards = [node for node in tree.body if isinstance(node, ast.If) and _is_main_guard(node)]
@@ -60,7 +65,7 @@ class TopLevel:
         self.statements = [_analyse(node) for node in without_main_block(tree)]
         self.kernels = {name.partition(".")[0] for name in kernels}
         imports = (statement for statement in self.statements if statement.is_import)
-        self._inert = self.kernels | {name for imported in imports for name in imported.binds}
+        self._unalterable = self.kernels | {name for imported in imports for name in imported.binds}
         definitions = [statement for statement in self.statements if statement.is_definition]
         for statement in self.statements:
             # Calling a function of this module does what its body does.
@@ -70,19 +75,20 @@ class TopLevel:
                     statement.alters |= other.alters_if_called
             if reached.isdisjoint(self.kernels):
                 statement.alters |= statement.passes
-            statement.alters -= self._inert - statement.binds
+            statement.alters -= self._unalterable - statement.binds
 
     def needed(self, wanted: set[str]) -> set[str]:
-        """`wanted`, and every name on which those depend."""
-        return _closure(self.statements, wanted, self._inert)
+        """Returns `wanted`, and every name on which those names depend."""
+        return _closure(self.statements, wanted, self._unalterable)
 
     def statement(self, node: ast.stmt) -> Statement:
         return next(statement for statement in self.statements if statement.node is node)
 
     def short_cut(self, wanted: set[str], in_package: bool) -> list[ast.stmt]:
-        """Without the other kernels, and without statements that merely use kernels.
+        """Returns the statements for the editor to run, to get the `wanted` names soonest.
 
-        Other modules of a package may import any name from this one, so there all names stay.
+        Other kernels are left out, and so are statements that merely use kernels. Other modules of
+        a package may import any name from this one, so in a package every name is still bound.
         """
         needed, kernels = self.needed(wanted), self.kernels
         drivers = set(kernels)  # names that lead to running a kernel or making tensors
@@ -105,14 +111,15 @@ class TopLevel:
         return chosen
 
     def needs_running(self, wanted: set[str]) -> bool:
-        """Whether these depend on a name that an import leaves unbound, and a run binds."""
-        late = {name for node in self._main for name in _analyse(node).binds}
-        late |= {name for statement in self.statements for name in statement.alters_if_called}
-        late -= {name for statement in self.statements for name in statement.binds}
-        return not late.isdisjoint(self.needed(wanted))
+        """Returns whether `wanted` depends on a name that only running the script binds."""
+        bound_late = {name for node in self._main for name in _analyse(node).binds}
+        bound_late |= {name for statement in self.statements for name in statement.alters_if_called}
+        bound_late -= {name for statement in self.statements for name in statement.binds}
+        return not bound_late.isdisjoint(self.needed(wanted))
 
 
 def without_main_block(tree: ast.Module) -> list[ast.stmt]:
+    """Returns the top-level statements that an import runs."""
     nodes = []
     for node in tree.body:
         nodes += node.orelse if isinstance(node, ast.If) and _is_main_guard(node) else [node]
@@ -123,33 +130,29 @@ def _is_main_guard(node: ast.If) -> bool:
     return ast.unparse(node.test) in ("__name__ == '__main__'", "'__main__' == __name__")
 
 
-def _closure(statements: list[Statement], start: set[str], inert: set[str]) -> set[str]:
+def _closure(statements: list[Statement], start: set[str], unalterable: set[str]) -> set[str]:
+    """Returns `start`, and the names read by each statement that binds or alters any so far."""
     names, size = set(start), -1
     while size != len(names):
         size = len(names)
         for statement in statements:
             if statement.binds & names or (
-                not statement.is_definition and (statement.alters - inert) & names
+                not statement.is_definition and (statement.alters - unalterable) & names
             ):
                 names |= statement.reads
     return names
 
 
 def _analyse(node: ast.stmt) -> Statement:
-    statement = Statement(node)
-    for child in _executed(node):
-        if isinstance(child, _DEFINITIONS):
-            statement.binds.add(child.name)
-        elif isinstance(child, ast.alias):
-            statement.binds.add(child.asname or child.name.partition(".")[0])
-        elif isinstance(child, ast.Name) and not isinstance(child.ctx, ast.Load):
-            statement.binds.add(child.id)
-        _note_alteration(child, statement)
+    statement = Statement(node, binds=syntax.names_bound_in(node))
+    if not statement.is_definition:
+        for part in (node, *syntax.walk_scope(node)):
+            _note_alteration(part, statement)
     return statement
 
 
 def _global_reads(root: ast.AST, inside: Statement) -> set[str]:
-    """The names that `root` uses, less its local variables. Alterations are noted on `inside`."""
+    """Returns the names that `root` uses, less its locals. Notes its alterations on `inside`."""
     reads, local, declared = set[str](), set[str](), set[str]()
     pending = list(ast.iter_child_nodes(root))
     outside: list[ast.AST] = []  # evaluated in the enclosing scope
@@ -163,34 +166,27 @@ def _global_reads(root: ast.AST, inside: Statement) -> set[str]:
             reads.add(node.id)
             if not isinstance(node.ctx, ast.Load):
                 local.add(node.id)
-        elif isinstance(node, _SCOPES):
+        elif isinstance(node, syntax.SCOPES):
             reads |= _global_reads(node, inside)
-            local.add(getattr(node, "name", ""))
+            local.add(syntax.name_bound_by(node))
         elif isinstance(node, ast.Global):
             declared.update(node.names)
         elif isinstance(node, ast.alias):
-            local.add(node.asname or node.name.partition(".")[0])
+            local.add(syntax.name_bound_by(node))
         elif not isinstance(node, ast.Constant):
             _note_alteration(node, inside)
             pending += ast.iter_child_nodes(node)
     inside.binds |= declared
-    if isinstance(root, _SCOPES) and not isinstance(root, ast.ClassDef):
+    if isinstance(root, syntax.SCOPES) and not isinstance(root, ast.ClassDef):
         reads -= local - declared
     names = (node for part in outside for node in ast.walk(part) if isinstance(node, ast.Name))
     return reads | {name.id for name in names}
 
 
-def _executed(node: ast.AST) -> Iterator[ast.AST]:
-    """`node` and its descendants in the same scope."""
-    yield node
-    if not isinstance(node, _SCOPES):
-        for child in ast.iter_child_nodes(node):
-            yield from _executed(child)
-
-
 def _executed_reads(statement: Statement) -> set[str]:
+    """Returns the names that are read as a statement runs. A definition reads its decorators."""
     node = statement.node
-    if not isinstance(node, _DEFINITIONS):
+    if not isinstance(node, syntax.DEFINITIONS):
         return statement.reads
     parts = (inner for part in node.decorator_list for inner in ast.walk(part))
     return {part.id for part in parts if isinstance(part, ast.Name)}
@@ -210,6 +206,7 @@ def _note_alteration(node: ast.AST, statement: Statement) -> None:
 
 
 def _roots(node: ast.expr) -> set[str]:
+    """Returns the name at the start of an expression such as `a.b[0]`, if there is one."""
     while isinstance(node, ast.Attribute | ast.Subscript):
         node = node.value
     return {node.id} if isinstance(node, ast.Name) else set()

@@ -1,10 +1,10 @@
-"""Follows what doubtful values may have reached, from one top-level statement to the next.
+"""Follows taint from one top-level statement to the next.
 
-A value is doubtful if it is made up, or if it differs from run to run. A statement is *tainted* if
-it meets with one, or reaches anything that is tainted. In another run it might have done anything
-that its code allows, so all that it could alter is tainted from then on.
+Taint starts at a value that a real run might not get: one from pretence, or from a volatile read. A
+statement is tainted if it gets such a value, or reaches anything that is tainted. In another run it
+might have done anything that its code allows, so all that it could alter is tainted from then on.
 
-An installed package may have met with such a value as it was imported. Few hand it on, so a
+An installed package may have got such a value as it was imported. Few packages hand it on, so a
 statement that uses the package taints only the variables and objects that it names.
 """
 
@@ -16,32 +16,37 @@ from tld_compiler.user_code.importing.reach import EVERYTHING, Namespace, Reach
 
 
 class Taint:
+    """Holds the tainted keys of `reach` for one kind of taint, each with its reason."""
+
     def __init__(
         self, is_users: Callable[[Namespace], bool], in_packages: Mapping[str, str]
     ) -> None:
-        """`in_packages` has a reason for each such package, and grows as more are imported."""
+        """Takes in `in_packages` the reason for each tainted package. It grows with imports."""
         self._is_users = is_users
         self._in_packages = in_packages
         self._reasons: dict[Hashable, str] = {}
         self._from_packages: dict[Hashable, str] = {}
-        self._kept: list[object] = []  # so that no other object gets the address of one
+        self._kept: list[object] = []  # keys are addresses, which no other object may get
 
     def spread(
-        self, syntax: Callable[[], ast.stmt], code: CodeType, namespace: Namespace, met: str
+        self, get_node: Callable[[], ast.stmt], code: CodeType, namespace: Namespace, cause: str
     ) -> str:
-        """After a statement has run, with what it has met. Returns why it is tainted."""
-        if not (met or self._reasons or self._in_packages):
+        """Spreads taint through a statement that has just run. Returns why it is tainted, or "".
+
+        `cause` describes the tainted value that the statement itself has got, if any.
+        """
+        if not (cause or self._reasons or self._in_packages):
             return ""
         reach = Reach(self._is_users, into_kernels=True)
-        if not met:
+        if not cause:
             reach.add_statement(code, namespace)
-        if why := met or self._reason_within(reach):
-            node = syntax()
+        if why := cause or self._reason_within(reach):
+            node = get_node()
             effects = Reach(self._is_users, into_kernels=False)
             effects.add_code(code, namespace, nested=not isinstance(node, ast.FunctionDef))
-            touched = [*effects.touched, *_imports_in(node)]
+            touched = [*effects.touched, *_conditional_imports(node)]
             if isinstance(node, ast.Import | ast.ImportFrom):  # it only binds what it reaches
-                touched = list(filter(_is_package, touched))
+                touched = [key for key in touched if _owner_of(key) == "package"]
             self._kept.append(effects.touched)
             for key in (*effects.written, *touched):
                 self._reasons.setdefault(key, why)
@@ -63,8 +68,8 @@ class Taint:
         if why:
             self._reasons.setdefault(EVERYTHING, why)
 
-    def behind(self, names: set[str], namespace: Namespace) -> str:
-        """Why a kernel that starts from these names may not be what another run makes."""
+    def reason_reaching(self, names: set[str], namespace: Namespace) -> str:
+        """Returns why a kernel that starts from these names is tainted, or ""."""
         if not (self._reasons or self._in_packages):
             return ""
         reach = Reach(self._is_users, into_kernels=True)
@@ -85,21 +90,27 @@ class Taint:
 
 
 def _first_reached(reasons: dict[Hashable, str], reach: Reach) -> str:
+    """Returns the reason of the first tainted key that is reached, or ""."""
     # A variable and the module that holds it stand for each other.
-    modules = {key[0] for key in reach.read if isinstance(key, tuple)}
+    modules = set(map(_owner_of, reach.read))
     for key, why in reasons.items():
-        in_module = isinstance(key, tuple) and key[0] in reach.touched
-        if key in reach.read or key in reach.touched or key in modules or in_module:
+        if (
+            key in reach.read
+            or key in reach.touched
+            or key in modules
+            or _owner_of(key) in reach.touched
+        ):
             return why
     return ""
 
 
-def _is_package(key: Hashable) -> bool:
-    return isinstance(key, tuple) and key[0] == "package"
+def _owner_of(key: Hashable) -> Hashable:
+    """Returns the key of the module that holds a variable, or "package" for a package's key."""
+    return key[0] if isinstance(key, tuple) else None
 
 
-def _imports_in(node: ast.stmt) -> list[str]:
-    """A module that is imported only under a made-up condition could have done anything."""
+def _conditional_imports(node: ast.stmt) -> list[str]:
+    """Returns `EVERYTHING` if the statement imports in a branch, as a module may do anything."""
     branches = (inner for inner in ast.walk(node) if isinstance(inner, ast.If | ast.While))
     inside = (node for branch in branches for node in ast.walk(branch))
     is_conditional = any(isinstance(inner, ast.Import | ast.ImportFrom) for inner in inside)

@@ -22,7 +22,7 @@ _SELF_CONTAINED = frozenset(
 
 
 def user_frame(frame: FrameType | None) -> FrameType | None:
-    """Returns the frame on whose behalf `frame` runs, looking through the standard library.
+    """Returns the user's frame on whose behalf `frame` runs, looking through the standard library.
 
     None means that the compiler, torch or tld makes the call for itself.
     """
@@ -65,7 +65,7 @@ def set_on_type(cls: type, name: str, value: Any) -> None:
 
 
 class _WatchedFunction:
-    """Like a built-in function, this does not become a method when a class holds it."""
+    """Wraps a function for `watch`. Like a builtin, it is not bound when a class holds it."""
 
     def __init__(self, function: Callable[..., Any], listener: Listener) -> None:
         functools.update_wrapper(self, function)

@@ -27,13 +27,17 @@ _THREAD_VARIABLES = (
 
 
 def set_time_zone(environ: dict[str, str]) -> None:
-    """Call this before the environment is replaced, since the C library reads all of it."""
+    """Adopts the client's time zone.
+
+    This must run before the environment is replaced, since the C library reads all of that.
+    """
     if given := {name: environ[name] for name in _ZONE_VARIABLES if name in environ}:
         os.environ.update(given)
     time.tzset()
 
 
 def install() -> None:
+    """Installs the hooks for the time zone and, if torch is loaded, for threads and ranks."""
     _watch_time_zone()
     if torch := sys.modules.get("torch"):
         _answer_thread_count(torch)
@@ -63,7 +67,7 @@ def _note_time_zone(*_: Any) -> None:
 
 
 def _answer_thread_count(torch: Any) -> None:
-    """A worker's own torch has one thread, so that it can be forked."""
+    """Reports the client's number of threads. A worker's torch has one, so that it can fork."""
     real, choose = torch.get_num_threads, torch.set_num_threads
     is_chosen = False
 
@@ -80,7 +84,7 @@ def _answer_thread_count(torch: Any) -> None:
 
 
 def _clients_thread_count() -> int:
-    """Asks a new torch, since how it counts depends on the libraries that it was built with."""
+    """Asks a new process, since torch's count depends on the libraries that it was built with."""
     program = input_log().program
     input_log().note_variables(_THREAD_VARIABLES)
     input_log().note_surroundings("machine")
@@ -108,7 +112,7 @@ def _answer_process_group(distributed: Any) -> None:
         return bool(is_clients or really_is_initialized())
 
     def barrier(*args: Any, **kwargs: Any) -> Any:
-        """A worker has no other ranks to wait for."""
+        """Returns at once for a rank, since a worker has no other ranks to wait for."""
         return None if input_log().ask(facts.IN_PROCESS_GROUP) else real_barrier(*args, **kwargs)
 
     really_is_initialized, real_barrier = distributed.is_initialized, distributed.barrier

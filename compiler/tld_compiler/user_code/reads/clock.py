@@ -1,4 +1,4 @@
-"""Notices user code that reads the clock, its process's number, or the time of a file."""
+"""Notices user code that reads the clock, its process id, or the times of a file."""
 
 import ctypes
 import datetime
@@ -40,27 +40,30 @@ _NATIVE = (
 
 
 def install() -> None:
+    """Wraps the functions that give such values, and checks native libraries as they load."""
     for owner, name in _READERS:
-        watch(owner, name, noting(f"it calls {owner.__name__}.{name}"))
+        watch(owner, name, volatile_listener(f"it calls {owner.__name__}.{name}"))
     for name, index in _CONVERTERS.items():
-        watch(time, name, _unless_given(index, noting(f"it calls time.{name}")))
+        watch(time, name, _unless_given(index, volatile_listener(f"it calls time.{name}")))
     for name in _FILE_TIMES:
         set_on_type(os.stat_result, name, _file_time(vars(os.stat_result)[name]))
     watch(ctypes.CDLL, "__init__", _library_loaded)
     _watch_native_names()
 
 
-def noting(why: str) -> Listener:
-    """A listener for a function whose result differs from run to run."""
+def volatile_listener(why: str) -> Listener:
+    """Returns a listener that notes a call as a volatile read, unless its result is only shown."""
 
     def note(frame: FrameType, *_: Any) -> None:
         if input_log().is_in_package_import() or not value_flow.is_only_shown(frame):
-            input_log().note_unkeyed(why)
+            input_log().note_volatile_read(why)
 
     return note
 
 
 def _unless_given(index: int, listener: Listener) -> Listener:
+    """Returns a listener that passes on only the calls that lack the argument at `index`."""
+
     def note(frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if len(args) <= index or args[index] is None:
             listener(frame, args, kwargs)
@@ -69,6 +72,8 @@ def _unless_given(index: int, listener: Listener) -> Listener:
 
 
 def _file_time(field: Any) -> property:
+    """Wraps a time field of `os.stat_result`, to note that user code reads it."""
+
     def read(status: os.stat_result) -> Any:
         if user_frame(sys._getframe(1)) and not input_log().is_in_package_import():
             input_log().reads_file_times = True
@@ -78,7 +83,7 @@ def _file_time(field: Any) -> property:
 
 
 def _library_loaded(frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    path = args[1] if len(args) > 1 else kwargs.get("name")
+    path = args[1] if len(args) > 1 else kwargs.get("name")  # `args[0]` is the `CDLL`
     if path and "/" in os.fsdecode(path):
         _note_library(os.fsdecode(path))
 
@@ -88,7 +93,7 @@ def _watch_native_names() -> None:
 
     def function(library: ctypes.CDLL, name: Any) -> Any:
         if re.fullmatch(_NATIVE, str(name)):
-            input_log().note_unkeyed(f"it calls `{name}` of a native library")
+            input_log().note_volatile_read(f"it calls `{name}` of a native library")
         return look_up(library, name)
 
     def create_module(loader: ExtensionFileLoader, spec: Any) -> Any:
@@ -100,10 +105,13 @@ def _watch_native_names() -> None:
 
 
 def _note_library(path: str) -> None:
-    """Native code reads the clock without a system call, so to be able to counts as doing it."""
+    """Notes a volatile read if a native library of the user's links to a clock or random source.
+
+    Native code reads the clock without a system call, so being able to counts as doing it.
+    """
     path = os.path.abspath(path)
     if _paths.is_installed(path) or input_log().is_toolchain(path) or not os.path.isfile(path):
         return
     with open(path, "rb") as library:
         if symbol := re.search(rf"\0({_NATIVE})\0".encode(), library.read()):
-            input_log().note_unkeyed(f"it loads {path}, which uses `{symbol[1].decode()}`")
+            input_log().note_volatile_read(f"it loads {path}, which uses `{symbol[1].decode()}`")

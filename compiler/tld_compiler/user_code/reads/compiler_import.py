@@ -1,4 +1,4 @@
-"""What importing the compiler reads in the server, before any worker is observed."""
+"""Finds what importing the compiler reads in the server, before any worker is observed."""
 
 import contextlib
 import os
@@ -36,7 +36,7 @@ def missing_variables() -> Iterator[dict[str, str]]:
 
 
 def loaded_files() -> list[str]:
-    """The modules and installed libraries that are loaded, apart from Python's own and tld's."""
+    """Returns the loaded modules and installed libraries, apart from Python's own and tld's."""
     modules = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
     files = {file for file in modules if isinstance(file, str) and os.path.isabs(file)}
     mapped = (line.partition("/")[2] for line in Path("/proc/self/maps").read_text().splitlines())

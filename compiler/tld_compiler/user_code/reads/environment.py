@@ -1,7 +1,8 @@
-"""The client's environment variables, and which of them user code reads.
+"""Gives user code the client's environment variables, and notes which of them it reads.
 
-Python's reads are noted by name. Native code gets a table on a page of its own, which is not mapped
-until it is touched: if it is mapped afterwards, any variable may have been read.
+Python's reads are noted by name. Native code gets its `environ` table on pages of their own, which
+Linux maps only when they are touched. If the table is mapped afterwards, any variable may have been
+read.
 """
 
 import ctypes
@@ -12,7 +13,7 @@ import struct
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
-from tld_compiler.user_code.sandbox.seccomp import OWN_CALL
+from tld_compiler.user_code.sandbox import unobserved
 
 _POINTER = struct.Struct("P")
 _IN_MEMORY_OR_SWAP = 0b11 << 62  # in an entry of pagemap
@@ -20,7 +21,6 @@ _IN_MEMORY_OR_SWAP = 0b11 << 62  # in an entry of pagemap
 _libc = ctypes.CDLL(None)
 _libc.mmap.restype = ctypes.c_size_t
 _libc.mmap.argtypes = (ctypes.c_size_t, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
-_open = os.open
 
 
 class Environment(MutableMapping[bytes, bytes]):
@@ -41,7 +41,10 @@ class Environment(MutableMapping[bytes, bytes]):
         self._lay_out_table()
 
     def was_read_whole(self) -> bool:
-        """Ask before a fork, which starts with the table unmapped again."""
+        """Returns whether any variable may have been read.
+
+        Call this before a fork too, since the child starts with the table unmapped again.
+        """
         self._was_walked = self._was_walked or self._is_table_mapped()
         return self._was_walked
 
@@ -68,7 +71,7 @@ class Environment(MutableMapping[bytes, bytes]):
         return len(self._variables)
 
     def _put(self, name: Any, value: Any) -> None:
-        """The C library's own `setenv` would touch the table."""
+        """Replaces `putenv`, since the C library's own would touch the table."""
         self.was_read_whole()
         self._native.pop(os.fsencode(name), None)
         if value is not None:
@@ -76,7 +79,7 @@ class Environment(MutableMapping[bytes, bytes]):
         self._lay_out_table()
 
     def _lay_out_table(self) -> None:
-        """An earlier table stays where it is, since `getenv` has handed out pointers into it."""
+        """Points the C library at a new table. Old ones stay, for `getenv`'s pointers."""
         entries = [b"%s=%s\0" % pair for pair in self._native.items()]
         pointers_size = _POINTER.size * (len(entries) + 1)
         size = pointers_size + sum(map(len, entries))
@@ -93,9 +96,7 @@ class Environment(MutableMapping[bytes, bytes]):
 
     def _is_table_mapped(self) -> bool:
         try:
-            with open(
-                _open("/proc/self/pagemap", os.O_RDONLY, dir_fd=OWN_CALL), "rb", 0
-            ) as pagemap:
+            with unobserved.open_to_read("/proc/self/pagemap") as pagemap:
                 entry = os.pread(pagemap.fileno(), 8, self._table // mmap.PAGESIZE * 8)
             return bool(struct.unpack("Q", entry)[0] & _IN_MEMORY_OR_SWAP)
         except (OSError, struct.error):

@@ -1,4 +1,4 @@
-"""The log: what user code has looked at, and where it has been told something made up."""
+"""Keeps the input log: all that user code has read, and where it was told something made up."""
 
 import contextlib
 import os
@@ -14,11 +14,16 @@ from tld_compiler.user_code.reads.environment import Environment
 from tld_compiler.user_code.sandbox import observer
 from tld_compiler.user_code.sandbox.guards import Sandbox
 
-THE_TOOLCHAIN = "toolchain packages"  # stands for any of them, whose state no kernel is traced to
+THE_TOOLCHAIN = "toolchain packages"  # the one name for all of them; their imports taint nothing
 _UNOBSERVED = "this machine does not let tld observe what it reads"
 
 
 class InputLog:
+    """Collects the inputs, volatile reads and pretence of the user code in one worker.
+
+    The observer and the worker both append to one access log on disk, which this reads back.
+    """
+
     def __init__(
         self,
         program: Program,
@@ -27,19 +32,19 @@ class InputLog:
         sandbox: Sandbox,
         code: CodeCache,
     ) -> None:
-        """`own_variables` are the worker's, which stand whatever the client's are."""
+        """Takes in `own_variables` the worker's variables that override the client's."""
         self.program = program
         self.code = code
         self.is_observed = sandbox.guards.observer
         self.environment = Environment(program.environ | own_variables)
         self.imports: set[str] = set()  # the top-level modules that were searched for
         self.reads_file_times = False
-        self.probes: list[Callable[[], None]] = []  # each notes what it has seen since it last ran
+        self.probes: list[Callable[[], None]] = []  # each notes volatile reads that no hook sees
         # By package: why what it holds since its import may be made up, or differ in another run
         self.pretence_in_packages: dict[str, str] = {}
-        self.unkeyed_in_packages: dict[str, str] = {}
+        self.volatile_in_packages: dict[str, str] = {}
         self._importing: list[str] = []  # installed packages, the innermost last
-        self._has_unkeyed_reads = False
+        self._has_volatile_reads = False
         self._machine_failure = ""
         self._facts: set[str] = set()
         self._own_variables = own_variables
@@ -52,6 +57,7 @@ class InputLog:
         self._read_up_to = 0
 
     def snapshot(self) -> Inputs:
+        """Returns all inputs so far, each with its fingerprint."""
         program, reader = self.program, self._catch_up()
         if self.environment.was_read_whole():
             self.note_surroundings("environ")
@@ -79,12 +85,12 @@ class InputLog:
         )
 
     def skip_forks_entries(self) -> None:
-        """What a fork has looked at is no input of whatever comes next."""
+        """Skips the entries that a finished fork has added, which are no inputs of later work."""
         self._read_up_to = os.fstat(self._access_log).st_size
 
     @contextlib.contextmanager
     def ignoring_reads(self) -> Iterator[None]:
-        """For work of tld's own, whose inputs it notes itself."""
+        """Leaves out the reads of a block of tld's own, which notes its inputs itself."""
         self._catch_up()
         try:
             yield
@@ -93,24 +99,28 @@ class InputLog:
 
     @contextlib.contextmanager
     def importing(self, package: str) -> Iterator[None]:
-        """Brackets the import of an installed package's module, or with no name, of the user's."""
-        if self._importing[-1:] == [package] or not (package or self._importing):
+        """Brackets an import, and charges its volatile reads to `package` and not to the importer.
+
+        `package` is empty for a module of the user's.
+        """
+        if package == self._innermost_import():
             yield
             return
-        earlier = self.take_unkeyed()
+        earlier = self.take_volatile_read()
         self._importing.append(package)
         try:
             yield
         finally:
-            self._charge_packages(self.unkeyed_in_packages, self.take_unkeyed())
+            self._charge_packages(self.volatile_in_packages, self.take_volatile_read())
             self._importing.pop()
             self._reader.unkeyed = earlier
 
     def is_in_package_import(self) -> bool:
-        return any(self._importing[-1:])
+        """Returns whether the module that is being imported belongs to an installed package."""
+        return bool(self._innermost_import())
 
     def is_toolchain(self, path: str) -> bool:
-        """Whether the toolchain's identity covers this path."""
+        """Returns whether the toolchain's identity covers this path."""
         return observer.is_unwatched(path, self._toolchain)
 
     def note_file(self, path: str, fingerprint: str) -> None:
@@ -118,11 +128,11 @@ class InputLog:
             access_log.append(self._access_log, AccessKind.FILE, path, fingerprint)
 
     def note_surroundings(self, name: str) -> None:
-        """`name` is a field of the program."""
+        """Notes a whole field of the `Program`, such as `cwd`, as an input."""
         self._reader.surroundings.add(name)
 
     def note_error(self, error: BaseException | None) -> None:
-        """Keep the results from being stored if user code has met a failure of the machine."""
+        """Keeps the results from being stored if the error is a failure of the machine."""
         if is_machine_failure(error):
             self._machine_failure = access_log.MACHINE_FAILED
 
@@ -134,48 +144,56 @@ class InputLog:
         self._facts.add(fact)
         return facts.value(self.program, fact)
 
-    def note_unkeyed(self, why: str) -> None:
-        """User code has read something that may be different in every run."""
+    def note_volatile_read(self, why: str) -> None:
+        """Notes that user code has read something that may be different in every run."""
         self._reader.unkeyed = self._reader.unkeyed or why
 
-    def take_unkeyed(self, probe: bool = True) -> str:
-        """The first reason since this was last asked. The probes take longer than most imports."""
+    def take_volatile_read(self, probe: bool = True) -> str:
+        """Returns and clears the reason of the first volatile read, or "".
+
+        Pass `probe=False` to skip the probes, which take longer than most imports.
+        """
         for look in self.probes if probe else ():
             look()
         reader = self._catch_up()
         why, reader.unkeyed = reader.unkeyed, ""
-        self._has_unkeyed_reads |= bool(why) and THE_TOOLCHAIN not in self._importing
+        self._has_volatile_reads |= bool(why) and THE_TOOLCHAIN not in self._importing
         return why
 
-    def has_unkeyed_reads(self) -> bool:
-        return self._has_unkeyed_reads or bool(self._catch_up().unkeyed)
+    def has_volatile_reads(self) -> bool:
+        """Returns whether user code has made any volatile read so far, cleared or not."""
+        return self._has_volatile_reads or bool(self._catch_up().unkeyed)
 
     def note_made_up_fact(self, why: str) -> None:
-        """This is pretence, but a package that is being imported keeps it to itself."""
+        """Notes pretence, or charges it to the installed package that is being imported."""
         if self.is_in_package_import():
             self._charge_packages(self.pretence_in_packages, why)
         else:
             self.note_pretence(why)
 
     def note_pretence(self, why: str) -> None:
-        """User code has been told something that a real run might not be."""
+        """Notes that user code has been told something that a real run might not be."""
         if why:
             self._reader.pretences.setdefault(why, why)
 
     def take_pretence(self) -> str:
-        """The first reason since this was last asked."""
+        """Returns the reason of the first pretence, or "", and clears them all."""
         pretences = self._catch_up().pretences
         why = next(iter(pretences.values()), "")
         pretences.clear()
         return why
 
+    def _innermost_import(self) -> str:
+        return self._importing[-1] if self._importing else ""
+
     def _charge_packages(self, reasons: dict[str, str], why: str) -> None:
-        """A package may copy from those that it imports."""
-        for package in self._importing if why else []:
-            if package not in ("", THE_TOOLCHAIN):
+        """Taints every package that is being imported, since each may copy from its imports."""
+        for package in self._importing:
+            if why and package not in ("", THE_TOOLCHAIN):
                 reasons.setdefault(package, f"it uses `{package}`, and as that is imported {why}")
 
     def _catch_up(self) -> access_log.Reader:
+        """Reads the access log's new entries."""
         self._sandbox.check_observer()
         while data := os.pread(self._access_log, 1 << 16, self._read_up_to):
             self._reader.feed(data)
@@ -187,6 +205,7 @@ _current: InputLog | None = None
 
 
 def input_log() -> InputLog:
+    """Returns this worker's log, for hooks that cannot be handed it."""
     assert _current is not None, "no user code runs in this process"
     return _current
 

@@ -13,6 +13,7 @@ from tld_compiler.user_code.reads.input_log import THE_TOOLCHAIN, InputLog
 
 
 def install(log: InputLog) -> None:
+    """Wraps the function through which Python loads every module."""
     bootstrap: Any = importlib._bootstrap
     load = bootstrap._load_unlocked
     own_package = log.program.module.partition(".")[0]
@@ -27,7 +28,7 @@ def install(log: InputLog) -> None:
             module = load(spec)
         if not (package or isinstance(spec.loader, SourceFileLoader)):
             # It was not run one statement at a time, so its draws have not been looked for.
-            log.note_unkeyed(log.take_unkeyed())
+            log.note_volatile_read(log.take_volatile_read())
         return module
 
     bootstrap._load_unlocked = load_module

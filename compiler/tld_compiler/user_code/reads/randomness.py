@@ -1,7 +1,7 @@
 """Notices user code that draws random numbers which another run would not draw.
 
-A generator of its own is noticed when the operating system seeds it. The shared generators of
-`random`, NumPy and torch are noticed by a change of their state, whoever draws from them.
+A generator that the code makes is noticed when the operating system seeds it. The shared generators
+of `random`, NumPy and torch are noticed by a change of their state, whoever draws from them.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Any
 
 from tld_compiler.user_code.reads.callers import watch
-from tld_compiler.user_code.reads.clock import noting
+from tld_compiler.user_code.reads.clock import volatile_listener
 from tld_compiler.user_code.reads.input_log import input_log
 
 with contextlib.suppress(ImportError):  # an interpreter that lacks NumPy has no compiler either
@@ -22,6 +22,8 @@ with contextlib.suppress(ImportError):  # an interpreter that lacks NumPy has no
 
 
 class _SharedGenerator:
+    """Watches the state of one library's global generator."""
+
     def __init__(self, name: str, read_state: Callable[[], Any]) -> None:
         self._name = name
         self._read_state = read_state
@@ -35,11 +37,12 @@ class _SharedGenerator:
             self.note_use()
 
     def note_use(self) -> None:
-        """After any read of the clock or the like, that may have decided the seed."""
-        if not self._is_seeded or input_log().has_unkeyed_reads():
-            input_log().note_unkeyed(f"it draws random numbers from {self._name}")
+        """Notes a volatile read, unless there is a seed that no volatile read can have set."""
+        if not self._is_seeded or input_log().has_volatile_reads():
+            input_log().note_volatile_read(f"it draws random numbers from {self._name}")
 
     def follow_seeding(self, *modules: Any, name: str) -> None:
+        """Wraps the seeding function `name`, which each of the modules exports."""
         original = getattr(modules[0], name)
 
         @functools.wraps(original)
@@ -60,7 +63,7 @@ def install() -> None:
         _follow_numpy()
     if torch := sys.modules.get("torch"):
         _follow_torch(torch)
-    drawing = noting("it takes random numbers from the operating system")
+    drawing = volatile_listener("it takes random numbers from the operating system")
     for owner, name in ((os, "urandom"), (os, "getrandom"), (random, "_urandom")):
         watch(owner, name, drawing)
 
@@ -72,7 +75,7 @@ def install() -> None:
 
 
 def _new_seed() -> int:
-    """Without one, every worker would draw the numbers that its server was seeded for."""
+    """Returns a fresh seed. Without one, all workers of a server would draw the same numbers."""
     return int.from_bytes(os.urandom(4))
 
 

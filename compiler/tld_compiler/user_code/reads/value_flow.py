@@ -1,7 +1,8 @@
 """Works out from the source where the value that a frame is about to get can go.
 
 The value is followed through expressions, a function's local variables, and the parameters of the
-user's functions. Every use must be of a harmless kind; one that is not understood is not.
+user's functions. Every use must be of a harmless kind, and a use that is not understood counts as
+harmful.
 """
 
 import ast
@@ -16,6 +17,7 @@ from functools import lru_cache
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from tld_compiler.user_code import syntax
 from tld_compiler.user_code.reads.input_log import input_log
 
 _MAX_DEPTH = 4  # of calls that are followed
@@ -32,19 +34,21 @@ class Use(NamedTuple):
 
 
 class Rules(NamedTuple):
+    """Says which uses of a value are harmless."""
+
     ends: Callable[[Use], bool]  # whether the value goes no further, and has done no harm
     passes_on: Callable[[Use], bool]  # whether it goes only into the result of the parent
 
 
 def goes_only_to(frame: FrameType, rules: Rules) -> bool:
-    """Whether the result of the call or attribute that `frame` evaluates is used harmlessly."""
+    """Returns whether the result of the call or attribute that `frame` evaluates is harmless."""
     source = _source_of(frame.f_code.co_filename)
     node = source.at.get(_position(frame.f_code, frame.f_lasti))
     return node is not None and _Flow(rules, source, frame.f_globals, 0).is_harmless(node)
 
 
 def is_only_shown(frame: FrameType) -> bool:
-    """Whether the value is merely printed or logged, perhaps after some arithmetic."""
+    """Returns whether the value is merely printed or logged, perhaps after some arithmetic."""
     return goes_only_to(frame, Rules(_is_shown, _is_formatted))
 
 
@@ -59,6 +63,7 @@ def _is_shown(use: Use) -> bool:
 
 
 def _is_formatted(use: Use) -> bool:
+    """Returns whether a use only computes with the value or turns it into text."""
     if isinstance(use.parent, ast.Attribute):
         return use.parent.attr in ("strftime", "isoformat", "total_seconds", "hex")
     if isinstance(use.parent, ast.Call) and use.parent.func is use.node:
@@ -71,6 +76,8 @@ def _is_formatted(use: Use) -> bool:
 
 
 class _ParsedFile:
+    """A file's syntax, indexed by position and by function."""
+
     def __init__(self, text: str) -> None:
         try:
             nodes = list(ast.walk(ast.parse(text)))
@@ -83,13 +90,13 @@ class _ParsedFile:
             if isinstance(node, ast.Call | ast.Attribute)
         }
         self.functions = {
-            (node.name, min(part.lineno for part in (node, *node.decorator_list))): node
+            (node.name, syntax.first_line(node)): node
             for node in nodes
             if isinstance(node, _Function)
         }
 
     def scopes_of(self, node: ast.AST) -> list[ast.AST]:
-        """The functions and classes around a node, innermost first."""
+        """Returns the functions and classes around a node, innermost first."""
         scopes: list[ast.AST] = []
         while node in self.parents:
             node = self.parents[node]
@@ -99,6 +106,8 @@ class _ParsedFile:
 
 
 class _Flow:
+    """Follows a value through one file. A call of a function of the user's gets a new flow."""
+
     def __init__(
         self, rules: Rules, source: _ParsedFile, namespace: dict[str, Any], depth: int
     ) -> None:
@@ -109,6 +118,7 @@ class _Flow:
         self._followed: set[tuple[ast.AST, str]] = set()
 
     def is_harmless(self, node: ast.AST) -> bool:
+        """Returns whether every use of this expression's value is harmless."""
         parent = self._source.parents[node]
         outer = self._source.parents[parent] if isinstance(parent, ast.keyword) else parent
         call = outer if isinstance(outer, ast.Call) and outer.func is not node else None
@@ -127,7 +137,7 @@ class _Flow:
         return self._is_harmless_argument(use)
 
     def _is_harmless_in(self, scope: ast.AST, name: str) -> bool:
-        """Whether this is a local variable of a function, and each use of it is harmless."""
+        """Returns whether `name` is a local variable of a function, and is only used harmlessly."""
         if (scope, name) in self._followed:
             return True
         self._followed.add((scope, name))
@@ -143,6 +153,7 @@ class _Flow:
         return all(map(self.is_harmless, reads))
 
     def _is_harmless_argument(self, use: Use) -> bool:
+        """Returns whether the value is passed to a function of the user's that does no harm."""
         function = use.function
         if type(function).__name__ == "_lru_cache_wrapper":
             function = function.__wrapped__
@@ -158,7 +169,7 @@ class _Flow:
         return bool(definition and parameter and flow._is_harmless_in(definition, parameter))
 
     def _value_of(self, node: ast.AST) -> Any:
-        """What a dotted name stands for, if it begins with a module's variable. Else None."""
+        """Returns the value of a dotted name that begins with a module's variable, or None."""
         if isinstance(node, ast.Attribute):
             owner = self._value_of(node.value)
             if isinstance(owner, logging.Logger):
@@ -166,21 +177,20 @@ class _Flow:
             return vars(owner).get(node.attr) if isinstance(owner, ModuleType) else None
         if not isinstance(node, ast.Name):
             return None
-        for inner in (n for scope in self._source.scopes_of(node)[-1:] for n in ast.walk(scope)):
-            if isinstance(inner, ast.Import) and node.id in (one.name for one in inner.names):
+        scopes = self._source.scopes_of(node)
+        for inner in ast.walk(scopes[-1]) if scopes else ():  # the outermost holds the others
+            imported = inner.names if isinstance(inner, ast.Import) else []
+            if any(
+                not alias.asname and syntax.name_bound_by(alias) == node.id for alias in imported
+            ):
                 return sys.modules.get(node.id)
-            if _binds(inner, node.id):
+            if syntax.name_bound_by(inner) == node.id:
                 return None
         return self._namespace.get(node.id, vars(builtins).get(node.id))
 
 
-def _binds(node: ast.AST, name: str) -> bool:
-    if isinstance(node, ast.Name):
-        return node.id == name and not isinstance(node.ctx, ast.Load)
-    return any(getattr(node, field, None) == name for field in ("arg", "name", "asname"))
-
-
 def _parameter_for(use: Use, call: ast.Call, code: CodeType) -> str | None:
+    """Returns the name of the parameter that receives the value, if that is certain."""
     named = inspect.getargs(code).args
     if isinstance(use.parent, ast.keyword):
         return use.parent.arg if use.parent.arg in named else None

@@ -13,11 +13,12 @@ numbers. TileLang reads a kernel's text and not its code, so it sees no change.
 """
 
 import ast
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from types import CodeType
 from typing import TypeVar
 
 from tld._source import recognition
+from tld_compiler.user_code import syntax
 
 SUPERVISOR = "_tld_supervisor"  # the builtin under which rewritten code finds the supervisor
 
@@ -25,8 +26,6 @@ _Node = TypeVar("_Node", bound=ast.AST)
 _CALL = "_tld_call"
 _KERNEL_DECORATORS = ("prim_func", "jit")
 _CANNOT_FAIL = (ast.Global, ast.Nonlocal, ast.Pass, ast.Break, ast.Continue)
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 def compile_for_rehearsal(source: bytes, path: str, in_library: bool) -> CodeType:
@@ -131,7 +130,7 @@ class _Rewriter:
             self._outermost in self._kernels and _defines_kernel(node)
         )
         if is_kernel:
-            for inner in _own_nodes(node):
+            for inner in syntax.walk_scope(node):
                 if isinstance(inner, ast.Return) and inner.value:
                     inner.value = _wrapped(f"{_CALL}.returns(...)", inner.value)
         outer, self._variables = self._variables, set() if self._in_library else _stored_in(node)
@@ -162,14 +161,14 @@ def _mark_catching_block(node: ast.stmt) -> None:
 
 def _stored_in(scope: ast.AST) -> set[str]:
     """Returns the names that are assigned in a scope, outside the scopes nested in it."""
-    names = (node for node in _own_nodes(scope) if isinstance(node, ast.Name))
+    names = (node for node in syntax.walk_scope(scope) if isinstance(node, ast.Name))
     return {name.id for name in names if isinstance(name.ctx, ast.Store)}
 
 
 def _altered_in(loop: ast.AST) -> set[str]:
     """Returns the names whose objects a loop changes, as in `table[key] = 1` or `x.append(1)`."""
     targets: list[ast.expr] = []
-    for node in _own_nodes(loop):
+    for node in syntax.walk_scope(loop):
         if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
             targets.append(node)
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
@@ -181,7 +180,7 @@ def _names_bound_by(node: ast.stmt) -> list[str]:
     if isinstance(node, ast.FunctionDef | ast.ClassDef):
         return [node.name]
     if isinstance(node, ast.Import | ast.ImportFrom):
-        return [a.asname or a.name.partition(".")[0] for a in node.names if a.name != "*"]
+        return [syntax.name_bound_by(alias) for alias in node.names if alias.name != "*"]
     if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign):
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
         names = (node for target in targets for node in ast.walk(target))
@@ -210,14 +209,6 @@ def _defines_kernel(node: ast.FunctionDef) -> bool:
         and not _decorator_names(inner).isdisjoint(_KERNEL_DECORATORS)
         for inner in ast.walk(node)
     )
-
-
-def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
-    """Yields the descendants of a node, without entering nested scopes."""
-    for child in ast.iter_child_nodes(node):
-        yield child
-        if not isinstance(child, _SCOPES + _COMPREHENSIONS):
-            yield from _own_nodes(child)
 
 
 def _arguments_text(node: ast.FunctionDef, decorators: set[str]) -> str:

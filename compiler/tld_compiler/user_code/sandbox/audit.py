@@ -1,4 +1,4 @@
-"""Refuses at Python's level what the other guards refuse below it.
+"""Refuses at Python's level what the other layers refuse below it, through an audit hook.
 
 Here the error can say why, and it works on every machine.
 """
@@ -20,7 +20,7 @@ _CHILDREN = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.f
 _VERSION_QUERY = re.compile(r"([\w./+-]*/)?(nvcc|ptxas) (--version|-V)")
 _NETWORK = {"socket.connect", "socket.bind", "socket.sendto", "socket.getaddrinfo"}
 _SIGNALS = {"os.kill", "os.killpg"}
-# Event: for each path among its arguments, its index and that of the folder it is relative to.
+# By audit event: the index of each path among its arguments, and the index of that path's `dir_fd`
 _CHANGES: dict[str, list[tuple[int, int | None]]] = {
     "os.remove": [(0, 1)],
     "os.rmdir": [(0, 1)],
@@ -40,19 +40,20 @@ _children_allowed = False
 
 
 def install(scratch: str, on_refusal: Callable[[str], None]) -> None:
+    """Adds the hook, for good. `on_refusal` gets the reason for each refusal."""
     scratch = os.path.realpath(scratch)
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
-        if event in _WATCHED and (deed := _forbidden_deed(event, args, scratch)):
-            on_refusal(f"it tries to {deed}, which tld refuses")
-            raise PermissionError(errno.EACCES, f"tld does not let a kernel file {deed}")
+        if event in _WATCHED and (action := _forbidden_action(event, args, scratch)):
+            on_refusal(f"it tries to {action}, which tld refuses")
+            raise PermissionError(errno.EACCES, f"tld does not let a kernel file {action}")
 
     sys.addaudithook(audit)
 
 
 @contextlib.contextmanager
 def children_allowed() -> Iterator[None]:
-    """For a compile callback, whose job is to run a compiler."""
+    """Lets a block start processes. It is for a compile callback, which must run a compiler."""
     global _children_allowed
     _children_allowed = True
     try:
@@ -61,11 +62,13 @@ def children_allowed() -> Iterator[None]:
         _children_allowed = False
 
 
-def _forbidden_deed(event: str, args: tuple[Any, ...], scratch: str) -> str:
+def _forbidden_action(event: str, args: tuple[Any, ...], scratch: str) -> str:
+    """Returns what an event does that is forbidden, such as "use the network", or ""."""
     if event in _NETWORK:
         return "use the network"
     if event in _SIGNALS:
-        return "signal another process" if args[1] and args[0] != os.getpid() else ""
+        pid, signal = args
+        return "signal another process" if signal and pid != os.getpid() else ""
     if event in _CHILDREN:
         if not (_children_allowed or _asks_for_version(event, args) or _is_compilers_own()):
             return "start a process"
@@ -73,8 +76,10 @@ def _forbidden_deed(event: str, args: tuple[Any, ...], scratch: str) -> str:
             with contextlib.suppress(OSError):
                 os.readlink(ALLOW_CHILDREN)
         return ""
-    if event == "open" and not args[2] & WRITE_FLAGS:
-        return ""
+    if event == "open":
+        _, _, flags = args
+        if not flags & WRITE_FLAGS:
+            return ""
     for at, folder in _CHANGES[event]:
         path = _real(args[at], args[folder] if folder else None)
         if path and path not in HARMLESS_DEVICES and not _paths.is_within(path, scratch):
@@ -83,16 +88,19 @@ def _forbidden_deed(event: str, args: tuple[Any, ...], scratch: str) -> str:
 
 
 def _asks_for_version(event: str, args: tuple[Any, ...]) -> bool:
-    """Libraries choose their code paths by `nvcc --version`."""
+    """Returns whether a process is only `nvcc --version`, by which libraries choose their code."""
     if event not in ("subprocess.Popen", "os.posix_spawn"):
         return False
-    words = list(map(os.fsdecode, args[1]))
-    if words[:2] == ["/bin/sh", "-c"]:
-        words = words[2].split()
+    _, argv, *_ = args
+    words = list(map(os.fsdecode, argv))
+    match words:
+        case ["/bin/sh", "-c", command, *_]:
+            words = command.split()
     return bool(_VERSION_QUERY.fullmatch(" ".join(words)))
 
 
 def _real(path: Any, folder: int | None) -> str:
+    """Returns the real path that an event's argument names, or "" for an open descriptor."""
     if isinstance(path, int):  # it was checked when it was opened
         return ""
     text = os.fsdecode(path)
@@ -104,8 +112,8 @@ def _real(path: Any, folder: int | None) -> str:
 
 
 def _is_compilers_own() -> bool:
-    """Whether it is tld, the compiler or the standard library's probing that wants a child."""
-    frame: FrameType | None = sys._getframe(3)
+    """Returns whether tld, the compiler or the standard library's probing wants the child."""
+    frame: FrameType | None = sys._getframe(3)  # the caller of the audited function
     while frame:
         module = str(frame.f_globals.get("__name__"))
         package = module.partition(".")[0]

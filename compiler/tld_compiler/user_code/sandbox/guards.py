@@ -1,4 +1,4 @@
-"""Which guards this machine allows, and putting them on a worker."""
+"""Finds out which guards this machine offers, and puts them on a worker."""
 
 import contextlib
 import os
@@ -9,11 +9,11 @@ from tld._protocol.jobs import Guards
 from tld_compiler.serving import process
 from tld_compiler.user_code.sandbox import landlock, seccomp
 from tld_compiler.user_code.sandbox.observation import Observation, ObserverForkServer
-from tld_compiler.user_code.sandbox.observer import Brief
+from tld_compiler.user_code.sandbox.observer import ObserverSettings
 
 
 class Sandbox:
-    """Made in the server while that is still small, and inherited by its workers."""
+    """The operating system's guards. The server makes this while small; workers inherit it."""
 
     def __init__(self, scratch: str) -> None:
         self._scratch = os.path.realpath(scratch)
@@ -27,22 +27,28 @@ class Sandbox:
         )
 
     def prepare(self) -> None:
-        """Get an observer, which a worker can do while it waits for its job."""
+        """Starts this worker's observer, which can be done while the worker waits for its job."""
         if self.guards.observer and self._observation is None:
             self._observation = self.fork_server.observer()
 
     def enter(
         self, folder: str, unwatched: list[str], cores: list[int], native_writes: bool
     ) -> None:
-        """`folder` has the access log. `native_writes` allows those that no guard can sort out."""
+        """Puts every guard that the machine offers on this process, for good.
+
+        `folder` is the worker's own, and holds the access log. `native_writes` allows native code
+        to write where no guard can tell the scratch folder from others.
+        """
         guards = self.guards
         if guards.landlock:
             landlock.restrict_writes_to(self._scratch)
         self.prepare()
         if self._observation:
-            brief = Brief(os.getpid(), folder, self._scratch, unwatched, guards.landlock, cores)
+            settings = ObserverSettings(
+                os.getpid(), folder, self._scratch, unwatched, guards.landlock, cores
+            )
             try:
-                self._observation.begin(brief)
+                self._observation.begin(settings)
             except OSError:
                 process.start_over()
             return
@@ -52,7 +58,7 @@ class Sandbox:
             seccomp.refuse(writes=not guards.landlock and not native_writes)
 
     def check_observer(self) -> None:
-        """Without it system calls fail, so whatever has been made since may be wrong."""
+        """Restarts the job if the observer has died, since system calls fail from then on."""
         if self._observation and self._observation.is_lost():
             process.start_over()
 
@@ -60,7 +66,7 @@ class Sandbox:
         path = f"{self._scratch}/{access_log.FILE_NAME}"
         with open(path, "wb"):
             observation = self.fork_server.observer()
-        observation.begin(Brief(os.getpid(), self._scratch, self._scratch, [], False))
+        observation.begin(ObserverSettings(os.getpid(), self._scratch, self._scratch, [], False))
         return os.path.isdir("/") and os.path.getsize(path) > 0
 
     def _try_seccomp(self) -> bool:
@@ -73,7 +79,7 @@ class Sandbox:
 
 
 def _works(attempt: Callable[[], bool]) -> bool:
-    """Tried in a fork, since no guard can be taken off again."""
+    """Returns whether `attempt` succeeds. It runs in a fork, since no guard can be taken off."""
     pid = os.fork()
     if pid == 0:
         with contextlib.suppress(BaseException):

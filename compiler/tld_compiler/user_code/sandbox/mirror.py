@@ -1,7 +1,7 @@
 """Sends Python's writes to a mirror in the worker's folder, where its later reads find them.
 
-Native code knows nothing of the mirror. Its writes are refused, and the observer says so if it
-looks at a file that has been written.
+Native code knows nothing of the mirror. Its writes are refused, and the observer notes pretence if
+it looks at a file that Python has written.
 """
 
 import builtins
@@ -9,24 +9,28 @@ import errno
 import io
 import os
 import shutil
+import stat
 import sys
 from typing import Any
 
 from tld import _paths
 from tld._protocol import fingerprints
 from tld_compiler.user_code.reads.input_log import InputLog
+from tld_compiler.user_code.sandbox import unobserved
 from tld_compiler.user_code.sandbox.observer import HARMLESS_DEVICES, MIRROR
 from tld_compiler.user_code.sandbox.seccomp import OWN_CALL, WRITE_FLAGS
 
 _MAX_COPY_BYTES = 64 << 20
-# These only ask whether source files are there, of which imports have noted far more.
+# These modules only check that source files exist, and the imports have noted those files already.
 _INTROSPECTION = ("linecache", "inspect")
 
-_open, _os_open, _stat, _mkdir = open, os.open, os.stat, os.mkdir
+_open, _os_open, _mkdir = open, os.open, os.mkdir
 _unlink, _rmdir, _replace = os.unlink, os.rmdir, os.replace
 
 
 class Mirror:
+    """Replaces `open` and the file functions of `os` with ones that use the mirror."""
+
     def __init__(self, log: InputLog, folder: str) -> None:
         self._log = log
         self._scratch = os.path.dirname(folder)
@@ -54,7 +58,7 @@ class Mirror:
             return _open(file, mode, *args, **kwargs)
         if set(mode).isdisjoint("wax+"):
             return _open(self._for_reading(file, fingerprints.CONTENT), mode, *args, **kwargs)
-        written = self._for_writing(file) if "w" in mode else self._copied(file)
+        written = self._for_writing(file) if "w" in mode else self._for_updating(file)
         kwargs["opener"] = lambda path, flags: _os_open(path, flags, 0o666, dir_fd=OWN_CALL)
         return _open(written, mode, *args, **kwargs)
 
@@ -64,7 +68,7 @@ class Mirror:
         if not flags & WRITE_FLAGS:
             return _os_open(self._for_reading(path, fingerprints.CONTENT), flags, mode)
         is_replaced = flags & os.O_TRUNC and not flags & os.O_EXCL
-        written = self._for_writing(path) if is_replaced else self._copied(path)
+        written = self._for_writing(path) if is_replaced else self._for_updating(path)
         return _os_open(written, flags, mode, dir_fd=OWN_CALL)
 
     def _status_of(self, real: Any) -> Any:
@@ -98,9 +102,9 @@ class Mirror:
                 real(path, dir_fd=dir_fd)
                 return
             written = self._for_writing(path)
-            if was_written := _exists(written):
+            if was_written := unobserved.status(written):
                 real(written, dir_fd=OWN_CALL)
-            if not self._keep_real(path) and not was_written:
+            if not self._note_removal(path) and not was_written:
                 raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
 
         return remove
@@ -109,45 +113,48 @@ class Mirror:
         if folders:
             _replace(src, dst, **folders)
             return
-        old, new = self._copied(src), self._for_writing(dst)
-        _replace(old, new, src_dir_fd=OWN_CALL, dst_dir_fd=OWN_CALL)
-        self._keep_real(src)
+        old, new = self._for_updating(src), self._for_writing(dst)
+        unobserved.replace(old, new)
+        self._note_removal(src)
 
-    def _keep_real(self, path: Any) -> bool:
-        """Whether there is a real file, which stays although the code takes it to be gone."""
+    def _note_removal(self, path: Any) -> bool:
+        """Notes pretence if a real file stays that the code takes to be gone. Returns if so."""
         if is_there := os.access(path, os.F_OK):
             self._log.note_pretence(f"it removes {os.fsdecode(path)}, which tld keeps")
         return is_there
 
     def _for_reading(self, path: Any, kind: str) -> Any:
+        """Returns the mirror's copy of a path if there is one, and else the path itself."""
         log = self._log
         if log.is_observed and not self._is_used:
             return path
         absolute = _absolute(path)
         written = self._root + absolute
-        if _exists(written) and not (_exists(f"{written}/.") and os.access(absolute, os.F_OK)):
+        # A folder of the mirror may be there only as the parent of a written file.
+        status = unobserved.status(written)
+        if status and not (stat.S_ISDIR(status.st_mode) and os.access(absolute, os.F_OK)):
             return written
-        if not (log.is_observed or log.is_toolchain(absolute) or _is_own_look()):
-            # No result is reused by this, but it tells a watcher where to look.
+        if not (log.is_observed or log.is_toolchain(absolute) or _is_tlds_own_read()):
+            # Without the observer no result is reused, but this tells the watcher what to watch.
             log.note_file(absolute, fingerprints.look(absolute, kind))
         return path
 
     def _for_writing(self, path: Any) -> str:
-        """Where a write to `path` really goes."""
+        """Returns where a write to `path` really goes, and makes the folders above that."""
         absolute = _absolute(path)
         if absolute in HARMLESS_DEVICES or _paths.is_within(absolute, self._scratch):
             return absolute
         self._is_used, folder = True, self._root
         for part in absolute.split("/")[:-1]:
             folder = os.path.join(folder, part)
-            if not _exists(folder):
+            if not unobserved.status(folder):
                 _mkdir(folder, dir_fd=OWN_CALL)
         return self._root + absolute
 
-    def _copied(self, path: Any) -> str:
-        """Where a write goes that starts from the file's real contents."""
+    def _for_updating(self, path: Any) -> str:
+        """Works like `_for_writing`, but first copies the real file's contents there."""
         written = self._for_writing(path)
-        if not _exists(written) and os.path.isfile(path):
+        if not unobserved.status(written) and os.path.isfile(path):
             with _open(path, "rb") as original, self._open(path, "wb") as copy:
                 if os.fstat(original.fileno()).st_size < _MAX_COPY_BYTES:
                     shutil.copyfileobj(original, copy)
@@ -164,15 +171,8 @@ def _is_path(value: object) -> bool:
     return isinstance(value, str | bytes | os.PathLike)
 
 
-def _exists(absolute: str) -> bool:
-    try:
-        _stat(absolute, dir_fd=OWN_CALL)
-    except (OSError, ValueError):
-        return False
-    return True
-
-
 def _calling_module(depth: int) -> str:
+    """Returns the name of the module that is calling, looking past `os.path` and this one."""
     frame = sys._getframe(depth + 1)
     while frame.f_back and frame.f_globals.get("__name__") in (
         "genericpath",
@@ -187,5 +187,5 @@ def _is_introspection() -> bool:
     return _calling_module(2) in _INTROSPECTION
 
 
-def _is_own_look() -> bool:
+def _is_tlds_own_read() -> bool:
     return _calling_module(2).startswith(("tld.", "tld_compiler."))

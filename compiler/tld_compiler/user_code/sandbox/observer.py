@@ -1,4 +1,4 @@
-"""The observer: a process that sees each system call of one worker before Linux carries it out.
+"""Implements the observer, a process that sees each system call of a worker before Linux runs it.
 
 It writes a fingerprint of whatever is read to the access log, and refuses what would do harm. Since
 it sits below Python and the C library, no bound reference or native reader gets round it.
@@ -21,7 +21,7 @@ from tld_compiler.user_code.sandbox import syscalls
 from tld_compiler.user_code.sandbox.seccomp import WRITE_FLAGS
 from tld_compiler.user_code.sandbox.syscalls import Effect, PathArgument, Syscall
 
-# To look at this path tells the observer that children may start.
+# A look at this path tells the observer that children may start.
 ALLOW_CHILDREN = "/proc/self/tld/allow-children"
 MIRROR = "written"  # in the worker's folder: where Python's writes go
 HARMLESS_DEVICES = ("/dev/null", "/dev/zero", "/dev/stdout", "/dev/stderr")
@@ -30,19 +30,20 @@ _LARGE_FILE_BYTES = 16 << 20
 _AT_CWD, _NOFOLLOW = -100, 0x100
 _NO_INPUTS = (*HARMLESS_DEVICES, "/dev/tty")
 _SIGNAL_ACTION = struct.Struct("=QQ")  # the handler and the flags, with which `sigaction` begins
+_SUN_PATH_OFFSET = 2  # in `struct sockaddr_un`
 _SIG_IGN, _SA_RESTART = 1, 0x1000_0000
-# Counters and random numbers, which are others at each look.
+# Counters and random numbers, which differ at each read
 _EVER_CHANGING = re.compile(
     r"/proc/(?:\w*stat|\w*stats|\w*info|uptime|loadavg|net/.*|sys/kernel/random/uuid)"
     r"|/sys/fs/cgroup/.*\.(?:stat|current|usage\w*)|/sys/devices/.*/(?:meminfo|\w*cur_freq)"
 )
 _OF_A_PROCESS = re.compile(r"/proc/(?:self|thread-self|\d+)(?:/|$)(\w*)")
-# The C library asks these for the names of users. Lacking an answer, it could give a wrong one.
+# The C library asks these sockets for users' names, and could give a wrong one if it were refused.
 _NAME_SERVICES = ("/var/run/nscd/", "/var/lib/sss/", "/run/systemd/userdb/")
 
 
-class Brief(NamedTuple):
-    """What an observer is told of its worker."""
+class ObserverSettings(NamedTuple):
+    """Tells an observer about its worker."""
 
     pid: int
     folder: str  # the worker's own
@@ -53,13 +54,18 @@ class Brief(NamedTuple):
 
 
 class SystemCall(NamedTuple):
+    """A system call that waits for the observer's answer, with its raw arguments."""
+
     pid: int
     number: int
     arguments: tuple[int, ...]
 
 
 def is_unwatched(path: str, folders: tuple[str, ...]) -> bool:
-    """`folders` end in a slash. The standard library may hold a `site-packages`."""
+    """Returns whether a path lies in one of the folders, each of which ends in a slash.
+
+    A `site-packages` inside one does not count, since the standard library may hold one.
+    """
     for folder in folders:
         if f"{path}/".startswith(folder):
             rest = "/" + path[len(folder) :]
@@ -69,12 +75,14 @@ def is_unwatched(path: str, folders: tuple[str, ...]) -> bool:
 
 
 class Observer:
-    def __init__(self, brief: Brief) -> None:
-        self._brief = brief
-        self._unwatched = tuple(f"{folder}/" for folder in brief.unwatched)
-        self._mirror = f"{brief.folder}/{MIRROR}"
+    """Decides on each system call. A handler returns an `errno` to refuse its call, or None."""
+
+    def __init__(self, settings: ObserverSettings) -> None:
+        self._settings = settings
+        self._unwatched = tuple(f"{folder}/" for folder in settings.unwatched)
+        self._mirror = f"{settings.folder}/{MIRROR}"
         self._access_log = os.open(
-            f"{brief.folder}/{access_log.FILE_NAME}", os.O_WRONLY | os.O_APPEND
+            f"{settings.folder}/{access_log.FILE_NAME}", os.O_WRONLY | os.O_APPEND
         )
         self._noted: set[tuple[int, str, tuple[str, ...]]] = set()
         self._children_allowed = False
@@ -100,7 +108,7 @@ class Observer:
         }
 
     def answer(self, call: SystemCall) -> int | None:
-        """The error that the call fails with, or None to let it go on."""
+        """Returns the error that the call fails with, or None to let it go on."""
         syscall = syscalls.WATCHED.get(call.number)
         if syscall is None:
             self._write(AccessKind.UNKEYED, f"it makes system call {call.number}")
@@ -111,13 +119,16 @@ class Observer:
             self._write(AccessKind.UNKEYED, f"the arguments of its `{syscall.name}` cannot be read")
             is_change = syscall.effect in (Effect.CHANGE, Effect.CHANGE_STATUS, Effect.CONNECT)
             is_change |= syscall.effect == Effect.OPEN and bool(_flags(call, syscall) & WRITE_FLAGS)
-            is_checked = self._brief.has_landlock and syscall.effect in (Effect.OPEN, Effect.CHANGE)
+            is_checked = self._settings.has_landlock and syscall.effect in (
+                Effect.OPEN,
+                Effect.CHANGE,
+            )
             return errno.EACCES if is_change and not is_checked else None
 
     def _open(self, call: SystemCall, syscall: Syscall) -> int | None:
         path, flags = self._path(call, syscall.paths[0]), _flags(call, syscall)
         if not flags & WRITE_FLAGS:
-            self._note(call, path, CONTENT, *([LINK] if flags & os.O_NOFOLLOW else []))
+            self._note_read(call, path, CONTENT, *([LINK] if flags & os.O_NOFOLLOW else []))
             return None
         if path in HARMLESS_DEVICES or self._is_writable(os.path.realpath(path)):
             return None
@@ -132,22 +143,22 @@ class Observer:
         if path == ALLOW_CHILDREN:
             self._children_allowed = True
         elif syscall.effect == Effect.STAT and not _flags(call, syscall) & _NOFOLLOW:
-            self._note(call, path, STAT, MODIFIED)
+            self._note_read(call, path, STAT, MODIFIED)
         # Resolving a scratch file's path passes the daemon's folder, which goes when that stops.
-        elif not _paths.is_virtual(path) and path != os.path.dirname(self._brief.writable):
-            self._note(call, path, LINK)
+        elif not _paths.is_virtual(path) and path != os.path.dirname(self._settings.writable):
+            self._note_read(call, path, LINK)
 
     def _access(self, call: SystemCall, syscall: Syscall) -> None:
         kind = PRESENT if _flags(call, syscall) == os.F_OK else STAT
-        self._note(call, self._path(call, syscall.paths[0]), kind)
+        self._note_read(call, self._path(call, syscall.paths[0]), kind)
 
     def _list(self, call: SystemCall, syscall: Syscall) -> None:
-        self._note(call, self._path(call, syscall.paths[0]), LISTING, MODIFIED)
+        self._note_read(call, self._path(call, syscall.paths[0]), LISTING, MODIFIED)
 
     def _ask_cores(self, call: SystemCall, syscall: Syscall) -> None:
-        """Only a worker that asks moves to the client's cores, so the others still spread out."""
+        """Moves the worker to the client's cores. Workers that never ask stay spread out."""
         self._write(AccessKind.SURROUNDING, "machine")
-        cores = self._brief.cores
+        cores = self._settings.cores
         if cores and not self._has_chosen_cores:
             with contextlib.suppress(OSError):
                 os.sched_setaffinity(call.pid, cores)
@@ -159,16 +170,14 @@ class Observer:
         self._has_chosen_cores = True
 
     def _change(self, call: SystemCall, syscall: Syscall) -> int | None:
+        changes_contents = syscall.name in ("creat", "truncate")
+        follows_links = changes_contents or syscall.effect == Effect.CHANGE_STATUS
         for argument in syscall.paths:
             path = self._path(call, argument)
             folder, name = os.path.split(path)
-            follows = syscall.effect == Effect.CHANGE_STATUS or syscall.name in (
-                "creat",
-                "truncate",
-            )
-            real = os.path.realpath(path) if follows else f"{os.path.realpath(folder)}/{name}"
+            real = os.path.realpath(path) if follows_links else f"{os.path.realpath(folder)}/{name}"
             if syscall.name.startswith("mkdir") and os.path.lexists(path):
-                self._note(call, path, PRESENT)
+                self._note_read(call, path, PRESENT)
                 return errno.EEXIST
             if not self._is_writable(real):
                 return self._refuse(f"change {path}")
@@ -177,7 +186,7 @@ class Observer:
     def _execute(self, call: SystemCall, syscall: Syscall) -> int | None:
         if not self._children_allowed:
             return self._refuse("start a process")
-        self._note(call, self._path(call, syscall.paths[0]), STAT)
+        self._note_read(call, self._path(call, syscall.paths[0]), STAT)
         self._write(AccessKind.SURROUNDING, "environ")
         return None
 
@@ -203,8 +212,8 @@ class Observer:
                     os.pwrite(memory.fileno(), action, address)
 
     def _connect(self, call: SystemCall, syscall: Syscall) -> int | None:
-        """Only local sockets come this far, since no other kind can be made."""
-        path = _string_at(call.pid, call.arguments[1] + 2)
+        """Refuses all but the name services. Only Unix sockets get this far."""
+        path = _string_at(call.pid, call.arguments[1] + _SUN_PATH_OFFSET)
         if syscall.name != "connect" or not path.startswith("/"):
             return self._refuse("use the network")
         if not os.path.exists(path):
@@ -214,24 +223,25 @@ class Observer:
         self._write(AccessKind.SURROUNDING, "machine")
         return None
 
-    def _note(self, call: SystemCall, path: str, *kinds: str) -> None:
+    def _note_read(self, call: SystemCall, path: str, *kinds: str) -> None:
+        """Logs a read of these kinds, as a fingerprint, a volatile read or pretence."""
         if not path or path in _NO_INPUTS or is_unwatched(path, self._unwatched):
             return
         if of_process := _OF_A_PROCESS.match(path):
             self._note_own_process(path, of_process[1])
             return
-        if CONTENT in kinds and (why := _why_unkeyed(path)):
+        if CONTENT in kinds and (why := _why_volatile(path)):
             self._write(AccessKind.UNKEYED, f"it reads {path}, {why}")
             if _paths.is_virtual(path):
                 return
-        if CONTENT in kinds:  # as SQLite does when it may not write
+        if CONTENT in kinds:  # takes back a refused read-write open, which SQLite retries like this
             self._write(AccessKind.PRETENCE, path)
         if self._is_mirrored(path, kinds):
             why = f"it looks at {path} after a write to it, which tld has kept from the disk"
             self._write(AccessKind.PRETENCE, why, why)
         if (call.pid, path, kinds) not in self._noted:
             self._noted.add((call.pid, path, kinds))
-            self._write(AccessKind.FILE, path, " ".join(self._aspects(path, kinds)))
+            self._write(AccessKind.FILE, path, " ".join(self._fingerprints(path, kinds)))
 
     def _note_own_process(self, path: str, part: str) -> None:
         if part in ("environ", "cmdline"):
@@ -241,27 +251,28 @@ class Observer:
         elif part not in ("exe", "maps", "fd"):  # the loader and backtraces read these
             self._write(AccessKind.UNKEYED, f"it reads {path}")
 
-    def _aspects(self, path: str, kinds: tuple[str, ...]) -> list[str]:
-        aspects = [fingerprints.look(path, kind) for kind in kinds if kind in (LINK, PRESENT)]
-        if kinds == (PRESENT,) or (kinds == (LINK,) and aspects != [LINK]):
-            return aspects
+    def _fingerprints(self, path: str, kinds: tuple[str, ...]) -> list[str]:
+        """Returns the fingerprints that vouch for these kinds of read of a path."""
+        found = [fingerprints.look(path, kind) for kind in kinds if kind in (LINK, PRESENT)]
+        if kinds == (PRESENT,) or (kinds == (LINK,) and found != [LINK]):
+            return found
         try:
             status = os.stat(path)
         except (OSError, ValueError):
-            return [*aspects, fingerprints.ABSENT]
+            return [*found, fingerprints.ABSENT]
         if _paths.is_virtual(path):
-            aspects.append(PRESENT)
+            found.append(PRESENT)
         else:
-            aspects.append(fingerprints.of_status(status))
+            found.append(fingerprints.of_status(status))
         if stat.S_ISDIR(status.st_mode):
             wanted = [LISTING] if _paths.is_virtual(path) else [LISTING, MODIFIED]
-            aspects += [fingerprints.look(path, kind) for kind in wanted if kind in kinds]
+            found += [fingerprints.look(path, kind) for kind in wanted if kind in kinds]
         elif CONTENT in kinds:
-            aspects += self._contents(path, status)
-        return aspects
+            found += self._contents(path, status)
+        return found
 
     def _contents(self, path: str, status: os.stat_result) -> list[str]:
-        """Nothing where the status will do, and is far cheaper."""
+        """Returns a fingerprint of the contents, or none where the far cheaper status will do."""
         is_settled = fingerprints.is_settled(status) and not _paths.is_virtual(path)
         is_hashable = stat.S_ISREG(status.st_mode) and status.st_size <= _LARGE_FILE_BYTES
         if is_hashable and not (is_settled and _paths.is_installed(path)):
@@ -269,7 +280,10 @@ class Observer:
         return []
 
     def _is_mirrored(self, path: str, kinds: tuple[str, ...]) -> bool:
-        """Python's own reads of a written file go to the mirror, and never come here."""
+        """Returns whether this read misses a write that went to the mirror.
+
+        Python's own reads of a written file go to the mirror, and never come here.
+        """
         if not os.path.exists(self._mirror):
             return False
         written = self._mirror + os.path.normpath(path)
@@ -278,10 +292,10 @@ class Observer:
         return os.path.isfile(written) and kinds != (LINK,)
 
     def _is_writable(self, real: str) -> bool:
-        return _paths.is_within(os.path.normpath(real), self._brief.writable)
+        return _paths.is_within(os.path.normpath(real), self._settings.writable)
 
     def _path(self, call: SystemCall, argument: PathArgument) -> str:
-        """Absolute, but with its links and `..` as they were spelled."""
+        """Returns a path argument made absolute, with its links and `..` as they were spelled."""
         address = 0 if argument.path is None else call.arguments[argument.path]
         path = _string_at(call.pid, address) if address else ""
         if path.startswith("/"):
@@ -298,8 +312,11 @@ class Observer:
             return ""
         return folder if path in ("", ".") else os.path.join(folder, path.removeprefix("./"))
 
-    def _refuse(self, deed: str, subject: str = "") -> int:
-        self._write(AccessKind.PRETENCE, subject or deed, f"it tries to {deed}, which tld refuses")
+    def _refuse(self, action: str, subject: str = "") -> int:
+        """Logs a refusal as pretence, and returns its error. A read of `subject` takes it back."""
+        self._write(
+            AccessKind.PRETENCE, subject or action, f"it tries to {action}, which tld refuses"
+        )
         return errno.EACCES
 
     def _write(self, entry: AccessKind, name: str, value: str = "") -> None:
@@ -309,8 +326,8 @@ class Observer:
             os._exit(1)  # the worker notices, and trusts nothing that it has seen
 
 
-def _why_unkeyed(path: str) -> str:
-    """Says why no fingerprint can vouch for the contents of a file. Empty if one can."""
+def _why_volatile(path: str) -> str:
+    """Returns why no fingerprint can vouch for a file's contents, or "" if one can."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -329,7 +346,7 @@ def _flags(call: SystemCall, syscall: Syscall) -> int:
 
 
 def _signed(argument: int) -> int:
-    """A C `int`, from the register that held it."""
+    """Returns the C `int` that a register holds."""
     return ((argument & 0xFFFF_FFFF) ^ 0x8000_0000) - 0x8000_0000
 
 

@@ -1,4 +1,4 @@
-"""seccomp filters: one that hands system calls to an observer, and one for where that cannot be."""
+"""Builds two seccomp filters: one hands system calls to an observer, and one works without any."""
 
 import ctypes
 import errno
@@ -35,7 +35,7 @@ def forbid_new_privileges() -> None:
 
 
 def hand_to_observer() -> int:
-    """From here on, calls wait for an answer on the descriptor that this returns."""
+    """Installs the observing filter. Returns the listener, on which calls wait for an answer."""
     flags = _NEW_LISTENER | _KEEP_SPECULATION
     try:  # A signal then cannot take a call away from under the observer.
         return _install(observing_filter(), flags | _WAIT_KILLABLE)
@@ -44,13 +44,14 @@ def hand_to_observer() -> int:
 
 
 def refuse(writes: bool) -> None:
-    """Refuse the network and changes of status, and with `writes` every change to a file."""
+    """Refuses the network and changes of status, and with `writes` every change to a file."""
     rules = {number: _refusing(call, writes) for number, call in syscalls.WATCHED.items()}
     _install(_assembled(rules, _ALLOW), 0)
 
 
 @cache
 def observing_filter() -> bytes:
+    """Returns the BPF program that notifies the observer of all but the harmless calls."""
     rules = {number: _return(_ALLOW) for number in syscalls.HARMLESS.values()}
     rules |= {number: _observing(call) for number, call in syscalls.WATCHED.items()}
     return _assembled(rules, _NOTIFY)
@@ -78,10 +79,11 @@ def _refusing(call: Syscall, writes: bool) -> _Program:
 
 
 def _exceptions(call: Syscall) -> _Program:
+    """Returns instructions that allow a call's harmless forms, and tld's own calls."""
     if call.effect == Effect.SOCKET:
-        return _allow_if(0, _IF_EQUAL, socket.AF_UNIX)
+        return _allow_if(0, _IF_EQUAL, socket.AF_UNIX)  # the socket's family
     if call.effect == Effect.SEND:
-        return _allow_if(5, _IF_EQUAL, 0)  # it names no address
+        return _allow_if(5, _IF_EQUAL, 0)  # the length of its address is 0, so it names none
     if call.paths and call.paths[0].folder is not None:
         return _allow_if(call.paths[0].folder, _IF_EQUAL, OWN_CALL)
     return []
@@ -100,6 +102,7 @@ def _return(action: int) -> _Program:
 
 
 def _assembled(rules: dict[int, _Program], otherwise: int) -> bytes:
+    """Returns a BPF program with a rule for each call number, and `otherwise` for the rest."""
     program = [(_LOAD, 0, 0, _ARCH), (_IF_EQUAL, 1, 0, syscalls.AUDIT_ARCH)]
     program += [*_return(_UNSUPPORTED), (_LOAD, 0, 0, _NUMBER)]
     for number, rule in rules.items():
@@ -110,7 +113,7 @@ def _assembled(rules: dict[int, _Program], otherwise: int) -> bytes:
 
 
 def _install(program: bytes, flags: int) -> int:
-    """Raises OSError."""
+    """Installs a filter on this process, or raises `OSError`."""
     if not syscalls.AUDIT_ARCH:
         raise OSError(errno.ENOSYS, f"tld has no table of system calls for {os.uname().machine}")
     forbid_new_privileges()

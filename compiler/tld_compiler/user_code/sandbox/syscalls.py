@@ -1,17 +1,20 @@
-"""System calls by what they do, with their numbers on x86-64 and on AArch64.
+"""Lists system calls by what they do, with their numbers on x86-64 and on AArch64.
 
-A call that is not listed counts as a read that cannot be keyed.
+A call that is not listed counts as a volatile read.
 """
 
 import enum
 import os
 from typing import NamedTuple
 
+# By machine: its column in the tables below, and its `AUDIT_ARCH` constant
 _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 _COLUMN, AUDIT_ARCH = _ARCHITECTURES.get(os.uname().machine, (0, 0))
 
 
 class Effect(enum.Enum):
+    """Says what a system call does, and so which of the observer's handlers gets it."""
+
     OPEN = enum.auto()
     STAT = enum.auto()
     LSTAT = enum.auto()
@@ -29,17 +32,19 @@ class Effect(enum.Enum):
     SOCKET = enum.auto()
     CONNECT = enum.auto()
     SEND = enum.auto()
-    UNSUPPORTED = enum.auto()  # they hide their arguments, and callers fall back to the others
+    UNSUPPORTED = enum.auto()  # these hide their arguments, and their callers have fallbacks
 
 
 class PathArgument(NamedTuple):
-    """The indices of a folder's descriptor and of a path. Either may be missing."""
+    """The argument indices of a folder's descriptor and of a path. Either may be missing."""
 
     folder: int | None
     path: int | None
 
 
 class Syscall(NamedTuple):
+    """Describes a watched system call, and where its paths and flags are among its arguments."""
+
     name: str
     effect: Effect
     paths: tuple[PathArgument, ...] = ()
@@ -118,6 +123,7 @@ _WATCHED: list[tuple[tuple[int, int | None], Syscall]] = [
 ]
 
 # These reach only the process itself, descriptors that it has, the clock and random numbers.
+# Each entry is `name:x86-64:AArch64`.
 _HARMLESS = """
     read:0:63 write:1:64 close:3:57 fstat:5:80 poll:7: lseek:8:62 mmap:9:222 mprotect:10:226
     munmap:11:215 brk:12:214 rt_sigprocmask:14:135 rt_sigreturn:15:139

@@ -1,4 +1,4 @@
-"""Help for the exceptions that a kernel's Python commonly raises."""
+"""Adds help to the exceptions that a kernel's Python commonly raises."""
 
 import difflib
 import linecache
@@ -15,9 +15,10 @@ _SYMBOLS = (
 )
 
 
-def advised(finding: Finding, error: BaseException) -> Finding:
+def with_advice_for(finding: Finding, error: BaseException) -> Finding:
+    """Returns the finding with a note, and where possible a fix, if the error is a known kind."""
     if isinstance(error, AttributeError) and error.name:
-        return misspelt(finding, error.name, dir(error.obj))
+        return with_spelling_fix(finding, error.name, dir(error.obj))
     at = finding.position
     code, _ = split_comment(linecache.getline(at.file, at.line) if at else "")
     if wording.is_truth_of_expression(str(error)) and (call := _BUILT_IN.search(code)):
@@ -32,7 +33,9 @@ def advised(finding: Finding, error: BaseException) -> Finding:
     return wording.with_advice(finding, error)
 
 
-def misspelt(finding: Finding, name: str, known: list[str]) -> Finding:
+def with_spelling_fix(finding: Finding, name: str, known: list[str]) -> Finding:
+    """Returns the finding with the known attributes that are nearest to a misspelt one."""
+
     def letters(word: str) -> str:
         return word.lower().replace("_", "")
 

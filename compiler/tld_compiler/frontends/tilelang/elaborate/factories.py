@@ -1,4 +1,4 @@
-"""Finds the kernel that a factory stands for, when it compiles kernels itself.
+"""Finds the kernel that a factory stands for, when the factory compiles kernels itself.
 
 Such a function may compile a helper before it makes its own kernel, or return something that does
 more than the kernel does. So it runs on past each compile, and what it returns decides.
@@ -21,19 +21,23 @@ _MAX_LAUNCHES = 3  # enough for a warm-up; a function that goes on is a test or 
 
 
 class FactoryResult(NamedTuple):
+    """What a factory has made, with the options of the compile that it asked for, if any."""
+
     value: Any
     options: jit.CompileOptions = jit.CompileOptions()
     does_more: bool = False  # the function compiles this kernel, and returns something else
 
 
 class _Compiled(PretendKernel):
+    """A kernel that a factory has compiled. Its fields are private, to hide none of TileLang's."""
+
     def __init__(self, func: Any, options: jit.CompileOptions, call: Call) -> None:
         super().__init__(func, options.out_idx)
         name = getattr(jit.function_of(func), "__qualname__", "")
         self._is_own = name.startswith(f"{call.name}.") or name == call.name
         self._options = options
         self._launches = 0
-        self._pretence = input_log().take_pretence()  # all that its TIR can rest on
+        self._pretence = input_log().take_pretence()  # only what came before can affect its TIR
         input_log().note_pretence(self._pretence)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -44,6 +48,8 @@ class _Compiled(PretendKernel):
 
 
 def stop_at_compiles() -> None:
+    """Makes every compile or lowering raise `CompileReached`."""
+
     def stop(func: Any, options: jit.CompileOptions) -> None:
         raise policy.CompileReached(func, options)
 
@@ -52,7 +58,7 @@ def stop_at_compiles() -> None:
 
 
 def run(call: Call, kwargs: dict[str, Any]) -> FactoryResult:
-    """Call the factory with the call's positional arguments and these keywords."""
+    """Calls the factory with the call's positional arguments and these keywords."""
     compiled: list[_Compiled] = []
     is_served = not call.program.short_cut and call.args_from != "guess"
     must_go_on = is_served and _may_return_a_value(call.kernel)
@@ -80,27 +86,30 @@ def run(call: Call, kwargs: dict[str, Any]) -> FactoryResult:
 
 
 def holds_kernel(value: Any) -> bool:
+    """Returns whether a value is a prim_func or a jit function, or a sequence with one."""
     if isinstance(value, list | tuple):
         return any(map(holds_kernel, value))
     return isinstance(value, tvm.tirx.PrimFunc) or jit.is_jit(jit.without_autotuner(value))
 
 
 def _chosen(call: Call, value: Any, compiled: list[_Compiled]) -> FactoryResult:
+    """Returns the kernel that a factory stands for, given its result and what it compiled."""
     own = [kernel for kernel in compiled if kernel._is_own]
     kernel = (own or compiled)[0]
-    # A rehearsed call stands for its first compile, and has calls of their own for the others.
+    # A rehearsed call stands for its first compile. The rehearsal reports the others separately.
     if not (own and call.args_from == "rehearsal"):
         if holds_kernel(value):
             return FactoryResult(value)
         kernel = next((each for each in compiled if each is value), kernel)
     is_returned = value is kernel
-    if not is_returned or len(compiled) == 1:  # nothing after its compile has had a say
+    if not is_returned or len(compiled) == 1:  # later pretence cannot have chosen this kernel
         input_log().take_pretence()
         input_log().note_pretence(kernel._pretence)
     return FactoryResult(kernel.prim_func, kernel._options, does_more=not is_returned)
 
 
 def _may_return_a_value(function: Any) -> bool:
+    """Returns False only for a function whose every `return` gives None."""
     return not (inspect.isfunction(function) or inspect.ismethod(function)) or any(
         step.opname == "RETURN_VALUE" and (before.opname, before.argval) != ("LOAD_CONST", None)
         for before, step in itertools.pairwise(dis.get_instructions(function))

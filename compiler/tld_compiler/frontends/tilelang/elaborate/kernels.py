@@ -33,7 +33,7 @@ class FoundKernel(NamedTuple):
 
 
 def intercept_compiles() -> None:
-    """For the import: a module that runs a kernel at its top level must still load."""
+    """Gives user code stand-ins for compiles, so that a module that runs a kernel still loads."""
     jit.intercept_compiles(lambda func, options: stand_ins.PretendKernel(func, options.out_idx))
     jit.intercept_lowering(lambda func, options: _note_lowering(), stand_ins.lowered_artifact)
     sampling.sample_instead_of_tuning(_tuning)
@@ -55,12 +55,14 @@ def elaborate(call: Call) -> Elaborated:
 
 
 def find(call: Call) -> FoundKernel:
+    """Runs the kernel's Python, and returns its prim_func. Raises what the kernel raises."""
     factories.stop_at_compiles()
     python_checks.start()
     return _find(call)
 
 
 def pack(call: Call, found: FoundKernel) -> Elaborated:
+    """Returns the result for the daemon: the TIR with its merged options, and any findings."""
     own, given = found.options, call.options
     target, own_target = policy.targets_of(call, own.target, units.canonical_target)
     out_idx, pass_configs, flags = jit.with_function_options(
@@ -70,8 +72,10 @@ def pack(call: Call, found: FoundKernel) -> Elaborated:
         [*own.compile_flags, *given.compile_flags],
     )
     unit, sites = units.unit_of(found.func, target, out_idx, pass_configs, flags)
-    is_own = customization.describe() or not units.survives_transport(unit, found.func)
-    lower_here = partial(lowering.lower_as_customized, unit, found.func) if is_own else None
+    needs_this_process = customization.describe() or not units.survives_transport(unit, found.func)
+    lower_here = (
+        partial(lowering.lower_as_customized, unit, found.func) if needs_this_process else None
+    )
     return policy.elaborated(unit, found.arguments, lower_here)._replace(
         findings=python_checks.findings(found.func),
         names=python_checks.names(found.func),
@@ -82,6 +86,7 @@ def pack(call: Call, found: FoundKernel) -> Elaborated:
 
 
 def _find(call: Call) -> FoundKernel:
+    """Unwraps caches and the autotuner, and then goes on by the kernel's style."""
     call = dataclasses.replace(call, kernel=jit.without_caches(call.kernel))
     if call.args_from != "recorded":  # a program gets what it asks for, and never an untuned guess
         untuned = sampling.first_config(call.kernel, call.args, call.kwargs)
@@ -104,7 +109,10 @@ def _find(call: Call) -> FoundKernel:
 
 
 def _from_named_jit(call: Call) -> FoundKernel:
-    """The arguments were seen at a jit function, so no wrapper may change them again."""
+    """Elaborates the jit function that the call names, and bypasses any wrapper around it.
+
+    The arguments were seen at that jit function, so no wrapper may change them again.
+    """
     kwargs = dict(call.kwargs)
     name = kwargs.pop(JIT_ARGUMENT)
     call, function = dataclasses.replace(call, kwargs=kwargs), wrappers.defined(call)
@@ -121,27 +129,29 @@ def _from_named_jit(call: Call) -> FoundKernel:
 
 
 def _from_function(call: Call) -> FoundKernel:
-    """A factory, the body of an eager kernel, or a wrapper of the library's own around either."""
+    """Elaborates a factory, an eager kernel's body, or a library's wrapper around either."""
     function = wrappers.defined(call)
     if function is None or not wrappers.is_jitted_elsewhere(call.kernel, function):
         return _from_factory(call)
     if function is call.kernel:
         return _find(dataclasses.replace(call, kernel=wrappers.jit_of(function)))
-    passage = wrappers.call_through(call, function)
-    if passage.reached is None:
-        return _from_result(call, passage.result, {}, {})
-    if call.args_from == "recorded" and not passage.is_transparent:
+    outcome = wrappers.call_through(call, function)
+    if outcome.reached is None:
+        return _from_result(call, outcome.result, {}, {})
+    if call.args_from == "recorded" and not outcome.is_transparent:
         does_more = "does more than call its jit function, so only `tld run` can serve it"
         raise BadRequest("bad-argument", f"the wrapper of `{call.name}` {does_more}")
-    return _find(passage.reached)
+    return _find(outcome.reached)
 
 
 def _from_factory(call: Call, jit_name: str = "") -> FoundKernel:
-    """Arguments that the factory does not take are for a jit function that it defines."""
+    """Calls a factory. Arguments that it does not take go to a jit function that it defines."""
     signature = inspect.signature(call.kernel)
     passed_on = {}
-    is_programs = call.args_from == "recorded"
-    passes_on = jit_name or (wrappers.may_define_jit(wrappers.defined(call)) and not is_programs)
+    is_from_program = call.args_from == "recorded"
+    passes_on = jit_name or (
+        wrappers.may_define_jit(wrappers.defined(call)) and not is_from_program
+    )
     if passes_on and not binding.takes_any_keyword(signature):
         passed_on = {k: v for k, v in call.kwargs.items() if k not in signature.parameters}
     own = {name: value for name, value in call.kwargs.items() if name not in passed_on}
@@ -159,10 +169,9 @@ def _from_factory(call: Call, jit_name: str = "") -> FoundKernel:
             dataclasses.replace(call, kernel=by_name[jit_name], args=[], kwargs=passed_on)
         )
         return inner._replace(arguments=arguments | inner.arguments)
-    if by_name and not is_programs and not factories.holds_kernel(result.value):
-        result = FactoryResult(
-            next(iter(by_name.values()))
-        )  # it returns a function that calls them
+    if by_name and not is_from_program and not factories.holds_kernel(result.value):
+        # The factory returns a function that calls its jit functions, so the first stands for it.
+        result = FactoryResult(next(iter(by_name.values())))
     return _from_result(call, result, arguments, passed_on)
 
 
@@ -172,6 +181,7 @@ def _from_result(
     arguments: dict[str, Any],
     passed_on: dict[str, Any],
 ) -> FoundKernel:
+    """Returns the kernel in a factory's result. A jit function there is called with `passed_on`."""
     result = made.value
     if isinstance(result, list | tuple) and call.args_from != "recorded":
         result = next(filter(factories.holds_kernel, result), result)
@@ -192,6 +202,7 @@ def _from_result(
 
 
 def _from_jit(call: Call, kernel: Any) -> FoundKernel:
+    """Elaborates a jit function, and for an eager one works out how a launch calls it."""
     runtime = jit.runtime_parameters(kernel)
     arguments = binding.bind(call, kernel.signature, set(runtime), extras_allowed=bool(runtime))
     compile_time = {name: value for name, value in arguments.items() if name not in runtime}

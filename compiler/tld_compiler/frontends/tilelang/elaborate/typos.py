@@ -1,4 +1,4 @@
-"""Names that a kernel is sure to look up, whatever its arguments, and that do not exist."""
+"""Finds undefined names that a kernel is sure to look up, whatever its arguments are."""
 
 import ast
 import builtins
@@ -11,13 +11,14 @@ from tld._protocol.model import Finding, Position
 from tld_compiler.frontends.interface import Call
 from tld_compiler.frontends.tilelang.elaborate import python_checks, wrappers
 from tld_compiler.frontends.tilelang.private import jit
+from tld_compiler.user_code import syntax
 from tld_compiler.user_code.reads.input_log import input_log
 
 _BUILDER_LOOPS = ("Parallel", "Pipelined", "Persistent", "serial", "unroll", "vectorized", "grid")
 
 
 def find(call: Call) -> list[Finding]:
-    """In the kernel, and in the macros that it is sure to use."""
+    """Returns an error for each such name in the kernel, and in macros that it is sure to use."""
     functions = list(filter(None, [wrappers.defined(call)]))
     findings = []
     for function in functions:
@@ -32,17 +33,18 @@ def find(call: Call) -> list[Finding]:
 
 
 def _look_ups(function: FunctionType) -> Iterator[tuple[ast.expr, Any]]:
-    """Each global name or attribute of a module, with its value or the error of looking it up."""
+    """Yields each global and attribute of `T` that is sure to be read, with its value or error."""
     code = function.__code__
     if input_log().is_toolchain(code.co_filename):
         return
     module = ast.parse("".join(linecache.getlines(code.co_filename)))
     defined = (node for node in ast.walk(module) if isinstance(node, ast.FunctionDef))
-    node = next((node for node in defined if _first_line(node) == code.co_firstlineno), None)
+    node = next((node for node in defined if syntax.first_line(node) == code.co_firstlineno), None)
     if node is None:
         return
     # The editor's import leaves out statements, and a `__main__` block may bind globals.
-    local, bound = _bound_in(node) | set(code.co_freevars), _globals_of(module)
+    bound = _globals_of(module)
+    local = {*map(syntax.name_bound_by, ast.walk(node)), *code.co_freevars}
     for used in _certain(node.body):
         if isinstance(used, ast.Name) and used.id not in local:
             value = _value_of(used, function)
@@ -68,7 +70,7 @@ def _value_of(node: ast.expr, function: FunctionType) -> Any:
 
 
 def _is_compilers(value: Any) -> bool:
-    """Any other module may gain attributes as the program runs."""
+    """Returns whether a value is TileLang's language. Other modules may gain attributes later."""
     return (
         isinstance(value, ModuleType)
         and value.__name__.startswith("tilelang.")
@@ -77,7 +79,7 @@ def _is_compilers(value: Any) -> bool:
 
 
 def _certain(body: list[ast.stmt]) -> Iterator[ast.AST]:
-    """The nodes that are evaluated on every way through the statements."""
+    """Yields the nodes that are evaluated on every path through the statements."""
     for node in body:
         if isinstance(node, ast.FunctionDef):
             parts = [*node.decorator_list, node.args]
@@ -103,6 +105,7 @@ def _certain(body: list[ast.stmt]) -> Iterator[ast.AST]:
 
 
 def _evaluated(node: ast.AST) -> Iterator[ast.AST]:
+    """Yields the parts of an expression that no condition or nested scope can skip."""
     if isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
         yield node
     if isinstance(node, ast.IfExp | ast.BoolOp):
@@ -112,28 +115,11 @@ def _evaluated(node: ast.AST) -> Iterator[ast.AST]:
             yield from _evaluated(child)
 
 
-def _first_line(node: ast.FunctionDef) -> int:
-    return node.decorator_list[0].lineno if node.decorator_list else node.lineno
-
-
-def _bound_in(scope: ast.AST) -> set[str]:
-    """In any scope inside it, too."""
-    names = set()
-    for node in ast.walk(scope):
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            names.add(node.id)
-        elif isinstance(node, ast.alias):
-            names.add(node.asname or node.name.partition(".")[0])
-        else:
-            names.add(getattr(node, "arg" if isinstance(node, ast.arg) else "name", ""))
-    return names
-
-
 def _globals_of(module: ast.Module) -> set[str]:
-    definitions = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-    names = {
-        name for node in ast.walk(module) if isinstance(node, ast.Global) for name in node.names
-    }
-    for node in module.body:
-        names |= {node.name} if isinstance(node, definitions) else _bound_in(node)
+    """Returns every name that the module may bind at its top level, on any path."""
+    declarations = (node for node in ast.walk(module) if isinstance(node, ast.Global))
+    names = {name for declaration in declarations for name in declaration.names}
+    for statement in module.body:
+        nodes = [statement] if isinstance(statement, syntax.DEFINITIONS) else ast.walk(statement)
+        names.update(map(syntax.name_bound_by, nodes))
     return names

@@ -11,13 +11,13 @@ from tld_compiler.frontends.interface import Call
 from tld_compiler.frontends.tilelang.elaborate import factories
 from tld_compiler.frontends.tilelang.elaborate.factories import FactoryResult
 from tld_compiler.frontends.tilelang.private import jit
-from tld_compiler.user_code import binding
+from tld_compiler.user_code import binding, syntax
 
 _DEPTH = 8  # of references, from a wrapper to the function
 
 
-class Passage(NamedTuple):
-    """What came of calling a wrapper."""
+class WrapperCall(NamedTuple):
+    """The outcome of calling a wrapper."""
 
     reached: Call | None  # the call of the jit function, if there was one
     is_transparent: bool = False  # the arguments and the result passed unchanged
@@ -25,7 +25,7 @@ class Passage(NamedTuple):
 
 
 def defined(call: Call) -> FunctionType | None:
-    """The function as the file defines it, whatever has been wrapped around it."""
+    """Returns the function as the file defines it, whatever has been wrapped around it."""
     level, seen = [call.kernel], set[int]()
     for _ in range(_DEPTH):
         for value in level:
@@ -43,31 +43,33 @@ def _parts(value: Any) -> list[Any]:
 
 
 def defines(function: FunctionType, name: str) -> bool:
+    """Returns whether a function of this name is defined inside `function`, at any depth."""
     return any(code.co_name == name for code in _inner_code(function.__code__))
 
 
 def may_define_jit(function: FunctionType | None) -> bool:
+    """Returns whether the function, or one inside it, uses any name with "jit" in it."""
     codes = [function.__code__, *_inner_code(function.__code__)] if function else []
     return any("jit" in name for code in codes for name in (*code.co_names, *code.co_freevars))
 
 
 def is_jitted_elsewhere(kernel: Any, function: FunctionType) -> bool:
-    """Whether something other than a plain call makes a kernel of the function."""
+    """Returns whether something other than a plain call makes a kernel of the function."""
     if getattr(kernel, "__func__", kernel) is function:
         return kernel is function and "Kernel" in function.__code__.co_names
     return not may_define_jit(function)
 
 
 def jit_of(function: FunctionType) -> Any:
-    """The first that its module has made of it, or else a new one."""
+    """Returns the first jit function that the module has made of `function`, or else a new one."""
     values = (jit.without_caches(value) for value in function.__globals__.values())
     kernels = (value for value in values if jit.is_jit(jit.without_autotuner(value)))
     own = (k for k in kernels if jit.function_of(jit.without_autotuner(k)) is function)
     return next(own, None) or jit.plain_jit(function)
 
 
-def call_through(call: Call, function: FunctionType) -> Passage:
-    """Call the wrapper, as far as the jit function that it makes of `function`."""
+def call_through(call: Call, function: FunctionType) -> WrapperCall:
+    """Calls the wrapper, as far as the jit function that it makes of `function`."""
     reached: list[Call] = []
     token = object()
 
@@ -85,17 +87,17 @@ def call_through(call: Call, function: FunctionType) -> Passage:
                 binding.bind(call, inspect.signature(function), set(), False)
             raise
     if not reached:
-        return Passage(None, result=result)
+        return WrapperCall(None, result=result)
     is_unchanged = _identities(reached[0]) == _identities(call)
-    return Passage(reached[0], is_unchanged and len(reached) == 1 and result.value is token)
+    return WrapperCall(reached[0], is_unchanged and len(reached) == 1 and result.value is token)
 
 
 def _identities(call: Call) -> object:
+    """Returns a value that is equal for two calls with the very same argument objects."""
     return list(map(id, call.args)), {name: id(value) for name, value in call.kwargs.items()}
 
 
 def _inner_code(code: CodeType) -> Iterator[CodeType]:
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield constant
-            yield from _inner_code(constant)
+    for inner in syntax.nested_code(code):
+        yield inner
+        yield from _inner_code(inner)
