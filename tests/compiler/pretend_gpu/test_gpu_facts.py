@@ -1,22 +1,22 @@
 """What a kernel is told of the GPUs is the client's, or the stated card's, or pretence."""
 
 import json
-import re
 import textwrap
 
 import pytest
 
-from harness import IMPORTS, Workspace, scale_kernel
+from harness import IMPORTS, scale_kernel
+from plain_workers import kernel, value_of
 from tld._client import connection
 from tld._protocol import targets
 from tld._protocol.model import Gpu, Gpus, ProcessGroup
 
-HEAD = IMPORTS + (
-    "import functools, torch, tvm\n"
-    "from tilelang.carver.arch import driver\n"
+PLAIN_HEAD = (
+    "import functools, torch\n"
     "@functools.cache\n"
     "def sms(index): return torch.cuda.get_device_properties(index).multi_processor_count\n"
 )
+HEAD = IMPORTS + PLAIN_HEAD + "import tvm\nfrom tilelang.carver.arch import driver\n"
 PROPERTIES = "torch.cuda.get_device_properties()"
 DRIVER = """
 #include <string.h>
@@ -42,21 +42,25 @@ def answer(workspace):
     return workspace.factor() - 2
 
 
-@pytest.fixture
-def as_rank(monkeypatch):
-    """Makes the client one process of a job on eight GPUs. GPU 7 is a smaller one."""
-    plain, usual = connection.current_context, targets.usual_card("sm_90a")
+def state_of_rank(rank):
+    """Describes one process of a job on eight GPUs. GPU 7 is a smaller one."""
+    usual = targets.usual_card("sm_90a")
     cards = [usual] * 7 + [usual._replace(sm_count=114)]
     visible = [
         Gpu(card, f"{index:032x}", [1000 * index + which for which in range(120)])
         for index, card in enumerate(cards)
     ]
+    group = ProcessGroup(8 + rank, 16)
+    return {"device": cards[rank], "gpus": Gpus(visible, rank), "process_group": group}
+
+
+@pytest.fixture
+def as_rank(monkeypatch):
+    real = connection.current_context
 
     def become(rank):
-        state = {"gpus": Gpus(visible, rank), "process_group": ProcessGroup(8 + rank, 16)}
-        monkeypatch.setattr(
-            connection, "current_context", lambda: plain()._replace(device=cards[rank], **state)
-        )
+        state = state_of_rank(rank)
+        monkeypatch.setattr(connection, "current_context", lambda: real()._replace(**state))
 
     return become
 
@@ -74,13 +78,27 @@ def as_rank(monkeypatch):
         ("sms(3)", 132, 132),
         (f"{PROPERTIES}.clock_rate", 3013, 7013),
         (f"int(str({PROPERTIES}.uuid)[-1])", 3, 7),
-        ("driver.get_device_attribute(106, 2)", 2106, 2106),
-        ("tvm.cuda(7).multi_processor_count + tvm.cuda(7).exist + tvm.cuda(8).exist", 115, 115),
         ("torch.distributed.get_rank() if torch.distributed.is_initialized() else 0", 11, 15),
         ("torch.distributed.barrier() or torch.distributed.get_world_size()", 16, 16),
     ],
 )
-def test_each_rank_gets_its_own_answer(workspace, as_rank, expression, on_3, on_7):
+def test_each_rank_gets_its_own_answer(plain, expression, on_3, on_7):
+    plain.client = state_of_rank(3)
+    result = plain.elaborate(f"{PLAIN_HEAD}F = {expression}" + kernel("F"))
+    plain.client = state_of_rank(7)
+    assert (value_of(result), plain.value()) == (on_3, on_7)
+    assert on_3 == on_7 or not plain.is_reusable(result)
+
+
+@pytest.mark.parametrize(
+    ("expression", "on_3", "on_7"),
+    [
+        ("sms(torch.cuda.current_device()) + torch.distributed.get_rank()", 132 + 11, 114 + 15),
+        ("driver.get_device_attribute(106, 2)", 2106, 2106),
+        ("tvm.cuda(7).multi_processor_count + tvm.cuda(7).exist + tvm.cuda(8).exist", 115, 115),
+    ],
+)
+def test_the_daemon_gives_each_rank_its_own_answer(workspace, as_rank, expression, on_3, on_7):
     write_kernel(workspace, expression)
     for rank, expected in ((3, on_3), (7, on_7)):
         as_rank(rank)
@@ -111,6 +129,8 @@ MADE_UP = [
     f"{PROPERTIES}.memory_bus_width",
     f"len(str({PROPERTIES}.uuid))",
     f"getattr({PROPERTIES}, 'newer_than_tld', 1)",
+]
+MADE_UP_FOR_TILELANG = [
     "driver.get_persisting_l2_cache_max_size()",
     "driver.get_device_attribute(106) or 1",
     "len(tvm.cuda().driver_version or '')",
@@ -118,26 +138,24 @@ MADE_UP = [
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
-@pytest.fixture(scope="module")
-def without_gpu(tmp_path_factory, shared_home):
-    """Builds each expression into a kernel for sm_75. Gives its key, or the code of its error."""
-    workspace = Workspace.at(tmp_path_factory.mktemp("no_gpu"), shared_home)
-    workspace.write("tld.toml", 'rehearse = false\ntarget = "sm_75"')
-    cases = [*STATED, *MADE_UP]
-    for index, case in enumerate(cases):
-        factor = f"2.0 if F == {STATED[case]} else 1 / 0" if case in STATED else "2.0 + 0 * F"
-        workspace.write(f"{index}.py", f"{HEAD}F = {case}" + scale_kernel(factor=f"({factor})"))
-    report = workspace.json("build", status=1, env=NO_GPU)
-    codes = {found["file"]: found["code"] for found in report["diagnostics"]}
-    return {
-        cases[int(re.search(r"(\d+).py$", each["file"])[1])]: codes.get(each["file"], "built")
-        for each in report["kernels"]
-    }
-
-
 @pytest.mark.parametrize("expression", [*STATED, *MADE_UP])
-def test_without_a_gpu_only_the_stated_cards_facts_are_built_in(without_gpu, expression):
-    assert without_gpu[expression] == ("built" if expression in STATED else "pretence")
+def test_without_a_gpu_only_the_stated_cards_facts_are_servable(plain, expression):
+    plain.client = {"default_target": "sm_75", "device": targets.usual_card("sm_75")}
+    result = plain.elaborate(f"{PLAIN_HEAD}F = {expression}" + kernel("F"))
+    assert bool(result.unservable) == (expression in MADE_UP)
+    assert expression in MADE_UP or value_of(result) == STATED[expression]
+
+
+def test_a_build_without_a_gpu_refuses_what_the_compiler_is_told_of_it(workspace):
+    workspace.environ |= NO_GPU
+    write_kernel(workspace, "sms(torch.cuda.current_device())", target="sm_75")
+    assert answer(workspace) == 40
+    for index, case in enumerate(MADE_UP_FOR_TILELANG):
+        workspace.write(
+            f"refused/{index}.py", f"{HEAD}F = {case}" + scale_kernel(factor="(2.0 + 0 * F)")
+        )
+    report = workspace.json("build", "refused", status=1)
+    assert [found["code"] for found in report["diagnostics"]] == ["pretence"] * 3
 
 
 def test_the_settings_state_the_number_of_gpus(workspace):

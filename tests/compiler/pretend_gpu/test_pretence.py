@@ -3,8 +3,9 @@
 import pytest
 
 from harness import IMPORTS, scale_kernel
+from plain_workers import kernel, value_of
 
-HEAD = IMPORTS + "import ctypes, io, os, pathlib, shutil, socket, subprocess, numpy, torch\n"
+HEAD = "import ctypes, io, os, pathlib, shutil, socket, subprocess, numpy, torch\n"
 
 
 @pytest.mark.parametrize(
@@ -16,9 +17,19 @@ HEAD = IMPORTS + "import ctypes, io, os, pathlib, shutil, socket, subprocess, nu
         "try: FACTOR = float(subprocess.check_output(['echo', '2']))\nexcept OSError: FACTOR = 1.0",
     ],
 )
-def test_tir_that_rests_on_pretence_is_checked_and_never_served(workspace, setup):
-    workspace.write("helper.py", "import torch\nFACTOR = torch.rand(1, device='cuda').item()")
-    workspace.write("k.py", HEAD + setup + scale_kernel(factor="FACTOR") + scale_kernel("sound"))
+def test_only_the_kernel_that_pretence_reaches_is_unservable(plain, setup):
+    plain.write("helper.py", "import torch\nFACTOR = torch.rand(1, device='cuda').item()")
+    plain.write("k.py", HEAD + setup + kernel("FACTOR") + kernel("2", name="sound"))
+    results = [plain.elaborate(name=name) for name in ("scale", "sound")]
+    assert all(result.unit and not result.findings for result in results)
+    assert [bool(result.unservable) for result in results] == [True, False]
+
+
+def test_tir_that_rests_on_pretence_is_checked_and_never_served(workspace):
+    setup = "FACTOR = torch.rand(4, device='cuda').sum().item()"
+    workspace.write(
+        "k.py", IMPORTS + HEAD + setup + scale_kernel(factor="FACTOR") + scale_kernel("sound")
+    )
     assert workspace.json("check", "k.py")["diagnostics"] == []
 
     report = workspace.json("build", "k.py", "--target", "c", status=1)
@@ -29,15 +40,33 @@ def test_tir_that_rests_on_pretence_is_checked_and_never_served(workspace, setup
     ]
 
 
-def test_the_shape_of_a_gpu_tensor_is_no_pretence(workspace):
-    setup = "TABLE = torch.ones(1 << 30, device='cuda')\nFACTOR = float(TABLE.numel())"
-    workspace.write("k.py", HEAD + setup + scale_kernel(factor="FACTOR"))
-    assert workspace.json("build", "k.py", "--target", "c")["kernels"][0]["library"]
+def test_the_shape_of_a_gpu_tensor_is_no_pretence(plain):
+    result = plain.elaborate(
+        HEAD + "TABLE = torch.ones(1 << 30, device='cuda')" + kernel("TABLE.numel()")
+    )
+    assert (value_of(result), result.unservable) == (1 << 30, "")
+
+
+@pytest.mark.parametrize(
+    ("x", "mismatch"),
+    [
+        ("torch.ones(8, device='cuda')", ""),
+        ("torch.ones(8, device='cuda').half()", "`x` must have dtype torch.float32"),
+        ("torch.ones(8, 2, device='cuda')", "`x` must have shape (n,), not (8, 2)"),
+        ("torch.ones(16, device='cuda')[::2]", "`x` must be contiguous"),
+    ],
+)
+def test_a_launch_that_would_fail_on_a_gpu_is_pretence(plain, x, mismatch):
+    """A real run would take the `except` branch."""
+    setup = f"try: N = len(T.launch({x}))\nexcept (TypeError, ValueError): N = 0"
+    result = plain.elaborate(HEAD + kernel("N") + setup)
+    assert value_of(result) == 8
+    assert mismatch in result.unservable and bool(result.unservable) == bool(mismatch)
 
 
 def test_a_kernel_that_only_a_rehearsal_can_make_is_not_built(workspace):
     driver = "if __name__ == '__main__':\n    FACTOR = 2.0\n    scale()"
-    workspace.write("k.py", HEAD + scale_kernel(factor="FACTOR") + driver)
+    workspace.write("k.py", IMPORTS + HEAD + scale_kernel(factor="FACTOR") + driver)
     report = workspace.json("build", "k.py", "--target", "c")
     assert [(each["library"], bool(each["key"])) for each in report["kernels"]] == [(None, True)]
     assert [(each["severity"], each["code"]) for each in report["diagnostics"]] == [

@@ -1,15 +1,17 @@
 """A kernel that the clock or random numbers may reach is elaborated again. No other is."""
 
 import random
+import subprocess
 import textwrap
 import zipfile
 
 import pytest
 import torch
 
-from harness import IMPORTS, Workspace, scale_kernel
+from harness import IMPORTS, scale_kernel
+from plain_workers import kernel
 
-HEAD = IMPORTS + "import ctypes, datetime, logging, os, random, sys, time, uuid, numpy, torch\n"
+HEAD = "import ctypes, datetime, logging, os, random, sys, time, uuid, numpy, torch\n"
 PACKAGES = {
     "noisy/__init__.py": "import random, psutil\nSTART = psutil.Process().create_time()\n"
     "SEED = random.random()\ndef seed(): return SEED",
@@ -72,19 +74,44 @@ def kernel_with(inside=""):
     return text.replace("=256):\n", "=256):\n" + textwrap.indent(inside, "    ") + "\n")
 
 
-@pytest.fixture(scope="module")
-def repeats(tmp_path_factory, shared_home):
-    workspace = Workspace.at(tmp_path_factory.mktemp("chance"), shared_home)
-    workspace.write("tld.toml", 'rehearse = false\ntarget = "c"')
-    workspace.write("now.c", "#include <time.h>\nint now() { return time(0); }")
-    workspace.run(["gcc", "-shared", "-fPIC", "-o", "now.so", "now.c"])
-    with zipfile.ZipFile(workspace.root / "m.zip", "w") as archive:
+@pytest.fixture
+def is_volatile(plain):
+    for name, text in PACKAGES.items():
+        plain.write(f"site-packages/{name}", text)
+    with zipfile.ZipFile(plain.root / "m.zip", "w") as archive:
         archive.writestr("zipped.py", "import random\nF = random.random()")
+
+    def is_never_reused(text):
+        if "now.so" in text:
+            source = plain.write("now.c", "#include <time.h>\nint now() { return time(0); }")
+            library = plain.root / "now.so"
+            subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, source], check=True)
+        result = plain.elaborate(HEAD + "sys.path.append('site-packages')\n" + text)
+        assert result.unit, result.findings
+        return not plain.is_reusable(result)
+
+    return is_never_reused
+
+
+@pytest.mark.parametrize("case", REACHING | UNREACHED)
+def test_a_script_is_repeated_only_if_the_value_may_reach_its_kernel(is_volatile, case):
+    assert is_volatile(kernel("F") + (REACHING | UNREACHED)[case]) == (case in REACHING)
+
+
+@pytest.mark.parametrize("case", REACHING_INSIDE | UNREACHED_INSIDE)
+def test_a_factory_is_repeated_unless_it_only_shows_the_value(is_volatile, case):
+    text = kernel("F", inside=(REACHING_INSIDE | UNREACHED_INSIDE)[case])
+    assert is_volatile(text) == (case in REACHING_INSIDE)
+
+
+@pytest.fixture
+def repeats(workspace):
+    workspace.write("tld.toml", 'rehearse = false\ntarget = "c"')
     for name, text in PACKAGES.items():
         workspace.write(f"site-packages/{name}", text)
 
     def is_elaborated_again(text, name="k.py"):
-        workspace.write(name, HEAD + "sys.path.append('site-packages')\n" + text)
+        workspace.write(name, IMPORTS + HEAD + "sys.path.append('site-packages')\n" + text)
         counts = []
         for _ in range(2):
             workspace.here("inspect", name, "--stage", "tir")
@@ -94,15 +121,9 @@ def repeats(tmp_path_factory, shared_home):
     return is_elaborated_again
 
 
-@pytest.mark.parametrize("case", REACHING | UNREACHED)
-def test_a_script_is_repeated_only_if_the_value_may_reach_its_kernel(repeats, case):
+@pytest.mark.parametrize("case", ["a class", "a timing"])
+def test_the_daemon_repeats_a_jit_function_only_if_the_value_may_reach_it(repeats, case):
     assert repeats(kernel_with() + (REACHING | UNREACHED)[case]) == (case in REACHING)
-
-
-@pytest.mark.parametrize("case", REACHING_INSIDE | UNREACHED_INSIDE)
-def test_a_factory_is_repeated_unless_it_only_shows_the_value(repeats, case):
-    text = kernel_with((REACHING_INSIDE | UNREACHED_INSIDE)[case])
-    assert repeats(text) == (case in REACHING_INSIDE)
 
 
 def test_the_clock_is_seen_inside_a_prim_func(repeats):
@@ -115,9 +136,9 @@ def test_an_installed_library_is_followed_like_a_checkout(repeats):
 
 
 @pytest.mark.parametrize("draw", ["random.random()", "numpy.random.rand()", "torch.rand(1).item()"])
-def test_each_request_draws_anew(workspace, draw):
-    workspace.write("k.py", HEAD + f"F = {draw}" + scale_kernel(factor="F"))
-    assert workspace.factor() != workspace.factor()
+def test_each_worker_draws_anew(plain, draw):
+    plain.write("k.py", HEAD + f"F = {draw}" + kernel("F"))
+    assert plain.value() != plain.value()
 
 
 def test_seeded_numbers_are_those_of_a_real_run(workspace):
@@ -125,6 +146,6 @@ def test_seeded_numbers_are_those_of_a_real_run(workspace):
     seeding = "random.seed(3)\ntorch.manual_seed(3)\ntorch.rand(4, device='cuda')\n"
     drawing = kernel_with("F = random.randrange(99) + torch.randint(99, ()).item()")
     text = drawing.replace("2 + 0 * F", "F").replace("@til", "# tld: n=sweep(128, 256)\n@til")
-    workspace.write("k.py", HEAD + seeding + text)
+    workspace.write("k.py", IMPORTS + HEAD + seeding + text)
     of_torch = torch.randint(99, (), generator=torch.Generator().manual_seed(3)).item()
     assert workspace.factor() == random.Random(3).randrange(99) + of_torch

@@ -2,16 +2,15 @@
 
 import os
 import socket
+import subprocess
 import sys
-import textwrap
 
 import pytest
 
-from harness import IMPORTS, Workspace, scale_kernel
+from harness import IMPORTS, SUPPORT, scale_kernel
+from plain_workers import kernel, value_of
 
-pytestmark = pytest.mark.slow
-
-HEAD = IMPORTS + "import ctypes, io, os, pathlib, shutil, socket, subprocess, numpy, torch\n"
+HEAD = "import ctypes, io, os, pathlib, shutil, socket, subprocess, numpy, torch\n"
 WRITERS = [
     "open(path, 'w').write('lost')",
     "open(path, 'a').write('lost')",
@@ -34,39 +33,99 @@ NATIVE_WRITERS = [
 ]
 
 
-@pytest.fixture(params=["shared_home", "unobserved_home"])
-def workspace(request, tmp_path):
-    return Workspace.at(tmp_path / "work", request.getfixturevalue(request.param))
+# By layer: what the machine lacks anyway, code that sets F, and F with the layer and without it.
+# "pretence" means that tld has noticed a refusal, and will not serve the kernel.
+ONLY_THIS_LAYER = {
+    "mirror": ([], "open('new', 'w').write('kept'); F = open('new').read()", "kept", "pretence"),
+    "observer": ([], "F = libc.creat(b'new', 0o600)", "pretence", -1),
+    "landlock": (
+        ["observer"],
+        "F = libc.creat(os.environ['TMPDIR'].encode() + b'/compiled', 0o600) > 0",
+        True,
+        False,
+    ),
+    "seccomp": (["observer"], "F = libc.chmod(b'precious', 0o600)", -1, 0),
+    "audit": (
+        ["observer", "landlock", "seccomp"],
+        "F = os.truncate('precious', 0)",
+        "pretence",
+        None,
+    ),
+}
+
+
+@pytest.fixture(params=[[], ["observer", "landlock"]], ids=["observed", "seccomp alone"])
+def confined(request, plain):
+    plain.without = request.param
+    return plain
+
+
+def attempts_on(path):
+    attempts = "".join(f"try: {each}\nexcept OSError: pass\n" for each in WRITERS + NATIVE_WRITERS)
+    return f"path = {str(path)!r}\n{attempts}"
 
 
 @pytest.mark.parametrize("during", ["import", "rehearsal"])
-def test_no_way_of_writing_reaches_a_real_file(workspace, during):
-    precious = workspace.write("data/weights.npy", "precious")
-    writers = WRITERS + NATIVE_WRITERS
-    attempts = "".join(f"try: {each}\nexcept OSError: pass\n" for each in writers)
-    body = f"path = {str(precious)!r}\n{attempts}"
+def test_no_way_of_writing_reaches_a_real_file(confined, during):
+    precious = confined.write("data/weights.npy", "precious")
     if during == "import":
-        text = HEAD + scale_kernel(parameters="n=256").replace(
-            "=256):", "=256):\n" + textwrap.indent(body, "    ")
-        )
+        assert confined.value(HEAD + kernel("n", "n=256", inside=attempts_on(precious))) == 256
     else:
-        text = HEAD + scale_kernel(parameters="n") + body + "scale(256)"
-    workspace.write("k.py", text)
-
-    (kernel,) = workspace.json("check", "k.py")["kernels"]
-
-    assert (kernel["args"], kernel["status"]) == ({"n": "256"}, "checked")
+        text = HEAD + kernel("n", "n") + attempts_on(precious) + "scale(256)"
+        assert confined.rehearsed_values(text) == [256]
     assert list(precious.parent.iterdir()) == [precious]
     assert precious.read_text() == "precious"
 
 
-def test_a_script_reads_back_what_it_wrote(workspace):
+def test_a_check_of_a_script_that_writes_changes_no_file(workspace):
+    precious = workspace.write("data/weights.npy", "precious")
+    script = attempts_on(precious) + "scale(256)"
+    workspace.write("k.py", IMPORTS + HEAD + scale_kernel(parameters="n") + script)
+
+    (checked,) = workspace.json("check", "k.py")["kernels"]
+
+    assert (checked["args"], checked["status"]) == ({"n": "256"}, "checked")
+    assert list(precious.parent.iterdir()) == [precious]
+    assert precious.read_text() == "precious"
+
+
+@pytest.mark.parametrize("layer", ONLY_THIS_LAYER)
+def test_each_layer_is_needed(plain, layer):
+    lacking, code, with_it, without_it = ONLY_THIS_LAYER[layer]
+    plain.write("precious", "precious")
+    attempt = f"libc = ctypes.CDLL(None)\ntry: {code}\nexcept OSError: F = 'refused'"
+    plain.write("k.py", HEAD + kernel("F", inside=attempt))
+    outcomes = []
+    for plain.without in (lacking, [*lacking, layer]):
+        result = plain.elaborate()
+        outcomes.append("pretence" if result.unservable else value_of(result))
+    assert outcomes == [with_it, without_it]
+
+
+@pytest.mark.parametrize(
+    ("lacking", "guards"),
+    [(["listener"], "False True True"), (["landlock", "listener"], "False False True")],
+)
+def test_the_guards_of_a_machine_are_found(tmp_path, lacking, guards):
+    probe = "from tld_compiler.user_code.sandbox.guards import Sandbox; print(*Sandbox('.').guards)"
+    command = [
+        sys.executable,
+        SUPPORT / "restricted.py",
+        *lacking,
+        "--",
+        sys.executable,
+        "-c",
+        probe,
+    ]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True).strip() == guards
+
+
+def test_a_script_reads_back_what_it_wrote(confined):
     driver = (
         "torch.save({'n': 384}, 'n.pt')\nos.rename('n.pt', 'm.pt')\nscale(torch.load('m.pt')['n'])"
     )
-    workspace.write("k.py", HEAD + scale_kernel(parameters="n") + driver)
-    assert workspace.json("check", "k.py")["kernels"][0]["args"] == {"n": "384"}
-    assert [each.name for each in workspace.root.iterdir()] == ["k.py"]
+    assert confined.rehearsed_values(HEAD + kernel("n", "n") + driver) == [384]
+    assert [each.name for each in confined.root.iterdir()] == ["k.py"]
 
 
 @pytest.mark.parametrize(
@@ -79,18 +138,17 @@ def test_a_script_reads_back_what_it_wrote(workspace):
     ],
     ids=["python", "native"],
 )
-def test_a_script_opens_no_connection(workspace, attempt):
+def test_a_script_opens_no_connection(confined, attempt):
     with socket.create_server(("127.0.0.1", 0)) as server:
         driver = attempt.format(port=server.getsockname()[1]) + "\nscale(256)"
-        workspace.write("k.py", HEAD + scale_kernel(parameters="n") + driver)
-        assert workspace.json("check", "k.py")["kernels"][0]["args"] == {"n": "256"}
+        assert confined.rehearsed_values(HEAD + kernel("n", "n") + driver) == [256]
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
 
 
-def test_a_spawned_child_changes_no_file(workspace):
-    precious = workspace.write("precious", "")
+def test_a_spawned_child_changes_no_file(confined):
+    precious = confined.write("precious", "")
     driver = f"""
 if __name__ == "__main__":
     import multiprocessing
@@ -99,14 +157,14 @@ if __name__ == "__main__":
     child.join()
     scale(256)
 """
-    workspace.write("k.py", HEAD + scale_kernel(parameters="n") + driver)
-    assert workspace.json("check", "k.py")["kernels"][0]["args"] == {"n": "256"}
+    assert confined.rehearsed_values(HEAD + kernel("n", "n") + driver) == [256]
     assert precious.exists()
 
 
+@pytest.mark.slow
 def test_with_no_guards_only_a_setting_runs_a_script(own_workspace):
     own_workspace.start_daemon_without("landlock", "seccomp")
-    own_workspace.write("k.py", HEAD + scale_kernel(parameters="n") + "scale(256)")
+    own_workspace.write("k.py", IMPORTS + HEAD + scale_kernel(parameters="n") + "scale(256)")
     assert "`unconfined = true`" in own_workspace.here("check").stdout
     own_workspace.write(
         "tld.toml", f'unconfined = true\npython.tvm = "{os.path.realpath(sys.executable)}"'

@@ -12,6 +12,7 @@ import torch
 
 import tld
 from harness import IMPORTS, SUPPORT, Workspace, line_of, scale_kernel
+from plain_workers import kernel
 
 CONFIG = """
 import json
@@ -50,7 +51,8 @@ VALUES = [
     "__import__('extra').VALUE",
     "config.FACTOR + 1",
 ]
-KERNEL = scale_kernel(factor="float((config.FACTOR + config.TABLE['f'] * 2 + OWN) % 3 + 2)")
+FACTOR = "float((config.FACTOR + config.TABLE['f'] * 2 + OWN) % 3 + 2)"
+KERNEL = scale_kernel(factor=FACTOR)
 
 
 def edit_an_input(workspace, chance, variables):
@@ -155,29 +157,46 @@ REACHED = {
 }
 
 
+NEED_TILELANG = ["a benchmark", "a timing"]
+END_TO_END = [*NEED_TILELANG, "a function", "a value", "a view on the CPU"]
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in UNREACHED | REACHED if name not in NEED_TILELANG]
+)
+def test_a_kernel_is_unservable_only_if_made_up_results_may_reach_it(plain, name):
+    plain.write("config.py", CONFIG)
+    script = (UNREACHED | REACHED)[name]
+    script = script.replace("scale()(", "T.launch(").replace("in_place()(", "T.launch_in_place(")
+    result = plain.elaborate(
+        "import torch, config\nOWN = 1\nSIZES = [1, 2]" + kernel(FACTOR) + script
+    )
+    assert result.unit and not result.import_failure
+    assert bool(result.unservable) == (name in REACHED)
+
+
 @pytest.fixture(scope="module")
 def scripts(tmp_path_factory, shared_home):
     workspace = Workspace.at(tmp_path_factory.mktemp("scripts"), shared_home)
     workspace.write("config.py", CONFIG)
     workspace.write("tld.toml", 'rehearse = false\ntarget = "c"')
     head = IMPORTS + "import torch, config\nOWN = 1\nSIZES = [1, 2]\n"
-    for name, script in (UNREACHED | REACHED).items():
+    for name in END_TO_END:
+        script = (UNREACHED | REACHED)[name]
         workspace.write(
             f"{name}.py", head + KERNEL + scale_kernel("in_place", 2.0, jit="") + script
         )
-    report = workspace.json(
-        "build", *(f"{name}.py:scale" for name in UNREACHED | REACHED), status=1
-    )
+    report = workspace.json("build", *(f"{name}.py:scale" for name in END_TO_END), status=1)
     return {Path(each["file"]).stem: each for each in report["kernels"]}, report["diagnostics"]
 
 
-@pytest.mark.parametrize("script", UNREACHED)
+@pytest.mark.parametrize("script", [name for name in END_TO_END if name in UNREACHED])
 def test_a_script_that_checks_made_up_results_is_built(scripts, script):
     assert scripts[0][script]["library"], scripts[1]
 
 
-@pytest.mark.parametrize("script", REACHED)
+@pytest.mark.parametrize("script", [name for name in END_TO_END if name in REACHED])
 def test_a_kernel_that_made_up_results_may_reach_is_refused(scripts, script):
-    kernel = scripts[0][script]
-    assert kernel["library"] is None
-    assert [each["code"] for each in scripts[1] if each["file"] == kernel["file"]] == ["pretence"]
+    refused = scripts[0][script]
+    assert refused["library"] is None
+    assert [each["code"] for each in scripts[1] if each["file"] == refused["file"]] == ["pretence"]

@@ -1,4 +1,4 @@
-"""However a kernel's Python reads an input, a change to it is noticed. One folder for each way."""
+"""However a kernel's Python reads an input, a change to it is noticed."""
 
 import bz2
 import gzip
@@ -14,9 +14,10 @@ import numpy as np
 import pytest
 import torch
 
-from harness import IMPORTS, LIGHT_PYTHON, Workspace, light_kernel, scale_kernel
+from harness import IMPORTS, LIGHT_PYTHON, light_kernel, scale_kernel
+from plain_workers import kernel, value_of
 
-HEAD = IMPORTS + (
+HEAD = (
     "import ctypes, glob, importlib.util, json, os, sys\n"
     "from pathlib import Path\n"
     "HERE = os.path.dirname(__file__)\n"
@@ -196,58 +197,48 @@ READERS = {
 UNOBSERVED = ["json", "sqlite", "fopen", "exists", "native getenv"]
 
 
-@pytest.fixture(scope="module")
-def observed(tmp_path_factory, shared_home):
-    return factors(tmp_path_factory, shared_home, READERS)
+@pytest.mark.parametrize(
+    ("reader", "without"),
+    [*((name, []) for name in READERS), *((name, ["observer", "landlock"]) for name in UNOBSERVED)],
+)
+def test_a_change_is_noticed(plain, reader, without, monkeypatch):
+    code, make = READERS[reader]
+    plain.without = without
+    monkeypatch.chdir(plain.root)
+    make(2)
+    before = plain.elaborate(HEAD + code + kernel("float(F)"))
+    if make is by_the_environment:
+        plain.client["environ"] = {"PATH": os.environ["PATH"], "KNOB": "3"}
+    make(3)
+    assert not plain.is_reusable(before)
+    assert (value_of(before), plain.value()) == (2, 3)
 
 
-@pytest.fixture(scope="module")
-def unobserved(tmp_path_factory, unobserved_home):
-    return factors(tmp_path_factory, unobserved_home, {name: READERS[name] for name in UNOBSERVED})
+def test_a_result_is_reusable_until_one_of_its_own_inputs_changes(plain):
+    plain.write("c.json", "2")
+    result = plain.elaborate(HEAD + READERS["json"][0] + kernel("F"))
+    plain.write("other.json", "3")
+    plain.client["environ"] = {"UNRELATED": "1"}
+    assert plain.is_reusable(result)
 
 
-def factors(tmp_path_factory, home, readers):
-    """For each reader, F before and after the change, as told by its kernel's key."""
-    workspace = Workspace.at(tmp_path_factory.mktemp("readers"), home)
-    for value in (2, 3):
-        workspace.write(f"{value}/k.py", IMPORTS + scale_kernel(factor=f"{value}.0"))
-    for name, (code, _) in readers.items():
-        workspace.write(f"{name}/k.py", HEAD + code + scale_kernel(factor="float(F)"))
-    workspace.write("tld.toml", 'rehearse = false\ntarget = "c"')
-
-    def factors_after(value, variables):
-        with pytest.MonkeyPatch.context() as patch:
-            for name, (_, make) in readers.items():
-                patch.chdir(workspace.root / name)
-                if variables == {}:
-                    make(value)
-        kernels = workspace.json("check", env=variables, status=None)["kernels"]
-        keys = {Path(each["file"]).parent.name: each["key"] for each in kernels}
-        return {name: {keys["2"]: 2, keys["3"]: 3}.get(key) for name, key in keys.items()}
-
-    before, by_variable = factors_after(2, {}), factors_after(2, {"KNOB": "3"})
-    by_file = factors_after(3, {})
-    return {
-        name: (before[name], (by_variable if make is by_the_environment else by_file)[name])
-        for name, (_, make) in readers.items()
-    }
-
-
-@pytest.mark.parametrize("reader", READERS)
-def test_a_change_is_noticed(observed, reader):
-    assert observed[reader] == (2, 3)
-
-
-@pytest.mark.parametrize("reader", UNOBSERVED)
-def test_a_change_is_noticed_without_the_observer(unobserved, reader):
-    assert unobserved[reader] == (2, 3)
+@pytest.mark.parametrize("reader", ["fopen", "hidden module", "native getenv"])
+def test_the_daemon_elaborates_again_after_a_change(workspace, reader, monkeypatch):
+    code, make = READERS[reader]
+    workspace.write("tld.toml", "rehearse = false")
+    workspace.write("k.py", IMPORTS + HEAD + code + scale_kernel(factor="float(F)"))
+    monkeypatch.chdir(workspace.root)
+    make(2)
+    assert workspace.factor() == 2
+    make(3)
+    assert workspace.factor(env={"KNOB": "3"} if make is by_the_environment else {}) == 3
 
 
 def test_what_was_not_read_repeats_nothing(workspace):
     workspace.write("helper.py", "F = 2.0")
     workspace.write("c.json", "1")
     code = "from helper import F\njson.load(open('c.json'))\nos.environ['MINE'] = '1'"
-    workspace.write("k.py", HEAD + code + scale_kernel(factor="F"))
+    workspace.write("k.py", IMPORTS + HEAD + code + scale_kernel(factor="F"))
     workspace.here("check", "k.py")
     before = workspace.counters()["elaborations"]
     workspace.write("unrelated.py", "")
@@ -267,7 +258,7 @@ def test_a_new_daemon_repeats_nothing(own_workspace):
 
 def test_a_read_that_cannot_be_keyed_is_repeated_and_named(workspace):
     reading = "F = bool(open('/proc/self/status').read())"
-    workspace.write("k.py", HEAD + reading + scale_kernel(factor="1.0 + F"))
+    workspace.write("k.py", IMPORTS + HEAD + reading + scale_kernel(factor="1.0 + F"))
     assert (
         "since it reads /proc/self/status"
         in workspace.here("inspect", "k.py", "--stage", "key").stdout

@@ -35,18 +35,6 @@ def script(driver, kernel=SCALE):
 # Name: the file, and the values of `n` that it asks for.
 HABITS = {
     "no_guard": (script("kernel = scale(256)\nkernel(torch.randn(256).cuda())"), [256]),
-    "argparse_defaults": (
-        script("""
-        import argparse
-        if __name__ == "__main__":
-            parser = argparse.ArgumentParser()
-            parser.add_argument("--n", type=int, default=384)
-            parser.add_argument("--times", type=int, choices=[2, 3], required=True)
-            args = parser.parse_args()
-            scale(args.n * args.times)
-        """),
-        [768],
-    ),
     "tests": (
         script("""
         import pytest
@@ -75,54 +63,6 @@ HABITS = {
         """),
         [128, 256, 384, 768, 1024],
     ),
-    "placement": (
-        script(
-            """
-        torch.manual_seed(0)
-        generator = torch.Generator(device="cuda").manual_seed(1)
-        layer = torch.nn.Linear(4, 640).to("cuda")
-        with torch.device("cuda"):
-            inside = torch.ones(768)
-        given = [
-            torch.ones(128).cuda(),
-            torch.ones(256).to("cuda:0", torch.float32),
-            torch.randn(384, device="cuda", generator=generator),
-            layer(torch.ones(4, device=torch.device(0))),
-            inside,
-        ]
-        torch.set_default_device("cuda")
-        for x in [*given, torch.zeros(512)]:
-            if x.is_cuda and x.device.type == "cuda" and x.device == given[0].device:
-                scale(x)
-        """,
-            EAGER,
-        ),
-        [128, 256, 384, 512, 640, 768],
-    ),
-    "index_tensors": (
-        script("""
-        lengths = torch.tensor([100, 28, 0, 128], device="cuda")
-        scale(lengths.cumsum(0)[-1].item())
-        scale(len(lengths.nonzero()) * 128)
-        scale(int(lengths[lengths > 50].numel()) * 256)
-        rows = torch.randn(4, 1 << 20, device="cuda")[lengths > 0]
-        scale(rows.shape[0] * 256 + sum(lengths.tolist()))
-        """),
-        [256, 384, 512, 1024],
-    ),
-    "huge_tensors": (
-        script(
-            """
-        a = torch.randn(1 << 17, 1 << 17, dtype=torch.float16).cuda()
-        outer = torch.ones(1 << 16, 1, device="cuda") * torch.ones(1, 1 << 16, device="cuda")
-        if (a @ a.T).abs().max().item() >= 0:
-            scale(torch.softmax(a.float(), -1).sum(0))
-            scale(outer[0])
-        """,
-            EAGER,
-        ),
-        [1 << 16, 1 << 17],
-    ),
     "device_queries": (
         script("""
         from tilelang.carver.arch import CUDA, driver
@@ -137,41 +77,6 @@ HABITS = {
         scale(driver.get_max_dynamic_shared_size_bytes())
         """),
         [128 * 9, 1280 * 9, 128 * 132, 227 << 10, 228 << 10],
-    ),
-    "missing_reference": (
-        script("""
-        import no_such_library
-        from no_such_library.ops import *
-        from no_such_library.ops import attention
-
-        @no_such_library.jit
-        def reference(x): ...
-
-        def main():
-            x = torch.randn(256, device="cuda")
-            expected, _ = attention(reference(x))
-            assert torch.allclose(scale(256)(x), expected)
-            no_such_library.testing.do_bench(lambda: scale(512)(x))
-
-        if __name__ == "__main__":
-            main()
-        """),
-        [256, 512],
-    ),
-    "missing_helpers": (
-        script("""
-        from no_such_library import contiguous, normalize
-
-        @contiguous
-        def run(x):
-            x, _ = normalize(x)
-            small, large = x.view(1, 1, 1, -1), torch.ones(1, 1, 4096, 256, device="cuda")
-            attended = torch.nn.functional.scaled_dot_product_attention(small, large, large)
-            scale(attended.shape[-1])
-
-        run(torch.randn(256, device="cuda"))
-        """),
-        [256],
     ),
     "checks_and_benchmarks": (
         script("""
@@ -271,15 +176,7 @@ HABITS = {
         [0],
     ),
     "lower_only": (script("print(tilelang.lower(scale(256)).kernel_source)", FACTORY), [256]),
-    "after_a_failure": (
-        script("scale(128)\nopen('absent')\nscale(256)\nraise SystemExit(3)"),
-        [128, 256],
-    ),
     "after_a_crash": (script(MAIN + "import ctypes; scale(128); ctypes.string_at(0)"), [128]),
-    "after_running_out_of_memory": (
-        script("scale(128)\nbytearray(1 << 40)\nscale(256)"),
-        [128, 256],
-    ),
 }
 TUNED = {
     "decorated": script(

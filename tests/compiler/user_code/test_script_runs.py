@@ -1,0 +1,199 @@
+"""A rehearsal gets through a script's failures and slow code, and reports what it calls."""
+
+import textwrap
+
+import pytest
+
+from plain_workers import kernel
+
+SCALE = kernel("n", "n")
+OF_TENSOR = kernel("len(x)", "x")
+
+
+def script(driver, definition=SCALE):
+    return f"import torch\n{definition}\n{textwrap.dedent(driver)}"
+
+
+def in_main(driver):
+    """For code that an import must not run, since only a rehearsal leaves it."""
+    return script("if __name__ == '__main__':\n" + textwrap.indent(driver, "    "))
+
+
+# By name: the file, and the values of `n` that it asks for.
+HABITS = {
+    "argparse_defaults": (
+        script("""
+        import argparse
+        if __name__ == "__main__":
+            parser = argparse.ArgumentParser()
+            parser.add_argument("--n", type=int, default=384)
+            parser.add_argument("--times", type=int, choices=[2, 3], required=True)
+            args = parser.parse_args()
+            scale(args.n * args.times)
+        """),
+        [768],
+    ),
+    "placement": (
+        script(
+            """
+        torch.manual_seed(0)
+        generator = torch.Generator(device="cuda").manual_seed(1)
+        layer = torch.nn.Linear(4, 640).to("cuda")
+        with torch.device("cuda"):
+            inside = torch.ones(768)
+        given = [
+            torch.ones(128).cuda(),
+            torch.ones(256).to("cuda:0", torch.float32),
+            torch.randn(384, device="cuda", generator=generator),
+            layer(torch.ones(4, device=torch.device(0))),
+            inside,
+        ]
+        torch.set_default_device("cuda")
+        for x in [*given, torch.zeros(512)]:
+            if x.is_cuda and x.device.type == "cuda" and x.device == given[0].device:
+                scale(x)
+        """,
+            OF_TENSOR,
+        ),
+        [128, 256, 384, 512, 640, 768],
+    ),
+    "index_tensors": (
+        script("""
+        lengths = torch.tensor([100, 28, 0, 128], device="cuda")
+        scale(lengths.cumsum(0)[-1].item())
+        scale(len(lengths.nonzero()) * 128)
+        scale(int(lengths[lengths > 50].numel()) * 256)
+        rows = torch.randn(4, 1 << 20, device="cuda")[lengths > 0]
+        scale(rows.shape[0] * 256 + sum(lengths.tolist()))
+        """),
+        [256, 384, 512, 1024],
+    ),
+    "huge_tensors": (
+        script(
+            """
+        a = torch.randn(1 << 17, 1 << 17, dtype=torch.float16).cuda()
+        outer = torch.ones(1 << 16, 1, device="cuda") * torch.ones(1, 1 << 16, device="cuda")
+        if (a @ a.T).abs().max().item() >= 0:
+            scale(torch.softmax(a.float(), -1).sum(0))
+            scale(outer[0])
+        """,
+            OF_TENSOR,
+        ),
+        [1 << 16, 1 << 17],
+    ),
+    "missing_reference": (
+        script("""
+        import no_such_library
+        from no_such_library.ops import *
+        from no_such_library.ops import attention
+
+        @no_such_library.jit
+        def reference(x): ...
+
+        def main():
+            x = torch.randn(256, device="cuda")
+            expected, _ = attention(reference(x))
+            assert torch.allclose(scale(256) and T.launch(x), expected)
+            no_such_library.testing.do_bench(lambda: scale(512))
+
+        if __name__ == "__main__":
+            main()
+        """),
+        [256, 512],
+    ),
+    "missing_helpers": (
+        script("""
+        from no_such_library import contiguous, normalize
+
+        @contiguous
+        def run(x):
+            x, _ = normalize(x)
+            small, large = x.view(1, 1, 1, -1), torch.ones(1, 1, 4096, 256, device="cuda")
+            attended = torch.nn.functional.scaled_dot_product_attention(small, large, large)
+            scale(attended.shape[-1])
+
+        run(torch.randn(256, device="cuda"))
+        """),
+        [256],
+    ),
+    "after_a_failure": (
+        script("scale(128)\nopen('absent')\nscale(256)\nraise SystemExit(3)"),
+        [128, 256],
+    ),
+    "after_running_out_of_memory": (
+        script("scale(128)\nbytearray(1 << 40)\nscale(256)"),
+        [128, 256],
+    ),
+    "a_failure_that_is_caught": (
+        script("try:\n    1 / 0\n    scale(128)\nexcept ZeroDivisionError:\n    scale(256)"),
+        [256],
+    ),
+    "a_call_that_must_fail": (
+        script("import pytest\nwith pytest.raises(TypeError):\n    scale(128) + 1\nscale(256)"),
+        [256],
+    ),
+    "an_endless_loop": (in_main("while True:\n    pass\nscale(256)"), [256]),
+    "a_loop_that_calls_new_kernels": (
+        script("""
+        for n in range(1, 4):
+            for trip in range(30_000):
+                pass
+            scale(n)
+        """),
+        [1, 2, 3],
+    ),
+    "half_of_a_sum": (
+        in_main("n = 0\nfor trip in range(10**9):\n    n += 1\nscale(n)\nscale(256)"),
+        [256],
+    ),
+    "a_repeated_call": (script("scale(256)\nscale(n=256)"), [256]),
+}
+
+
+@pytest.mark.parametrize("habit", HABITS)
+def test_a_habit_is_no_obstacle(plain, habit):
+    text, sizes = HABITS[habit]
+    assert sorted(plain.rehearsed_values(text)) == sizes
+
+
+def test_at_most_sixteen_calls_of_a_kernel_are_taken(plain):
+    found, _ = plain.rehearse(script("for n in range(40):\n    scale(n)"))
+    assert [call.kwargs["n"] for call in found] == [str(n) for n in range(16)]
+
+
+def test_calls_and_the_first_failure_are_reported_on_their_own_lines(plain):
+    text = script("open('absent')\n1 / 0\nscale(256)")
+    (call,), failures = plain.rehearse(text)
+    lines = text.split("\n")
+    assert lines[call.args_at.line - 1] == "scale(256)"
+    assert [lines[failure.position.line - 1] for failure in failures.values()] == ["open('absent')"]
+
+
+@pytest.mark.parametrize(
+    ("driver", "mark", "value"),
+    [
+        ("assert False\nscale(256, 1)", "is_uncertain", True),
+        ("scale(int(torch.ones(1 << 24, dtype=torch.int32)[0]), 8)", "is_uncertain", True),
+        ("try:\n    scale(256, 1)\nexcept ValueError:\n    pass", "is_alternative", True),
+        ("from absent import size\nscale(256, size)", "guess", 0),
+    ],
+)
+def test_a_call_that_a_real_run_might_not_make_is_marked(plain, driver, mark, value):
+    (call,), _ = plain.rehearse(script(driver, kernel("n", "n, m")))
+    assert call.marks == type(call.marks)(**{mark: value})
+
+
+@pytest.mark.parametrize(
+    "driver",
+    [
+        "scale(lambda: 256)",
+        "def test_one():\n    scale(lambda: 256)",
+        "if __name__ == '__main__':\n    N = 256\n    scale(None)",
+    ],
+)
+def test_a_call_that_cannot_be_written_down_is_replayed(plain, driver):
+    definition = kernel("N" if "N =" in driver else "size()", "size")
+    (call,), _ = plain.rehearse(script(driver, definition))
+    replayed = plain.elaborate(specialization=call)
+    assert call.marks.replay and replayed.unservable
+    assert replayed.unit.script == "256"
