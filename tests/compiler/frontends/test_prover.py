@@ -17,6 +17,7 @@ from tld_compiler.frontends.fast_lowering.answers import AnswerFile
 from tld_compiler.frontends.fast_lowering.library import LibraryBuild
 from tld_compiler.frontends.fast_lowering.linking import LoadedLibrary
 from tld_compiler.frontends.fast_lowering.prover import Prover
+from tld_compiler.frontends.fast_lowering.solving import Solving
 
 Z3 = Path(find_spec("z3").origin).parent
 UNSAT, UNKNOWN, SAT = -1, 0, 1
@@ -57,7 +58,7 @@ class Bench:
         """Returns the result and the prover's counts, or else the exit status."""
 
         def run():
-            self.prover.switch_on(AnswerFile(str(answers), ""))
+            self.prover.switch_on(Solving(AnswerFile(str(answers), "")))
             return work(), self.prover.counts()
 
         return self.with_z3(run)
@@ -283,6 +284,35 @@ def test_near_its_budget_z3_answers_as_it_would_without_the_prover(bench):
     assert counts.inconclusive == 0
 
 
+@pytest.mark.parametrize("needs_proof", [False, True])
+def test_a_pass_runs_again_exactly_if_z3_proves_a_query_in_the_background(bench, needs_proof):
+    budgets = [round(50 * 1.25**step) for step in range(0, 36, 2)]
+
+    def run_pass(budget):
+        solving, answers = Solving(AnswerFile("/dev/null/none", "")), []
+        bench.prover.switch_on(solving)
+
+        def ask():
+            answers.append(ask_about_squares(bench, budget))
+            if needs_proof and answers[-1] != UNSAT:
+                raise ValueError("not proved")
+            return answers[-1]
+
+        try:
+            return solving.run_pass(ask), tuple(answers), solving.forked
+        except ValueError:
+            return UNKNOWN, tuple(answers), solving.forked
+
+    results = bench.with_z3(lambda: [run_pass(budget) for budget in budgets])
+    plain = bench.with_z3(lambda: [ask_about_squares(bench, budget) for budget in budgets])
+    assert [result for result, _, _ in results] == plain
+    assert set(results) == {
+        (UNSAT, (UNSAT,), 0),
+        (UNKNOWN, (UNKNOWN,), 1),
+        (UNSAT, (UNKNOWN, UNSAT), 1),
+    }
+
+
 def test_answers_are_remembered_by_content_and_damage_only_loses_them(bench, tmp_path):
     def ask(budget, name):
         answer, counts = bench.with_prover(
@@ -302,7 +332,7 @@ def test_answers_are_remembered_by_content_and_damage_only_loses_them(bench, tmp
 def test_a_context_from_before_the_prover_gets_its_answers(bench):
     def ask():
         earlier = bench.solver()
-        bench.prover.switch_on(AnswerFile("/dev/null/none", ""))
+        bench.prover.switch_on(Solving(AnswerFile("/dev/null/none", "")))
         earlier.solver_dec_ref(earlier.handle)
         earlier.handle, earlier.integer = earlier.mk_solver(), earlier.mk_int_sort()
         earlier.require(("lt", "x", 3))

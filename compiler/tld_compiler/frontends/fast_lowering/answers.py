@@ -9,17 +9,17 @@ import contextlib
 import hashlib
 import os
 
-ANSWERS = (-1, 0, 1)  # unsatisfiable, unknown and satisfiable, as Z3 numbers them
+ANSWERS = UNSATISFIABLE, UNKNOWN, SATISFIABLE = -1, 0, 1  # as Z3 numbers them
 
 _ROWS = 1 << 19
 _ROW_BYTES = 32
 
 
 class AnswerFile:
-    """Where the file cannot be read or written, nothing is remembered."""
+    """Stores Z3's answers. If the file cannot be read or written, nothing is remembered."""
 
     def __init__(self, path: str, identity: str) -> None:
-        """`identity` stands for the prover and for Z3, since the answers are theirs."""
+        """Opens the file. `identity` names the versions of the prover and of Z3."""
         self._identity = identity.encode()
         try:
             self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)

@@ -11,6 +11,8 @@ from tld_compiler.frontends.fast_lowering.linking import LoadedLibrary
 
 
 class Method(NamedTuple):
+    """Describes a C++ method of a layout whose results are remembered."""
+
     symbol: str
     takes_flag: bool = False
     returns_level: bool = False
@@ -43,7 +45,7 @@ def is_tested(path: str) -> bool:
 
 
 class LayoutMemo:
-    """Every call goes on to TileLang until the memo is switched on."""
+    """Redirects the methods of layouts to the memo, which passes calls on until switched on."""
 
     def __init__(self, native: ctypes.CDLL, tilelang: LoadedLibrary) -> None:
         self._native = native
@@ -55,5 +57,5 @@ class LayoutMemo:
             tilelang.redirect(symbol, stand_in)
 
     def switch_on(self) -> None:
-        """Lasts until the process ends."""
+        """Has the memo remember results, until the process ends."""
         self._native.remember_layouts(*self._comparisons)

@@ -17,7 +17,7 @@ _KIND = "host"
 
 
 class LibraryBuild:
-    """The compiler runs in the background until `load` is called."""
+    """Takes the library from the store, or compiles it in the background until `load` is called."""
 
     def __init__(self, cxx: list[str], cxx_version: str, scratch: str, store: Store) -> None:
         sources, headers = sorted(_FOLDER.glob("*.cc")), sorted(_FOLDER.glob("*.h"))
@@ -38,7 +38,7 @@ class LibraryBuild:
             store.touch(_KIND, self.key)
 
     def load(self) -> ctypes.CDLL:
-        """Raises OSError."""
+        """Waits for the compiler, loads the library and stores it. Raises OSError."""
         if self._compiler and self._compiler.wait():
             raise OSError("the C++ compiler has failed")
         library = ctypes.CDLL(str(self._path))

@@ -12,10 +12,10 @@ _libc.mprotect.argtypes = (ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)
 
 
 class LoadedLibrary:
-    """A shared library of this process, and the slots that the loader filled with addresses."""
+    """Finds the slots in which the loader put the addresses that a library calls."""
 
     def __init__(self, path: str, prefixes: tuple[str, ...]) -> None:
-        """Only the symbols that start with one of `prefixes` are looked at."""
+        """Reads the slots of the symbols that start with one of `prefixes`."""
         self.functions = ctypes.CDLL(path, os.RTLD_NOLOAD)
         base = ctypes.c_size_t.from_address(self.functions._handle).value  # a link_map's `l_addr`
         self.slots: defaultdict[str, list[int]] = defaultdict(list)
@@ -24,7 +24,7 @@ class LoadedLibrary:
                 self.slots[name].append(base + offset)
 
     def make_writable(self) -> None:
-        """Raises OSError. It comes before any redirection, so that none is left half done."""
+        """Makes all slots writable, so that no redirection can fail halfway. Raises OSError."""
         for slots in self.slots.values():
             for slot in slots:
                 page = slot - slot % mmap.PAGESIZE

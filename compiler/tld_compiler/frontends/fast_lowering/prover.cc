@@ -9,7 +9,8 @@
 //    that history. If the history was not kept, a new solver gets the whole budget.
 //
 // So "unsatisfiable" only ever comes from Z3. The answers of 2 and 3 are remembered by all that
-// decides them, and nothing else carries over from one lowering to the next.
+// decides them, and nothing else carries over from one lowering to the next. Python does that, and
+// may run 3 in the background: see `solving.py`.
 
 #include <deque>
 #include <memory>
@@ -24,7 +25,6 @@ namespace {
 const int QUICK_TRIES = 100, LONG_TRIES = 1000, LAST_TRIES = 30000;
 const Word SMALL_BUDGET_DIVISOR = 10;
 const size_t LONGEST_HISTORY = 1 << 18;
-const int NOT_REMEMBERED = 2;
 const Word OURS = 1;  // the lowest bit of a handle, which no address of Z3's has
 
 using Model = std::vector<std::pair<Object*, Int>>;
@@ -61,28 +61,26 @@ struct Context {
 
 // `prover.py` reads these in this order.
 struct Counts {
-  Word witnessed, remembered, solved, replayed;
+  Word witnessed, solved, replayed;
   Word unconfirmed;   // answers that stock's Z3 might not have found within its budget
   Word inconclusive;  // queries that stock's Z3 might have settled, and a new solver did not
 } counts;
 
 bool is_on;
-int (*recall)(const char* key, size_t size);
-void (*remember)(const char* key, size_t size, int answer);
+// Returns the answer that is remembered for a key, or else that of `solve(closure)`.
+int (*find_answer)(const char* key, size_t size, bool is_hard, int (*solve)(void*), void* closure);
 // Stands for a context that was made before the prover was switched on, as TileLang 0.1.12's is.
 Context& inherited_context = *new Context;
 
 // Answers
 
+// A hard query is one for the whole budget, of which TVM only asks whether it is unsatisfiable.
+enum Difficulty : bool { EASY, HARD };
+
 template <class Solve>
-Answer remembered_or(std::string key, Solve solve) {
-  if (int known = recall(key.data(), key.size()); known != NOT_REMEMBERED) {
-    counts.remembered++;
-    return Answer(known);
-  }
-  Answer answer = solve();
-  remember(key.data(), key.size(), answer);
-  return answer;
+Answer remembered_or(std::string key, Difficulty difficulty, Solve solve) {
+  auto call = [](void* closure) -> int { return (*static_cast<Solve*>(closure))(); };
+  return Answer(find_answer(key.data(), key.size(), difficulty, call, &solve));
 }
 
 std::string key_of(const char* question, Word budget, const std::string& content) {
@@ -102,20 +100,20 @@ Answer check_with_assumption(Context& context, const Call& check) {
   Word budget = solver.resource_limit;  // Zero is no limit.
   Word small_budget = (budget + SMALL_BUDGET_DIVISOR - 1) / SMALL_BUDGET_DIVISOR;
   std::string content = query.content();
-  Answer answer = remembered_or(key_of("first ", small_budget, content), [&] {
+  Answer answer = remembered_or(key_of("first ", small_budget, content), EASY, [&] {
     if (query.find_witness(LONG_TRIES)) return counts.witnessed++, SAT;
     Answer answer = solve(small_budget);
     if (answer == UNKNOWN && query.find_witness(LAST_TRIES)) return counts.witnessed++, SAT;
     return answer;
   });
   if (answer == UNKNOWN && context.history) {
-    return remembered_or(key_of("history ", 0, context.history->content(check)), [&] {
+    return remembered_or(key_of("history ", 0, context.history->content(check)), HARD, [&] {
       counts.replayed++;
       return context.history->replay(check);
     });
   }
   if (answer == UNKNOWN) {
-    answer = remembered_or(key_of("whole ", budget, content), [&] { return solve(budget); });
+    answer = remembered_or(key_of("whole ", budget, content), HARD, [&] { return solve(budget); });
   }
   counts.unconfirmed += answer != SAT;
   counts.inconclusive += answer == UNKNOWN;
@@ -138,7 +136,7 @@ Answer check_for_model(Solver& solver) {
       counts.solved++;
       return NewSolver(query, solver.resource_limit).check_for_model();
     };
-    answer = remembered_or(key_of("model ", solver.resource_limit, query.content()), solve);
+    answer = remembered_or(key_of("model ", solver.resource_limit, query.content()), EASY, solve);
     if (answer == SAT && !has_model) answer = solve();
   }
   counts.inconclusive += answer == UNKNOWN;
@@ -423,9 +421,8 @@ Entry stand_in_for(int function, Entry real) {
   return entry_for(function, std::make_index_sequence<unknown_function + 1>());
 }
 
-void switch_on(decltype(recall) recall_answer, decltype(remember) remember_answer) {
-  recall = recall_answer;
-  remember = remember_answer;
+void switch_on(decltype(find_answer) callback) {
+  find_answer = callback;
   is_on = true;
 }
 

@@ -2,24 +2,26 @@
 
 import ctypes
 import itertools
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
-from tld_compiler.frontends.fast_lowering.answers import AnswerFile
 from tld_compiler.frontends.fast_lowering.linking import LoadedLibrary
+from tld_compiler.frontends.fast_lowering.solving import Solving
+from tld_compiler.serving import process
 
 TESTED_Z3 = "4.15.4"
 PREFIXES = ("Z3_",)
 
-_NOT_REMEMBERED = 2
-_Recall = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t)
-_Remember = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+_Solve = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
+_FindAnswer = ctypes.CFUNCTYPE(
+    ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_bool, _Solve, ctypes.c_void_p
+)
 
 
 class Counts(NamedTuple):
-    """How this process's queries were answered. `prover.cc` describes the last two."""
+    """Counts how this process answered its queries. `prover.cc` describes the last two."""
 
     witnessed: int = 0
-    remembered: int = 0
     solved: int = 0
     replayed: int = 0
     unconfirmed: int = 0
@@ -37,7 +39,7 @@ def problem_with(caller: LoadedLibrary) -> str:
 
 
 class Prover:
-    """Every call goes on to Z3 until the prover is switched on."""
+    """Redirects a library's calls of Z3 to the prover, which passes them on until switched on."""
 
     def __init__(self, native: ctypes.CDLL, caller: LoadedLibrary) -> None:
         self._native = native
@@ -52,20 +54,20 @@ class Prover:
         self._unknown_functions = caller.slots.keys() - names
         self._give_up = native.stand_in_for(len(names), None)
 
-    def switch_on(self, answers: AnswerFile) -> None:
-        """Lasts until the process ends."""
+    def switch_on(self, solving: Solving) -> None:
+        """Has the prover answer every call, until the process ends."""
 
-        def recall(key: int, size: int) -> int:
-            answer = answers.recall(ctypes.string_at(key, size))
-            return _NOT_REMEMBERED if answer is None else answer
-
-        def remember(key: int, size: int, answer: int) -> None:
-            answers.remember(ctypes.string_at(key, size), answer)
+        def find_answer(key: int, size: int, is_hard: bool, solve: Any, closure: int) -> int:
+            # ctypes would swallow an exception, and return an arbitrary answer.
+            try:
+                return solving.answer(ctypes.string_at(key, size), partial(solve, closure), is_hard)
+            except BaseException as error:
+                process.give_up(f"the prover gives up: {error!r}")
 
         for name in self._unknown_functions:
             self._caller.redirect(name, self._give_up)
-        self._callbacks = _Recall(recall), _Remember(remember)
-        self._native.switch_on(*self._callbacks)
+        self._callback = _FindAnswer(find_answer)
+        self._native.switch_on(self._callback)
 
     def counts(self) -> Counts:
         return Counts(*self._native.answer_counts()[: len(Counts._fields)])

@@ -2,6 +2,8 @@
 
 import platform
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from tld._protocol.jobs import Log, Lowered
 from tld._store.store import Store
@@ -9,13 +11,14 @@ from tld_compiler.frontends.fast_lowering import layouts, prover
 from tld_compiler.frontends.fast_lowering.answers import AnswerFile
 from tld_compiler.frontends.fast_lowering.library import LibraryBuild
 from tld_compiler.frontends.fast_lowering.linking import LoadedLibrary
+from tld_compiler.frontends.fast_lowering.solving import Solving
 from tld_compiler.frontends.interface import Send
 from tld_compiler.native.tools import NativeTools
 from tld_compiler.serving import process
 
 
 class FastLowering:
-    """Its library compiles as the server warms up. After `load`, `problem` says why it is off."""
+    """Holds the prover and the layout memo. After `load`, `problem` says why they may be off."""
 
     def __init__(self, native: NativeTools, store: str) -> None:
         self._installed = native.installed
@@ -29,6 +32,7 @@ class FastLowering:
             )
 
     def load(self) -> None:
+        """Waits for the C++ library, which compiles while the server warms up, and links it in."""
         if self.problem:
             return
         try:
@@ -50,7 +54,10 @@ class FastLowering:
             lower(send)
             return
         counts = self._prover.counts
-        self._prover.switch_on(AnswerFile(self._answers_path, self._build.key + prover.TESTED_Z3))
+        answers = AnswerFile(self._answers_path, self._build.key + prover.TESTED_Z3)
+        solving = Solving(answers)
+        self._prover.switch_on(solving)
+        _run_barrier_pass_through(solving)
         if self._layout_memo:
             self._layout_memo.switch_on()
 
@@ -62,11 +69,12 @@ class FastLowering:
             send(result)
 
         lower(send_marked)
-        witnessed, remembered, solved, replayed, *_ = counts()
-        by_z3 = solved + replayed
+        witnessed, by_z3 = counts().witnessed, counts().solved + counts().replayed + solving.forked
+        remembered = solving.remembered
         send(Log(f"queries: {witnessed} witnessed, {remembered} remembered, {by_z3} asked of Z3"))
 
     def _examine(self, native: NativeTools) -> str:
+        """Returns why this toolchain cannot have the prover, or an empty string if it can."""
         if not self._installed.z3_caller:
             return "it is not made for this build of the compiler"
         if not native.cxx:
@@ -75,3 +83,20 @@ class FastLowering:
             return f"it has not been tested on {platform.machine()}"
         self._z3_caller = LoadedLibrary(self._installed.z3_caller, prover.PREFIXES)
         return prover.problem_with(self._z3_caller)
+
+
+def _run_barrier_pass_through(solving: Solving) -> None:
+    """Has `solving` run the pass that places barriers, which asks nearly all hard queries.
+
+    That pass does not change its input, so it can be run again.
+    """
+    from tvm.ir.transform import Pass
+
+    run = Pass.__call__
+
+    def run_pass(self: Any, module: Any) -> Any:
+        if self.info.name == "tl.ThreadSync":
+            return solving.run_pass(partial(run, self, module))
+        return run(self, module)
+
+    Pass.__call__ = run_pass

@@ -112,7 +112,7 @@ def _misfit_accumulator(gemm: Node) -> str:
 def _mma_gemms(attempt: Attempt) -> list[Node]:
     """Returns the gemms that were lowered to `mma.sync`."""
     gemms = list(_operations(attempt.written, ("tl.tileop.gemm",)))
-    lowered = [node for tree in attempt.furthest() for node in tree.actions] if gemms else []
+    lowered = [node for tree in attempt.furthest for node in tree.actions] if gemms else []
     with_mma = {node.site for node in lowered if "tirx.ptx_mma" in node.callees}
     return [gemm for gemm in gemms if gemm.site in with_mma]
 

@@ -1,6 +1,7 @@
 """Runs the pipeline once over a numbered function, and keeps what was seen on the way."""
 
 import contextlib
+import functools
 import logging
 import os
 import traceback
@@ -56,6 +57,7 @@ class Attempt:
         """Returns the functions as a pass in `pipeline.KEPT` left them, if that pass ran."""
         return self._restored(self._modules[name]) if name in self._modules else []
 
+    @functools.cached_property
     def furthest(self) -> list[Tree]:
         """Returns the device functions, or after a failure those with tile operations lowered."""
         return (

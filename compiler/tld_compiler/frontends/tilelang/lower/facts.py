@@ -50,7 +50,7 @@ def kinds_of_instruction(cuda: str) -> list[str]:
 def facts_of(attempt: Attempt) -> Facts:
     """Returns the facts of a lowering, as far as it got."""
     became: dict[int, list[Node]] = {}
-    for tree in attempt.furthest():
+    for tree in attempt.furthest:
         for node in tree.nodes:
             became.setdefault(node.site, []).append(node)
     written = attempt.written
