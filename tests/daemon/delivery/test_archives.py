@@ -64,6 +64,12 @@ def twisted():
     return main
 """
 )
+TWIST = """\
+#if __has_include("tuning.h")
+#include "tuning.h"
+#endif
+__device__ float twist(float x) { return x + 1; }
+"""
 NO_COMPILERS = {"CXX": "/nowhere/g++", "CUDA_HOME": "/nowhere"}
 
 
@@ -75,7 +81,7 @@ def exported(tmp_path_factory, shared_home):
     builder.write("tld.toml", 'target = "c"\nno-compile = true')
     builder.write("kernels/ops.py", KERNELS)
     builder.write("kernels/factor.py", "FACTOR = 3.25")
-    builder.write("include/twist.h", "__device__ float twist(float x) { return x + 1; }")
+    builder.write("include/twist.h", TWIST)
     keys = {each["name"]: each["key"] for each in builder.json("build")["kernels"]}
     assert builder.json("cache", "export", folder / "kernels.tar.gz", ".")["libraries"] == 3
     builder.root.rename(folder / "sources")
@@ -155,6 +161,12 @@ def test_an_edit_misses(image, file, old, new, name, words):
     fetched = fetch(image, name, **arguments)
     assert fetched.library is None
     assert words in fetched.diagnostics[0].message
+
+
+def test_a_header_that_appears_misses_though_no_preprocessor_can_list_it(image):
+    assert fetch(image, "twisted").library
+    image.write("include/tuning.h", "#define TUNED")
+    assert "header tuning.h has changed" in fetch(image, "twisted").diagnostics[0].message
 
 
 def test_only_a_variable_that_was_read_matters(image, monkeypatch):

@@ -1,6 +1,7 @@
 """Why a kernel was last rebuilt: its key's inputs are kept, and compared when the key changes."""
 
 import difflib
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,7 +11,8 @@ from tld._daemon.stages.outcome import Outcome
 from tld._protocol import fingerprints
 
 _BUILDS_KEPT = 16
-_DIFF_LINES = 60
+_DIFF_LINES = 60  # that are shown
+_COMPARED_LINES = 500  # from the first change on; difflib's time grows with the square of this
 
 
 class _Build(NamedTuple):
@@ -94,10 +96,22 @@ def _differences(old: _Build, new: _Build) -> Iterator[str]:
         if name != "TIR" and before.get(name) != after.get(name):
             yield f"{name} changed: {before.get(name, 'unset')} -> {after.get(name, 'unset')}"
     if old.inputs["TIR"] != new.inputs["TIR"]:
-        diff = difflib.unified_diff(
-            old.script.splitlines(), new.script.splitlines(), lineterm="", n=0
-        )
-        lines = list(diff)[2:]
-        if len(lines) > _DIFF_LINES:
-            lines[_DIFF_LINES:] = [f"... and {len(lines) - _DIFF_LINES} more lines"]
+        lines = _short_diff(old.script.splitlines(), new.script.splitlines())
         yield "\n  ".join(["the TIR changed:", *lines]) if lines else "the TIR changed"
+
+
+def _short_diff(old: list[str], new: list[str]) -> list[str]:
+    """Returns the start of a unified diff, in little time however large the two texts are."""
+    while old and new and old[-1] == new[-1]:
+        old.pop()
+        new.pop()
+    pairs = enumerate(zip(old, new, strict=False))
+    first_change = next((n for n, (a, b) in pairs if a != b), min(len(old), len(new)))
+    end = first_change + _COMPARED_LINES
+    diff = difflib.unified_diff(old[:end], new[:end], lineterm="", n=0)
+    lines = list(itertools.islice(diff, 2, None))  # without the two lines that name the files
+    if max(len(old), len(new)) > end:
+        return [*lines[:_DIFF_LINES], "... and more lines"]
+    if len(lines) > _DIFF_LINES:
+        return [*lines[:_DIFF_LINES], f"... and {len(lines) - _DIFF_LINES} more lines"]
+    return lines

@@ -22,11 +22,15 @@ def with_usage(launches: list[Launch], binary: DeviceBinary) -> list[Launch]:
 def findings(lowered: Lowered, binary: DeviceBinary, launches: list[Launch]) -> list[Finding]:
     """The first message for each place, since the rest tend to follow from it."""
     found: dict[object, Finding] = {}
+    lines = lowered.device_source.split("\n") if binary.messages else []
+    prelude_ends = _prelude_ends(lowered) if binary.messages else {}
     for message in binary.messages:
-        finding = _finding(lowered, message)
+        in_prelude = message.line < prelude_ends.get(_site(lowered, message), 0)
         # Warnings about generated code are the generator's business.
-        is_users = bool(message.header) or _is_prelude(lowered, message)
+        is_users = bool(message.header) or in_prelude
         if message.severity == "error" or (is_users and binary.code):
+            text = lines[message.line - 1].strip() if 0 < message.line <= len(lines) else ""
+            finding = _finding(lowered, message, text, in_prelude)
             found.setdefault((finding.site, finding.position, finding.quote), finding)
     return [
         *found.values(),
@@ -46,7 +50,8 @@ def in_headers(found: list[Finding], headers: Iterable[str]) -> list[Finding]:
     return [finding._replace(position=moved(finding.position)) for finding in found]
 
 
-def _finding(lowered: Lowered, message: CompilerMessage) -> Finding:
+def _finding(lowered: Lowered, message: CompilerMessage, text: str, in_prelude: bool) -> Finding:
+    """Converts one message. `text` is the line of the device source that it is about."""
     site = _site(lowered, message)
     finding = Finding("device-warning", message.message, "warning", site)
     if message.severity == "error":
@@ -58,8 +63,7 @@ def _finding(lowered: Lowered, message: CompilerMessage) -> Finding:
         return finding._replace(
             site=0, position=position, related=[RelatedSite("in this kernel", site)]
         )
-    text = _line(lowered, message)
-    if _is_prelude(lowered, message):
+    if in_prelude:
         return finding._replace(quote=text)
     if len(text) > _LONGEST_QUOTE:
         text = text[:_LONGEST_QUOTE] + "..."
@@ -74,18 +78,18 @@ def _site(lowered: Lowered, message: CompilerMessage) -> int:
     return lowered.device_sites[message.line - 1] if known else 0
 
 
-def _line(lowered: Lowered, message: CompilerMessage) -> str:
-    lines = lowered.device_source.split("\n")
-    return lines[message.line - 1].strip() if 0 < message.line <= len(lines) else ""
+def _prelude_ends(lowered: Lowered) -> dict[int, int]:
+    """Returns, by the site of each launch, the first line that names its device function.
 
-
-def _is_prelude(lowered: Lowered, message: CompilerMessage) -> bool:
-    """A prelude's lines have the site of their launch, and come before any device function."""
-    above = "\n".join(lowered.device_source.split("\n")[: message.line])
-    site = _site(lowered, message)
-    return bool(site) and any(
-        launch.site == site and f" {launch.name}(" not in above for launch in lowered.launches
-    )
+    A prelude's lines have the site of their launch, and come before that line.
+    """
+    source, ends = lowered.device_source, dict[int, int]()
+    for launch in lowered.launches:
+        before, name, _ = source.partition(f" {launch.name}(")
+        line = before.count("\n") + (1 if name else 2)
+        if launch.site:
+            ends[launch.site] = max(line, ends.get(launch.site, 0))
+    return ends
 
 
 def _launch_site(lowered: Lowered, message: CompilerMessage) -> int:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from tld._daemon.base.files import Files
 from tld._daemon.base.scheduler import Urgency
@@ -100,17 +101,19 @@ class WatchedFile:
         await self._part(scope, source, [kernel for kernel in kernels if kernel not in edited])
 
     async def _part(self, scope: Scope, source: SourceFile, kernels: list[KernelDef]) -> None:
-        outcomes: dict[str, dict[Outcome, None]] = {}
+        reports: dict[str, dict[Outcome, KernelReport]] = {}
+        diagnostics: dict[str, dict[Outcome, list[Diagnostic]]] = {}
         tools, task = self._tools, self._task
 
         def observe(outcome: Outcome) -> None:
             if task is self._task:
                 name = outcome.kernel.name
-                own = outcomes.setdefault(name, {})
-                own[outcome] = None
-                self._reports[name] = [sibling.report() for sibling in own]
-                self._diagnostics[name] = [d for sibling in own for d in sibling.diagnostics]
+                reports.setdefault(name, {})[outcome] = outcome.report()
+                diagnostics.setdefault(name, {})[outcome] = outcome.diagnostics
+                self._reports[name] = list(reports[name].values())
+                self._diagnostics[name] = list(chain.from_iterable(diagnostics[name].values()))
                 self._on_progress()
 
         spec = BuildSpec(source, kernels, Stage.LINK, dry_runs=True, finds_fixes=True)
-        await tools.builder.build(scope, spec, observe)
+        for outcome in await tools.builder.build(scope, spec, observe):
+            observe(outcome)  # a better source may have given the same arguments meanwhile

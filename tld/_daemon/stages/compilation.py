@@ -19,6 +19,7 @@ from tld._daemon.diagnostics import crashes, device_findings
 from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.execution.toolchain_server import JobDied
 from tld._daemon.stages import header_list, users_code
+from tld._daemon.stages.collect import results_of
 from tld._daemon.stages.lowerings import Lowerings, NotBuilt, lower_key
 from tld._daemon.stages.verification import Verifier, library_of
 from tld._errors import ToolchainFault
@@ -84,7 +85,7 @@ class Compilation:
     async def plan(self, scope: Scope, toolchain: Toolchain, unit: Unit, lowered: Lowered) -> Plan:
         info = toolchain.info
         source = "" if lowered.precompiled else lowered.device_source
-        own = users_code.of(unit, lowered)
+        own = await users_code.find(unit, lowered)
         includes = await self._headers.of(
             scope, toolchain, source, unit.target, unit.device_flags, own
         )
@@ -188,14 +189,10 @@ class Compilation:
 
     async def collect(self, scope: Scope, toolchain: Toolchain, job: object) -> list[Any]:
         """Run a job whose results are not kept."""
-        results: list[Any] = []
-        try:
-            await self._executor.run(scope, toolchain, job, Ticket(scope.urgency), results.append)
-        except JobDied as death:
-            if not results:
-                finding = crashes.finding_for(death, "compiling", scope, toolchain)
-                raise ToolchainFault(finding.message) from None
-        return results
+        ticket = Ticket(scope.urgency)
+        return await results_of(
+            self._executor, scope, toolchain, job, ticket, "compiling", may_be_partial=True
+        )
 
     async def _compile(
         self,

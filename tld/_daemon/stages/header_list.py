@@ -13,10 +13,8 @@ from tld._daemon.base.files import Files
 from tld._daemon.base.scheduler import Flight, SingleFlight
 from tld._daemon.base.scope import Scope
 from tld._daemon.caching.cache import Cache
-from tld._daemon.diagnostics import crashes
 from tld._daemon.execution.executor import Executor, Toolchain
-from tld._daemon.execution.toolchain_server import JobDied
-from tld._errors import ToolchainFault
+from tld._daemon.stages.collect import results_of
 from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import DeviceInput, Included, ListHeaders
 
@@ -100,12 +98,9 @@ class HeaderLists:
         key = fingerprints.key_of(toolchain.info.device_identity, toolchain.info.include_dirs, job)
 
         async def work(flight: Flight[Included]) -> Included:
-            results: list[Included] = []
-            try:
-                await self._executor.run(scope, toolchain, job, flight.ticket, results.append)
-            except JobDied as death:
-                finding = crashes.finding_for(death, "preprocessing", scope, toolchain)
-                raise ToolchainFault(finding.message) from None
+            results: list[Included] = await results_of(
+                self._executor, scope, toolchain, job, flight.ticket, "preprocessing"
+            )
             if results[-1].is_complete:
                 self._cache.put("headers", key, results[-1])
             return results[-1]

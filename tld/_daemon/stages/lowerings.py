@@ -16,7 +16,7 @@ from tld._daemon.caching.cache import Cache
 from tld._daemon.diagnostics import crashes
 from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.execution.toolchain_server import JobDied
-from tld._errors import ToolchainFault
+from tld._daemon.stages.collect import results_of
 from tld._protocol import fingerprints, jobs
 from tld._protocol.dry_runs import Listing
 from tld._protocol.jobs import Facts, Lowered, Unit
@@ -154,13 +154,10 @@ class Lowerings:
         self, scope: Scope, toolchain: Toolchain, unit: Unit, ticket: Ticket
     ) -> dict[type, Any]:
         """Lowers a unit, and returns the results by their types without storing them."""
-        results: list[Any] = []
-        try:
-            await self._executor.run(scope, toolchain, jobs.Lower(unit), ticket, results.append)
-        except JobDied as death:
-            if not results:
-                finding = crashes.finding_for(death, "lowering", scope, toolchain)
-                raise ToolchainFault(finding.message) from None
+        job = jobs.Lower(unit)
+        results = await results_of(
+            self._executor, scope, toolchain, job, ticket, "lowering", may_be_partial=True
+        )
         return {type(result): result for result in results}
 
     async def _autopsy(

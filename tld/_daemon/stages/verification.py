@@ -17,9 +17,10 @@ from tld._daemon.base.background import Background
 from tld._daemon.base.scheduler import Flight, SingleFlight, Urgency
 from tld._daemon.base.scope import Scope
 from tld._daemon.caching.cache import Cache
-from tld._daemon.diagnostics import crashes, device_findings
+from tld._daemon.diagnostics import device_findings
 from tld._daemon.execution.executor import Executor, Toolchain
-from tld._daemon.execution.toolchain_server import JobDied, ServerSpec
+from tld._daemon.execution.toolchain_server import ServerSpec
+from tld._daemon.stages.collect import results_of
 from tld._daemon.stages.lowerings import Lowerings, agree
 from tld._errors import ToolchainFault, UsageError
 from tld._protocol import fingerprints, jobs
@@ -230,12 +231,9 @@ class Verifier:
         self, scope: Scope, toolchain: Toolchain, job: object, flight: Flight[Any]
     ) -> dict[type, Any]:
         """Run a job, and return its results by their types."""
-        results: list[Any] = []
-        try:
-            await self._executor.run(scope, toolchain, job, flight.ticket, results.append)
-        except JobDied as death:
-            finding = crashes.finding_for(death, "verifying", scope, toolchain)
-            raise ToolchainFault(finding.message) from None
+        results = await results_of(
+            self._executor, scope, toolchain, job, flight.ticket, "verifying"
+        )
         return {type(result): result for result in results}
 
     async def _toolchain(self, scope: Scope, unverified: Unverified) -> Toolchain:
