@@ -12,7 +12,7 @@ from functools import cached_property
 from tld._protocol import editing, fingerprints
 from tld._protocol.benching import Profile, Sass
 from tld._protocol.dry_runs import DryRunReport
-from tld._protocol.editing import Checking, Code, Extent, Verdict, View
+from tld._protocol.editing import Checking, Code, Extent, KernelUpdate, View
 from tld._protocol.model import Diagnostic, KernelReport, Position, Site, Stage
 from tld_lsp.text import Text
 
@@ -101,7 +101,7 @@ class KernelState:
 
 
 class Analysis:
-    """The results for one file. Each check calls `begin`, `accept` for each verdict, then `end`."""
+    """The results for one file. Each check calls `begin`, `accept` for each update, then `end`."""
 
     def __init__(self) -> None:
         self.serial = next(_serials)  # a new one makes the daemon send everything again
@@ -150,19 +150,19 @@ class Analysis:
                 kernel.diagnostics = _still_standing(kernel.diagnostics, text_of)
             kernel.is_stale = True
 
-    def accept(self, verdict: Verdict, text_of: TextOf) -> None:
+    def accept(self, update: KernelUpdate, text_of: TextOf) -> None:
         """Takes in the results of one kernel, and keeps older ones of the stages still to run."""
-        kernel = self.kernels[verdict.kernel]
-        kernel.diagnostics = _merged(kernel.diagnostics, verdict, text_of)
-        kernel.reports, kernel.through = verdict.reports, verdict.through
-        kernel.dry_run, kernel.profile, kernel.sass = verdict.dry_run, verdict.profile, verdict.sass
-        kernel.choice_is_gone = verdict.choice_is_gone
-        if verdict.current is not None and verdict.current != kernel.current:
+        kernel = self.kernels[update.kernel]
+        kernel.diagnostics = _merged(kernel.diagnostics, update, text_of)
+        kernel.reports, kernel.through = update.reports, update.through
+        kernel.dry_run, kernel.profile, kernel.sass = update.dry_run, update.profile, update.sass
+        kernel.choice_is_gone = update.choice_is_gone
+        if update.current is not None and update.current != kernel.current:
             # The last good view of another specialization would pass for this one's.
-            kernel.current, kernel.shown = verdict.current, None
-        if verdict.view:
-            _show(kernel, verdict.view, text_of)
-        elif verdict.blocked and not kernel.has_new_view:
+            kernel.current, kernel.shown = update.current, None
+        if update.view:
+            _show(kernel, update.view, text_of)
+        elif update.blocked and not kernel.has_new_view:
             kernel.is_stale = True
 
     def end(self, faults: list[Diagnostic], text_of: TextOf) -> None:
@@ -191,17 +191,17 @@ class Analysis:
 
 
 def _merged(
-    known: list[TrackedDiagnostic], verdict: Verdict, text_of: TextOf
+    known: list[TrackedDiagnostic], update: KernelUpdate, text_of: TextOf
 ) -> list[TrackedDiagnostic]:
-    """Returns a verdict's diagnostics, with the known ones that it does not replace."""
+    """Returns an update's diagnostics, with the known ones that it does not replace."""
     fresh = [
         TrackedDiagnostic.of(diagnostic, text_of, stage)
-        for stage, found in zip(editing.STAGES, verdict.diagnostics, strict=True)
+        for stage, found in zip(editing.STAGES, update.diagnostics, strict=True)
         for diagnostic in found
     ]
     older = [old for old in known if not any(map(old.is_repeated_by, fresh))]
-    merged = fresh + [old for old in older if old.stage > verdict.through]
-    if verdict.blocked and verdict.through == Stage.DRY_RUN:
+    merged = fresh + [old for old in older if old.stage > update.through]
+    if update.blocked and update.through == Stage.DRY_RUN:
         # A half-typed name must not make the later stages' warnings blink.
         merged += _still_standing([old for old in older if old.stage > Stage.ELABORATE], text_of)
     return merged

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from tld._client import connection, watchdog
 from tld._errors import ToolchainFault
 from tld._protocol import streams, wire
-from tld._protocol.editing import Attend, Buffer, Edit
+from tld._protocol.editing import Buffer, Edit, Subscribe
 from tld._protocol.requests import Done, Fault, Ping, Pong, Refusal
 
 _POLL_SECONDS = 0.5
@@ -77,7 +77,7 @@ class DaemonLink:
         """Sends edits and delivers results until the connection ends."""
         reader, writer = await asyncio.open_unix_connection(sock=found.socket)
         answered = asyncio.Event()
-        writer.write(wire.encode_frame(0, Attend()))
+        writer.write(wire.encode_frame(0, Subscribe()))
         sending = asyncio.create_task(self._send_edits(writer, answered))
         heard = asyncio.Event()
         watching = asyncio.create_task(_watch_for_silence(found.pid, writer, heard))

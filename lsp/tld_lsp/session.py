@@ -14,7 +14,7 @@ from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
 
 import tld
-from tld._protocol.editing import Buffer, Checked, Checking, Outdated, Verdict, Working
+from tld._protocol.editing import Buffer, Checked, Checking, KernelUpdate, Outdated, Working
 from tld._protocol.model import Diagnostic, Stage
 from tld_lsp import status, typing_state, untrusted
 from tld_lsp.analysis import Analysis, TextOf
@@ -251,8 +251,10 @@ class Session:
                     document.analysis.expect_check()
             self._notify_editor()
             return
-        assert isinstance(result, Checking | Verdict | Checked)
-        digests = result.digests if isinstance(result, Verdict) else {result.path: result.digest}
+        assert isinstance(result, Checking | KernelUpdate | Checked)
+        digests = (
+            result.digests if isinstance(result, KernelUpdate) else {result.path: result.digest}
+        )
         text_of = self._texts(digests)
         for document in self.documents.at(result.path):
             analysis, text = document.analysis, document.sent_text(digests[result.path])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tld._protocol.editing import Checking, Extent, Verdict
+from tld._protocol.editing import Checking, Extent, KernelUpdate
 from tld._protocol.model import Diagnostic, Stage
 from tld_lsp.diagnostics import Publisher
 from tld_lsp.documents import Documents
@@ -30,8 +30,8 @@ def test_an_error_that_came_too_late_for_its_text_is_not_shown_for_the_next(news
 
     def reject(text, name):
         found = [[error(3, name)], [], [], []]
-        verdict = Verdict(PATH, "k", {}, found, Stage.ELABORATE, True, [])
-        analysis.accept(verdict, lambda _: text)
+        update = KernelUpdate(PATH, "k", {}, found, Stage.ELABORATE, True, [])
+        analysis.accept(update, lambda _: text)
         publisher.publish()
 
     document = type_in(1, "first")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tld._protocol.editing import Checking, Extent, Verdict
+from tld._protocol.editing import Checking, Extent, KernelUpdate
 from tld._protocol.model import Diagnostic, Stage
 from tld._source.discovery import read_source
 from tld_lsp.diagnostics import Publisher
@@ -51,8 +51,10 @@ class Typist:
         if not own:
             lines = enumerate(map(str.strip, text.lines), 1)
             found = [error(n, "elaboration", line) for n, line in lines if line not in KNOWN][:1]
-            verdict = Verdict(PATH, "k", {}, [found, [], [], []], Stage.DRY_RUN, bool(found), [])
-            analysis.accept(verdict, lambda _: text)
+            update = KernelUpdate(
+                PATH, "k", {}, [found, [], [], []], Stage.DRY_RUN, bool(found), []
+            )
+            analysis.accept(update, lambda _: text)
         analysis.end([], lambda _: text)
         self.publisher.publish()
 

@@ -5,7 +5,7 @@ Each takes a `Rig` and a path, and returns a function that gives the `summary` o
 
 from harness import IMPORTS, scale_kernel
 from rig import until
-from tld._protocol.editing import Attend, Buffer, Checked, Edit, Verdict
+from tld._protocol.editing import Buffer, Checked, Edit, KernelUpdate, Subscribe
 from tld._protocol.model import Specialization
 from tld._protocol.requests import (
     Fetch,
@@ -41,15 +41,15 @@ def live(rig, path):
 
 
 def editor(rig, path):
-    rig.ask(Attend())
+    rig.ask(Subscribe())
     type_in(rig, path, path.read_text())
 
     def state():
         if not (rig.replies and isinstance(rig.replies[-1], Checked)):
             return None
-        verdict = rig.heard(Verdict)[-1]
-        found = [diagnostic for listed in verdict.diagnostics for diagnostic in listed]
-        return summary([*rig.replies[-1].faults, *found], verdict.reports)
+        update = rig.heard(KernelUpdate)[-1]
+        found = [diagnostic for listed in update.diagnostics for diagnostic in listed]
+        return summary([*rig.replies[-1].faults, *found], update.reports)
 
     return state
 

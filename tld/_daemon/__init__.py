@@ -1,1 +1,1 @@
-"""The daemon: watcher, build graph, scheduler and store. It never imports a compiler."""
+"""The daemon watches files, schedules builds and keeps the store. It never imports a compiler."""

@@ -1,7 +1,7 @@
-"""`python -m tld._daemon MODE FD`: how clients start a daemon.
+"""Clients start a daemon by running `python -m tld._daemon MODE FD`.
 
-`shared` detaches, listens on the home's socket and closes FD once it does. `private` serves only
-the connection FD, for a client that cannot have the shared one.
+The mode `shared` detaches, listens on the home's socket and closes FD once it does. The mode
+`private` serves only the connection FD, for a client that cannot have the shared daemon.
 """
 
 import os

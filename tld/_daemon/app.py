@@ -1,4 +1,4 @@
-"""The parts of a running daemon, put together. Only the handlers see them all."""
+"""This module puts the daemon's parts together. Only the handlers see all of them."""
 
 import asyncio
 import time
@@ -46,6 +46,8 @@ MakeExecutor = Callable[[Toolchains, Counter[str]], Executor]
 
 
 class Daemon:
+    """Creates each part of a running daemon, and hands it the other parts that it needs."""
+
     def __init__(self, home: Home, scratch: str, make_executor: MakeExecutor = Executor) -> None:
         self.started = time.monotonic()
         self.stopping = asyncio.Event()
@@ -101,7 +103,7 @@ class Daemon:
 
     @property
     def keeps_running(self) -> bool:
-        """Open requests count too, and an editor always has one."""
+        """Tells whether the daemon must stay though no request is open, as for `tld serve`."""
         return bool(self.workspaces.served)
 
     def on_connection(self) -> None:

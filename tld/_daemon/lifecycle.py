@@ -1,4 +1,4 @@
-"""Starting and stopping: the lock, the socket, the log and scratch files."""
+"""This module starts and stops a daemon, with its lock, socket, log and scratch folder."""
 
 import asyncio
 import contextlib
@@ -32,11 +32,14 @@ _log = logging.getLogger(__name__)
 def serve_all(
     ready: int | None = None, first: Serve | None = None, make_executor: MakeExecutor = Executor
 ) -> None:
-    """Run the home's daemon. Without `ready`, stay attached and log to stderr as well."""
+    """Runs the home's shared daemon, and closes the descriptor `ready` once it listens.
+
+    Without `ready`, the daemon stays attached to the terminal and logs to stderr as well.
+    """
     home = _home.current()
     home.create()
     try:
-        # One that is on its way out holds the lock a little longer than the socket.
+        # A daemon that is stopping holds the lock a little longer than the socket.
         lock = FileLock(f"{home.socket}.lock").acquire(timeout=15)
     except Timeout:
         raise ToolchainFault(f"another daemon holds {home.socket}.lock") from None
@@ -57,6 +60,7 @@ def serve_all(
 
 
 def serve_one(descriptor: int) -> None:
+    """Runs a private daemon for the one connection on this descriptor."""
     home = _home.current()
     _start_log(home, attached=False)
     _run(home, lambda _, server: server.serve_socket(socket.socket(fileno=descriptor)), Executor)
@@ -106,7 +110,7 @@ def _start_log(home: _home.Home, attached: bool) -> None:
                 home.log, maxBytes=_LOG_BYTES, backupCount=1, errors="backslashreplace"
             )
         )
-    logging.raiseExceptions = False  # a full disk
+    logging.raiseExceptions = False  # a full disk must not fail a build
     logging.basicConfig(
         format="%(asctime)s %(levelname)s %(message)s", handlers=handlers or [logging.NullHandler()]
     )
@@ -115,7 +119,7 @@ def _start_log(home: _home.Home, attached: bool) -> None:
 
 
 def _detach_stderr() -> None:
-    """Until now it led to the client that started us, which reports a failure to start."""
+    """Cuts stderr off from the client that started the daemon, which read it for early errors."""
     null = os.open(os.devnull, os.O_WRONLY)
     os.dup2(null, 2)
     os.close(null)

@@ -1,4 +1,4 @@
-"""A daemon's scratch folder, which is locked while it lives. Those of dead ones are swept away."""
+"""This module gives each daemon a scratch folder, and deletes those of daemons that have died."""
 
 import contextlib
 import os
@@ -14,6 +14,7 @@ from tld._home import Home
 
 @contextlib.contextmanager
 def scratch_folder(home: Home) -> Iterator[str]:
+    """Makes a folder on a local disk, and keeps it locked until it is deleted at the end."""
     local = f"{tempfile.gettempdir()}/tld-scratch-{os.getuid()}"
     parent = local if mounts.any_on_network([home.cache]) else home.scratch
     with contextlib.ExitStack() as stack:
@@ -35,6 +36,7 @@ def scratch_folder(home: Home) -> Iterator[str]:
 
 
 def _sweep(parent: str) -> None:
+    """Deletes the scratch folders that no running daemon has locked."""
     with contextlib.suppress(OSError), os.scandir(parent) as entries, FileLock(f"{parent}/lock"):
         for entry in entries:
             if entry.is_dir():

@@ -31,11 +31,11 @@ def test_only_warnings_above_a_kernels_first_declaration_are_the_users():
     assert [finding.quote for finding in found] == ["int prelude;"]
 
 
-@pytest.mark.parametrize(("changed", "is_cut"), [("n == 900", False), ("n >= 900", True)])
+@pytest.mark.parametrize(("changed", "is_cut"), [("k == 900", False), ("k >= 900", True)])
 async def test_explain_starts_at_the_first_change_of_a_long_kernel(rig, changed, is_cut):
     store = "y[block * 128 + i] = "
-    text = IMPORTS + scale_kernel(factor="n + (False) * 0.5")
-    rig.write("k.py", text.replace(store, f"for n in range(2000): {store}"))
+    text = IMPORTS + scale_kernel(factor="k + (False) * 0.5")
+    rig.write("k.py", text.replace(store, f"for k in range(2000): {store}"))
     await rig.build()
     rig.edit("k.py", "False", changed)
     said = (await rig.ask(Explain(Selection(rig.context, ["k.py"])))).text

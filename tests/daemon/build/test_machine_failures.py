@@ -18,7 +18,7 @@ from tld._daemon.execution.toolchain_server import JobDied
 from tld._errors import is_machine_failure
 from tld._protocol import jobs
 from tld._protocol.dry_runs import DryRun, Listing
-from tld._protocol.editing import Attend, Checked
+from tld._protocol.editing import Checked, Subscribe
 from tld._protocol.model import Specialization, Stage
 from tld._protocol.rehearsal import ObservedCall, RehearsalStarted, Rehearse, Rehearsed
 from tld._protocol.requests import Build, Selection
@@ -57,7 +57,7 @@ async def test_a_rehearsal_that_dies_is_run_again(rig, monkeypatch, number):
 async def test_an_editor_does_not_wait_for_a_time_out_after_each_keystroke(rig, monkeypatch):
     path = rig.write("k.py", IMPORTS + scale_kernel(factor=2) + "scale(32)")
     monkeypatch.setitem(scripted.SCRIPTS, Rehearse, lambda job: [JobDied(-signal.SIGALRM, "", "")])
-    rig.ask(Attend())
+    rig.ask(Subscribe())
     for factor in "23":
         rig.replies.clear()
         await type_in(rig, path, path.read_text().replace("* 2", f"* {factor}"))

@@ -5,7 +5,7 @@ import asyncio
 from followers import USER, type_in
 from harness import IMPORTS, scale_kernel
 from rig import until
-from tld._protocol.editing import Attend, Checked, Checking, Verdict
+from tld._protocol.editing import Checked, Checking, KernelUpdate, Subscribe
 
 
 def about(rig, kind, path):
@@ -16,7 +16,7 @@ async def test_an_error_does_not_outlast_an_edit_that_comes_as_its_check_gets_it
     """The check of `waiting` goes on once `leading` has failed. Each moment near that is tried."""
     broken, mended = (IMPORTS + scale_kernel(factor=factor) for factor in ("misspelt", "2"))
     waiting, leading = rig.write("waiting.py", broken), rig.write("leading.py", broken)
-    rig.ask(Attend())
+    rig.ask(Subscribe())
     await type_in(rig, waiting, broken)
     await until(lambda: rig.heard(Checked), "the error is in the store")
     for turns in range(12):
@@ -26,24 +26,24 @@ async def test_an_error_does_not_outlast_an_edit_that_comes_as_its_check_gets_it
         type_in(rig, leading, f"{broken}# {turns}")
         await until(lambda: len(rig.heard(Checking)) == 2, "both checks have begun")
         rig.executor.gate.set()
-        while not about(rig, Verdict, leading):
+        while not about(rig, KernelUpdate, leading):
             await asyncio.sleep(0)
         for _ in range(turns):
             await asyncio.sleep(0)
         await type_in(rig, waiting, mended)
         rig.replies.clear()
         await until(lambda: about(rig, Checked, waiting), "the mended text is checked")
-        assert not any(about(rig, Verdict, waiting)[-1].diagnostics)
+        assert not any(about(rig, KernelUpdate, waiting)[-1].diagnostics)
 
 
 async def test_nothing_is_reported_of_a_module_that_was_edited_while_it_was_imported(rig):
     helper, user = rig.write("helper.py", "FACTOR = 2"), rig.write("k.py", USER)
     rig.executor.gate.clear()
-    rig.ask(Attend())
+    rig.ask(Subscribe())
     await type_in(rig, helper, "FACTOR = misspelt")
     await type_in(rig, user, USER)
     await until(lambda: rig.executor.jobs, "the module has been read")
     await type_in(rig, helper, "FACTOR = 3")
     rig.executor.gate.set()
     await until(lambda: about(rig, Checked, user), "the check ends")
-    assert {any(verdict.diagnostics) for verdict in rig.heard(Verdict)} == {False}
+    assert {any(update.diagnostics) for update in rig.heard(KernelUpdate)} == {False}

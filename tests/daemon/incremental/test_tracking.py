@@ -10,7 +10,7 @@ from followers import USER, editor, live, new_key, type_in, watcher
 from harness import IMPORTS, scale_kernel
 from rig import until
 from tld._daemon.incremental import inputs
-from tld._protocol.editing import Attend, Checked, Verdict
+from tld._protocol.editing import Checked, KernelUpdate, Subscribe
 from tld._protocol.model import Specialization, Stage
 from tld._protocol.requests import (
     Explain,
@@ -125,7 +125,7 @@ async def test_the_records_file_and_new_records_give_arguments(rig, follow):
 
     def sizes():
         reports = [s.report.kernels for s in rig.heard(Snapshot)] + [
-            v.reports for v in rig.heard(Verdict)
+            v.reports for v in rig.heard(KernelUpdate)
         ]
         return state() and [report.args["n"] for report in reports[-1]]
 
@@ -150,7 +150,7 @@ async def test_a_watcher_that_fails_says_so_and_goes_on(rig, monkeypatch):
 async def test_a_build_never_gets_the_fate_of_unsaved_text(rig):
     helper = rig.write("helper.py", "FACTOR = 2")
     rig.executor.gate.clear()
-    rig.ask(Attend())
+    rig.ask(Subscribe())
     await type_in(rig, helper, "hang()")
     await type_in(rig, rig.write("k.py", USER), USER)
     await until(lambda: rig.executor.jobs, "the editor's job runs")
@@ -158,14 +158,14 @@ async def test_a_build_never_gets_the_fate_of_unsaved_text(rig):
     await rig.ask(GetStatus())
     rig.executor.gate.set()
     assert (await build).diagnostics == []
-    await until(lambda: rig.heard(Verdict), "the editor has its verdict")
-    assert rig.heard(Verdict)[-1].diagnostics[0][0].code == "timeout"
+    await until(lambda: rig.heard(KernelUpdate), "the editor has its result")
+    assert rig.heard(KernelUpdate)[-1].diagnostics[0][0].code == "timeout"
 
 
 async def test_a_check_does_not_end_on_a_module_edited_meanwhile(rig):
     helper, user = rig.write("helper.py", "FACTOR = 2"), rig.write("k.py", USER)
     rig.executor.gate.clear()
-    rig.ask(Attend())
+    rig.ask(Subscribe())
     await type_in(rig, helper, "FACTOR = misspelt")
     await type_in(rig, user, USER)
     await until(lambda: rig.executor.jobs, "the module has been read")
@@ -173,8 +173,10 @@ async def test_a_check_does_not_end_on_a_module_edited_meanwhile(rig):
     rig.executor.gate.set()
     await until(lambda: str(user) in [end.path for end in rig.heard(Checked)], "the check ends")
     end = next(end for end in rig.heard(Checked) if end.path == str(user))
-    verdicts = [one for one in rig.replies[: rig.replies.index(end)] if isinstance(one, Verdict)]
-    assert not any(verdicts[-1].diagnostics)
+    updates = [
+        one for one in rig.replies[: rig.replies.index(end)] if isinstance(one, KernelUpdate)
+    ]
+    assert not any(updates[-1].diagnostics)
 
 
 async def test_the_kernel_under_edit_goes_first(rig):
@@ -188,7 +190,7 @@ async def test_the_kernel_under_edit_goes_first(rig):
     rig.replies.clear()
     await type_in(rig, path, text.replace("[2] * 5", "[3] * 5").replace("SIZES[4]", "SIZES[4] * 2"))
     await until(lambda: rig.heard(Checked), "the check ends")
-    lowered = [verdict.kernel for verdict in rig.heard(Verdict) if verdict.through >= Stage.LOWER]
+    lowered = [update.kernel for update in rig.heard(KernelUpdate) if update.through >= Stage.LOWER]
     assert lowered[0] == "k4" and len(set(lowered)) == 5
 
 

@@ -1,1 +1,1 @@
-"""Decides which arguments each kernel is built with."""
+"""This layer decides which arguments each kernel is built with."""

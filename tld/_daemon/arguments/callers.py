@@ -1,7 +1,8 @@
-"""Finds arguments for a file's kernels in the tests and scripts of its project.
+"""This module finds arguments for a file's kernels in the tests and scripts of its project.
 
-The likeliest of those are rehearsed in turn, until each kernel has been called. The result depends
-on the project alone, and not on what has been checked before.
+A driver is a test or a script that may lead to a kernel. The likeliest drivers are rehearsed in
+turn, until each kernel has been called. The result depends on the project alone, and not on what
+has been checked before.
 """
 
 import asyncio
@@ -29,28 +30,34 @@ from tld._source.discovery import SourceFile
 from tld._source.usage import Definition, UsageGraph
 from tld._store import atomic
 
-_MOST_DRIVERS = 4  # that are tried for one kernel
-_EDITORS_PATIENCE_SECONDS = 10  # between two surveys for an editor, unless a driver changes
+_MAX_DRIVERS = 4  # that are tried for one kernel
+_EDITOR_REFRESH_SECONDS = 10  # between two searches for an editor, unless a driver changes
 
-_Routes = dict[str, dict[Definition, int]]  # kernel: its drivers, each with its distance
+_DriversByKernel = dict[str, dict[Definition, int]]  # kernel: its drivers, each with its distance
 
 
 @dataclass
 class FoundCalls:
+    """Holds, by kernel, the calls that drivers have made and what came of each driver."""
+
     calls: dict[str, list[Specialization]] = field(default_factory=dict)
-    tried: dict[str, list[RelatedSite]] = field(default_factory=dict)  # what came of each driver
-    drivers: list[str] = field(default_factory=list)
+    tried: dict[str, list[RelatedSite]] = field(default_factory=dict)
+    drivers: list[str] = field(default_factory=list)  # the files that were rehearsed
 
 
 @dataclass
-class _ForEditors:
-    survey: FoundCalls = field(default_factory=FoundCalls)
+class _EditorSearch:
+    """Holds one file's last result for editors, and the background task that renews it."""
+
+    result: FoundCalls = field(default_factory=FoundCalls)
     task: asyncio.Task[None] | None = None
     began: float = 0.0
-    state: object = None
+    state: object = None  # all that the task was started with; a change starts another
 
 
 class CallerSearch:
+    """Rehearses a project's drivers to find calls of kernels that have no arguments."""
+
     def __init__(
         self,
         files: Files,
@@ -65,44 +72,57 @@ class CallerSearch:
         self._rehearsals = rehearsals
         self._projects = index
         self._background = background
-        self._folder = f"{scratch}/surveys"
-        self._for_editors: Lru[str, _ForEditors] = Lru(256)
+        self._folder = f"{scratch}/callers"
+        self._editor_searches: Lru[str, _EditorSearch] = Lru(256)
 
-    async def of(self, scope: Scope, source: SourceFile, lacking: list[str]) -> FoundCalls:
-        """An editor gets the last result at once, and is told through its inputs of a new one."""
+    async def of(self, scope: Scope, source: SourceFile, uncalled: list[str]) -> FoundCalls:
+        """Returns the calls that the project makes of these kernels of a file."""
         root = projects.root_of(scope, source.path)
-        if not (lacking and root and scope.settings.rehearse and source.frontend == "tilelang"):
+        if not (uncalled and root and scope.settings.rehearse and source.frontend == "tilelang"):
             return FoundCalls()
         if scope.in_editor:
-            return self._latest(scope, root, source.path, lacking)
-        return await self._survey(scope, root, source.path, lacking)
+            return self._last_result(scope, root, source.path, uncalled)
+        return await self._search(scope, root, source.path, uncalled)
 
-    async def _survey(self, scope: Scope, root: str, file: str, lacking: list[str]) -> FoundCalls:
-        routes = await self._projects.ask(scope, root, partial(_routes, file, lacking))
-        queues = {kernel: _likeliest(file, kernel, found) for kernel, found in routes.items()}
-        survey = FoundCalls()
+    async def _search(self, scope: Scope, root: str, file: str, uncalled: list[str]) -> FoundCalls:
+        drivers_by_kernel = await self._projects.ask(
+            scope, root, partial(_drivers_by_kernel, file, uncalled)
+        )
+        queues = {
+            kernel: _likeliest(file, kernel, found) for kernel, found in drivers_by_kernel.items()
+        }
+        result = FoundCalls()
         while queues := {kernel: queue for kernel, queue in queues.items() if queue}:
             path = next(iter(queues.values()))[0]
             wanted = [kernel for kernel, queue in queues.items() if path in queue]
-            goal = _goal(file, path, {kernel: routes[kernel] for kernel in wanted})
+            goal = _goal(file, path, {kernel: drivers_by_kernel[kernel] for kernel in wanted})
             found = Rehearsal()
-            with contextlib.suppress(UsageError):  # it has just gone
+            with contextlib.suppress(UsageError):  # the file has just been deleted
                 found = await self._rehearsals.of(
                     scope, await self._sources.read(scope, path), goal
                 )
-            survey.drivers.append(path)
+            result.drivers.append(path)
             for kernel in wanted:
                 queues[kernel].remove(path)
-                survey.tried.setdefault(kernel, []).append(_outcome(path, kernel, goal, found))
+                result.tried.setdefault(kernel, []).append(
+                    _describe_attempt(path, kernel, goal, found)
+                )
             for kernel in queues:
-                if _take(survey, kernel, [seen for seen in found.calls if seen.kernel == kernel]):
+                if _keep_calls(
+                    result, kernel, [call for call in found.calls if call.kernel == kernel]
+                ):
                     queues[kernel].clear()
-        return survey
+        return result
 
-    def _latest(self, scope: Scope, root: str, file: str, lacking: list[str]) -> FoundCalls:
-        known = self._for_editors.get(file) or _ForEditors()
-        self._for_editors.put(file, known)
-        drivers = {path: fingerprints.of_path(path) for path in known.survey.drivers}
+    def _last_result(self, scope: Scope, root: str, file: str, uncalled: list[str]) -> FoundCalls:
+        """Returns an editor the last result at once, and renews it in the background if it is old.
+
+        A new result is written to a stamp file, which is among the editor's inputs and so causes a
+        new check.
+        """
+        known = self._editor_searches.get(file) or _EditorSearch()
+        self._editor_searches.put(file, known)
+        drivers = {path: fingerprints.of_path(path) for path in known.result.drivers}
         scope.note_inputs(drivers)
         stamp = f"{self._folder}/{fingerprints.key_of(file)}"
         os.makedirs(self._folder, exist_ok=True)
@@ -116,21 +136,22 @@ class CallerSearch:
                 urgency=Urgency.BACKGROUND,
                 note_inputs=lambda _: None,
             )
-            earlier, known.survey = known.survey, await self._survey(on_disk, root, file, lacking)
-            if known.survey != earlier:
-                atomic.write(stamp, repr(known.survey).encode(errors="replace"))
+            earlier, known.result = known.result, await self._search(on_disk, root, file, uncalled)
+            if known.result != earlier:
+                atomic.write(stamp, repr(known.result).encode(errors="replace"))
 
-        state = (drivers, lacking, scope.settings)
-        is_old = time.monotonic() - known.began > _EDITORS_PATIENCE_SECONDS
+        state = (drivers, uncalled, scope.settings)
+        is_old = time.monotonic() - known.began > _EDITOR_REFRESH_SECONDS
         if state != known.state or (is_old and known.task and known.task.done()):
             if known.task:
                 known.task.cancel()
             known.state, known.began = state, time.monotonic()
             known.task = self._background.start(renew())
-        return known.survey
+        return known.result
 
 
-def _routes(file: str, kernels: list[str], usage: UsageGraph) -> _Routes:
+def _drivers_by_kernel(file: str, kernels: list[str], usage: UsageGraph) -> _DriversByKernel:
+    """Returns the drivers that lead to each kernel, or else those named after the file."""
     file = projects.as_walked(file, usage)
     return {
         name: usage.drivers_of(Definition(file, name.partition(".")[0])) or usage.namesakes_of(file)
@@ -139,47 +160,55 @@ def _routes(file: str, kernels: list[str], usage: UsageGraph) -> _Routes:
 
 
 def _likeliest(file: str, kernel: str, drivers: dict[Definition, int]) -> list[str]:
-    """Tests before benchmarks and scripts, then those with a like name, then the near ones."""
+    """Returns the files to rehearse for a kernel, the likeliest first.
+
+    Tests come before benchmarks, and those before scripts. Among equals, a name like the kernel's
+    counts first, and then a short chain of calls.
+    """
     words = _words(f"{os.path.basename(file)} {kernel}")
 
     def rank(driver: Definition) -> tuple[object, ...]:
         name = os.path.basename(driver.file)
-        kind = 2 if driver.name == AS_SCRIPT else int("bench" in name)
-        return kind, -len(words & _words(name)), drivers[driver], driver.file
+        is_script = driver.name == AS_SCRIPT
+        is_benchmark = not is_script and "bench" in name
+        shared_words, distance = len(words & _words(name)), drivers[driver]
+        return is_script, is_benchmark, -shared_words, distance, driver.file
 
-    return list(dict.fromkeys(driver.file for driver in sorted(drivers, key=rank)))[:_MOST_DRIVERS]
+    return list(dict.fromkeys(driver.file for driver in sorted(drivers, key=rank)))[:_MAX_DRIVERS]
 
 
 def _words(text: str) -> set[str]:
     return set(re.findall(r"[a-z0-9]+", text.lower())) - {"py", "kernel"}
 
 
-def _goal(file: str, driver: str, routes: _Routes) -> RehearsalGoal:
+def _goal(file: str, driver: str, drivers_by_kernel: _DriversByKernel) -> RehearsalGoal:
+    """Returns which of a driver file's tests are to be run, and for which kernels."""
     kernels: dict[str, list[str]] = {}
-    for kernel, drivers in routes.items():
+    for kernel, drivers in drivers_by_kernel.items():
         for test in sorted(found.name for found in drivers if found.file == driver):
             kernels.setdefault(test, []).append(kernel)
     return RehearsalGoal(os.path.realpath(file), kernels)
 
 
-def _take(survey: FoundCalls, kernel: str, calls: list[ObservedCall]) -> bool:
-    """Keep a driver's calls, and say whether they are so good that no other need run."""
-    found = [seen.specialization for seen in calls if seen.specialization]
-    conclusive = [seen.specialization for seen in calls if seen.is_conclusive]
+def _keep_calls(result: FoundCalls, kernel: str, calls: list[ObservedCall]) -> bool:
+    """Keeps a driver's calls, and returns whether they are so certain that no other need run."""
+    found = [call.specialization for call in calls if call.specialization]
+    conclusive = [call.specialization for call in calls if call.is_conclusive]
     certain = [call for call in found if call in conclusive and not call.marks.may_be_wrong]
-    if certain or (found and kernel not in survey.calls):
-        survey.calls[kernel] = certain or found
+    if certain or (found and kernel not in result.calls):
+        result.calls[kernel] = certain or found
     return bool(certain)
 
 
-def _outcome(path: str, kernel: str, goal: RehearsalGoal, found: Rehearsal) -> RelatedSite:
+def _describe_attempt(path: str, kernel: str, goal: RehearsalGoal, found: Rehearsal) -> RelatedSite:
+    """Says where a driver stopped, or that it ran without calling the kernel."""
     tests = [test for test, kernels in goal.kernels.items() if kernel in kernels]
     name = os.path.basename(path)
     for test in [*tests, AS_SCRIPT]:
-        if stumble := found.failures.get(test):
-            cause = stumble.message.partition("\n")[0]
+        if failure := found.failures.get(test):
+            cause = failure.message.partition("\n")[0]
             where = f"{name}::{test}" if test else name
             return RelatedSite(
-                f"{where} stopped here: {cause}", position=stumble.position or Position(path, 1)
+                f"{where} stopped here: {cause}", position=failure.position or Position(path, 1)
             )
     return RelatedSite(f"{name} ran, and did not call it", position=Position(path, 1))

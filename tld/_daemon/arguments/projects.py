@@ -1,4 +1,4 @@
-"""The Python files of the project around a kernel, and who uses what in them."""
+"""This module indexes the Python files of the project around a kernel, and what each one uses."""
 
 import asyncio
 import itertools
@@ -17,13 +17,16 @@ from tld._source import addresses, scan
 from tld._source.discovery import MAX_FILE_BYTES
 from tld._source.usage import ModuleText, UsageGraph
 
-_MOST_FILES = 20_000
+_MAX_FILES = 20_000
 
 Answer = TypeVar("Answer")
 
 
 def root_of(scope: Scope, path: str) -> str | None:
-    """None for an installed file, and for one that lies loose in a home or a shared folder."""
+    """Returns the root of a file's project.
+
+    An installed file has none, nor has one that lies directly in a home folder or a temporary one.
+    """
     if _paths.is_installed(path):
         return None
     cwd, folder = os.path.realpath(scope.context.cwd), addresses.module_of(path)[1]
@@ -34,7 +37,7 @@ def root_of(scope: Scope, path: str) -> str | None:
 
 
 def as_walked(file: str, usage: UsageGraph) -> str:
-    """Return the name under which the project has a file that may be reached through a link."""
+    """Returns the name under which the project has a file that may be reached through a link."""
     return file if file in usage.modules else os.path.realpath(file)
 
 
@@ -45,9 +48,10 @@ class _Project:
         self._statuses: dict[str, str] = {}
 
     def refresh(self, settings: Settings) -> None:
+        """Reads the files that have changed, and rebuilds the usage graph if there are any."""
         found = (path for _, paths in scan.walk(self._root, settings) for path in paths)
         modules, statuses = {}, {}
-        for path in itertools.islice(found, _MOST_FILES):
+        for path in itertools.islice(found, _MAX_FILES):
             try:
                 status = os.stat(path)
                 if fingerprints.is_settled(status):
@@ -65,6 +69,8 @@ class _Project:
 
 
 class Projects:
+    """Keeps the usage graphs of the latest projects, and works on them in a thread."""
+
     def __init__(self) -> None:
         self._projects: Lru[str, _Project] = Lru(4)
         self._flights = SingleFlight()
@@ -73,19 +79,19 @@ class Projects:
     async def ask(
         self, scope: Scope, root: str, question: Callable[[UsageGraph], Answer]
     ) -> Answer:
-        """About the files as they are on disk."""
+        """Brings a project's usage graph up to date with the disk, and calls `question` on it."""
         project = self._projects.get(root) or _Project(root)
         self._projects.put(root, project)
 
         def refresh(_: object) -> "asyncio.Future[None]":
-            return self._aside(lambda: project.refresh(scope.settings))
+            return self._in_thread(lambda: project.refresh(scope.settings))
 
         walk = (root, f"walked without {scope.settings.exclude}")
         if scope.verified is None or walk not in scope.verified or not project.usage.modules:
             await self._flights.join(repr(walk), scope.urgency, refresh)
         if scope.verified is not None:
             scope.verified.add(walk)
-        return await self._aside(lambda: question(project.usage))
+        return await self._in_thread(lambda: question(project.usage))
 
-    def _aside(self, work: Callable[[], Answer]) -> "asyncio.Future[Answer]":
+    def _in_thread(self, work: Callable[[], Answer]) -> "asyncio.Future[Answer]":
         return asyncio.get_running_loop().run_in_executor(self._thread, work)

@@ -1,7 +1,7 @@
-"""Runs rehearsals, and remembers what they saw for as long as the calling code stays the same.
+"""This module runs rehearsals, and stores what they saw while the calling code stays the same.
 
-One that is cut short may have missed calls, so it is never stored. Only an editor uses it again,
-for a while, since it cannot wait for a time-out after every keystroke.
+A rehearsal that is cut short may have missed calls, so it is never stored. Only an editor uses it
+again, for a while, since it cannot wait for a time-out after every keystroke.
 """
 
 import asyncio
@@ -30,30 +30,34 @@ from tld._source import outline
 from tld._source.discovery import SourceFile, may_hold_kernels
 from tld._store.records import RecordedCall
 
-_OF_THE_TERMINAL = ("COLUMNS", "LINES", "TERM", "PYTEST_CURRENT_TEST")
+_TERMINAL_VARIABLES = ("COLUMNS", "LINES", "TERM", "PYTEST_CURRENT_TEST")
 _CUT_SHORT_SECONDS = 600  # how long an editor uses a rehearsal that was cut short
 
 
 class Rehearsal(NamedTuple):
+    """Holds the kernel calls that a file made, and the inputs on which those calls depend."""
+
     calls: list[ObservedCall] = []
     inputs: Inputs = Inputs()
     failures: dict[str, Finding] = {}  # by test
-    anchors: list[int] = []  # of the text that the calls' origins refer to
+    anchors: list[int] = []  # of the text that the calls' positions refer to
     outlines: dict[str, str] = {}  # the digests of the inputs that hold kernels
     texts: dict[str, str] = {}  # the digest of each file in which a call failed
 
     def calls_of(self, file: str) -> list[RecordedCall]:
-        """List the calls of a file's kernels, under whichever name the script imported it."""
+        """Lists the calls of a file's kernels, under whichever name the script imported it."""
         real = os.path.realpath(file)
         names = {name for name in {s.file for s in self.calls} if os.path.realpath(name) == real}
         return [
-            RecordedCall(seen.kernel, seen.specialization)
-            for seen in self.calls
-            if seen.file in names and seen.specialization
+            RecordedCall(call.kernel, call.specialization)
+            for call in self.calls
+            if call.file in names and call.specialization
         ]
 
 
 class Rehearsals:
+    """Gives a file's rehearsal, from the store or from a new run."""
+
     def __init__(
         self,
         files: Files,
@@ -74,22 +78,25 @@ class Rehearsals:
         self._cut_short: Lru[str, tuple[Rehearsal, float]] = Lru(64)  # each with its expiry
 
     def applies(self, scope: Scope, source: SourceFile) -> bool:
+        """Tells whether a file has code to rehearse, and the settings allow that."""
         return scope.settings.rehearse and source.frontend == "tilelang" and source.outline.drives
 
     async def known(
         self, scope: Scope, source: SourceFile, goal: RehearsalGoal | None = None
     ) -> Rehearsal | None:
-        """What can be said without a rehearsal."""
+        """Returns the stored rehearsal if it still holds, or None if the file must be run."""
         if not self.applies(scope, source):
             return Rehearsal()
-        toolchain, program, key = await self._setting(scope, source, goal)
+        toolchain, program, key = await self._job_and_key(scope, source, goal)
         stored = self._cache.get("rehearsal", key, Rehearsal)
-        if scope.in_editor and (last := self._cut_short.get(key)) and time.monotonic() < last[1]:
-            stored = last[0]
+        if scope.in_editor and (cut_short := self._cut_short.get(key)):
+            partial_result, expiry = cut_short
+            if time.monotonic() < expiry:
+                stored = partial_result
         if stored is None or (fresh := await self._if_fresh(stored, scope, program)) is None:
             return None
-        placed = _placed(fresh, source)
-        if await self._is_mended(placed, scope, toolchain, source):
+        placed = _with_current_lines(fresh, source)
+        if await self._is_failure_fixed(placed, scope, toolchain, source):
             return None
         scope.note_inputs(placed.inputs.files)
         return placed
@@ -97,16 +104,17 @@ class Rehearsals:
     async def of(
         self, scope: Scope, source: SourceFile, goal: RehearsalGoal | None = None
     ) -> Rehearsal:
+        """Returns a file's rehearsal, and runs the file if no stored one holds."""
         found = await self.known(scope, source, goal)
         if found is None:
-            toolchain, program, key = await self._setting(scope, source, goal)
+            toolchain, program, key = await self._job_and_key(scope, source, goal)
 
             async def run(flight: Flight[Rehearsal]) -> Rehearsal:
                 self._counters["rehearsals"] += 1
                 progress = await self._script_runs.run(
                     scope, toolchain, program, goal, flight.ticket
                 )
-                inputs = _worth_rehearsing_for(progress, source.path)
+                inputs = _relevant_inputs(progress, source.path)
                 result = Rehearsal(list(progress.calls.values()), inputs, progress.failures)
                 result = await self._with_digests(result, scope, source)
                 if progress.has_died or progress.inputs.unkeyed == access_log.MACHINE_FAILED:
@@ -117,13 +125,21 @@ class Rehearsals:
                 return result
 
             flight = fingerprints.key_of(key, dict(scope.overlays), scope.context)
-            found = _placed(await self._flights.join(flight, scope.urgency, run), source)
+            found = _with_current_lines(
+                await self._flights.join(flight, scope.urgency, run), source
+            )
             scope.note_inputs(found.inputs.files)
         return found
 
-    async def _setting(
+    async def _job_and_key(
         self, scope: Scope, source: SourceFile, goal: RehearsalGoal | None
     ) -> tuple[Toolchain, Program, str]:
+        """Returns what a rehearsal is run with, and the key under which it is stored.
+
+        The key has the file's outline and not its text, so an edit inside a kernel keeps the
+        rehearsal. It has `timeout` as stated, or None, so that a new limit ends an editor's use of
+        a rehearsal that the old limit cut short.
+        """
         toolchain = await self._executor.toolchain(scope, source.frontend)
         program = await program_for(scope, source)
         key = fingerprints.key_of(
@@ -134,15 +150,16 @@ class Rehearsals:
         return toolchain, program, key
 
     async def _with_digests(self, found: Rehearsal, scope: Scope, source: SourceFile) -> Rehearsal:
+        """Adds the digests by which `_if_fresh` and `_is_failure_fixed` later judge a rehearsal."""
         outlines, texts = {}, {}
         for path, fingerprint in found.inputs.files.items():
             if path.endswith(".py") and fingerprint.startswith(fingerprints.CONTENT):
                 data = self._files.read(path, scope.overlays) or b""
-                has_insides = may_hold_kernels(data) or b".macro" in data
-                other = await self._sources.read_if_there(scope, path) if has_insides else None
+                has_kernel_code = may_hold_kernels(data) or b".macro" in data
+                other = await self._sources.read_if_there(scope, path) if has_kernel_code else None
                 if other and fingerprints.CONTENT + other.digest == fingerprint:
                     outlines[path] = other.outline.digest
-        for path in {seen.file for seen in found.calls if seen.state != "done"}:
+        for path in {call.file for call in found.calls if call.state != "done"}:
             if failed := await self._text_of(path, scope, source):
                 texts[path] = failed.digest
         return found._replace(anchors=source.outline.anchors, outlines=outlines, texts=texts)
@@ -150,6 +167,7 @@ class Rehearsals:
     async def _if_fresh(
         self, stored: Rehearsal, scope: Scope, program: Program
     ) -> Rehearsal | None:
+        """Returns the rehearsal if its inputs are unchanged, but for edits inside kernels."""
         files = dict(stored.inputs.files)
         for path, digest in stored.outlines.items():
             other = await self._sources.read_if_there(scope, path)
@@ -162,17 +180,17 @@ class Rehearsals:
             else None
         )
 
-    async def _is_mended(
+    async def _is_failure_fixed(
         self, stored: Rehearsal, scope: Scope, toolchain: Toolchain, source: SourceFile
     ) -> bool:
-        """Whether a kernel that failed works now, so that a rehearsal would get further."""
+        """Tells whether a kernel that failed works now, so that a rehearsal would get further."""
         attempts = []
-        for seen in stored.calls:
-            if seen.state != "done" and seen.specialization:
-                now = await self._text_of(seen.file, scope, source)
-                if now and now.digest != stored.texts.get(seen.file):
-                    task = Task(seen.kernel, seen.specialization)
-                    now = source if seen.specialization.marks.replay else now
+        for call in stored.calls:
+            if call.state != "done" and call.specialization:
+                now = await self._text_of(call.file, scope, source)
+                if now and now.digest != stored.texts.get(call.file):
+                    task = Task(call.kernel, call.specialization)
+                    now = source if call.specialization.marks.replay else now
                     attempts.append(
                         partial(self._elaborations.elaborate, scope, toolchain, now, task)
                     )
@@ -183,9 +201,12 @@ class Rehearsals:
         return script if path == script.path else await self._sources.read_if_there(scope, path)
 
 
-def _worth_rehearsing_for(progress: RehearsalProgress, script: str) -> Inputs:
-    """A rehearsal is slow and only proposes arguments, so a mere doubt does not repeat it."""
-    inputs, called = progress.inputs, {seen.file for seen in progress.calls.values()}
+def _relevant_inputs(progress: RehearsalProgress, script: str) -> Inputs:
+    """Keeps only the inputs whose change is likely to change which kernels are called.
+
+    A rehearsal is slow and only proposes arguments, so it is not repeated for every possible cause.
+    """
+    inputs, called = progress.inputs, {call.file for call in progress.calls.values()}
 
     def matters(path: str, known: str) -> bool:
         if known == fingerprints.ABSENT and path.endswith((".so", ".pyc")):
@@ -198,32 +219,32 @@ def _worth_rehearsing_for(progress: RehearsalProgress, script: str) -> Inputs:
         if known.startswith(fingerprints.LISTING):
             return not _paths.is_within(script, path)
         is_neighbour = _paths.is_within(script, os.path.dirname(path))
-        is_glance = is_neighbour and known.startswith((fingerprints.STAT, fingerprints.LINK))
-        return path != script and not is_glance and not _paths.is_virtual(path)
+        is_status_only = is_neighbour and known.startswith((fingerprints.STAT, fingerprints.LINK))
+        return path != script and not is_status_only and not _paths.is_virtual(path)
 
     surroundings = {k: v for k, v in inputs.surroundings.items() if k in ("cwd", "device")}
     files = fingerprints.without_times(inputs.files)
     files = {path: known for path, known in files.items() if matters(path, known)}
-    environ = {k: v for k, v in inputs.environ.items() if k not in _OF_THE_TERMINAL}
+    environ = {k: v for k, v in inputs.environ.items() if k not in _TERMINAL_VARIABLES}
     return inputs._replace(files=files, environ=environ, surroundings=surroundings, unkeyed="")
 
 
-def _placed(found: Rehearsal, source: SourceFile) -> Rehearsal:
-    """With its positions moved to where their statements are now."""
+def _with_current_lines(found: Rehearsal, source: SourceFile) -> Rehearsal:
+    """Moves a rehearsal's positions to where their statements are in the present text."""
 
-    def follow(seen: ObservedCall) -> ObservedCall:
-        if seen.specialization is None or (origin := seen.specialization.args_at) is None:
-            return seen
-        line = outline.moved(origin.line, found.anchors, source.outline.anchors)
-        moved = seen.specialization._replace(args_at=origin._replace(line=line))
-        return seen._replace(specialization=moved)
+    def follow(call: ObservedCall) -> ObservedCall:
+        if call.specialization is None or (args_at := call.specialization.args_at) is None:
+            return call
+        line = outline.moved(args_at.line, found.anchors, source.outline.anchors)
+        moved = call.specialization._replace(args_at=args_at._replace(line=line))
+        return call._replace(specialization=moved)
 
-    def moved(stumble: Finding) -> Finding:
-        if (at := stumble.position) is None or at.file != source.path:
-            return stumble
+    def moved(failure: Finding) -> Finding:
+        if (at := failure.position) is None or at.file != source.path:
+            return failure
         line = outline.moved(at.line, found.anchors, source.outline.anchors)
-        return stumble._replace(position=at._replace(line=line, column=0))
+        return failure._replace(position=at._replace(line=line, column=0))
 
-    failures = {test: moved(stumble) for test, stumble in found.failures.items()}
+    failures = {test: moved(failure) for test, failure in found.failures.items()}
     calls = list(map(follow, found.calls))
     return found._replace(calls=calls, failures=failures, anchors=source.outline.anchors)

@@ -1,4 +1,8 @@
-"""Elaborates a file's kernels with arguments from the best source that fits each of them."""
+"""This module finds the specializations of a file's kernels, and elaborates them.
+
+A kernel gets every specialization that is stated, recorded or seen in a rehearsal. If there is none
+that fits, it gets its defaults, and failing that a guess, where guesses are allowed.
+"""
 
 import asyncio
 import itertools
@@ -24,18 +28,20 @@ MAX_SPECIALIZATIONS = 4096  # of one kernel
 
 
 @dataclass
-class _Choice:
-    """How the search stands for one kernel."""
+class _KernelSearch:
+    """Holds how far the search has come for one kernel."""
 
     kernel: KernelDef
-    chosen: dict[object, Outcome] = field(default_factory=dict)  # by what makes one differ
-    unfit: Outcome | None = None  # the last whose arguments did not fit
+    chosen: dict[object, Outcome] = field(default_factory=dict)  # by arguments and TIR
+    unfit: Outcome | None = None  # the last outcome whose arguments did not fit
     rejected: Finding | None = None  # why arguments that may be wrong were given up
     swept: int = 0  # how many specializations its sweeps have multiplied out to
 
 
 @dataclass(frozen=True)
 class SearchTools:
+    """Holds the parts of the daemon that an `ArgumentSearch` uses."""
+
     files: Files
     sources: ArgumentSources
     texts: SourceFiles
@@ -46,6 +52,8 @@ class SearchTools:
 
 
 class ArgumentSearch:
+    """Carries out the search for one `BuildSpec`."""
+
     def __init__(
         self,
         tools: SearchTools,
@@ -54,48 +62,52 @@ class ArgumentSearch:
         spec: BuildSpec,
         start: Callable[[Outcome], None],
     ) -> None:
-        """`start` gets each outcome as soon as it is chosen."""
+        """Takes a function `start`, which gets each outcome as soon as it is chosen."""
         self._tools = tools
         self._scope = scope
         self._toolchain = toolchain
         self._spec = spec
         self._start = start
-        self._choices = {kernel.name: _Choice(kernel) for kernel in spec.kernels}
+        self._searches = {kernel.name: _KernelSearch(kernel) for kernel in spec.kernels}
         self._rehearsal_scope = scope.with_target_option(spec.options)
         self._rehearsal = Rehearsal()
-        self._survey = FoundCalls()
+        self._found_calls = FoundCalls()
         self._ranks: dict[Outcome, int] = {}  # the order in which they were proposed
         self._numbers = itertools.count()
 
     async def run(self) -> list[Outcome]:
+        """Returns the chosen outcomes by kernel, each kernel's in the order of their sources."""
         if self._spec.only:
-            await self._try({name: [self._spec.only] for name in self._choices})
+            await self._try({name: [self._spec.only] for name in self._searches})
         elif self._spec.kwargs:
-            await self._try({name: [Specialization("cli")] for name in self._choices})
+            await self._try({name: [Specialization("cli")] for name in self._searches})
         # Arguments that are not enough by themselves are laid over those from other sources.
-        if self._open():
-            await self._search(self._open())
-        for kernel in self._open():
-            self._give_up(self._choices[kernel.name])
+        if self._without_arguments():
+            await self._search(self._without_arguments())
+        for kernel in self._without_arguments():
+            self._give_up(self._searches[kernel.name])
         return [
             outcome
-            for choice in self._choices.values()
-            for outcome in sorted(choice.chosen.values(), key=self._ranks.__getitem__)
+            for search in self._searches.values()
+            for outcome in sorted(search.chosen.values(), key=self._ranks.__getitem__)
         ]
 
-    def _open(self) -> list[KernelDef]:
-        return [choice.kernel for choice in self._choices.values() if not choice.chosen]
+    def _without_arguments(self) -> list[KernelDef]:
+        return [search.kernel for search in self._searches.values() if not search.chosen]
 
     async def _search(self, kernels: list[KernelDef]) -> None:
+        """Tries the known and the rehearsed calls, then the fallbacks of kernels that have none."""
         source, tools = self._spec.source, self._tools
         stated = await tools.sources.stated(self._scope, source)
         others = [tools.sources.recorded(self._scope, source), self._spec.calls]
         known = {
-            kernel.name: [call for tier in (stated, *others) for call in tier.get(kernel.name, [])]
+            kernel.name: [
+                call for calls in (stated, *others) for call in calls.get(kernel.name, [])
+            ]
             for kernel in kernels
         }
         found = await tools.rehearsals.known(self._rehearsal_scope, source)
-        if found is None or self._lacking(stated, found):  # what is known does not wait
+        if found is None or self._uncalled(stated, found):  # known calls go ahead meanwhile
             async with asyncio.TaskGroup() as group:
                 rehearsing = group.create_task(self._rehearse(stated))
                 await self._try(known)
@@ -103,46 +115,55 @@ class ArgumentSearch:
         self._rehearsal = found
         rehearsed, queues = found.calls_of(source.path), {}
         for kernel in kernels:
-            best = known.get(kernel.name, []) + self._survey.calls.get(kernel.name, [])
+            best = known.get(kernel.name, []) + self._found_calls.calls.get(kernel.name, [])
             best += [call.specialization for call in rehearsed if call.kernel == kernel.name]
             queues[kernel.name] = [best] if best else []
-            if not self._choices[kernel.name].chosen:
-                queues[kernel.name] += self._last_resorts(kernel)
-        while tier := {name: queue.pop(0) for name, queue in queues.items() if queue}:
-            await self._try(tier)
-            queues = {name: queues[name] for name in queues if not self._choices[name].chosen}
+            if not self._searches[kernel.name].chosen:
+                queues[kernel.name] += self._fallbacks(kernel)
+        while proposals := {name: queue.pop(0) for name, queue in queues.items() if queue}:
+            await self._try(proposals)
+            queues = {name: queues[name] for name in queues if not self._searches[name].chosen}
 
     async def _rehearse(self, stated: CallsByKernel) -> Rehearsal:
-        """The file itself, then the rest of its project."""
+        """Rehearses the file itself, then the project's tests and scripts for uncalled kernels."""
         scope, source = self._rehearsal_scope, self._spec.source
         found = await self._tools.rehearsals.of(scope, source)
-        self._survey = await self._tools.callers.of(scope, source, self._lacking(stated, found))
+        self._found_calls = await self._tools.callers.of(
+            scope, source, self._uncalled(stated, found)
+        )
         return found
 
-    def _lacking(self, stated: CallsByKernel, own: Rehearsal) -> list[str]:
-        """All such kernels of the file, if any is wanted, so that every order has one survey."""
-        called = {call.kernel for call in own.calls_of(self._spec.source.path)}
-        lacking = [name for name, calls in stated.items() if not calls and name not in called]
-        is_wanted = (self._choices.keys() - self._spec.calls.keys()) & set(lacking)
-        return lacking if is_wanted else []
+    def _uncalled(self, stated: CallsByKernel, own: Rehearsal) -> list[str]:
+        """Lists the file's kernels that have no stated or rehearsed call, if any is to be built.
 
-    def _last_resorts(self, kernel: KernelDef) -> list[list[Specialization]]:
+        Even those that are not to be built are listed, so that all requests share the same
+        rehearsals.
+        """
+        called = {call.kernel for call in own.calls_of(self._spec.source.path)}
+        uncalled = [name for name, calls in stated.items() if not calls and name not in called]
+        is_wanted = (self._searches.keys() - self._spec.calls.keys()) & set(uncalled)
+        return uncalled if is_wanted else []
+
+    def _fallbacks(self, kernel: KernelDef) -> list[list[Specialization]]:
+        """Returns the rounds of specializations to try for a kernel that no source has called."""
         defaults = Specialization("defaults")
         if self._scope.guesses and kernel.takes_arguments and kernel.parameters.any_required:
             # The first guess shares the import that the defaults, which will not fit, need anyway.
             return [[defaults, _guess(0)], [_guess(1)]]
         return [[defaults]]
 
-    async def _try(self, tier: CallsByKernel) -> None:
+    async def _try(self, proposals: CallsByKernel) -> None:
+        """Elaborates the proposed specializations, and chooses those that fit."""
         tasks = [
-            Task(name, self._with_flags(specialization))
-            for name, proposed in tier.items()
+            Task(name, self._with_command_line(specialization))
+            for name, proposed in proposals.items()
             for specialization in proposed
             if not (self._spec.kwargs and specialization.marks.replay)
         ]
-        await self._screen(await self._elaborate_all(tasks))
+        await self._choose_if_lowered(await self._elaborate_all(tasks))
 
-    def _with_flags(self, specialization: Specialization) -> Specialization:
+    def _with_command_line(self, specialization: Specialization) -> Specialization:
+        """Lays the command line's arguments and options over a specialization."""
         kwargs, options = self._spec.kwargs, self._spec.options
         if kwargs:
             marks = specialization.marks._replace(
@@ -156,7 +177,7 @@ class ArgumentSearch:
         return specialization
 
     async def _elaborate_all(self, tasks: list[Task]) -> list[Outcome]:
-        """Returns those that are not chosen until they are seen to lower."""
+        """Elaborates tasks, and returns the tentative outcomes: those that must first lower."""
         async with asyncio.TaskGroup() as group:
             running = [
                 group.create_task(self._elaborate(task, next(self._numbers))) for task in tasks
@@ -164,21 +185,22 @@ class ArgumentSearch:
         return [outcome for tentative in running for outcome in tentative.result()]
 
     async def _elaborate(self, task: Task, rank: int) -> list[Outcome]:
+        """Elaborates one task or its sweep, chooses what is certain, and returns the tentative."""
         source, specialization = self._spec.source, task.specialization
-        choice = self._choices[task.kernel]
+        search = self._searches[task.kernel]
         result = await self._elaborated(task)
         if result.expansion:
-            choice.swept += len(result.expansion)
-            _limit_count(task.kernel, choice.swept)
+            search.swept += len(result.expansion)
+            _limit_count(task.kernel, search.swept)
             return await self._elaborate_all([Task(task.kernel, call) for call in result.expansion])
-        outcome = Outcome(source, choice.kernel, specialization, self._toolchain, result)
+        outcome = Outcome(source, search.kernel, specialization, self._toolchain, result)
         self._ranks[outcome] = rank
         self._check_usage(outcome)
         if result.unfit and not self._spec.only and specialization.args_from != "directive":
             if specialization.args_from == "rehearsal":
-                choice.rejected = choice.rejected or result.findings[0]
+                search.rejected = search.rejected or result.findings[0]
             if specialization.args_from != "guess":
-                choice.unfit = outcome
+                search.unfit = outcome
         elif specialization.marks.may_be_wrong or specialization.marks.is_alternative:
             return [outcome]
         else:
@@ -193,26 +215,27 @@ class ArgumentSearch:
         scope = self._rehearsal_scope if call.args_from == "rehearsal" else self._scope
         return await self._tools.elaborations.elaborate(scope, self._toolchain, source, task)
 
-    async def _screen(self, tentative: list[Outcome]) -> None:
-        """Keep those that lower. Of alternatives that all fail, the first is to blame."""
+    async def _choose_if_lowered(self, tentative: list[Outcome]) -> None:
+        """Chooses the tentative outcomes that lower, or the first if all alternatives fail."""
         tentative = [
             outcome
             for outcome in tentative
             if outcome.specialization.args_from != "guess"
-            or not self._choices[outcome.kernel.name].chosen
+            or not self._searches[outcome.kernel.name].chosen
         ]
         async with asyncio.TaskGroup() as group:
             errors = {
                 outcome: group.create_task(self._first_error(outcome)) for outcome in tentative
             }
         for outcome in sorted(tentative, key=lambda outcome: errors[outcome].result() is not None):
-            choice, error = self._choices[outcome.kernel.name], errors[outcome].result()
-            if error is None or not (outcome.is_uncertain or choice.chosen):
+            search, error = self._searches[outcome.kernel.name], errors[outcome].result()
+            if error is None or not (outcome.is_uncertain or search.chosen):
                 self._choose(outcome)
             else:
-                choice.rejected = choice.rejected or error
+                search.rejected = search.rejected or error
 
     async def _first_error(self, outcome: Outcome) -> Finding | None:
+        """Lowers an outcome, and returns the first error of its elaboration or its lowering."""
         elaborated = outcome.elaborated
         lowered = elaborated.lowered
         if elaborated.unit and not lowered:
@@ -225,8 +248,9 @@ class ArgumentSearch:
         return next((finding for finding in findings if finding.severity == "error"), None)
 
     def _choose(self, outcome: Outcome) -> None:
-        chosen, result = self._choices[outcome.kernel.name].chosen, outcome.elaborated
-        # Several sources often give the same kernel. The first has the say.
+        """Starts to build an outcome, unless an equal one has been chosen already."""
+        chosen, result = self._searches[outcome.kernel.name].chosen, outcome.elaborated
+        # Several sources often give the same kernel, which is then credited to the best of them.
         same: object = outcome
         if result.unit:
             gpu = outcome.specialization.device if "device" in result.inputs.surroundings else None
@@ -239,7 +263,7 @@ class ArgumentSearch:
             first.specialization, self._ranks[first] = outcome.specialization, self._ranks[outcome]
 
     def _check_usage(self, outcome: Outcome) -> None:
-        """Mistakes on the command line and in the settings are not the kernel's."""
+        """Raises UsageError for a bad argument or option from the command line or the settings."""
         from_settings = outcome.specialization.args_from == "settings"
         for finding in outcome.elaborated.findings:
             if from_settings and finding.code in ("bad-argument", "bad-option"):
@@ -248,35 +272,38 @@ class ArgumentSearch:
             if self._spec.options and is_stated and finding.code == "bad-option":
                 raise UsageError(finding.message)
 
-    def _give_up(self, choice: _Choice) -> None:
-        outcome = choice.unfit
+    def _give_up(self, search: _KernelSearch) -> None:
+        """Reports a kernel as unspecialized, with the reasons why no arguments would do."""
+        outcome = search.unfit
         assert outcome is not None, "the defaults either fit or do not"
         if outcome.elaborated.is_no_kernel and not self._spec.kwargs:
             return
         reasons = [outcome.elaborated.findings[0].message]
         if self._spec.kwargs:
             raise UsageError(reasons[0])
-        if choice.rejected:
-            cause = choice.rejected.message.partition("\n")[0]
+        if search.rejected:
+            cause = search.rejected.message.partition("\n")[0]
             reasons.append(f"with arguments that tld is not sure of, it fails: {cause}")
         outcome.status, outcome.reached = "unspecialized", self._spec.goal
         outcome.specialization = outcome.specialization._replace(kwargs={}, args_at=None)
         note = _unspecialized(
-            choice.kernel, reasons, self._attempts(choice.kernel), outcome.elaborated.missing
+            search.kernel,
+            reasons,
+            self._failed_rehearsals(search.kernel),
+            outcome.elaborated.missing,
         )
         outcome.add_findings(outcome.reached, [note], self._scope, self._tools.files)
-        choice.chosen[outcome] = outcome
+        search.chosen[outcome] = outcome
         self._start(outcome)
 
-    def _attempts(self, kernel: KernelDef) -> list[RelatedSite]:
-        """Where the rehearsals stopped that might have called it."""
-        own = []
-        for stumble in list(self._rehearsal.failures.values())[:1]:
-            cause = stumble.message.partition("\n")[0]
-            own = [
-                RelatedSite(f"rehearsing the file failed here: {cause}", position=stumble.position)
-            ]
-        return own + self._survey.tried.get(kernel.name, [])
+    def _failed_rehearsals(self, kernel: KernelDef) -> list[RelatedSite]:
+        """Returns the places where the rehearsals stopped that might have called a kernel."""
+        in_other_files = self._found_calls.tried.get(kernel.name, [])
+        if (failure := next(iter(self._rehearsal.failures.values()), None)) is None:
+            return in_other_files
+        cause = failure.message.partition("\n")[0]
+        own = RelatedSite(f"rehearsing the file failed here: {cause}", position=failure.position)
+        return [own, *in_other_files]
 
 
 def _limit_count(kernel: str, count: int) -> None:
@@ -289,13 +316,13 @@ def _guess(variant: int) -> Specialization:
 
 
 def _unspecialized(
-    kernel: KernelDef, reasons: list[str], remarks: list[RelatedSite], missing: list[str]
+    kernel: KernelDef, reasons: list[str], related: list[RelatedSite], missing: list[str]
 ) -> Finding:
     example = ", ".join(f"{name}=..." for name in missing or kernel.parameters.names)
     return Finding(
         "unspecialized",
         f"`{kernel.name}` is not checked, because tld has no arguments for it",
         severity="info",
-        related=remarks,
+        related=related,
         notes=[*reasons, f"help: add a directive above it: # tld: {example}"],
     )

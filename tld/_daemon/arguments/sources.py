@@ -1,4 +1,4 @@
-"""Where arguments are stated or remembered: directives, the settings and records."""
+"""This module reads the arguments that are written down: in directives, settings and records."""
 
 import contextlib
 import os
@@ -20,6 +20,8 @@ CallsByKernel = dict[str, list[Specialization]]  # by kernel name
 
 
 class ArgumentSources:
+    """Finds the specializations that are known without running any code."""
+
     def __init__(
         self,
         files: Files,
@@ -33,24 +35,28 @@ class ArgumentSources:
         self._records = records
 
     async def stated(self, scope: Scope, source: SourceFile) -> CallsByKernel:
-        """For each kernel of the file, those that the project spells out."""
-        tier = {kernel.name: list(kernel.directives) for kernel in source.kernels}
+        """Returns each kernel's specializations from directives, settings and the records file."""
+        calls_by_kernel = {kernel.name: list(kernel.directives) for kernel in source.kernels}
         for call in await self._stated(scope, source):
-            tier.get(call.kernel, []).append(call.specialization)
-        return tier
+            calls_by_kernel.get(call.kernel, []).append(call.specialization)
+        return calls_by_kernel
 
     def recorded(self, scope: Scope, source: SourceFile) -> CallsByKernel:
-        """Those that programs have asked for on this machine."""
-        tier: CallsByKernel = {}
+        """Returns the specializations that programs have asked for on this machine."""
+        calls_by_kernel: CallsByKernel = {}
         for file in dict.fromkeys([canonical(source.path), os.path.realpath(source.path)]):
             self._files.read_as_input(self._records.path(file), scope.note_inputs)
             for call in self._records.of(file):
                 if call.specialization.args_from == "recorded":
-                    tier.setdefault(call.kernel, []).append(call.specialization)
-        return tier
+                    calls_by_kernel.setdefault(call.kernel, []).append(call.specialization)
+        return calls_by_kernel
 
     async def stated_places(self, scope: Scope) -> list[Place]:
-        """Raises UsageError for one that the settings name, but not for one that was recorded."""
+        """Returns the kernels that the settings and the records file name.
+
+        A wrong address raises UsageError if it is in the settings, and is skipped if it was
+        recorded.
+        """
         try:
             places = [
                 await self._resolver.place(scope, entry.address, scope.settings.root)
@@ -80,7 +86,7 @@ class ArgumentSources:
         return calls
 
     def _records_file(self, scope: Scope) -> tuple[tuple[StatedKernel, ...], str]:
-        """Its entries, and the folder at which their addresses start."""
+        """Returns the records file's entries, and the folder at which their addresses start."""
         if not scope.settings.records:
             return (), ""
         path = scope.settings.path(scope.settings.records)
@@ -90,7 +96,7 @@ class ArgumentSources:
     async def _by_place(
         self, scope: Scope, entries: tuple[StatedKernel, ...], folder: str
     ) -> dict[Place, list[Specialization]]:
-        """An address that is wrong must not stop the kernels that it is not about."""
+        """Groups entries by kernel. A wrong address is skipped, so it stops no other kernel."""
         by_address: CallsByKernel = {}
         for entry in entries:
             by_address.setdefault(entry.address, []).append(entry.specialization)

@@ -1,1 +1,1 @@
-"""What every part needs: the user's files, a request's scope, addresses and scheduling."""
+"""This layer has what all others need: the user's files, scopes, addresses and scheduling."""

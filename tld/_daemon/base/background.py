@@ -1,4 +1,4 @@
-"""Work that no request waits for, but that `status --wait` and a clean stop do."""
+"""This module tracks work that no request waits for, but `status --wait` and a clean stop do."""
 
 import asyncio
 import logging
@@ -12,14 +12,14 @@ _log = logging.getLogger(__name__)
 
 
 def first_cause(error: BaseException) -> BaseException:
-    """The error behind the failure of a task group."""
+    """Returns the first error inside an exception group, or else the error itself."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error
 
 
-def explained(error: BaseException) -> UsageError | ToolchainFault:
-    """The error as a client is told of it. One that tld has no words for is logged."""
+def as_client_error(error: BaseException) -> UsageError | ToolchainFault:
+    """Returns the error to send to a client. An unexpected one is logged and called a fault."""
     cause = first_cause(error)
     if isinstance(cause, UsageError | ToolchainFault):
         return cause
@@ -28,8 +28,10 @@ def explained(error: BaseException) -> UsageError | ToolchainFault:
 
 
 class Background:
+    """Keeps a set of tasks that can be waited for, and the messages of their latest failures."""
+
     def __init__(self, parent: "Background | None" = None) -> None:
-        """A parent waits for this work as for its own."""
+        """Takes an optional parent, which then waits for these tasks as for its own."""
         self.failures: deque[str] = deque(maxlen=8)  # for `tld status`
         self._parent = parent
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -45,11 +47,12 @@ class Background:
         return task
 
     async def catch_up(self) -> None:
-        """Wait for the work that has been started so far."""
+        """Waits for the tasks that have been started so far, but not for later ones."""
         if self._tasks:
             await asyncio.wait(self._tasks)
 
     async def finish(self, seconds: float | None = None) -> None:
+        """Waits until no task is left, or until one has kept it waiting for `seconds`."""
         while self._tasks:
             _, unfinished = await asyncio.wait(self._tasks, timeout=seconds)
             if unfinished:
@@ -58,4 +61,4 @@ class Background:
 
     def _note_failure(self, task: asyncio.Task[Any]) -> None:
         if not task.cancelled() and (error := task.exception()):
-            self.failures.append(str(explained(error)))
+            self.failures.append(str(as_client_error(error)))

@@ -1,7 +1,8 @@
-"""The daemon's end of a helper process, which starts on demand and leaves when idle.
+"""This module runs helper processes, which start on demand and leave when they are idle.
 
-Clients of other systems live in helpers. The daemon stays small and never unpickles, each set of
-credentials gets an environment of its own, and a client that hangs can be killed.
+The clients of other systems, such as Ray and S3, live in helpers. So the daemon stays small and
+never unpickles, each set of credentials gets its own environment, and a client that hangs can be
+killed.
 """
 
 import asyncio
@@ -23,16 +24,20 @@ Reply = TypeVar("Reply")
 
 
 class HelperFailed(Exception):
-    """It could not start, or could not do what was asked."""
+    """The helper could not start, or could not do what was asked."""
 
 
 class HelperLost(HelperFailed):
-    pass
+    """The helper ended before it had answered, so the request may succeed in a new one."""
 
 
 class Helper:
-    def __init__(self, module: str, url: str, environ: Mapping[str, str], patience: float) -> None:
-        """`environ` is the client's. `patience` is how many seconds the start may take."""
+    """Sends requests to a helper process, and starts a new process whenever the last has ended."""
+
+    def __init__(
+        self, module: str, url: str, environ: Mapping[str, str], start_seconds: float
+    ) -> None:
+        """Takes the module to run, the URL that it connects to, and the client's environment."""
         # The helper runs the daemon's own code, so it must find modules as the daemon does.
         self._environ = {
             name: value
@@ -41,19 +46,23 @@ class Helper:
         } | {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}
         self._module = module
         self._url = url
-        self._patience = patience
+        self._start_seconds = start_seconds
         self._ids = itertools.count(1)
         self._current: _Process | None = None
-        self._lives: set[asyncio.Task[None]] = set()
+        self._supervisors: set[asyncio.Task[None]] = set()
 
     async def ask(
         self, request: object, expected: type[Reply], seconds: float | None = None
     ) -> Reply:
-        """Raises HelperFailed, or TimeoutError after `seconds`, not counting the helper's start."""
+        """Sends a request and returns the reply.
+
+        Raises HelperFailed, or TimeoutError after `seconds`, which do not include the helper's
+        start.
+        """
         if self._current is None or self._current.ended:
-            self._current = _Process(self._module, self._url, self._environ, self._patience)
-            self._lives.add(self._current.life)
-            self._current.life.add_done_callback(self._lives.discard)
+            self._current = _Process(self._module, self._url, self._environ, self._start_seconds)
+            self._supervisors.add(self._current.supervisor)
+            self._current.supervisor.add_done_callback(self._supervisors.discard)
         reply = await self._current.ask(next(self._ids), request, seconds)
         if isinstance(reply, Failed):
             raise HelperFailed(reply.message)
@@ -61,31 +70,35 @@ class Helper:
         return reply
 
     def dismiss(self) -> None:
-        """End the process. The next request starts another."""
+        """Ends the process. The next request starts another."""
         if self._current:
             self._current.end()
 
     async def close(self) -> None:
         self.dismiss()
-        if self._lives:
-            await asyncio.wait(self._lives)
+        if self._supervisors:
+            await asyncio.wait(self._supervisors)
 
 
 class _Process:
-    def __init__(self, module: str, url: str, environ: dict[str, str], patience: float) -> None:
+    """Controls one run of a helper, and matches its replies to the requests."""
+
+    def __init__(
+        self, module: str, url: str, environ: dict[str, str], start_seconds: float
+    ) -> None:
         self.ended = False
         self._failure: HelperFailed = HelperLost("its helper process has ended")
-        self._settled = asyncio.Event()  # it has started, or never will
+        self._start_ended = asyncio.Event()  # set once the process has started, or has failed to
         self._writer: asyncio.StreamWriter | None = None
         self._waiting: dict[int, asyncio.Future[object]] = {}
         self._idle: asyncio.TimerHandle | None = None
-        self.life = asyncio.create_task(self._live(module, url, environ, patience))
+        self.supervisor = asyncio.create_task(self._supervise(module, url, environ, start_seconds))
 
     async def ask(self, request_id: int, request: object, seconds: float | None) -> object:
         loop = asyncio.get_running_loop()
         reply = self._waiting[request_id] = loop.create_future()
         try:
-            await self._settled.wait()
+            await self._start_ended.wait()
             self._send(request_id, request)
             if not self.ended:
                 await asyncio.wait([reply], timeout=seconds)
@@ -94,7 +107,7 @@ class _Process:
             raise type(self._failure)(*self._failure.args) if self.ended else TimeoutError
         finally:
             del self._waiting[request_id]
-            if not reply.done() and self._settled.is_set():
+            if not reply.done() and self._start_ended.is_set():
                 self._send(request_id, Abandon())
             if self._idle:
                 self._idle.cancel()
@@ -102,7 +115,7 @@ class _Process:
 
     def end(self) -> None:
         self.ended = True
-        self._settled.set()
+        self._start_ended.set()
         for reply in self._waiting.values():
             reply.cancel()
         if self._writer:
@@ -116,7 +129,9 @@ class _Process:
         if self._writer and not self.ended:
             self._writer.write(wire.encode_frame(request_id, record))
 
-    async def _live(self, module: str, url: str, environ: dict[str, str], patience: float) -> None:
+    async def _supervise(
+        self, module: str, url: str, environ: dict[str, str], start_seconds: float
+    ) -> None:
         process = None
         ours, theirs = socket.socketpair()
         try:
@@ -135,17 +150,17 @@ class _Process:
             if self.ended:
                 return
             self._send(0, Connect(url))
-            _, first = await asyncio.wait_for(streams.receive(reader), patience)
+            _, first = await asyncio.wait_for(streams.receive(reader), start_seconds)
             if isinstance(first, Failed):
                 self._failure = HelperFailed(first.message)
                 return
-            self._settled.set()
+            self._start_ended.set()
             while not self.ended:
                 request_id, record = await streams.receive(reader)
                 if (reply := self._waiting.get(request_id)) and not reply.done():
                     reply.set_result(record)
         except TimeoutError:
-            self._failure = HelperFailed(f"no connection in {patience:g} s")
+            self._failure = HelperFailed(f"no connection in {start_seconds:g} s")
         except OSError as error:
             self._failure = HelperFailed(f"cannot start a helper process: {error.strerror}")
         except (EOFError, wire.ProtocolError):
@@ -153,10 +168,10 @@ class _Process:
         finally:
             self.end()
             if process:
-                await _see_off(process)
+                await _wait_or_kill(process)
 
 
-async def _see_off(process: asyncio.subprocess.Process) -> None:
+async def _wait_or_kill(process: asyncio.subprocess.Process) -> None:
     try:
         await asyncio.wait_for(process.wait(), _LEAVE_SECONDS)
     except TimeoutError:

@@ -1,4 +1,4 @@
-"""The local GPUs. A child process asks the driver, so that the daemon never holds it open."""
+"""This module finds the local GPUs. A child process asks, so the daemon never opens the driver."""
 
 import asyncio
 import os
@@ -19,13 +19,13 @@ _probes: dict[_Choice, asyncio.Task[Gpus]] = {}
 
 
 async def local_device(context: Context) -> Device | None:
-    """The GPU that a new process of the client's would use."""
+    """Returns the GPU that a new process of the client's would use, if there is one."""
     visible = (await _local_gpus(context)).visible
     return visible[0].device if visible else None
 
 
 async def gpus_with(device: Device, context: Context) -> Gpus:
-    """The client's GPUs if `device` is its current one, and none if the build is for another."""
+    """Returns the client's GPUs if `device` is its current one, and otherwise no GPUs."""
     gpus = context.gpus if context.gpus.visible else await _local_gpus(context)
     return gpus if gpus.visible and gpus.visible[gpus.current].device == device else Gpus()
 
@@ -40,6 +40,7 @@ async def _local_gpus(context: Context) -> Gpus:
 
 
 async def _probe(context: Context, choice: _Choice) -> Gpus:
+    """Asks the driver in a child process. An empty answer is forgotten after a while."""
     relevant = {k: v for k, v in context.environ.items() if k.startswith(("CUDA_", "LD_LIBRARY"))}
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("CUDA_")}
     process = await asyncio.create_subprocess_exec(

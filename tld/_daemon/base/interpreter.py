@@ -1,4 +1,4 @@
-"""Runs tld's code in a client's interpreter, which has a grammar and packages of its own."""
+"""This module runs tld's code in a client's interpreter, which has its own grammar and packages."""
 
 import asyncio
 import json
@@ -17,7 +17,7 @@ Reply = TypeVar("Reply")
 
 
 def command(python: str, module: str, *arguments: str) -> list[str]:
-    """It calls the module's `main`, whether or not the interpreter has tld."""
+    """Returns a command that calls a module's `main`, whether or not the interpreter has tld."""
     compiler = _revision.compiler_folder()
     folders = {
         "msgpack": os.path.dirname(msgpack.__file__),
@@ -28,7 +28,7 @@ def command(python: str, module: str, *arguments: str) -> list[str]:
 
 
 async def ask(python: str, scope: Scope, question: object, expected: type[Reply]) -> Reply:
-    """The questions are those of `tld._source.interpreter_queries`."""
+    """Puts a query from `tld._source.interpreter_queries` to a new process of that interpreter."""
     ours, theirs = socket.socketpair()
     reader, writer = await asyncio.open_unix_connection(sock=ours)
     process = None

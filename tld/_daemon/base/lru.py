@@ -1,4 +1,4 @@
-"""A mapping that forgets its least recently used items."""
+"""This module has a mapping that forgets its least recently used items."""
 
 from collections import OrderedDict
 from typing import Generic, TypeVar
@@ -8,6 +8,8 @@ Value = TypeVar("Value")
 
 
 class Lru(Generic[Key, Value]):
+    """Keeps items until their total cost exceeds a budget, then drops the least recently used."""
+
     def __init__(self, budget: int) -> None:
         self._budget = budget
         self._items: OrderedDict[Key, tuple[Value, int]] = OrderedDict()

@@ -1,4 +1,4 @@
-"""This machine, or this container: how many jobs it has room for, and its processor."""
+"""This module measures the machine or container: its room for jobs, and its processor."""
 
 import contextlib
 import math
@@ -17,6 +17,7 @@ _TYPICAL_JOB_BYTES = 768 << 20
 
 
 def job_slots() -> int:
+    """Returns how many jobs can run at once, given the cores, the CPU quota and the free memory."""
     cores = len(os.sched_getaffinity(0))
     for group in _control_groups("cpu"):
         match _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
@@ -27,7 +28,7 @@ def job_slots() -> int:
 
 @lru_cache
 def identity(*cores: int) -> str:
-    """What a process on these cores can learn of the machine without reading a file."""
+    """Describes what a process on these cores can learn of the machine without reading a file."""
     return f"{os.uname()} {list(cores)} {_memory('MemTotal')}"
 
 
@@ -37,13 +38,14 @@ def job_memory_limit() -> int:
 
 @cache
 def processor() -> str:
-    """What `-march=native` depends on."""
+    """Describes the processor's model and features, on which `-march=native` depends."""
     described = Path("/proc/cpuinfo").read_text()
     lines = re.findall(r"(?m)^(?:model name|flags|Features|CPU part)\s*:.*", described)
     return "\n".join(sorted(set(lines)))
 
 
 def _memory(name: str) -> int:
+    """Returns a figure of /proc/meminfo in bytes, or the control group's limit if that is lower."""
     match = re.search(rf"{name}:\s*(\d+)", MEMORY.read_text())
     size = int(match[1]) << 10 if match else 8 << 30
     for group in _control_groups("memory"):
@@ -52,7 +54,7 @@ def _memory(name: str) -> int:
 
 
 def _control_groups(controller: str) -> Iterator[Path]:
-    """The folders of this process's groups and of those above them, in either version."""
+    """Yields the folders of this process's control groups and of their parents, in v1 or v2."""
     lines = GROUPS.read_text().splitlines() if GROUPS.exists() else []
     for _, controllers, group in (line.split(":", 2) for line in lines):
         for mount in mounts.listed():
@@ -64,7 +66,7 @@ def _control_groups(controller: str) -> Iterator[Path]:
 
 
 def _numbers(group: Path, *names: str) -> list[int]:
-    """No limit is spelled `max` or -1."""
+    """Returns the numbers in a group's files, leaving out `max` and -1, which mean no limit."""
     words = []
     for name in names:
         with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""Where modules are searched for, worked out without starting an interpreter."""
+"""This module works out where modules are searched for, without starting an interpreter."""
 
 import glob
 import itertools
@@ -15,7 +15,10 @@ _STANDARD_LIBRARY = re.compile(r"/python3\.?\d+t?(?:\.zip)?$")
 
 
 class ImportPath(NamedTuple):
-    """A worker searches these in their order, with its interpreter's own before `trailing`."""
+    """Lists a worker's module folders.
+
+    The worker searches `project`, then `leading`, then its interpreter's own, then `trailing`.
+    """
 
     module: str  # the name under which the file is imported
     project: list[str]
@@ -24,6 +27,7 @@ class ImportPath(NamedTuple):
 
 
 def for_import(scope: Scope, source: SourceFile) -> ImportPath:
+    """Returns the module name and the folders with which a worker is to import a kernel file."""
     module, root = module_of(source.path, source.outline.depth)
     is_installed = _paths.is_installed(source.path)
     # An installed package is found where it is, without putting its neighbours first.
@@ -42,12 +46,13 @@ def for_import(scope: Scope, source: SourceFile) -> ImportPath:
 
 
 def for_addresses(scope: Scope) -> list[str]:
+    """Returns the folders in which to look for the module of an address like `package.ops:gemm`."""
     stated = [folder for name in scope.settings.python for folder in _packages_of(scope, name)]
     return [scope.context.cwd, *_project_folders(scope), *scope.context.search_path, *stated]
 
 
 def for_runtime(scope: Scope, frontend: str) -> list[str]:
-    """Where the packages are that an imported library was built against."""
+    """Returns the folders in which to look for the packages that an archived library needs."""
     return [*_packages_of(scope, frontend), *scope.context.search_path]
 
 
@@ -60,7 +65,7 @@ def _is_added_by_client(folder: str) -> bool:
 
 
 def _packages_of(scope: Scope, frontend: str) -> list[str]:
-    """The `site-packages` of the interpreter that the settings name for a frontend."""
+    """Returns the `site-packages` of the interpreter that the settings name for a frontend."""
     if frontend not in scope.settings.python:
         return []
     prefix = os.path.dirname(os.path.dirname(scope.python(frontend)))

@@ -1,4 +1,4 @@
-"""The file systems that this process sees."""
+"""This module lists the file systems that the daemon sees."""
 
 import os
 import re
@@ -17,6 +17,8 @@ _NETWORK_KINDS = (
 
 
 class Mount(NamedTuple):
+    """Describes one line of the mount table."""
+
     root: str  # the part of the file system that is mounted
     point: str
     kind: str
@@ -27,14 +29,17 @@ def listed() -> list[Mount]:
     found = []
     for line in os.fsdecode(TABLE.read_bytes()).splitlines():
         before, _, after = line.partition(" - ")
-        root, point = map(_unescaped, before.split(" ")[3:5])
-        kind, _, options = after.split(" ")[:3]
-        found.append(Mount(root, point, kind, options.split(",")))
+        _mount_id, _parent_id, _device, root, point, *_ = before.split(" ")
+        kind, _source, options, *_ = after.split(" ")
+        found.append(Mount(_unescaped(root), _unescaped(point), kind, options.split(",")))
     return found
 
 
 def any_on_network(paths: Iterable[str]) -> bool:
-    """There, another host's changes give no event, and large scratch files are slow."""
+    """Tells whether any path is on a network file system.
+
+    There, another host's changes give no event, and large scratch files are slow.
+    """
     kinds = {mount.point: mount.kind for mount in listed()}
     remote = {point for point, kind in kinds.items() if kind.startswith(_NETWORK_KINDS)}
     for path in map(os.path.realpath, paths) if remote else []:

@@ -1,4 +1,4 @@
-"""Warnings that are about no kernel. They go to the log, and to a client that is listening."""
+"""This module sends warnings that concern no kernel to the log and to the waiting client."""
 
 import contextlib
 import logging
@@ -18,7 +18,7 @@ _listeners: ContextVar[dict[Callable[[Notice], object], set[str]]] = ContextVar(
 
 @contextlib.contextmanager
 def sent_to(send: Callable[[Notice], object]) -> Iterator[None]:
-    """Send each warning once, whether it arises in this task or in one that this task starts."""
+    """Sends each warning once, whether it arises in this task or in one that this task starts."""
     listeners: dict[Callable[[Notice], object], set[str]] = {send: set()}
     token = _listeners.set(listeners)
     try:
@@ -29,6 +29,7 @@ def sent_to(send: Callable[[Notice], object]) -> Iterator[None]:
 
 
 def warn(message: str) -> None:
+    """Logs a warning unless it was logged lately, and sends it to the current request's client."""
     last = _logged.get(message)
     if last is None or time.monotonic() - last > _REPEAT_SECONDS:
         _logged.put(message, time.monotonic())

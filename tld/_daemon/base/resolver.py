@@ -1,4 +1,4 @@
-"""From an address to the place or the kernel that it means."""
+"""This module finds the place or the kernel that an address, such as `ops.py:gemm`, means."""
 
 import asyncio
 import difflib
@@ -18,19 +18,23 @@ _TRUST_SECONDS = 1.0  # shorter than any installation, and long enough for one r
 
 
 class ResolvedKernel(NamedTuple):
+    """Holds a kernel with its parsed file, and the scope that holds there."""
+
     scope: Scope
     source: SourceFile
     kernel: KernelDef | None  # None if the file does not parse
 
 
 class Resolver:
+    """Resolves addresses, and asks the client's interpreters for a module that it cannot find."""
+
     def __init__(self, scopes: Scopes, sources: SourceFiles) -> None:
         self._scopes = scopes
         self._sources = sources
         self._searches: dict[object, asyncio.Task[PackageFolders]] = {}
 
     async def place(self, requester: Requester, address: str, base: str = "") -> Place:
-        """A relative path starts at `base`, or else at the client's folder."""
+        """Resolves an address. A relative path starts at `base`, or else at the client's folder."""
         base = base or requester.context.cwd
         try:
             return addresses.resolve(address, base, [])
@@ -42,6 +46,7 @@ class Resolver:
             return addresses.resolve(address, base, await self._ask_interpreters(scope, package))
 
     async def kernel(self, requester: Requester, address: str, base: str = "") -> ResolvedKernel:
+        """Returns the one kernel that an address means, or raises UsageError."""
         place = await self.place(requester, address, base)
         if os.path.isdir(place.path):
             raise UsageError(f"{address} is a folder; name a kernel, as in file.py:name")
@@ -68,7 +73,7 @@ class Resolver:
 
 
 def _kernel_named(source: SourceFile, name: str | None) -> KernelDef:
-    """`name` may be left out where the file has one kernel."""
+    """Returns the named kernel, or the only one if `name` is None. Raises UsageError otherwise."""
     names = [kernel.name for kernel in source.kernels]
     if kernel := source.kernel(name):
         return kernel

@@ -1,4 +1,4 @@
-"""Decides which jobs run: equal requests share one, and the most urgent go first."""
+"""This module decides which jobs run: equal requests share one, and the most urgent go first."""
 
 import asyncio
 import enum
@@ -14,6 +14,8 @@ Result = TypeVar("Result")
 
 
 class Urgency(enum.IntEnum):
+    """Orders the jobs that wait for a slot. A lower value goes first."""
+
     CLIENT = 0  # a program or a person is waiting
     EDIT = 1  # the kernel that was just changed
     BACKGROUND = 2
@@ -21,14 +23,12 @@ class Urgency(enum.IntEnum):
 
 
 class Ticket:
-    """A job's claim to a slot. It grows more urgent when someone more urgent joins the job."""
+    """Holds a job's claim to a slot. Its urgency rises when a more urgent client joins the job."""
 
     def __init__(self, urgency: Urgency) -> None:
         self.urgency = urgency
         self.slots: Slots | None = None
-        self.on_urgency_raised: Callable[[Urgency], None] | None = (
-            None  # for work that it waits for
-        )
+        self.on_urgency_raised: Callable[[Urgency], None] | None = None  # tells the jobs it needs
 
     def raise_urgency(self, urgency: Urgency) -> None:
         if urgency < self.urgency:
@@ -44,7 +44,11 @@ class Ticket:
 
 
 class Slots:
-    """Runs `size` jobs at once. Each urgency may start one more, so none waits behind another."""
+    """Lets `size` jobs run at once, in order of urgency.
+
+    A waiting client and an edit may each start one job more, so they never wait for background
+    work.
+    """
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -57,7 +61,7 @@ class Slots:
         return sum(map(len, self._queues))
 
     async def acquire(self, ticket: Ticket) -> None:
-        """The caller releases the ticket, whether or not this returns."""
+        """Waits for a slot. The caller releases the ticket, whether or not this returns."""
         if self.queued >= MAX_QUEUED:
             raise ToolchainFault(f"more than {MAX_QUEUED} jobs are waiting; try again later")
         ticket.slots = self
@@ -98,20 +102,22 @@ class Slots:
 
 
 class Flight(Generic[Result]):
+    """Holds one piece of work that is under way, and counts those who wait for its result."""
+
     def __init__(self, urgency: Urgency) -> None:
         self.ticket = Ticket(urgency)
         self.result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self.waiters = 0
         self.task: asyncio.Task[None] | None = None
 
-    def land(self, result: Result) -> None:
-        """Give the waiters their result. The work may go on, and is then no longer cancelled."""
+    def resolve(self, result: Result) -> None:
+        """Gives the waiters their result. The work may go on, and is then no longer cancelled."""
         if not self.result.done():
             self.result.set_result(result)
 
 
 class SingleFlight:
-    """One piece of work for each key, however many ask. It is cancelled when all have left."""
+    """Runs one piece of work for each key, however many ask, and cancels it when all have left."""
 
     def __init__(self) -> None:
         self._flights: dict[str, Flight[Any]] = {}
@@ -119,10 +125,11 @@ class SingleFlight:
     async def join(
         self, key: str, urgency: Urgency, work: Callable[[Flight[Result]], Awaitable[Result]]
     ) -> Result:
+        """Returns the result of the work for `key`, and starts `work` if none is under way."""
         flight = self._flights.get(key)
         if flight is None or flight.result.done():
             flight = self._flights[key] = Flight(urgency)
-            flight.task = asyncio.create_task(self._fly(key, flight, work))
+            flight.task = asyncio.create_task(self._run(key, flight, work))
         flight.ticket.raise_urgency(urgency)
         flight.waiters += 1
         try:
@@ -140,15 +147,15 @@ class SingleFlight:
             flight.ticket.raise_urgency(urgency)
 
     async def finished(self, key: str) -> None:
-        """Wait for what the work for `key` does after it has landed."""
+        """Waits until the work for `key` has ended, which may be after it has given its result."""
         if (flight := self._flights.get(key)) and flight.task:
             await asyncio.wait([flight.task])
 
-    async def _fly(
+    async def _run(
         self, key: str, flight: Flight[Result], work: Callable[[Flight[Result]], Awaitable[Result]]
     ) -> None:
         try:
-            flight.land(await work(flight))
+            flight.resolve(await work(flight))
         except Exception as error:
             if not flight.result.done():
                 flight.result.set_exception(error)

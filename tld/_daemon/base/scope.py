@@ -1,4 +1,4 @@
-"""On whose behalf a build runs: their surroundings, settings, unsaved buffers and urgency."""
+"""A scope says on whose behalf a build runs: the client, its settings, buffers and urgency."""
 
 import ast
 import contextlib
@@ -7,12 +7,12 @@ import os
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
 from typing import Any
 
 from tld import _paths, _settings
 from tld._daemon.base import gpu, notices
 from tld._daemon.base.files import Files, NoteInputs, Overlays
-from tld._daemon.base.lru import Lru
 from tld._daemon.base.scheduler import Urgency
 from tld._errors import UsageError
 from tld._protocol import targets
@@ -21,6 +21,9 @@ from tld._protocol.model import Context, Device, Specialization
 from tld._settings import Settings
 
 _SETTINGS_WITH_PATHS = ("python", "exclude", "kernel", "records")
+
+
+_parse_settings = lru_cache(maxsize=64)(_settings.parse)
 
 
 def _ignore(news: object) -> None:
@@ -37,7 +40,7 @@ class Client(enum.Enum):
 
 @dataclass(frozen=True)
 class Requester:
-    """A client, and how it asks."""
+    """Describes a client, and how it wants its request to be carried out."""
 
     context: Context
     urgency: Urgency = Urgency.CLIENT
@@ -55,7 +58,7 @@ class Requester:
 
 @dataclass(frozen=True, kw_only=True)
 class Scope(Requester):
-    """An asker, with the settings that hold for one file."""
+    """Adds to a requester the settings that hold for one file."""
 
     settings: Settings
     recorded_target: str = ""  # the target of the call that is being repeated
@@ -69,7 +72,7 @@ class Scope(Requester):
         return not (self.client is Client.PROGRAM and self.settings.no_compile)
 
     def python(self, frontend: str) -> str:
-        """The interpreter that runs this frontend's files. It may not exist."""
+        """Returns the interpreter that runs this frontend's files. It may not exist."""
         stated = self.settings.python.get(frontend)
         if not stated:
             return self.context.python
@@ -77,22 +80,25 @@ class Scope(Requester):
             return self.settings.path(stated)
         return shutil.which(stated, path=self.context.environ.get("PATH")) or stated
 
-    def repeating(self, call: Specialization) -> "Scope":
-        """As on the machine where a call was recorded."""
+    def as_recorded(self, call: Specialization) -> "Scope":
+        """Returns this scope with the target and the GPU of the machine that recorded a call."""
         if not call.default_target:
             return self
         context = self.context._replace(device=call.device or self.context.device)
         return replace(self, context=context, recorded_target=call.default_target)
 
     def with_target_option(self, options: Mapping[str, str]) -> "Scope":
-        """A script chooses its arguments by the GPU, so it sees that of a target given by flag."""
+        """Returns this scope with the target that `options` state, if they state one.
+
+        A script may choose its arguments by the GPU, so its rehearsal must see that target's GPU.
+        """
         with contextlib.suppress(KeyError, ValueError, SyntaxError):
             if target := targets.canonical(ast.literal_eval(options["target"])):
                 return replace(self, recorded_target=target)
         return self
 
     async def default_target(self) -> str:
-        """The target of a kernel for which nobody states one."""
+        """Returns the target for a kernel that states none."""
         environ = self.context.environ
         if self.recorded_target:
             return self.recorded_target
@@ -109,7 +115,7 @@ class Scope(Requester):
         return targets.of_device(local) if local else targets.DEFAULT
 
     async def device_for(self, target: str) -> Device:
-        """A real GPU of the target's architecture if there is one, or else the usual card."""
+        """Returns a real GPU of the target's architecture, or else that target's usual card."""
         usual = targets.usual_card(target)
         real = self.context.device or await gpu.local_device(self.context)
         if real and (
@@ -117,17 +123,22 @@ class Scope(Requester):
         ):
             return real
         stated = {name.replace("-", "_"): value for name, value in self.settings.device.items()}
-        stated.pop("count", None)  # that is no fact of one card
+        stated.pop("count", None)  # the number of GPUs is not a property of a `Device`
         return usual._replace(**stated)  # type: ignore[arg-type]
 
 
 class Scopes:
+    """Makes scopes, by finding the settings that hold at a path."""
+
     def __init__(self, files: Files) -> None:
         self._files = files
-        self._parsed: Lru[tuple[str, bytes], list[Settings | None]] = Lru(64)
 
     def at(self, path: str, requester: Requester) -> Scope:
-        """With the settings nearest above `path`, its real place, or else the client's folder."""
+        """Returns the scope for a file or a folder.
+
+        Its settings are the nearest above `path`, or else above its real path, or else above the
+        client's folder.
+        """
         folder, cwd = path if os.path.isdir(path) else os.path.dirname(path), requester.context.cwd
         settings = None if _paths.is_installed(path) else self._nearest(folder, requester)
         if not settings and (real := os.path.realpath(path)) != path:
@@ -151,19 +162,14 @@ class Scopes:
             for name in _settings.FILE_NAMES:
                 path = os.path.join(folder, name)
                 data = self._files.read_as_input(path, requester.note_inputs)
-                if data is not None and (found := self._parse(path, data)):
+                if data is not None and (found := _parse_settings(path, data)):
                     return found
             if folder == (folder := os.path.dirname(folder)):
                 return None
 
-    def _parse(self, path: str, data: bytes) -> Settings | None:
-        parsed = self._parsed.get((path, data)) or [_settings.parse(path, data)]
-        self._parsed.put((path, data), parsed)
-        return parsed[0]
-
 
 def settings_at(path: str) -> Settings:
-    """For a command that needs no daemon."""
+    """Returns the settings that hold at a path, for a command that needs no daemon."""
     return Scopes(Files()).at(path, Requester(Context("", path, {}))).settings
 
 

@@ -1,4 +1,4 @@
-"""Kernel files, parsed as the interpreter that will run them parses them."""
+"""This module parses kernel files with the grammar of the interpreter that will run them."""
 
 import os
 import sys
@@ -16,12 +16,15 @@ _QUICK_BYTES = 256 << 10  # parsing more than this here would hold up every othe
 
 
 class SourceFiles:
+    """Reads and parses kernel files, and remembers the result for each text."""
+
     def __init__(self, files: Files) -> None:
         self._files = files
         self._parsed: Lru[str, SourceFile] = Lru(24 << 20)
         self._flights = SingleFlight()
 
     async def read(self, scope: Scope, path: str) -> SourceFile:
+        """Returns a parsed file and notes it as an input, or raises UsageError."""
         data, fingerprint = self._files.read_with_fingerprint(path, scope.overlays)
         scope.note_inputs({path: fingerprint})
         if data is None:
@@ -45,7 +48,10 @@ class SourceFiles:
 
 
 async def parse(scope: Scope, path: str, data: bytes) -> SourceFile:
-    """What only an older interpreter rejects is found out when the file is imported."""
+    """Parses a file here if it can, and otherwise in a process of the client's interpreter.
+
+    Syntax that only an older interpreter rejects is found later, when the file is imported.
+    """
     source = read_source(path, data) if len(data) <= _QUICK_BYTES else None
     if source and source.parses:
         return source

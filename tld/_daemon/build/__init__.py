@@ -1,1 +1,1 @@
-"""Takes the kernels that a request names through the stages."""
+"""This layer takes the kernels that a request names through the stages."""

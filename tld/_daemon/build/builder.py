@@ -1,4 +1,4 @@
-"""Takes the kernels of one file through the stages."""
+"""This module takes the kernels of one file through the stages, for every kind of client."""
 
 import asyncio
 import logging
@@ -28,6 +28,8 @@ _log = logging.getLogger(__name__)
 
 
 class Builder:
+    """Runs the stages in their order. Each stage's own module has its key, look-up and job."""
+
     def __init__(
         self,
         executor: Executor,
@@ -207,11 +209,15 @@ def _kernel_key(outcome: Outcome, unit: Unit) -> tuple[str, str, str]:
 
 
 def _in_background(scope: Scope) -> Scope:
+    """Lowers an edit's urgency, for work that must not delay the next keystroke's check."""
     return replace(scope, urgency=Urgency.BACKGROUND) if scope.urgency == Urgency.EDIT else scope
 
 
 def _refusal(outcome: Outcome) -> Finding:
-    """For a kernel that can be checked but not built. An error if its arguments were stated."""
+    """Returns the finding for a kernel that can be checked but not built.
+
+    It is an error unless tld found the arguments by itself.
+    """
     return Finding(
         "pretence",
         f"tld checks `{outcome.kernel.name}` but cannot build it: {outcome.elaborated.unservable}",

@@ -1,4 +1,4 @@
-"""Why a kernel was last rebuilt: its key's inputs are kept, and compared when the key changes."""
+"""This module records why a kernel was rebuilt, by comparing the inputs of its successive keys."""
 
 import difflib
 import itertools
@@ -28,7 +28,7 @@ class _Builds(NamedTuple):
 
 
 def key_inputs(outcome: Outcome) -> dict[str, str]:
-    """Each input of a kernel's key, named for people."""
+    """Returns each input of a kernel's key, under the name that users are shown."""
     unit, plan, info = outcome.elaborated.unit, outcome.plan, outcome.toolchain.info
     assert unit is not None and plan is not None
     return {
@@ -49,11 +49,13 @@ def key_inputs(outcome: Outcome) -> dict[str, str]:
 
 
 class History:
+    """Keeps the last builds of each kernel in the store, for `tld explain`."""
+
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
 
     def note(self, scope: Scope, outcome: Outcome) -> None:
-        """Remember a build, unless it comes from an editor's buffers, which may be unsaved."""
+        """Remembers a build, unless it comes from an editor's buffers, which may be unsaved."""
         if scope.in_editor:
             return
         assert outcome.plan is not None and outcome.elaborated.unit is not None
@@ -70,7 +72,7 @@ class History:
         self._cache.put("history", _key(outcome), _Builds([build, *others][:_BUILDS_KEPT]))
 
     def reasons(self, outcome: Outcome) -> list[str]:
-        """Empty for the first build of a kernel."""
+        """Returns how a build differs from the one before it, or nothing for a kernel's first."""
         key = outcome.plan.key if outcome.plan else None
         return next((build.reasons for build in self._builds(outcome) if build.key == key), [])
 
@@ -84,7 +86,7 @@ def _key(outcome: Outcome) -> str:
 
 
 def _agree(one: dict[str, str], other: dict[str, str]) -> bool:
-    """A program that makes its own TIR does not report the defaults."""
+    """Compares arguments, of which one side may lack the defaults, as a program's own TIR does."""
     return one.items() <= other.items() or other.items() <= one.items()
 
 

@@ -1,4 +1,4 @@
-"""Notes each library's build record in the store, which is what `tld cache export` goes by."""
+"""This module stores each library's build record, which is what `tld cache export` goes by."""
 
 import importlib.metadata
 import os
@@ -25,11 +25,14 @@ _PACKED = re.compile(r"[a-z]+[1-7](?![0-9])")  # narrower than a byte
 
 
 class RecordWriter:
+    """Writes down what a library was built from, so that it can be found again with no compiler."""
+
     def __init__(self, files: Files, cache: Cache) -> None:
         self._files = files
         self._cache = cache
 
     def note(self, scope: Scope, outcome: Outcome) -> None:
+        """Stores the build record of an outcome's library, unless it was built for an editor."""
         elaborated, plan, library = outcome.elaborated, outcome.plan, outcome.library
         unit, source, inputs = elaborated.unit, outcome.source, elaborated.inputs
         if scope.in_editor or not (unit and plan and library):
@@ -70,6 +73,7 @@ class RecordWriter:
             self._cache.keep_within_limit(scope.settings)  # this is a build's last entry
 
     def _headers(self, scope: Scope, toolchain: Toolchain, unit: Unit, plan: Plan) -> Headers:
+        """Describes the headers that a scan finds, and those that only the preprocessor found."""
         context, folders = scope.context, toolchain.info.include_dirs
         search = HeaderSearch(folders, self._files)
         search.run(plan.device.source, unit.device_flags, context.environ, context.cwd)
@@ -87,7 +91,7 @@ class RecordWriter:
 
 
 def _derivation(scope: Scope, outcome: Outcome, library: Library) -> Derivation | None:
-    """None where the specialization does not spell out the arguments."""
+    """Returns how the file gave the TIR, or None if the arguments cannot be written down."""
     call, elaborated, path = outcome.specialization, outcome.elaborated, outcome.source.path
     if outcome.from_client or call.marks.replay or call.marks.guess is not None:
         return None
@@ -106,11 +110,12 @@ def _derivation(scope: Scope, outcome: Outcome, library: Library) -> Derivation 
 
 
 def version_of(package: str, search_path: list[str]) -> str:
-    """Empty if it is not installed there."""
+    """Returns a package's version in these folders, or "" if it is not installed there."""
     return _version(package, tuple((folder, _modified(folder)) for folder in search_path))
 
 
 def _runtimes(toolchain: Toolchain, library: Library) -> dict[str, Runtime]:
+    """Returns the folder and the version of each package whose shared objects a library needs."""
     info, needed = toolchain.info, {name.partition("/")[0] for name in library.signature.runtime}
     return {
         package: Runtime(info.packages[package], version_of(package, info.search_path))
@@ -119,6 +124,7 @@ def _runtimes(toolchain: Toolchain, library: Library) -> dict[str, Runtime]:
 
 
 def _root(scope: Scope, source: SourceFile) -> str:
+    """Returns the folder that is taken to move as one with a kernel file, or "" if none is."""
     folders = (module_of(source.path)[1], scope.settings.root, scope.context.cwd)
     above = [folder for folder in folders if source.path.startswith(f"{folder}/")]
     root = min(above, key=len, default="")

@@ -1,4 +1,4 @@
-"""From the paths and addresses on a command line to the files and kernels that they mean."""
+"""This module finds the files and kernels that the paths and addresses of a command mean."""
 
 import asyncio
 import os
@@ -22,22 +22,26 @@ from tld._source.discovery import KernelDef, SourceFile
 from tld._source.usage import Definition, UsageGraph
 
 
-class Selected(NamedTuple):
+class SelectedFile(NamedTuple):
+    """Holds a parsed file, its scope, and the kernels that are wanted of it."""
+
     scope: Scope
     source: SourceFile
     kernels: list[KernelDef]
 
 
-class Chosen(NamedTuple):
-    files: list[Selected]
+class SelectedFiles(NamedTuple):
+    """Holds all that a command has selected."""
+
+    files: list[SelectedFile]
     calls: dict[
         str, CallsByKernel
     ] = {}  # by kernel file: what the scripts that were named ask of it
     warnings: list[Diagnostic] = []
 
 
-class _Meant(NamedTuple):
-    """By one address."""
+class _Expansion(NamedTuple):
+    """Holds what one address stands for."""
 
     places: list[Place]
     calls: list[ObservedCall] = []
@@ -45,6 +49,8 @@ class _Meant(NamedTuple):
 
 
 class Selector:
+    """Expands files, folders and addresses into kernels."""
+
     def __init__(
         self,
         scopes: Scopes,
@@ -66,16 +72,17 @@ class Selector:
 
     async def select(
         self, requester: Requester, addresses: list[str], options: dict[str, str]
-    ) -> Chosen:
-        places, chosen = list[Place](), Chosen([], {}, [])
+    ) -> SelectedFiles:
+        """Returns the files and kernels that the addresses mean, each of them once."""
+        places, chosen = list[Place](), SelectedFiles([], {}, [])
         async with asyncio.TaskGroup() as group:
-            finding = [group.create_task(self._at(requester, a, options)) for a in addresses]
+            finding = [group.create_task(self._expand(requester, a, options)) for a in addresses]
         for found, calls, warnings in (task.result() for task in finding):
             places += found
             chosen.warnings.extend(warnings)
-            for seen in calls:
-                own = chosen.calls.setdefault(seen.file, {}).setdefault(seen.kernel, [])
-                own += filter(None, [seen.specialization])
+            for call in calls:
+                own = chosen.calls.setdefault(call.file, {}).setdefault(call.kernel, [])
+                own += filter(None, [call.specialization])
         names: dict[str, list[str | None]] = {}
         for path, name in dict.fromkeys(places):
             names.setdefault(path, []).append(name)
@@ -84,16 +91,21 @@ class Selector:
         )
         return chosen
 
-    async def in_file(self, requester: Requester, path: str, names: list[str | None]) -> Selected:
-        """A name of None stands for every kernel."""
+    async def in_file(
+        self, requester: Requester, path: str, names: list[str | None]
+    ) -> SelectedFile:
+        """Selects kernels of one file by name. A name of None stands for every kernel."""
         scope = self._scopes.at(path, requester)
         source = await self._sources.read(scope, path)
         named = [await self._resolver.kernel_at(scope, Place(path, n)) for n in names if n]
         kernels = [resolved.kernel for resolved in named if resolved.kernel]
-        return Selected(scope, source, source.kernels if None in names else kernels)
+        return SelectedFile(scope, source, source.kernels if None in names else kernels)
 
     async def below(self, requester: Requester, folder: str) -> tuple[set[str], list[Place]]:
-        """The folders and kernel files. A workspace's root also has all that its settings name."""
+        """Returns the folders and kernel files below a folder.
+
+        At a workspace's root, the kernels that its settings name are included, wherever they are.
+        """
         scope = self._scopes.at(folder, requester)
         folders, paths = await asyncio.to_thread(self._walker.kernel_files, folder, scope.settings)
         places = [Place(path, None) for path in paths]
@@ -101,25 +113,28 @@ class Selector:
             places += await self._arguments.stated_places(scope)
         return folders, places
 
-    async def _at(self, requester: Requester, address: str, options: dict[str, str]) -> _Meant:
-        """A file with no kernels of its own stands for those that it calls, or that use it."""
+    async def _expand(
+        self, requester: Requester, address: str, options: dict[str, str]
+    ) -> _Expansion:
+        """Expands one address. A file without kernels means those that it calls, or that use it."""
         place = await self._resolver.place(requester, address)
         if os.path.isdir(place.path):
-            return _Meant((await self.below(requester, place.path))[1])
+            _folders, places = await self.below(requester, place.path)
+            return _Expansion(places)
         scope = self._scopes.at(place.path, requester)
         source = await self._sources.read(scope, place.path)
         if place.name or source.kernels:
-            return _Meant([place])
+            return _Expansion([place])
         found = await self._rehearsals.of(scope.with_target_option(options), source)
-        called = [Place(seen.file, seen.kernel) for seen in found.calls]
-        kernels = await self._kernels_among(scope, called + await self._users(scope, source))
+        called = [Place(call.file, call.kernel) for call in found.calls]
+        kernels = await self._kernels_among(scope, called + await self._macro_users(scope, source))
         if kernels or not found.failures:
-            return _Meant([place, *kernels], found.calls)
-        warning = _stopped(source, *next(iter(found.failures.items())))
-        return _Meant([place], [], locate.placed([warning], source, scope, self._files))
+            return _Expansion([place, *kernels], found.calls)
+        warning = _no_kernel_reached(source, *next(iter(found.failures.items())))
+        return _Expansion([place], [], locate.placed([warning], source, scope, self._files))
 
-    async def _users(self, scope: Scope, source: SourceFile) -> list[Place]:
-        """All that may use what a file of macros defines."""
+    async def _macro_users(self, scope: Scope, source: SourceFile) -> list[Place]:
+        """Returns the definitions in the project that may use a file of macros."""
         root = projects.root_of(scope, source.path)
         if root is None or not (b"tilelang" in source.data or b".macro" in source.data):
             return []
@@ -127,7 +142,7 @@ class Selector:
         return [Place(*user) for user in users]
 
     async def _kernels_among(self, scope: Scope, places: list[Place]) -> list[Place]:
-        """The name of a class stands for its methods."""
+        """Keeps the places that are kernels. The name of a class stands for its methods."""
         found = []
         for path, name in sorted(set(places)):
             source = (
@@ -147,16 +162,16 @@ def _users_of(file: str, usage: UsageGraph) -> set[Definition]:
     return {user for name in own for user in usage.leading_to(Definition(file, name))}
 
 
-def _stopped(script: SourceFile, test: str, stumble: Finding) -> Finding:
-    """On the script's own line, with the failure as related if that is elsewhere."""
-    places = [stumble.position, *(remark.position for remark in stumble.related)]
+def _no_kernel_reached(script: SourceFile, test: str, failure: Finding) -> Finding:
+    """Returns the warning, on a line of the script, that it failed before calling a kernel."""
+    places = [failure.position, *(related.position for related in failure.related)]
     own = next((at for at in places if at and at.file == script.path), None)
-    elsewhere = stumble.position and stumble.position != own
-    cause = stumble.message.partition("\n")[0]
+    elsewhere = failure.position and failure.position != own
+    cause = failure.message.partition("\n")[0]
     return Finding(
         "no-kernel-reached",
         f"{f'`{test}`' if test else 'the file'} stops before it calls a kernel: {cause}",
         severity="warning",
         position=own,
-        related=[RelatedSite("it fails here", position=stumble.position)] if elsewhere else [],
+        related=[RelatedSite("it fails here", position=failure.position)] if elsewhere else [],
     )

@@ -1,1 +1,1 @@
-"""Results by their keys: in memory, in the store and in the team's cache."""
+"""This layer finds results by their keys: in memory, in the store and in the team's cache."""

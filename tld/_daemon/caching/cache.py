@@ -1,4 +1,4 @@
-"""The store as the daemon uses it: typed, with hot entries in memory, and within its size.
+"""The cache is the daemon's view of the store: typed, partly in memory, and limited in size.
 
 Results that do not depend on this machine are also looked up in the team's cache, and shared there.
 """
@@ -15,7 +15,7 @@ from tld._daemon.base.background import Background
 from tld._daemon.base.lru import Lru
 from tld._daemon.base.scheduler import Urgency
 from tld._daemon.base.scope import Scope
-from tld._daemon.caching.team_cache import Login, TeamCache, access_for
+from tld._daemon.caching.team_cache import Login, TeamCache, login_for
 from tld._protocol import fingerprints
 from tld._protocol.jobs import Library, Lowered
 from tld._settings import Settings
@@ -39,6 +39,8 @@ class _Hot:
 
 
 class Cache:
+    """Stores records by kind and key. Only `find` and `publish` also reach the team's cache."""
+
     def __init__(self, store: Store, background: Background, counters: Counter[str]) -> None:
         self.store = store
         self._background = background
@@ -56,18 +58,17 @@ class Cache:
     async def find(
         self, scope: Scope, kind: str, key: str, expected: type[Record]
     ) -> Record | None:
-        """Look up a result that does not depend on this machine."""
+        """Looks a record up in the store, and then in the team's cache."""
         self.keep_within_limit(scope.settings)
         record, team = self.get(kind, key, expected), self._team(scope)
         if team is None:
             return record
+        is_keystroke = scope.in_editor and scope.urgency == Urgency.EDIT  # it waits for no network
         if record is not None:
             # It may have been built in an editor, or while the team's cache was down or unset.
             if not scope.in_editor and _is_final(record):
                 team.share(kind, key, record, replace=False)
-        elif (
-            not scope.in_editor or scope.urgency != Urgency.EDIT
-        ):  # a keystroke waits for no network
+        elif not is_keystroke:
             record = await team.fetch(kind, key, expected)
             if record is not None:
                 self.put(kind, key, record)
@@ -75,7 +76,7 @@ class Cache:
         return record
 
     def publish(self, scope: Scope, kind: str, key: str, record: object) -> None:
-        """Keep a result that does not depend on this machine."""
+        """Stores a record, and shares it with the team if it is final and comes from saved text."""
         self.put(kind, key, record)
         self.keep_within_limit(scope.settings)
         # What comes of unsaved text stays on this machine.
@@ -83,15 +84,16 @@ class Cache:
             team.share(kind, key, record, replace=True)
 
     def shares(self, scope: Scope) -> bool:
-        access = access_for(scope)
-        return not scope.in_editor and access is not None and not access.read_only
+        """Tells whether what this scope builds is uploaded to a team's cache."""
+        login = login_for(scope)
+        return not scope.in_editor and login is not None and not login.read_only
 
     def remove(self, kind: str, key: str) -> None:
         self._hot.drop((kind, key))
         self.store.remove(kind, key)
 
     async def uploaded(self) -> None:
-        """Wait for the uploads that have been started, but not for later ones."""
+        """Waits for the uploads that have been started, but not for later ones."""
         await self._uploads.catch_up()
 
     async def close(self) -> None:
@@ -100,7 +102,11 @@ class Cache:
         await asyncio.gather(*(team.close() for team in self._teams.values()))
 
     def get(self, kind: str, key: str, expected: type[Record]) -> Record | None:
-        """A hot entry counts only while its file is untouched, so clearing the store clears it."""
+        """Returns a record from memory or from the store. A damaged entry is deleted.
+
+        The copy in memory counts only while its file is untouched, so clearing the store clears it
+        too.
+        """
         path, hot = self.store.path(kind, key), self._hot.get((kind, key))
         if hot and hot.on_disk in (None, fingerprints.of_path(path)):
             if hot.on_disk is None:
@@ -125,6 +131,7 @@ class Cache:
         return record
 
     def put(self, kind: str, key: str, record: object) -> None:
+        """Writes a record to the store, or keeps it only in memory if that fails."""
         data = entries.encode(kind, key, record)
         try:
             self.store.write(kind, key, data)
@@ -143,7 +150,10 @@ class Cache:
             self._size += len(data)
 
     def keep_within_limit(self, settings: Settings) -> None:
-        """Prune if need be. Nothing else does, so no entry goes before the settings are read."""
+        """Starts to prune the store if it is over the size that these settings allow.
+
+        Nothing else prunes, so no entry is evicted before some settings have been read.
+        """
         if settings != self._settings:
             self._settings, self._limit = settings, size_limit.limit_for(self.store, settings)
             if settings.cache_size and settings.file:
@@ -158,14 +168,14 @@ class Cache:
         return None if fingerprints.of_path(path) == fingerprints.ABSENT else path
 
     def _team(self, scope: Scope) -> TeamCache | None:
-        if (access := access_for(scope)) is None:
+        if (login := login_for(scope)) is None:
             return None
-        if access not in self._teams:
+        if login not in self._teams:
             if len(self._teams) >= _MAX_LOGINS:  # its helper leaves by itself, once it is idle
                 del self._teams[next(iter(self._teams))]
             environ = scope.context.environ
-            self._teams[access] = TeamCache(access, environ, self._uploads, self._counters)
-        return self._teams[access]
+            self._teams[login] = TeamCache(login, environ, self._uploads, self._counters)
+        return self._teams[login]
 
     def _keep_hot(
         self, kind: str, key: str, record: object, size: int, on_disk: str | None
@@ -189,6 +199,7 @@ class Cache:
 
 
 def _is_final(record: object) -> bool:
+    """Tells whether a record will stay as it is, which is not so while it awaits verification."""
     if isinstance(record, Lowered):
         return not record.is_unverified
     return not (isinstance(record, Library) and record.verification == "pending")

@@ -1,1 +1,1 @@
-"""Gets a running program its library, and records what it asked for."""
+"""This layer gets a running program its library, and records what the program asked for."""

@@ -1,4 +1,4 @@
-"""Finds a library by its build record, or says why none fits. No compiler is asked anything."""
+"""This module finds a library by its build record, or says why none fits. It needs no compiler."""
 
 import asyncio
 import logging
@@ -47,7 +47,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Match:
-    """A build record held against a request. It fits if there are no reasons."""
+    """Holds the result of comparing a build record with a request. With no `reasons`, it fits."""
 
     record: BuildRecord
     reasons: list[str]
@@ -57,7 +57,7 @@ class Match:
 
 
 class PrebuiltLibraries:
-    """The libraries of one store."""
+    """Searches the build records of one store: the imported archives, or the store proper."""
 
     def __init__(
         self, store: Store, files: Files, executor: Executor, compilation: Compilation
@@ -73,7 +73,7 @@ class PrebuiltLibraries:
     async def by_address(
         self, scope: Scope, source: SourceFile, kernel: KernelDef, call: Specialization
     ) -> Match | None:
-        """The build record that fits, or else the nearest."""
+        """Returns the match that fits a call of a kernel, or else the closest miss."""
         search_path = module_path.for_runtime(scope, source.frontend)
         options, default_target = calls.options_of(call), await scope.default_target()
         matches = []
@@ -86,15 +86,16 @@ class PrebuiltLibraries:
                 *_option_differences(options, default_target, moved, derivation),
                 *_text_differences(source, record),
             ] or await self._input_differences(scope, source, moved, derivation)
-            flags = moved.every_flags(record.headers.flags)
+            flags = moved.flag_choices(record.headers.flags)
             matches.append(Match(record, reasons) if reasons else self._match(scope, moved, flags))
             if matches[-1].library:
                 break
-        return _nearest(matches)
+        return _closest(matches)
 
     async def by_unit(
         self, scope: Scope, unit: Unit, frontend: str, file: str = ""
     ) -> Match | None:
+        """Returns the match that fits some TIR and its options, or else the closest miss."""
         search_path, matches = module_path.for_runtime(scope, frontend), []
         for key in (build_records.unit_key(unit), build_records.first_release_key(unit)):
             for record in self._records(BY_UNIT, key):
@@ -107,10 +108,10 @@ class PrebuiltLibraries:
                 if match.library:
                     return match
                 matches.append(match)
-        return _nearest(matches)
+        return _closest(matches)
 
     async def _if_same_code(self, scope: Scope, match: Match, unit: Unit, frontend: str) -> Match:
-        """Where two kernels may share the first release's key, only lowering tells them apart."""
+        """Confirms a match by lowering, since two kernels may share a key of the first release."""
         scope = replace(scope, client=Client.COMMAND)
         toolchain = await self._executor.toolchain(scope, frontend)
         lowered, _ = await self._compilation.lowerings.lower(scope, toolchain, unit)
@@ -118,27 +119,28 @@ class PrebuiltLibraries:
             return match
         return Match(match.record, ["its TIR is another"])
 
-    def nearest_call(
+    def closest_call(
         self, source: SourceFile, kernel: KernelDef, call: Specialization, unit: Unit
     ) -> Match | None:
-        """Explains a miss of TIR that a client made."""
+        """Returns the closest build of the same kernel, to explain why a program's TIR has none."""
         matches = []
         for record in self._records_at(source, kernel):
             reasons = calls.differences(call, kernel.parameters, record)
             reasons += _target_differences(unit.target, record) + _text_differences(source, record)
             matches.append(Match(record, reasons))
-        return _nearest(matches)
+        return _closest(matches)
 
     def lowering(self, record: BuildRecord) -> Lowered | None:
         return _read(self._store, LOWERING, record.lower_key, Lowered)
 
     def _records_at(self, source: SourceFile, kernel: KernelDef) -> Iterator[BuildRecord]:
-        """Yield those built under the file's name, or under that of the file that it links to."""
+        """Yields a kernel's records, under its file's name or that of the file that it links to."""
         paths = (source.path, os.path.realpath(source.path))
         for key in dict.fromkeys(build_records.address_key(path, kernel.name) for path in paths):
             yield from self._records(BY_ADDRESS, key)
 
     def _records(self, part: slice, wanted: str) -> Iterator[BuildRecord]:
+        """Yields the records whose keys equal `wanted` in the given part."""
         for key in build_records.keys_in(self._store):
             if key[part] == wanted[part]:
                 signature = fingerprints.of_path(self._store.path(BUILD_RECORD, key))
@@ -148,6 +150,7 @@ class PrebuiltLibraries:
     async def _input_differences(
         self, scope: Scope, source: SourceFile, moved: Relocation, derivation: Derivation
     ) -> list[str]:
+        """Lists what the kernel's Python read when it was built that is different here."""
         inputs, program = derivation.inputs, await program_for(scope, source, moved.record.target)
         inputs = await asyncio.to_thread(variables.comparable, inputs, program)
         changed = freshness.changed_variables(inputs, program)
@@ -169,7 +172,7 @@ class PrebuiltLibraries:
         return reasons
 
     def _match(self, scope: Scope, moved: Relocation, flag_choices: list[list[str]]) -> Match:
-        """What is left to check once the TIR is known to be the same."""
+        """Checks the runtimes, flags and headers of a record whose TIR is known to be the same."""
         record = moved.record
         library = _read(self._store, LIBRARY, record.key, Library)
         if library is None:
@@ -199,6 +202,7 @@ class PrebuiltLibraries:
     def _search(
         self, context: Context, record: BuildRecord, library: Library, flags: list[str]
     ) -> HeaderSearch:
+        """Repeats on this machine the search for headers that a record was made with."""
         known, environ = record.headers, context.environ
         if not known.any_found:
             # These would only lead to this machine's own copy of the toolchain's headers.
@@ -211,6 +215,7 @@ class PrebuiltLibraries:
 
 
 def not_built(name: str, nearest: list[Match | None]) -> Finding:
+    """Returns the `no-compile` error for a kernel, with the reasons of the closest miss."""
     reasons = min((match.reasons for match in nearest if match), key=len, default=None)
     if reasons is None:
         missed = "no build of it is known"
@@ -232,7 +237,7 @@ def _option_differences(
     for name in sorted((asked.keys() | built.keys()) - {"target"}):
         accepted = [built.get(name)]
         if name == "compile_flags" and name in built:
-            accepted = [*moved.every_flags(built[name])]
+            accepted = [*moved.flag_choices(built[name])]
         given = asked.get(name)
         if name == "compile_flags" and isinstance(given, list):
             given = _device_compiler.with_paths(given, str)
@@ -261,8 +266,8 @@ def _header_difference(now: list[str], then: list[str]) -> str:
     return f"the compile flags differ in {' '.join(odd) or 'their order'}"
 
 
-def _nearest(matches: list[Match]) -> Match | None:
-    """Among misses, a build from the present source says more than one from an older."""
+def _closest(matches: list[Match]) -> Match | None:
+    """Returns the match with the fewest reasons, preferring a build from the present source."""
 
     def distance(match: Match) -> tuple[int, bool]:
         return len(match.reasons), any(reason.endswith("has changed") for reason in match.reasons)
@@ -272,6 +277,7 @@ def _nearest(matches: list[Match]) -> Match | None:
 
 @lru_cache(maxsize=2048)
 def _record(folder: str, key: str, signature: str) -> BuildRecord | None:
+    """Reads a build record. The file's `signature` is there only to key the cache."""
     return _read(Store(folder), BUILD_RECORD, key, BuildRecord)
 
 

@@ -1,4 +1,4 @@
-"""`tld.load`: a library for a kernel that a program names.
+"""This module gets `tld.load` a library for a kernel that a program names.
 
 Imported entries come first, since they need no compiler at all. Then comes the store, and then a
 compile unless the `no-compile` setting forbids it. Either way the call is recorded.
@@ -27,7 +27,7 @@ from tld._source.discovery import KernelDef, SourceFile
 
 @dataclass(frozen=True)
 class LibrarySources:
-    """Where a program's libraries come from, and where its calls are kept."""
+    """Holds the places that a program's libraries come from, and the recorder of its calls."""
 
     files: Files
     imported: PrebuiltLibraries
@@ -37,6 +37,8 @@ class LibrarySources:
 
 
 class Delivery(NamedTuple):
+    """Holds the reply for a program, and whether it was ready without any compile."""
+
     fetched: Fetched
     was_ready: bool = False
 
@@ -44,10 +46,11 @@ class Delivery(NamedTuple):
 async def deliver(
     libraries: LibrarySources, resolved: ResolvedKernel, call: Specialization
 ) -> Delivery:
+    """Returns the library for one call of a kernel, or the diagnostics that prevent it."""
     scope, source, kernel = resolved
     if kernel is None:
         return Delivery(Fetched(locate.of_file(source, scope, libraries.files)))
-    delivery = await _Delivering(libraries, scope, source, kernel, call).run()
+    delivery = await _AddressLookup(libraries, scope, source, kernel, call).run()
     if delivery.fetched.library and delivery.fetched.calling.does_more:
         message = f"`{kernel.name}` compiles a kernel and returns something else"
         notes = ["help: return the kernel or its prim_func, or run the program with `tld run`"]
@@ -59,7 +62,7 @@ async def deliver(
 
 
 @dataclass(frozen=True)
-class _Delivering:
+class _AddressLookup:
     libraries: LibrarySources
     scope: Scope
     source: SourceFile
@@ -82,14 +85,14 @@ class _Delivering:
             if not isinstance(fault, ToolchainFault | UsageError if nearest else ToolchainFault):
                 raise
             if not self.scope.may_compile:
-                return self._refusal([nearest])
+                return self._not_built_error([nearest])
             reasons = "; ".join(nearest.reasons) if nearest else "it is in no imported archive"
             raise ToolchainFault(
                 f"`{self.kernel.name}` must be built ({reasons}), but {fault}"
             ) from None
 
     async def _by_tir_or_from_source(self, nearest: Match | None) -> Delivery:
-        """Another spelling of the arguments, or another comment, may still give the same TIR."""
+        """Looks in the archives by TIR, which other arguments or comments may leave the same."""
         outcome, source = await self._build(Stage.ELABORATE), self.source
         elaborated, unit = outcome.elaborated, outcome.elaborated.unit
         if unit and not (outcome.has_errors or elaborated.unservable or elaborated.import_failure):
@@ -102,6 +105,7 @@ class _Delivering:
         return await self._from_source(nearest)
 
     async def _from_source(self, nearest: Match | None) -> Delivery:
+        """Builds the kernel or finds it in the store. `nearest` is the archives' closest miss."""
         try:
             outcome = await self._build(Stage.LINK)
         except ExceptionGroup as error:
@@ -111,7 +115,7 @@ class _Delivering:
             stored = await self.libraries.stored.by_address(
                 self.scope, self.source, self.kernel, self.call
             )
-            return self._refusal([nearest, stored])
+            return self._not_built_error([nearest, stored])
         if outcome.library:
             await self._record(outcome)
         return Delivery(outcome.fetched(), outcome.status == "cached")
@@ -131,7 +135,7 @@ class _Delivering:
         self.scope.note_inputs({path: fingerprints.of_path(path) for path in match.inputs})
         return Delivery(Fetched([], match.record.key, match.library, calling, match.packages), True)
 
-    def _refusal(self, nearest: list[Match | None]) -> Delivery:
+    def _not_built_error(self, nearest: list[Match | None]) -> Delivery:
         kernel, findings = self.kernel, [not_built(self.kernel.name, nearest)]
         (found,) = locate.placed(
             findings, self.source, self.scope, self.libraries.files, kernel.line

@@ -1,4 +1,4 @@
-"""`tld.install`: a library for TIR that a program has made itself.
+"""This module gets `tld.install` a library for TIR that a program has made itself.
 
 It comes from the same places, in the same order, as one that is asked for by its address.
 """
@@ -34,17 +34,19 @@ async def provide(
     scope: Scope,
     request: Provide,
 ) -> Provided:
+    """Returns the library for a program's TIR, and records the call that made it."""
     function = request.function
     source = await sources.read_if_there(scope, function.file) if function.specialization else None
     kernel = source.kernel(function.name) if source else None
     if not (source and kernel):
         source, kernel = SourceFile(function.file), KernelDef(function.name, function.line)
-    return await _Providing(libraries, executor, scope, request, source, kernel).run()
+    return await _TirLookup(libraries, executor, scope, request, source, kernel).run()
 
 
 def placed(
     finding: Finding, function: KernelFunction, scope: Scope, libraries: LibrarySources
 ) -> list[Diagnostic]:
+    """Returns a finding as diagnostics on the function that made the TIR."""
     found = locate.placed(
         [finding], SourceFile(function.file), scope, libraries.files, function.line
     )
@@ -52,7 +54,7 @@ def placed(
 
 
 def _with_lines(request: Provide) -> Unit:
-    """Its library names Python's lines, so they are part of its key."""
+    """Returns the unit for a library that names Python's lines, which are then part of its key."""
     unit = request.unit
     return unit._replace(
         digest=fingerprints.key_of(unit.digest, request.sites),
@@ -62,7 +64,7 @@ def _with_lines(request: Provide) -> Unit:
 
 
 @dataclass(frozen=True)
-class _Providing:
+class _TirLookup:
     libraries: LibrarySources
     executor: Executor
     scope: Scope
@@ -72,6 +74,7 @@ class _Providing:
 
     @property
     def call(self) -> Specialization | None:
+        """Returns the call that made the TIR, if a build could repeat it."""
         return self.request.function.specialization if self.source.digest else None
 
     async def run(self) -> Provided:
@@ -91,17 +94,19 @@ class _Providing:
         except (NotBuilt, ToolchainFault):
             if self.scope.may_compile:
                 raise
-            miss = await self._miss()
+            miss = await self._not_built_finding()
             provided = Provided(placed(miss, self.request.function, self.scope, self.libraries))
         recorder, place = self.libraries.recorder, (self.source.path, self.kernel.name)
         if self.call:
-            await recorder.record(self.scope, *place, self.call, unit.target, self._obstacle)
+            await recorder.record(
+                self.scope, *place, self.call, unit.target, self._why_not_repeatable
+            )
         elif os.path.isfile(self.source.path):
             await recorder.omit(self.scope, *place, _NO_CALL)
         return provided
 
-    async def _obstacle(self, call: Specialization) -> str:
-        """Make the call as a build from the records would, and compare."""
+    async def _why_not_repeatable(self, call: Specialization) -> str:
+        """Repeats a call as a build from the records would. Returns "" if it gives the same TIR."""
         spec = BuildSpec(self.source, [self.kernel], Stage.ELABORATE, call)
         try:
             (outcome,) = await self.libraries.builder.build(self.scope, spec)
@@ -140,11 +145,11 @@ class _Providing:
             outcome.diagnostics, outcome.plan.key, outcome.library, outcome.lowered, was_ready
         )
 
-    async def _miss(self) -> Finding:
+    async def _not_built_finding(self) -> Finding:
         unit, stores = self.request.unit, (self.libraries.imported, self.libraries.stored)
         nearest = [await store.by_unit(self.scope, unit, FRONTEND) for store in stores]
         if self.call and not any(nearest):
-            nearest = [s.nearest_call(self.source, self.kernel, self.call, unit) for s in stores]
+            nearest = [s.closest_call(self.source, self.kernel, self.call, unit) for s in stores]
         return not_built(self.kernel.name, nearest)
 
     def _success(

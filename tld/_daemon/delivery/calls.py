@@ -1,4 +1,4 @@
-"""Compares calls of a kernel by its signature's text alone, without running any Python."""
+"""This module compares calls of a kernel by the text of its signature, and runs no Python."""
 
 import ast
 import math
@@ -14,7 +14,7 @@ _UNREADABLE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
 
 
 def repeatable(call: Specialization, parameters: Parameters, result: Elaborated) -> Specialization:
-    """The call as it is recorded: by keyword, with no defaults, and no data of the launch."""
+    """Returns a call as it is recorded: by keyword, without defaults or the launch's data."""
     given, calling = parameters.by_name(call), result.calling
     if given is None or result.canonical is None:
         return call
@@ -31,7 +31,7 @@ def repeatable(call: Specialization, parameters: Parameters, result: Elaborated)
 
 
 def differences(call: Specialization, parameters: Parameters, record: BuildRecord) -> list[str]:
-    """Each argument that is not what the build record was built with, in words."""
+    """Describes each argument of a call that is not what the record's library was built with."""
     asked, derivation = parameters.by_name(call), record.derivation
     if asked is None:
         return ["the arguments do not fit the signature"]
@@ -69,7 +69,7 @@ def differences(call: Specialization, parameters: Parameters, record: BuildRecor
 
 
 def options_of(call: Specialization) -> dict[str, Any]:
-    """The layers merged. A value that is no literal stands as its text."""
+    """Merges a call's layers of options. A value that is no literal stands as its text."""
     merged: dict[str, Any] = {}
     for layer in call.options:
         for name, text in layer.items():
@@ -86,6 +86,7 @@ def options_of(call: Specialization) -> dict[str, Any]:
 
 
 def literal(text: str) -> Any:
+    """Returns the value of a Python literal, or the text itself if it is not one."""
     try:
         return ast.literal_eval(text.strip())
     except _UNREADABLE:
@@ -93,6 +94,7 @@ def literal(text: str) -> Any:
 
 
 def _described(text: str) -> str | None:
+    """Returns a literal as a program's argument of that value would be written, or None."""
     try:
         return values.describe(ast.literal_eval(text))
     except _UNREADABLE:
@@ -100,7 +102,7 @@ def _described(text: str) -> str | None:
 
 
 def _extent(tensor: str, dimension: Dimension) -> str | None:
-    """From `tensor(shape, dtype)` or `tensor(shape, dtype, strides)`."""
+    """Reads one size or stride from the text `tensor(shape, dtype[, strides])`."""
     try:
         match ast.parse(tensor, mode="eval").body:
             case ast.Call(ast.Name("shared"), [_, inner]):

@@ -1,4 +1,4 @@
-"""Remembers what programs ask for: in the home always, and in the records file if there is one."""
+"""This module records what programs ask for, in the home and in any records file."""
 
 import asyncio
 import contextlib
@@ -22,6 +22,8 @@ _FORGOTTEN = f"any calls before its last {MAX_PER_KERNEL}, which only the `recor
 
 
 class Recorder:
+    """Records calls of kernels, so that a later build can repeat them without the program."""
+
     def __init__(self, records: Records, resolver: Resolver) -> None:
         self._records = records
         self._resolver = resolver
@@ -33,9 +35,13 @@ class Recorder:
         name: str,
         call: Specialization,
         target: str,
-        obstacle: Callable[[Specialization], Awaitable[str]] | None = None,
+        why_not_repeatable: Callable[[Specialization], Awaitable[str]] | None = None,
     ) -> None:
-        """`obstacle` says why a call does not give its kernel again. It is asked of new ones."""
+        """Records one call, unless it is new to the records file and cannot be repeated.
+
+        `why_not_repeatable` returns why the call would not give its kernel again, or "" if it
+        would.
+        """
         device = scope.context.device
         if device and target != targets.CPU:
             usual = targets.usual_card(target)
@@ -47,21 +53,24 @@ class Recorder:
             default_target=target,
             device=device,
         )
-        remembered = RecordedCall(name, call)
-        is_new = scope.settings.records and remembered not in self._records.of(canonical(file))
-        if is_new and obstacle and (why := await obstacle(call)):
+        recorded = RecordedCall(name, call)
+        is_new = scope.settings.records and recorded not in self._records.of(canonical(file))
+        if is_new and why_not_repeatable and (why := await why_not_repeatable(call)):
             await self.omit(scope, file, name, why)
         else:
-            await self._keep(scope, file, remembered)
+            await self._keep(scope, file, recorded)
 
     async def omit(self, scope: Scope, file: str, name: str, why: str) -> None:
-        """Note a kernel that cannot be asked for again, so that no export silently lacks it."""
+        """Records a kernel that cannot be asked for again, so that no export silently lacks it."""
         if scope.settings.records:
             notices.warn(records_file.omission_warning(f"{file}:{name}: {why}"))
         await self._keep(scope, file, OmittedKernel(name, " ".join(why.split())))
 
     async def write(self, scope: Scope, path: str, calls: list[tuple[str, Entry]]) -> int:
-        """Merge in those calls whose kernels have an address that holds on another machine."""
+        """Merges calls into a records file, and returns how many were new.
+
+        A call is left out if its kernel has no address that holds on another machine.
+        """
         entries, omitted = [], []
         counts = Counter((file, call.kernel) for file, call in calls)
         for file, entry in calls:
@@ -82,7 +91,7 @@ class Recorder:
         return await asyncio.to_thread(records_file.merge, path, entries, omitted)
 
     async def _keep(self, scope: Scope, file: str, call: Entry) -> None:
-        """A record that cannot be written costs the program nothing."""
+        """Stores an entry. A records file that cannot be written gives a warning, and no error."""
         await self._records.add(canonical(file), call)
         if scope.settings.records:
             path = scope.settings.path(scope.settings.records)
@@ -95,6 +104,7 @@ class Recorder:
                 notices.warn(f"cannot record `{call.kernel}`: {error}")
 
     async def _address(self, scope: Scope, file: str, folder: str) -> str | None:
+        """Returns a file's path from `folder` if it is in the project, or else its module name."""
         settings, real = scope.settings, os.path.realpath(file)
         roots = [folder, settings.root] if settings.file else [folder]
         for path in (file, canonical(file), real) if not _paths.is_installed(file) else ():

@@ -1,4 +1,4 @@
-"""Where the files that a kernel was built from are now, on another machine or at another path."""
+"""This module finds the inputs of an archived kernel on another machine, or at another path."""
 
 import os
 from dataclasses import dataclass
@@ -12,12 +12,14 @@ from tld._store.build_records import BuildRecord
 
 @dataclass(frozen=True)
 class Relocation:
+    """Maps the paths in a build record to paths here, given where the kernel's file is now."""
+
     record: BuildRecord
     file: str  # where the kernel's file is now
     search_path: list[str]
 
     def places(self, path: str) -> list[str]:
-        """Every place that `path` may mean here, the likeliest first."""
+        """Returns every place that `path` may mean here, the likeliest first."""
         if installed := _paths.installation_of(path):
             places = [
                 os.path.join(folder, path.removeprefix(installed)) for folder in self.search_path
@@ -33,12 +35,12 @@ class Relocation:
         related = any(os.path.commonpath([path, file]) != "/" for file in files)
         return list(dict.fromkeys([*moved, path] if related else [path]))
 
-    def every_flags(self, flags: list[str]) -> list[list[str]]:
-        """Return the flags once for each of the three ways in which `places` reads a path."""
+    def flag_choices(self, flags: list[str]) -> list[list[str]]:
+        """Returns the flags once for each of the three ways in which `places` reads a path."""
         return [self.flags(flags, choice) for choice in range(3)]
 
     def flags(self, flags: list[str], choice: int = 0) -> list[str]:
-        """Put each path in the place of this index among those that exist, or else in the last."""
+        """Replaces each path in the flags by its place of index `choice`, or else by its last."""
 
         def relocated(path: str) -> str:
             places = self.places(path)
@@ -49,14 +51,14 @@ class Relocation:
         return _device_compiler.with_paths(flags, relocated)
 
     def changed(self, files: Files, inputs: dict[str, str], modules: list[str]) -> str | None:
-        """The first input that is not here what it was there. `modules` are import folders."""
+        """Returns the first input that differs here. `modules` are the build's import folders."""
         for path, known in inputs.items():
             installed = _paths.installation_of(path)
             if not os.path.isabs(path) or installed == path:
                 continue
             places = self.places(path)
             if known == fingerprints.ABSENT:
-                # A package that has been installed since has its former rivals for neighbours.
+                # If the project has been installed since, other packages lie where there were none.
                 places = [place for place in places if installed or not _paths.is_installed(place)]
             elif path.endswith(".py") and not installed:
                 places += self._as_module(path, modules)
@@ -73,7 +75,7 @@ class Relocation:
         return _relative_to(path, self.record.file, self.file)
 
     def _moved_with_target(self, path: str) -> str:
-        """Return where `path` is if the file derived it from its own real path."""
+        """Returns where `path` is if the file derived it from its own real path."""
         return _relative_to(path, self.record.real_file or self.record.file, self._real_file)
 
     @cached_property
@@ -81,6 +83,7 @@ class Relocation:
         return self.file and os.path.realpath(self.file)
 
     def _as_module(self, path: str, modules: list[str]) -> list[str]:
+        """Returns where the module at `path` is found on this machine's search path, if it is."""
         names = [path[len(module) :] for module in modules if path.startswith(f"{module}/")]
         places = (
             folder + name for name in sorted(names, key=len)[:1] for folder in self.search_path

@@ -1,1 +1,1 @@
-"""Turns what workers report into diagnostics on the lines of the current text."""
+"""This layer turns what workers report into diagnostics on the lines of the current text."""

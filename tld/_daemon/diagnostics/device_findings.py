@@ -1,4 +1,4 @@
-"""What the device compiler said, as findings at the statements that generated the code."""
+"""This module puts the device compiler's messages on the statements that generated the code."""
 
 import os
 import re
@@ -11,6 +11,7 @@ _LONGEST_QUOTE = 160
 
 
 def with_usage(launches: list[Launch], binary: DeviceBinary) -> list[Launch]:
+    """Returns the launches with the registers and spills that the compiler has reported."""
     return [
         launch._replace(registers=usage.registers, spill_bytes=usage.spill_bytes)
         if (usage := binary.usage.get(launch.name))
@@ -20,13 +21,16 @@ def with_usage(launches: list[Launch], binary: DeviceBinary) -> list[Launch]:
 
 
 def findings(lowered: Lowered, binary: DeviceBinary, launches: list[Launch]) -> list[Finding]:
-    """The first message for each place, since the rest tend to follow from it."""
+    """Returns findings for register spills, and for the compiler's first message at each place.
+
+    Later messages at one place are dropped, since they tend to follow from the first.
+    """
     found: dict[object, Finding] = {}
     lines = lowered.device_source.split("\n") if binary.messages else []
     prelude_ends = _prelude_ends(lowered) if binary.messages else {}
     for message in binary.messages:
         in_prelude = message.line < prelude_ends.get(_site(lowered, message), 0)
-        # Warnings about generated code are the generator's business.
+        # Warnings about generated code are dropped, since the user cannot act on them.
         is_users = bool(message.header) or in_prelude
         if message.severity == "error" or (is_users and binary.code):
             text = lines[message.line - 1].strip() if 0 < message.line <= len(lines) else ""
@@ -39,7 +43,7 @@ def findings(lowered: Lowered, binary: DeviceBinary, launches: list[Launch]) -> 
 
 
 def in_headers(found: list[Finding], headers: Iterable[str]) -> list[Finding]:
-    """A stored finding names a header where it was when it was compiled. Use where it is now."""
+    """Points stored findings at the headers' present paths, which may have changed since."""
     by_name = {os.path.basename(path): path for path in headers}
 
     def moved(position: Position | None) -> Position | None:

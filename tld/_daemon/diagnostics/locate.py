@@ -1,9 +1,9 @@
-"""Puts findings in their places in the current text."""
+"""This module turns findings into diagnostics, each at its place in the current text."""
 
 import re
 from collections.abc import Iterable, Sequence
 
-from tld._daemon.base.background import explained
+from tld._daemon.base.background import as_client_error
 from tld._daemon.base.files import Files
 from tld._daemon.base.scope import Scope
 from tld._errors import UsageError
@@ -26,7 +26,7 @@ _NUMBER = re.compile(r"\b\d[\d.]*\b")
 
 
 def of_file(source: SourceFile, scope: Scope, files: Files) -> list[Diagnostic]:
-    """What is wrong before any kernel is run: the syntax, or a directive."""
+    """Returns what is wrong with a file before any kernel is run: its syntax, or a directive."""
     return placed(source.findings, source, scope, files)
 
 
@@ -38,18 +38,22 @@ def placed(
     line: int = 1,
     sites: Sequence[Site] = (),
 ) -> list[Diagnostic]:
-    """A finding that names no place goes on `line`."""
+    """Returns diagnostics for the findings that are not ignored. `line` is the default place."""
     return _Placer(source, scope, files, Position(source.path, line), sites).place(findings)
 
 
 def of_fault(path: str, error: BaseException) -> Diagnostic:
-    """For where there is no exit status to say that the kernel is not at fault."""
-    cause = explained(error)
+    """Returns a diagnostic for a fault of the settings or the toolchain.
+
+    It is for the watcher and the editor, which have no exit status to report such a fault with.
+    """
+    cause = as_client_error(error)
     code = "settings" if isinstance(cause, UsageError) else "toolchain"
     return whole_line(path, 1, "", code, str(cause))
 
 
 def whole_line(path: str, line: int, text: str, code: str, message: str) -> Diagnostic:
+    """Returns an error that covers one line, whose contents are `text`."""
     return Diagnostic(
         file=path,
         line=line,
@@ -63,7 +67,7 @@ def whole_line(path: str, line: int, text: str, code: str, message: str) -> Diag
 
 
 def merged(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
-    """One message for a fault that several kernels or specializations share, in order of place."""
+    """Sorts diagnostics by place, and keeps one of each that several specializations share."""
     groups: dict[tuple[str, int, int, str, str], list[Diagnostic]] = {}
     for diagnostic in diagnostics:
         # A sweep makes the same mistake with other sizes.
@@ -89,12 +93,17 @@ def _first_of(group: list[Diagnostic]) -> Diagnostic:
 
 class _Placer:
     def __init__(
-        self, source: SourceFile, scope: Scope, files: Files, home: Position, sites: Sequence[Site]
+        self,
+        source: SourceFile,
+        scope: Scope,
+        files: Files,
+        default_position: Position,
+        sites: Sequence[Site],
     ) -> None:
         self._source = source
         self._scope = scope
         self._files = files
-        self._home = home
+        self._default_position = default_position
         self._sites = sites
         self._lines: dict[str, list[str]] = {}
 
@@ -104,9 +113,9 @@ class _Placer:
     def _diagnostic(self, finding: Finding) -> Diagnostic:
         at, calls = self._resolve(finding.site, finding.position)
         related = [Related(call.file, call.line, "in the macro called here") for call in calls]
-        for remark in finding.related:
-            other, _ = self._resolve(remark.site, remark.position)
-            related.append(Related(other.file, other.line, remark.message))
+        for related_site in finding.related:
+            other, _ = self._resolve(related_site.site, related_site.position)
+            related.append(Related(other.file, other.line, related_site.message))
         if quoted := self._quoted(finding.quote, at):
             related.insert(0, Related(at.file, at.line, "in the prelude of this kernel"))
             at = quoted
@@ -131,14 +140,15 @@ class _Placer:
         )
 
     def _resolve(self, site: int, position: Position | None) -> tuple[Position, list[Position]]:
+        """Returns the position of a finding, and those of the macro calls that led to it."""
         if position:
             return position, []
         if 0 < site <= len(self._sites) and (found := self._sites[site - 1]).line:
             return Position(found.file, found.line), found.calls
-        return self._home, []
+        return self._default_position, []
 
     def _quoted(self, quote: str, near: Position) -> Position | None:
-        """The one line of the file that holds a line of C."""
+        """Finds a line of C in the Python file of `near`, if it occurs there exactly once."""
         lines = enumerate(self._text(near.file) if quote else [], 1)
         found = [(number, line.index(quote) + 1) for number, line in lines if quote in line]
         if len(found) != 1:
@@ -147,7 +157,7 @@ class _Placer:
         return Position(near.file, number, column, number, column + len(quote))
 
     def _fixes(self, finding: Finding, at: Position) -> list[Fix]:
-        """A worker knows the statement, but not how it is spelt."""
+        """Turns a finding's replacement into an edit, if its old text is on the line once."""
         code, _ = split_comment(self._line(at.file, at.line))
         fix = finding.fix
         lacks_colon = finding.code == "syntax" and finding.message.endswith("expected ':'")

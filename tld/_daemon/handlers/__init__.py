@@ -1,1 +1,1 @@
-"""The handlers of requests, a module for each feature. `routes` imports them all."""
+"""This package has the handlers of requests, a module for each feature. `routes` imports them."""

@@ -1,4 +1,4 @@
-"""`tld bench` and `tld profile`."""
+"""This module builds the kernels for `tld bench` and `tld profile`, and keeps their profiles."""
 
 from tld._daemon.app import Daemon
 from tld._daemon.base.scope import Requester
@@ -12,7 +12,10 @@ from tld._protocol.requests import Done
 
 
 @handles(BuildCandidates)
-async def gather(daemon: Daemon, request: BuildCandidates, exchange: Exchange) -> CandidatesBuilt:
+async def build_candidates(
+    daemon: Daemon, request: BuildCandidates, exchange: Exchange
+) -> CandidatesBuilt:
+    """Sends a library for each specialization, except those whose dry run finds a deadlock."""
     outcomes, diagnostics = await build_one_kernel(daemon, request.selection, Stage.LINK)
     for outcome in outcomes:
         if outcome.status == "unspecialized":
@@ -37,7 +40,7 @@ async def gather(daemon: Daemon, request: BuildCandidates, exchange: Exchange) -
 
 @handles(KeepProfile)
 async def keep_profile(daemon: Daemon, request: KeepProfile, exchange: Exchange) -> Done:
-    daemon.machine_code.keep(request.key, request.profile)
+    daemon.machine_code.keep_profile(request.key, request.profile)
     for editor in daemon.editors:
         editor.check_again(request.file)
     return Done()

@@ -1,4 +1,4 @@
-"""`tld build` and `tld check`."""
+"""This module answers `tld build` and `tld check`, and builds for the other commands."""
 
 import asyncio
 import json
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tld._daemon.app import Daemon
 from tld._daemon.base import notices
 from tld._daemon.base.scope import Requester
-from tld._daemon.build.selection import Chosen, Selected
+from tld._daemon.build.selection import SelectedFile, SelectedFiles
 from tld._daemon.diagnostics import locate
 from tld._daemon.handlers import stage_texts
 from tld._daemon.handlers.routes import handles
@@ -23,12 +23,14 @@ from tld._store.store import LIBRARY
 
 
 class Built(NamedTuple):
+    """Holds the outcomes of a command's build, and its diagnostics with duplicates merged."""
+
     outcomes: list[Outcome]
     diagnostics: list[Diagnostic]
 
 
 class ProgressReporter:
-    """Tells a command how far its build is."""
+    """Tells a command how far its build is, and sends each error as soon as it is known."""
 
     def __init__(self, send: Callable[[object], object]) -> None:
         self.total = 0
@@ -47,6 +49,7 @@ class ProgressReporter:
             self._send(Progress(self.done, self.total, job, [error]))
 
     async def counted(self, kernels: int, build: Awaitable[list[Outcome]]) -> list[Outcome]:
+        """Awaits the build of some kernels, and counts them in the progress."""
         self.total += kernels
         outcomes = await build
         self.done += kernels
@@ -75,7 +78,7 @@ async def build(daemon: Daemon, request: Build, exchange: Exchange) -> Report:
             texts.append(await stage_texts.text_of(daemon, scope, outcome, request.stage))
         return built
 
-    return (await reported(daemon, exchange, run))._replace(texts=texts)
+    return (await run_and_report(daemon, exchange, run))._replace(texts=texts)
 
 
 def requester_of(request: Build) -> Requester:
@@ -88,10 +91,10 @@ def requester_of(request: Build) -> Requester:
     )
 
 
-async def reported(
+async def run_and_report(
     daemon: Daemon, exchange: Exchange, run: Callable[[ProgressReporter], Awaitable[Built]]
 ) -> Report:
-    """Run a build for a command, with progress on the way."""
+    """Runs a build with progress and notices, waits for its uploads, and returns its report."""
     with notices.sent_to(exchange.send):
         outcomes, diagnostics = await run(ProgressReporter(exchange.send))
         await daemon.verifier.catch_up()
@@ -107,20 +110,21 @@ async def reported(
 
 
 async def build_one_kernel(
-    daemon: Daemon, chosen: Selection, goal: Stage, purpose: Purpose = "run"
+    daemon: Daemon, selection: Selection, goal: Stage, purpose: Purpose = "run"
 ) -> Built:
-    requester = Requester(chosen.context, purpose=purpose)
-    scope, source, kernel = await daemon.resolver.kernel(requester, chosen.places[0])
-    selected = Selected(scope, source, [kernel] if kernel else [])
+    """Builds every specialization of the kernel at a selection's first address."""
+    requester = Requester(selection.context, purpose=purpose)
+    scope, source, kernel = await daemon.resolver.kernel(requester, selection.places[0])
+    selected = SelectedFile(scope, source, [kernel] if kernel else [])
     return await _build_files(
-        daemon, Chosen([selected]), chosen, goal, ProgressReporter(lambda _: None)
+        daemon, SelectedFiles([selected]), selection, goal, ProgressReporter(lambda _: None)
     )
 
 
 async def _build_files(
     daemon: Daemon,
-    found: Chosen,
-    chosen: Selection,
+    found: SelectedFiles,
+    selection: Selection,
     goal: Stage,
     progress: ProgressReporter,
     dry_runs: bool = False,
@@ -130,14 +134,14 @@ async def _build_files(
     async with asyncio.TaskGroup() as group:
         for scope, source, kernels in found.files:
             diagnostics += locate.of_file(source, scope, daemon.files)
-            if chosen.kwargs and len(kernels) > 1:
+            if selection.kwargs and len(kernels) > 1:
                 kernels = [kernel for kernel in kernels if kernel.takes_arguments]
             spec = BuildSpec(
                 source,
                 kernels,
                 goal,
-                kwargs=chosen.kwargs,
-                options=chosen.options,
+                kwargs=selection.kwargs,
+                options=selection.options,
                 calls=found.calls.get(source.path, {}),
                 dry_runs=dry_runs,
                 finds_fixes=finds_fixes,
@@ -146,6 +150,6 @@ async def _build_files(
             builds.append(group.create_task(progress.counted(len(kernels), building)))
     outcomes = [outcome for build in builds for outcome in build.result()]
     diagnostics += [diagnostic for outcome in outcomes for diagnostic in outcome.diagnostics]
-    if chosen.kwargs and not outcomes and not diagnostics:
+    if selection.kwargs and not outcomes and not diagnostics:
         raise UsageError("there is no kernel here that takes arguments")
     return Built(outcomes, locate.merged(diagnostics))

@@ -1,4 +1,4 @@
-"""`tld status`, `tld doctor` and `tld stop`."""
+"""This module answers `tld status`, `tld doctor` and `tld stop`."""
 
 import os
 import time
@@ -46,7 +46,9 @@ async def status(daemon: Daemon, request: GetStatus, exchange: Exchange) -> Stat
 
 
 @handles(CheckToolchain)
-async def examine(daemon: Daemon, request: CheckToolchain, exchange: Exchange) -> ToolchainReport:
+async def check_toolchain(
+    daemon: Daemon, request: CheckToolchain, exchange: Exchange
+) -> ToolchainReport:
     scope = daemon.scopes.at(request.context.cwd, Requester(request.context))
     target = await scope.default_target()
     toolchain = await daemon.executor.toolchain(scope, request.frontend)

@@ -1,4 +1,4 @@
-"""`tld.install` and `tld run`."""
+"""This module answers programs that run under `tld.install` or `tld run`."""
 
 import os
 
@@ -24,13 +24,14 @@ from tld._protocol.requests import Done
 
 _MAX_REASONS = 64
 _REASON_LENGTH = 300
-_WIDTH_ON_A_CLUSTER = 256  # each is a thread and a socket in the program
+_PARALLELISM_ON_A_CLUSTER = 256  # each is a thread and a socket in the program
 
 
 @handles(Provide)
 async def provide(
     daemon: Daemon, request: Provide, exchange: Exchange
 ) -> Provided | Declined | Forbidden:
+    """Returns a library for a program's TIR, or else says whether stock may compile it."""
     try:
         scope = _scope(daemon, request.function.file, request.context)
     except UsageError as error:
@@ -42,7 +43,7 @@ async def provide(
                 daemon.libraries, daemon.sources, daemon.executor, scope, request
             )
     except (ToolchainFault, UsageError) as error:
-        return _left_to_stock(daemon, scope, request.function, str(error))
+        return _leave_to_stock(daemon, scope, request.function, str(error))
     daemon.count_request(provided.ready)
     return provided if provided.library or scope.may_compile else Forbidden(provided.diagnostics)
 
@@ -52,7 +53,7 @@ async def ask_for_stock(
     daemon: Daemon, request: AskForStock, exchange: Exchange
 ) -> Declined | Forbidden:
     scope = _scope(daemon, request.function.file, request.context)
-    return _left_to_stock(daemon, scope, request.function, request.reason)
+    return _leave_to_stock(daemon, scope, request.function, request.reason)
 
 
 @handles(WarmUp)
@@ -64,19 +65,20 @@ async def warm_up(daemon: Daemon, request: WarmUp, exchange: Exchange) -> Done:
 
 
 @handles(AskParallelism)
-async def width(daemon: Daemon, request: AskParallelism, exchange: Exchange) -> Parallelism:
+async def parallelism(daemon: Daemon, request: AskParallelism, exchange: Exchange) -> Parallelism:
     """Tells an autotuner that it has a cluster, and not just its own machine's cores."""
     settings = _scope(daemon, request.context.cwd, request.context).settings
-    return Parallelism(0 if settings.executor == "local" else _WIDTH_ON_A_CLUSTER)
+    return Parallelism(0 if settings.executor == "local" else _PARALLELISM_ON_A_CLUSTER)
 
 
 def _scope(daemon: Daemon, file: str, context: Context) -> Scope:
-    """The program's own interpreter compiles, since that is the one that loads the result."""
+    """Returns a scope in which the program's own interpreter compiles what it will load."""
     requester = Requester(context, client=Client.PROGRAM, overrides={"python": {}})
     return daemon.scopes.at(file if os.path.isfile(file) else context.cwd, requester)
 
 
 async def _require_same_compiler(daemon: Daemon, scope: Scope, request: Provide) -> None:
+    """Raises ToolchainFault if the program's TileLang would compile otherwise than the server's."""
     libraries = request.libraries if scope.may_compile else ""
     if not (libraries or request.registries):
         return
@@ -87,9 +89,10 @@ async def _require_same_compiler(daemon: Daemon, scope: Scope, request: Provide)
         raise ToolchainFault("the program changed a registry of TileLang's before `tld.install()`")
 
 
-def _left_to_stock(
+def _leave_to_stock(
     daemon: Daemon, scope: Scope, function: KernelFunction, reason: str
 ) -> Declined | Forbidden:
+    """Lets stock compile a kernel, unless the `no-compile` setting forbids that."""
     if scope.may_compile:
         return _declined(daemon, reason)
     message = f"TileLang would have to compile `{function.name}` now, and `no-compile` is set"
@@ -98,6 +101,7 @@ def _left_to_stock(
 
 
 def _declined(daemon: Daemon, reason: str) -> Declined:
+    """Counts a fallback to stock for `tld status`, and returns the reply."""
     reason = " ".join(reason.split())[:_REASON_LENGTH]
     is_counted = reason in daemon.fallbacks or len(daemon.fallbacks) < _MAX_REASONS
     daemon.fallbacks[reason if is_counted else "other reasons"] += 1

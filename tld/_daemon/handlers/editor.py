@@ -1,4 +1,4 @@
-"""`tld lsp`."""
+"""This module answers the language server."""
 
 from typing import NoReturn
 
@@ -7,13 +7,13 @@ from tld._daemon.handlers.routes import handles
 from tld._daemon.incremental.editor import EditorSession
 from tld._daemon.rpc.peer import Exchange
 from tld._errors import UsageError
-from tld._protocol.editing import Attend, Edit
+from tld._protocol.editing import Edit, Subscribe
 from tld._protocol.requests import Done
 
 
-@handles(Attend)
-async def attend(daemon: Daemon, request: Attend, exchange: Exchange) -> NoReturn:
-    """Stays open, which also keeps the daemon from leaving."""
+@handles(Subscribe)
+async def subscribe(daemon: Daemon, request: Subscribe, exchange: Exchange) -> NoReturn:
+    """Sends an editor its results until it disconnects, which also keeps the daemon running."""
     if EditorSession in exchange.peer.state:
         raise UsageError("a connection has one editor")
     session = exchange.peer.state[EditorSession] = EditorSession(
@@ -29,6 +29,6 @@ async def attend(daemon: Daemon, request: Attend, exchange: Exchange) -> NoRetur
 @handles(Edit)
 async def edit(daemon: Daemon, request: Edit, exchange: Exchange) -> Done:
     if EditorSession not in exchange.peer.state:
-        raise UsageError("Edit must follow Attend")
+        raise UsageError("Edit must follow Subscribe")
     exchange.peer.state[EditorSession].edit(request)
     return Done()

@@ -1,4 +1,4 @@
-"""`tld inspect` and `tld explain`."""
+"""This module answers `tld inspect` and `tld explain`."""
 
 from tld import _rendering
 from tld._daemon.app import Daemon

@@ -1,4 +1,4 @@
-"""`tld.load`."""
+"""This module answers `tld.load`."""
 
 from tld._daemon.app import Daemon
 from tld._daemon.base import notices
@@ -34,6 +34,7 @@ async def fetch(daemon: Daemon, request: Fetch, exchange: Exchange) -> Fetched:
 
 @handles(Follow)
 async def follow(daemon: Daemon, request: Follow, exchange: Exchange) -> Done:
+    """Keeps a live kernel built. A connection's first such request stays open for all results."""
     state = exchange.peer.state
     is_first = LiveKernels not in state
     if is_first:

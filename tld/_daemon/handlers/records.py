@@ -1,4 +1,4 @@
-"""`tld build RECORDS_FILE` and `tld cache record`."""
+"""This module answers `tld build RECORDS_FILE` and `tld cache record`."""
 
 import asyncio
 import os
@@ -9,7 +9,7 @@ from tld._daemon.app import Daemon
 from tld._daemon.base import notices
 from tld._daemon.base.scope import Requester
 from tld._daemon.diagnostics import locate
-from tld._daemon.handlers.build import Built, ProgressReporter, reported, requester_of
+from tld._daemon.handlers.build import Built, ProgressReporter, requester_of, run_and_report
 from tld._daemon.handlers.routes import handles
 from tld._daemon.rpc.peer import Exchange
 from tld._daemon.stages.outcome import BuildSpec
@@ -23,6 +23,7 @@ from tld._store import records_file
 
 @handles(WriteRecords)
 async def write_records(daemon: Daemon, request: WriteRecords, _: Exchange) -> RecordsWritten:
+    """Merges the calls that the home has recorded into a records file."""
     context = request.context
     scope = daemon.scopes.at(context.cwd, Requester(context))
     path = scope.settings.path(scope.settings.records or records_file.DEFAULT_NAME)
@@ -43,12 +44,14 @@ async def write_records(daemon: Daemon, request: WriteRecords, _: Exchange) -> R
 
 @handles(BuildRecords)
 async def build_records(daemon: Daemon, request: BuildRecords, exchange: Exchange) -> Report:
-    return await reported(daemon, exchange, partial(_build_files, daemon, request.build))
+    return await run_and_report(daemon, exchange, partial(_build_files, daemon, request.build))
 
 
 async def _build_files(daemon: Daemon, request: Build, progress: ProgressReporter) -> Built:
-    chosen = request.selection
-    paths = [_paths.absolute(os.path.join(chosen.context.cwd, place)) for place in chosen.places]
+    selection = request.selection
+    paths = [
+        _paths.absolute(os.path.join(selection.context.cwd, place)) for place in selection.places
+    ]
     entries = [(path, entry) for path in paths for entry in records_file.read(path)]
     for omission in (omission for path in paths for omission in records_file.omissions(path)):
         notices.warn(records_file.omission_warning(omission))
@@ -65,22 +68,22 @@ async def _build_files(daemon: Daemon, request: Build, progress: ProgressReporte
 async def _build(
     daemon: Daemon, request: Build, path: str, entry: StatedKernel, progress: ProgressReporter
 ) -> Built:
-    chosen, call, requester = request.selection, entry.specialization, requester_of(request)
+    selection, call, requester = request.selection, entry.specialization, requester_of(request)
     daemon.scopes.at(path, requester)  # bad settings are not the entry's fault
     try:
         resolved = await daemon.resolver.kernel(requester, entry.address, os.path.dirname(path))
     except UsageError as error:
-        return Built([], [_gone(path, entry, error)])
+        return Built([], [_stale_record_error(path, entry, error)])
     scope, source, kernel = resolved
-    options = [*call.options, chosen.options] if chosen.options else call.options
-    call = call._replace(kwargs=call.kwargs | chosen.kwargs, options=options)
+    options = [*call.options, selection.options] if selection.options else call.options
+    call = call._replace(kwargs=call.kwargs | selection.kwargs, options=options)
     spec = BuildSpec(source, [kernel] if kernel else [], request.goal, call)
     outcomes = await progress.counted(1, daemon.builder.build(scope, spec, progress.observe))
     found = [diagnostic for outcome in outcomes for diagnostic in outcome.diagnostics]
     return Built(outcomes, locate.of_file(source, scope, daemon.files) + found)
 
 
-def _gone(path: str, entry: StatedKernel, error: UsageError) -> Diagnostic:
+def _stale_record_error(path: str, entry: StatedKernel, error: UsageError) -> Diagnostic:
     lines = read_lines(path)
     number = next((n for n, line in enumerate(lines, 1) if f'"{entry.address}"' in line), 1)
     found = locate.whole_line(path, number, lines[number - 1], "stale-record", str(error))

@@ -1,4 +1,4 @@
-"""Which handler answers which request.
+"""This module passes each request to its handler.
 
 Each module of `handlers` marks its own with `@handles(RequestType)`.
 """
@@ -18,6 +18,8 @@ _handlers: dict[type, Callable[..., Awaitable[object]]] = {}
 
 
 def handles(request_type: type) -> Callable[[Handler], Handler]:
+    """Returns a decorator that registers a function as the handler of one type of request."""
+
     def register(handler: Handler) -> Handler:
         _handlers[request_type] = handler
         return handler
@@ -26,6 +28,7 @@ def handles(request_type: type) -> Callable[[Handler], Handler]:
 
 
 def answering(daemon: Daemon) -> Callable[[object, Exchange], Awaitable[object]]:
+    """Imports every handler, and returns the function that answers any request for this daemon."""
     for module in pkgutil.iter_modules(handlers.__path__):
         importlib.import_module(f"{handlers.__name__}.{module.name}")
 

@@ -1,4 +1,4 @@
-"""A kernel as it is at one stage, for `tld inspect` and `tld diff`."""
+"""This module prints a kernel as it is at one stage, for `tld inspect` and `tld diff`."""
 
 from tld import _device_compiler
 from tld._daemon.app import Daemon
@@ -15,7 +15,7 @@ NEEDS = {"tir": Stage.ELABORATE} | dict.fromkeys(("resources", "sass", "cubin"),
 
 
 async def text_of(daemon: Daemon, scope: Scope, outcome: Outcome, stage: str) -> str:
-    """Empty if the kernel did not get that far."""
+    """Returns a kernel's text at the named stage, or "" if the kernel did not get that far."""
     unit, lowered, plan = outcome.elaborated.unit, outcome.lowered, outcome.plan
     if unit is None:
         return ""
@@ -35,7 +35,7 @@ async def text_of(daemon: Daemon, scope: Scope, outcome: Outcome, stage: str) ->
             raise UsageError("target c has no PTX")
         job = jobs.CompileDevice(plan.device._replace(may_cut=False), ptx=True)
         binary = (await daemon.compilation.collect(scope, outcome.toolchain, job))[-1]
-        if not binary.code:
+        if not binary.code:  # a real build puts the compiler's errors on their lines
             outcome.by_stage.clear()
             outcome.status = "building"
             await daemon.builder.link(scope, outcome)
@@ -54,12 +54,12 @@ async def text_of(daemon: Daemon, scope: Scope, outcome: Outcome, stage: str) ->
     if stage == "resources":
         await daemon.builder.dry_run(scope, outcome)
         return "\n\n".join(filter(None, (_resources(outcome), _dry_run(outcome))))
-    return {"lowered": lowered.script, "cuda": lowered.device_source, "host": lowered.host_source}[
-        stage
-    ]
+    texts = {"lowered": lowered.script, "cuda": lowered.device_source, "host": lowered.host_source}
+    return texts[stage]
 
 
 def _with_lines(sass: Sass, outcome: Outcome) -> str:
+    """Returns the SASS with a comment wherever the line of Python changes."""
     rows, last = [], 0
     for row, site in zip(sass.text.split("\n"), sass.row_sources, strict=True):
         line = outcome.elaborated.sites[site - 1].outermost.line if site else last

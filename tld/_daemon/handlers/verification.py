@@ -1,4 +1,4 @@
-"""Verification on request: before an export, and for a program that holds a library."""
+"""This module verifies libraries on request: for an export, or for a program that holds one."""
 
 from tld._daemon.app import Daemon
 from tld._daemon.base.scheduler import Urgency

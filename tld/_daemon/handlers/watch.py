@@ -1,4 +1,4 @@
-"""`tld serve` and `tld watch`."""
+"""This module answers `tld serve` and `tld watch`."""
 
 import asyncio
 from typing import NoReturn
@@ -33,6 +33,7 @@ async def watch(daemon: Daemon, request: Watch, exchange: Exchange) -> NoReturn:
 async def _send_snapshots(
     daemon: Daemon, request: Watch, places: list[Place], exchange: Exchange
 ) -> NoReturn:
+    """Sends the state of the watched places whenever it changes, until it is cancelled."""
     watched = [daemon.workspaces.open(request.context, place) for place in places]
     changed, last = asyncio.Event(), None
 

@@ -1,1 +1,1 @@
-"""Builds again as inputs change: for the watcher, for live kernels and for editors."""
+"""This layer builds again as inputs change, for the watcher, live kernels and editors."""

@@ -197,12 +197,12 @@ class FileCheck:
             return
         plan = results.shown.plan if results.shown else None
         profile = self._tools.machine_code.profile(plan.key) if plan else None
-        verdict = kernel_results.message(results, self._snapshot.digests, profile)
-        if self._deliver(self, verdict):
+        update = kernel_results.message(results, self._snapshot.digests, profile)
+        if self._deliver(self, update):
             results.memory.code = results.unsent_code or results.memory.code
             results.unsent_code = None
             if results.is_finished:
-                self.file.finished_kernels.add(verdict.kernel)
+                self.file.finished_kernels.add(update.kernel)
 
 
 def _note_edits(file: OpenFile, source: SourceFile) -> None:

@@ -1,6 +1,6 @@
-"""Says which pieces of work are out of date. When to do them again is for their owner to say.
+"""This module says which pieces of work are out of date. Their owner decides when to redo them.
 
-Events only tell where to look. A piece of work is out of date when a file that it has read no
+File events only tell where to look. A piece of work is out of date when a file that it has read no
 longer has its fingerprint.
 """
 
@@ -24,39 +24,44 @@ Work = TypeVar("Work", bound=Hashable)
 
 @dataclass(frozen=True)
 class Changes(Generic[Work]):
+    """Says what has happened since the tracker last looked."""
+
     outdated: set[Work]
     paths: set[str]  # where something has happened, be it an input or not
     anywhere: bool  # something may have happened elsewhere too
 
 
 class InputTracker(Generic[Work]):
+    """Records which files each piece of work has read, and watches the folders of those files."""
+
     def __init__(self, files: Files, with_installed: bool = False) -> None:
-        """Installed packages are many and rarely change, so by default they are not watched."""
+        """Makes a tracker, which by default does not watch the many installed packages."""
         self.overlays: Overlays = {}
         self._files = files
         self._with_installed = with_installed
         self._inputs: dict[Work, dict[str, str]] = {}
-        self._undisturbed: set[Work] = set()  # nothing has happened since these began
-        self._entries: dict[str, list[str]] = {}  # an input: the paths of the events that change it
+        self._begun_since_last_event: set[Work] = set()
+        self._entries: dict[str, list[str]] = {}  # by input: the links and the file it leads to
         self._new_paths: set[str] = set()  # inputs whose entries are still to be found
         self._listed: set[str] = set()  # inputs that are folders, and whose contents count
-        self._affected: dict[str, set[str]] = {}  # the path of an event: the inputs behind it
+        self._affected: dict[str, set[str]] = {}  # by entry: the inputs that lead through it
         self._folders: set[str] = set()
         self._release: asyncio.TimerHandle | None = None
         self._is_closed = False
         self._tree: set[str] = set()
-        self._doubts: set[str | None] = set()
+        self._pending_paths: set[str | None] = set()
         self._wake = asyncio.Event()
-        self._watcher = Watcher(self.doubt)
+        self._watcher = Watcher(self.invalidate)
 
     @property
     def is_quiet(self) -> bool:
+        """Tells whether nothing has happened that `look` has yet to see."""
         return not self._wake.is_set()
 
     def begin(self, work: Work) -> NoteInputs:
-        """Forget what `work` has read, and return what it is to report to from now on."""
+        """Forgets what `work` has read, and returns the function to report its new inputs to."""
         inputs = self._inputs[work] = {}
-        self._undisturbed.add(work)
+        self._begun_since_last_event.add(work)
         self._release_later()
 
         def note(read: Mapping[str, str]) -> None:
@@ -71,39 +76,41 @@ class InputTracker(Generic[Work]):
 
     def end(self, work: Work) -> None:
         self._inputs.pop(work, None)
-        self._undisturbed.discard(work)
+        self._begun_since_last_event.discard(work)
         self._release_later()
 
     def watch_tree(self, folders: set[str]) -> None:
-        """Report what happens in these too."""
+        """Watches these folders too, and reports their events though no work has read them."""
         if folders != self._tree:
             self._tree = folders
             self._wake.set()
 
-    def doubt(self, path: str | None) -> None:
-        """Something may have happened at `path`, or with None, anywhere."""
-        self._undisturbed.clear()
-        self._doubts.add(path)
+    def invalidate(self, path: str | None) -> None:
+        """Makes the next `look` check the inputs at `path`, or all inputs if it is None."""
+        self._begun_since_last_event.clear()
+        self._pending_paths.add(path)
         self._wake.set()
 
     async def changes(self) -> Changes[Work]:
+        """Waits until something has happened and has settled, then looks."""
         await self._wake.wait()
         await asyncio.sleep(_QUIET_SECONDS)
         return self.look()
 
     def look(self, anywhere: bool = False) -> Changes[Work]:
+        """Checks the inputs that events have touched, or all of them with `anywhere`."""
         self._wake.clear()
-        doubts, self._doubts = self._doubts, set()
-        paths = set(filter(None, doubts))
+        pending, self._pending_paths = self._pending_paths, set()
+        paths = set(filter(None, pending))
         places = paths | set(map(os.path.dirname, paths))
         suspects = places.union(*(self._affected.get(place, ()) for place in places))
         # Folders may have come or gone, and links may lead elsewhere.
         self._new_paths |= (
-            self._entries.keys() if None in doubts else suspects & self._entries.keys()
+            self._entries.keys() if None in pending else suspects & self._entries.keys()
         )
         is_rerouted = self._find_entries()
-        if anywhere := self._watch() or anywhere or is_rerouted or None in doubts:
-            self._undisturbed.clear()
+        if anywhere := self._watch() or anywhere or is_rerouted or None in pending:
+            self._begun_since_last_event.clear()
 
         @cache
         def has_changed(path: str, fingerprint: str) -> bool:
@@ -135,12 +142,12 @@ class InputTracker(Generic[Work]):
             self._entries[path] = []
             self._new_paths.add(path)
             self._wake.set()
-        if work not in self._undisturbed:  # it may have changed since a worker read it
-            self._doubts.add(path)
+        if work not in self._begun_since_last_event:  # it may have changed since a worker read it
+            self._pending_paths.add(path)
             self._wake.set()
 
     def _find_entries(self) -> bool:
-        """Follow the new paths, and return whether a known one leads elsewhere than it did."""
+        """Follows the links on the new paths, and returns whether a known path has moved."""
         real_folder, is_rerouted = cache(os.path.realpath), False
         while self._new_paths:
             path = self._new_paths.pop()
@@ -160,10 +167,11 @@ class InputTracker(Generic[Work]):
             self._affected.setdefault(entry, set()).add(path)
             self._folders.add(os.path.dirname(entry))
         if path in self._listed:
-            self._folders.update(self._entries[path][-1:])
+            the_folder_itself = self._entries[path][-1:]
+            self._folders.update(the_folder_itself)
 
     def _watch(self) -> bool:
-        """Watch the folders that are needed now, and return whether any is new."""
+        """Watches the folders that are needed now, and returns whether any is new."""
         folders, polled = self._folders | self._tree, self._files.polled
         must_poll = not folders.isdisjoint([*polled, *map(os.path.realpath, polled)])
         return self._watcher.watch(folders, must_poll)
@@ -176,7 +184,7 @@ class InputTracker(Generic[Work]):
         )
 
     def _release_unused(self) -> None:
-        """Stop watching for the files that no work reads any more."""
+        """Stops watching for the files that no work reads any more."""
         used = {path for inputs in self._inputs.values() for path in inputs}
         self._entries = {path: found for path, found in self._entries.items() if path in used}
         self._new_paths &= used
@@ -185,4 +193,4 @@ class InputTracker(Generic[Work]):
         for path in self._entries:
             self._index(path)
         if not self._is_closed and self._watch():
-            self.doubt(None)
+            self.invalidate(None)

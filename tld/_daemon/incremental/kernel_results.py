@@ -8,7 +8,7 @@ from tld._daemon.diagnostics import locate
 from tld._daemon.stages.outcome import Outcome
 from tld._protocol import editing
 from tld._protocol.benching import Profile, Sass
-from tld._protocol.editing import Code, Verdict, View
+from tld._protocol.editing import Code, KernelUpdate, View
 from tld._protocol.model import Stage
 
 
@@ -75,11 +75,13 @@ def to_show(results: KernelResults) -> Outcome | None:
     return next(iter(results.outcomes), None)
 
 
-def message(results: KernelResults, digests: dict[str, str], profile: Profile | None) -> Verdict:
+def message(
+    results: KernelResults, digests: dict[str, str], profile: Profile | None
+) -> KernelUpdate:
     """Returns all that is known of a kernel that has at least one outcome."""
     outcomes, shown = list(results.outcomes), results.shown
     is_choice_settled = bool(results.chosen_label) and results.is_complete
-    return Verdict(
+    return KernelUpdate(
         path=outcomes[0].source.path,
         kernel=outcomes[0].kernel.name,
         digests=digests,

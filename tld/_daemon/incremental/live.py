@@ -1,4 +1,4 @@
-"""Keeps one client's live kernels built, and tells it of each new result."""
+"""This module keeps one client's live kernels built, and tells it of each new result."""
 
 import asyncio
 from collections.abc import Callable
@@ -14,18 +14,20 @@ from tld._protocol import fingerprints
 from tld._protocol.requests import Fetch, Fetched, Follow, Rebuilt
 from tld._source.addresses import Place
 
-_DOUBT_SECONDS = 0.1  # a file that is half written is no broken edit
+_FAILURE_DELAY_SECONDS = 0.1  # so that a half-written file is not reported as a broken edit
 
 
 @dataclass(eq=False)
 class _Followed:
     number: int
     fetch: Fetch
-    told: str  # the key, or the revision of the failure, that the client has
+    last_sent: str  # the key, or the revision of the failure, that the client has
     task: asyncio.Task[None] | None = None
 
 
 class LiveKernels:
+    """Rebuilds each followed kernel when its inputs change, and sends the result if it is new."""
+
     def __init__(
         self, resolver: Resolver, libraries: LibrarySources, send: Callable[[Rebuilt], None]
     ) -> None:
@@ -75,8 +77,8 @@ class LiveKernels:
         contents = (fingerprints.aspect_of(known, fingerprints.CONTENT) for known in inputs)
         revision = fingerprints.key_of(sorted(filter(None, contents)))
         if not fetched.library:
-            await asyncio.sleep(_DOUBT_SECONDS)
-        news = fetched.key if fetched.library else revision
-        if news != followed.told:
-            followed.told = news
+            await asyncio.sleep(_FAILURE_DELAY_SECONDS)
+        state = fetched.key if fetched.library else revision
+        if state != followed.last_sent:
+            followed.last_sent = state
             self._send(Rebuilt(followed.number, fetched, revision))

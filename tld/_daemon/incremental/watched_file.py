@@ -1,4 +1,4 @@
-"""Keeps one file's kernels built, for the watcher."""
+"""This module keeps one file's kernels built, for the watcher."""
 
 import asyncio
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from tld._source.discovery import KernelDef, SourceFile
 
 @dataclass(frozen=True)
 class BuildTools:
-    """What the watcher and an editor build with."""
+    """Holds the parts of the daemon that the watcher and editors build with."""
 
     files: Files
     selector: Selector
@@ -32,7 +32,7 @@ class BuildTools:
 
 
 class WatchedFile:
-    """Holds reports and not outcomes, so that memory does not grow with the kernels' code."""
+    """Rebuilds one file. It keeps only reports, so it holds none of the kernels' code."""
 
     def __init__(self, tools: BuildTools, path: str, on_progress: Callable[[], None]) -> None:
         self._tools = tools
@@ -41,7 +41,7 @@ class WatchedFile:
         self.names: list[str | None] = []  # of the kernels that are wanted
         self.has_fault = False  # of the toolchain or the settings
         self._task: asyncio.Task[None] | None = None
-        self._texts: dict[str, str] | None = None
+        self._text_digests: dict[str, str] | None = None
         self._reports: dict[str, list[KernelReport]] = {}
         self._diagnostics: dict[str | None, list[Diagnostic]] = {}
 
@@ -58,6 +58,7 @@ class WatchedFile:
         return [diagnostic for found in self._diagnostics.values() for diagnostic in found]
 
     def rebuild(self, requester: Requester, names: list[str | None]) -> None:
+        """Cancels any build under way, and starts one of these kernels. None stands for all."""
         self.cancel()
         self.names, self.has_fault, self._diagnostics = names, False, {None: []}
         for reports in self._reports.values():
@@ -93,14 +94,22 @@ class WatchedFile:
         self._on_progress()
         if not kernels:
             return
-        edited = [k for k in kernels if self._texts and self._texts.get(k.name) != k.text_digest]
-        self._texts = {kernel.name: kernel.text_digest for kernel in kernels}
+        edited = [
+            k
+            for k in kernels
+            if self._text_digests and self._text_digests.get(k.name) != k.text_digest
+        ]
+        self._text_digests = {kernel.name: kernel.text_digest for kernel in kernels}
         self._tools.executor.warm(scope, source.frontend)
         # The rest have seldom changed, and finding that out would slow the edited ones.
-        await self._part(replace(scope, urgency=Urgency.EDIT), source, edited)
-        await self._part(scope, source, [kernel for kernel in kernels if kernel not in edited])
+        await self._build_kernels(replace(scope, urgency=Urgency.EDIT), source, edited)
+        await self._build_kernels(
+            scope, source, [kernel for kernel in kernels if kernel not in edited]
+        )
 
-    async def _part(self, scope: Scope, source: SourceFile, kernels: list[KernelDef]) -> None:
+    async def _build_kernels(
+        self, scope: Scope, source: SourceFile, kernels: list[KernelDef]
+    ) -> None:
         reports: dict[str, dict[Outcome, KernelReport]] = {}
         diagnostics: dict[str, dict[Outcome, list[Diagnostic]]] = {}
         tools, task = self._tools, self._task

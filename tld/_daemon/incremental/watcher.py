@@ -1,4 +1,4 @@
-"""File-system events, through watchdog. They say only where to look; the files say what changed."""
+"""This module gets file-system events from watchdog, and polls where there are none to be had."""
 
 import asyncio
 import contextlib
@@ -37,7 +37,7 @@ class Watcher(events.FileSystemEventHandler):
         self._poll: asyncio.TimerHandle | None = None
 
     def watch(self, folders: set[str], must_poll: bool = False) -> bool:
-        """Watch exactly these. Returns whether any is new, and so may have changed unseen."""
+        """Watches exactly these folders, and returns whether any of them was not watched yet."""
         inodes = {folder: inode for folder in folders if (inode := _inode(folder))}
         for folder, (watch, inode) in list(self._watches.items()):
             if inodes.get(folder) != inode and self._observer:
@@ -47,7 +47,7 @@ class Watcher(events.FileSystemEventHandler):
         added = [] if self._poll else sorted(inodes.keys() - self._watches.keys())
         if not self._poll and (must_poll or (added and mounts.any_on_network(added))):
             _log.info("files are polled, for a network file system or the setting `poll`")
-            self._tick()
+            self._poll_now()
         try:
             for folder in added:
                 with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
@@ -56,7 +56,7 @@ class Watcher(events.FileSystemEventHandler):
         except (OSError, RuntimeError) as error:
             _log.warning("inotify has run out, so files are polled instead: %s", error)
             if not self._poll:
-                self._tick()
+                self._poll_now()
         return not self._watches.keys().isdisjoint(added)
 
     def close(self) -> None:
@@ -66,17 +66,17 @@ class Watcher(events.FileSystemEventHandler):
             self._observer.stop()
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
-        """Runs in watchdog's thread."""
+        """Passes an event from watchdog's thread to the event loop."""
         paths = [os.fsdecode(path) for path in (event.src_path, event.dest_path) if path]
-        sweeping = event.is_directory or isinstance(event, events.EventsLostEvent)
+        may_be_anywhere = event.is_directory or isinstance(event, events.EventsLostEvent)
         with contextlib.suppress(RuntimeError):  # the loop has closed
             if isinstance(event, events.DirDeletedEvent):
                 self._loop.call_soon_threadsafe(self._forget, paths[0])
-            for path in [None] if sweeping else paths:
+            for path in [None] if may_be_anywhere else paths:
                 self._loop.call_soon_threadsafe(self._listener, path)
 
     def _forget(self, folder: str) -> None:
-        """A folder made anew may get the old one's inode number, but never its watch."""
+        """Marks a deleted folder's watch as stale, since a new folder may get the same inode."""
         if folder in self._watches:
             self._watches[folder] = (self._watches[folder][0], -1)
 
@@ -86,8 +86,8 @@ class Watcher(events.FileSystemEventHandler):
             self._observer.start()
         return self._observer
 
-    def _tick(self) -> None:
-        self._poll = self._loop.call_later(POLL_SECONDS, self._tick)
+    def _poll_now(self) -> None:
+        self._poll = self._loop.call_later(POLL_SECONDS, self._poll_now)
         self._listener(None)
 
 

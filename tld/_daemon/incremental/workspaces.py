@@ -1,4 +1,7 @@
-"""Watched paths. The watcher makes things early; it does not make them right."""
+"""This module keeps the paths of `tld serve` and `tld watch` built.
+
+It only makes results ready early. Every request still checks its own inputs.
+"""
 
 import asyncio
 import os
@@ -16,11 +19,11 @@ from tld._protocol.requests import Report
 from tld._source import scan
 from tld._source.addresses import Place
 
-_SHAPES_THE_TREE = ("/.gitignore", "/pyvenv.cfg")
+_EXCLUDING_FILES = ("/.gitignore", "/pyvenv.cfg")
 
 
 class Workspace:
-    """Keeps the kernels at one place built."""
+    """Keeps the kernels at one place built: a folder, a file or a single kernel."""
 
     def __init__(self, tools: BuildTools, context: Context, place: Place) -> None:
         self._tools = tools
@@ -34,11 +37,12 @@ class Workspace:
         self._is_looking = False
         self._changed = asyncio.Event()
         self._tracker: InputTracker[object] = InputTracker(tools.files)
-        self._tracker.doubt(None)
-        self._task = asyncio.create_task(self._keep_up())
+        self._tracker.invalidate(None)
+        self._task = asyncio.create_task(self._follow_changes())
 
     @property
     def settled(self) -> bool:
+        """Tells whether every change that has been noticed is built."""
         is_building = any(file.is_busy for file in self._files.values())
         return self._task.done() or (
             self._tracker.is_quiet and not (self._is_looking or is_building)
@@ -58,8 +62,8 @@ class Workspace:
             await changed.wait()
 
     async def catch_up(self) -> None:
-        """Return once what is on disk now is built, whether or not its events have arrived."""
-        self._tracker.doubt(None)
+        """Returns once what is on disk now is built, whether or not its events have arrived."""
+        self._tracker.invalidate(None)
         while not self.settled:
             await self._changed.wait()
 
@@ -74,23 +78,24 @@ class Workspace:
         self._changed.set()
         self._changed = asyncio.Event()
 
-    async def _keep_up(self) -> None:
+    async def _follow_changes(self) -> None:
         while True:
             try:
                 changes = await self._tracker.changes()
                 self._is_looking = True
-                await self._follow(changes)
+                await self._apply(changes)
             except Exception as error:
                 self._fault = locate.of_fault(self.place.path, error)
             self._is_looking = False
             self._announce()
 
-    async def _follow(self, changes: Changes[object]) -> None:
+    async def _apply(self, changes: Changes[object]) -> None:
+        """Searches the tree again if need be, and rebuilds the new and the outdated files."""
         self._outdated |= changes.outdated
         if (
             changes.anywhere
             or self in changes.outdated
-            or any(map(self._shapes_tree, changes.paths))
+            or any(map(self._changes_file_list, changes.paths))
         ):
             await self._scan()
         if self._fault:
@@ -108,13 +113,15 @@ class Workspace:
                 self.generation += 1
         self._outdated.clear()
 
-    def _shapes_tree(self, path: str) -> bool:
+    def _changes_file_list(self, path: str) -> bool:
+        """Tells whether an event at this path may change which kernel files there are."""
         is_new = path.endswith(".py") and path not in self._names and scan.is_kernel_file(path)
         is_gone = path in self._names and not os.path.exists(path)
         is_link_to_folder = os.path.islink(path) and os.path.isdir(path)
-        return is_new or is_gone or is_link_to_folder or path.endswith(_SHAPES_THE_TREE)
+        return is_new or is_gone or is_link_to_folder or path.endswith(_EXCLUDING_FILES)
 
     async def _scan(self) -> None:
+        """Finds the kernel files at the workspace's place, and watches their folders."""
         root, requester = self.place.path, self._requester(self)
         folders, places = {os.path.dirname(root)}, [self.place]
         _note_links(requester, [root])
@@ -132,7 +139,7 @@ class Workspace:
 
 
 def _note_links(requester: Requester, paths: Iterable[str]) -> None:
-    """Make the links on the way to these paths inputs, so that moving one repeats the search."""
+    """Notes the links on the way to these paths as inputs, so that moving one is noticed."""
     for path in paths:
         *links, end = _paths.deciding_entries(path)
         requester.note_inputs({link: fingerprints.look(link, fingerprints.LINK) for link in links})
@@ -141,6 +148,8 @@ def _note_links(requester: Requester, paths: Iterable[str]) -> None:
 
 
 class Workspaces:
+    """Holds the open workspaces. Those in `served` outlive the request that opened them."""
+
     def __init__(self, tools: BuildTools) -> None:
         self._tools = tools
         self.served: dict[Place, Workspace] = {}
@@ -156,7 +165,7 @@ class Workspaces:
         workspace.close()
 
     def serve(self, context: Context, place: Place) -> None:
-        """Serving a place again takes on the new client's surroundings."""
+        """Keeps a place built for this client, in place of any client that served it before."""
         if place in self.served:
             self.release(self.served[place])
         self.served[place] = self.open(context, place)
@@ -170,6 +179,7 @@ class Workspaces:
 
 
 def combined(workspaces: list[Workspace]) -> Report:
+    """Returns one report for several workspaces."""
     reports = [workspace.report() for workspace in workspaces]
     return Report(
         [kernel for report in reports for kernel in report.kernels],

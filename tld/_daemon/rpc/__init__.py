@@ -1,1 +1,1 @@
-"""Connections, and the requests on them."""
+"""This layer accepts connections, and reads the requests on them."""

@@ -1,4 +1,4 @@
-"""A client's connection, as a request's handler sees it."""
+"""This module has a client's connection and its requests, as handlers see them."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -11,11 +11,13 @@ MAX_UNREAD_BYTES = 64 << 20
 
 @dataclass(eq=False)
 class Peer:
+    """Sends replies to one client, and holds what handlers keep for its connection."""
+
     writer: asyncio.StreamWriter
     state: dict[type, Any] = field(default_factory=dict)  # what handlers keep, by its type
 
     def send(self, request_id: int, record: object) -> None:
-        """Never waits. A client that does not read is dropped instead."""
+        """Sends a reply without waiting. A client that has left too much unread is disconnected."""
         transport = self.writer.transport
         if transport.get_write_buffer_size() > MAX_UNREAD_BYTES:
             transport.abort()
@@ -25,7 +27,7 @@ class Peer:
 
 @dataclass(frozen=True)
 class Exchange:
-    """One request. Its handler returns the last reply, and may `send` others before that."""
+    """Stands for one request. Its handler returns the last reply, and may `send` others first."""
 
     peer: Peer
     request_id: int

@@ -1,4 +1,4 @@
-"""Accepts connections, and runs each request as a task of its own."""
+"""This module accepts connections, and runs each request as a task of its own."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 import tld
-from tld._daemon.base.background import explained
+from tld._daemon.base.background import as_client_error
 from tld._daemon.rpc.peer import Exchange, Peer
 from tld._daemon.rpc.upgrades import UpgradeCheck
 from tld._errors import UsageError
@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 
 class Host(Protocol):
-    """What a server needs of its daemon."""
+    """Says what a server needs of its daemon."""
 
     stopping: asyncio.Event
 
@@ -38,6 +38,8 @@ class Host(Protocol):
 
 
 class Server:
+    """Serves clients, and cancels a client's requests when its connection closes."""
+
     def __init__(self, host: Host, answer: Callable[[object, Exchange], Awaitable[object]]) -> None:
         self._host = host
         self._handle = answer
@@ -46,7 +48,7 @@ class Server:
         self._last_active = time.monotonic()
 
     async def listen(self, listener: socket.socket, path: str, idle_seconds: float) -> None:
-        """Returns when told to stop, when idle, or when the socket's file is no longer ours."""
+        """Serves until it is told to stop, is idle, or finds the socket's file replaced."""
         inode = os.stat(path).st_ino
 
         def is_ours() -> bool:
@@ -74,7 +76,7 @@ class Server:
         requests: set[asyncio.Task[None]] = set()
         try:
             hello = await asyncio.wait_for(_hello_from(reader, peer), _HELLO_SECONDS)
-            if self._gives_way(peer, hello.folder):
+            if self._stop_if_upgraded(peer, hello.folder):
                 return
             peer.send(0, Hello(wire.VERSION, tld.__version__))
             self._host.on_connection()
@@ -83,7 +85,7 @@ class Server:
                 if isinstance(request, Ping):
                     peer.send(request_id, Pong())
                     continue
-                if self._gives_way(peer):
+                if self._stop_if_upgraded(peer):
                     return
                 if len(requests) >= MAX_OPEN_REQUESTS:
                     raise wire.ProtocolError(f"more than {MAX_OPEN_REQUESTS} open requests")
@@ -101,8 +103,9 @@ class Server:
             # Closing would wait for a client that never reads.
             writer.transport.abort()
 
-    def _gives_way(self, peer: Peer, clients_folder: str | None = None) -> bool:
-        if self._upgrades.is_due(clients_folder):
+    def _stop_if_upgraded(self, peer: Peer, clients_folder: str | None = None) -> bool:
+        """Returns whether tld was upgraded, and if so stops the daemon and tells the client."""
+        if self._upgrades.is_outdated(clients_folder):
             _log.info("tld has been upgraded, so this daemon gives way")
             self._host.stopping.set()
             peer.send(0, Refusal(Fault.OUTDATED, "tld has been upgraded"))
@@ -114,7 +117,7 @@ class Server:
         try:
             exchange.send(await self._handle(request, exchange))
         except Exception as error:
-            cause = explained(error)
+            cause = as_client_error(error)
             fault = Fault.USAGE if isinstance(cause, UsageError) else Fault.TOOLCHAIN
             exchange.send(Refusal(fault, str(cause)))
         finally:
@@ -123,6 +126,7 @@ class Server:
 
 
 async def _hello_from(reader: asyncio.StreamReader, peer: Peer) -> Hello:
+    """Reads a client's greeting, and raises ProtocolError for another user or version."""
     connection = peer.writer.get_extra_info("socket")
     if wire.peer_of(connection)[1] != os.getuid():
         raise wire.ProtocolError("this daemon belongs to another user")

@@ -1,4 +1,4 @@
-"""Notices that tld has been upgraded, so that the daemon gives way to the new code."""
+"""This module notices that tld has been upgraded, so that a new daemon can replace this one."""
 
 import os
 import time
@@ -10,13 +10,15 @@ _TRUST_SECONDS = 1.0  # within one connection; a new one always checks
 
 
 class UpgradeCheck:
+    """Compares the daemon's code with what is installed now, and with each new client's."""
+
     def __init__(self) -> None:
         self._statuses = _statuses(_revision.source_files(_revision.PACKAGE_FOLDER))
         self._revision = _revision.current()
         self._checked = time.monotonic()
 
-    def is_due(self, clients_folder: str | None = None) -> bool:
-        """`clients_folder` is that of the package `tld` of a client that has just connected."""
+    def is_outdated(self, clients_folder: str | None = None) -> bool:
+        """Tells whether the daemon should stop. A new client gives its `tld` package's folder."""
         if clients_folder is None and time.monotonic() - self._checked < _TRUST_SECONDS:
             return False
         self._checked = time.monotonic()
@@ -27,7 +29,7 @@ class UpgradeCheck:
         return bool(clients_folder) and self._is_newer(str(clients_folder))
 
     def _is_newer(self, folder: str) -> bool:
-        """Of two installations that differ, the later wins. So they never take turns."""
+        """Tells whether another installation differs and is later, so two never take turns."""
         if folder == _revision.PACKAGE_FOLDER:
             return False
         theirs = _last_change(_revision.source_files(folder))

@@ -1,1 +1,1 @@
-"""Each stage of a build by itself: its key, its job and its stored result."""
+"""This layer has each stage of a build by itself: its key, its job and its stored result."""

@@ -1,4 +1,4 @@
-"""The stages after lowering: device compile beside host compile, then link.
+"""This module runs the stages after lowering: the device and host compiles, and the link.
 
 Each is keyed by its own inputs alone, so a stage whose output did not change stops the rebuild.
 """
@@ -32,11 +32,15 @@ _ATTEMPTS = 3
 
 
 class HeadersChanged(ToolchainFault):
+    """The compiler may have read other headers than the key says, so its result is not kept."""
+
     def __init__(self) -> None:
         super().__init__("the kernel's headers keep changing, or the preprocessor rejects them")
 
 
-class Linking(NamedTuple):
+class LinkResult(NamedTuple):
+    """Holds a library with its findings, and the plan that it was finally built by."""
+
     plan: "Plan"
     library: Library | None  # None if the kernel is at fault
     findings: list[Finding]
@@ -45,7 +49,7 @@ class Linking(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """The inputs and keys of the stages after lowering."""
+    """Holds the inputs and the keys of the stages after lowering."""
 
     key: str
     lower_key: str
@@ -56,7 +60,10 @@ class Plan:
 
 
 def _may_be_unverified(scope: Scope, own_code: str, includes: header_list.Includes) -> bool:
-    """A check can make do with any cut, and a program with one of purely generated code."""
+    """Tells whether the client may get a library from cut headers before it is verified.
+
+    A check always may. A program may if all of the code is generated, and a file never may.
+    """
     if scope.purpose == "check" or scope.in_editor:
         return True
     has_users_c = own_code or includes.headers or includes.system_headers or includes.change_macros
@@ -64,6 +71,8 @@ def _may_be_unverified(scope: Scope, own_code: str, includes: header_list.Includ
 
 
 class Compilation:
+    """Turns lowered kernels into libraries, and compiles only what the cache lacks."""
+
     def __init__(
         self,
         files: Files,
@@ -83,6 +92,7 @@ class Compilation:
         self._headers = header_list.HeaderLists(files, cache, executor)
 
     async def plan(self, scope: Scope, toolchain: Toolchain, unit: Unit, lowered: Lowered) -> Plan:
+        """Lists a kernel's headers, and works out the inputs and keys of its compile."""
         info = toolchain.info
         source = "" if lowered.precompiled else lowered.device_source
         own = await users_code.find(unit, lowered)
@@ -124,7 +134,8 @@ class Compilation:
 
     async def link(
         self, scope: Scope, toolchain: Toolchain, unit: Unit, lowered: Lowered, plan: Plan
-    ) -> Linking:
+    ) -> LinkResult:
+        """Returns a plan's library, and plans again if a header changes during the compile."""
         for _ in range(_ATTEMPTS):
             with contextlib.suppress(HeadersChanged):
                 return await self._link(scope, toolchain, unit, lowered, plan)
@@ -133,7 +144,9 @@ class Compilation:
 
     async def _link(
         self, scope: Scope, toolchain: Toolchain, unit: Unit, lowered: Lowered, plan: Plan
-    ) -> Linking:
+    ) -> LinkResult:
+        """Finds or compiles a library, and has it verified first if this client needs that."""
+
         def must_wait_for(library: Library) -> bool:
             if library.unverified is None:
                 return False
@@ -142,7 +155,7 @@ class Compilation:
             )
 
         def is_quicker_to_compile(library: Library) -> bool:
-            """Only a whole compile is needed, and a verification would lower the kernel too."""
+            """Tells whether a whole compile will do, where verifying would also lower again."""
             has_both = bool(library.unverified and library.unverified.unit)
             return has_both and must_wait_for(library) and scope.purpose != "file"
 
@@ -172,12 +185,12 @@ class Compilation:
         if library and library.unverified:
             self._verifier.schedule(scope, plan.key)
         paths = list(map(os.path.realpath, plan.includes.headers))
-        return Linking(plan, library, device_findings.in_headers(findings, paths), ready)
+        return LinkResult(plan, library, device_findings.in_headers(findings, paths), ready)
 
     async def try_device_compiler(
         self, scope: Scope, toolchain: Toolchain, target: str
     ) -> DeviceBinary:
-        """Compile an empty kernel, with the flags that the client's environment adds."""
+        """Compiles an empty kernel, with the flags that the client's environment adds."""
         source = 'extern "C" __global__ void empty() {}\n'
         includes = await self._headers.of(scope, toolchain, source, target, [])
         cwd = scope.context.cwd if includes.in_place else ""
@@ -185,10 +198,10 @@ class Compilation:
         device = jobs.DeviceInput(source, target, includes.flags, includes.headers, compiler, cwd)
         results = await self.collect(scope, toolchain, jobs.CompileDevice(device))
         binary: DeviceBinary = results[-1]
-        return binary._replace(code=binary.code[:1])
+        return binary._replace(code=binary.code[:1])  # enough to show that there is code
 
     async def collect(self, scope: Scope, toolchain: Toolchain, job: object) -> list[Any]:
-        """Run a job whose results are not kept."""
+        """Runs a job whose results are not stored, and returns them."""
         ticket = Ticket(scope.urgency)
         return await results_of(
             self._executor, scope, toolchain, job, ticket, "compiling", may_be_partial=True
@@ -203,6 +216,7 @@ class Compilation:
         plan: Plan,
         ticket: Ticket,
     ) -> tuple[Library | None, list[Finding]]:
+        """Runs the job that compiles and links, and stores each of its results."""
         device = plan.device
         if self._verifier.rejection_of(plan.key):
             device = device._replace(may_cut=False)
@@ -213,8 +227,7 @@ class Compilation:
             binary = DeviceBinary("none")
         code = b""
 
-        def is_sure() -> bool:
-            """Whether what the compiler has read is what the key says."""
+        def headers_match_key() -> bool:
             read_in_place = plan.includes.inputs if device.cwd else device.system_headers
             return plan.includes.is_complete and not self._files.changed(read_in_place, {})
 
@@ -224,7 +237,7 @@ class Compilation:
                 binary = result
                 self._counters["device_compiles"] += 1
                 # A failure may be fixed by a system header, which no key covers.
-                if result.code and is_sure():
+                if result.code and headers_match_key():
                     self._cache.put("device", plan.device_key, result)
             elif isinstance(result, HostObject):
                 self._cache.put("host", plan.host_key, result)
@@ -232,7 +245,7 @@ class Compilation:
                 code = result.code
 
         def job() -> jobs.Compile:
-            """Specializations often share their host code, and one of them compiles it."""
+            """Makes the job, with any host object that another job has compiled by now."""
             host = self._cache.get("host", plan.host_key, HostObject)
             return jobs.Compile(device, lowered.host_source, lowered.embedding, binary, host)
 
@@ -243,7 +256,7 @@ class Compilation:
         library = library_of(lowered, binary, code, device.target)
         if not code:
             return None, library.findings
-        if not is_sure():
+        if not headers_match_key():
             raise HeadersChanged
         if binary.cut or lowered.is_unverified:
             unverified = self._verifier.describe(toolchain, job(), unit, lowered, plan.device_key)

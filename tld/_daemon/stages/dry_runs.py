@@ -1,4 +1,4 @@
-"""The dry run: a stage beside linking, which no library waits for."""
+"""This module runs the dry run, a stage beside linking that no library waits for."""
 
 from collections import Counter
 from typing import Any
@@ -19,6 +19,8 @@ _KIND = "dryrun"
 
 
 class DryRuns:
+    """Gives a kernel's dry run, from the cache or from a new job."""
+
     def __init__(
         self, cache: Cache, executor: Executor, compilation: Compilation, counters: Counter[str]
     ) -> None:
@@ -29,7 +31,7 @@ class DryRuns:
         self._flights = SingleFlight()
 
     async def report(self, scope: Scope, outcome: Outcome) -> DryRunReport | None:
-        """None for a kernel that has not lowered, or that runs on the CPU."""
+        """Returns the report, or None for a kernel that has not lowered or is for the CPU."""
         unit, toolchain = outcome.elaborated.unit, outcome.toolchain
         if not (unit and outcome.lowered and outcome.lowered.signature):
             return None
@@ -62,7 +64,7 @@ class DryRuns:
 
 
 def _unfinished(how: str) -> DryRunReport:
-    """Make a report with a warning, so that the kernel does not pass for one with no faults."""
+    """Returns a report with a warning, so that the kernel does not pass for one with no faults."""
     message = f"the kernel is not checked for races and deadlocks, since its dry run {how}"
     finding = Finding("dry-run-failed", message, "warning")
     return DryRunReport([finding], gaps=[Gap(f"all of it, since the dry run {how}", gave_up=True)])

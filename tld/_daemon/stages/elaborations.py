@@ -1,4 +1,4 @@
-"""The first stage: from a file and arguments to TIR.
+"""This module runs the first stage, which takes a file and arguments to TIR.
 
 A result is stored under the file's contents and the task, along with everything else that the run
 looked at. It is used again only while all of that is unchanged.
@@ -27,10 +27,13 @@ _log = logging.getLogger(__name__)
 
 
 class _Variants(NamedTuple):
+    """Holds the results for one key that differ in what else their runs read, the latest first."""
+
     results: list[Elaborated]
 
 
 async def program_for(scope: Scope, source: SourceFile, target: str | None = None) -> Program:
+    """Describes for a worker how to import a file as the client would."""
     target = target or await scope.default_target()
     path, context = module_path.for_import(scope, source), scope.context
     device = await scope.device_for(target)
@@ -61,6 +64,8 @@ async def program_for(scope: Scope, source: SourceFile, target: str | None = Non
 
 
 class Elaborations:
+    """Gives a kernel's TIR, from the store or from a new job."""
+
     def __init__(
         self, files: Files, cache: Cache, executor: Executor, counters: Counter[str]
     ) -> None:
@@ -73,11 +78,12 @@ class Elaborations:
     async def elaborate(
         self, scope: Scope, toolchain: Toolchain, source: SourceFile, task: Task
     ) -> Elaborated:
-        """Tasks of one file that are asked for together share its import."""
-        scope = scope.repeating(task.specialization)
+        """Elaborates one task. Tasks of one file that are asked for together share its import."""
+        scope = scope.as_recorded(task.specialization)
         program = await program_for(scope, source)
         result = await self._result(scope, toolchain, source, program, task)
-        # The target may come from the file itself, after it has been told of another GPU.
+        # If the file states another target, its Python has been shown the wrong GPU. Where it
+        # has looked at the GPU, it is run again with the right one.
         target = result.unit.target if result.unit else program.default_target
         if target != program.default_target:
             program = await program_for(scope, source, target)
@@ -113,7 +119,7 @@ class Elaborations:
             return result
 
         result = await self._flights.join(key, scope.urgency, run)
-        # Another's run may have had other surroundings, or begun before a file changed.
+        # A run that another request started may have had other inputs than this one has.
         if is_own or is_fresh(result.inputs, program, self._files, scope.verified):
             return result
         return await run(Flight(scope.urgency))

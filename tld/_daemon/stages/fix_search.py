@@ -1,7 +1,7 @@
-"""Looks for fixes for a kernel that has failed, by trying edits of its text.
+"""This module looks for fixes for a kernel that has failed, by trying edits of its text.
 
-What is offered has been tried: with it, the kernel takes the same tensors, gets past the stage that
-failed, and earns no warning.
+Every fix that is offered has been tried: with it, the kernel takes the same tensors, gets past the
+stage that failed, and earns no new warning.
 """
 
 import asyncio
@@ -25,9 +25,9 @@ from tld._source.kernel_text import KernelText
 from tld._source.text import replaced
 
 _KIND = "trial"
-_AT_ONCE = 2  # kinds of candidate. Once any has worked, the dearer ones are not tried.
-_WITH_SUFFIX = ("sm_90", "sm_100", "sm_103", "sm_110", "sm_120", "sm_121")
-_OF_INSTRUCTIONS = ("layout", "lowering", "device-compile")
+_KINDS_AT_ONCE = 2  # once a kind of candidate has worked, the costlier kinds are not tried
+_TARGETS_WITH_A_VARIANT = ("sm_90", "sm_100", "sm_103", "sm_110", "sm_120", "sm_121")
+_MISSING_INSTRUCTION_CODES = ("layout", "lowering", "device-compile")
 
 
 class _Tried(NamedTuple):
@@ -35,6 +35,8 @@ class _Tried(NamedTuple):
 
 
 class FixSearch:
+    """Tries candidate fixes for an error, and remembers in the store which of them work."""
+
     def __init__(
         self,
         cache: Cache,
@@ -48,7 +50,7 @@ class FixSearch:
         self._counters = counters
 
     async def add_to(self, scope: Scope, outcome: Outcome) -> bool:
-        """Give the outcome's first error the fixes that work, and return whether there are any."""
+        """Adds the fixes that work to an outcome's first error, and returns whether any do."""
         error, unit = outcome.first_error, outcome.elaborated.unit
         if not (error and unit and outcome.lowered and scope.may_compile):
             return False
@@ -63,7 +65,11 @@ class FixSearch:
     async def _by_target(
         self, scope: Scope, outcome: Outcome, unit: Unit, error: Diagnostic
     ) -> Diagnostic | None:
-        if unit.target not in _WITH_SUFFIX or error.code not in _OF_INSTRUCTIONS:
+        """Returns the error with a hint if the target's `a` variant, such as sm_90a, would work."""
+        if (
+            unit.target not in _TARGETS_WITH_A_VARIANT
+            or error.code not in _MISSING_INSTRUCTION_CODES
+        ):
             return None
         target = f"{unit.target}a"
         if not await self._works(scope, outcome, unit._replace(target=target)):
@@ -75,6 +81,7 @@ class FixSearch:
     async def _by_edits(
         self, scope: Scope, outcome: Outcome, unit: Unit, error: Diagnostic
     ) -> Diagnostic | None:
+        """Returns the error with the edits that make the kernel work, or None if none does."""
         source = outcome.source
         try:
             text = KernelText(
@@ -98,8 +105,10 @@ class FixSearch:
 
         kinds, found = candidate_fixes(text, _failure(outcome, unit, error)), list[CandidateFix]()
         while kinds and not found:
-            found += filter(None, await asyncio.gather(*map(first_that_works, kinds[:_AT_ONCE])))
-            kinds = kinds[_AT_ONCE:]
+            found += filter(
+                None, await asyncio.gather(*map(first_that_works, kinds[:_KINDS_AT_ONCE]))
+            )
+            kinds = kinds[_KINDS_AT_ONCE:]
         if not found:
             return None
         verb = _verb(outcome, error)
@@ -115,6 +124,7 @@ class FixSearch:
         return error._replace(related=[*error.related, *helps], fixes=fixes)
 
     async def _edited(self, scope: Scope, outcome: Outcome, candidate: CandidateFix) -> Unit | None:
+        """Elaborates the kernel with a candidate's edit, and returns its TIR."""
         path, data = outcome.source.path, replaced(outcome.source.data, candidate.change.tried)
         overlays = {**scope.overlays, path: data}
         # A trial is an unsaved edit, so it takes an editor's short cuts.
@@ -132,6 +142,7 @@ class FixSearch:
         return None if elaborated.lowered else elaborated.unit
 
     async def _works(self, scope: Scope, outcome: Outcome, unit: Unit) -> bool:
+        """Tells whether a unit passes the stage that the outcome failed, with no new warning."""
         toolchain, compiles = outcome.toolchain, outcome.reached == Stage.LINK
         assert outcome.lowered is not None
         known = {one.code for one in outcome.lowered.findings if one.severity == "warning"}
@@ -167,7 +178,7 @@ def _failure(outcome: Outcome, unit: Unit, error: Diagnostic) -> Failure:
 
 
 def _tensors(unit: Unit) -> list[str]:
-    """The lines of the TIR that say what the kernel is called with."""
+    """Returns the lines of the TIR that say what the kernel is called with."""
     lines = unit.script.split("\n")
     return [line for line in lines if line.startswith("def ") or "T.match_buffer(" in line]
 

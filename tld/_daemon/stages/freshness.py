@@ -1,4 +1,4 @@
-"""Whether all that a run of user code looked at is still as it was."""
+"""This module checks whether all that a run of user code looked at is still as it was."""
 
 import os
 
@@ -10,7 +10,11 @@ from tld._protocol.jobs import EVERY_MODULE, Inputs, Program
 def is_fresh(
     inputs: Inputs, program: Program, files: Files, verified: set[tuple[str, str]] | None
 ) -> bool:
-    """`verified` has the files that need no second look, and gains those that get one."""
+    """Tells whether running `program` now would see the same inputs.
+
+    `verified` has the files that this command has already found unchanged, and gains those that are
+    checked here.
+    """
     read = inputs.files | inputs.toolchain_files
     unverified = dict(read.items() - verified) if verified else read
     holds = (
@@ -35,7 +39,10 @@ def changed_variables(inputs: Inputs, program: Program) -> list[str]:
 
 
 def changed_surroundings(inputs: Inputs, program: Program) -> list[str]:
-    """The first release noted `extra_path`, which no program has, and which never mattered."""
+    """Names the fields of `program`, such as `cwd`, that the run read and that differ now.
+
+    Archives of the first release also name `extra_path`, which never mattered and is ignored.
+    """
     return [
         name
         for name, known in inputs.surroundings.items()
@@ -44,13 +51,17 @@ def changed_surroundings(inputs: Inputs, program: Program) -> list[str]:
 
 
 def changed_facts(inputs: Inputs, program: Program) -> list[str]:
+    """Names the facts about the GPUs or the process group that the run read and that differ now."""
     return [
         name for name, known in inputs.facts.items() if facts.fingerprint(program, name) != known
     ]
 
 
 def _finds_same_modules(inputs: Inputs, program: Program) -> bool:
-    """Each script has a module path of its own, but most folders of one hold nothing of note."""
+    """Tells whether the imports would find the same modules on the program's module path.
+
+    Each script has a module path of its own, but most of its folders supply none of the imports.
+    """
     paths = [
         (inputs.leading_path, program.leading_path),
         (inputs.trailing_path, program.trailing_path),
@@ -58,12 +69,13 @@ def _finds_same_modules(inputs: Inputs, program: Program) -> bool:
     if not inputs.imports or all(then == now for then, now in paths):
         return True
     return EVERY_MODULE not in inputs.imports and all(
-        _holding(then, inputs.imports) == _holding(now, inputs.imports) for then, now in paths
+        _folders_with(then, inputs.imports) == _folders_with(now, inputs.imports)
+        for then, now in paths
     )
 
 
-def _holding(folders: list[str], modules: list[str]) -> list[str]:
-    """Those that may supply one of the modules."""
+def _folders_with(folders: list[str], modules: list[str]) -> list[str]:
+    """Returns the folders that may supply one of the modules."""
     return [folder for folder in folders if _may_hold(folder, modules)]
 
 

@@ -1,7 +1,7 @@
-"""The user's headers that a kernel includes, as the preprocessor lists them.
+"""This module asks the preprocessor which of the user's headers a kernel includes.
 
-They are in the kernel's key, and go with its job. A list is kept under the source's directives, so
-an edit to a kernel's body needs no new one.
+They are in the kernel's key, and go with its job. A list is stored under the source's directives,
+so an edit to a kernel's body needs no new one.
 """
 
 import re
@@ -28,17 +28,21 @@ _ATTEMPTS = 3
 
 @dataclass(frozen=True)
 class Includes:
+    """Holds a kernel's compile flags, and the user's headers that it includes."""
+
     flags: list[str]
-    portable: list[str]  # the same and the headers, with no paths
+    portable: list[str]  # the flags and the headers' fingerprints, with no paths, for the key
     headers: dict[str, bytes] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)  # fingerprints, of searched folders too
-    in_place: bool = False  # copies of the headers would not do
+    in_place: bool = False  # the compiler must read the headers where they are, and not copies
     is_complete: bool = True  # False if preprocessing fails, as the compile then will
     system_headers: dict[str, str] = field(default_factory=dict)  # fingerprints, of the user's
     change_macros: bool = False  # whether the flags define or remove any, or force a header in
 
 
 class HeaderLists:
+    """Lists kernels' headers, and skips the preprocessor where none can be the user's."""
+
     def __init__(self, files: Files, cache: Cache, executor: Executor) -> None:
         self._files = files
         self._cache = cache
@@ -54,7 +58,10 @@ class HeaderLists:
         given: list[str],
         users_code: str = "",
     ) -> Includes:
-        """`users_code` is the part of `source` that the user wrote."""
+        """Returns the includes for a source and its `given` flags.
+
+        `users_code` is the part of `source` that the user wrote.
+        """
         context, inputs = scope.context, dict[str, str]()
 
         def read(path: str) -> bytes | None:
@@ -95,6 +102,7 @@ class HeaderLists:
         )
 
     async def _listed(self, scope: Scope, toolchain: Toolchain, job: ListHeaders) -> Included:
+        """Returns the stored list if its files are unchanged, or else runs the preprocessor."""
         key = fingerprints.key_of(toolchain.info.device_identity, toolchain.info.include_dirs, job)
 
         async def work(flight: Flight[Included]) -> Included:
@@ -115,6 +123,6 @@ class HeaderLists:
 
 
 def _directives_of(source: str) -> str:
-    """The source as far as its last directive that could bring in a header."""
+    """Returns the source as far as its last directive that could bring in a header."""
     ends = [match.end() for match in _DIRECTIVE.finditer(source)]
     return source[: max(ends, default=0)]

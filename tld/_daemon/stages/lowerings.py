@@ -1,4 +1,4 @@
-"""The lowering stage, and the verification of a fast lowering against stock's.
+"""This module runs the lowering stage, and verifies a fast lowering against stock's.
 
 The prover only gives answers that are true. But stock's Z3 may run out of its budget where the
 prover finds a proof, or the other way round, and the code may then differ. Such a lowering is
@@ -33,6 +33,7 @@ class NotBuilt(Exception):
 
 
 def lower_key(toolchain: Toolchain, unit: Unit) -> str:
+    """Returns the key under which a unit's lowering is stored."""
     return fingerprints.key_of(
         toolchain.info.compiler_identity, unit.digest, unit.target, unit.out_idx, unit.pass_configs
     )
@@ -46,6 +47,8 @@ def agree(fast: Lowered, stock: Lowered) -> bool:
 
 
 class Lowerings:
+    """Gives a unit's lowering, from the cache or from a new job."""
+
     def __init__(self, cache: Cache, executor: Executor, counters: Counter[str]) -> None:
         self._cache = cache
         self._executor = executor
@@ -60,11 +63,16 @@ class Lowerings:
         unit: Unit,
         earlier: jobs.DeviceInput | None = None,
     ) -> tuple[Lowered, bool]:
-        """Also returns whether it was ready. `earlier` is what the kernel last compiled."""
+        """Returns a unit's lowering, and whether it was in the cache.
+
+        `earlier` is what the kernel last compiled, on whose headers the device compiler can start.
+        """
         key = lower_key(toolchain, unit)
         # A check makes no library, whose verification would get the lowering to the team.
-        leaves = scope.purpose == "file" or (scope.purpose == "check" and self._cache.shares(scope))
-        needs_stock = scope.may_compile and (leaves or not scope.settings.z3_memo)
+        is_exported = scope.purpose == "file" or (
+            scope.purpose == "check" and self._cache.shares(scope)
+        )
+        needs_stock = scope.may_compile and (is_exported or not scope.settings.z3_memo)
         if needs_stock:
             scope = _with_plain_z3(scope)
 
@@ -74,7 +82,7 @@ class Lowerings:
                     if flight.result.done():
                         return
                     self._counters["lowerings"] += 1
-                    flight.land(result)
+                    flight.resolve(result)
                     flight.ticket.release()
                 if flight.result.result().is_unverified:
                     self._cache.put(_KINDS[type(result)], key, result)
@@ -89,7 +97,7 @@ class Lowerings:
                 await self._executor.run(scope, toolchain, jobs.Lower(unit), flight.ticket, receive)
             except JobDied as death:
                 if not flight.result.done():
-                    return await self._autopsy(scope, toolchain, unit, flight.ticket, death)
+                    return await self._locate_crash(scope, toolchain, unit, flight.ticket, death)
             return flight.result.result()
 
         lowered = await self._cache.find(scope, LOWERING, key, Lowered)
@@ -132,18 +140,19 @@ class Lowerings:
         self._verifications.raise_urgency(lower_key(toolchain, unit), urgency)
 
     async def facts(self, scope: Scope, toolchain: Toolchain, unit: Unit) -> Facts | None:
-        """Those of a unit that has been lowered. They come a little after the lowering does."""
-        return await self._by_product(scope, lower_key(toolchain, unit), Facts)
+        """Returns a lowered unit's facts for hover, which come a little after its lowering."""
+        return await self._side_result(scope, lower_key(toolchain, unit), Facts)
 
     async def listing(self, scope: Scope, toolchain: Toolchain, unit: Unit) -> Listing:
-        """As `facts`. If it has left the store, the unit is lowered again."""
-        if stored := await self._by_product(scope, lower_key(toolchain, unit), Listing):
+        """Returns a unit's listing for the dry run, and lowers again if it was evicted."""
+        if stored := await self._side_result(scope, lower_key(toolchain, unit), Listing):
             return stored
         results = await self._run(scope, toolchain, unit, Ticket(scope.urgency))
         listing: Listing = results.get(Listing, Listing())
         return listing
 
-    async def _by_product(self, scope: Scope, key: str, kind: type[Record]) -> Record | None:
+    async def _side_result(self, scope: Scope, key: str, kind: type[Record]) -> Record | None:
+        """Waits for a lowering's job to end, and returns another record that it has stored."""
         await self._flights.finished(key)
         lowered = self._cache.get(LOWERING, key, Lowered)
         if lowered and lowered.is_unverified:
@@ -160,10 +169,13 @@ class Lowerings:
         )
         return {type(result): result for result in results}
 
-    async def _autopsy(
+    async def _locate_crash(
         self, scope: Scope, toolchain: Toolchain, unit: Unit, ticket: Ticket, death: JobDied
     ) -> Lowered:
-        """A crash is not stored: it may have been the machine's doing."""
+        """Looks for the statement that crashed a lowering, and returns the failed lowering.
+
+        The result is not stored, since the crash may have been the machine's doing.
+        """
         finding = crashes.finding_for(death, "lowering", scope, toolchain)
         results: list[Any] = [Lowered([finding])]
         try:

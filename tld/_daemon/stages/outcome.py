@@ -1,4 +1,4 @@
-"""What a build is asked for, and each specialization on its way through the stages."""
+"""This module has what a build is asked for, and the state of each specialization in it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -25,21 +25,23 @@ from tld._source.discovery import KernelDef, SourceFile
 
 @dataclass(frozen=True)
 class BuildSpec:
-    """What to build of a file."""
+    """Says which kernels of a file to build, how far, and with which arguments."""
 
     source: SourceFile
     kernels: list[KernelDef]
     goal: Stage
-    only: Specialization | None = None  # exactly this, as a program asks for it
+    only: Specialization | None = None  # the one specialization to build, as for a program
     kwargs: dict[str, str] = field(default_factory=dict)  # from the command line
     options: dict[str, str] = field(default_factory=dict)
     calls: Mapping[str, list[Specialization]] = field(default_factory=dict)  # of named scripts
     dry_runs: bool = False
-    finds_fixes: bool = False  # look for them, where a kernel fails
+    finds_fixes: bool = False  # whether to search for fixes where a kernel fails
 
 
 @dataclass(eq=False)
 class Outcome:
+    """Holds what the stages have made of one specialization so far."""
+
     source: SourceFile
     kernel: KernelDef
     specialization: Specialization
@@ -76,6 +78,7 @@ class Outcome:
 
     @property
     def is_uncertain(self) -> bool:
+        """Tells whether the arguments may be wrong, in which case a failure is not the user's."""
         return self.specialization.marks.may_be_wrong
 
     def add_findings(
@@ -100,12 +103,14 @@ class Outcome:
             self.by_stage[stage] = [new if one is old else one for one in diagnostics]
 
     def fetched(self) -> Fetched:
+        """Returns the reply for a program that has asked for this specialization."""
         if self.library is None or self.plan is None:
             return Fetched(self.diagnostics, calling=self.elaborated.calling)
         calling, packages = self.elaborated.calling, self.toolchain.info.packages
         return Fetched(self.diagnostics, self.plan.key, self.library, calling, packages)
 
     def report(self, library_path: str | None = None) -> KernelReport:
+        """Returns the summary that commands and editors show."""
         unit, furthest = self.elaborated.unit, self.library or self.lowered
         return KernelReport(
             file=self.source.path,
@@ -125,6 +130,7 @@ class Outcome:
         )
 
     def _code(self) -> str | None:
+        """Returns a digest of the library's code, if there is a library."""
         if self.library is None:
             return None
         return self.library.digest or fingerprints.key_of(self.library.device_source)
@@ -142,4 +148,5 @@ class Outcome:
         if note.code != "unspecialized":
             return f"with arguments that tld is not sure of, it fails: {note.message}"
         attempts = [f"{found.message} ({found.file}:{found.line})" for found in note.related]
-        return "; ".join([*note.notes[:-1], *(attempts or ["no test or script leads to it"])])
+        *reasons, _help = note.notes
+        return "; ".join([*reasons, *(attempts or ["no test or script leads to it"])])

@@ -1,4 +1,4 @@
-"""Finds the C that a user has put into a kernel's generated source."""
+"""This module finds the C that a user has put into a kernel's generated source."""
 
 import asyncio
 import json
@@ -13,7 +13,7 @@ _QUICK_BYTES = 256 << 10  # searching more than this on the event loop would hol
 
 
 async def find(unit: Unit, lowered: Lowered) -> str:
-    """Return the user's lines of the device source, or all of it if a callback had a say.
+    """Returns the user's lines of the device source, or all of it if a callback changed it.
 
     A prelude, a source kernel and an external call all start as strings in the TIR. So does a
     message to print, but that ends up inside a string literal.

@@ -1,4 +1,4 @@
-"""Checks each library that was built on cut headers, or from a fast lowering, against stock's.
+"""This module checks each library from cut headers or a fast lowering against stock's.
 
 Such a library carries all that this takes. One that may have been served is also listed in the
 store until it is checked, for a later daemon and for the programs that hold it. The work waits for
@@ -34,11 +34,11 @@ _QUIET_SECONDS = 3.0  # so that the pause between two edits does not pass for id
 
 
 class _Listed(NamedTuple):
-    """The entry that lists a library as unverified. Only its presence matters."""
+    """Lists a library as unverified in the store. Only the entry's presence matters."""
 
 
 class _StockBuild(NamedTuple):
-    """What stock makes of a kernel. It is linked only if it differs from the fast build."""
+    """Holds what stock makes of a kernel. It is linked only if it differs from the fast build."""
 
     lowered: Lowered
     binary: DeviceBinary
@@ -51,6 +51,8 @@ class _Unverifiable(ToolchainFault):
 
 
 class Verifier:
+    """Confirms, replaces or withdraws unverified libraries."""
+
     def __init__(
         self,
         cache: Cache,
@@ -65,15 +67,15 @@ class Verifier:
         self._background = background
         self._counters = counters
         self._flights = SingleFlight()
-        self._for_the_team = Background(background)
+        self._team_verifications = Background(background)
         self._waiting: dict[str, Scope | None] = {}  # None for what an earlier daemon left
-        self._idlers: set[asyncio.Task[None]] = set()
+        self._idle_tasks: set[asyncio.Task[None]] = set()
         self._started = time.monotonic()
 
     def describe(
         self, toolchain: Toolchain, job: jobs.Compile, unit: Unit, lowered: Lowered, device_key: str
     ) -> Unverified:
-        """Return what the library that `job` has built is to carry until it is verified."""
+        """Returns what the library that `job` has built is to carry until it is verified."""
         spec = toolchain.spec
         return Unverified(
             job=job._replace(host_object=None),
@@ -89,38 +91,44 @@ class Verifier:
         )
 
     def rejection_of(self, key: str) -> Rejection | None:
+        """Returns the notice that a library was replaced or withdrawn, if it was."""
         return self._cache.get(REJECTION, key, Rejection)
 
     def schedule(self, scope: Scope, key: str) -> None:
-        """An editor's libraries are not served, and come here again once their text is saved."""
+        """Lists a library as unverified, and has it verified later.
+
+        An editor's libraries are skipped. They are not served, and come here again once they are.
+        """
         if scope.in_editor:
             return
         if self._cache.get(UNVERIFIED, key, _Listed) is None:
             self._cache.put(UNVERIFIED, key, _Listed())
         if self._cache.shares(scope):
-            self._for_the_team.start(self._try(scope, key, Urgency.BACKGROUND))
+            self._team_verifications.start(self._verify_by_key(scope, key, Urgency.BACKGROUND))
         else:
             self._wait_for_idleness(key, scope)
 
     def resume(self) -> None:
-        """Schedule the verifications that earlier daemons left undone."""
+        """Schedules the verifications that earlier daemons left undone."""
         for key in self._cache.store.keys(UNVERIFIED):
             self._wait_for_idleness(key, None)
 
     async def catch_up(self) -> None:
-        """Wait for those that the team's cache is to get."""
-        await self._for_the_team.catch_up()
+        """Waits for the verification of the libraries that are to go to the team's cache."""
+        await self._team_verifications.catch_up()
 
     async def verify_stored(self, scope: Scope, keys: list[str] | None) -> dict[str, str]:
-        """Verify these or all that are listed, and return by key why any attempt failed."""
+        """Verifies these libraries or all that are listed, and returns the faults by key."""
         keys = self._cache.store.keys(UNVERIFIED) if keys is None else keys
-        faults = await asyncio.gather(*(self._try(scope, key, Urgency.CLIENT) for key in keys))
+        faults = await asyncio.gather(
+            *(self._verify_by_key(scope, key, Urgency.CLIENT) for key in keys)
+        )
         return {key: fault for key, fault in zip(keys, faults, strict=True) if fault}
 
     async def verify(
         self, scope: Scope, key: str, library: Library, urgency: Urgency
     ) -> Library | None:
-        """Return the right library, or None if the whole compiler rejects the kernel.
+        """Returns the right library, or None if the whole compiler rejects the kernel.
 
         Raises ToolchainFault if there is no result, and the library then stays unverified.
         """
@@ -129,14 +137,14 @@ class Verifier:
         )
 
     def close(self) -> None:
-        for idler in self._idlers:
-            idler.cancel()
+        for task in self._idle_tasks:
+            task.cancel()
 
     def _wait_for_idleness(self, key: str, scope: Scope | None) -> None:
         self._waiting[key] = scope
-        if len(self._idlers) < self._executor.slots.size:
-            self._idlers.add(idler := asyncio.create_task(self._when_idle()))
-            idler.add_done_callback(self._idlers.discard)
+        if len(self._idle_tasks) < self._executor.slots.size:
+            self._idle_tasks.add(task := asyncio.create_task(self._when_idle()))
+            task.add_done_callback(self._idle_tasks.discard)
 
     async def _when_idle(self) -> None:
         while self._waiting:
@@ -145,10 +153,10 @@ class Verifier:
                 await asyncio.sleep(_QUIET_SECONDS - quiet_for)
             else:
                 key, scope = self._waiting.popitem()  # the newest is the likeliest to be in use
-                await self._try(scope, key, Urgency.IDLE)
+                await self._verify_by_key(scope, key, Urgency.IDLE)
 
-    async def _try(self, scope: Scope | None, key: str, urgency: Urgency) -> str:
-        """Verify a stored library, and return what went wrong if another attempt may succeed."""
+    async def _verify_by_key(self, scope: Scope | None, key: str, urgency: Urgency) -> str:
+        """Verifies a stored library, and returns what went wrong if another attempt may succeed."""
         library = self._cache.get(LIBRARY, key, Library)
         if library is None or library.unverified is None:
             self._cache.remove(UNVERIFIED, key)
@@ -177,14 +185,14 @@ class Verifier:
             except _Unverifiable:
                 self._cache.remove(UNVERIFIED, key)
                 raise
-            right = self._conclude(scope, key, right, stock)
+            right = self._apply_result(scope, key, right, stock)
         self._cache.remove(UNVERIFIED, key)  # last, since this is what tells programs
         return right
 
     async def _stock_build(
         self, scope: Scope, unverified: Unverified, flight: Flight[Any]
     ) -> _StockBuild:
-        """Redo as stock does the steps that took a short cut, both at once."""
+        """Redoes as stock would the steps that took a short cut, side by side."""
         toolchain, fast = await self._toolchain(scope, unverified), unverified.job
         assert fast.binary is not None
         lowering = None
@@ -219,6 +227,7 @@ class Verifier:
         lowered: Lowered,
         flight: Flight[Any],
     ) -> _StockBuild:
+        """Compiles stock's lowering, which differs from the one in the library."""
         if lowered.signature is None:
             message = jobs.CompilerMessage("error", lowered.findings[0].message, 0)
             return _StockBuild(lowered, DeviceBinary("stock", messages=[message]), None, True)
@@ -230,14 +239,14 @@ class Verifier:
     async def _run(
         self, scope: Scope, toolchain: Toolchain, job: object, flight: Flight[Any]
     ) -> dict[type, Any]:
-        """Run a job, and return its results by their types."""
+        """Runs a job, and returns its results by their types."""
         results = await results_of(
             self._executor, scope, toolchain, job, flight.ticket, "verifying"
         )
         return {type(result): result for result in results}
 
     async def _toolchain(self, scope: Scope, unverified: Unverified) -> Toolchain:
-        """Find the toolchain that built a library. Its interpreter may be gone, but not a twin."""
+        """Returns the toolchain that built a library, or the client's if that is identical."""
         spec = ServerSpec(unverified.frontend, unverified.python, tuple(unverified.environ.items()))
         try:
             toolchain = await self._executor.toolchain_of(spec)
@@ -254,9 +263,10 @@ class Verifier:
             raise _Unverifiable("tld or the toolchain has changed since it was built")
         return toolchain
 
-    def _conclude(
+    def _apply_result(
         self, scope: Scope, key: str, library: Library, stock: _StockBuild
     ) -> Library | None:
+        """Confirms, replaces or withdraws a stored library, according to stock's build."""
         unverified, binary = library.unverified, stock.binary
         assert unverified is not None
         self._counters["verifications"] += 1
@@ -267,8 +277,8 @@ class Verifier:
             self._cache.remove(LIBRARY, key)
             return None
         if stock.linked:
-            giver = "stock's lowering" if stock.has_other_source else f"whole {binary.compiler}"
-            what = f"is replaced, for {giver} gives other code"
+            reference = "stock's lowering" if stock.has_other_source else f"whole {binary.compiler}"
+            what = f"is replaced, for {reference} gives other code"
             self._reject(key, f"{_name(library)} {what}", is_withdrawn=False)
             library = library_of(stock.lowered, binary, stock.linked.code, library.target)
         verification: Verification = "replaced" if stock.linked else "same"
@@ -287,7 +297,7 @@ class Verifier:
 
 
 def library_of(lowered: Lowered, binary: DeviceBinary, code: bytes, target: str) -> Library:
-    """Give linked code its manifest, all but the state of its verification."""
+    """Returns a library of this linked code, without the state of its verification."""
     assert lowered.signature is not None
     launches = device_findings.with_usage(lowered.launches, binary)
     return Library(
