@@ -28,6 +28,13 @@ class Place(NamedTuple):
     name: str | None
 
 
+class Module(NamedTuple):
+    """The name under which a file is imported, and the folder in which that name is found."""
+
+    name: str
+    root: str
+
+
 def resolve(address: str, base: str, search_path: list[str]) -> Place:
     """Resolves `folder`, `file.py`, `file.py:name`, `package.module` or `package.module:name`."""
     where, name = address, None
@@ -46,7 +53,7 @@ def resolve(address: str, base: str, search_path: list[str]) -> Place:
     raise UnknownModule(where)
 
 
-def module_of(path: str, depth: int = 0) -> tuple[str, str]:
+def module_of(path: str, depth: int = 0) -> Module:
     """Returns the name under which a file is imported, and the folder to put on the path for it.
 
     `depth` is the most dots in its relative imports. Those make packages of that many folders,
@@ -61,7 +68,7 @@ def module_of(path: str, depth: int = 0) -> tuple[str, str]:
         parts.insert(0, name)
     if parts[-1] == "__init__" and len(parts) > 1:
         parts.pop()
-    return ".".join(part.replace(".", "_") for part in parts), folder
+    return Module(".".join(part.replace(".", "_") for part in parts), folder)
 
 
 def project_of(path: str) -> str | None:

@@ -29,7 +29,7 @@ def root_of(scope: Scope, path: str) -> str | None:
     """
     if _paths.is_installed(path):
         return None
-    cwd, folder = os.path.realpath(scope.context.cwd), addresses.module_of(path)[1]
+    cwd, folder = os.path.realpath(scope.context.cwd), addresses.module_of(path).root
     environ = scope.context.environ
     too_wide = {"/", "/tmp", environ.get("HOME"), environ.get("TMPDIR")}
     roots = [addresses.project_of(path), cwd if _paths.is_within(path, cwd) else None, folder]

@@ -95,7 +95,7 @@ def _derivation(scope: Scope, outcome: Outcome, library: Library) -> Derivation 
     call, elaborated, path = outcome.specialization, outcome.elaborated, outcome.source.path
     if outcome.from_client or call.marks.replay or call.marks.guess is not None:
         return None
-    searched_first = (module_of(path)[1], scope.settings.root)
+    searched_first = (module_of(path).root, scope.settings.root)
     added = scope.context.search_path if elaborated.inputs.imports else []
     return Derivation(
         digest=outcome.source.digest,
@@ -125,7 +125,7 @@ def _runtimes(toolchain: Toolchain, library: Library) -> dict[str, Runtime]:
 
 def _root(scope: Scope, source: SourceFile) -> str:
     """Returns the folder that is taken to move as one with a kernel file, or "" if none is."""
-    folders = (module_of(source.path)[1], scope.settings.root, scope.context.cwd)
+    folders = (module_of(source.path).root, scope.settings.root, scope.context.cwd)
     above = [folder for folder in folders if source.path.startswith(f"{folder}/")]
     root = min(above, key=len, default="")
     # Paths that the file spells out stay where they are when the file moves.

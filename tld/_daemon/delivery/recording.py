@@ -116,7 +116,7 @@ class Recorder:
         searched += list(map(os.path.realpath, searched))
         below = [os.path.relpath(file, top) for top in searched if _paths.is_within(file, top)]
         modules = [path.removesuffix(".py").replace("/", ".") for path in sorted(below, key=len)]
-        for module in [module_of(file)[0], *modules]:
+        for module in [module_of(file).name, *modules]:
             with contextlib.suppress(UsageError):
                 place = await self._resolver.place(scope, f"{module}:_", folder)
                 if os.path.realpath(place.path) == real:

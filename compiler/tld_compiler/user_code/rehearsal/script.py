@@ -83,7 +83,7 @@ def _tests_in(file: str, source: bytes) -> list[Case]:
 
 def _call_without_pytest(case: Case) -> None:
     """Calls a test function directly, which works if it takes no arguments."""
-    getattr(importlib.import_module(addresses.module_of(case.file)[0]), case.test)()
+    getattr(importlib.import_module(addresses.module_of(case.file).name), case.test)()
 
 
 def _attempt(supervisor: Supervisor, work: Callable[[], object]) -> None:
