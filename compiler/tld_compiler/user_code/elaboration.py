@@ -77,7 +77,7 @@ def run(job: Elaborate, toolchain: LoadedToolchain, send: Send) -> None:
         )
         send(result._replace(inputs=log.snapshot()))
 
-    # Each in a fork, so that no kernel sees what another did to the module.
+    # Every task but the last gets a fork, so that no kernel sees what another did to the module.
     for task in job.tasks[:-1]:
         if status := process.in_fork(partial(answer, task)):
             process.die_as(status)

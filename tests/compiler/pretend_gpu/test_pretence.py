@@ -72,3 +72,30 @@ def test_a_kernel_that_only_a_rehearsal_can_make_is_not_built(workspace):
     assert [(each["severity"], each["code"]) for each in report["diagnostics"]] == [
         ("info", "pretence")
     ]
+
+
+DYNAMIC = """
+@tilelang.jit(out_idx=[-1])
+def widen():
+    n, stride = T.dynamic("n"), T.dynamic("stride")
+
+    @T.prim_func
+    def main(
+        x: T.StridedTensor((n,), (stride,), "bfloat16"),
+        extra: T.int32,
+        y: T.Tensor((T.ceildiv(n, 2) + 3, T.max(n, 4)), "float16"),
+    ):
+        with T.Kernel(1, threads=1):
+            y[0, 0] = x[0]
+
+    return main
+
+y = widen()(torch.ones(14, dtype=torch.bfloat16, device="cuda")[::2], 3)
+assert (y.shape, y.dtype) == ((7, 7), torch.float16)
+"""
+
+
+def test_the_shape_of_a_launchs_output_is_no_pretence(workspace):
+    workspace.write("tld.toml", 'rehearse = false\ntarget = "c"')
+    workspace.write("k.py", IMPORTS + HEAD + DYNAMIC + scale_kernel(factor="y.shape[0] / 3.5"))
+    assert workspace.json("build", "k.py:scale")["kernels"][0]["library"]

@@ -80,10 +80,8 @@ class Importer:
         if spec and spec.origin and type(spec.loader) is SourceFileLoader:
             origin, overlays = os.path.abspath(spec.origin), self._log.program.overlays
             is_unsaved = bool(overlays) and unobserved.real_path(origin) in overlays
-            is_own = name.partition(".")[0] == self._log.program.module.partition(".")[0]
-            if not self._log.is_toolchain(origin) and (
-                is_unsaved or is_own or not _paths.is_installed(origin)
-            ):
+            is_users = self._log.is_users_module(name, origin)
+            if is_users or (is_unsaved and not self._log.is_toolchain(origin)):
                 spec.loader = _ExactLoader(name, origin, self._log, self._run)
         return spec
 
@@ -118,7 +116,7 @@ class _FolderFinder(FileFinder):
                 found = candidate
                 break
             tried.append(candidate)
-        if found is None or not _paths.is_installed(found):  # an upgrade would replace that file
+        if found is None or not _paths.is_installed(found):  # an upgrade changes `found` itself
             for path in tried:
                 self._log.note_file(path, _existence(path))
         if found:

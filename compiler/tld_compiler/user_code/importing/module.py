@@ -18,7 +18,6 @@ from functools import cache, cached_property, partial
 from types import CodeType, ModuleType
 from typing import NamedTuple
 
-from tld import _paths
 from tld._protocol import facts
 from tld._protocol.jobs import Program
 from tld_compiler.user_code.importing.imports import Importer
@@ -28,7 +27,7 @@ from tld_compiler.user_code.importing.taint import Taint
 from tld_compiler.user_code.reads.input_log import InputLog
 
 _SHORT_CUT = "the editor has left out some of the file's statements"
-# Source with none of these words that makes a kernel makes the same one under `python -O`.
+# Without one of these words, source that works makes the same kernel under `python -O`.
 _SEES_OPTIMIZATION = (b"__debug__", b"flags.optimize", b"AssertionError")
 _OF_THE_MACHINE = (ImportError, OSError, MemoryError)
 
@@ -68,7 +67,8 @@ class KernelModule:
         except BaseException as error:
             self._package_failure = error
             self._log.note_error(error)
-        self._pretence.taint_everything(self._log.take_pretence())  # in an installed package
+        # Whatever is left over came from no statement of the user's, so it may have reached any.
+        self._pretence.taint_everything(self._log.take_pretence())
         self._volatile.taint_everything(self._log.take_volatile_read())
 
     @property
@@ -85,7 +85,7 @@ class KernelModule:
             for failure in self._failures:
                 if self._top_level.statement(failure.node).affects(needed):
                     return failure.error
-        # The package's failure may only follow from a statement that has been stepped over here.
+        # The package's failure may only follow from a statement that was skipped here.
         return self._package_failure and (self.import_failure or self._package_failure)
 
     def reportable_failure(self) -> BaseException | None:
@@ -192,10 +192,7 @@ class KernelModule:
         file, package = namespace.get("__file__"), str(namespace.get("__name__")).partition(".")[0]
         if not isinstance(file, str):
             return "__path__" in namespace and package not in ("torch", "tilelang", "tvm")
-        is_own_package = package == self.program.module.partition(".")[0]
-        return not self._log.is_toolchain(file) and (
-            is_own_package or not _paths.is_installed(file)
-        )
+        return self._log.is_users_module(package, file)
 
 
 def _compiled(nodes: list[ast.stmt], tree: ast.Module, path: str) -> list[CodeType]:

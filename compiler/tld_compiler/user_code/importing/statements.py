@@ -53,6 +53,7 @@ class Statement:
         return isinstance(self.node, ast.Import | ast.ImportFrom)
 
     def affects(self, names: set[str]) -> bool:
+        """Returns whether the statement binds or alters any of these names."""
         return not (names.isdisjoint(self.binds) and names.isdisjoint(self.alters))
 
 

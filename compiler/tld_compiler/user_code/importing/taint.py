@@ -62,9 +62,11 @@ class Taint:
         return why
 
     def first_reason(self) -> str:
+        """Returns why the first tainted statement was tainted, or ""."""
         return next(iter(self._reasons.values()), "")
 
     def taint_everything(self, why: str) -> None:
+        """Taints every kernel, unless `why` is empty."""
         if why:
             self._reasons.setdefault(EVERYTHING, why)
 

@@ -34,6 +34,7 @@ class Environment(MutableMapping[bytes, bytes]):
         self._table = 0
 
     def install(self) -> None:
+        """Makes these the variables of this process, for Python and for native code."""
         for holder in (os.environ, os.environb):
             vars(holder)["_data"] = self
         vars(posix)["environ"] = self

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from tld import _paths
 from tld._errors import is_machine_failure
 from tld._protocol import access_log, facts, fingerprints
 from tld._protocol.access_log import AccessKind
@@ -40,7 +41,7 @@ class InputLog:
         self.imports: set[str] = set()  # the top-level modules that were searched for
         self.reads_file_times = False
         self.probes: list[Callable[[], None]] = []  # each notes volatile reads that no hook sees
-        # By package: why what it holds since its import may be made up, or differ in another run
+        # By installed package: why its import has tainted it
         self.pretence_in_packages: dict[str, str] = {}
         self.volatile_in_packages: dict[str, str] = {}
         self._importing: list[str] = []  # installed packages, the innermost last
@@ -122,6 +123,11 @@ class InputLog:
     def is_toolchain(self, path: str) -> bool:
         """Returns whether the toolchain's identity covers this path."""
         return observer.is_unwatched(path, self._toolchain)
+
+    def is_users_module(self, name: str, file: str) -> bool:
+        """Returns whether a module is not installed, or shares a package with the program."""
+        is_own_package = name.partition(".")[0] == self.program.module.partition(".")[0]
+        return not self.is_toolchain(file) and (is_own_package or not _paths.is_installed(file))
 
     def note_file(self, path: str, fingerprint: str) -> None:
         if not self.is_toolchain(path):

@@ -8,7 +8,6 @@ import importlib
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from typing import Any
 
-from tld import _paths
 from tld_compiler.user_code.reads.input_log import THE_TOOLCHAIN, InputLog
 
 
@@ -16,18 +15,17 @@ def install(log: InputLog) -> None:
     """Wraps the function through which Python loads every module."""
     bootstrap: Any = importlib._bootstrap
     load = bootstrap._load_unlocked
-    own_package = log.program.module.partition(".")[0]
 
     def load_module(spec: ModuleSpec) -> Any:
         package, origin = spec.name.partition(".")[0], spec.origin or ""
         if log.is_toolchain(origin) or origin in ("built-in", "frozen"):
             package = THE_TOOLCHAIN
-        elif package == own_package or not _paths.is_installed(origin):
+        elif log.is_users_module(spec.name, origin):
             package = ""
         with log.importing(package):
             module = load(spec)
         if not (package or isinstance(spec.loader, SourceFileLoader)):
-            # It was not run one statement at a time, so its draws have not been looked for.
+            # This module did not run one statement at a time, so probe for its random draws now.
             log.note_volatile_read(log.take_volatile_read())
         return module
 

@@ -32,6 +32,7 @@ class _SharedGenerator:
         input_log().probes.append(self.note_draws)
 
     def note_draws(self) -> None:
+        """Notes a use if the state has changed since the last look."""
         before, self.state = self.state, self._read_state()
         if self.state != before:
             self.note_use()
@@ -58,6 +59,7 @@ class _SharedGenerator:
 
 
 def install() -> None:
+    """Watches the shared generators, and the operating system's source of seeds."""
     _follow_random()
     if "numpy.random" in sys.modules:
         _follow_numpy()

@@ -63,7 +63,7 @@ class _RehearsalPlugin:
 
         def run(case: Case) -> None:
             item = items[case]
-            # A skipped test may still be all that calls a kernel.
+            # A skipped test may be the only caller of a kernel, so it runs anyway.
             for node in item.listchain():
                 node.own_markers[:] = [m for m in node.own_markers if m.name not in _SKIP_MARKS]
             # Naming the module as the next item keeps its shared fixtures alive.

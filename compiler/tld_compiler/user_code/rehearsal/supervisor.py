@@ -82,6 +82,7 @@ class Supervisor:
         self._work_at_progress = self._work_at_reset = self._work
 
     def count_operation(self) -> None:
+        """Counts one of torch's operations, and abandons a statement that is over budget."""
         if self._is_counting():
             self._work += _OPERATION
             self._check_budget(_STATEMENT_BUDGET, since=self._work_at_reset)

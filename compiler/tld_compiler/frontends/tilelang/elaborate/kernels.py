@@ -88,7 +88,7 @@ def pack(call: Call, found: FoundKernel) -> Elaborated:
 def _find(call: Call) -> FoundKernel:
     """Unwraps caches and the autotuner, and then goes on by the kernel's style."""
     call = dataclasses.replace(call, kernel=jit.without_caches(call.kernel))
-    if call.args_from != "recorded":  # a program gets what it asks for, and never an untuned guess
+    if call.args_from != "recorded":  # a real program must never get an untuned configuration
         untuned = sampling.first_config(call.kernel, call.args, call.kwargs)
         call = dataclasses.replace(call, kwargs=call.kwargs | untuned)
     kernel = jit.without_autotuner(call.kernel)

@@ -15,7 +15,7 @@ from tld_compiler.frontends.tilelang.elaborate import advice
 from tld_compiler.frontends.tilelang.ir import sites
 from tld_compiler.frontends.tilelang.private import builder, wording
 
-_MOST_VALUES = 4  # that hover shows for one name
+_MOST_VALUES = 4  # how many values hover shows for one name
 _LONGEST_VALUE = 80
 _ENDLESS = 1024  # elements taken from a buffer by Python's own iteration
 _IMMUTABLE = re.compile(r"Immutable variable `(\w+)` is used outside its defining region")
@@ -51,13 +51,14 @@ class _BuilderObserver:
         self.findings: list[Finding] = []
         self.names: dict[str, list[str]] = {}
         self.body: Any = None
-        self.empty_call: _EmptyCall | None = None  # the last one whose None was not dropped
+        self.empty_call: _EmptyCall | None = None  # the last such call whose None may be used
         self.last_bound: dict[str, _Binding] = {}
         self._state = state
         self._scopes: dict[int, tuple[object, dict[str, _Binding]]] = {}
         _observers.append(self)
 
     def bound(self, name: str, value: Any, is_loop_target: bool) -> None:
+        """Records a binding, and warns if a run-time loop has already read the old value."""
         if name == "_":
             return
         if value is None:
@@ -80,6 +81,7 @@ class _BuilderObserver:
         bindings[name] = self.last_bound[name] = binding
 
     def read(self, name: str, value: Any) -> None:
+        """Warns of a name that was rebound inside a run-time loop or branch that has ended."""
         binding = self._bindings().get(name)
         if binding is None:
             self._note(name, value)

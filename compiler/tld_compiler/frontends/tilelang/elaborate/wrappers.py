@@ -13,7 +13,7 @@ from tld_compiler.frontends.tilelang.elaborate.factories import FactoryResult
 from tld_compiler.frontends.tilelang.private import jit
 from tld_compiler.user_code import binding, syntax
 
-_DEPTH = 8  # of references, from a wrapper to the function
+_DEPTH = 8  # the most references to follow from a wrapper to its function
 
 
 class WrapperCall(NamedTuple):
