@@ -90,7 +90,7 @@ def _compile(request: CompileRequest) -> Any:
             kernel = _kernels[reply.key] = unverified.kernel_from(request, reply)
         except Exception as error:
             return _fall_back(request, function, f"the library cannot be used: {error}")
-        reporting.repeat_compiler_warnings(reply.said)
+        reporting.repeat_compiler_warnings(reply.compiler_warnings)
     reporting.warn(reply.diagnostics)
     run_summary.note(run_summary.CACHED if reply.ready else run_summary.BUILT)
     return kernel

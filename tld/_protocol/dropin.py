@@ -38,7 +38,7 @@ class Provided(NamedTuple):
     key: str = ""
     library: Library | None = None
     host_source: str = ""
-    said: list[CompilerWarning] = []
+    compiler_warnings: list[CompilerWarning] = []
     ready: bool = False
 
 

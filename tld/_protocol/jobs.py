@@ -138,7 +138,7 @@ class Program(NamedTuple):
     default_target: str
     device: Device
     machine: str = ""  # stands for its name, cores and memory
-    short_cut: bool = False  # whether statements may be left out, as for an editor
+    may_skip_statements: bool = False  # the import runs only what the kernels need
     unconfined: bool = False  # the setting
     has_gpu: bool = True  # False for a CPU target on a machine without one
     gpus: Gpus = Gpus()  # none unless `device` is the client's own
@@ -218,6 +218,7 @@ class CompilerWarning(NamedTuple):
 
 
 @message
+@stored_as(compiler_warnings="said")
 class Lowered(NamedTuple):
     """The source code that lowering gave.
 
@@ -234,7 +235,7 @@ class Lowered(NamedTuple):
     launches: list[Launch] = []
     instructions: list[str] = []  # the kinds that were chosen, such as WGMMA
     script: str = ""
-    said: list[CompilerWarning] = []
+    compiler_warnings: list[CompilerWarning] = []
     register_users: dict[
         str, list[RelatedSite]
     ] = {}  # by launch: its largest arrays, should it spill

@@ -13,7 +13,7 @@ def test_the_editor_leaves_out_statements_that_only_use_kernels(plain):
         "k.py", RUNS + kernel("N, RAN") + kernel("builtins.RAN.append(1)", name="other") + driver
     )
     assert plain.value() == (2, [1])
-    plain.client["short_cut"] = True
+    plain.client["may_skip_statements"] = True
     result = plain.elaborate()
     assert value_of(result) == (2, [])
     assert result.unservable
@@ -24,7 +24,7 @@ def test_the_editor_leaves_out_statements_that_only_use_kernels(plain):
     ["TABLE['n'] = len(repr(other()))", "def fill():\n    TABLE['n'] = len(repr(other()))\nfill()"],
 )
 def test_the_editor_keeps_a_use_of_a_kernel_that_changes_what_is_wanted(plain, change):
-    plain.client["short_cut"] = True
+    plain.client["may_skip_statements"] = True
     text = "TABLE = {'n': 0}" + kernel("TABLE['n']") + kernel("123", name="other") + change
     assert plain.value(text) == 3
 

@@ -160,7 +160,7 @@ class _TirLookup:
             key=key,
             library=library,
             host_source=lowered.host_source,
-            said=lowered.said,
+            compiler_warnings=lowered.compiler_warnings,
             ready=was_ready,
         )
 

@@ -93,9 +93,9 @@ def _handle_import_crash(batch: list[ElaborationRequest], finding: Finding, inpu
         for kernel in source.kernels
         if any(kernel.first_line <= line <= kernel.end_line for line in lines)
     }
-    if not program.short_cut and (crashed_kernels or source.outline.drives):
+    if not program.may_skip_statements and (crashed_kernels or source.outline.drives):
         for request in batch:
-            request.program = program._replace(short_cut=True)
+            request.program = program._replace(may_skip_statements=True)
             request.import_crash = finding, inputs
         return
     at_fault = [request for request in batch if request.task.kernel in crashed_kernels]

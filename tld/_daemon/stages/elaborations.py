@@ -52,7 +52,7 @@ async def program_for(scope: Scope, source: SourceFile, target: str | None = Non
         default_target=target,
         device=device,
         machine=machine.identity(*context.cores),
-        short_cut=scope.in_editor,
+        may_skip_statements=scope.in_editor,
         unconfined=scope.settings.unconfined,
         has_gpu=target != targets.CPU or bool(context.device or gpus.visible),
         gpus=gpus,
@@ -98,7 +98,7 @@ class Elaborations:
         key = fingerprints.key_of(
             toolchain.info.python_identity,
             [program.file, source.digest, program.module, program.search_path],
-            [program.default_target, program.short_cut, program.unconfined],
+            [program.default_target, program.may_skip_statements, program.unconfined],
             [task.kernel, task.specialization._replace(default_target="", device=None)],
         )
         for stored in self._variants(key):

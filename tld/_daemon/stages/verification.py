@@ -79,7 +79,9 @@ class Verifier:
         spec = toolchain.spec
         return Unverified(
             job=job._replace(host_object=None),
-            lowered=lowered._replace(script="", host_source="", embedding=None, said=[]),
+            lowered=lowered._replace(
+                script="", host_source="", embedding=None, compiler_warnings=[]
+            ),
             device_key=device_key,
             device_identity=toolchain.info.device_identity,
             frontend=spec.frontend,

@@ -26,7 +26,7 @@ from tld_compiler.user_code.importing.statements import EVERY_NAME, TopLevel, wi
 from tld_compiler.user_code.importing.taint import Taint
 from tld_compiler.user_code.reads.input_log import InputLog
 
-_SHORT_CUT = "the editor has left out some of the file's statements"
+_STATEMENTS_SKIPPED = "the editor has left out some of the file's statements"
 # Without one of these words, source that works makes the same kernel under `python -O`.
 _SEES_OPTIMIZATION = (b"__debug__", b"flags.optimize", b"AssertionError")
 _OF_THE_MACHINE = (ImportError, OSError, MemoryError)
@@ -108,8 +108,8 @@ class KernelModule:
     def pretence_reaching(self, names: set[str]) -> str:
         """Returns why a kernel made from these names may not be a real import's, or ""."""
         return (
-            _SHORT_CUT
-            if self.program.short_cut
+            _STATEMENTS_SKIPPED
+            if self.program.may_skip_statements
             else self._pretence.reason_reaching(names, self.namespace)
         )
 
@@ -146,9 +146,9 @@ class KernelModule:
     def _run_kernel_file(self, namespace: Namespace) -> None:
         self.namespace, path = namespace, self.program.file
         nodes = without_main_block(self._tree)
-        if self.program.short_cut:
+        if self.program.may_skip_statements:
             in_package = "." in self.program.module or path.endswith("/__init__.py")
-            nodes = self._top_level.short_cut(self._wanted, in_package)
+            nodes = self._top_level.needed_for(self._wanted, in_package)
         for index, code in enumerate(_compiled(nodes, self._tree, path)):
             error, is_tainted = self._run_statement(
                 partial(nodes.__getitem__, index), code, namespace

@@ -85,7 +85,7 @@ class TopLevel:
     def statement(self, node: ast.stmt) -> Statement:
         return next(statement for statement in self.statements if statement.node is node)
 
-    def short_cut(self, wanted: set[str], in_package: bool) -> list[ast.stmt]:
+    def needed_for(self, wanted: set[str], in_package: bool) -> list[ast.stmt]:
         """Returns the statements for the editor to run, to get the `wanted` names soonest.
 
         Other kernels are left out, and so are statements that merely use kernels. Other modules of

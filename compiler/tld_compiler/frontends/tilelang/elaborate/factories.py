@@ -60,7 +60,7 @@ def stop_at_compiles() -> None:
 def run(call: Call, kwargs: dict[str, Any]) -> FactoryResult:
     """Calls the factory with the call's positional arguments and these keywords."""
     compiled: list[_Compiled] = []
-    is_served = not call.program.short_cut and call.args_from != "guess"
+    is_served = not call.program.may_skip_statements and call.args_from != "guess"
     must_go_on = is_served and _may_return_a_value(call.kernel)
 
     def compile(func: Any, options: jit.CompileOptions) -> _Compiled:

@@ -115,7 +115,7 @@ def _lowered(attempt: Attempt, send: Send) -> Lowered:
         launches=launches,
         instructions=facts.kinds_of_instruction(device_source),
         script=result.device_ir.script() if result.device_ir.functions else result.host_ir.script(),
-        said=[
+        compiler_warnings=[
             *dict.fromkeys(attempt.warnings),
             CompilerWarning("", wording.without_sites(attempt.output)),
         ],
