@@ -6,7 +6,8 @@ from typing import NamedTuple
 from tld._protocol.jobs import DeviceInput
 from tld._protocol.model import Diagnostic, KernelReport, Position, Site
 from tld._protocol.requests import Fetched, Selection
-from tld._protocol.wire import message, stored_as
+from tld._protocol.stored_names import stored_as
+from tld._protocol.wire import message
 
 
 @message

@@ -20,7 +20,8 @@ from tld._protocol.model import (
     Site,
     Specialization,
 )
-from tld._protocol.wire import message, stored_as
+from tld._protocol.stored_names import stored_as
+from tld._protocol.wire import message
 
 EVERY_MODULE = "*"
 # How a library from cut headers or a fast lowering compares with stock's. Empty for any other.

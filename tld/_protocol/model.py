@@ -6,7 +6,7 @@ Lines and columns count from 1.
 import enum
 from typing import Literal, NamedTuple
 
-from tld._protocol.wire import stored_as
+from tld._protocol.stored_names import stored_as
 
 Severity = Literal["error", "warning", "info"]
 ArgsFrom = Literal["cli", "directive", "settings", "recorded", "rehearsal", "defaults", "guess"]

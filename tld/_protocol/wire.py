@@ -15,13 +15,14 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgpack
 
+from tld._protocol import stored_names
+
 VERSION = 2
 MAX_FRAME_BYTES = 256 << 20
 HEADER_BYTES = 4
 
 Record = TypeVar("Record")
 _message_types: dict[str, type] = {}
-_stored_names: dict[type, list[str]] = {}
 
 
 class ProtocolError(Exception):
@@ -33,18 +34,6 @@ def message(cls: type[Record]) -> type[Record]:
     if _message_types.setdefault(cls.__name__, cls) is not cls:
         raise TypeError(f"two messages are named {cls.__name__}")
     return cls
-
-
-def stored_as(**names: str) -> Callable[[type[Record]], type[Record]]:
-    """Gives fields of a record the names that they have in stored data, where those differ."""
-
-    def register(cls: Any) -> Any:
-        if unknown := names.keys() - cls._fields:
-            raise TypeError(f"{cls.__name__} has no field {min(unknown)}")
-        _stored_names[cls] = [names.get(field, field) for field in cls._fields]
-        return cls
-
-    return register
 
 
 def pack(value: object) -> bytes:
@@ -117,7 +106,7 @@ def _read(sock: socket.socket, count: int) -> bytes:
 def _plain(value: object) -> object:
     """Converts a value that msgpack does not know into one that it does."""
     if isinstance(value, tuple):
-        names = _stored_names.get(type(value)) or getattr(value, "_fields", None)
+        names = stored_names.BY_TYPE.get(type(value)) or getattr(value, "_fields", None)
         return list(value) if names is None else dict(zip(names, value, strict=True))
     if isinstance(value, enum.Enum):
         return value.value
@@ -182,7 +171,7 @@ def _decoder(annotation: Any) -> Callable[[Any], Any]:
 
 
 def _record_decoder(cls: Any) -> Callable[[Any], Any]:
-    keys = _stored_names.get(cls, cls._fields)
+    keys = stored_names.BY_TYPE.get(cls, cls._fields)
     fields = [
         (name, key, _decoder(cls.__annotations__[name]))
         for name, key in zip(cls._fields, keys, strict=True)

@@ -13,7 +13,7 @@ from tld._home import Home
 from tld._protocol import fingerprints
 from tld._protocol.jobs import Inputs, Unit
 from tld._protocol.model import CallingConvention, Specialization
-from tld._protocol.wire import stored_as
+from tld._protocol.stored_names import stored_as
 from tld._store.store import Store
 
 BUILD_RECORD = "origin"  # the kind of its entries
