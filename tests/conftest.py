@@ -1,14 +1,22 @@
+"""The fixtures of every tier of tests. CONTRIBUTING.md says which to choose."""
+
+import os
+import shutil
+
 import pytest
+from filelock import FileLock
 
 from harness import Workspace
 from rig import Rig
-
-REAL_COMPILERS = {"shared_home", "module_home", "unobserved_home"}
+from tld._store.store import Store
+from tld_compiler.frontends.fast_lowering.library import LibraryBuild
+from tld_compiler.frontends.interface import Installation
+from tld_compiler.native.tools import NativeTools
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if not REAL_COMPILERS.isdisjoint(item.fixturenames):
+        if "prebuilt" in item.fixturenames:  # as it is for every home with real compilers
             item.add_marker("slow")
 
 
@@ -20,21 +28,54 @@ def pytest_runtest_setup(item):
             pytest.skip("needs a GPU")
 
 
-def _home_in(folder):
-    yield folder / "home"
-    Workspace.at(folder, folder / "home").stop()
+@pytest.fixture(scope="session")
+def prebuilt(tmp_path_factory):
+    """A folder with what is slow to make and alike in every home. All xdist workers share it.
+
+    `store` has the compiled fast-lowering library, and `indexes` collects the indexes of headers.
+    """
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "prebuilt"
+    (folder / "indexes").mkdir(parents=True, exist_ok=True)
+    scratch = str(tmp_path_factory.mktemp("scratch"))
+    tools = NativeTools(Installation("", [], [], {}, {}, [], [], []), scratch)
+    with FileLock(folder / "lock"):
+        LibraryBuild(tools.cxx, tools.host_version, scratch, Store(f"{folder}/store")).load()
+    return folder
 
 
 @pytest.fixture(scope="session")
-def shared_home(tmp_path_factory):
+def new_home(tmp_path_factory, prebuilt):
+    """Gives a function that makes a home from `prebuilt`, with no daemon yet."""
+
+    def new_home(name, shares_indexes=True):
+        home = tmp_path_factory.mktemp(name) / "home"
+        shutil.copytree(prebuilt / "store", home / "store")
+        if shares_indexes:
+            (home / "headers").mkdir()
+            (home / "headers/indexes").symlink_to(prebuilt / "indexes")
+        return home
+
+    return new_home
+
+
+def _served(home, without=()):
+    workspace = Workspace.at(home.parent, home)
+    workspace.start_shared_daemon(without)
+    yield home
+    workspace.stop()
+
+
+@pytest.fixture(scope="session")
+def shared_home(new_home):
     """The home of a daemon that stays warm from test to test."""
-    yield from _home_in(tmp_path_factory.mktemp("shared"))
+    yield from _served(new_home("shared"))
 
 
 @pytest.fixture(scope="module")
-def module_home(tmp_path_factory):
-    """The home of a second daemon, which only one file's tests share."""
-    yield from _home_in(tmp_path_factory.mktemp("module"))
+def module_home(new_home):
+    """The home of a second daemon, which only one file's tests share. They may spoil its cuts."""
+    yield from _served(new_home("module", shares_indexes=False))
 
 
 @pytest.fixture
@@ -51,19 +92,27 @@ def own_workspace(tmp_path):
     workspace.stop()
 
 
+@pytest.fixture
+def own_tilelang(own_workspace, prebuilt):
+    """An `own_workspace` whose TileLang server need not compile the fast-lowering library."""
+    shutil.copytree(prebuilt / "store", own_workspace.home / "store")
+    return own_workspace
+
+
 @pytest.fixture(scope="session")
-def unobserved_home(tmp_path_factory):
+def unobserved_home(new_home):
     """The home of a daemon on a Linux with neither Landlock nor seccomp's listener."""
-    folder = tmp_path_factory.mktemp("unobserved")
-    Workspace.at(folder, folder / "home").start_daemon_without("landlock", "listener")
-    yield from _home_in(folder)
+    yield from _served(new_home("unobserved"), without=("landlock", "listener"))
 
 
 @pytest.fixture(scope="session")
 def scripted_home(tmp_path_factory):
+    """The home of a daemon that has the executor of scripted.py, shared from test to test."""
     folder = tmp_path_factory.mktemp("scripted")
-    Workspace.at(folder, folder / "home").start_scripted_daemon()
-    yield from _home_in(folder)
+    workspace = Workspace.at(folder, folder / "home")
+    workspace.start_scripted_daemon()
+    yield workspace.home
+    workspace.stop()
 
 
 @pytest.fixture
@@ -74,6 +123,7 @@ def scripted(tmp_path, scripted_home):
 
 @pytest.fixture
 def own_scripted(own_workspace):
+    """An `own_workspace` whose daemon has the executor of scripted.py."""
     own_workspace.start_scripted_daemon()
     return own_workspace
 

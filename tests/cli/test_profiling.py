@@ -177,8 +177,8 @@ def test_the_setting_line_info_names_python_lines_in_the_code(workspace):
     workspace.write("tld.toml", "line-info = true")
     program = "import k, tld; tld.install(); print(k.scale().get_kernel_source())"
 
-    code = workspace.python(
-        program, env={"TILELANG_DEFAULT_TARGET": '{"kind": "cuda", "arch": "sm_90a"}'}
+    code = workspace.python_with(
+        "tilelang", program, env={"TILELANG_DEFAULT_TARGET": '{"kind": "cuda", "arch": "sm_90a"}'}
     ).stdout
 
     assert f'#line {line_of(path, "y[block")} "{path}"' in code

@@ -25,6 +25,6 @@ def test_code_that_is_too_new_for_the_driver_is_refused_with_the_fix(workspace):
     workspace.write("driver.c", "int cuDriverGetVersion(int *version) { *version = 12080; }")
     workspace.run(["gcc", "-shared", "-Wl,-soname,libcuda.so.1", "-o", "driver.so", "driver.c"])
     workspace.write("k.py", IMPORTS + scale_kernel())
-    loading = "import ctypes, torch, tld; ctypes.CDLL('./driver.so'); "
-    said = workspace.python(f"{loading}tld.load('k.py', target='sm_90a')()", status=1).stderr
+    program = "import ctypes, tld; ctypes.CDLL('./driver.so'); tld.load('k.py', target='sm_90a')()"
+    said = workspace.python_with("torch", program, status=1).stderr
     assert "CUDA 13 needs driver 580, and this one supports CUDA 12.8" in said

@@ -37,7 +37,7 @@ def until(condition):
 
 
 def run(workspace, program):
-    return workspace.python(PRELUDE + textwrap.dedent(program))
+    return workspace.python_with("torch", PRELUDE + textwrap.dedent(program))
 
 
 def test_a_kernel_follows_edits_and_outlives_a_broken_one(workspace):

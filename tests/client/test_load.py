@@ -146,7 +146,9 @@ def test_importing_tld_loads_nothing_else(workspace):
 
 def test_tilelang_still_works_in_a_process_that_has_loaded_kernels(workspace):
     workspace.write("lazy.py", IMPORTS + scale_kernel(factor=3))
-    workspace.python("""
+    workspace.python_with(
+        "torch",
+        """
         import sys, torch, tld
         kernel, x = tld.load("lazy.py", target="c")(), torch.ones(256)
         assert "ml_dtypes" not in sys.modules
@@ -156,7 +158,8 @@ def test_tilelang_still_works_in_a_process_that_has_loaded_kernels(workspace):
         with tilelang.tvm.target.Target("c") as target:
             assert "main_kernel" in tilelang.lower(lazy.scale.get_tir(), target).kernel_source
         assert torch.equal(kernel(x), x * 3)
-    """)
+    """,
+    )
 
 
 def test_a_store_through_a_view_of_another_type_is_seen(load, workspace):

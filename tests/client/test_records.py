@@ -187,9 +187,9 @@ def test_load_builds_in_a_subprocess_when_no_daemon_can_listen(own_workspace):
         import torch, tld
         assert tld.load("portable.py:double", target="c", out_idx=1)(8)(torch.ones(8))[0] == 2
     """
-    own_workspace.python(program)
+    own_workspace.python_with("torch", program)
     own_workspace.use_light_compiler("no-compile = true")
-    own_workspace.python(program)  # from the store
+    own_workspace.python_with("torch", program)  # from the store
     assert own_workspace.json("check", "portable.py:double")["kernels"][0]["status"] == "cached"
     assert not own_workspace.json("status")["running"]
     assert "cannot use" in own_workspace.here("serve", status=3).stderr
@@ -198,7 +198,9 @@ def test_load_builds_in_a_subprocess_when_no_daemon_can_listen(own_workspace):
 def test_an_unchanged_program_is_recorded_and_then_kept_from_compiling(project):
     kernel = scale_kernel(parameters="n", jit='target={"kind": "cuda", "arch": "sm_90a"}')
     project.write("ops.py", IMPORTS + kernel)
-    done = project.python("""
+    done = project.python_with(
+        "tilelang",
+        """
         import tld, ops
         tld.install()
         ops.scale(128)
@@ -207,7 +209,8 @@ def test_an_unchanged_program_is_recorded_and_then_kept_from_compiling(project):
             ops.scale(384)
         except tld.CompileError as error:
             print(error)
-    """)
+    """,
+    )
     assert "n=384 (built: 128)" in done.stdout
     kernels = project.json("build", RECORDS)["kernels"]
     assert [(each["args"], each["status"]) for each in kernels] == [

@@ -46,7 +46,7 @@ except ValueError as error:
 
 def test_loaded_kernels_compile_into_one_graph_and_pickle(workspace):
     workspace.write("kernels.py", IMPORTS + EAGER + scale_kernel(factor=3) + IN_PLACE)
-    assert json.loads(workspace.python(COMPILED).stdout) == [
+    assert json.loads(workspace.python_with("torch", COMPILED).stdout) == [
         "`main`: `x` must have strides (1,), not strides (2,); pass `.contiguous()`",
         [1],
         [["x", "torch.float32", [256]], ["y", "torch.float32", [256]]],

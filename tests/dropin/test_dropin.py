@@ -175,7 +175,7 @@ def test_no_stale_binary_where_stock_serves_one(workspace):
         """),
     )
     before = workspace.json("status").get("fallbacks", {})
-    workspace.run([sys.executable, "main.py"], env=HOPPER)
+    workspace.python_with("tilelang", "import main", env=HOPPER)
     assert fallbacks_since(workspace, before) == {
         "the callback tilelang_callback_cuda_postproc is registered"
     }
@@ -222,7 +222,7 @@ def test_what_cannot_be_served_exactly_goes_to_stock_and_status_says_why(workspa
         """),
     )
     before = workspace.json("status").get("fallbacks", {})
-    workspace.run([sys.executable, "main.py"], env=CPU)
+    workspace.python_with("tilelang", "import main", env=CPU)
     assert fallbacks_since(workspace, before) == {
         "the callback tl.gemm.infer_layout is registered",
         "tilelang.transform.Simplify is patched",
@@ -279,7 +279,7 @@ def test_errors_keep_their_type_and_gain_a_place(workspace):
         """,
     )
     before = workspace.counters()
-    workspace.run([sys.executable, "main.py"], env=HOPPER)
+    workspace.python_with("tilelang", "import main", env=HOPPER)
     lowering, limit, early = json.loads((workspace.root / "found.json").read_text())
     assert (lowering["file"], lowering["kernel"]) == (str(script), "broken")
     assert (limit["code"], limit["line"]) == ("shared-memory-limit", line_of(script, "the launch"))
@@ -329,10 +329,9 @@ def test_no_compile_forbids_stock_too(workspace):
     assert workspace.tld("run", "main.py", env=CPU).stderr.endswith("tld: 2 kernels: 2 failed\n")
 
 
-@pytest.mark.slow
-def test_a_program_outlives_its_daemon_and_runs_with_none(own_workspace):
+def test_a_program_outlives_its_daemon_and_runs_with_none(own_tilelang):
     program(
-        own_workspace,
+        own_tilelang,
         scale_kernel(factor=3.0)
         + textwrap.dedent("""
         import os
@@ -342,9 +341,9 @@ def test_a_program_outlives_its_daemon_and_runs_with_none(own_workspace):
         assert scale(128)(ones[:128])[0] == 3
         """),
     )
-    with own_workspace.start([*TLD, "run", "main.py"], CPU, stdin=subprocess.PIPE) as running:
-        wait_until(lambda: own_workspace.json("status").get("running"), "the daemon runs")
-        daemon = own_workspace.json("status")["pid"]
+    with own_tilelang.start([*TLD, "run", "main.py"], CPU, stdin=subprocess.PIPE) as running:
+        wait_until(lambda: own_tilelang.json("status").get("running"), "the daemon runs")
+        daemon = own_tilelang.json("status")["pid"]
         os.kill(daemon, signal.SIGSTOP)  # so that the request is sure to be open when it dies
         print(file=running.stdin, flush=True)
         wait_until(lambda: has_socket(running.pid), "the program has connected")

@@ -78,5 +78,5 @@ tld.install()
 assert scale()(torch.ones(256))[0] == 3
 """
     workspace.write("main.py", program)
-    said = workspace.python("import main", env=ON_THE_CPU).stderr
+    said = workspace.python_with("tilelang", "import main", env=ON_THE_CPU).stderr
     assert said.count("tld: TileLang compiles by itself: TileLang 0.2.0 fails tld's self-test") == 1

@@ -71,18 +71,10 @@ async def test_stages_arrive_in_order_and_do_not_flicker(editor):
     assert {len(each.diagnostics) for each in buffer.history[seen:]} == {2}
 
 
-@pytest.fixture
-async def lone_editor(own_workspace):
-    """With a daemon of its own, for the shared one may be verifying other tests' libraries."""
-    editor = await Editor(own_workspace).start(target="c")
-    yield editor
-    await editor.stop()
-
-
-@pytest.mark.slow
-async def test_quick_edits_end_in_the_last_text_and_leave_no_jobs(lone_editor):
+async def test_quick_edits_end_in_the_last_text_and_leave_no_jobs(editor):
+    await editor.start(target="c")
     template = IMPORTS + scale_kernel(factor="FACTOR")
-    buffer = lone_editor.open("quick.py", template.replace("FACTOR", "2.0"))
+    buffer = editor.open("quick.py", template.replace("FACTOR", "2.0"))
     await buffer.diagnostics()
     for number in range(300):
         buffer.set(template.replace("FACTOR", f"name_{number}"))
@@ -93,7 +85,7 @@ async def test_quick_edits_end_in_the_last_text_and_leave_no_jobs(lone_editor):
     assert versions == sorted(versions)
     for each in buffer.history:
         assert all(f"name_{each.version - 2}" in d.message for d in each.diagnostics)
-    assert lone_editor.workspace.json("status")["jobs"] == {"running": 0, "queued": 0}
+    assert editor.workspace.json("status")["jobs"] == {"running": 0, "queued": 0}
 
 
 async def test_importers_follow_a_module_saved_or_not(editor):

@@ -8,7 +8,7 @@ from tld._codes import CODES
 BEFORE_A_CODE = (
     r"(?:Finding|BadRequest|exceeded|Unsupported)\(\s*",
     r"\bcode(?:, \w+)? ?= ?\(?\s*",
-    r', "(?:error|info)", (?!"warning)',
+    r', "(?:error|info)", (?!"warning|"exception)',  # those two are in lists of levels
 )
 
 

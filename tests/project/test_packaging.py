@@ -25,8 +25,9 @@ def test_the_wheel_does_the_main_job_and_notices_being_overwritten(own_workspace
 
     environ = dict(workspace.environ)
     workspace.environ.pop("PYTHONPATH", None)
-    workspace.run([sys.executable, "-m", "venv", venv])
-    workspace.run([venv / "bin/pip", "install", "--no-deps", wheel])
+    workspace.run([sys.executable, "-m", "venv", "--without-pip", venv])
+    pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python"]
+    workspace.run([*pip, "install", "--no-deps", "--no-compile", wheel])
     # The dependencies are gigabytes, so they are borrowed. The checkout does not come with them.
     (packages,) = venv.glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))

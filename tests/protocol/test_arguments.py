@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import argument_kinds as kinds
 import tld
-from harness import IMPORTS, SUPPORT, scale_kernel
+from harness import IMPORTS, SUPPORT, fresh_number, scale_kernel
 from tld._client.dispatch import FactoryCalls
 from tld._daemon.delivery import calls
 from tld._protocol import values
@@ -153,10 +153,11 @@ def test_a_kernel_that_changes_its_argument_is_not_taken_for_that_of_the_changed
     workspace.edit("k.py", "@tilelang.jit(out_idx=[-1])", "")
     workspace.edit("k.py", "    @T.prim_func", "    factor = row.pop()\n    @T.prim_func")
     scale = tld.load("k.py", target="c", out_idx=[-1])
-    assert scale([2, 3])(torch.ones(128))[0] == 3
+    first = fresh_number()  # or the store might have its kernel from another test
+    assert scale([first, 3])(torch.ones(128))[0] == 3
     workspace.write("tld.toml", "no-compile = true")
-    with pytest.raises(tld.CompileError, match=r"row=\[2\] \(built: \[2, 3\]\)"):
-        scale([2])
+    with pytest.raises(tld.CompileError, match=rf"row=\[{first}\] \(built: \[{first}, 3\]\)"):
+        scale([first])
 
 
 FACTORY = """

@@ -18,8 +18,8 @@ SIZES = 4
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    cluster = ray_cluster.Cluster(tmp_path_factory.mktemp("nodes"))
+def cluster(new_home):
+    cluster = ray_cluster.Cluster(new_home("nodes"))
     try:
         cluster.add("head")
         cluster.add("second")
@@ -93,8 +93,6 @@ def test_headers_travel_with_the_job(client, cluster):
     warm(client, cluster, "head", "second")
     client.here("check", "k.py")
     compilers = [*cluster.compilers("head"), *cluster.compilers("second")]
-    unverified = client.home / "store/v1/unverified"
-    wait_until(lambda: not any(unverified.glob("*")), "no other job is to come")
     for each in compilers:
         each.suspend()
     with client.start([*TLD, "build", "k.py"]) as build:
@@ -142,26 +140,6 @@ def test_a_kernels_fault_reads_as_it_does_locally(workspace, client):
     assert found[0] == found[1] != []
 
 
-def test_a_sweep_survives_the_loss_of_a_node(workspace, client, cluster):
-    warm(client, cluster, "head", "second")
-    client.write("k.py", text := sweep())
-    before = counters(client)
-    for each in cluster.compilers("second"):
-        each.suspend()  # so that it is sure to hold a job when it goes
-    with client.start([*TLD, "build", "k.py", "--json"]) as build:
-        try:
-            wait_until(lambda: (counters(client) - before)["ray_jobs"] >= SIZES, "half is done")
-            assert build.poll() is None
-        finally:
-            cluster.cut_power("second")
-        stdout, stderr = build.communicate()
-    assert build.returncode == 0, stderr
-    assert "warning: lost the Ray node second (127.0.0.1)" in stderr
-    assert (counters(client) - before)["ray_retries"] >= 1
-    assert keys_and_cuda(json.loads(stdout)) == built_locally(workspace, text)
-    cluster.add("second")
-
-
 def test_a_node_with_another_toolchain_is_refused_by_name(client, cluster):
     cluster.add("odd-one", CXX="g++ -fno-plt")
 
@@ -182,6 +160,26 @@ def test_a_cluster_in_which_no_node_fits_is_the_toolchains_fault(client):
     said = client.here("build", "k.py", env={"CXX": "g++ -fno-common"}, status=3).stderr
     assert "no node can take the jobs; " in said
     assert "the Ray node head (127.0.0.1) is refused: its c++ is " in said
+
+
+def test_a_sweep_survives_the_loss_of_a_node(workspace, client, cluster):
+    """It comes after the tests that need both nodes, so that none has to start again."""
+    warm(client, cluster, "head", "second")
+    client.write("k.py", text := sweep())
+    before = counters(client)
+    for each in cluster.compilers("second"):
+        each.suspend()  # so that it is sure to hold a job when it goes
+    with client.start([*TLD, "build", "k.py", "--json"]) as build:
+        try:
+            wait_until(lambda: (counters(client) - before)["ray_jobs"] >= SIZES, "half is done")
+            assert build.poll() is None
+        finally:
+            cluster.cut_power("second")
+        stdout, stderr = build.communicate()
+    assert build.returncode == 0, stderr
+    assert "warning: lost the Ray node second (127.0.0.1)" in stderr
+    assert (counters(client) - before)["ray_retries"] >= 1
+    assert keys_and_cuda(json.loads(stdout)) == built_locally(workspace, text)
 
 
 @pytest.mark.parametrize(

@@ -137,7 +137,7 @@ def test_a_program_runs_a_teammates_kernel_whose_header_is_at_another_path(with_
     before = bob.counters()
     bob.write("tld.toml", "no-compile = true")  # as in a fleet
     code = "import tld, torch; print(tld.load('k.py')()(torch.ones(256)).sum().item())"
-    assert bob.python(code).stdout == "768.0\n"
+    assert bob.python_with("torch", code).stdout == "768.0\n"
     assert bob.work_since(before) == (0, 0)
 
     bob.write("include/a.h", "// something\n")

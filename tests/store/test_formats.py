@@ -102,10 +102,13 @@ def recompile_for_this_processor(image, builder):
 
 
 def test_an_archive_of_the_first_release_is_served_by_address_and_by_tir(image):
-    image.python("""
+    image.python_with(
+        "torch",
+        """
         import tld, torch
         assert tld.load("ops.py:scale")(8)(torch.ones(8))[0] == 3.5
-    """)
+    """,
+    )
     assert image.counters()["elaborations"] == 0
     image.write(
         "main.py",

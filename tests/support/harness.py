@@ -16,6 +16,7 @@ from unittest import mock
 
 from click.testing import CliRunner
 
+from fork_server import ForkServer
 from tld._cli import main
 from tld._client import connection
 from tld._codes import CODES
@@ -48,6 +49,15 @@ _OWN_PATH = json.loads(
         [sys.executable, "-Pc", "import sys, json; print(json.dumps(sys.path))"]
     )
 )
+
+
+def _plain_environ():
+    """Returns this process's environment, less the variables that steer tld or a compiler."""
+    steering = ("TLD_", "TILELANG_", "TL_", "TVM_", "NVCC_", "PYTHONDONTWRITEBYTECODE")
+    return {name: value for name, value in os.environ.items() if not name.startswith(steering)}
+
+
+_FORK_SERVERS = {name: ForkServer(name, _plain_environ()) for name in ("torch", "tilelang")}
 
 
 def fresh_number():
@@ -111,8 +121,7 @@ class Workspace:
 
     @classmethod
     def at(cls, root, home):
-        outside = ("TLD_", "TILELANG_", "TL_", "TVM_", "NVCC_", "PYTHONDONTWRITEBYTECODE")
-        environ = {k: v for k, v in os.environ.items() if not k.startswith(outside)}
+        environ = _plain_environ()
         environ["TLD_HOME"] = str(home)
         environ["TILELANG_CACHE_DIR"] = str(Path(home).parent / "stock-cache")
         root.mkdir(parents=True, exist_ok=True)
@@ -189,6 +198,13 @@ class Workspace:
     def python(self, code, **options):
         return self.run([sys.executable, "-c", textwrap.dedent(code)], **options)
 
+    def python_with(self, package, code, status=0, env=None):
+        """As `python`, but in a fork that has imported torch or tilelang, which saves seconds."""
+        environ = self.environ | (env or {})
+        done = _FORK_SERVERS[package].run(textwrap.dedent(code), self.root, environ)
+        assert status in (None, done.returncode), f"{done.returncode}\n{done.stdout}\n{done.stderr}"
+        return done
+
     def counters(self):
         """Once all changes on disk are built."""
         counted = self.json("status", "--wait")["counters"]
@@ -200,10 +216,15 @@ class Workspace:
         now = self.counters()
         return tuple(now[name] - before.get(name, 0) for name in ("lowerings", "device_compiles"))
 
+    def start_shared_daemon(self, without=()):
+        """Starts shared_daemon.py, as on a Linux that lacks these features of restricted.py."""
+        command = [sys.executable, "-X", "utf8", "-P", SUPPORT / "shared_daemon.py"]
+        if without:
+            command = [sys.executable, SUPPORT / "restricted.py", *without, "--", *command]
+        self.run(command, start_new_session=True)
+
     def start_daemon_without(self, *features):
-        """See restricted.py."""
-        starting = [*TLD, "cache", "record", self.home.parent / "records.toml"]
-        self.run([sys.executable, SUPPORT / "restricted.py", *features, "--", *starting])
+        self.start_shared_daemon(without=features)
 
     def start_scripted_daemon(self):
         self.run([sys.executable, "-P", SUPPORT / "scripted.py"], start_new_session=True)

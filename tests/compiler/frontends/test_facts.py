@@ -47,7 +47,11 @@ print(json.dumps([sound, lower(kernels["gemm"].get_tir(bm=8))[1]]))
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("facts")
-    return json.loads(Workspace.at(folder, folder / "home").python(SCRIPT).stdout.splitlines()[-1])
+    return json.loads(
+        Workspace.at(folder, folder / "home")
+        .python_with("tilelang", SCRIPT)
+        .stdout.splitlines()[-1]
+    )
 
 
 @pytest.fixture

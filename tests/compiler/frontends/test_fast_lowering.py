@@ -1,22 +1,25 @@
 """Lowering with the prover and the memo of layouts, under the daemon, beside stock's."""
 
+import os
 import re
+import sys
 
 from harness import REPOSITORY
 
 ATTENTION = (REPOSITORY / "examples/flash_attention.py").read_text()
 
 
-def test_a_kernel_gets_stocks_cuda_and_z3s_answers_outlast_the_daemon(own_workspace):
-    workspace = own_workspace
+def test_a_kernel_gets_stocks_cuda_and_z3s_answers_outlast_the_daemon(own_tilelang):
+    workspace = own_tilelang
     workspace.write("kernel.py", ATTENTION)
+    without_tvm = f'python.tvm = "{os.path.realpath(sys.executable)}"\n'  # `doctor` would import it
+    workspace.write("tld.toml", without_tvm)
 
     def cuda():
         source = workspace.here("inspect", "kernel.py", "--stage", "cuda").stdout
         for entry in workspace.home.glob("store/v1/lowering/*"):
             entry.unlink()
-        report = workspace.here("doctor").stdout
-        workspace.stop()
+        report = workspace.here("doctor", status=None).stdout
         return re.sub(r"workspace_\d+", "workspace", source), "z3 memo    on" in report
 
     def queries():
@@ -26,7 +29,8 @@ def test_a_kernel_gets_stocks_cuda_and_z3s_answers_outlast_the_daemon(own_worksp
 
     source, is_on = cuda()
     assert is_on and "__global__" in source
+    workspace.stop()
     assert cuda() == (source, True)
-    workspace.write("tld.toml", "z3-memo = false")
+    workspace.write("tld.toml", without_tvm + "z3-memo = false")
     assert cuda() == (source, False)
     assert queries() == [(True, True), (True, False)]

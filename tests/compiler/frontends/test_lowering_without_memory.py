@@ -27,5 +27,5 @@ for failure in (KeyError, MemoryError):
 
 @pytest.mark.slow
 def test_the_recovery_of_sites_is_left_out_for_its_own_faults_only(workspace):
-    printed = workspace.python(LOWER).stdout.splitlines()
+    printed = workspace.python_with("tilelang", LOWER).stdout.splitlines()
     assert printed[-2:] == ["KeyError lowered", "MemoryError no-result"]

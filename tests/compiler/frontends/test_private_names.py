@@ -51,4 +51,4 @@ def test_only_the_private_folder_imports_undocumented_names():
 
 @pytest.mark.slow
 def test_every_name_that_is_used_or_replaced_exists(workspace):
-    assert workspace.python(LOOK_UP).stdout.splitlines()[-1].split() == []
+    assert workspace.python_with("tilelang", LOOK_UP).stdout.splitlines()[-1].split() == []

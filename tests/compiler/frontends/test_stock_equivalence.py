@@ -35,7 +35,7 @@ json.dump(sources, open("stock.json", "w"))
 @pytest.fixture(scope="module")
 def stock_sources(tmp_path_factory, shared_home):
     workspace = Workspace.at(tmp_path_factory.mktemp("stock"), shared_home)
-    workspace.python(STOCK.format(examples=str(EXAMPLES), cases=CASES))
+    workspace.python_with("tilelang", STOCK.format(examples=str(EXAMPLES), cases=CASES))
     return dict(zip(CASES, json.loads((workspace.root / "stock.json").read_text()), strict=True))
 
 
@@ -67,8 +67,11 @@ def test_a_registered_callback_is_applied_and_keyed(workspace):
 def test_a_constant_that_does_not_survive_serialization_is_kept(workspace):
     text = scale_kernel(factor="T.float64(5e-324)").replace("float32", "float64")
     workspace.write("kernel.py", IMPORTS + text)
-    workspace.python("""
+    workspace.python_with(
+        "torch",
+        """
         import torch, tld
         x = torch.full((256,), 2.0**100, dtype=torch.float64)
         assert torch.equal(tld.load("kernel.py", target="c")()(x), x * 5e-324)
-    """)
+    """,
+    )

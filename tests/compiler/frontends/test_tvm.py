@@ -360,7 +360,9 @@ def test_thread_bindings_are_refused_for_the_cpu(workspace, version):
 
 def test_kernels_match_numpy_in_a_process_that_runs_tilelang_kernels(workspace, version):
     workspace.write("tiles.py", IMPORTS + scale_kernel(factor=3.0))
-    workspace.python("""
+    workspace.python_with(
+        "torch",
+        """
         import sys
         import numpy as np, pytest, torch, tld
 
@@ -396,16 +398,20 @@ def test_kernels_match_numpy_in_a_process_that_runs_tilelang_kernels(workspace, 
         with pytest.raises(ValueError, match="`A` must be on a cuda device, not cpu"):
             tld.load("vector_add.py", target="sm_90a", out_idx=2)(w[0], w[1])
         assert not {"tvm", "tilelang"} & set(sys.modules)
-        """)
+        """,
+    )
 
 
 def test_a_library_loads_beside_tilelang_itself(workspace):
     shutil.copytree(SAMPLES, workspace.root, dirs_exist_ok=True)
-    printed = workspace.python("""
+    printed = workspace.python_with(
+        "tilelang",
+        """
         import tilelang, torch, tld
         double = tld.load("portable.py:double", target="c", out_idx=1)(3)
         print(double(torch.ones(3)).tolist())
-        """).stdout
+        """,
+    ).stdout
     assert json.loads(printed.splitlines()[-1]) == [2, 2, 2]
 
 

@@ -42,15 +42,9 @@ def test_cut_headers_give_the_code_of_whole_nvcc(workspace, example, target):
     shutil.copy(EXAMPLES / example, workspace.root / "kernel.py")
     shutil.copy(EXAMPLES / "row_macros.py", workspace.root)
     workspace.here("build", "kernel.py", "--target", target)
-    workspace.here("cache", "export", "all.tar")
+    workspace.here("cache", "export", "all.tar", "kernel.py", "--target", target)
 
     assert compiler_used(workspace, "--target", target) == VERIFIED
-
-
-def test_a_library_is_verified_when_the_daemon_is_idle(apart):
-    assert compiler_used(apart) == PENDING
-    wait_until(lambda: apart.json("status")["counters"].get("verifications"), "it is verified")
-    assert compiler_used(apart) == VERIFIED
 
 
 def test_an_edit_whose_compile_has_a_head_start_gives_the_code_of_whole_nvcc(apart):
@@ -69,6 +63,7 @@ def test_an_edit_whose_compile_has_a_head_start_gives_the_code_of_whole_nvcc(apa
     assert compiler_used(apart) == VERIFIED
 
 
+@pytest.mark.slow
 def test_a_bad_cut_is_caught_before_its_library_leaves_the_machine(own_workspace):
     workspace = own_workspace
     workspace.use_light_compiler()
@@ -91,17 +86,23 @@ def test_a_bad_cut_is_caught_before_its_library_leaves_the_machine(own_workspace
     assert compiler_used(workspace) == "nvcc"
 
 
-def test_the_index_of_the_headers_outlives_the_daemon(own_workspace):
-    own_workspace.use_light_compiler()
-    own_workspace.write("kernel.py", light_kernel())
-    own_workspace.here("build")
-    (index,) = own_workspace.home.glob("**/indexes/*/index")
+@pytest.mark.slow
+def test_the_index_of_headers_outlives_the_daemon_and_an_idle_one_verifies(own_workspace):
+    workspace = own_workspace
+    workspace.use_light_compiler()
+    workspace.write("kernel.py", light_kernel())
+    workspace.here("build")
+    (index,) = workspace.home.glob("**/indexes/*/index")
     made = index.stat().st_mtime_ns
-    own_workspace.stop()
+    workspace.stop()
 
-    own_workspace.write("kernel.py", light_kernel())
-    assert compiler_used(own_workspace) == PENDING
+    workspace.write("kernel.py", light_kernel())
+    assert compiler_used(workspace) == PENDING
     assert index.stat().st_mtime_ns == made
+
+    wait_until(lambda: not any(workspace.home.glob("store/v1/unverified/*")), "all is verified")
+    assert workspace.json("status")["counters"]["verifications"]
+    assert compiler_used(workspace) == VERIFIED
 
 
 def test_the_setting_selects_nvrtc_and_doctor_says_that_its_code_differs(apart):

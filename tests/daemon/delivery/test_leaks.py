@@ -41,7 +41,7 @@ def test_an_archive_and_the_team_cache_keep_secrets(workspace, tmp_path):
     image.here("cache", "import", archives[0])
     image.start_scripted_daemon()
     try:
-        image.python("import tld; tld.load('named.py').compile()", env=SECRETS)
+        image.python_with("torch", "import tld; tld.load('named.py').compile()", env=SECRETS)
         assert image.counters()["elaborations"] == 0
     finally:
         image.stop()

@@ -3,7 +3,6 @@
 import os
 import pickle
 import shutil
-import sys
 from pathlib import Path
 from unittest import mock
 
@@ -267,14 +266,14 @@ kernel.export_library("called.so")
 """
 
 
-def test_an_installed_program_switches_too_and_exports_only_verified_code(own_workspace):
-    workspace, text = own_workspace, lambda: IMPORTS + scale_kernel(factor=1234.5, jit="")
+def test_an_installed_program_switches_too_and_exports_only_verified_code(own_tilelang):
+    workspace, text = own_tilelang, lambda: IMPORTS + scale_kernel(factor=1234.5, jit="")
     spoil_cuts(workspace, "#define blockIdx threadIdx\n", text)
     workspace.edit("kernel.py", "1234.5", "2345.5")
     workspace.write("main.py", INSTALLED)
     env = {"TILELANG_DEFAULT_TARGET": '{"kind": "cuda", "arch": "sm_90a"}'}
 
-    said = workspace.run([sys.executable, "main.py"], env=env).stdout
+    said = workspace.python_with("tilelang", "import main", env=env).stdout
 
     assert "has run a fast build whose code differs" in said
     libraries = [

@@ -217,6 +217,6 @@ def test_an_archive_is_held_against_what_the_link_leads_to_now(workspace, tmp_pa
         print(float(function.compile()(torch.ones(256))[0]))
     """
     try:
-        assert workspace.python(program).stdout.split() == ["1.0", "2.0"]
+        assert workspace.python_with("torch", program).stdout.split() == ["1.0", "2.0"]
     finally:
         shutil.rmtree(workspace.home / "imported")
