@@ -8,10 +8,7 @@ from filelock import FileLock
 
 from harness import Workspace
 from rig import Rig
-from tld._store.store import Store
-from tld_compiler.frontends.fast_lowering.library import LibraryBuild
-from tld_compiler.frontends.interface import Installation
-from tld_compiler.native.tools import NativeTools
+from toolchain import load_fast_lowering
 
 
 def pytest_collection_modifyitems(items):
@@ -37,45 +34,33 @@ def prebuilt(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "prebuilt"
     (folder / "indexes").mkdir(parents=True, exist_ok=True)
-    scratch = str(tmp_path_factory.mktemp("scratch"))
-    tools = NativeTools(Installation("", [], [], {}, {}, [], [], []), scratch)
     with FileLock(folder / "lock"):
-        LibraryBuild(tools.cxx, tools.host_version, scratch, Store(f"{folder}/store")).load()
+        load_fast_lowering(folder / "store", tmp_path_factory.mktemp("scratch"))
     return folder
 
 
-@pytest.fixture(scope="session")
-def new_home(tmp_path_factory, prebuilt):
-    """Gives a function that makes a home from `prebuilt`, with no daemon yet."""
-
-    def new_home(name, shares_indexes=True):
-        home = tmp_path_factory.mktemp(name) / "home"
-        shutil.copytree(prebuilt / "store", home / "store")
-        if shares_indexes:
-            (home / "headers").mkdir()
-            (home / "headers/indexes").symlink_to(prebuilt / "indexes")
-        return home
-
-    return new_home
-
-
-def _served(home, without=()):
-    workspace = Workspace.at(home.parent, home)
+def _serve_new_home(folder, prebuilt, shares_indexes=True, without=()):
+    """Yields a home that is made from `prebuilt`, and runs a shared daemon in it meanwhile."""
+    workspace = Workspace.at(folder, folder / "home")
+    shutil.copytree(prebuilt / "store", workspace.home / "store")
+    if shares_indexes:
+        (workspace.home / "headers").mkdir()
+        (workspace.home / "headers/indexes").symlink_to(prebuilt / "indexes")
     workspace.start_shared_daemon(without)
-    yield home
+    yield workspace.home
     workspace.stop()
 
 
 @pytest.fixture(scope="session")
-def shared_home(new_home):
+def shared_home(tmp_path_factory, prebuilt):
     """The home of a daemon that stays warm from test to test."""
-    yield from _served(new_home("shared"))
+    yield from _serve_new_home(tmp_path_factory.mktemp("shared"), prebuilt)
 
 
 @pytest.fixture(scope="module")
-def module_home(new_home):
+def module_home(tmp_path_factory, prebuilt):
     """The home of a second daemon, which only one file's tests share. They may spoil its cuts."""
-    yield from _served(new_home("module", shares_indexes=False))
+    yield from _serve_new_home(tmp_path_factory.mktemp("module"), prebuilt, shares_indexes=False)
 
 
 @pytest.fixture
@@ -100,9 +85,10 @@ def own_tilelang(own_workspace, prebuilt):
 
 
 @pytest.fixture(scope="session")
-def unobserved_home(new_home):
+def unobserved_home(tmp_path_factory, prebuilt):
     """The home of a daemon on a Linux with neither Landlock nor seccomp's listener."""
-    yield from _served(new_home("unobserved"), without=("landlock", "listener"))
+    folder = tmp_path_factory.mktemp("unobserved")
+    yield from _serve_new_home(folder, prebuilt, without=("landlock", "listener"))
 
 
 @pytest.fixture(scope="session")

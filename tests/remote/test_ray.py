@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -18,8 +19,10 @@ SIZES = 4
 
 
 @pytest.fixture(scope="module")
-def cluster(new_home):
-    cluster = ray_cluster.Cluster(new_home("nodes"))
+def cluster(tmp_path_factory, prebuilt):
+    home = tmp_path_factory.mktemp("nodes")
+    shutil.copytree(prebuilt / "store", home / "ray")
+    cluster = ray_cluster.Cluster(home)
     try:
         cluster.add("head")
         cluster.add("second")

@@ -59,7 +59,7 @@ def _serve(package):
     before = dict(os.environ)
     gc.disable()
     importlib.import_module(package)
-    gc.freeze()
+    gc.freeze()  # as a serving stack does, so `tld.install` has to cope with it
     gc.enable()
     set_by_import = dict(os.environ.items() - before.items())
 

@@ -18,6 +18,7 @@ from tld_compiler.frontends.fast_lowering.library import LibraryBuild
 from tld_compiler.frontends.fast_lowering.linking import LoadedLibrary
 from tld_compiler.frontends.fast_lowering.prover import Prover
 from tld_compiler.frontends.fast_lowering.solving import Solving
+from toolchain import load_fast_lowering
 
 Z3 = Path(find_spec("z3").origin).parent
 UNSAT, UNKNOWN, SAT = -1, 0, 1
@@ -44,11 +45,11 @@ def build_caller(folder, names):
 class Bench:
     """Runs a function in a fork, with the prover on or with plain Z3."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, store):
         self.folder = folder
         self.caller = build_caller(folder, [f"Z3_{name}" for name in [*FUNCTIONS, "simplify"]])
         self.caller.make_writable()
-        self.native = LibraryBuild(["g++"], "", str(folder), Store(str(folder))).load()
+        self.native = load_fast_lowering(store, folder)
         self.prover = Prover(self.native, self.caller)
 
     def solver(self, budget=100_000):
@@ -76,8 +77,8 @@ class Bench:
 
 
 @pytest.fixture(scope="module")
-def bench(tmp_path_factory):
-    return Bench(tmp_path_factory.mktemp("prover"))
+def bench(tmp_path_factory, prebuilt):
+    return Bench(tmp_path_factory.mktemp("prover"), prebuilt / "store")
 
 
 class Solver:

@@ -9,8 +9,7 @@ import pytest
 from harness import IMPORTS, light_kernel, scale_kernel
 from tld import _device_compiler
 from tld._protocol import targets
-from tld_compiler.frontends.interface import Installation
-from tld_compiler.native.tools import NativeTools
+from toolchain import native_tools
 
 
 def resolved(given=(), cwd="/", **environ):
@@ -87,7 +86,7 @@ def test_relative_paths_work_in_a_folder_with_commas_and_quotes(workspace):
 
 
 def test_each_architecture_of_nvccs_is_a_target(tmp_path):
-    nvcc = NativeTools(Installation("", [], [], {}, {}, [], [], []), str(tmp_path)).nvcc
+    nvcc = native_tools(tmp_path).nvcc
     listed = subprocess.check_output([nvcc, "--list-gpu-code"], text=True).split()
     assert "sm_88" in listed
     assert [targets.canonical(name) for name in listed] == listed

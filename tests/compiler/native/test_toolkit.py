@@ -3,8 +3,8 @@
 import os
 
 from harness import write_files
-from tld_compiler.frontends.interface import Installation
 from tld_compiler.native import tools
+from toolchain import native_tools
 
 
 def test_the_wheels_that_torch_needs_are_no_toolkit(tmp_path, monkeypatch):
@@ -17,5 +17,5 @@ def test_the_wheels_that_torch_needs_are_no_toolkit(tmp_path, monkeypatch):
     monkeypatch.setattr(tools, "_pip_folders", lambda name: [f"{tmp_path}/site/nvidia/cu13/{name}"])
     monkeypatch.setattr(tools, "_USUAL_HOME", str(tmp_path / "cuda"))
     monkeypatch.setattr(os, "environ", {"PATH": str(tmp_path)})
-    found = tools.NativeTools(Installation("", [], [], {}, {}, [], [], []), str(tmp_path)).found
+    found = native_tools(tmp_path).found
     assert found["toolkit"] == f"CUDA 13.2 at {tmp_path}/cuda"

@@ -232,8 +232,9 @@ def test_a_tvmscript_kernel_needs_no_tvm(workspace, image, tmp_path):
         tld.load("layers:Layers.rms_norm")(x, y)
 
 
-def test_export_takes_all_that_is_current(workspace, tmp_path):
-    workspace.write("ops.py", KERNELS.replace("import os", "import os  # another file"))
+def test_export_takes_all_that_is_current(own_scripted):
+    workspace = own_scripted
+    workspace.write("ops.py", IMPORTS + "from factor import FACTOR" + scale_kernel(factor="FACTOR"))
     workspace.write("factor.py", "FACTOR = 1.75")
     (built,) = workspace.json("build", "ops.py:scale", "--arg", "n=96", "--target", "c")["kernels"]
 

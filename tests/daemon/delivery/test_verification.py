@@ -15,9 +15,8 @@ from tld._client import connection, runtime, verification
 from tld._errors import ToolchainFault
 from tld._protocol.jobs import Library
 from tld._store.store import LIBRARY, UNVERIFIED, Store
-from tld_compiler.frontends.interface import Installation
 from tld_compiler.native.cutting import header_cache
-from tld_compiler.native.tools import NativeTools
+from toolchain import native_tools
 
 # These are added to a cut. With the first it gives other code, and with the second it accepts a
 # kernel that nvcc rejects.
@@ -219,7 +218,7 @@ def test_verifications_and_notices_outlive_the_daemon(light, launched):
 
 
 def test_a_killed_cicc_is_no_verdict(light):
-    tools = NativeTools(Installation("", [], [], {}, {}, [], [], []), str(light.root))
+    tools = native_tools(light.root)
     toolkit, home = Path(tools.nvcc).parent.parent, light.root / "cuda"
     shutil.copytree(toolkit, home, copy_function=os.symlink)
     (home / "bin/nvcc").unlink()

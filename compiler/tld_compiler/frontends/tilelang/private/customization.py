@@ -79,12 +79,11 @@ def take_baseline(more_modules: tuple[str, ...] = (), exempt: str = "") -> None:
 
 def find_earlier_changes() -> None:
     """Marks what user code changed before the baseline was taken, by where it is defined."""
-    namespaces = [vars(sys.modules[name]) for name in _CALLBACK_MODULES if name in sys.modules]
-    own = {
-        referrer.__name__: referrer
-        for referrer in gc.get_referrers(*namespaces)
-        if isinstance(referrer, FunctionType)
-    }
+    own = _functions_of_callback_modules()
+    if not own.keys() >= set(filter(None, _CALLBACKS.values())) and gc.get_freeze_count():
+        gc.unfreeze()  # servers freeze their heap before they fork, which hides it from a search
+        own = _functions_of_callback_modules()
+        gc.freeze()
     for name, function in _CALLBACKS.items():
         if function is None:
             _callbacks[name] = None
@@ -125,6 +124,13 @@ def _remember(name: str, owner: Any) -> None:
         for attribute, value in namespace.items()
         if callable(value) or isinstance(value, staticmethod | classmethod | property)
     )
+
+
+def _functions_of_callback_modules() -> dict[str, FunctionType]:
+    """Searches the heap, since registering a function replaces it in its module."""
+    namespaces = [vars(sys.modules[name]) for name in _CALLBACK_MODULES if name in sys.modules]
+    referrers = gc.get_referrers(*namespaces)
+    return {each.__name__: each for each in referrers if isinstance(each, FunctionType)}
 
 
 def _registered(name: str) -> Any:
