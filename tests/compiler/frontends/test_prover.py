@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import random
 import re
+import shutil
 import subprocess
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,7 +19,7 @@ from tld_compiler.frontends.fast_lowering.library import LibraryBuild
 from tld_compiler.frontends.fast_lowering.linking import LoadedLibrary
 from tld_compiler.frontends.fast_lowering.prover import Prover
 from tld_compiler.frontends.fast_lowering.solving import Solving
-from toolchain import load_fast_lowering
+from toolchain import load_fast_lowering, native_tools
 
 Z3 = Path(find_spec("z3").origin).parent
 UNSAT, UNKNOWN, SAT = -1, 0, 1
@@ -363,12 +364,15 @@ def test_another_z3_or_none_gets_no_prover(bench, tmp_path, monkeypatch):
     assert "not been tested with Z3 4.1" in prover_module.problem_with(bench.caller)
 
 
-def test_the_library_is_compiled_once_and_again_if_it_is_damaged(bench, tmp_path):
+def test_the_library_is_compiled_once_and_again_if_it_is_damaged(prebuilt, tmp_path):
+    store = shutil.copytree(prebuilt / "store", tmp_path / "store")
+    version = native_tools(tmp_path).host_version
+
     def load_with_no_compiler():
-        return LibraryBuild(["false"], "", str(tmp_path), Store(str(bench.folder))).load()
+        return LibraryBuild(["false"], version, str(tmp_path), Store(str(store))).load()
 
     assert load_with_no_compiler().function_name
-    (entry,) = bench.folder.glob("v1/host/*")
+    (entry,) = store.glob("v1/host/*")
     entry.write_bytes(entry.read_bytes()[:-1])
     with pytest.raises(OSError, match="compiler has failed"):
         load_with_no_compiler()
