@@ -1,4 +1,4 @@
-"""The fixtures of every tier of tests. CONTRIBUTING.md says which to choose."""
+"""Provides the fixtures of every tier of tests. CONTRIBUTING.md says which to choose."""
 
 import os
 import shutil
@@ -10,11 +10,16 @@ from harness import Workspace
 from rig import Rig
 from toolchain import load_fast_lowering
 
+LONGEST = {"test_ray.py", "test_dropin.py", "test_packaging.py", "test_team_cache.py"}
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
         if "prebuilt" in item.fixturenames:  # as it is for every home with real compilers
             item.add_marker("slow")
+    slow_files = {item.path for item in items if item.get_closest_marker("slow")}
+    # Short files come last, so that the xdist workers finish together.
+    items.sort(key=lambda item: (item.path.name not in LONGEST, item.path not in slow_files))
 
 
 def pytest_runtest_setup(item):

@@ -1,4 +1,4 @@
-"""`tld bench`."""
+"""`tld bench` times a kernel, and compares its results with a reference."""
 
 import json
 
@@ -117,7 +117,7 @@ def test_an_element_that_is_left_out_cannot_match_and_a_sweep_is_ranked(workspac
     workspace.write("refs.py", REFERENCES)
     flags = ("--target", "c", "--ref", "refs.py:triple", "--arg", "upto=sweep(128, 127)")
 
-    printed = workspace.tld("bench", "kernel.py", *flags, status=1).stdout
+    printed = workspace.here("bench", "kernel.py", *flags, status=1).stdout
 
     assert "in 2 of 256 elements (0.781%); the worst is at [127]: nan" in printed
     ranking = printed[printed.index("rank") :].splitlines()[1:]
@@ -130,7 +130,9 @@ def test_a_result_that_varies_is_a_mismatch(workspace):
     workspace.write("kernel.py", IMPORTS + scale_kernel(factor=f"T.cast({call}, 'float32')"))
     workspace.write("refs.py", REFERENCES)
 
-    done = workspace.tld("bench", "kernel.py", "--target", "c", "--ref", "refs.py:triple", status=1)
+    done = workspace.here(
+        "bench", "kernel.py", "--target", "c", "--ref", "refs.py:triple", status=1
+    )
 
     assert "`y` differs from its value in another run on the same inputs" in done.stdout
 

@@ -1,4 +1,4 @@
-"""`tld cache stats`, `ls`, `verify`, `prune` and `clear`."""
+"""`tld cache` lists, verifies, prunes and clears the store."""
 
 import os
 import shutil

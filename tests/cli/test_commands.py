@@ -1,4 +1,4 @@
-"""The command line: its output, its mistakes and its exit statuses."""
+"""The commands print what they should, name the user's mistakes, and set the exit status."""
 
 import click
 import pytest

@@ -1,4 +1,4 @@
-"""SASS, the table of resources, and `tld diff`."""
+"""`tld inspect` shows a kernel's SASS and resources, and `tld diff` shows how they change."""
 
 import json
 import re

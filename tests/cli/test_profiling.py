@@ -1,4 +1,4 @@
-"""Reads what Nsight Compute and compute-sanitizer said of small kernels on an H100."""
+"""`tld profile` reads what Nsight Compute and compute-sanitizer reported on an H100."""
 
 import json
 import os
@@ -77,7 +77,7 @@ def test_the_sanitizers_reports_land_on_their_lines(contender_of, tool, line, re
 
 
 @pytest.mark.parametrize("tool", [nsight, sanitizer])
-def test_a_missing_tool_is_named_with_the_cure(tool, monkeypatch):
+def test_a_missing_tool_is_named_with_the_fix(tool, monkeypatch):
     monkeypatch.setattr("shutil.which", lambda *_, **__: None)
     with pytest.raises(ToolchainFault, match=r"is not on PATH or in the CUDA toolkit; .*conda"):
         tool.program()

@@ -1,4 +1,4 @@
-"""`tld watch --run`."""
+"""`tld watch --run` reruns a script after each change."""
 
 import contextlib
 import subprocess

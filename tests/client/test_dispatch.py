@@ -1,4 +1,4 @@
-"""Which calls of a loaded function share a kernel."""
+"""Calls of a loaded function share a kernel only if their compile-time arguments are equal."""
 
 import pytest
 import torch

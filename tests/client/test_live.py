@@ -1,4 +1,4 @@
-"""`live=True`."""
+"""A kernel that is loaded with `live=True` follows edits to its files."""
 
 import textwrap
 

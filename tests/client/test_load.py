@@ -1,4 +1,4 @@
-"""`tld.load`, with kernels that really run, on the CPU."""
+"""`tld.load` gives kernels that run. Here they run on the CPU."""
 
 import dataclasses
 import sys

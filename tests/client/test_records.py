@@ -1,4 +1,4 @@
-"""Record what a program asks for, build it elsewhere, and forbid late compiles."""
+"""A program's calls are recorded and built elsewhere, and `no-compile` forbids other builds."""
 
 import shutil
 import tomllib

@@ -1,3 +1,5 @@
+"""Provides the fixtures that only the compiler's tests use."""
+
 import pytest
 
 import plain_workers

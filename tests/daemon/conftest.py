@@ -1,4 +1,4 @@
-"""Fixtures for the daemon's tests."""
+"""Provides the fixtures that only the daemon's tests use."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The daemon's life: starting, stopping, being killed, and having its parts killed."""
+"""The daemon starts and stops cleanly, and builds survive the killing of any of its processes."""
 
 import contextlib
 import importlib.util

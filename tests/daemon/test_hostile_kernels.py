@@ -4,7 +4,7 @@ import pytest
 
 from harness import EXAMPLES, IMPORTS, fresh_number, line_of, scale_kernel
 
-MISDEEDS = {
+FAULTS = {
     "loops for ever": ("while True: pass", "timeout"),
     "segfaults": ("__import__('ctypes').string_at(0)", "crash"),
     "exits": ("__import__('os')._exit(0)", "crash"),
@@ -18,10 +18,10 @@ def doing(statement, name="bad"):
     return scale_kernel(name).replace("    @T.prim_func", f"    {statement}\n    @T.prim_func")
 
 
-@pytest.mark.parametrize("misdeed", MISDEEDS)
-def test_a_misdeed_fails_only_its_own_kernel(workspace, misdeed):
-    statement, code = MISDEEDS[misdeed]
-    workspace.write("tld.toml", f"timeout = {4 if code == 'timeout' else 120}")
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_fails_only_its_own_kernel(workspace, fault):
+    statement, code = FAULTS[fault]
+    workspace.write("tld.toml", f"timeout = {2 if code == 'timeout' else 120}")
     path = workspace.write(
         "k.py", IMPORTS + scale_kernel("one") + doing(statement) + scale_kernel("two")
     )
@@ -34,7 +34,7 @@ def test_a_misdeed_fails_only_its_own_kernel(workspace, misdeed):
     (diagnostic,) = report["diagnostics"]
     assert diagnostic["code"] == code
     assert diagnostic["kernel"] == "bad"
-    if misdeed != "exits":  # which leaves no stack
+    if fault != "exits":  # which leaves no stack
         assert diagnostic["line"] == line_of(path, statement)
     assert workspace.json("status")["pid"] == pid
 

@@ -1,4 +1,4 @@
-"""Settings files as people save them."""
+"""Settings files are read in the forms in which people save them."""
 
 import codecs
 

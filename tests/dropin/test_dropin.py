@@ -1,4 +1,4 @@
-"""Unchanged TileLang programs, with their compiles served by tld."""
+"""tld serves the compiles of unchanged TileLang programs."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""TileLang's autotuner under `tld run`."""
+"""TileLang's autotuner works under `tld run`."""
 
 from harness import IMPORTS, fresh_number
 
@@ -33,7 +33,7 @@ def inner(weight=1):
 
 
 def outer(weight=1):
-    with ThreadPoolExecutor() as pool:  # so that a lock that one thread may take twice is no cure
+    with ThreadPoolExecutor() as pool:  # so that a lock that one thread may take twice is no fix
         return fill(weight + float(pool.submit(tuned, inner).result().kernel()[0]))
 
 

@@ -1,4 +1,4 @@
-"""Diagnostics in the editor: their places, their order in time, and what makes them update."""
+"""The editor shows diagnostics in the right places and order, and keeps them up to date."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""Hover, hints, lenses, symbols, actions and panes. In a place, `$0` marks the cursor."""
+"""The editor gets hover, hints, lenses, symbols, actions and panes. `$0` marks the cursor."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What the editor is shown when results and edits cross, in orders that timing seldom gives."""
+"""The editor shows the right diagnostics when results and edits cross in rare orders."""
 
 import pytest
 

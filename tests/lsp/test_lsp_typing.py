@@ -1,4 +1,4 @@
-"""What waits while the user types. Each key's results come before the next key."""
+"""Some diagnostics wait while the user types. Each key's results come before the next key."""
 
 import pytest
 

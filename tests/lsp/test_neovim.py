@@ -1,4 +1,4 @@
-"""The plugin in a real headless Neovim."""
+"""The plugin works in a real headless Neovim."""
 
 import os
 import sys

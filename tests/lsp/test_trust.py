@@ -1,4 +1,4 @@
-"""`tld trust`, and what the language server does without it."""
+"""The language server runs a folder's code only after `tld trust`."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""The wheel, installed in a venv of its own outside the checkout."""
+"""The wheel works when it is installed in a venv of its own, outside the checkout."""
 
 import site
 import sys

@@ -116,9 +116,9 @@ def test_calls_share_a_kernel_only_if_their_arguments_look_alike():
 
 def test_an_archive_does_not_serve_keywords_in_another_order():
     parameters = Parameters(["options"], takes_any_keyword=True)
-    origin = BuildRecord(*[""] * 7, {"a": "1", "b": "2"}, None, {})
-    assert calls.differences(sent(a=1, b=2), parameters, origin) == []
-    assert calls.differences(sent(b=2, a=1), parameters, origin)
+    record = BuildRecord(*[""] * 7, {"a": "1", "b": "2"}, None, {})
+    assert calls.differences(sent(a=1, b=2), parameters, record) == []
+    assert calls.differences(sent(b=2, a=1), parameters, record)
 
 
 @pytest.fixture

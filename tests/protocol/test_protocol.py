@@ -1,4 +1,4 @@
-"""The parsers of frames, entries and directives, and the daemon under bad frames."""
+"""Frames, entries and directives are parsed safely, and bad frames do not harm the daemon."""
 
 import contextlib
 import os

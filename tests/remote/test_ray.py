@@ -1,4 +1,4 @@
-"""Builds on a real Ray cluster, whose nodes are all on loopback."""
+"""Kernels build on a real Ray cluster, whose nodes are all on loopback."""
 
 import json
 import os

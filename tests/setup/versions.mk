@@ -1,14 +1,25 @@
 # A venv for each older TileLang. Torch, CUDA and tld itself are those of .venv.
 OLDER_TILELANGS := 0.1.12 0.1.13 0.1.14 0.1.15
-CORE_TESTS := tests/daemon/build/test_keys.py tests/compiler/checking/test_diagnostics.py tests/dropin/test_dropin.py tests/client/test_load.py \
-	tests/lsp/test_lsp_features.py tests/compiler/frontends/test_private_names.py tests/compiler/frontends/test_stock_equivalence.py \
-	tests/dropin/test_host_programs.py tests/client/test_torch_compile.py tests/compiler/frontends/test_facts.py
+CORE_TESTS := \
+	tests/client/test_load.py \
+	tests/client/test_torch_compile.py \
+	tests/compiler/checking/test_diagnostics.py \
+	tests/compiler/frontends/test_facts.py \
+	tests/compiler/frontends/test_private_names.py \
+	tests/compiler/frontends/test_stock_equivalence.py \
+	tests/daemon/build/test_keys.py \
+	tests/dropin/test_dropin.py \
+	tests/dropin/test_host_programs.py \
+	tests/lsp/test_lsp_features.py
 # The part of those that CI has time for.
-OLDEST_TESTS := tests/daemon/build/test_keys.py tests/client/test_load.py tests/compiler/frontends/test_private_names.py \
+OLDEST_TESTS := \
+	tests/client/test_load.py \
 	tests/compiler/checking/test_diagnostics.py::test_each_sample_fault_gets_one_diagnostic_on_its_line \
+	tests/compiler/frontends/test_private_names.py \
+	tests/daemon/build/test_keys.py \
+	tests/dropin/test_dropin.py::test_errors_keep_their_type_and_gain_a_place \
 	tests/dropin/test_dropin.py::test_every_way_to_compile_gives_a_real_kernel_and_is_recorded \
 	tests/dropin/test_dropin.py::test_what_cannot_be_served_exactly_goes_to_stock_and_status_says_why \
-	tests/dropin/test_dropin.py::test_errors_keep_their_type_and_gain_a_place \
 	tests/lsp/test_lsp_features.py::test_hover
 TEST_NEEDS += .venv-tilelang/0.1.12/installed  # for `tld diff --python`
 
@@ -22,7 +33,7 @@ TEST_NEEDS += .venv-tilelang/0.1.12/installed  # for `tld diff --python`
 		> "$$(echo $(@D)/lib/*/site-packages)/shared.pth"
 	touch $@
 
-PYTEST_ON_ANY_VERSION := -m pytest --numprocesses 2 --dist loadfile -m "not newest" $(PYTEST_ARGS)
+PYTEST_ON_ANY_VERSION := $(PYTEST) -m "not newest" $(PYTEST_ARGS)
 
 test-versions: setup $(OLDER_TILELANGS:%=.venv-tilelang/%/installed)
 	for python in $(OLDER_TILELANGS:%=.venv-tilelang/%/bin/python) $(BIN)/python; do \

@@ -1,4 +1,4 @@
-"""Adding to a records file that people also edit."""
+"""Adding to a records file keeps what people have written in it."""
 
 import pytest
 

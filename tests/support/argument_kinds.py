@@ -1,4 +1,4 @@
-"""Random values of each kind that docs/python.md lists, and what a kernel can see of one."""
+"""Makes random values of each kind that docs/python.md lists, and says what a kernel sees."""
 
 import collections
 import dataclasses

@@ -22,7 +22,7 @@ def watcher(rig, path):
     rig.ask(Watch(rig.context, ["."]))
 
     def state():
-        last = rig.heard(Snapshot)[-1:]
+        last = rig.received(Snapshot)[-1:]
         return (
             last and last[0].settled and summary(last[0].report.diagnostics, last[0].report.kernels)
         )
@@ -34,7 +34,7 @@ def live(rig, path):
     rig.ask(Follow(1, Fetch(rig.context, str(path), "scale", Specialization("recorded")), ""))
 
     def state():
-        last = [rebuilt.fetched for rebuilt in rig.heard(Rebuilt)[-1:]]
+        last = [rebuilt.fetched for rebuilt in rig.received(Rebuilt)[-1:]]
         return last and summary(last[0].diagnostics, last)
 
     return state
@@ -47,7 +47,7 @@ def editor(rig, path):
     def state():
         if not (rig.replies and isinstance(rig.replies[-1], Checked)):
             return None
-        update = rig.heard(KernelUpdate)[-1]
+        update = rig.received(KernelUpdate)[-1]
         found = [diagnostic for listed in update.diagnostics for diagnostic in listed]
         return summary([*rig.replies[-1].faults, *found], update.reports)
 

@@ -61,12 +61,12 @@ _FORK_SERVERS = {name: ForkServer(name, _plain_environ()) for name in ("torch", 
 
 
 def fresh_number():
-    """A constant that makes a kernel new to the shared daemon."""
+    """Returns a constant that makes a kernel new to the shared daemon."""
     return next(_numbers) + 0.5
 
 
 def scale_kernel(name="scale", factor=None, parameters="n=256", jit="out_idx=[-1]"):
-    """The text of a small kernel that builds for the CPU and for GPUs: y = x * factor."""
+    """Returns the text of a small kernel that builds for the CPU and for GPUs: y = x * factor."""
     return f"""
 
 @tilelang.jit({jit})
@@ -82,7 +82,7 @@ def {name}({parameters}):
 
 
 def light_kernel(value=None, head=""):
-    """The text of a TVMScript file with one small kernel, for GPUs."""
+    """Returns the text of a TVMScript file with one small kernel, for GPUs."""
     return f"""from tvm.script import tirx as T
 {head}
 @T.prim_func(s_tir=True)
@@ -108,7 +108,7 @@ def write_files(folder, files):
 
 
 def line_of(path, text):
-    """The number of the one line of a file that holds `text`."""
+    """Returns the number of the one line of a file that holds `text`."""
     lines = Path(path).read_text().split("\n")
     (number,) = (n for n, line in enumerate(lines, 1) if text in line)
     return number
@@ -116,6 +116,8 @@ def line_of(path, text):
 
 @dataclass
 class Workspace:
+    """A user's folder, and the environment in which commands run there."""
+
     root: Path
     environ: dict
 
@@ -149,7 +151,7 @@ class Workspace:
         return subprocess.Popen(list(map(str, command)), env=self.environ | (env or {}), **options)
 
     def run(self, command, status=0, env=None, **options):
-        """Run to the end, and check the exit status unless `status` is None."""
+        """Runs a command to its end, and checks its exit status unless `status` is None."""
         with self.start(command, env, **options) as process:
             try:
                 stdout, stderr = process.communicate()
@@ -159,12 +161,13 @@ class Workspace:
         return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
     def tld(self, *arguments, **options):
+        """Runs the real command in a process of its own."""
         done = self.run([*TLD, *arguments], **options)
         assert "/tld/_" not in str(done.stderr), f"tld printed a traceback:\n{done.stderr}"
         return done
 
     def here(self, *arguments, status=0, env=None):
-        """As `tld`, but the command's own part runs in this process, to save its start."""
+        """Runs a command as `tld` does, but in this process, to save the time of its start."""
         environ = dict.fromkeys(os.environ) | self.environ | (env or {})
         extra = filter(None, (environ.get("PYTHONPATH") or "").split(":"))
         with (
@@ -188,7 +191,7 @@ class Workspace:
         return printed
 
     def factor(self, file="k.py", **options):
-        """The factor in the TIR of a file's `scale_kernel`, which is not lowered for this."""
+        """Returns the factor in the TIR of a file's `scale_kernel`, without lowering it."""
         printed = self.here("inspect", file, "--stage", "tir", **options).stdout
         return float(re.search(r"\* T.float32\((.*)\)", printed)[1])
 
@@ -199,20 +202,20 @@ class Workspace:
         return self.run([sys.executable, "-c", textwrap.dedent(code)], **options)
 
     def python_with(self, package, code, status=0, env=None):
-        """As `python`, but in a fork that has imported torch or tilelang, which saves seconds."""
+        """Runs code as `python` does, but seconds sooner: torch or tilelang is already imported."""
         environ = self.environ | (env or {})
         done = _FORK_SERVERS[package].run(textwrap.dedent(code), self.root, environ)
         assert status in (None, done.returncode), f"{done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
 
     def counters(self):
-        """Once all changes on disk are built."""
+        """Returns the daemon's counters, once all changes on disk are built."""
         counted = self.json("status", "--wait")["counters"]
-        counted.pop("verifications", None)  # of any test's libraries, whenever the daemon is idle
+        counted.pop("verifications", None)  # it grows whenever the daemon is idle
         return counted
 
     def work_since(self, before):
-        """The lowerings and the device compiles since `before` was read."""
+        """Counts the lowerings and the device compiles since `before` was read."""
         now = self.counters()
         return tuple(now[name] - before.get(name, 0) for name in ("lowerings", "device_compiles"))
 
@@ -223,12 +226,9 @@ class Workspace:
             command = [sys.executable, SUPPORT / "restricted.py", *without, "--", *command]
         self.run(command, start_new_session=True)
 
-    def start_daemon_without(self, *features):
-        self.start_shared_daemon(without=features)
-
     def start_scripted_daemon(self):
         self.run([sys.executable, "-P", SUPPORT / "scripted.py"], start_new_session=True)
 
     def use_light_compiler(self, settings=""):
-        """For `light_kernel`. That interpreter has no torch, so its server starts far sooner."""
+        """Selects the TVM for `light_kernel`, which has no torch and so starts sooner."""
         self.write("tld.toml", f'python.tvm = "{LIGHT_PYTHON}"\n{settings}')

@@ -1,4 +1,4 @@
-"""An editor for tests: pytest-lsp's client, talking to a real `tld lsp`."""
+"""Acts as an editor: pytest-lsp's client talks to a real `tld lsp`."""
 
 import asyncio
 import time

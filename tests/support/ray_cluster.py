@@ -1,4 +1,4 @@
-"""A Ray cluster on loopback. Run as a script, it starts a node for each line that it reads."""
+"""Runs a Ray cluster on loopback. As a script, it starts a node for each line that it reads."""
 
 import contextlib
 import json

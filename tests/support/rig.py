@@ -1,4 +1,4 @@
-"""The real daemon's parts in the test's own event loop, over the scripted executor."""
+"""Runs the real daemon's parts in the test's own event loop, over the scripted executor."""
 
 import asyncio
 import sys
@@ -50,7 +50,7 @@ class Rig:
     def build(self, *places, goal=Stage.LINK, **kwargs):
         return self.ask(Build(Selection(self.context, list(places) or ["."], kwargs), goal))
 
-    def heard(self, kind):
+    def received(self, kind):
         return [reply for reply in self.replies if isinstance(reply, kind)]
 
     async def close(self):

@@ -1,4 +1,4 @@
-"""Small kernels, in which a comment `# <- code` marks each line that must get that diagnostic."""
+"""Writes small kernels, in which `# <- code` marks each line that must get that diagnostic."""
 
 import re
 import textwrap

@@ -1,4 +1,4 @@
-"""Real servers for the team cache, on loopback only, each with a login of its own."""
+"""Runs real servers for the team cache, on loopback only, each with a login of its own."""
 
 import contextlib
 import json

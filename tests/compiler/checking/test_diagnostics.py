@@ -349,7 +349,7 @@ def test_on_the_cpu_errors_are_located_and_nothing_races(workspace):
 
 def test_a_hang_in_the_compiler_is_bisected(workspace):
     workspace.here("check", workspace.write("warm.py", IMPORTS + kernel("y[tx] = x[tx]")))
-    workspace.write("tld.toml", "timeout = 4")
+    workspace.write("tld.toml", "timeout = 2")
     body = """
         y[tx] = 0.0
         for i in T.unroll(3000, explicit=True):

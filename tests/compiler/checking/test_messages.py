@@ -75,14 +75,14 @@ def found(tmp_path_factory, shared_home):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_message_gives_the_cause_and_a_cure(found, name):
-    _, start, cure = CASES[name]
+def test_a_message_gives_the_cause_and_a_fix(found, name):
+    _, start, fix = CASES[name]
     (error,) = found[f"{name}.py"]
     said = [*(each["message"] for each in error["related"]), *error["notes"]]
 
     assert error["line"] == line_of(error["file"], "# <- here")
     assert error["message"].startswith(start)
-    assert cure in next(each for each in said if each.startswith("help: "))
+    assert fix in next(each for each in said if each.startswith("help: "))
     assert "alloc_shared memory" not in str(error)
 
 

@@ -1,4 +1,4 @@
-"""What the TileLang frontend learns about each line, and that learning it changes nothing."""
+"""The TileLang frontend learns what each line becomes, without changing the generated code."""
 
 import json
 

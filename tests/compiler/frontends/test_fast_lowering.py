@@ -1,4 +1,4 @@
-"""Lowering with the prover and the memo of layouts, under the daemon, beside stock's."""
+"""Under the daemon, fast lowering gives the same CUDA as stock lowering."""
 
 import os
 import re

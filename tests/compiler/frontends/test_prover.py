@@ -1,4 +1,4 @@
-"""The prover, called by a small library in place of TVM's, and compared with the real Z3."""
+"""The prover agrees with the real Z3. A small library calls it in place of TVM's."""
 
 import ctypes
 import multiprocessing
@@ -47,7 +47,6 @@ class Bench:
     """Runs a function in a fork, with the prover on or with plain Z3."""
 
     def __init__(self, folder, store):
-        self.folder = folder
         self.caller = build_caller(folder, [f"Z3_{name}" for name in [*FUNCTIONS, "simplify"]])
         self.caller.make_writable()
         self.native = load_fast_lowering(store, folder)

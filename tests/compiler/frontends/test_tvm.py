@@ -328,7 +328,7 @@ def test_an_undefined_function_is_reported_for_the_cpu_too(workspace, version):
 
 
 def test_a_hang_in_lowering_is_traced_to_its_loop(workspace):
-    workspace.write("tld.toml", "timeout = 3")
+    workspace.write("tld.toml", "timeout = 2")
     endless = "        for i in T.unroll(1 << 30):\n            A[tx] = A[tx] + 1.0\n"
     path = workspace.write("k.py", TVM_IMPORTS + fill() + endless)
     (found,) = workspace.json("check", path, status=1)["diagnostics"]

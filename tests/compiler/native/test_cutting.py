@@ -1,4 +1,4 @@
-"""Which declarations a cut keeps. No compiler is needed."""
+"""A cut keeps the declarations that a kernel can reach. These tests need no compiler."""
 
 import pytest
 

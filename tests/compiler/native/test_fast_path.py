@@ -1,4 +1,4 @@
-"""nvcc on cut headers by default, and whole nvcc or NVRTC where they are asked for or needed."""
+"""nvcc compiles on cut headers, unless whole nvcc or NVRTC is asked for or needed."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""A front end that waits for its body. The C++ preprocessor is held in the same way as cicc."""
+"""A compiler reads the headers and then waits for the body. Here cpp stands in for cicc."""
 
 import fcntl
 import os

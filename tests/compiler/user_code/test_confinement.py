@@ -163,7 +163,7 @@ if __name__ == "__main__":
 
 @pytest.mark.slow
 def test_with_no_guards_only_a_setting_runs_a_script(own_workspace):
-    own_workspace.start_daemon_without("landlock", "seccomp")
+    own_workspace.start_shared_daemon(without=("landlock", "seccomp"))
     own_workspace.write("k.py", IMPORTS + HEAD + scale_kernel(parameters="n") + "scale(256)")
     assert "`unconfined = true`" in own_workspace.here("check").stdout
     own_workspace.write(

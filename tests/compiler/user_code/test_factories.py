@@ -1,4 +1,4 @@
-"""Factories that compile kernels themselves."""
+"""A factory that compiles its kernel itself is checked and served."""
 
 import pytest
 

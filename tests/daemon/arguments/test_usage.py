@@ -1,4 +1,4 @@
-"""Which tests seem to lead to a kernel, and which of their cases are run."""
+"""The daemon finds the tests that lead to a kernel, and selects which of their cases to run."""
 
 from collections import Counter
 

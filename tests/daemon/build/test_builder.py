@@ -1,4 +1,4 @@
-"""The builder over the scripted executor: what is shared, done again, refused and reported."""
+"""The builder shares, repeats, refuses and reports work. The executor is scripted."""
 
 import asyncio
 
@@ -84,9 +84,9 @@ async def test_a_module_that_changes_during_a_build_is_not_served_stale(rig):
     assert "* 3" in (await late).text
 
 
-@pytest.mark.parametrize(("misdeed", "code"), [("crash()", "crash"), ("hang()", "timeout")])
-async def test_a_death_fails_one_kernel_and_is_not_stored(rig, misdeed, code):
-    rig.write("k.py", IMPORTS + scale_kernel("one") + doing(misdeed, "bad") + scale_kernel("two"))
+@pytest.mark.parametrize(("fault", "code"), [("crash()", "crash"), ("hang()", "timeout")])
+async def test_a_death_fails_one_kernel_and_is_not_stored(rig, fault, code):
+    rig.write("k.py", IMPORTS + scale_kernel("one") + doing(fault, "bad") + scale_kernel("two"))
     for expected in ("built", "cached"):
         report = await rig.build()
         assert [kernel.status for kernel in report.kernels] == [expected, "failed", expected]
@@ -145,7 +145,7 @@ async def test_a_misspelt_code_names_the_nearest_and_stops_nothing(rig):
     rig.write("tld.toml", 'ignore = ["data_race"]')
     rig.write("k.py", IMPORTS + scale_kernel(factor="T.race()"))
     assert [found.code for found in (await rig.build()).diagnostics] == ["data-race"]
-    (notice,) = rig.heard(Notice)
+    (notice,) = rig.received(Notice)
     assert notice.message.endswith("unknown code `data_race`; did you mean `data-race`?")
 
 
@@ -170,5 +170,5 @@ async def test_a_large_file_is_parsed_while_others_are_answered(rig):
 async def test_an_error_is_sent_before_the_report(rig):
     path = rig.write("k.py", IMPORTS + scale_kernel(factor="T.lowering_error()"))
     await rig.build("k.py")
-    errors = {(one.code, one.line) for sent in rig.heard(Progress) for one in sent.errors}
+    errors = {(one.code, one.line) for sent in rig.received(Progress) for one in sent.errors}
     assert errors == {("lowering", line_of(path, "T.lowering_error()"))}

@@ -1,4 +1,4 @@
-"""The edits that are tried on a failed kernel, as text."""
+"""Each fix that is tried on a failed kernel is an edit of its text."""
 
 import pytest
 

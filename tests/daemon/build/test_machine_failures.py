@@ -61,7 +61,7 @@ async def test_an_editor_does_not_wait_for_a_time_out_after_each_keystroke(rig, 
     for factor in "23":
         rig.replies.clear()
         await type_in(rig, path, path.read_text().replace("* 2", f"* {factor}"))
-        await until(lambda: rig.heard(Checked), "the check ends")
+        await until(lambda: rig.received(Checked), "the check ends")
     assert rig.counters["rehearsals"] == 1
 
 

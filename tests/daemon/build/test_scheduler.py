@@ -1,4 +1,4 @@
-"""Who gets a slot, and when shared work is dropped."""
+"""The scheduler gives slots by urgency, and drops shared work that nobody waits for."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""`tld cache export` and `import`, into a home at another path that has no compiler."""
+"""An exported archive serves its kernels in a home at another path that has no compiler."""
 
 import io
 import json

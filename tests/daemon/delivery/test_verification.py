@@ -1,4 +1,4 @@
-"""What a bad cut can reach, and how it is taken back."""
+"""Code from a bad cut of the headers reaches no file, and is taken back from programs."""
 
 import os
 import pickle

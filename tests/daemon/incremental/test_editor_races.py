@@ -9,7 +9,7 @@ from tld._protocol.editing import Checked, Checking, KernelUpdate, Subscribe
 
 
 def about(rig, kind, path):
-    return [message for message in rig.heard(kind) if message.path == str(path)]
+    return [message for message in rig.received(kind) if message.path == str(path)]
 
 
 async def test_an_error_does_not_outlast_an_edit_that_comes_as_its_check_gets_its_turn(rig):
@@ -18,13 +18,13 @@ async def test_an_error_does_not_outlast_an_edit_that_comes_as_its_check_gets_it
     waiting, leading = rig.write("waiting.py", broken), rig.write("leading.py", broken)
     rig.ask(Subscribe())
     await type_in(rig, waiting, broken)
-    await until(lambda: rig.heard(Checked), "the error is in the store")
+    await until(lambda: rig.received(Checked), "the error is in the store")
     for turns in range(12):
         rig.executor.gate.clear()
         rig.replies.clear()
         type_in(rig, waiting, broken)
         type_in(rig, leading, f"{broken}# {turns}")
-        await until(lambda: len(rig.heard(Checking)) == 2, "both checks have begun")
+        await until(lambda: len(rig.received(Checking)) == 2, "both checks have begun")
         rig.executor.gate.set()
         while not about(rig, KernelUpdate, leading):
             await asyncio.sleep(0)
@@ -46,4 +46,4 @@ async def test_nothing_is_reported_of_a_module_that_was_edited_while_it_was_impo
     await type_in(rig, helper, "FACTOR = 3")
     rig.executor.gate.set()
     await until(lambda: about(rig, Checked, user), "the check ends")
-    assert {any(update.diagnostics) for update in rig.heard(KernelUpdate)} == {False}
+    assert {any(update.diagnostics) for update in rig.received(KernelUpdate)} == {False}

@@ -1,4 +1,4 @@
-"""Edit scripts: after each step, the counters say what was done again."""
+"""After an edit, only the stages whose inputs have changed run again."""
 
 import os
 from pathlib import Path

@@ -138,7 +138,7 @@ def watching(address):
         rig.ask(Watch(rig.context, [address]))
 
         def state():
-            last = rig.heard(Snapshot)[-1:]
+            last = rig.received(Snapshot)[-1:]
             return last and last[0].settled and summary([], last[0].report.kernels)
 
         return state
@@ -169,7 +169,7 @@ async def test_a_link_that_is_moved_is_followed(rig, follow):
 
 async def test_a_folder_is_searched_through_links_to_packages_only(rig):
     def found():
-        last = rig.heard(Snapshot)[-1:]
+        last = rig.received(Snapshot)[-1:]
         kernels = last[0].report.kernels if last and last[0].settled else []
         return {str(Path(kernel.file).relative_to(rig.root)) for kernel in kernels}
 

@@ -13,7 +13,7 @@ from tld._daemon.incremental.watcher import Watcher
 
 
 async def test_an_overflow_of_the_kernels_queue_asks_for_a_rescan(tmp_path, monkeypatch):
-    heard, resume = asyncio.Queue(), threading.Event()
+    received, resume = asyncio.Queue(), threading.Event()
     read = inotify_c.InotifyFD._read_event_buffer
 
     def held_up(*arguments, **options):
@@ -22,13 +22,13 @@ async def test_an_overflow_of_the_kernels_queue_asks_for_a_rescan(tmp_path, monk
         return read(*arguments, **options)
 
     monkeypatch.setattr(inotify_c.InotifyFD, "_read_event_buffer", held_up)
-    watcher = Watcher(heard.put_nowait)
+    watcher = Watcher(received.put_nowait)
     watcher.watch({str(tmp_path)})
     try:
         for number in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())):
             (tmp_path / f"file{number % 2}").write_text("x")
         resume.set()
-        while (path := await heard.get()) is not None:
+        while (path := await received.get()) is not None:
             assert path.startswith(str(tmp_path))
     finally:
         resume.set()
@@ -41,11 +41,11 @@ async def test_with_no_watches_left_it_polls(tmp_path, monkeypatch, caplog):
 
     # The limit is the whole machine's, so it is not really used up.
     monkeypatch.setattr(inotify_c.InotifyFD, "add_callback", exhausted)
-    heard = asyncio.Queue()
-    watcher = Watcher(heard.put_nowait)
+    received = asyncio.Queue()
+    watcher = Watcher(received.put_nowait)
     watcher.watch({str(tmp_path)})
     try:
-        assert [await heard.get(), await heard.get()] == [None, None]
+        assert [await received.get(), await received.get()] == [None, None]
         assert "polled instead" in caplog.text
     finally:
         watcher.close()
@@ -54,11 +54,11 @@ async def test_with_no_watches_left_it_polls(tmp_path, monkeypatch, caplog):
 @pytest.mark.parametrize(("kind", "forced"), [("lustre", False), ("ext4", True)])
 async def test_where_events_cannot_be_trusted_it_polls(tmp_path, mounted, kind, forced):
     mounted(("/", tmp_path, kind, "rw"))
-    heard = asyncio.Queue()
-    watcher = Watcher(heard.put_nowait)
+    received = asyncio.Queue()
+    watcher = Watcher(received.put_nowait)
     watcher.watch({str(tmp_path)}, forced)
     watcher.close()
-    assert heard.get_nowait() is None
+    assert received.get_nowait() is None
 
 
 def test_the_setting_forces_polling(own_scripted):

@@ -124,8 +124,8 @@ async def test_the_records_file_and_new_records_give_arguments(rig, follow):
     state = follow(rig, path)
 
     def sizes():
-        reports = [s.report.kernels for s in rig.heard(Snapshot)] + [
-            v.reports for v in rig.heard(KernelUpdate)
+        reports = [s.report.kernels for s in rig.received(Snapshot)] + [
+            v.reports for v in rig.received(KernelUpdate)
         ]
         return state() and [report.args["n"] for report in reports[-1]]
 
@@ -158,8 +158,8 @@ async def test_a_build_never_gets_the_fate_of_unsaved_text(rig):
     await rig.ask(GetStatus())
     rig.executor.gate.set()
     assert (await build).diagnostics == []
-    await until(lambda: rig.heard(KernelUpdate), "the editor has its result")
-    assert rig.heard(KernelUpdate)[-1].diagnostics[0][0].code == "timeout"
+    await until(lambda: rig.received(KernelUpdate), "the editor has its result")
+    assert rig.received(KernelUpdate)[-1].diagnostics[0][0].code == "timeout"
 
 
 async def test_a_check_does_not_end_on_a_module_edited_meanwhile(rig):
@@ -171,8 +171,8 @@ async def test_a_check_does_not_end_on_a_module_edited_meanwhile(rig):
     await until(lambda: rig.executor.jobs, "the module has been read")
     await type_in(rig, helper, "FACTOR = 3")
     rig.executor.gate.set()
-    await until(lambda: str(user) in [end.path for end in rig.heard(Checked)], "the check ends")
-    end = next(end for end in rig.heard(Checked) if end.path == str(user))
+    await until(lambda: str(user) in [end.path for end in rig.received(Checked)], "the check ends")
+    end = next(end for end in rig.received(Checked) if end.path == str(user))
     updates = [
         one for one in rig.replies[: rig.replies.index(end)] if isinstance(one, KernelUpdate)
     ]
@@ -189,8 +189,10 @@ async def test_the_kernel_under_edit_goes_first(rig):
     await new_key(editor(rig, path))
     rig.replies.clear()
     await type_in(rig, path, text.replace("[2] * 5", "[3] * 5").replace("SIZES[4]", "SIZES[4] * 2"))
-    await until(lambda: rig.heard(Checked), "the check ends")
-    lowered = [update.kernel for update in rig.heard(KernelUpdate) if update.through >= Stage.LOWER]
+    await until(lambda: rig.received(Checked), "the check ends")
+    lowered = [
+        update.kernel for update in rig.received(KernelUpdate) if update.through >= Stage.LOWER
+    ]
     assert lowered[0] == "k4" and len(set(lowered)) == 5
 
 
