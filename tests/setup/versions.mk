@@ -16,6 +16,7 @@ OLDEST_TESTS := \
 	tests/client/test_load.py \
 	tests/compiler/checking/test_diagnostics.py::test_each_sample_fault_gets_one_diagnostic_on_its_line \
 	tests/compiler/frontends/test_private_names.py \
+	tests/compiler/frontends/test_stock_equivalence.py::test_annotated_layouts_give_stocks_code \
 	tests/daemon/build/test_keys.py \
 	tests/dropin/test_dropin.py::test_errors_keep_their_type_and_gain_a_place \
 	tests/dropin/test_dropin.py::test_every_way_to_compile_gives_a_real_kernel_and_is_recorded \

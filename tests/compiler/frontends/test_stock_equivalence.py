@@ -48,6 +48,33 @@ def test_the_generated_code_is_stocks(workspace, stock_sources, case):
     assert shown.stdout == re.sub(r"(?m)^#line .*\n", "", stock_sources[case])
 
 
+ANNOTATED = """
+@T.prim_func
+def flip(A: T.Tensor((64, 64), "float16"), B: T.Tensor((64, 64), "float16")):
+    with T.Kernel(1, threads=128):
+        tile, row = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64,), "float16")
+        twice = T.Fragment((64,), forward_thread_fn=lambda i, copy: 2 * i + copy, replicate=2)
+        T.annotate_layout({tile: T.Layout((64, 64), lambda i, j: [j, i]), row: twice})
+        T.copy(A, tile)
+        for i in T.Parallel(64):
+            row[i] = tile[63 - i, 1]
+        T.copy(row, B[0, :])
+
+if __name__ == "__main__":
+    with tilelang.tvm.target.Target(dict(kind="cuda", arch="sm_90a")) as target:
+        open("stock.cu", "w").write(tilelang.lower(flip, target=target).kernel_source)
+"""
+
+
+def test_annotated_layouts_give_stocks_code(workspace):
+    workspace.write("kernel.py", IMPORTS + ANNOTATED)
+    workspace.python_with(
+        "tilelang", "import runpy; runpy.run_path('kernel.py', run_name='__main__')"
+    )
+    shown = workspace.here("inspect", "kernel.py", "--stage", "cuda", "--target", "sm_90a")
+    assert shown.stdout == re.sub(r"(?m)^#line .*\n", "", (workspace.root / "stock.cu").read_text())
+
+
 def test_a_registered_callback_is_applied_and_keyed(workspace):
     factor = fresh_number()
     callback = (

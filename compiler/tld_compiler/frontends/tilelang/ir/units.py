@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 import tvm
-import tvm_ffi.serialization
+import tvm_ffi
 
 from tld._protocol import fingerprints, targets
 from tld._protocol.jobs import Unit
@@ -14,6 +14,7 @@ from tld_compiler.frontends.build_options import check_pass_configs, flag_tokens
 from tld_compiler.frontends.interface import BadRequest
 from tld_compiler.frontends.tilelang.ir import sites
 from tld_compiler.frontends.tilelang.private import pipeline
+from tld_compiler.frontends.tilelang.private.versions import layout_variables
 
 LINE_DIRECTIVES = "tl.emit_line_directives"
 # Already merged into the options, and flags hold paths, which have no place in a key.
@@ -64,8 +65,7 @@ def unit_of(
 
 def function_of(unit: Unit) -> Any:
     """Returns a new copy of a unit's prim_func."""
-    # `tvm.ir.load_json` does the same, after parsing and printing the text in Python.
-    return tvm_ffi.serialization.from_json_graph_str(unit.tir.decode())
+    return layout_variables.load(unit.tir.decode())
 
 
 def configs_of(unit: Unit) -> dict[str, Any]:

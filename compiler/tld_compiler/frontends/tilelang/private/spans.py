@@ -10,13 +10,13 @@ _LINE_END = 1 << 20
 
 def span_of(node: Any) -> Any:
     """Returns the span of a statement or a buffer, or None."""
-    span = _field(node.__class__).getter(node)
+    span = field_of(node.__class__, "span").getter(node)
     return span if span is not None and span.source_name is not None else None
 
 
 def set_span(node: Any, span: Any) -> None:
     """Sets a node's span in place."""
-    _field(node.__class__).setter(node, span)
+    field_of(node.__class__, "span").setter(node, span)
 
 
 def whole_line(file: str, line: int, column: int = 1) -> Any:
@@ -35,8 +35,9 @@ def _source(file: str) -> Any:
 
 
 @functools.cache
-def _field(kind: Any) -> Any:
+def field_of(kind: Any, name: str) -> Any:
+    """Returns the getter and setter of a field of a TVM class, even of one that is read-only."""
     info = kind.__tvm_ffi_type_info__
-    while not (found := [field for field in info.fields if field.name == "span"]):
+    while not (found := [field for field in info.fields if field.name == name]):
         info = info.parent_type_info
     return found[0]
