@@ -97,6 +97,7 @@ def _bad_indices(buffer: Any, indices: list[Any], site: int) -> Iterator[Finding
                     "out-of-bounds",
                     f"index {value} is outside axis {axis} of `{buffer.name}`, "
                     f"whose extent is {nodes.text(extent)}",
+                    severity="error",  # unlike TileLang, TVM does not guard the access
                     site=site,
                     related=related,
                 )
