@@ -72,6 +72,17 @@ CODES = {
         "An instruction gets an operand that PTX does not allow", "Follow the message"
     ),
     "unwritten-output": _warning("Some or all of an output is never written", "Use `T.ceildiv`"),
+    "unread-input": _warning(
+        "Every block or trip reads the same part of an input", "Add the offset"
+    ),
+    "padded-reduction": _warning("A max or a min takes in a tile's zero padding", "Mask the tail"),
+    "whole-buffer-atomic": _warning(
+        "An atomic on a whole buffer drops threads' values", "Name an element"
+    ),
+    "shifted-warp-index": _warning(
+        "Warp specialization has shifted a warp's index", "Use `T.get_thread_binding`"
+    ),
+    "random-trip-count": _warning("The autotuner times random loop lengths", "Pass `supply_prog`"),
     "copy-extents": _warning("The two sides of a `T.copy` differ in size", "Slice both alike"),
     "index-overflow": _warning("An index does not fit in int32", "Use `T.int64`"),
     "tma-pitch": _warning("TMA will refuse a tensor's row pitch", "Pad the rows to 16 bytes"),

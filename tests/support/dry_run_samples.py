@@ -99,7 +99,7 @@ def exchange_in_cluster(before, between, mark=""):
     return in_cluster(f"""
         line = T.alloc_shared((128,), "float32")
         {before}
-        line[tx] = x[tx]
+        line[tx] = x[bx * 128 + tx]
         {between}
         T.cluster_wait()
         y[bx * 128 + tx] = line[127 - tx]{mark}
@@ -156,6 +156,88 @@ def shared_floats(count, scope="shared.dyn", target="sm_90a", extra="", mark="")
     return text.replace("as bx:", f"as bx:{mark}")
 
 
+def queue(condition, size, mark=""):
+    """Threads take places in a list from a counter."""
+    body = f"""
+        count, places = T.alloc_shared((1,), "int32"), T.alloc_shared(({size},), "float32")
+        T.clear(count)
+        T.clear(places)
+        T.sync_threads()
+        if {condition}:
+            place = T.atomic_add(count[0], 1, return_prev=True)
+            places[place] = x[tx]{mark}
+        T.sync_threads()
+        y[tx] = places[tx % {size}]
+    """
+    return kernel(body, parameters=f'{VECTORS}, chosen: T.Tensor((128,), "int32")')
+
+
+def paged(shape, start, index, mark=""):
+    """A read from a cache, of a page that a table names."""
+    cache = f'cache: T.Tensor({shape}, "float16"), table: T.Tensor((8,), "int32")'
+    body = f"start = {start}\ny[tx] = cache[{index}]{mark}"
+    return kernel(body, parameters=f'{cache}, y: T.Tensor((128,), "float16")')
+
+
+def tiles_summed(row, mark=""):
+    body = f"""
+        tile, total = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float16")
+        T.clear(total)
+        for k in T.Pipelined(16, num_stages=2):
+            T.copy(x[{row}, 0], tile){mark}
+            for i, j in T.Parallel(64, 64):
+                total[i, j] += tile[i, j]
+        T.copy(total, y[0, 0])
+    """
+    return kernel(body, parameters=TILES, jit=UNSPECIALIZED)
+
+
+def with_layout(layout, mark=""):
+    """The first row of a tile is copied in through a pointer, and then read by its indices."""
+    return kernel(f"""
+        tile = T.alloc_shared((4, 4), "float32")
+        T.annotate_layout({{tile: T.Layout((4, 4), lambda i, j: ({layout}))}})
+        if tx == 0:
+            T.ptx_cp_async(T.access_ptr(tile[0, 0], "w", 4), T.access_ptr(x[0], "r", 4), 4)
+        T.ptx_wait_group(0)
+        T.sync_threads()
+        y[tx] = tile[0, tx % 4]{mark}
+    """)
+
+
+def reduced_tile(reduction, start="0", before="", mark=""):
+    """A reduction of 96 elements of a vector of 256, through shared memory."""
+    return kernel(
+        f"""
+        staged, tile = T.alloc_shared((96,), "float32"), T.alloc_fragment((96,), "float32")
+        top = T.alloc_fragment((1,), "float32")
+        {before}
+        T.copy(x[{start}], staged)
+        T.copy(staged, tile)
+        T.{reduction}(tile, top){mark}
+        T.copy(top, y[bx : bx + 1])
+        """,
+        "3, threads=32",
+    )
+
+
+def specialized(index, mark="", jit=""):
+    """A kernel that gets a producer warp group, and whose warps each write one element."""
+    body = f"""
+        tile, acc = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+        T.clear(acc)
+        for k in T.Pipelined(16, num_stages=2):
+            T.copy(x[k * 64, 0], tile)
+            T.gemm(tile, tile, acc)
+        T.copy(acc, y[0, 0])
+        warp = T.get_warp_idx(){mark}
+        y[64, {index}] = 1
+    """
+    return kernel(body, parameters=TILES, jit=jit)
+
+
+HUGE = "(T.int64(2**32),)"
+PADDED, SPREAD = "  # <- padded-reduction", "  # <- whole-buffer-atomic"
 RACE, INVALID = "  # <- data-race", "  # <- invalid-operand"
 NO_ROOM, NO_CLUSTER = "  # <- shared-memory-limit", "  # <- cluster-limit"
 AN_MBARRIER = "done = T.alloc_barrier(128); T.barrier_arrive(done); T.barrier_wait(done, 0)"
@@ -163,6 +245,18 @@ RELEASE = 'T.atomic_store(flag[tx % 32], 1, "{}")'.format
 
 # The checks that find these run during lowering, so a slow test lowers them again.
 CASES_OF_LOWERING = {
+    "minimum_of_a_padded_tile": reduced_tile("reduce_min", "bx * 96", mark=PADDED),
+    "minimum_of_tiles_that_fit": reduced_tile("reduce_min", "bx * 80"),
+    "sum_of_a_padded_tile": reduced_tile("reduce_sum", "bx * 96"),
+    "padding_of_ones_own": reduced_tile(
+        "reduce_max", "bx * 96", "T.annotate_safe_value({x: -1e9})"
+    ),
+    "warp_index_after_specialization": specialized("warp", "  # <- shifted-warp-index"),
+    "warp_index_within_its_group": specialized("warp % 4"),
+    "warp_index_without_specialization": specialized("warp", jit=UNSPECIALIZED),
+    "atomic_of_own_values_on_a_buffer": kernel(f"own = x[tx] * 2\nT.atomic_add(y, own){SPREAD}"),
+    "atomic_of_one_value_on_a_buffer": kernel("T.atomic_add(y, x[0])"),
+    "atomic_on_a_buffer_by_one_thread": kernel("if tx == 0:\n    T.atomic_add(y, x[tx])"),
     "mbarrier_beyond_shared_memory": shared_floats(227 * 256, extra=AN_MBARRIER, mark=NO_ROOM),
     "mbarrier_within_shared_memory": shared_floats(226 * 256, extra=AN_MBARRIER),
     "all_of_shared_memory": shared_floats(227 * 256),
@@ -175,6 +269,46 @@ CASES_OF_LOWERING = {
 }
 CASES = {
     **CASES_OF_LOWERING,
+    "queue_that_overflows": queue("tx % 2 == 0", 63, "  # <- out-of-bounds"),
+    "queue_that_is_just_full": queue("tx % 2 == 0", 64),
+    "queue_of_chosen_threads": queue("chosen[tx] > 0", 64),
+    "queue_in_a_tensor": kernel(
+        """
+        places = T.alloc_shared((128,), "float32")
+        places[T.atomic_add(count[0], 1, return_prev=True)] = x[tx]
+        T.sync_threads()
+        y[tx] = places[tx]
+        """,
+        parameters=f'{VECTORS}, count: T.Tensor((1,), "int32")',
+    ),
+    "page_times_a_stride_in_32_bits": paged(
+        HUGE, "table[bx] * 16384", "start + tx", "  # <- index-overflow"
+    ),
+    "page_times_a_stride_in_64_bits": paged(
+        HUGE, 'T.cast(table[bx], "int64") * 16384', "start + tx"
+    ),
+    "page_times_rows_in_32_bits": paged((2**25, 128), "table[bx] * 128", "start, tx"),
+    "place_within_a_page_in_32_bits": paged(
+        HUGE, "table[1] * 128", 'T.cast(table[0], "int64") * 16384 + start + tx'
+    ),
+    "pages_that_32_bits_reach": paged((2**30,), "table[bx] * 16384", "start + tx"),
+    "one_block_clears_and_all_add": kernel(
+        f"if bx == 0:\n    y[tx] = 0\nT.atomic_add(y[tx], x[bx * 128 + tx]){RACE}", "2, threads=128"
+    ),
+    "each_block_clears_what_it_adds_to": kernel(
+        "y[bx * 128 + tx] = 0\nT.atomic_add(y[bx * 128 + tx], x[bx * 128 + tx])", "2, threads=128"
+    ),
+    "all_blocks_only_add": kernel("T.atomic_add(y[tx], x[bx * 128 + tx])", "2, threads=128"),
+    "out_idx_names_an_input": kernel("y[tx] = x[tx]", jit="(out_idx=[0])").replace(
+        '"float32")):', '"float32")):  # <- unwritten-output'
+    ),
+    "forgotten_block_offset": kernel("y[bx * 64 + tx] = x[tx]  # <- unread-input", "4, threads=64"),
+    "half_an_input_written_twice": kernel("y[bx * 128 + tx] = x[tx]", "2, threads=128"),
+    "half_an_input_read_on_purpose": kernel("y[bx * 64 + tx] = x[bx * 64 + tx]", "2, threads=64"),
+    "forgotten_loop_offset": tiles_summed("0", "  # <- unread-input"),
+    "every_other_tile_read_on_purpose": tiles_summed("k * 32"),
+    "pointer_into_a_transposed_layout": with_layout("j, i", "  # <- uninitialized"),
+    "pointer_into_a_layout_that_keeps_rows": with_layout("3 - i, j"),
     "wait_all_commits_by_itself": copy_async("T.ptx_wait_group(0)"),
     "wait_that_leaves_a_group": copy_async("T.ptx_commit_group(); T.ptx_wait_group(1)", use=RACE),
     "misaligned_async_copy": copy_async("T.ptx_wait_group(0)", "tx * 4 + 2", copy=INVALID),
@@ -212,7 +346,7 @@ CASES = {
         else:
             T.barrier_wait(full, 0)
             T.cluster_wait()
-        y[bx * 128 + tx] = x[tx]
+        y[bx * 128 + tx] = x[bx * 128 + tx]
     """),
     "cluster_wait_without_an_arrival": in_cluster("T.cluster_wait()  # <- deadlock\ny[tx] = x[tx]"),
     "store_before_the_cluster_arrival": exchange_in_cluster("", "T.cluster_arrive()"),
@@ -308,7 +442,7 @@ CASES = {
     "blocks_add_without_an_atomic": kernel(
         "y[tx] += x[bx * 128 + tx]  # <- data-race", "2, threads=128"
     ),
-    "blocks_store_the_same": kernel("y[tx] = x[tx] * 2", "2, threads=128"),
+    "blocks_store_the_same": kernel("y[tx] = x[tx] * x[128 + tx]", "2, threads=128"),
     "block_reads_its_neighbours_result": kernel(
         "y[bx * 128 + tx] = y[(bx * 128 + tx + 128) % 256] + 1  # <- data-race", "2, threads=128"
     ),

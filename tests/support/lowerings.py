@@ -8,6 +8,7 @@ After you add or change a sample, lower it:
 """
 
 import argparse
+import functools
 import hashlib
 import itertools
 import lzma
@@ -59,8 +60,8 @@ def check(name, **call):
     return sorted(diagnostics, key=lambda each: (each["line"], each["code"]))
 
 
-def dry_run(lowering, sizes=None):
-    return runner.report_on(DryRun(lowering.listing, sizes or {}))
+def dry_run(lowering, sizes=None, integers=None):
+    return runner.report_on(DryRun(lowering.listing, sizes or {}, integers or {}))
 
 
 def read(name, folder=STORED):
@@ -95,15 +96,25 @@ def with_graph(lowering, graph):
     return lowering._replace(listing=lowering.listing._replace(graph=graph))
 
 
-def lower(text):
-    """Yields a lowering for each jit function of a text, and each argument of its directive."""
+@functools.cache
+def start_compiler():
+    """Sets TileLang up as a toolchain server does, without the warm-up."""
     import tilelang  # noqa: F401  # it must come before `tvm`, of which it brings its own
 
-    from tld_compiler.frontends.tilelang.ir import units
-    from tld_compiler.frontends.tilelang.lower import lowering
-    from tld_compiler.frontends.tilelang.private import jit, pipeline
+    from tld_compiler.frontends.tilelang.ir import sites
+    from tld_compiler.frontends.tilelang.private import pipeline
 
     pipeline.defer_device_compiles()
+    sites.record_macro_calls()
+
+
+def lower(text):
+    """Yields a lowering for each jit function of a text, and each argument of its directive."""
+    start_compiler()
+    from tld_compiler.frontends.tilelang.ir import units
+    from tld_compiler.frontends.tilelang.lower import lowering
+    from tld_compiler.frontends.tilelang.private import jit
+
     directives = {name: stated for stated, name in DIRECTIVE.findall(text)}
     with tempfile.NamedTemporaryFile("w", suffix=".py") as file:
         print(text, file=file, flush=True)

@@ -18,6 +18,8 @@ class Listing(NamedTuple):
     outputs: list[int] = []  # the parameters that a call allocates and leaves uninitialized
     has_plain_host: bool = True  # the host launches each device function exactly once
     allocations: dict[str, int] = {}  # the site of each buffer, by name, since lowering loses it
+    grouped_sites: list[int] = []  # the statements that `T.ws` gives to some warp groups
+    annotated_layouts: list[str] = []  # the buffers that have a layout from `T.annotate_layout`
 
 
 @message
@@ -26,6 +28,7 @@ class DryRun(NamedTuple):
 
     listing: Listing
     sizes: dict[str, int]  # of a real call, by the name of a dynamic size or a scalar
+    integers: dict[str, list[int]] = {}  # the same call's small integer tensors, flattened, by name
 
 
 class Traffic(NamedTuple):

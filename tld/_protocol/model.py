@@ -202,7 +202,9 @@ class Marks(NamedTuple):
     is_alternative: bool = False
     is_uncertain: bool = False  # the arguments may not be those of a real run
     sizes: dict[str, int] = {}  # the dynamic sizes and integer scalars of the first launch
+    integers: dict[str, list[int]] = {}  # the same launch's small integer tensors, flattened
     untunable_scalar: str = ""  # a parameter for which the program's autotuner has no value
+    random_trip_counts: str = ""  # an input that sets a loop's length, and that the tuner makes up
 
     @property
     def may_be_wrong(self) -> bool:

@@ -7,7 +7,7 @@ Device facts   `gpus` has the GPUs' properties, number and current index. `cuda`
 Tensors        `tensors` makes CPU tensors say that they are on the GPU. `operators` computes with
                them: with real values while they are small, and with shapes alone beyond that.
 Launches       `launches` checks a launch's arguments and sizes its outputs from the kernel's
-               `Signature`, with the code that `tld.load` uses. It reads no tensor's data, so it
+               `Signature`, with the code that `tld.load` uses. It needs no tensor's data, so it
                works alike for tensors with real values and with none.
 
 Any answer that a real GPU might not give is noted in the input log as pretence, and a kernel that
@@ -20,7 +20,13 @@ import torch
 
 from tld_compiler.pretend_gpu import cuda, gpus, packages, tensors
 from tld_compiler.pretend_gpu.cuda import benchmark, made_up_time
-from tld_compiler.pretend_gpu.launches import check_launch, dynamic_sizes, launch, tensor_for
+from tld_compiler.pretend_gpu.launches import (
+    check_launch,
+    dynamic_sizes,
+    launch,
+    small_integer_tensors,
+    tensor_for,
+)
 from tld_compiler.pretend_gpu.operators import tensors_in
 from tld_compiler.pretend_gpu.tensors import forget_integer_reads, integers_were_read, tensor
 
@@ -35,6 +41,7 @@ __all__ = [
     "launch",
     "made_up_time",
     "prepare",
+    "small_integer_tensors",
     "switch_on",
     "tensor",
     "tensor_for",

@@ -4,10 +4,12 @@ from typing import Any
 
 from tld._client import mismatches, outputs
 from tld._protocol.model import Parameter, Signature
-from tld_compiler.pretend_gpu import tensors
+from tld_compiler.pretend_gpu import operators, tensors
 from tld_compiler.user_code.reads.input_log import input_log
 
 _UNKNOWN_EXTENT = 128
+_MOST_INTEGERS = 4096  # in a tensor whose values the dry run is given
+_LARGEST_INTEGER = 1 << 48  # the dry run keeps values as floats
 
 
 def check_launch(signature: Signature, inputs: tuple[Any, ...]) -> Exception | None:
@@ -26,6 +28,8 @@ def launch(signature: Signature, inputs: tuple[Any, ...]) -> list[Any]:
     tensors.note_writes_to(inputs, "it launches a kernel on tensors")
     if mismatch := check_launch(signature, inputs):
         input_log().note_pretence(f"it makes a launch that would fail on a GPU ({mismatch})")
+    pairs = zip(outputs.inputs_of(signature), inputs, strict=False)
+    operators.mark_stale([given for parameter, given in pairs if parameter.may_be_written])
     sizes = dynamic_sizes(signature, inputs)
     return [tensor_for(signature.parameters[index], sizes) for index in signature.outputs]
 
@@ -39,6 +43,21 @@ def dynamic_sizes(signature: Signature, inputs: tuple[Any, ...]) -> dict[str, in
         for name, value in outputs.bind_symbols(signature, inputs).items()
         if name.isidentifier() and name not in not_integers and type(value) is int
     }
+
+
+def small_integer_tensors(signature: Signature, inputs: tuple[Any, ...]) -> dict[str, list[int]]:
+    """Returns the values of inputs such as sequence offsets and page tables, by parameter name.
+
+    Zeros alone count only for a tensor that the kernel may write, as it does a counter. Otherwise
+    they are likely to be what a stand-in for another library's kernel has left in its output.
+    """
+    found = {}
+    for parameter, given in zip(outputs.inputs_of(signature), inputs, strict=False):
+        values = tensors.true_integers(given, _MOST_INTEGERS)
+        is_telling = values and (any(values) or parameter.may_be_written)
+        if values and is_telling and max(map(abs, values)) < _LARGEST_INTEGER:
+            found[parameter.name] = values
+    return found if found and not check_launch(signature, inputs) else {}
 
 
 def tensor_for(parameter: Parameter, sizes: dict[str, int]) -> Any:

@@ -19,6 +19,9 @@ MAX_INDICES = 1 << 22
 
 _META = torch.device("meta")
 _aten = torch.ops.aten
+# The addresses of storages whose data is not what a GPU would have computed. An address that is
+# used again only makes another tensor seem stale.
+_stale_storages: set[int] = set()
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
@@ -36,6 +39,25 @@ def made_up_data(tensor: torch.Tensor) -> torch.Tensor:
     Ones are valid as a count, a mask or a divisor, and nearly always as an index.
     """
     return torch.ones((), dtype=tensor.dtype, device="cpu").expand(tensor.shape)
+
+
+def mark_stale(value: Any) -> None:
+    """Records that a real run would have other data in the tensors of `value`."""
+    _stale_storages.update(_storage_of(one) for one in tensors_in(value) if _has_storage(one))
+
+
+def has_true_data(tensor: torch.Tensor) -> bool:
+    """Returns whether a tensor holds what it would in a real run, but for random numbers."""
+    return _has_storage(tensor) and _storage_of(tensor) not in _stale_storages
+
+
+def _has_storage(tensor: torch.Tensor) -> bool:
+    with torch._C.DisableTorchFunction():
+        return bool(torch._C._has_storage(tensor) and not tensor.is_meta)
+
+
+def _storage_of(tensor: torch.Tensor) -> int:
+    return int(torch._C._storage_id(tensor))
 
 
 def as_meta(value: Any) -> Any:
@@ -65,8 +87,12 @@ class BoundedCostMode(TorchDispatchMode):
             # The CPU lacks some dtypes, and made-up indices may be out of range.
             with contextlib.suppress(Exception):
                 result = op(*args, **kwargs)
+                if _stale_storages and not all(map(has_true_data, inputs)):
+                    mark_stale(result)
                 return result.zero_() if "empty" in op.__name__ else result
-        return _run_without_data(op, args, kwargs, inputs)
+        result = _run_without_data(op, args, kwargs, inputs)
+        mark_stale(result)
+        return result
 
 
 def _is_large(count: float, dtype: torch.dtype) -> bool:

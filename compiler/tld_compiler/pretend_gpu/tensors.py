@@ -15,7 +15,13 @@ from torch.utils import _device
 
 from tld._protocol.values.tensors import DEFAULT_DEVICE, OWN_ATTRIBUTES
 from tld_compiler.pretend_gpu import gpus
-from tld_compiler.pretend_gpu.operators import BoundedCostMode, as_meta, made_up_data, tensors_in
+from tld_compiler.pretend_gpu.operators import (
+    BoundedCostMode,
+    as_meta,
+    has_true_data,
+    made_up_data,
+    tensors_in,
+)
 from tld_compiler.user_code.reads.input_log import input_log
 
 _GPU_INDEX = OWN_ATTRIBUTES  # the attribute that marks a tensor with the index of its GPU
@@ -51,6 +57,7 @@ class _GpuTensorMode(TorchFunctionMode):
 
     rehearsing = False
     integers_read = False
+    made_up_integers_read = False
     on_operation: Callable[[], None] | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -119,7 +126,9 @@ class _GpuTensorMode(TorchFunctionMode):
             input_log().note_pretence(
                 "it reads the data of a tensor on the GPU, which tld makes up"
             )
-            self.integers_read |= not first.is_floating_point() and first.dtype != torch.bool
+            is_integer = not first.is_floating_point() and first.dtype != torch.bool
+            self.integers_read |= is_integer
+            self.made_up_integers_read |= is_integer and not all(map(has_true_data, inputs))
         if name in ("equal", "allclose") and self.rehearsing:
             return True
         if name in _TO_HOST or (name == "__format__" and first.dim() == 0):
@@ -186,7 +195,7 @@ def put_all_on_gpu(on_operation: Callable[[], None]) -> None:
 
 def forget_integer_reads() -> None:
     """Resets `integers_were_read`, as for a new test case."""
-    _mode.integers_read = False
+    _mode.integers_read = _mode.made_up_integers_read = False
 
 
 def note_writes_to(values: Any, why: str) -> None:
@@ -196,6 +205,17 @@ def note_writes_to(values: Any, why: str) -> None:
     """
     if not all(map(_mode.is_on_gpu, tensors_in(values))):
         input_log().note_pretence(f"{why}, whose data tld makes up")
+
+
+def true_integers(tensor: Any, most: int) -> list[int] | None:
+    """Returns the elements of a small integer tensor, if they are those of a real run."""
+    if not isinstance(tensor, torch.Tensor) or _mode.made_up_integers_read:
+        return None
+    with torch._C.DisableTorchFunction():
+        is_integer = not (tensor.is_floating_point() or tensor.is_complex())
+        if is_integer and 0 < tensor.numel() <= most and has_true_data(tensor):
+            return [int(element) for element in tensor.flatten().tolist()]
+    return None
 
 
 def integers_were_read() -> bool:

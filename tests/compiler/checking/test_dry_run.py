@@ -15,20 +15,23 @@ from dry_run_samples import CASES, CASES_OF_LOWERING, FOLDER, TEXTS
 from harness import IMPORTS, Workspace, scale_kernel
 from lowerings import check
 from rig import until
-from samples import by_file, marks_in
+from samples import by_file, kernel, marks_in
 from tld._protocol.dry_runs import DryRun
 from tld._protocol.model import Stage
 from tld._protocol.requests import Build, Selection
 from tld_compiler.checking.dry_run.machine import traffic
 
+OFFSETS = 'starts: T.Tensor((4,), "int32")'
 EXPECTED = json.loads((FOLDER / "faults" / "expected.json").read_text())
-REST_ON_INTENT = ("padded_tail_max.py", "gather_skipped_rows.py")
 # These take TVM, or what a rehearsal of the script finds out, so they go through `tld check`.
-NEED_A_DAEMON = ("dynamic_row_pitch.py", "tuned_scalar_input.py", "tvm_thread_extents.py")
+NEED_A_DAEMON = (
+    *("dynamic_row_pitch.py", "packed_tail_store.py", "tuned_random_lengths.py"),
+    *("tuned_scalar_input.py", "tvm_thread_extents.py"),
+)
 # A pipeline, and the samples for the checks that run during lowering, whose findings are stored.
 LOWERED_AGAIN = (
     *("cases/sound_pipeline", "cases/sum_into_a_fragment", "cases/sum_into_a_reducer"),
-    *("faults/copy_extents", "fixed/copy_extents", "slow"),
+    *("faults/copy_extents", "fixed/copy_extents", "faults/shared_operand_two_groups", "slow"),
     *(f"cases/{name}" for name in CASES_OF_LOWERING),
 )
 
@@ -42,6 +45,10 @@ def folder(tmp_path_factory, shared_home):
 
 def places(diagnostics):
     return [(each["line"], each["code"]) for each in diagnostics]
+
+
+def warnings_in(diagnostics):
+    return [each for each in diagnostics if each["severity"] == "warning"]
 
 
 def assert_is_expected(found, expected):
@@ -69,14 +76,18 @@ def test_it_warns_where_marked_and_nowhere_else(name):
     assert places(check(f"cases/{name}")) == marks_in(TEXTS[f"cases/{name}"])
 
 
-@pytest.mark.parametrize("name", sorted(EXPECTED.keys() - {*REST_ON_INTENT, *NEED_A_DAEMON}))
+@pytest.mark.parametrize("name", sorted(EXPECTED.keys() - NEED_A_DAEMON))
 def test_each_sample_fault_is_found(name):
-    assert_is_expected(check(f"faults/{name.removesuffix('.py')}")[0], EXPECTED[name])
+    found = check(f"faults/{name.removesuffix('.py')}")
+
+    assert_is_expected((warnings_in(found) or found)[0], EXPECTED[name])
 
 
 @pytest.mark.parametrize("name", sorted(EXPECTED.keys() - NEED_A_DAEMON))
 def test_a_fixed_sample_gets_nothing(name):
-    assert check(f"fixed/{name.removesuffix('.py')}") == []
+    found = check(f"fixed/{name.removesuffix('.py')}")
+
+    assert places(found) == ([(17, "bank-conflict")] if name == "shifted_warp_index.py" else [])
 
 
 def test_a_fragment_that_is_carried_between_trips_gets_nothing():
@@ -118,6 +129,59 @@ def test_only_the_exchanges_without_their_sync_race():
         (each.kernel, "False") for each in lowerings.read("exchanges")
     }
     assert races[0]["notes"][:2] == ["thread 31 reads element 32 of `line`", "thread 32 writes it"]
+
+
+@pytest.mark.parametrize(
+    ("name", "integers", "codes"),
+    [
+        ("faults/packed_tail_store", {"starts": [0, 40, 130, 200]}, ["data-race"]),
+        ("fixed/packed_tail_store", {"starts": [0, 40, 130, 200]}, []),
+        ("faults/packed_tail_store", {"starts": [0, 40]}, []),  # they do not fit, and are not used
+        ("cases/queue_of_chosen_threads", {"chosen": [1] * 65 + [0] * 63}, ["out-of-bounds"]),
+        ("cases/queue_of_chosen_threads", {"chosen": [1] * 64 + [0] * 64}, []),
+        ("cases/queue_in_a_tensor", {"count": [1]}, ["out-of-bounds"]),
+        ("cases/queue_in_a_tensor", {"count": [0]}, []),
+    ],
+)
+def test_the_integer_tensors_of_a_call_are_followed(name, integers, codes):
+    found = check(name, integers=integers)
+
+    assert [each["code"] for each in found] == codes
+    for each in found:
+        assert f"with the call's values of `{next(iter(integers))}`" in each["notes"]
+
+
+def test_integers_that_a_kernel_would_have_written_are_not_given_to_the_dry_run(folder):
+    text = TEXTS["faults/packed_tail_store"].replace(
+        "    gain = torch.tensor(",
+        "    halved()(starts)\n    starts = starts + 0\n    gain = torch.tensor(",
+    )
+    halving = kernel("starts[tx] //= 2", "1, threads=4", "", OFFSETS, name="halved")
+    folder.write("stale.py", text.replace("\nif __name__", f"{halving}\n\nif __name__"))
+
+    report = folder.json("check", "--strict", "stale.py")
+
+    assert report["diagnostics"] == []
+    assert {each["args_from"] for each in report["kernels"]} == {"rehearsal"}
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("faults/shared_operand_two_groups", "inside `T.ws`"),
+        ("faults/gather_skipped_rows", "where `ids` holds -1"),
+        ("cases/pointer_into_a_transposed_layout", "`T.annotate_layout` has moved the elements"),
+        ("cases/out_idx_names_an_input", "`out_idx` names `x`, which the kernel only reads"),
+        ("cases/out_idx_names_an_input", "the kernel writes `y`"),
+        ("cases/one_block_clears_and_all_add", "clear the tensor before the launch"),
+        ("cases/forgotten_block_offset", "does not depend on the block's index along x"),
+        ("cases/forgotten_loop_offset", "does not depend on the loop's variable `k`"),
+    ],
+)
+def test_a_warning_names_its_cause(name, words):
+    (found,) = warnings_in(check(name))
+
+    assert words in " ".join([found["message"], *found["notes"]])
 
 
 def test_giving_up_is_reported_with_its_line():

@@ -167,7 +167,7 @@ class ArgumentSearch:
         kwargs, options = self._spec.kwargs, self._spec.options
         if kwargs:
             marks = specialization.marks._replace(
-                guess=None, is_alternative=False, is_uncertain=False
+                guess=None, is_alternative=False, is_uncertain=False, integers={}
             )
             specialization = specialization._replace(
                 args_from="cli", kwargs=specialization.kwargs | kwargs, marks=marks, args_at=None

@@ -141,6 +141,8 @@ class Builder:
         findings = elaborated.findings
         if scalar := outcome.specialization.marks.untunable_scalar:
             findings = [*findings, _untunable(outcome, scalar)]
+        if lengths := outcome.specialization.marks.random_trip_counts:
+            findings = [*findings, _tuned_on_random_lengths(outcome, lengths)]
         # An editor compiles only for diagnostics, so it may compile what must not be served.
         if goal == Stage.LINK and not scope.in_editor:
             if elaborated.import_failure:
@@ -230,6 +232,17 @@ def _untunable(outcome: Outcome, scalar: str) -> Finding:
     return Finding(
         "autotune",
         f"the autotuner cannot start: it makes up tensors, but no value for the scalar `{scalar}`",
+        position=Position(outcome.source.path, outcome.kernel.first_line),
+        notes=["help: pass `supply_prog=`, or call it under `with set_autotune_inputs(...)`"],
+    )
+
+
+def _tuned_on_random_lengths(outcome: Outcome, tensor: str) -> Finding:
+    return Finding(
+        "random-trip-count",
+        f"the autotuner fills `{tensor}` with small random integers, and they set a loop's "
+        "length, so it times almost no work",
+        "warning",
         position=Position(outcome.source.path, outcome.kernel.first_line),
         notes=["help: pass `supply_prog=`, or call it under `with set_autotune_inputs(...)`"],
     )

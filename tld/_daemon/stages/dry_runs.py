@@ -40,12 +40,15 @@ class DryRuns:
         if outcome.elaborated.lowered:
             what = "all of it, since its file changes how kernels are lowered"
             return DryRunReport(gaps=[Gap(what, gave_up=True)])
-        sizes, launches = outcome.specialization.marks.sizes, outcome.lowered.launches
-        key = fingerprints.key_of(lower_key(toolchain, unit), outcome.lowered.device_source, sizes)
+        marks, launches = outcome.specialization.marks, outcome.lowered.launches
+        key = fingerprints.key_of(
+            lower_key(toolchain, unit), outcome.lowered.device_source, marks.sizes, marks.integers
+        )
 
         async def work(flight: Flight[DryRunReport]) -> DryRunReport:
             reports: list[Any] = []
-            job = DryRun(await self._compilation.lowerings.listing(scope, toolchain, unit), sizes)
+            listing = await self._compilation.lowerings.listing(scope, toolchain, unit)
+            job = DryRun(listing, marks.sizes, marks.integers)
             if not (job.listing.graph or launches):  # all of the function runs on the host
                 return DryRunReport()
             try:

@@ -9,7 +9,7 @@ import numpy
 from tld._protocol.model import Finding
 from tld_compiler.checking.dry_run import values
 from tld_compiler.checking.dry_run.evaluation import evaluate
-from tld_compiler.checking.dry_run.machine.memories import GlobalMemory
+from tld_compiler.checking.dry_run.machine.memories import Contents, GlobalMemory
 from tld_compiler.checking.dry_run.machine.warp_sets import NOWHERE, Pointer, WarpSet
 from tld_compiler.checking.dry_run.models.copies import TensorMap
 from tld_compiler.checking.dry_run.program import DeviceFunction, Function, TensorMapCall
@@ -33,7 +33,9 @@ class _Host:
 class HostCall:
     """One call of a lowered function. Sizes that no real call has given are sampled."""
 
-    def __init__(self, function: Function, given: dict[str, int]) -> None:
+    def __init__(
+        self, function: Function, given: dict[str, int], integers: dict[str, list[int]]
+    ) -> None:
         self.function = function
         self.sampled = [name for name in function.symbols if name not in given]
         for size in _SAMPLED_SIZES:
@@ -42,8 +44,14 @@ class HostCall:
             if all(map(self._may_hold, self._assumptions())):
                 break
         for bind in function.host_binds:
-            if bind.var.name not in self.sizes and self._depends_only_on_sizes(bind.value):
+            if bind.var.name not in self.sizes and self.depends_only_on_sizes(bind.value):
                 self.sizes[bind.var.name] = self.value(bind.value)
+        # The tensors whose values are known, each as a function from its cells to their values.
+        self.contents: dict[str, Contents] = {
+            name: numpy.array(integers[tensor.name], float).take
+            for name, tensor in function.tensors.items()
+            if tensor.name in integers and self._can_use(tensor, len(integers[tensor.name]))
+        }
 
     def value(self, node: Node) -> Value:
         """Evaluates an expression of sizes.
@@ -81,6 +89,7 @@ class HostCall:
             memory = GlobalMemory(tensor.name, tensor.data_type, shape, size, warps)
             memory.is_followed = name in kernel.written_tensors
             memory.is_output = is_plain and tensor in self.function.outputs and name not in filled
+            memory.contents = None if name in filled else self.contents.get(name)
             pointers[name] = Pointer(memory, 0, tensor.name, tensor.data_type.bits)
         given: dict[Node, Value] = {}
         for parameter in kernel.params:
@@ -140,6 +149,19 @@ class HostCall:
         is_plain = is_plain and (tensor.memory is None or tensor.memory.cell_bits == bits)
         return TensorMap(tensor, bits, extents, pitches, box, swizzle & 3, is_plain)
 
+    def _can_use(self, tensor: Node, count: int) -> bool:
+        """Returns whether the dry run can take the `count` values that a call has given a tensor.
+
+        Blocks that are not run may change one that is written, which only a counter can bear.
+        """
+        for kernel in self.function.kernels:
+            is_counter = tensor.data.name in kernel.counter_tensors and not kernel.may_spin
+            if tensor.data.name in kernel.written_tensors and not is_counter:
+                return False
+        is_dense = self.size_of(tensor) == math.prod(self.shape_of(tensor)) == count
+        is_plain = tensor.data_type.bits >= 8 and tensor.data_type.lanes == 1
+        return is_dense and is_plain and not self.sampled and self.function.has_plain_host
+
     def _scalar(self, variable: Node) -> Value:
         made_up = _MADE_UP_INTEGER if variable.data_type.is_integer else _MADE_UP_FLOAT
         return self.sizes.get(variable.name, made_up)
@@ -161,9 +183,9 @@ class HostCall:
         ]
 
     def _may_hold(self, condition: Node) -> bool:
-        return not self._depends_only_on_sizes(condition) or bool(self.value(condition))
+        return not self.depends_only_on_sizes(condition) or bool(self.value(condition))
 
-    def _depends_only_on_sizes(self, node: Node) -> bool:
+    def depends_only_on_sizes(self, node: Node) -> bool:
         """Returns whether an expression can be computed from the sizes alone."""
         return all(
             part.kind not in ("BufferLoad", "Call")

@@ -36,7 +36,11 @@ class LaunchRun:
         return list(dict.fromkeys([(0,) * len(axes), tuple(n - 1 for n in self.grid), *beside]))
 
     def run(
-        self, most_steps: int, may_skip: bool, suspects: Set[object] = frozenset()
+        self,
+        most_steps: int,
+        may_skip: bool,
+        suspects: Set[object] = frozenset(),
+        most_blocks: int | None = None,
     ) -> Observations:
         """Runs the sampled blocks, and returns what was observed.
 
@@ -47,7 +51,9 @@ class LaunchRun:
             observations = Observations()
             observations.steps = steps
             try:
-                self._run_blocks(observations, most_steps, may_skip, suspects)
+                self._run_blocks(
+                    self.sample()[:most_blocks], observations, most_steps, may_skip, suspects
+                )
             except OutOfSteps:
                 observations.gap(f"what follows the first {most_steps:,} steps", gave_up=True)
                 self.tensors = {}
@@ -93,12 +99,17 @@ class LaunchRun:
         return all(values.is_exact(self.call.value(extent)) for extent in self.kernel.axes.values())
 
     def _run_blocks(
-        self, observations: Observations, most_steps: int, may_skip: bool, suspects: Set[object]
+        self,
+        indices: list[tuple[int, ...]],
+        observations: Observations,
+        most_steps: int,
+        may_skip: bool,
+        suspects: Set[object],
     ) -> None:
         given, accesses = self.call.arguments(self.kernel, self.warps), list[Access]()
         pointers = [one.tensor if isinstance(one, TensorMap) else one for one in given.values()]
         self.tensors = {p.name: p.memory for p in pointers if isinstance(p, Pointer) and p.memory}
-        for index in self.sample():
+        for index in indices:
             block = self.block(
                 index, Clocks(self.warps, accesses), observations, most_steps, may_skip
             )

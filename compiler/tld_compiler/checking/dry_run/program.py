@@ -43,6 +43,8 @@ class Function:
             )
         self.kernels = [DeviceFunction(func, self) for func in kernels]
         self.has_plain_host = listing.has_plain_host
+        self.grouped_sites = set(listing.grouped_sites)
+        self.annotated_layouts = set(listing.annotated_layouts)
         self.allocations = listing.allocations | {
             name: one.site for name, one in self.tensors.items()
         }
@@ -82,6 +84,7 @@ class DeviceFunction:
         self.definitions: dict[Node, Node] = {}
         self.scopes: dict[Node, str] = {}  # by root; a parameter has none
         self._written: dict[Node, set[Node]] = {}
+        self._used: dict[Node, set[Node]] = {}
         for parameter in self.params:
             parameter.is_invariant = True
         for statement in self.statements:
@@ -135,6 +138,12 @@ class DeviceFunction:
         return any(way in callee for callee in self.callees for way in ways)
 
     @cached_property
+    def may_spin(self) -> bool:
+        """Returns whether a thread may stay in one place until another block has done something."""
+        has_loop = any(statement.kind == "While" for statement in self.statements)
+        return has_loop or any("sync_grid" in one or "cluster" in one for one in self.callees)
+
+    @cached_property
     def shared_cell_bits(self) -> int:
         """Returns the width of the narrowest access to shared memory.
 
@@ -184,16 +193,45 @@ class DeviceFunction:
                         found.update(self.roots(argument))
         return found
 
+    def used_in(self, statement: Node) -> set[Node]:
+        """Returns the roots of all memory that a statement or its body may read or write."""
+        if statement not in self._used:
+            parts = (statement, *statement.expressions)
+            pointers = (
+                part.buffer.data if part.indices and part.buffer else part for part in parts
+            )
+            own = {root for one in pointers if one.kind == "Var" for root in self.roots(one)}
+            self._used[statement] = own.union(*map(self.used_in, statement.nested))
+        return self._used[statement]
+
+    @cached_property
+    def used_tensors(self) -> set[str]:
+        roots = self.used_in(self.body) - self.scopes.keys()
+        return {self.function.tensor_name(root) for root in roots}
+
+    @cached_property
+    def counter_tensors(self) -> set[str]:
+        """Returns the tensors to which an atomic adds and gets the earlier value back."""
+        counters = (part.args[0] for part in self.parts if part.callee == "atomic_add_ret_elem_op")
+        return {self.function.tensor_name(root) for one in counters for root in self.roots(one)}
+
     @cached_property
     def written_tensors(self) -> set[str]:
         roots = self.written_in(self.body) - self.scopes.keys()
         return {self.function.tensor_name(root) for root in roots}
 
+    def parts_of(self, node: Node) -> Iterator[Node]:
+        """Yields an expression's parts, and those of the definitions of its variables."""
+        seen, pending = {node}, [node]
+        while pending:
+            yield (part := pending.pop())
+            inner = [self.definitions[part]] if part in self.definitions else part.operands
+            pending += [one for one in inner if one not in seen]
+            seen.update(inner)
+
     def variables_in(self, node: Node) -> set[Node]:
         """Returns the variables that an expression uses, directly or through their definitions."""
-        found = {part for part in (node, *node.expressions) if part.kind == "Var"}
-        defined = (self.variables_in(self.definitions[v]) for v in found & self.definitions.keys())
-        return found.union(*defined)
+        return {part for part in self.parts_of(node) if part.kind == "Var"}
 
     @cached_property
     def period(self) -> int:

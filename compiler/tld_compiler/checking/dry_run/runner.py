@@ -6,6 +6,7 @@ after doing so counts only once a run of every trip has found it too.
 
 import math
 import traceback
+from collections.abc import Iterator
 
 import numpy
 
@@ -13,8 +14,9 @@ from tld._protocol.dry_runs import DryRun, DryRunReport, Gap, Traffic
 from tld._protocol.jobs import Log
 from tld._protocol.model import Finding
 from tld._rendering import counted
-from tld_compiler.checking.dry_run import models, outputs, performance  # noqa: F401
+from tld_compiler.checking.dry_run import inputs, loaded_indices, models, outputs, performance  # noqa: F401
 from tld_compiler.checking.dry_run.calls import HostCall
+from tld_compiler.checking.dry_run.footprints import CannotFollow
 from tld_compiler.checking.dry_run.launches import LaunchRun
 from tld_compiler.checking.dry_run.machine.observations import Observations
 from tld_compiler.checking.dry_run.program import Function
@@ -22,6 +24,7 @@ from tld_compiler.checking.limits import MAX_THREADS
 from tld_compiler.frontends.interface import Send
 
 QUICK_STEPS, THOROUGH_STEPS = 100_000, 300_000  # statements, for each launch
+_PADDED_STEPS = 20_000  # for the further run of one block, with indices of -1
 
 
 def run(job: DryRun, send: Send) -> None:
@@ -36,7 +39,7 @@ def run(job: DryRun, send: Send) -> None:
 def report_on(job: DryRun) -> DryRunReport:
     """Runs every launch of a function, and returns the findings and the coverage."""
     function = Function(job.listing)
-    call = HostCall(function, job.sizes)
+    call = HostCall(function, job.sizes, job.integers)
     runs = [LaunchRun(call, kernel) for kernel in function.kernels]
     if not runs or any(not 0 < run.threads <= MAX_THREADS for run in runs):
         return DryRunReport(gaps=[Gap("all of it, since no block can be launched", gave_up=True)])
@@ -50,11 +53,14 @@ def report_on(job: DryRun) -> DryRunReport:
     for output in function.outputs:
         try:
             findings += outputs.findings(output, runs, has_skipped)
-        except outputs.CannotFollowStores:
+        except CannotFollow:
             what = f"whether all of `{output.name}` is written"
             gaps[what] = Gap(what, output.site)
+    findings = [_with_call(finding, call) for finding in findings]
+    for finding in _findings_on_inputs(runs):
+        if not any((finding.code, finding.site) == (one.code, one.site) for one in findings):
+            findings.append(finding)
     traffic = performance.worst_of(traffic)
-    findings = [_with_sizes(finding, call) for finding in findings]
     sizes = {
         one.name: call.size_of(one) * one.data_type.bits // 8 for one in function.tensors.values()
     }
@@ -62,6 +68,13 @@ def report_on(job: DryRun) -> DryRunReport:
     return DryRunReport(
         [*findings, *performance.findings(traffic, sizes)], traffic, covered, list(gaps.values())
     )
+
+
+def _findings_on_inputs(runs: list[LaunchRun]) -> Iterator[Finding]:
+    yield from inputs.forgotten_offsets(runs)
+    for run in runs:
+        yield from inputs.unset_by_padding(run, _PADDED_STEPS)
+        yield from loaded_indices.findings(run.call, run.kernel)
 
 
 def _observe(run: LaunchRun) -> Observations:
@@ -82,12 +95,14 @@ def _observe(run: LaunchRun) -> Observations:
     return observations
 
 
-def _with_sizes(finding: Finding, call: HostCall) -> Finding:
-    """Adds the sampled sizes to a finding's notes, ahead of its help."""
-    if not call.sampled or finding.code == "unwritten-output":
+def _with_call(finding: Finding, call: HostCall) -> Finding:
+    """Adds the sampled sizes or the given tensors to a finding's notes, ahead of its help."""
+    if finding.code == "unwritten-output" or not (call.sampled or call.contents):
         return finding
-    *evidence, advice = finding.notes
-    return finding._replace(notes=[*evidence, f"with {_sizes(call, call.sampled)}", advice])
+    used = _sizes(call, call.sampled) or f"the call's values of {_given_tensors(call)}"
+    advice = [note for note in finding.notes if note.startswith("help:")]
+    evidence = [note for note in finding.notes if note not in advice]
+    return finding._replace(notes=[*evidence, f"with {used}", *advice])
 
 
 def _sizes(call: HostCall, names: list[str]) -> str:
@@ -102,4 +117,10 @@ def _covered(call: HostCall, runs: list[LaunchRun], has_skipped: bool) -> str:
     parts.append("the first and last trips of long loops" if has_skipped else "every trip")
     if names := call.function.symbols:
         parts.append(f"{'sampled' if call.sampled else 'the'} sizes {_sizes(call, names)}")
+    if call.contents:
+        parts.append(f"the call's {_given_tensors(call)}")
     return ", ".join([*parts, "made-up data"])
+
+
+def _given_tensors(call: HostCall) -> str:
+    return " and ".join(f"`{call.function.tensors[name].name}`" for name in call.contents)

@@ -91,8 +91,11 @@ class _Reporter(CallListener):
         report = self._compiled.get(call)
         if not report or not (found := report.specialization):
             return
+        first_launch = found.marks if found.marks.sizes or found.marks.integers else marks
         merged = found.marks._replace(
-            sizes=found.marks.sizes or marks.sizes,
+            sizes=first_launch.sizes,
+            integers=first_launch.integers,
+            random_trip_counts=found.marks.random_trip_counts or marks.random_trip_counts,
             untunable_scalar=found.marks.untunable_scalar or marks.untunable_scalar,
         )
         if merged != found.marks:

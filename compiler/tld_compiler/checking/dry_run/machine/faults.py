@@ -1,5 +1,6 @@
 """Turns memory faults into findings, with the threads, element and loop trips that show them."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tld._protocol.model import Finding, RelatedSite
@@ -12,13 +13,14 @@ from tld_compiler.checking.dry_run.machine.observations import (
     when,
 )
 from tld_compiler.checking.dry_run.machine.warp_sets import WarpSet
+from tld_compiler.checking.dry_run.program import Function
 from tld_compiler.checking.dry_run.values import Dependence, Value
 
 _FIXES = {
     "cp.async": "wait for the copy, then call `T.sync_threads()`",
     "TMA load": "wait for the copy's mbarrier, and free the stage only after its last use",
     "TMA store": "wait for the store, then call `T.sync_threads()`",
-    "WGMMA": "wait for the operands before the gemm, and call `T.wait_wgmma` before any other use",
+    "WGMMA": "call `T.wait_wgmma` first, and then sync if other threads go on to write",
 }
 
 
@@ -76,6 +78,7 @@ def race(warp_set: WarpSet, earlier: ThreadAccess, later: ThreadAccess, element:
         notes=[
             f"{later.who(across)} {later.does} {element}{when(second.trips)}",
             f"{earlier.who(across)} {earlier.does} {other}{when(first.trips)}",
+            *_causes(block.kernel.function, earlier, later),
             f"help: {_fix_for_race(first, second)}",
         ],
     )
@@ -93,12 +96,31 @@ def _is_certain(first: Access, second: Access) -> bool:
     return max(first.dependence, second.dependence) <= allowed
 
 
+def _causes(function: Function, earlier: ThreadAccess, later: ThreadAccess) -> Iterator[str]:
+    """Yields a note on each construct that makes the source mean something other than it seems."""
+    first, second = earlier.access, later.access
+    is_grouped = not function.grouped_sites.isdisjoint((first.site, second.site))
+    if is_grouped and first.block == second.block and earlier.warp // 4 != later.warp // 4:
+        yield "inside `T.ws`, the syncs that TileLang adds cover only that warp group"
+
+
+def _layout_note(function: Function, name: str) -> list[str]:
+    if name not in function.annotated_layouts:
+        return []
+    return [
+        f"`T.annotate_layout` has moved the elements of `{name}`, "
+        "and what is copied through a pointer lands in a row, whatever the layout"
+    ]
+
+
 def _fix_for_race(first: Access, second: Access) -> str:
+    if first.block != second.block and first.is_store and first.is_atomic != second.is_atomic:
+        return "blocks run in any order, so clear the tensor before the launch"
     if first.block != second.block:
         return "give each block elements of its own, or use an atomic"
     if first.engine == "TMA store" and first.is_store:
         return "call `T.tma_store_wait(0, read=False)`, which waits for the writes too, then sync"
-    if engine := first.engine or second.engine:
+    if engine := first.engine or (second.is_store and second.engine):
         return _FIXES[engine]
     is_one_store = first.is_store and second.is_store and first.site == second.site
     if is_one_store and (first.name, first.trips) == (second.name, second.trips):
@@ -156,7 +178,11 @@ def garbage_stored(warp_set: WarpSet, stored: Value, tensor: str) -> None:
         "warning",
         site,
         related=related,
-        notes=[f"thread {thread} reads {element}{when(access.trips)}", f"help: {fix}"],
+        notes=[
+            f"thread {thread} reads {element}{when(access.trips)}",
+            *_layout_note(warp_set.block.kernel.function, name),
+            f"help: {fix}",
+        ],
     )
     observations.fault(("uninitialized", name), finding)
 

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Callable
 
 import numpy
 
@@ -20,6 +21,9 @@ _MOST_SLOTS = 1 << 21
 _LARGEST_EXACT = 2.0**48  # cells are floats, which round an integer that is much larger
 
 
+Contents = Callable[[Value], Value]  # gives the true integer that each cell starts with
+
+
 class Memory:
     """Memory that threads share.
 
@@ -30,6 +34,7 @@ class Memory:
     is_shared = False
     is_output = False  # it starts uninitialized
     is_followed = True  # whether the values and accesses of its cells are kept
+    contents: Contents | None = None
     shadow: ShadowMemory
 
     def __init__(self, name: str, cell_bits: int, size: int, slots: int) -> None:
@@ -68,15 +73,20 @@ class Memory:
         data_type: DataType,
         count: int,
         is_request: bool = True,
+        is_atomic: bool = False,
     ) -> Value:
-        """Reads `count` consecutive elements from each active thread's offset or offsets."""
+        """Reads `count` consecutive elements from each active thread's offset or offsets.
+
+        The read of an atomic update leaves it to the write to look for races.
+        """
         access = warp_set.access(at.name)
         cells = self.locate(warp_set, access, at, data_type.bits, count, is_request)
         if cells is None:
             return UNKNOWN
         threads, is_sure = warp_set.active_threads(), values.is_exact(at.offset)
         agents = warp_set.block.clocks.agent(threads // WARP)
-        held, exact = self.load(warp_set, access, at, cells, threads, agents if is_sure else None)
+        agents = agents if is_sure and not is_atomic else None
+        held, exact = self.load(warp_set, access, at, cells, threads, agents)
         if (parts := data_type.bits // self.cell_bits) > 1:
             held = held.reshape(-1, parts, held.shape[-1]).sum(axis=1)
         is_exact = data_type.is_integer and is_sure and not has_any(exact != data_type.bits)
@@ -100,7 +110,10 @@ class Memory:
         is_request: bool = True,
         adds: bool = False,
     ) -> None:
-        """Writes `count` consecutive elements at each active thread's offset or offsets."""
+        """Writes `count` consecutive elements at each active thread's offset or offsets.
+
+        An atomic write adds its value to what is there.
+        """
         access = warp_set.access(
             at.name, True, engine=ENGINE_NAMES.get(engine, ""), is_atomic=is_atomic
         )
@@ -118,7 +131,7 @@ class Memory:
         )
         is_exact = values.is_exact(value) and is_sure and warp_set.dependence == Dependence.NONE
         is_exact = is_exact and (data_type.bits < 64 or not has_any(abs(new) > _LARGEST_EXACT))
-        exact = data_type.bits if is_exact and not is_atomic else 0
+        exact = data_type.bits if is_exact else 0
         agents = agents if is_sure else None
         self.store(warp_set, access, at, cells, threads, agents, new, exact, adds)
 
@@ -173,7 +186,7 @@ class Memory:
         """
         slots = self.slots_of(warp_set, cells) if self.is_followed else None
         if slots is None:
-            return self._unfollowed(cells), 0
+            return self._unfollowed(cells), self._initial_exact_bits()
         if agents is not None:
             self.shadow.note_read(
                 self._slot_access(warp_set, access, at, cells, slots, threads, agents)
@@ -183,7 +196,8 @@ class Memory:
             first = int(numpy.flatnonzero(unwritten)[0])
             thread = numpy.broadcast_to(threads, numpy.broadcast(cells, threads).shape).flat[first]
             initial = self._initial(warp_set, access, at, cells, first, int(thread))
-            held, exact = numpy.where(unwritten, initial, held), 0
+            held = numpy.where(unwritten, initial, held)
+            exact = numpy.where(unwritten, self._initial_exact_bits(), exact)
         return held, exact
 
     def store(
@@ -232,6 +246,9 @@ class Memory:
             return self.element_name(at, int(cells.flat[position]))
 
         return SlotAccess(warp_set, access, slots, threads, agents, element)
+
+    def _initial_exact_bits(self) -> int:
+        return self.cell_bits if self.contents else 0
 
     def _number(self, name: str) -> int:
         """Returns the number by which `owners` refers to a buffer."""
@@ -285,6 +302,7 @@ class GlobalMemory(Memory):
         self._data_type = data_type
         self._page_bits = max(_PAGE_BITS, math.ceil(math.log2(max(self.size, 1) / _MOST_PAGES)))
         self._pages: Value = None  # the number of each page's slots, from 1
+        self.highest_read = -1  # of a tensor that is not followed
         self._used = 0
         self._is_full = False
         self.shadow = ShadowMemory(0, 1 + warps)
@@ -336,13 +354,16 @@ class GlobalMemory(Memory):
         return self._made_up(cells)
 
     def _unfollowed(self, cells: Value) -> Value:
+        self.highest_read = max(self.highest_read, int(cells.max()))
         return numpy.full(cells.shape, UNKNOWN) if self._is_full else self._made_up(cells)
 
     def _made_up(self, cells: Value) -> Value:
-        """Makes up an input's values.
+        """Returns an input's values, which are made up unless the call has given them.
 
         Wide integers are positive and rising, as lengths and offsets are. Other types get noise.
         """
+        if self.contents:
+            return self.contents(cells)
         if self._data_type.is_integer and self._data_type.bits >= 32:
             return (cells % 1024 + 1) * 100.0
         noise = ((cells + zlib.crc32(self.name.encode())) * 0x9E3779B1 >> 8) % 65521

@@ -33,10 +33,16 @@ class ShadowMemory:
         self._writer = numpy.zeros(size, numpy.int16)  # agents
         self._read: Value = None  # stamps, with a row for each agent
         self._last_read = numpy.zeros(reading_agents, numpy.int32)
+        # For each slot that atomics have updated: the latest of them, and the store before them.
+        self._updated: Value = None
+        self._stored: Value = None
 
     def grow(self, extra: int) -> None:
         self._written = numpy.pad(self._written, (0, extra))
         self._writer = numpy.pad(self._writer, (0, extra))
+        if self._updated is not None:
+            self._updated = numpy.pad(self._updated, (0, extra))
+            self._stored = numpy.pad(self._stored, (0, extra))
         if self._read is not None:
             self._read = numpy.pad(self._read, ((0, 0), (0, extra)))
 
@@ -92,6 +98,8 @@ class ShadowMemory:
         stamps = clocks.stamps(request.access, request.threads)
         self._written[slots], self._writer[slots] = stamps, request.agents
         last = self._written[slots]
+        if request.access.is_atomic:
+            self._note_update(request, written, writer == OTHER_BLOCKS)
         if has_any(overwritten := last != stamps) and not request.access.is_atomic:
             self._report(request, overwritten & (values.differ(new, kept) | adds), last)
             self._written[slots[overwritten]] = 0  # each may read what it wrote itself
@@ -100,6 +108,20 @@ class ShadowMemory:
             self._written[slots[same]], self._writer[slots[same]] = written[same], writer[same]
         if is_contested and not request.access.is_atomic:
             self._written[slots[unordered]] = 0
+
+    def _note_update(self, request: SlotAccess, previous: Value, is_foreign: Value) -> None:
+        """Reports an atomic update that races with another block's store, such as a clear.
+
+        That block's own updates hide its store from `note_write`, which sees only the last write.
+        """
+        slots = request.slots
+        if self._updated is None:
+            self._updated, self._stored = numpy.zeros((2, len(self._written)), numpy.int32)
+        follows_update = (previous == self._updated[slots]) & (previous > 0)
+        stored = numpy.where(follows_update, self._stored[slots], previous)
+        if has_any(racing := is_foreign & follows_update & (stored > 0)):
+            self._report(request, racing, stored)
+        self._updated[slots], self._stored[slots] = self._written[slots], stored
 
     def _report(
         self, request: SlotAccess, flags: Value, stamps: Value, differs: Value = True
@@ -126,7 +148,10 @@ class ShadowMemory:
             ):
                 continue
             is_repeat = other.site == request.access.site or not is_same_block
-            if (other.is_atomic and request.access.is_atomic) or (is_repeat and not pick(differs)):
+            if other.is_atomic and request.access.is_atomic:
+                continue
+            has_atomic = other.is_atomic or request.access.is_atomic
+            if is_repeat and not has_atomic and not pick(differs):
                 continue
             faults.race(
                 request.warp_set,

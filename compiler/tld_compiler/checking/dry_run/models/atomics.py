@@ -1,4 +1,4 @@
-"""Models atomics. What they return depends on the order of threads, and so is unknown."""
+"""Models atomics: updates, counters, and the flags through which threads order each other."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy
 
 from tld_compiler.checking.dry_run import values
-from tld_compiler.checking.dry_run.evaluation import evaluate, pointer
+from tld_compiler.checking.dry_run.evaluation import evaluate, pointer, wrapped
 from tld_compiler.checking.dry_run.machine.clocks import WARP
 from tld_compiler.checking.dry_run.machine.memories import Memory
 from tld_compiler.checking.dry_run.machine.warp_sets import Flag, Pointer, WarpSet
@@ -27,15 +27,44 @@ def _update(warp_set: WarpSet, call: Node, target: Node, operand: Node, *order: 
     element = float_type(at.bits)
     if isinstance(value, Pointer):
         value = value.memory.read(warp_set, value, element, count) if value.memory else UNKNOWN
+    result = UNKNOWN
     if isinstance(at.memory, Memory):
         _order_through(warp_set, at, order, writes=True, reads=call.data_type.is_integer)
-        # Only garbage needs to be carried on, and any sum does that.
-        at.memory.write(warp_set, at, element, count, values.as_data(value), is_atomic=True)
+        if counted := _advance_counters(warp_set, call, at, value):
+            result, value = counted
+        else:  # only garbage needs to be carried on, and any sum does that
+            value = values.as_data(value)
+        at.memory.write(warp_set, at, element, count, value, is_atomic=True)
     elif at.memory is not None:
         at.memory.forget()
-    if "ret" in call.callee:
+    if "ret" in call.callee and not values.is_exact(result):
         warp_set.gap("what depends on the result of an atomic")
-    return UNKNOWN
+    return result
+
+
+def _advance_counters(
+    warp_set: WarpSet, call: Node, at: Pointer, amount: Value
+) -> tuple[Value, Value] | None:
+    """Follows an atomic add to exact integers, with the threads in the order of their numbers.
+
+    Returns what each thread gets back, and the sum that all threads add to its counter. A GPU may
+    take that order, so a fault that follows from it is real. Returns None if a value is not exact,
+    or if a thread might wait for blocks that are not run.
+    """
+    if call.callee != "atomic_add_ret_elem_op" or warp_set.block.kernel.may_spin:
+        return None
+    if warp_set.dependence or not (values.is_exact(amount) and values.is_exact(at.offset)):
+        return None
+    before = at.memory.read(warp_set, at, call.data_type, 1, is_request=False, is_atomic=True)
+    if not values.is_exact(before):
+        return None
+    offsets, amounts = warp_set.of_active(at.offset), warp_set.of_active(amount)
+    earlier, totals = numpy.zeros_like(offsets), numpy.zeros_like(offsets)
+    for offset in numpy.unique(offsets):
+        sharing = offsets == offset
+        sums = numpy.cumsum(amounts[sharing])
+        earlier[sharing], totals[sharing] = sums - amounts[sharing], sums[-1]
+    return wrapped(before + warp_set.to_all(earlier), call.data_type), warp_set.to_all(totals)
 
 
 @models("atomic_load_elem_op", "atomic_store_elem_op")

@@ -7,6 +7,7 @@ from typing import Any
 
 from tld._protocol.model import Marks, Parameter, Signature
 from tld_compiler import pretend_gpu
+from tld_compiler.frontends.tilelang.checks import tuning
 from tld_compiler.frontends.tilelang.lower import signatures
 from tld_compiler.frontends.tilelang.private import pipeline
 from tld_compiler.user_code.reads.input_log import input_log
@@ -21,7 +22,7 @@ class PretendKernel:
     def __init__(
         self, func: Any, out_idx: Any, add_marks: Callable[[Marks], None] = lambda _: None
     ) -> None:
-        """Calls `add_marks` when a use of the kernel shows its sizes or an untunable scalar."""
+        """Calls `add_marks` when a use of the kernel shows its inputs, or how it is tuned."""
         self.prim_func = func
         self._add_marks = add_marks
         self._config = None
@@ -32,14 +33,17 @@ class PretendKernel:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         sizes = pretend_gpu.dynamic_sizes(self._signature, args)
-        if sizes and not pretend_gpu.integers_were_read():
+        integers = pretend_gpu.small_integer_tensors(self._signature, args)
+        if integers or (sizes and not pretend_gpu.integers_were_read()):
             sizes = {name: size for name, size in sizes.items() if size in _INTEGERS_OF_64_BITS}
-            self._add_marks(Marks(sizes=sizes))
+            self._add_marks(Marks(sizes=sizes, integers=integers))
         outputs = pretend_gpu.launch(self._signature, args)
         return outputs[0] if len(outputs) == 1 else outputs or None
 
     def note_tuning_without_inputs(self) -> None:
-        """Reports each scalar parameter, for which the real autotuner could supply no value."""
+        """Reports the inputs for which the real autotuner has no value, or a useless one."""
+        if name := tuning.input_that_sets_a_trip_count(self.prim_func, self.out_idx):
+            self._add_marks(Marks(random_trip_counts=name))
         for parameter in self._parameters(with_outputs=False):
             if parameter.shape is None:
                 self._add_marks(Marks(untunable_scalar=parameter.name))

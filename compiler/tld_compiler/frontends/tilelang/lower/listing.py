@@ -36,7 +36,27 @@ def listing_of(attempt: Attempt) -> Listing:
     around = (outer for kernel in attempt.written.kernels for outer in kernel.ancestors())
     is_plain = not any(one.is_loop() or isinstance(one.stmt, tirx.IfThenElse) for one in around)
     allocations = {str(one.name): sites.site_of(one) for one in attempt.written.allocations}
-    return Listing(zlib.compress(graph.encode(), 1), attempt.unit.out_idx, is_plain, allocations)
+    return Listing(
+        zlib.compress(graph.encode(), 1),
+        attempt.unit.out_idx,
+        is_plain,
+        allocations,
+        _grouped_sites(attempt.written),
+        _annotated_layouts(attempt.written),
+    )
+
+
+def _grouped_sites(written: Tree) -> list[int]:
+    attributes = (node for node in written.nodes if isinstance(node.stmt, tirx.AttrStmt))
+    groups = (node for node in attributes if node.stmt.attr_key == "warp_specialize")
+    return [inner.site for group in groups for inner in group.walk()]
+
+
+def _annotated_layouts(written: Tree) -> list[str]:
+    blocks = (node.stmt for node in written.nodes if isinstance(node.stmt, tirx.SBlock))
+    return sorted(
+        str(data.name) for block in blocks for data in block.annotations.get("layout_map", {})
+    )
 
 
 def _packed_name(stmt: Any) -> str:

@@ -14,7 +14,9 @@ from tld_compiler.frontends.policy import guarded, raise_if_machine_failure, sen
 from tld_compiler.frontends.tilelang.checks import (
     bounds,
     compiler_warnings,
+    padding,
     resources,
+    threads,
     tile_operations,
 )
 from tld_compiler.frontends.tilelang.ir import sites, units
@@ -133,6 +135,9 @@ def _warnings(attempt: Attempt, send: Send) -> list[Finding]:
         lambda: bounds.out_of_bounds(written),
         lambda: tile_operations.uneven_copies(written),
         lambda: tile_operations.sums_across_threads(written) if on_gpu else [],
+        lambda: padding.padded_reductions(written),
+        lambda: threads.atomics_on_whole_buffers(written) if on_gpu else [],
+        lambda: threads.shifted_warp_indices(attempt),
         lambda: tile_operations.impossible_gemms(attempt),
         lambda: tile_operations.slow_gemms(attempt),
         lambda: compiler_warnings.findings(attempt),

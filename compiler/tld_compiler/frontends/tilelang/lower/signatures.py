@@ -49,12 +49,12 @@ def launches(device_ir: Any) -> list[Launch]:
 
 def declared_signature(func: Any, outputs: list[int]) -> Signature:
     """Returns the signature of a GPU kernel that has not been lowered, and so has no library."""
-    parameters = [_parameter(name, func.buffer_map.get(name), set()) for name in func.params]
+    written = _possibly_written(func)
     return Signature(
         name=str(func.attrs.get("global_symbol", "main")),
         entry="",
         device_type="cuda",
-        parameters=[parameter._replace(may_be_written=True) for parameter in parameters],
+        parameters=[_parameter(name, func.buffer_map.get(name), written) for name in func.params],
         outputs=outputs,
         host_mapped=bool(func.attrs.get("tl.host_mapped_params")),
     )

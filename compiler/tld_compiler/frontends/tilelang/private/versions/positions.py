@@ -38,6 +38,7 @@ def make_spans_with(make_span: Callable[[str, int], Any]) -> None:
     """Has the builder give each statement and buffer the span that `make_span` returns."""
     if _HAS_SPANS:
         ir.make_span = make_span
+        _see_into_warp_groups()
         return
     _leave_spans_out_of_equality()
     set_fileline, with_frame = Builder.set_fileline, Builder.with_frame
@@ -59,6 +60,17 @@ def make_spans_with(make_span: Callable[[str, int], Any]) -> None:
     hide_hooks_from_builder()
     Builder.set_fileline, Builder.with_frame = move_to_line, within
     Builder.bind, Builder.arg = _placing_buffers(Builder.bind), _placing_buffers(Builder.arg)
+
+
+def _see_into_warp_groups() -> None:
+    """Gives the statements inside `with T.ws(...)` their own lines, and not that of the `with`."""
+    current_frame = Builder._current_stmt_frame
+
+    def innermost_frame(self: Any) -> Any:
+        frame = current_frame(self)
+        return frame.frames[-1] if type(frame).__name__ == "WarpSpecializeFrame" else frame
+
+    Builder._current_stmt_frame = innermost_frame
 
 
 def _leave_spans_out_of_equality() -> None:
