@@ -27,6 +27,7 @@ _DO_NOTHING = (
 _MEMORY_IN_USE = (
     *("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"),
 )
+_DYNAMO_DECORATORS = ("disable", "allow_in_graph", "assume_constant_result")
 # torch's own answers to these hold for any fresh import, with or without a GPU.
 _LEFT_TO_TORCH = ("is_initialized", "is_tf32_supported", "get_arch_list", "get_gencode_flags")
 
@@ -68,7 +69,8 @@ def install() -> None:
     _answer_accelerator()
     for name in ("range_push", "range_pop", "mark"):
         setattr(torch.cuda.nvtx, name, _IdleQueue)
-    # `torch.compile` changes no result, and takes seconds just to import.
+    # Dynamo's decorators change no result, and take seconds just to import.
+    vars(torch.compiler).update(dict.fromkeys(_DYNAMO_DECORATORS, _identity_decorator))
     vars(torch).update(Generator=_Generator, compile=_identity_decorator, save=_save)
     vars(torch.serialization).update(save=_save)
 
@@ -187,8 +189,10 @@ class _Generator(metaclass=_AnyGenerator):
     """Stands in for `torch.Generator`, and always makes a generator for the CPU."""
 
 
-def _identity_decorator(function: Any = None, *_: Any, **__: Any) -> Any:
+def _identity_decorator(function: Any = None, *_: Any, **options: Any) -> Any:
     """Leaves a function unchanged, whether it is used with options or without."""
+    if function is None:
+        function = options.get("fn", options.get("model"))
     return _identity_decorator if function is None else function
 
 

@@ -256,3 +256,13 @@ def test_the_attributes_are_those_of_the_real_runtime():
     for which in (1, 8, 10, 12, 13, 16, 36, 37, 38, 39, 81, 82, 97, 106, 108):
         assert runtime.cudaDeviceGetAttribute(ctypes.byref(value), which, 0) == 0
         assert attributes[which] == value.value, which
+
+
+def test_the_decorators_of_dynamo_do_not_load_it(workspace):
+    functions = (
+        "(torch.compiler.disable(lambda: 1), torch.compiler.disable(recursive=False)(lambda: 2), "
+        "torch.compiler.allow_in_graph(fn=lambda: 4), torch.compile(model=lambda: 8))"
+    )
+    is_loaded = "('torch._dynamo' in __import__('sys').modules)"
+    write_kernel(workspace, f"sum(function() for function in {functions}) + 16 * {is_loaded}")
+    assert answer(workspace) == 15
