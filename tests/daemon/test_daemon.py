@@ -121,7 +121,11 @@ def test_a_stopped_server_is_replaced_and_a_cleaner_does_no_harm(light):
     assert "server does not answer, so another is started" in checks_anew(light)
     assert not is_alive(server)
 
-    shutil.rmtree(light.home / "scratch")
+    def is_cleaned():
+        shutil.rmtree(light.home / "scratch", ignore_errors=True)  # new workers add folders
+        return not (light.home / "scratch").exists()
+
+    wait_until(is_cleaned, "the scratch folder is gone")
     assert checks_anew(light) == ""
 
 

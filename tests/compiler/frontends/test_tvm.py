@@ -92,7 +92,7 @@ def test_each_fault_is_reported_on_its_line(workspace, version):
     path = workspace.root / "faults.py"
     marks = (re.search(r"  # ([a-z-]+)$", line) for line in path.read_text().split("\n"))
     expected = [(mark[1], number) for number, mark in enumerate(marks, 1) if mark]
-    report = workspace.json("check", "--full", path, status=1)
+    report = workspace.json("check", "--full", path, "--target", "sm_90", status=1)
     assert problems(report) == expected
     (in_macro,) = (each for each in report["diagnostics"] if each["kernel"] == "through_a_macro")
     assert in_macro["related"][0]["line"] == line_of(path, "clear(A, 128)")

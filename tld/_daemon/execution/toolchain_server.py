@@ -82,6 +82,7 @@ class ToolchainServer:
         self._exits: dict[int, asyncio.Future[int]] = {}
         self._spares: defaultdict[type, list[asyncio.Task[_Worker]]] = defaultdict(list)
         self._spares_timer: asyncio.TimerHandle | None = None
+        self._is_stuck = False
         self._process: asyncio.subprocess.Process | None = None
         self._control, self._their_control = socket.socketpair()
         self.ready: asyncio.Future[jobs.ToolchainInfo] = asyncio.get_running_loop().create_future()
@@ -111,6 +112,10 @@ class ToolchainServer:
                 await self._exchange(worker, job, assignment, deliver, watch)
             finally:
                 self._release_worker(worker)
+        except ServerLost:
+            if self._is_stuck:  # a spare's fork may have noticed, for a client that has left
+                self._warn_of_silence()
+            raise
         finally:
             self.active_jobs -= 1
             if self._retired and not self.active_jobs:
@@ -210,8 +215,12 @@ class ToolchainServer:
                     break
         finally:
             task.cancel()
-        notices.warn(f"the {self.spec.frontend} server does not answer, so another is started")
+        self._is_stuck = True
+        self._warn_of_silence()
         raise TimeoutError
+
+    def _warn_of_silence(self) -> None:
+        notices.warn(f"the {self.spec.frontend} server does not answer, so another is started")
 
     def _is_stopped(self) -> bool:
         with contextlib.suppress(psutil.Error):
