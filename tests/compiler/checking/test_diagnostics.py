@@ -378,3 +378,24 @@ def test_python_that_tilelang_cannot_translate_is_an_error(workspace, where):
 
     assert "`for ... else` is not supported" in found["message"]
     assert found["line"] == line_of(path, "for _")
+
+
+@pytest.mark.newest
+def test_a_layout_conflict_over_a_reductions_result_is_on_the_reduction(workspace):
+    body = """
+        staged = T.alloc_shared((2, 4352), "float16")
+        wide, total = T.alloc_fragment((2, 4352), "float32"), T.alloc_fragment((2,), "float32")
+        T.copy(x, staged)
+        for i, j in T.Parallel(2, 4352):
+            wide[i, j] = T.float32(staged[i, j])
+        T.reduce_sum(wide, total, dim=1)  # <- layout
+        T.copy(total, y)
+    """
+    tensors = 'x: T.Tensor((2, 4352), "float16"), y: T.Tensor((2,), "float32")'
+    text = IMPORTS + kernel(body, parameters=tensors)
+    workspace.write("k.py", text)
+
+    (found,) = workspace.json("check", "k.py", status=1)["diagnostics"]
+
+    assert [(found["line"], found["code"])] == marks_in(text)
+    assert found["related"][0]["line"] == found["line"] + 1

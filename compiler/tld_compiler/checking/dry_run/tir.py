@@ -120,8 +120,9 @@ class Node:
 
     @cached_property
     def is_invariant(self) -> bool:
-        """Returns whether each thread always gets the same value. program.py sets this for
-        variables.
+        """Returns whether each thread always gets the same value.
+
+        For a variable, program.py sets this.
         """
         is_pure = self.kind not in ("Var", "BufferLoad", "Call", "Let") or self.callee in _PURE
         return is_pure and all(operand.is_invariant for operand in self.operands)

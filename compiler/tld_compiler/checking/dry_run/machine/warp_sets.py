@@ -188,7 +188,5 @@ class WarpSet:
         self.block.observations.gap(f"races and deadlocks after {why}", self.site, gave_up=True)
 
     def is_sure(self) -> bool:
-        """Returns whether the real call reaches the current statement in this state, whatever its
-        data.
-        """
+        """Returns whether the real call gets here in this state, whatever its data."""
         return self.dependence == Dependence.NONE and self.block.has_real_sizes

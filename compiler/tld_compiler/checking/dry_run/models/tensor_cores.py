@@ -185,9 +185,7 @@ def _advance(warp_set: WarpSet, call: Node, descriptor: Node, offset: Node) -> N
 def _chunks(
     shape: tuple[int, int, int], is_k_major: bool, swizzle: int, leading: int, stride: int
 ) -> Value:
-    """Returns the byte offset of each 16-byte chunk of an operand, in a row for each 8 along M or
-    N.
-    """
+    """Returns the byte offset of each 16-byte chunk of an operand, a row per 8 along M or N."""
     length, depth, bits = shape
     width = _CHUNK << swizzle
     if is_k_major:

@@ -78,7 +78,26 @@ def _explain_layout_conflict(
         for node in written.actions
         if len(names) > 1 and names <= node.buffer_names and node.site not in known
     ]
+    if len(fragments) == 1:
+        finding = _moved_to_reduction(finding, written, faulty, fragments[0])
     return _reworded(finding, message, joining[:1])
+
+
+def _moved_to_reduction(finding: Finding, written: Tree, faulty: Node, fragment: Any) -> Finding:
+    """Moves a conflict from the first use of a reduction's result to the reduction.
+
+    A reduction fixes its result's layout, but the compiler fails only once something uses it.
+    """
+    earlier = [
+        node
+        for node in written.actions
+        if node.index < faulty.index and fragment.name in node.buffer_names
+    ]
+    if len(earlier) != 1 or "tl.tileop.reduce" not in earlier[0].callees:
+        return finding
+    others = [one for one in finding.related if one.site != earlier[0].site]
+    use = RelatedSite("its result is used here", faulty.site)
+    return finding._replace(site=earlier[0].site, related=[use, *others])
 
 
 def _explain_pipeline_escape(
