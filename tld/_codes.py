@@ -45,6 +45,7 @@ CODES = {
     "semantic": _error("TileLang's checks reject a loop or an access", "Follow the message"),
     "layout": _error("Layout inference failed", "Take a fix that is offered"),
     "lowering": _error("Another pass or the code generator failed", "`tld inspect --stage passes`"),
+    "unreadable": _error("A kernel file cannot be read, or is over 8 MiB", "`exclude` it"),
     "missing-compiler": _error("The file needs apache-tvm", "Install the `tvm` extra"),
     "unbound-gpu-code": _error("TVMScript uses GPU memory on the host", "Bind the loop to threads"),
     "device-compile": _error("The device compiler rejects the code", "`tld inspect --stage cuda`"),
@@ -102,8 +103,10 @@ CODES = {
         "A named script or test fails before any kernel", "Mend the line"
     ),
     "dry-run-failed": _warning("The dry run did not finish", "Check again, or `tld logs`"),
+    "calls-left-out": _warning("A limit leaves some of a kernel's calls unchecked", "Raise it"),
     "runtime-call": _warning("A TVMScript library calls a foreign function", "Register it"),
     "unspecialized": _info("No source gives the kernel arguments", "Add a directive"),
+    "not-covered": _info("The dry run gave up part of the way", "Follow the message"),
     "uncoalesced": _info("A warp's request touches too many sectors", "Access neighbours together"),
     "bank-conflict": _info("A shared access is served in several passes", "Pad or swizzle"),
     "slow-gemm": _info("A gemm misses the target's best instruction", "Follow the message"),
@@ -111,3 +114,6 @@ CODES = {
     "default-schedule": _info("TVMScript with no bindings gets dlight's schedule", "Bind threads"),
     "untrusted": _info("The editor does not run code from this folder", "`tld trust`"),
 }
+
+# The codes that say that a check has left out much of a kernel. `--strict` fails on each.
+PARTLY_CHECKED = ("calls-left-out", "dry-run-failed", "not-covered")

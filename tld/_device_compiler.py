@@ -132,6 +132,11 @@ def resolve(
     return flags._replace(leading=leading)
 
 
+def why_missing(problems: Mapping[str, str]) -> str | None:
+    """Returns why no GPU kernel can be compiled, given a toolchain's problems by tool."""
+    return problems.get("c++") or (problems.get("nvcc") if "nvrtc" in problems else None)
+
+
 def means_this_machine(flags: list[str]) -> bool:
     """Returns whether a flag's meaning depends on the CPU, as that of `-march=native` does."""
     return any(flag.endswith("=native") for flag in flags)

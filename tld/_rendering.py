@@ -15,6 +15,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _ITEM = re.compile(r"\w+: \d")  # of a breakdown, as in `acc: 64 KiB`
 _DTYPE = re.compile(r"\bdtype\('(\w+)'\)")
 _LIST_WIDTH = 90
+_LONGEST_EXCERPT = 1000  # characters; a longer line is generated, and would fill the screen
 _ARGUMENT_SOURCES = {
     "cli": "the command line",
     "directive": "the directive",
@@ -156,6 +157,8 @@ def _excerpt(diagnostic: Diagnostic, gutter: str, paint: Paint) -> list[str]:
     if not 0 < diagnostic.line <= len(source):
         return []
     text = source[diagnostic.line - 1].rstrip()
+    if len(text) > _LONGEST_EXCERPT:
+        return []
     end = diagnostic.end_column - 1 if diagnostic.end_line == diagnostic.line else len(text)
     before, through = _width(text[: diagnostic.column - 1]), _width(text[:end])
     marker = " " * before + "^" * max(through - before, 1)

@@ -44,6 +44,7 @@ class Settings:
     timeout: float | None = None
     cache_size: int | None = None
     rehearse: bool = True
+    max_specializations: int = 256
     unconfined: bool = False
     poll: bool = False
     line_info: bool = False
@@ -232,6 +233,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "timeout": _typed(int | float, "a number of seconds above 0", lambda value: 0 < value < 1e6),
     "cache-size": parse_size,
     "rehearse": _flag,
+    "max-specializations": _count,
     "unconfined": _flag,
     "poll": _flag,
     "line-info": _flag,

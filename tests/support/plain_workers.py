@@ -88,10 +88,10 @@ class PlainWorkers:
         """Returns whether the daemon would take the result for the client as it is now."""
         return is_fresh(result.inputs, self._program(), Files(), None)
 
-    def rehearse(self, text=None):
+    def rehearse(self, text=None, most_calls=0):
         """Returns the specializations that rehearsing `k.py` finds, and its failures by test."""
         program = self._program(text)
-        answers = self._run(Rehearse(program, [ScriptRun(program.file)]))
+        answers = self._run(Rehearse(program, [ScriptRun(program.file, most_calls=most_calls)]))
         calls = {call.number: call for call in answers if isinstance(call, ObservedCall)}
         *_, last = (answer for answer in answers if isinstance(answer, Rehearsed))
         found = [call.specialization for call in calls.values() if call.specialization]

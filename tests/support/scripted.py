@@ -18,7 +18,7 @@ import types
 from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.execution.toolchain_server import JobDied, ServerSpec
 from tld._protocol import fingerprints, jobs, targets
-from tld._protocol.dry_runs import DryRun, DryRunReport, Listing
+from tld._protocol.dry_runs import DryRun, DryRunReport, Gap, Listing
 from tld._protocol.model import Finding, Launch, Position, Signature, Site
 from tld._protocol.rehearsal import Rehearse, Rehearsed
 from tld_compiler.user_code.arguments import Evaluator
@@ -29,6 +29,7 @@ FINDINGS = {
     "fails_with_plain_z3": ("lowering", "error"),
     "race": ("data-race", "warning"),
 }
+GAPS = ("gather", "foreign")  # statements that a dry run cannot follow. It gives up at the second.
 
 
 class ScriptedExecutor(Executor):
@@ -75,7 +76,14 @@ class Term(str):
         return Term(name)
 
     def __call__(self, *args, **kwargs):
-        if self in (*FINDINGS, "device_error", "hang", "needs_proof", "differs_with_plain_z3"):
+        if self in (
+            *FINDINGS,
+            *GAPS,
+            "device_error",
+            "hang",
+            "needs_proof",
+            "differs_with_plain_z3",
+        ):
             Term._note(self)
         return Term(f"{self}{args}")
 
@@ -233,9 +241,12 @@ def with_the_prover(lowered):
 
 
 def dry_run(job):
-    lines = enumerate(job.listing.graph.decode().split("\n"), 1)
+    lines = list(enumerate(job.listing.graph.decode().split("\n"), 1))
     hangs = [Finding("deadlock", line, "warning", site) for site, line in lines if line == "hang"]
-    yield DryRunReport(hangs, covered="every trip")
+    gaps = [
+        Gap(f"what follows {line}", site, line == "foreign") for site, line in lines if line in GAPS
+    ]
+    yield DryRunReport(hangs, covered="every trip", gaps=gaps)
 
 
 def compile_device(job):

@@ -19,7 +19,7 @@ _MODULES = {
     "stop": "daemon",
     "logs": "daemon",
     "build": "build",
-    "check": "build",
+    "check": "check",
     "inspect": "inspection",
     "explain": "inspection",
     "watch": "watch",

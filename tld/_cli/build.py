@@ -1,9 +1,8 @@
-"""Implements `tld build` and `tld check`."""
+"""Implements `tld build`, and sends the builds of other commands."""
 
 import json
 import os
 import shutil
-import sys
 from collections import Counter
 from typing import Any
 
@@ -19,9 +18,7 @@ from tld._protocol.remote import Notice
 from tld._protocol.requests import Build, BuildRecords, Progress, Report
 from tld._rendering import printable
 
-_MOST_NOTES = 5  # about unspecialized kernels; more would bury the errors
-
-_format_option = click.option(
+format_option = click.option(
     "--format",
     "form",
     type=click.Choice(output.FORMATS),
@@ -41,7 +38,7 @@ _format_option = click.option(
     help="Copy the libraries here.",
 )
 @click.option("--executor", metavar="local|ray[://ADDRESS]", help="Where to lower and compile.")
-@_format_option
+@format_option
 @options.json_option
 def build(
     places: tuple[str, ...],
@@ -67,50 +64,14 @@ def build(
     report = run(builds, "Building", shows_errors=form == "full" and not as_json)
     if folder:
         _copy_libraries(report, folder)
-    _print(report, form, as_json, list_kernels=True, is_check=False)
+    if as_json:
+        output.print_json(output.report_json(report))
+    else:
+        output.print_diagnostics(report.diagnostics, form)
+        for kernel in report.kernels if form == "full" else []:
+            click.echo(output.kernel_line(kernel))
+        click.echo(output.summary(report), err=form != "full")
     output.exit_on_errors(report.diagnostics)
-
-
-@click.command()
-@options.places_argument
-@options.specialization_options
-@click.option("--full", is_flag=True, help="Run the device compiler too.")
-@click.option("--guess", is_flag=True, help="Make up arguments for kernels that nothing calls.")
-@click.option("-v", "--verbose", is_flag=True, help="List each kernel, and why any is not checked.")
-@click.option("--strict", is_flag=True, help="Fail on warnings and unspecialized kernels.")
-@_format_option
-@options.json_option
-def check(
-    places: tuple[str, ...],
-    full: bool,
-    guess: bool,
-    verbose: bool,
-    strict: bool,
-    form: str,
-    as_json: bool,
-    **chosen: Any,
-) -> None:
-    """Lower kernels, and report what is wrong with them.
-
-    \b
-    Example:
-      tld check kernels/ --full --strict
-    """
-    goal = Stage.LINK if full else Stage.LOWER
-    selections = options.selections(places, **chosen)
-    builds = [Build(one, goal, guesses=guess, dry_runs=True, purpose="check") for one in selections]
-    report = run(builds, "Checking", shows_errors=form == "full" and not as_json)
-    kernels = [
-        kernel._replace(
-            status="checked" if kernel.status == "built" else kernel.status, library=None
-        )
-        for kernel in report.kernels
-    ]
-    _print(report._replace(kernels=kernels), form, as_json, list_kernels=verbose, is_check=True)
-    output.exit_on_errors(report.diagnostics)
-    warned = any(diagnostic.severity == "warning" for diagnostic in report.diagnostics)
-    if strict and (warned or any(kernel.status == "unspecialized" for kernel in kernels)):
-        sys.exit(1)
 
 
 def run(builds: list[Build], doing: str, shows_errors: bool = False) -> Report:
@@ -147,22 +108,6 @@ def run(builds: list[Build], doing: str, shows_errors: bool = False) -> Report:
 
 def _with_places(build: Build, places: list[str]) -> Build:
     return build._replace(selection=build.selection._replace(places=places))
-
-
-def _print(report: Report, form: str, as_json: bool, list_kernels: bool, is_check: bool) -> None:
-    if as_json:
-        output.print_json(output.report_json(report))
-        return
-    notes = [note for note in report.diagnostics if note.code == "unspecialized"]
-    hidden = notes if len(notes) > _MOST_NOTES and form == "full" and not list_kernels else []
-    output.print_diagnostics([found for found in report.diagnostics if found not in hidden], form)
-    if list_kernels and form == "full":
-        for kernel in report.kernels:
-            click.echo(output.kernel_line(kernel))
-    if is_check and (len(report.kernels) > 1 or any(k.reason for k in report.kernels)):
-        hint = "; `-v` says why the others are not" if hidden else ""
-        click.echo(output.coverage_line(report) + hint, err=form != "full")
-    click.echo(output.summary(report), err=form != "full")
 
 
 def _copy_libraries(report: Report, folder: str) -> None:

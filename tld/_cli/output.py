@@ -46,6 +46,10 @@ def identity_json(kernel: KernelReport) -> dict[str, Any]:
 def kernel_json(kernel: KernelReport) -> dict[str, Any]:
     entry = identity_json(kernel) | {"status": kernel.status, "library": kernel.library}
     entry |= {"launches": tables.resources_json(kernel), "instructions": kernel.instructions}
+    if kernel.covered is not None:
+        entry["dry_run"] = {"covered": kernel.covered, "not_covered": kernel.not_covered}
+    if kernel.is_partial:
+        entry["partly_checked"] = True
     return entry | ({"reason": kernel.reason} if kernel.reason else {})
 
 
@@ -58,18 +62,18 @@ def report_json(report: Report) -> dict[str, Any]:
 
 
 def coverage(report: Report) -> dict[str, int]:
-    """Counts the kernels, not specializations, found and checked.
+    """Counts the kernels that were found and checked, and the specializations of the latter.
 
     A failed one counts as checked.
     """
     found = {(kernel.file, kernel.name) for kernel in report.kernels}
-    checked = {(k.file, k.name) for k in report.kernels if not k.reason}
-    return {"found": len(found), "checked": len(checked)}
-
-
-def coverage_line(report: Report) -> str:
-    counts = coverage(report)
-    return f"{counts['checked']} of {counted(counts['found'], 'kernel')} checked"
+    checked = [kernel for kernel in report.kernels if not kernel.reason]
+    return {
+        "found": len(found),
+        "checked": len({(kernel.file, kernel.name) for kernel in checked}),
+        "partly_checked": len({(one.file, one.name) for one in checked if one.is_partial}),
+        "specializations": len(checked),
+    }
 
 
 def print_diagnostics(diagnostics: list[Diagnostic], form: str = "full", err: bool = False) -> None:
@@ -114,12 +118,14 @@ def kernel_line(kernel: KernelReport) -> str:
 def summary(report: Report) -> str:
     """Returns the counts of statuses, errors and warnings on one line."""
     statuses = Counter(kernel.status for kernel in report.kernels)
-    severities = Counter(diagnostic.severity for diagnostic in report.diagnostics)
     parts = [f"{statuses[status]} {status}" for status in STATUS_COLORS if statuses[status]]
-    problems = [
-        counted(severities[name], name) for name in ("error", "warning") if severities[name]
-    ]
-    return "; ".join(filter(None, [", ".join(parts), ", ".join(problems)])) or "no kernels found"
+    return "; ".join(filter(None, [", ".join(parts), problem_counts(report)])) or "no kernels found"
+
+
+def problem_counts(report: Report) -> str:
+    """Returns the counts of errors and warnings, or "" if there are none."""
+    counts = Counter(diagnostic.severity for diagnostic in report.diagnostics)
+    return ", ".join(counted(counts[name], name) for name in ("error", "warning") if counts[name])
 
 
 def duration(milliseconds: float) -> str:

@@ -1,11 +1,13 @@
-"""Shows a spinner on a terminal while a command waits, and the errors found so far."""
+"""Shows a spinner on a terminal while a command waits, or lines in a log, and errors so far."""
 
 import sys
 import threading
+import time
 from typing import Any
 
 _DELAY_SECONDS = 0.2  # a quicker command does not even pay for importing rich
 _ERROR_DELAY_SECONDS = 0.5  # a report that comes this soon tells of the error itself
+_LOG_SECONDS = 60  # between two lines of progress, where there is no terminal
 
 
 class Spinner:
@@ -16,6 +18,7 @@ class Spinner:
         self._status: Any = None
         self._timer = threading.Timer(_DELAY_SECONDS, self._show)
         self._lines: dict[str, threading.Timer] = {}
+        self._logged_at = time.monotonic()
 
     def __enter__(self) -> "Spinner":
         if sys.stderr.isatty():
@@ -36,6 +39,9 @@ class Spinner:
             from rich.text import Text
 
             self._status.update(Text(text))
+        elif time.monotonic() - self._logged_at > _LOG_SECONDS:
+            self._logged_at = time.monotonic()
+            print(text, file=sys.stderr)
 
     def print_unless_done_soon(self, line: str) -> None:
         """Prints a line to stderr, once, unless the wait is about to end."""

@@ -324,3 +324,6 @@ class KernelReport(NamedTuple):
     error: str | None = None  # the first error, if the build has failed
     instructions: list[str] = []  # the kinds that lowering chose, such as WGMMA
     code: str | None = None  # a digest of the machine code, once it is built
+    covered: str | None = None  # what its dry run ran, in words, if it had one
+    not_covered: list[str] = []
+    is_partial: bool = False  # a limit has left calls of the kernel, or much of this one, unchecked

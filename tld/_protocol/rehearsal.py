@@ -24,11 +24,15 @@ class ScriptRun(NamedTuple):
     file: str
     goal: RehearsalGoal | None = None
     fatal: list[str] = []  # `file:kernel` or a test that ended an earlier attempt; it is not run
+    # If set, every case runs, and up to this many calls of each kernel are reported. There is then
+    # no goal. Otherwise a few cases and calls are taken.
+    most_calls: int = 0
+    skips_top_level: bool = False  # for a run that has no goal to say so
 
     @property
     def is_for_tests(self) -> bool:
         """Returns whether only tests run. Such runs can share one collection by pytest."""
-        return self.goal is not None and AS_SCRIPT not in self.goal.kernels
+        return AS_SCRIPT not in self.goal.kernels if self.goal else self.skips_top_level
 
 
 @message
@@ -68,3 +72,4 @@ class Rehearsed(NamedTuple):
     failures: dict[str, Finding] = {}  # the first failure outside a kernel, of each test
     test: str = AS_SCRIPT  # the test that is running
     is_over: bool = False  # what follows is about the next run
+    cut_short: dict[str, Finding] = {}  # where each test was stopped that did too much work

@@ -80,14 +80,16 @@ class Build(NamedTuple):
     dry_runs: bool = False
     stage: str = ""  # a stage whose text the report is to hold for each kernel
     purpose: Purpose = "run"
+    takes_all_calls: bool = False  # of the tests and scripts; otherwise a few of each kernel do
+    may_skip_link: bool = False  # lowering is the goal where there is no device compiler
 
 
 @message
 class Progress(NamedTuple):
     """Says how far a build has come."""
 
-    done: int  # kernels
-    total: int
+    done: int  # specializations
+    total: int  # those that have been found so far
     job: str
     errors: list[Diagnostic] = []  # just found. The report may have more to say about them.
 

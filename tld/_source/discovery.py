@@ -84,7 +84,8 @@ def read_source(path: str, data: bytes) -> SourceFile:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(data, path)
-            compile(tree, path, "exec", dont_inherit=True)  # some errors show only here
+            # Some errors show only here. The tree may not nest as deeply as the text may.
+            compile(data, path, "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         return SourceFile(path, data, digest, findings=[_syntax_finding(path, error)])
     names = recognition.imported_names(tree)
@@ -131,7 +132,7 @@ def _edit_digest(text: object, stated: list[Specialization]) -> str:
 
 def _parameters(arguments: ast.arguments) -> Parameters:
     positional = [*arguments.posonlyargs, *arguments.args]
-    defaults = {name: ast.unparse(default) for name, default in default_nodes(arguments).items()}
+    defaults = {name: _text_of(default) for name, default in default_nodes(arguments).items()}
     return Parameters(
         names=[node.arg for node in ast.iter_child_nodes(arguments) if isinstance(node, ast.arg)],
         positional=[parameter.arg for parameter in positional],
@@ -141,6 +142,13 @@ def _parameters(arguments: ast.arguments) -> Parameters:
         any_required=len(positional) + len(arguments.kwonlyargs) > len(defaults),
         takes_any_keyword=bool(arguments.kwarg),
     )
+
+
+def _text_of(default: ast.expr) -> str:
+    try:
+        return ast.unparse(default)
+    except RecursionError:  # Python runs far longer expressions than it can print
+        return "a long expression"
 
 
 def _syntax_finding(path: str, error: BaseException) -> Finding:

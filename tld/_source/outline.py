@@ -149,10 +149,11 @@ def _bases(node: ast.AST) -> list[set[str]]:
 
 def _executed_nodes(node: ast.AST) -> Iterator[ast.AST]:
     """Yields `node` and its descendants, without the functions that it only defines."""
-    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-        yield node
-        for child in ast.iter_child_nodes(node):
-            yield from _executed_nodes(child)
+    pending = [node]
+    for current in pending:
+        if not isinstance(current, ast.FunctionDef | ast.AsyncFunctionDef):
+            yield current
+            pending += ast.iter_child_nodes(current)
 
 
 def _names(node: ast.AST) -> set[str]:

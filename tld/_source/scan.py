@@ -60,6 +60,12 @@ def is_kernel_file(path: str) -> bool:
         return False
 
 
+def test_files(root: str, settings: Settings) -> list[str]:
+    """Returns the files under a folder that pytest collects by default."""
+    paths = (path for _, paths in walk(root, settings) for path in paths)
+    return [p for p in paths if os.path.basename(p).startswith("test_") or p.endswith("_test.py")]
+
+
 def walk(root: str, settings: Settings) -> Iterator[tuple[str, list[str]]]:
     """Yields each folder with its Python files. Links to files and to packages are followed."""
     excluded = [(settings.root, GitIgnoreSpec.from_lines(settings.exclude))]

@@ -59,13 +59,14 @@ class ModuleText:
         self.has_star_import = b"import *" in data
         self._data = data
         self._imported: set[str] = set()  # the words of its imports, and of names in strings
+        self._import_words: set[str] = set()  # of its import statements alone
         self._starred: set[str] = set()
         self._renamed: dict[str, str] = {}
 
     def users_of(self, name: str, home: str) -> Iterator[str]:
         """Yields the top-level names that may use what the file `home` defines as `name`."""
         items, (folder, file) = self.items, os.path.split(home)
-        owners = {file.removesuffix(".py"), *folder.lstrip("/").split("/")[-_PACKAGE_DEPTH:]}
+        owners = _module_words(home)
         is_fixture = file == "conftest.py" and self.path.startswith(f"{folder}/")
         is_offered = is_fixture or not owners.isdisjoint(self._starred)
         if home == self.path or not owners.isdisjoint(self._imported):
@@ -75,6 +76,15 @@ class ModuleText:
         yield from (user for user, owner in self._users.get(name, ()) if owner in owners)
         if _OWN in owners and home != self.path and not is_fixture:
             yield name  # others may take it from here
+
+    def may_import(self, home: str) -> bool:
+        """Returns whether an import statement, or pytest, may give this module the file `home`.
+
+        That is known only once `items` has been read.
+        """
+        is_fixture = os.path.basename(home) == "conftest.py"
+        is_named = not _module_words(home).isdisjoint(self._import_words)
+        return home == self.path or is_fixture or is_named
 
     @cached_property
     def _users(self) -> dict[str, list[tuple[str, str]]]:
@@ -109,7 +119,9 @@ class ModuleText:
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> list[tuple[str, _Reference]]:
         """Returns each name that an import binds, with what that name stands for."""
-        self._imported.update(_WORD.findall(ast.unparse(node)))
+        words = _WORD.findall(ast.unparse(node))
+        self._imported.update(words)
+        self._import_words.update(words)
         for alias in node.names:
             if alias.asname:
                 self._renamed[alias.asname] = alias.name.rpartition(".")[2]
@@ -117,6 +129,7 @@ class ModuleText:
             return []
         package, *_below = PurePath(self.path).parts[-1 - node.level :]  # a folder up for each dot
         owner = (node.module or package).rpartition(".")[2]
+        self._import_words.add(owner)
         if node.names[0].name == "*":
             self._starred.add(owner)
         return [(alias.asname or alias.name, _Reference(owner, alias.name)) for alias in node.names]
@@ -148,24 +161,31 @@ class UsageGraph:
         self._users: dict[Definition, list[Definition]] = {}
         self._star_importers = [module for module in modules.values() if module.has_star_import]
 
-    def leading_to(self, start: Definition) -> dict[Definition, int]:
-        """Returns all that may call `start`, each with the number of steps in between."""
+    def leading_to(self, start: Definition, package: str = "/") -> dict[Definition, int]:
+        """Returns all that may call `start`, each with the number of steps in between.
+
+        Outside the folder `package`, a name counts only in a module that imports its owner. Inside
+        it a string will do too, as in a table of lazy imports.
+        """
         steps = {start: 0}
         pending = [start]
         for used in pending:
             if len(steps) > _MOST_USERS:
                 break
             for user in self._users_of(used) if steps[used] < _MOST_STEPS else ():
-                if user not in steps:
+                is_inside = user.file.startswith(package)
+                if user not in steps and (
+                    is_inside or self.modules[user.file].may_import(used.file)
+                ):
                     steps[user] = steps[used] + 1
                     pending.append(user)
         return steps
 
-    def drivers_of(self, start: Definition) -> dict[Definition, int]:
+    def drivers_of(self, start: Definition, package: str = "/") -> dict[Definition, int]:
         """Returns the tests and scripts of other files that may call `start`, with their steps."""
         return {
             found: steps
-            for found, steps in self.leading_to(start).items()
+            for found, steps in self.leading_to(start, package).items()
             if found.file != start.file and (found.name == AS_SCRIPT or self._item(found).is_test)
         }
 
@@ -218,10 +238,16 @@ def is_test_code(path: str, beside: str) -> bool:
     return bool(_TEST_CODE.search(os.path.relpath(path, os.path.dirname(shared))))
 
 
+def _module_words(path: str) -> set[str]:
+    """Returns the names by which others may refer to a module: its own, and its packages'."""
+    folder, file = os.path.split(path)
+    return {file.removesuffix(".py"), *folder.lstrip("/").split("/")[-_PACKAGE_DEPTH:]}
+
+
 def _top_level(body: list[ast.stmt]) -> Iterator[ast.stmt]:
     """Yields a module's statements, looking inside `if` and `try` but not a `__main__` guard."""
     for node in body:
-        if isinstance(node, ast.If | ast.Try) and "__name__" not in _condition(node):
+        if isinstance(node, ast.If | ast.Try) and not _tests_module_name(node):
             blocks = [getattr(node, name, []) for name in ("body", "orelse", "finalbody")]
             blocks += [handler.body for handler in getattr(node, "handlers", [])]
             yield from _top_level([inner for block in blocks for inner in block])
@@ -229,8 +255,9 @@ def _top_level(body: list[ast.stmt]) -> Iterator[ast.stmt]:
             yield node
 
 
-def _condition(node: ast.stmt) -> str:
-    return ast.unparse(node.test) if isinstance(node, ast.If) else ""
+def _tests_module_name(node: ast.stmt) -> bool:
+    parts = ast.walk(node.test) if isinstance(node, ast.If) else ()
+    return any(isinstance(part, ast.Name) and part.id == "__name__" for part in parts)
 
 
 def _bound_by(node: ast.stmt) -> list[str]:

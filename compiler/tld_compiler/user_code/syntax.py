@@ -1,19 +1,37 @@
 """Answers the questions about Python's syntax and code objects that several analyses ask."""
 
 import ast
+import contextlib
+import sys
 from collections.abc import Iterator
 from types import CodeType
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 SCOPES = (*DEFINITIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_DEEP_TREE_FACTOR = 12  # `ast.unparse` takes three frames for each level
 
 
 def walk_scope(node: ast.AST) -> Iterator[ast.AST]:
     """Yields the descendants of a node. Nested scopes are yielded, but not entered."""
-    for child in ast.iter_child_nodes(node):
-        yield child
+    pending = [*ast.iter_child_nodes(node)][::-1]
+    while pending:
+        yield (child := pending.pop())
         if not isinstance(child, SCOPES):
-            yield from walk_scope(child)
+            pending += [*ast.iter_child_nodes(child)][::-1]
+
+
+@contextlib.contextmanager
+def room_for_deep_trees() -> Iterator[None]:
+    """Raises the recursion limit, so that any tree that Python has parsed can be worked on.
+
+    Python compiles a text that nests three times as deep as its limit, but not the same tree.
+    """
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit * _DEEP_TREE_FACTOR)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def name_bound_by(node: ast.AST) -> str:

@@ -161,6 +161,18 @@ def test_at_most_sixteen_calls_of_a_kernel_are_taken(plain):
     assert [call.kwargs["n"] for call in found] == [str(n) for n in range(16)]
 
 
+def test_every_case_of_a_test_is_run_if_all_calls_are_wanted(plain):
+    test = "import pytest\n@pytest.mark.parametrize('n', range(40))\ndef test_it(n):\n    scale(n)"
+    found, _ = plain.rehearse(script(test), most_calls=30)
+    assert [call.kwargs["n"] for call in found] == [str(n) for n in range(30)]
+
+
+def test_an_expression_may_be_as_long_as_python_allows(plain):
+    total = " + ".join(["1"] * 2000)
+    driver = f"N = {total}\ndef more():\n    return {total}\nif {total}:\n    scale(N + more())"
+    assert plain.rehearsed_values(script(driver)) == [4000]
+
+
 def test_calls_and_the_first_failure_are_reported_on_their_own_lines(plain):
     text = script("open('absent')\n1 / 0\nscale(256)")
     (call,), failures = plain.rehearse(text)

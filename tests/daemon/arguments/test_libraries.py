@@ -52,7 +52,7 @@ def test_a_kernel_gets_the_arguments_of_the_tests(report, name):
 
 
 def test_the_gate_says_what_it_has_not_checked_and_why(library, report):
-    assert report["summary"] == {"found": 10, "checked": 8}
+    assert (report["summary"]["found"], report["summary"]["checked"]) == (10, 8)
     assert {found["code"] for found in report["diagnostics"]} == {"unspecialized"}
     line = line_of(library.root / "tests/test_ops.py", "no weights")
     stopped = named(report, "behind_a_failure")[0]["reason"]

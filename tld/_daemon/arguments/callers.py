@@ -1,8 +1,9 @@
 """This module finds arguments for a file's kernels in the tests and scripts of its project.
 
-A driver is a test or a script that may lead to a kernel. The likeliest drivers are rehearsed in
-turn, until each kernel has been called. The result depends on the project alone, and not on what
-has been checked before.
+A driver is a test or a script that may lead to a kernel. To get a few calls, the likeliest drivers
+are rehearsed in turn, until each kernel has been called. To get all, every file of tests among the
+drivers is rehearsed in full, which serves all the kernels that it reaches. The result depends on
+the project alone, and not on what has been checked before.
 """
 
 import asyncio
@@ -24,8 +25,9 @@ from tld._daemon.base.scope import Client, Scope
 from tld._daemon.base.source_files import SourceFiles
 from tld._errors import UsageError
 from tld._protocol import fingerprints
-from tld._protocol.model import Position, RelatedSite, Specialization
+from tld._protocol.model import Finding, Position, RelatedSite, Specialization
 from tld._protocol.rehearsal import AS_SCRIPT, ObservedCall, RehearsalGoal
+from tld._source import addresses
 from tld._source.discovery import SourceFile
 from tld._source.usage import Definition, UsageGraph
 from tld._store import atomic
@@ -43,6 +45,7 @@ class FoundCalls:
     calls: dict[str, list[Specialization]] = field(default_factory=dict)
     tried: dict[str, list[RelatedSite]] = field(default_factory=dict)
     drivers: list[str] = field(default_factory=list)  # the files that were rehearsed
+    left_out: dict[str, list[Finding]] = field(default_factory=dict)  # if all calls were wanted
 
 
 @dataclass
@@ -76,13 +79,63 @@ class CallerSearch:
         self._editor_searches: Lru[str, _EditorSearch] = Lru(256)
 
     async def of(self, scope: Scope, source: SourceFile, uncalled: list[str]) -> FoundCalls:
-        """Returns the calls that the project makes of these kernels of a file."""
-        root = projects.root_of(scope, source.path)
-        if not (uncalled and root and scope.settings.rehearse and source.frontend == "tilelang"):
+        """Returns a few of the calls that the project makes of these kernels of a file."""
+        if not (uncalled and (root := _root_to_search(scope, source))):
             return FoundCalls()
         if scope.in_editor:
             return self._last_result(scope, root, source.path, uncalled)
         return await self._search(scope, root, source.path, uncalled)
+
+    async def all_of(
+        self, scope: Scope, source: SourceFile, kernels: list[str], uncalled: list[str]
+    ) -> FoundCalls:
+        """Returns all the calls that the project's tests make of these kernels of a file.
+
+        Those tests must lead to a kernel through imports. Any other driver, which may merely have a
+        name in common with it, is tried only for one in `uncalled` that no such test calls.
+        """
+        result = FoundCalls()
+        if not (kernels and (root := _root_to_search(scope, source))):
+            return result
+        question = partial(_importers_by_kernel, source.path, kernels)
+        importers_by_kernel = await self._projects.ask(scope, root, question)
+
+        async def search(kernel: str, drivers: dict[Definition, int]) -> None:
+            tests = sorted({driver.file for driver in drivers if _is_test(driver)})
+            async with asyncio.TaskGroup() as group:
+                running = {path: group.create_task(rehearse(path, drivers)) for path in tests}
+            calls = []
+            for path, task in running.items():
+                calls += take(kernel, path, drivers, task.result())
+            if _keep_calls(result, kernel, calls) or kernel not in uncalled:
+                return
+            question = partial(_drivers_by_kernel, source.path, [kernel])
+            drivers = (await self._projects.ask(scope, root, question))[kernel]
+            others = {one: steps for one, steps in drivers.items() if one.file not in tests}
+            for path in _likeliest(source.path, kernel, others):
+                calls = take(kernel, path, drivers, await rehearse(path, drivers))
+                if _keep_calls(result, kernel, calls):
+                    return
+
+        async def rehearse(path: str, drivers: dict[Definition, int]) -> Rehearsal:
+            driver = await self._sources.read_if_there(scope, path)
+            only_tests = Definition(path, AS_SCRIPT) not in drivers
+            if driver is None:
+                return Rehearsal()
+            return await self._rehearsals.of(scope, driver, skips_top_level=only_tests)
+
+        def take(
+            kernel: str, path: str, drivers: dict[Definition, int], found: Rehearsal
+        ) -> list[ObservedCall]:
+            tests = sorted(driver.name for driver in drivers if driver.file == path)
+            result.tried.setdefault(kernel, []).append(_describe_attempt(path, tests, found))
+            result.left_out.setdefault(kernel, []).extend(cut_short_warnings(path, found, tests))
+            return [call for call in found.calls_of(source.path) if call.kernel == kernel]
+
+        async with asyncio.TaskGroup() as searches:
+            for kernel, drivers in importers_by_kernel.items():
+                searches.create_task(search(kernel, drivers))
+        return result
 
     async def _search(self, scope: Scope, root: str, file: str, uncalled: list[str]) -> FoundCalls:
         drivers_by_kernel = await self._projects.ask(
@@ -104,9 +157,8 @@ class CallerSearch:
             result.drivers.append(path)
             for kernel in wanted:
                 queues[kernel].remove(path)
-                result.tried.setdefault(kernel, []).append(
-                    _describe_attempt(path, kernel, goal, found)
-                )
+                tests = [test for test, kernels in goal.kernels.items() if kernel in kernels]
+                result.tried.setdefault(kernel, []).append(_describe_attempt(path, tests, found))
             for kernel in queues:
                 if _keep_calls(
                     result, kernel, [call for call in found.calls if call.kernel == kernel]
@@ -150,11 +202,58 @@ class CallerSearch:
         return known.result
 
 
+def cut_short_warnings(
+    path: str, found: Rehearsal, tests: list[str] | None = None
+) -> list[Finding]:
+    """Returns a warning for each of these tests of a file, or of all, that was cut short."""
+    warnings = []
+    for test, why in found.cut_short.items():
+        if tests is None or test == AS_SCRIPT or test in tests:
+            cause = why.message.partition("\n")[0]
+            warnings.append(
+                Finding(
+                    "calls-left-out",
+                    f"{_test_name(path, test)} was cut short, so any later calls that it makes "
+                    f"are not checked: {cause}",
+                    "warning",
+                    position=why.position or Position(path, 1),
+                    notes=[
+                        "help: raise `timeout`, split it up, or state those calls in directives"
+                    ],
+                )
+            )
+    return warnings
+
+
+def _root_to_search(scope: Scope, source: SourceFile) -> str | None:
+    may_rehearse = scope.settings.rehearse and source.frontend == "tilelang"
+    return projects.root_of(scope, source.path) if may_rehearse else None
+
+
+def _is_test(driver: Definition) -> bool:
+    return driver.name != AS_SCRIPT and "bench" not in os.path.basename(driver.file)
+
+
+def _test_name(path: str, test: str) -> str:
+    return f"{os.path.basename(path)}::{test}" if test else os.path.basename(path)
+
+
 def _drivers_by_kernel(file: str, kernels: list[str], usage: UsageGraph) -> _DriversByKernel:
     """Returns the drivers that lead to each kernel, or else those named after the file."""
     file = projects.as_walked(file, usage)
     return {
         name: usage.drivers_of(Definition(file, name.partition(".")[0])) or usage.namesakes_of(file)
+        for name in kernels
+    }
+
+
+def _importers_by_kernel(file: str, kernels: list[str], usage: UsageGraph) -> _DriversByKernel:
+    """Returns the drivers that lead to each kernel by importing its package."""
+    file = projects.as_walked(file, usage)
+    module = addresses.module_of(file)
+    package = f"{module.root}/{module.name.partition('.')[0]}/"
+    return {
+        name: usage.drivers_of(Definition(file, name.partition(".")[0]), package)
         for name in kernels
     }
 
@@ -170,7 +269,7 @@ def _likeliest(file: str, kernel: str, drivers: dict[Definition, int]) -> list[s
     def rank(driver: Definition) -> tuple[object, ...]:
         name = os.path.basename(driver.file)
         is_script = driver.name == AS_SCRIPT
-        is_benchmark = not is_script and "bench" in name
+        is_benchmark = not (is_script or _is_test(driver))
         shared_words, distance = len(words & _words(name)), drivers[driver]
         return is_script, is_benchmark, -shared_words, distance, driver.file
 
@@ -193,21 +292,20 @@ def _goal(file: str, driver: str, drivers_by_kernel: _DriversByKernel) -> Rehear
 def _keep_calls(result: FoundCalls, kernel: str, calls: list[ObservedCall]) -> bool:
     """Keeps a driver's calls, and returns whether they are so certain that no other need run."""
     found = [call.specialization for call in calls if call.specialization]
-    conclusive = [call.specialization for call in calls if call.is_conclusive]
-    certain = [call for call in found if call in conclusive and not call.marks.may_be_wrong]
+    conclusive = (call.specialization for call in calls if call.is_conclusive)
+    certain = [call for call in conclusive if call and not call.marks.may_be_wrong]
     if certain or (found and kernel not in result.calls):
         result.calls[kernel] = certain or found
     return bool(certain)
 
 
-def _describe_attempt(path: str, kernel: str, goal: RehearsalGoal, found: Rehearsal) -> RelatedSite:
-    """Says where a driver stopped, or that it ran without calling the kernel."""
-    tests = [test for test, kernels in goal.kernels.items() if kernel in kernels]
+def _describe_attempt(path: str, tests: list[str], found: Rehearsal) -> RelatedSite:
+    """Says where a driver's tests stopped, or that they ran without calling the kernel."""
     name = os.path.basename(path)
     for test in [*tests, AS_SCRIPT]:
         if failure := found.failures.get(test):
             cause = failure.message.partition("\n")[0]
-            where = f"{name}::{test}" if test else name
+            where = _test_name(path, test)
             return RelatedSite(
                 f"{where} stopped here: {cause}", position=failure.position or Position(path, 1)
             )

@@ -25,10 +25,9 @@ from tld._daemon.stages.freshness import is_fresh
 from tld._protocol import access_log, fingerprints
 from tld._protocol.jobs import Inputs, Program, Task
 from tld._protocol.model import Finding
-from tld._protocol.rehearsal import ObservedCall, RehearsalGoal
+from tld._protocol.rehearsal import ObservedCall, RehearsalGoal, ScriptRun
 from tld._source import outline
 from tld._source.discovery import SourceFile, may_hold_kernels
-from tld._store.records import RecordedCall
 
 _TERMINAL_VARIABLES = ("COLUMNS", "LINES", "TERM", "PYTEST_CURRENT_TEST")
 _CUT_SHORT_SECONDS = 600  # how long an editor uses a rehearsal that was cut short
@@ -43,16 +42,14 @@ class Rehearsal(NamedTuple):
     anchors: list[int] = []  # of the text that the calls' positions refer to
     outlines: dict[str, str] = {}  # the digests of the inputs that hold kernels
     texts: dict[str, str] = {}  # the digest of each file in which a call failed
+    # By test, where and why a limit or a crash ended it. `AS_SCRIPT` stands for the whole file.
+    cut_short: dict[str, Finding] = {}
 
-    def calls_of(self, file: str) -> list[RecordedCall]:
+    def calls_of(self, file: str) -> list[ObservedCall]:
         """Lists the calls of a file's kernels, under whichever name the script imported it."""
         real = os.path.realpath(file)
         names = {name for name in {s.file for s in self.calls} if os.path.realpath(name) == real}
-        return [
-            RecordedCall(call.kernel, call.specialization)
-            for call in self.calls
-            if call.file in names and call.specialization
-        ]
+        return [call for call in self.calls if call.file in names and call.specialization]
 
 
 class Rehearsals:
@@ -81,13 +78,38 @@ class Rehearsals:
         """Tells whether a file has code to rehearse, and the settings allow that."""
         return scope.settings.rehearse and source.frontend == "tilelang" and source.outline.drives
 
-    async def known(
-        self, scope: Scope, source: SourceFile, goal: RehearsalGoal | None = None
-    ) -> Rehearsal | None:
+    async def known(self, scope: Scope, source: SourceFile) -> Rehearsal | None:
         """Returns the stored rehearsal if it still holds, or None if the file must be run."""
+        return await self._known(scope, source, ScriptRun(source.path, most_calls=scope.most_calls))
+
+    async def of(
+        self,
+        scope: Scope,
+        source: SourceFile,
+        goal: RehearsalGoal | None = None,
+        skips_top_level: bool = False,
+    ) -> Rehearsal:
+        """Returns a file's rehearsal, and runs the file if no stored one holds.
+
+        A command looks each one up only once, since many kernel files share a file of tests.
+        """
+        run = ScriptRun(source.path, goal, [], scope.most_calls, skips_top_level)
+        if (seen := scope.rehearsed) is None:
+            return await self._known_or_new(scope, source, run)
+        key = repr((id(seen), run, scope.recorded_target, scope.settings.file))
+
+        async def look_up(_: object) -> None:
+            seen[key] = await self._known_or_new(scope, source, run)
+
+        if key not in seen:
+            await self._flights.join(key, scope.urgency, look_up)
+        found: Rehearsal = seen[key]
+        return found
+
+    async def _known(self, scope: Scope, source: SourceFile, run: ScriptRun) -> Rehearsal | None:
         if not self.applies(scope, source):
             return Rehearsal()
-        toolchain, program, key = await self._job_and_key(scope, source, goal)
+        toolchain, program, key = await self._job_and_key(scope, source, run)
         stored = self._cache.get("rehearsal", key, Rehearsal)
         if scope.in_editor and (cut_short := self._cut_short.get(key)):
             partial_result, expiry = cut_short
@@ -101,21 +123,19 @@ class Rehearsals:
         scope.note_inputs(placed.inputs.files)
         return placed
 
-    async def of(
-        self, scope: Scope, source: SourceFile, goal: RehearsalGoal | None = None
-    ) -> Rehearsal:
-        """Returns a file's rehearsal, and runs the file if no stored one holds."""
-        found = await self.known(scope, source, goal)
+    async def _known_or_new(self, scope: Scope, source: SourceFile, run: ScriptRun) -> Rehearsal:
+        found = await self._known(scope, source, run)
         if found is None:
-            toolchain, program, key = await self._job_and_key(scope, source, goal)
+            toolchain, program, key = await self._job_and_key(scope, source, run)
 
-            async def run(flight: Flight[Rehearsal]) -> Rehearsal:
+            async def rehearse(flight: Flight[Rehearsal]) -> Rehearsal:
                 self._counters["rehearsals"] += 1
                 progress = await self._script_runs.run(
-                    scope, toolchain, program, goal, flight.ticket
+                    scope, toolchain, program, run, flight.ticket
                 )
                 inputs = _relevant_inputs(progress, source.path)
                 result = Rehearsal(list(progress.calls.values()), inputs, progress.failures)
+                result = result._replace(cut_short=progress.cut_short)
                 result = await self._with_digests(result, scope, source)
                 if progress.has_died or progress.inputs.unkeyed == access_log.MACHINE_FAILED:
                     self._cut_short.put(key, (result, time.monotonic() + _CUT_SHORT_SECONDS))
@@ -126,13 +146,13 @@ class Rehearsals:
 
             flight = fingerprints.key_of(key, dict(scope.overlays), scope.context)
             found = _with_current_lines(
-                await self._flights.join(flight, scope.urgency, run), source
+                await self._flights.join(flight, scope.urgency, rehearse), source
             )
             scope.note_inputs(found.inputs.files)
         return found
 
     async def _job_and_key(
-        self, scope: Scope, source: SourceFile, goal: RehearsalGoal | None
+        self, scope: Scope, source: SourceFile, run: ScriptRun
     ) -> tuple[Toolchain, Program, str]:
         """Returns what a rehearsal is run with, and the key under which it is stored.
 
@@ -145,7 +165,7 @@ class Rehearsals:
         key = fingerprints.key_of(
             toolchain.info.python_identity,
             [program.file, source.outline.digest, program.module, program.search_path],
-            [program.default_target, scope.settings.timeout, program.unconfined, goal],
+            [program.default_target, scope.settings.timeout, program.unconfined, run],
         )
         return toolchain, program, key
 
@@ -247,4 +267,7 @@ def _with_current_lines(found: Rehearsal, source: SourceFile) -> Rehearsal:
 
     failures = {test: moved(failure) for test, failure in found.failures.items()}
     calls = list(map(follow, found.calls))
-    return found._replace(calls=calls, failures=failures, anchors=source.outline.anchors)
+    cut_short = {test: moved(failure) for test, failure in found.cut_short.items()}
+    return found._replace(
+        calls=calls, failures=failures, cut_short=cut_short, anchors=source.outline.anchors
+    )

@@ -21,7 +21,6 @@ from tld._protocol.model import Finding
 from tld._protocol.rehearsal import (
     AS_SCRIPT,
     ObservedCall,
-    RehearsalGoal,
     RehearsalStarted,
     Rehearse,
     Rehearsed,
@@ -42,6 +41,7 @@ class RehearsalProgress:
     calls: dict[int, ObservedCall] = field(default_factory=dict)
     inputs: Inputs = field(default_factory=Inputs)
     failures: dict[str, Finding] = field(default_factory=dict)
+    cut_short: dict[str, Finding] = field(default_factory=dict)  # see `Rehearsal.cut_short`
     running: dict[int, str] = field(default_factory=dict)  # `file:kernel` of each call under way
     test: str = AS_SCRIPT
     has_died: bool = False  # by a crash, a kill or a time-out, so that calls may be missing
@@ -55,6 +55,7 @@ class RehearsalProgress:
         elif isinstance(result, Rehearsed):
             self.inputs, self.test = result.inputs or self.inputs, result.test
             self.failures |= result.failures
+            self.cut_short |= result.cut_short
 
 
 @dataclass(eq=False)
@@ -86,11 +87,11 @@ class ScriptRuns:
         scope: Scope,
         toolchain: Toolchain,
         program: Program,
-        goal: RehearsalGoal | None,
+        run: ScriptRun,
         ticket: Ticket,
     ) -> RehearsalProgress:
         """Rehearses one file. Its top level gets a job of its own, and its tests may share one."""
-        request = _Request(scope, toolchain, program, ScriptRun(program.file, goal), ticket=ticket)
+        request = _Request(scope, toolchain, program, run, ticket=ticket)
         if request.run.is_for_tests:
             self._batcher.submit(request)
         else:
@@ -158,12 +159,15 @@ def _prepare_retry(request: _Request, death: JobDied) -> bool:
     progress, run = request.progress, request.run
     progress.has_died = True
     progress.inputs = progress.inputs._replace(files=death.inputs.files | progress.inputs.files)
+    why = crashes.finding_for(death, "running the file", request.scope, request.toolchain)
     if not progress.running:
-        why = crashes.finding_for(death, "running the file", request.scope, request.toolchain)
-        progress.failures[progress.test] = why
+        progress.failures[progress.test] = progress.cut_short[progress.test] = why
     culprit = progress.running.popitem()[1] if progress.running else progress.test
     request.run = run._replace(fatal=[*run.fatal, culprit])
-    return bool(culprit) and len(request.run.fatal) < _ATTEMPTS
+    may_retry = bool(culprit) and len(request.run.fatal) < _ATTEMPTS
+    if not may_retry:
+        progress.cut_short[AS_SCRIPT] = why
+    return may_retry
 
 
 def _answer(request: _Request, batch_files: set[str]) -> None:

@@ -9,12 +9,13 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tld._daemon.arguments.callers import CallerSearch, FoundCalls
+from tld._daemon.arguments.callers import CallerSearch, FoundCalls, cut_short_warnings
 from tld._daemon.arguments.rehearsals import Rehearsal, Rehearsals
 from tld._daemon.arguments.sources import ArgumentSources, CallsByKernel
 from tld._daemon.base.files import Files
 from tld._daemon.base.scope import Scope
 from tld._daemon.base.source_files import SourceFiles
+from tld._daemon.diagnostics import locate
 from tld._daemon.execution.executor import Toolchain
 from tld._daemon.stages.compilation import Compilation
 from tld._daemon.stages.elaborations import Elaborations
@@ -36,6 +37,7 @@ class _KernelSearch:
     unfit: Outcome | None = None  # the last outcome whose arguments did not fit
     rejected: Finding | None = None  # why arguments that may be wrong were given up
     swept: int = 0  # how many specializations its sweeps have multiplied out to
+    left_out: list[Finding] = field(default_factory=list)  # says which calls a limit has cost
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class ArgumentSearch:
             await self._search(self._without_arguments())
         for kernel in self._without_arguments():
             self._give_up(self._searches[kernel.name])
+        for search in self._searches.values():
+            self._note_left_out(search)
         return [
             outcome
             for search in self._searches.values()
@@ -99,14 +103,18 @@ class ArgumentSearch:
         """Tries the known and the rehearsed calls, then the fallbacks of kernels that have none."""
         source, tools = self._spec.source, self._tools
         stated = await tools.sources.stated(self._scope, source)
-        others = [tools.sources.recorded(self._scope, source), self._spec.calls]
+        others = [tools.sources.recorded(self._scope, source)]
+        if not self._scope.takes_all_calls:  # or else they wait, to be counted with the rehearsed
+            others.append(dict(self._spec.calls))
         known = {
             kernel.name: [
                 call for calls in (stated, *others) for call in calls.get(kernel.name, [])
             ]
             for kernel in kernels
         }
-        found = await tools.rehearsals.known(self._rehearsal_scope, source)
+        found = None
+        if not self._scope.takes_all_calls:
+            found = await tools.rehearsals.known(self._rehearsal_scope, source)
         if found is None or self._uncalled(stated, found):  # known calls go ahead meanwhile
             async with asyncio.TaskGroup() as group:
                 rehearsing = group.create_task(self._rehearse(stated))
@@ -115,8 +123,11 @@ class ArgumentSearch:
         self._rehearsal = found
         rehearsed, queues = found.calls_of(source.path), {}
         for kernel in kernels:
-            best = known.get(kernel.name, []) + self._found_calls.calls.get(kernel.name, [])
-            best += [call.specialization for call in rehearsed if call.kernel == kernel.name]
+            own = [call.specialization for call in rehearsed if call.kernel == kernel.name]
+            calls = [*self._found_calls.calls.get(kernel.name, []), *filter(None, own)]
+            if self._scope.takes_all_calls:
+                calls = self._within_limit(kernel, self._spec.calls.get(kernel.name, []) + calls)
+            best = known.get(kernel.name, []) + calls
             queues[kernel.name] = [best] if best else []
             if not self._searches[kernel.name].chosen:
                 queues[kernel.name] += self._fallbacks(kernel)
@@ -125,13 +136,40 @@ class ArgumentSearch:
             queues = {name: queues[name] for name in queues if not self._searches[name].chosen}
 
     async def _rehearse(self, stated: CallsByKernel) -> Rehearsal:
-        """Rehearses the file itself, then the project's tests and scripts for uncalled kernels."""
+        """Rehearses the file itself, then the project's tests and scripts."""
         scope, source = self._rehearsal_scope, self._spec.source
         found = await self._tools.rehearsals.of(scope, source)
-        self._found_calls = await self._tools.callers.of(
-            scope, source, self._uncalled(stated, found)
-        )
+        callers, uncalled = self._tools.callers, self._uncalled(stated, found)
+        if scope.takes_all_calls:
+            kernels = [name for name in self._searches if name not in self._spec.only_for_calls]
+            self._found_calls = await callers.all_of(scope, source, kernels, uncalled)
+        else:
+            self._found_calls = await callers.of(scope, source, uncalled)
         return found
+
+    def _within_limit(self, kernel: KernelDef, calls: list[Specialization]) -> list[Specialization]:
+        """Returns the distinct calls, as far as `max-specializations` allows."""
+        limit = self._scope.settings.max_specializations
+        by_arguments: dict[str, dict[str, Specialization]] = {}
+        for call in calls:
+            # Calls that differ only in what they were launched with make one specialization.
+            arguments = repr((call.args, call.kwargs, call.options, call.marks.replay))
+            by_arguments.setdefault(arguments, {}).setdefault(repr(call.marks), call)
+        if len(by_arguments) > limit:
+            self._searches[kernel.name].left_out.append(_too_many_calls(kernel, limit))
+        kept = itertools.islice(by_arguments.values(), limit)
+        return [call for alike in kept for call in alike.values()]
+
+    def _note_left_out(self, search: _KernelSearch) -> None:
+        """Gives a kernel's outcomes the warnings about calls that a limit has left unchecked."""
+        if not self._scope.takes_all_calls:
+            return
+        source, kernel = self._spec.source, search.kernel
+        findings = search.left_out + self._found_calls.left_out.get(kernel.name, [])
+        findings += cut_short_warnings(source.path, self._rehearsal)
+        placed = locate.placed(findings, source, self._scope, self._tools.files, kernel.line)
+        for outcome in search.chosen.values():
+            outcome.left_out = placed
 
     def _uncalled(self, stated: CallsByKernel, own: Rehearsal) -> list[str]:
         """Lists the file's kernels that have no stated or rehearsed call, if any is to be built.
@@ -309,6 +347,15 @@ class ArgumentSearch:
 def _limit_count(kernel: str, count: int) -> None:
     if count > MAX_SPECIALIZATIONS:
         raise UsageError(f"`{kernel}` has more than {MAX_SPECIALIZATIONS} specializations")
+
+
+def _too_many_calls(kernel: KernelDef, limit: int) -> Finding:
+    return Finding(
+        "calls-left-out",
+        f"`{kernel.name}` is called in more than {limit} ways, and only those are checked",
+        "warning",
+        notes=["help: raise `max-specializations` in the settings"],
+    )
 
 
 def _guess(variant: int) -> Specialization:

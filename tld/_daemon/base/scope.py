@@ -46,6 +46,7 @@ class Requester:
     urgency: Urgency = Urgency.CLIENT
     overlays: Overlays = field(default_factory=dict)
     guesses: bool = False  # whether arguments may be guessed
+    takes_all_calls: bool = False  # of the tests and scripts; otherwise a few of each kernel do
     purpose: Purpose = "run"
     client: Client = Client.COMMAND
     overrides: Mapping[str, Any] = field(default_factory=dict)  # laid over the settings on disk
@@ -53,6 +54,7 @@ class Requester:
     note_inputs: NoteInputs = _ignore  # told of each file that a result depends on
     # Inputs that one command has found unchanged. A library's kernels share thousands.
     verified: set[tuple[str, str]] | None = None
+    rehearsed: dict[str, Any] | None = None  # the rehearsals that one command has looked up
     note_job: Callable[[str], None] = _ignore  # told, in words, of work that is under way
 
 
@@ -70,6 +72,11 @@ class Scope(Requester):
     @property
     def may_compile(self) -> bool:
         return not (self.client is Client.PROGRAM and self.settings.no_compile)
+
+    @property
+    def most_calls(self) -> int:
+        """Returns `ScriptRun.most_calls`. One more than the limit shows that there are too many."""
+        return self.settings.max_specializations + 1 if self.takes_all_calls else 0
 
     def python(self, frontend: str) -> str:
         """Returns the interpreter that runs this frontend's files. It may not exist."""

@@ -15,6 +15,10 @@ from tld._source.interpreter_queries import Parse
 _QUICK_BYTES = 256 << 10  # parsing more than this here would hold up every other client
 
 
+class UnreadableFile(UsageError):
+    """A file is gone, may not be read, or is too large."""
+
+
 class SourceFiles:
     """Reads and parses kernel files, and remembers the result for each text."""
 
@@ -24,13 +28,13 @@ class SourceFiles:
         self._flights = SingleFlight()
 
     async def read(self, scope: Scope, path: str) -> SourceFile:
-        """Returns a parsed file and notes it as an input, or raises UsageError."""
+        """Returns a parsed file and notes it as an input, or raises UnreadableFile."""
         data, fingerprint = self._files.read_with_fingerprint(path, scope.overlays)
         scope.note_inputs({path: fingerprint})
         if data is None:
-            raise UsageError(f"cannot read {path}")
+            raise UnreadableFile(f"cannot read {path}")
         if len(data) > MAX_FILE_BYTES:
-            raise UsageError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+            raise UnreadableFile(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB")
         key = f"{path} {fingerprint} {scope.context.python} {scope.settings.python}"
         source = self._parsed.get(key)
         if source is None:

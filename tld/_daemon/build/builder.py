@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from tld._daemon.arguments.search import ArgumentSearch, SearchTools
+from tld._daemon.base import notices
 from tld._daemon.base.lru import Lru
 from tld._daemon.base.scheduler import Urgency
 from tld._daemon.base.scope import Scope
@@ -17,6 +18,8 @@ from tld._daemon.execution.executor import Executor, Toolchain
 from tld._daemon.stages.dry_runs import DryRuns
 from tld._daemon.stages.fix_search import FixSearch
 from tld._daemon.stages.outcome import BuildSpec, Outcome
+from tld._device_compiler import why_missing
+from tld._protocol.dry_runs import Gap
 from tld._protocol.jobs import DeviceInput, Unit
 from tld._protocol.model import Finding, Position, Stage
 
@@ -75,6 +78,9 @@ class Builder:
         toolchain: Toolchain,
     ) -> list[Outcome]:
         started = time.monotonic()
+        if spec.may_skip_link and (problem := why_missing(toolchain.info.problems)):
+            notices.warn(f"kernels are lowered but not compiled: {problem}")
+            spec = replace(spec, goal=Stage.LOWER)
         lowerings: list[asyncio.Task[None]] = []
 
         def note(outcome: Outcome) -> None:
@@ -133,6 +139,8 @@ class Builder:
         findings = [one for one in outcome.dry_run.findings if (one.code, one.site) not in known]
         if outcome.is_uncertain:  # with the real arguments, all may be well
             findings = [finding._replace(severity="info") for finding in findings]
+        elif not any(finding.severity != "info" for finding in findings):
+            findings += [_not_covered(gap) for gap in outcome.dry_run.gaps if gap.gave_up][:1]
         outcome.add_findings(Stage.DRY_RUN, findings, scope, self._tools.files)
 
     async def _lower(self, scope: Scope, outcome: Outcome, goal: Stage, observe: Observe) -> None:
@@ -143,8 +151,8 @@ class Builder:
             findings = [*findings, _untunable(outcome, scalar)]
         if lengths := outcome.specialization.marks.random_trip_counts:
             findings = [*findings, _tuned_on_random_lengths(outcome, lengths)]
-        # An editor compiles only for diagnostics, so it may compile what must not be served.
-        if goal == Stage.LINK and not scope.in_editor:
+        # A check compiles only for diagnostics, so it may compile what must not be served.
+        if goal == Stage.LINK and not (scope.in_editor or scope.purpose == "check"):
             if elaborated.import_failure:
                 findings = [elaborated.import_failure]
             elif elaborated.unservable:
@@ -213,6 +221,17 @@ def _kernel_key(outcome: Outcome, unit: Unit) -> tuple[str, str, str]:
 def _in_background(scope: Scope) -> Scope:
     """Lowers an edit's urgency, for work that must not delay the next keystroke's check."""
     return replace(scope, urgency=Urgency.BACKGROUND) if scope.urgency == Urgency.EDIT else scope
+
+
+def _not_covered(gap: Gap) -> Finding:
+    """Returns the finding that keeps a dry run which gave up from passing for a clean one."""
+    return Finding(
+        "not-covered",
+        f"the dry run does not cover {gap.what.replace('all of it', 'this kernel')}",
+        "info",
+        gap.site,
+        notes=["help: check it with `tld bench --sanitize`, then `# tld: ignore[not-covered]`"],
+    )
 
 
 def _refusal(outcome: Outcome) -> Finding:

@@ -32,10 +32,13 @@ class RecordWriter:
         self._cache = cache
 
     def note(self, scope: Scope, outcome: Outcome) -> None:
-        """Stores the build record of an outcome's library, unless it was built for an editor."""
+        """Stores the build record of an outcome's library, unless that must not be served."""
         elaborated, plan, library = outcome.elaborated, outcome.plan, outcome.library
         unit, source, inputs = elaborated.unit, outcome.source, elaborated.inputs
-        if scope.in_editor or not (unit and plan and library):
+        is_only_for_diagnostics = (
+            scope.in_editor or elaborated.unservable or elaborated.import_failure
+        )
+        if is_only_for_diagnostics or not (unit and plan and library):
             return
         headers = {path: plan.includes.inputs[path] for path in plan.includes.headers}
         headers |= plan.includes.system_headers

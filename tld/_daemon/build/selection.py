@@ -6,20 +6,21 @@ from functools import partial
 from typing import NamedTuple
 
 from tld._daemon.arguments import projects
+from tld._daemon.arguments.callers import cut_short_warnings
 from tld._daemon.arguments.projects import Projects
 from tld._daemon.arguments.rehearsals import Rehearsals
 from tld._daemon.arguments.sources import ArgumentSources, CallsByKernel
 from tld._daemon.base.files import Files
 from tld._daemon.base.resolver import Resolver
 from tld._daemon.base.scope import Requester, Scope, Scopes
-from tld._daemon.base.source_files import SourceFiles
+from tld._daemon.base.source_files import SourceFiles, UnreadableFile
 from tld._daemon.diagnostics import locate
 from tld._protocol.model import Diagnostic, Finding, RelatedSite
 from tld._protocol.rehearsal import ObservedCall
-from tld._source import scan
+from tld._source import addresses, scan
 from tld._source.addresses import Place
 from tld._source.discovery import KernelDef, SourceFile
-from tld._source.usage import Definition, UsageGraph
+from tld._source.usage import Definition, UsageGraph, is_test_code
 
 
 class SelectedFile(NamedTuple):
@@ -28,6 +29,7 @@ class SelectedFile(NamedTuple):
     scope: Scope
     source: SourceFile
     kernels: list[KernelDef]
+    only_for_calls: frozenset[str] = frozenset()  # see `BuildSpec`
 
 
 class SelectedFiles(NamedTuple):
@@ -37,7 +39,7 @@ class SelectedFiles(NamedTuple):
     calls: dict[
         str, CallsByKernel
     ] = {}  # by kernel file: what the scripts that were named ask of it
-    warnings: list[Diagnostic] = []
+    diagnostics: list[Diagnostic] = []  # that belong to no kernel
 
 
 class _Expansion(NamedTuple):
@@ -45,7 +47,8 @@ class _Expansion(NamedTuple):
 
     places: list[Place]
     calls: list[ObservedCall] = []
-    warnings: list[Diagnostic] = []
+    diagnostics: list[Diagnostic] = []
+    called: list[Place] = []  # the kernels that are wanted only for those calls
 
 
 class Selector:
@@ -71,24 +74,33 @@ class Selector:
         self._walker = scan.Walker()
 
     async def select(
-        self, requester: Requester, addresses: list[str], options: dict[str, str]
+        self, requester: Requester, named: list[str], options: dict[str, str]
     ) -> SelectedFiles:
         """Returns the files and kernels that the addresses mean, each of them once."""
         places, chosen = list[Place](), SelectedFiles([], {}, [])
         async with asyncio.TaskGroup() as group:
-            finding = [group.create_task(self._expand(requester, a, options)) for a in addresses]
-        for found, calls, warnings in (task.result() for task in finding):
-            places += found
-            chosen.warnings.extend(warnings)
+            finding = [group.create_task(self._expand(requester, a, options)) for a in named]
+        direct: set[Place] = set()
+        for found, calls, diagnostics, called in (task.result() for task in finding):
+            direct.update(found)
+            places += found + called
+            chosen.diagnostics.extend(diagnostics)
             for call in calls:
                 own = chosen.calls.setdefault(call.file, {}).setdefault(call.kernel, [])
                 own += filter(None, [call.specialization])
         names: dict[str, list[str | None]] = {}
         for path, name in dict.fromkeys(places):
             names.setdefault(path, []).append(name)
-        chosen.files.extend(
-            [await self.in_file(requester, path, wanted) for path, wanted in names.items()]
-        )
+        for path, wanted in names.items():
+            try:
+                file = await self.in_file(requester, path, wanted)
+            except UnreadableFile as error:
+                chosen.diagnostics.append(_unreadable(path, error))
+                continue
+            if Place(path, None) not in direct:
+                called_only = (k.name for k in file.kernels if Place(path, k.name) not in direct)
+                file = file._replace(only_for_calls=frozenset(called_only))
+            chosen.files.append(file)
         return chosen
 
     async def in_file(
@@ -118,20 +130,55 @@ class Selector:
     ) -> _Expansion:
         """Expands one address. A file without kernels means those that it calls, or that use it."""
         place = await self._resolver.place(requester, address)
-        if os.path.isdir(place.path):
-            _folders, places = await self.below(requester, place.path)
-            return _Expansion(places)
         scope = self._scopes.at(place.path, requester)
-        source = await self._sources.read(scope, place.path)
-        if place.name or source.kernels:
+        if os.path.isdir(place.path):
+            return await self._expand_folder(scope, place.path, options)
+        source = await self._sources.read_if_there(scope, place.path)
+        if source is None or place.name or source.kernels:
             return _Expansion([place])
+        users = await self._kernels_among(scope, await self._macro_users(scope, source))
+        script = await self._expand_script(scope, source, options)
+        diagnostics = [] if users and not script.called else script.diagnostics
+        return script._replace(places=[place, *users], diagnostics=diagnostics)
+
+    async def _expand_folder(
+        self, scope: Scope, folder: str, options: dict[str, str]
+    ) -> _Expansion:
+        """Expands a folder. One of tests also means the kernels elsewhere that those call."""
+        _folders, places = await self.below(scope, folder)
+        inside = f"{folder}/conftest.py"
+        is_for_tests = not places or is_test_code(f"{folder}/_", inside)
+        is_root = addresses.project_of(inside) == folder
+        if is_root or not (is_for_tests and scope.takes_all_calls):
+            return _Expansion(places)
+        paths = await asyncio.to_thread(scan.test_files, folder, scope.settings)
+        sources = [await self._sources.read_if_there(scope, path) for path in paths]
+        async with asyncio.TaskGroup() as group:
+            running = [
+                group.create_task(self._expand_script(scope, source, options))
+                for source in filter(None, sources)
+            ]
+        scripts = [task.result() for task in running]
+        # A test that stops early may have nothing to do with kernels, if there are others.
+        reaching = [script for script in scripts if script.called] or scripts
+        return _Expansion(
+            places,
+            [call for script in reaching for call in script.calls],
+            [found for script in reaching for found in script.diagnostics],
+            [kernel for script in reaching for kernel in script.called],
+        )
+
+    async def _expand_script(
+        self, scope: Scope, source: SourceFile, options: dict[str, str]
+    ) -> _Expansion:
+        """Rehearses a script or a file of tests, and finds the kernels elsewhere that it calls."""
         found = await self._rehearsals.of(scope.with_target_option(options), source)
-        called = [Place(call.file, call.kernel) for call in found.calls]
-        kernels = await self._kernels_among(scope, called + await self._macro_users(scope, source))
-        if kernels or not found.failures:
-            return _Expansion([place, *kernels], found.calls)
-        warning = _no_kernel_reached(source, *next(iter(found.failures.items())))
-        return _Expansion([place], [], locate.placed([warning], source, scope, self._files))
+        calls = [call for call in found.calls if call.file != source.path]
+        called = await self._kernels_among(scope, [Place(c.file, c.kernel) for c in calls])
+        warnings = cut_short_warnings(source.path, found) if scope.takes_all_calls else []
+        if found.failures and not found.calls:
+            warnings = [_no_kernel_reached(source, *next(iter(found.failures.items())))]
+        return _Expansion([], calls, locate.placed(warnings, source, scope, self._files), called)
 
     async def _macro_users(self, scope: Scope, source: SourceFile) -> list[Place]:
         """Returns the definitions in the project that may use a file of macros."""
@@ -160,6 +207,11 @@ def _users_of(file: str, usage: UsageGraph) -> set[Definition]:
     module = usage.modules.get(file)
     own = [name for name, item in module.items.items() if not item.is_import] if module else []
     return {user for name in own for user in usage.leading_to(Definition(file, name))}
+
+
+def _unreadable(path: str, error: UnreadableFile) -> Diagnostic:
+    found = locate.whole_line(path, 1, "", "unreadable", str(error))
+    return found._replace(notes=["help: mend the file, or `exclude` it in the settings"])
 
 
 def _no_kernel_reached(script: SourceFile, test: str, failure: Finding) -> Finding:

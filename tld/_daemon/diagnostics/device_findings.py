@@ -1,5 +1,6 @@
 """This module puts the device compiler's messages on the statements that generated the code."""
 
+import math
 import os
 import re
 from collections.abc import Iterable
@@ -8,6 +9,10 @@ from tld._protocol.jobs import CompilerMessage, DeviceBinary, Lowered
 from tld._protocol.model import Finding, Launch, Position, RelatedSite
 
 _LONGEST_QUOTE = 160
+_REGISTER_FILE, _MOST_REGISTERS = 65_536, 255  # of an SM; of a thread
+# What ptxas says if one instruction needs more registers than a thread has, and if the kernel does
+_INSTRUCTION_TOO_WIDE = re.compile(r"Insufficient registers \((\d+)\).*register target of (\d+)")
+_ALLOCATION_FAILED = re.compile(r"Register allocation failed with register count of '(\d+)'")
 
 
 def with_usage(launches: list[Launch], binary: DeviceBinary) -> list[Launch]:
@@ -34,7 +39,9 @@ def findings(lowered: Lowered, binary: DeviceBinary, launches: list[Launch]) -> 
         is_users = bool(message.header) or in_prelude
         if message.severity == "error" or (is_users and binary.code):
             text = lines[message.line - 1].strip() if 0 < message.line <= len(lines) else ""
-            finding = _finding(lowered, message, text, in_prelude)
+            finding = _out_of_registers(lowered, message) or _finding(
+                lowered, message, text, in_prelude
+            )
             found.setdefault((finding.site, finding.position, finding.quote), finding)
     return [
         *found.values(),
@@ -72,8 +79,40 @@ def _finding(lowered: Lowered, message: CompilerMessage, text: str, in_prelude: 
     if len(text) > _LONGEST_QUOTE:
         text = text[:_LONGEST_QUOTE] + "..."
     notes = [f"in the generated code: {text}"] if text else []
-    return finding._replace(
-        site=site or _launch_site(lowered, message), notes=notes, inferred=not site
+    launch = _launch_in(lowered, message)
+    launch_site = launch.site if launch else 0
+    return finding._replace(site=site or launch_site, notes=notes, inferred=not site)
+
+
+def _out_of_registers(lowered: Lowered, message: CompilerMessage) -> Finding | None:
+    """Restates an error of ptxas about registers in terms of threads and fragments."""
+    launch = _launch_in(lowered, message)
+    if wide := _INSTRUCTION_TOO_WIDE.search(message.message):
+        allowed, need = int(wide[1]), f"needs {wide[2]} registers a thread for one instruction"
+    elif failed := _ALLOCATION_FAILED.search(message.message):
+        allowed, need = int(failed[1]), "runs out of registers"
+    else:
+        return None
+    if launch is None:
+        return None
+    notes = [f"ptxas: {message.message}"]
+    advice = "use smaller tiles, so that each thread holds less of a fragment"
+    if allowed < _MOST_REGISTERS and all(extent.isdigit() for extent in launch.block):
+        threads = math.prod(map(int, launch.block))
+        why = f"the block's {threads} threads, with any that warp specialization adds, share "
+        why += f"{_REGISTER_FILE:,} registers"
+        if allowed < min(_REGISTER_FILE // threads // 8 * 8, _MOST_REGISTERS):
+            why += ", and a flag or a minimum of blocks for each SM lowers their share"
+        notes.insert(0, why)
+        advice += ", or fewer threads, so that each has more registers"
+    name = lowered.signature.name if lowered.signature else launch.name
+    return Finding(
+        "device-compile",
+        f"`{name}` {need}, and each thread has only {allowed}",
+        site=launch.site,
+        related=lowered.register_users.get(launch.name, []),
+        notes=[*notes, f"help: {advice}"],
+        exception="builtins:RuntimeError",
     )
 
 
@@ -96,11 +135,12 @@ def _prelude_ends(lowered: Lowered) -> dict[int, int]:
     return ends
 
 
-def _launch_site(lowered: Lowered, message: CompilerMessage) -> int:
+def _launch_in(lowered: Lowered, message: CompilerMessage) -> Launch | None:
+    """Returns the launch that a message names, or else the first."""
     named = (
         launch for launch in lowered.launches if re.search(rf"\b{launch.name}\b", message.message)
     )
-    return next((launch.site for launch in (*named, *lowered.launches)), 0)
+    return next(iter((*named, *lowered.launches)), None)
 
 
 def _spill(lowered: Lowered, launch: Launch) -> Finding:

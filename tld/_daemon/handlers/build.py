@@ -33,27 +33,25 @@ class ProgressReporter:
     """Tells a command how far its build is, and sends each error as soon as it is known."""
 
     def __init__(self, send: Callable[[object], object]) -> None:
-        self.total = 0
-        self.done = 0
+        self._found: set[Outcome] = set()
+        self._done: set[Outcome] = set()
         self._send = send
 
     def note_job(self, job: str) -> None:
-        self._send(Progress(self.done, self.total, job))
+        self._send(Progress(len(self._done), len(self._found), job))
 
     def observe(self, outcome: Outcome) -> None:
+        self._found.add(outcome)
+        if outcome.status != "building":
+            self._done.add(outcome)
         if outcome.status == "building":
             doing = "lowering" if outcome.reached == Stage.ELABORATE else "compiling"
             self.note_job(f"{doing} {outcome.kernel.name}")
         elif error := outcome.first_error:
             job = f"`{outcome.kernel.name}` has an error"
-            self._send(Progress(self.done, self.total, job, [error]))
-
-    async def counted(self, kernels: int, build: Awaitable[list[Outcome]]) -> list[Outcome]:
-        """Awaits the build of some kernels, and counts them in the progress."""
-        self.total += kernels
-        outcomes = await build
-        self.done += kernels
-        return outcomes
+            self._send(Progress(len(self._done), len(self._found), job, [error]))
+        elif outcome.status != "cached":
+            self.note_job(f"{outcome.status} {outcome.kernel.name}")
 
 
 @handles(Build)
@@ -62,7 +60,9 @@ async def build(daemon: Daemon, request: Build, exchange: Exchange) -> Report:
 
     async def run(progress: ProgressReporter) -> Built:
         selection = request.selection
-        requester = replace(requester_of(request), note_job=progress.note_job, verified=set())
+        requester = replace(
+            requester_of(request), note_job=progress.note_job, verified=set(), rehearsed={}
+        )
         chosen = await daemon.selector.select(requester, selection.places, selection.options)
         built = await _build_files(
             daemon,
@@ -72,6 +72,7 @@ async def build(daemon: Daemon, request: Build, exchange: Exchange) -> Report:
             progress,
             request.dry_runs,
             finds_fixes=not request.stage,
+            may_skip_link=request.may_skip_link,
         )
         for outcome in built.outcomes if request.stage else []:
             scope = daemon.scopes.at(outcome.source.path, requester)
@@ -86,6 +87,7 @@ def requester_of(request: Build) -> Requester:
     return Requester(
         request.selection.context,
         guesses=request.guesses,
+        takes_all_calls=request.takes_all_calls,
         overrides=overrides,
         purpose=request.purpose,
     )
@@ -129,10 +131,11 @@ async def _build_files(
     progress: ProgressReporter,
     dry_runs: bool = False,
     finds_fixes: bool = False,
+    may_skip_link: bool = False,
 ) -> Built:
-    diagnostics, builds = list(found.warnings), []
+    diagnostics, builds = list(found.diagnostics), []
     async with asyncio.TaskGroup() as group:
-        for scope, source, kernels in found.files:
+        for scope, source, kernels, only_for_calls in found.files:
             diagnostics += locate.of_file(source, scope, daemon.files)
             if selection.kwargs and len(kernels) > 1:
                 kernels = [kernel for kernel in kernels if kernel.takes_arguments]
@@ -143,11 +146,12 @@ async def _build_files(
                 kwargs=selection.kwargs,
                 options=selection.options,
                 calls=found.calls.get(source.path, {}),
+                only_for_calls=only_for_calls,
+                may_skip_link=may_skip_link,
                 dry_runs=dry_runs,
                 finds_fixes=finds_fixes,
             )
-            building = daemon.builder.build(scope, spec, progress.observe)
-            builds.append(group.create_task(progress.counted(len(kernels), building)))
+            builds.append(group.create_task(daemon.builder.build(scope, spec, progress.observe)))
     outcomes = [outcome for build in builds for outcome in build.result()]
     diagnostics += [diagnostic for outcome in outcomes for diagnostic in outcome.diagnostics]
     if selection.kwargs and not outcomes and not diagnostics:

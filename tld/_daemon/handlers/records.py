@@ -78,7 +78,7 @@ async def _build(
     options = [*call.options, selection.options] if selection.options else call.options
     call = call._replace(kwargs=call.kwargs | selection.kwargs, options=options)
     spec = BuildSpec(source, [kernel] if kernel else [], request.goal, call)
-    outcomes = await progress.counted(1, daemon.builder.build(scope, spec, progress.observe))
+    outcomes = await daemon.builder.build(scope, spec, progress.observe)
     found = [diagnostic for outcome in outcomes for diagnostic in outcome.diagnostics]
     return Built(outcomes, locate.of_file(source, scope, daemon.files) + found)
 

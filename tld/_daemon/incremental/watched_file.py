@@ -73,7 +73,8 @@ class WatchedFile:
     async def _build_or_fail(self, requester: Requester) -> None:
         task = self._task
         try:
-            await self._build(*await self._tools.selector.in_file(requester, self.path, self.names))
+            selected = await self._tools.selector.in_file(requester, self.path, self.names)
+            await self._build(selected.scope, selected.source, selected.kernels)
         except Exception as error:
             if task is not self._task:
                 return

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from tld._codes import PARTLY_CHECKED
 from tld._daemon.base.files import Files
 from tld._daemon.base.scope import Scope
 from tld._daemon.diagnostics import locate
@@ -34,6 +35,8 @@ class BuildSpec:
     kwargs: dict[str, str] = field(default_factory=dict)  # from the command line
     options: dict[str, str] = field(default_factory=dict)
     calls: Mapping[str, list[Specialization]] = field(default_factory=dict)  # of named scripts
+    only_for_calls: frozenset[str] = frozenset()  # kernels that only those scripts have selected
+    may_skip_link: bool = False  # lowering is the goal where there is no device compiler
     dry_runs: bool = False
     finds_fixes: bool = False  # whether to search for fixes where a kernel fails
 
@@ -54,6 +57,7 @@ class Outcome:
     library: Library | None = None
     dry_run: DryRunReport | None = None
     by_stage: dict[Stage, list[Diagnostic]] = field(default_factory=dict)
+    left_out: list[Diagnostic] = field(default_factory=list)  # warns of the kernel's other calls
     seconds: float = 0.0
     was_stored: bool = True  # whether the result of the last stage was found, and not built
     awaits_dry_run: bool = False
@@ -61,7 +65,8 @@ class Outcome:
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        return [found for stage in sorted(self.by_stage) for found in self.by_stage[stage]]
+        own = [found for stage in sorted(self.by_stage) for found in self.by_stage[stage]]
+        return own + self.left_out
 
     @property
     def is_past_lowering(self) -> bool:
@@ -127,6 +132,9 @@ class Outcome:
             error=self.first_error.message if self.first_error else None,
             instructions=self.lowered.instructions if self.lowered else [],
             code=self._code(),
+            covered=self.dry_run.covered if self.dry_run else None,
+            not_covered=[gap.what for gap in self.dry_run.gaps] if self.dry_run else [],
+            is_partial=any(found.code in PARTLY_CHECKED for found in self.diagnostics),
         )
 
     def _code(self) -> str | None:

@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 from tld._protocol import facts
 from tld._protocol.jobs import Program
+from tld_compiler.user_code import syntax
 from tld_compiler.user_code.importing.imports import Importer
 from tld_compiler.user_code.importing.reach import Namespace, only_binds
 from tld_compiler.user_code.importing.statements import EVERY_NAME, TopLevel, without_main_block
@@ -195,6 +196,7 @@ class KernelModule:
         return self._log.is_users_module(package, file)
 
 
+@syntax.room_for_deep_trees()
 def _compiled(nodes: list[ast.stmt], tree: ast.Module, path: str) -> list[CodeType]:
     """Compiles each statement by itself, under the `__future__` imports before it."""
     flags, compiled = 0, []

@@ -128,7 +128,12 @@ def without_main_block(tree: ast.Module) -> list[ast.stmt]:
 
 
 def _is_main_guard(node: ast.If) -> bool:
-    return ast.unparse(node.test) in ("__name__ == '__main__'", "'__main__' == __name__")
+    match node.test:
+        case ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")]):
+            return True
+        case ast.Compare(ast.Constant("__main__"), [ast.Eq()], [ast.Name("__name__")]):
+            return True
+    return False
 
 
 def _closure(statements: list[Statement], start: set[str], unalterable: set[str]) -> set[str]:

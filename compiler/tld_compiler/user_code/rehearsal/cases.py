@@ -57,6 +57,14 @@ def select_cases(
         fruitless = 0 if len(calls) > reached else fruitless + 1
 
 
+def every_case(cases: list[Case], fatal: list[str]) -> Iterator[Case]:
+    """Yields each case that a real run would run, then a few that are marked to skip or fail."""
+    cases = [case for case in cases if case.test not in fatal]
+    yield from (case for case in cases if not case.is_uncertain)
+    marked = _round_robin([case for case in cases if case.is_uncertain])
+    yield from (case for turn, case in marked if turn < _CASES_FOR_VARIETY)
+
+
 def _round_robin(cases: list[Case]) -> Iterator[tuple[int, Case]]:
     """Yields the first case of each test before the second of any, with the round's number.
 

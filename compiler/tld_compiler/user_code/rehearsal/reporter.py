@@ -132,6 +132,8 @@ class _Reporter(CallListener):
         self._send(report)
 
     def _quota_size(self, found: Specialization | None) -> int:
+        if self._runner.most_calls and not (found and found.marks.may_be_wrong):
+            return self._runner.most_calls
         if self._runner.goal is None:
             return MAX_PER_KERNEL
         return 2 * cases.ENOUGH if found and found.marks.is_alternative else cases.ENOUGH

@@ -28,6 +28,7 @@ _KERNEL_DECORATORS = ("prim_func", "jit")
 _CANNOT_FAIL = (ast.Global, ast.Nonlocal, ast.Pass, ast.Break, ast.Continue)
 
 
+@syntax.room_for_deep_trees()
 def compile_for_rehearsal(source: bytes, path: str, in_library: bool) -> CodeType:
     """Returns a module's rewritten code. In a library, loops are neither counted nor left."""
     tree = ast.parse(source, path)

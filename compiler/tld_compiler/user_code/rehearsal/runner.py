@@ -14,8 +14,8 @@ from tld_compiler.frontends.interface import Send
 from tld_compiler.serving import process
 from tld_compiler.user_code import failures
 from tld_compiler.user_code.reads.input_log import InputLog
-from tld_compiler.user_code.rehearsal.cases import Case, select_cases
-from tld_compiler.user_code.rehearsal.supervisor import Supervisor
+from tld_compiler.user_code.rehearsal.cases import Case, every_case, select_cases
+from tld_compiler.user_code.rehearsal.supervisor import StopRehearsal, Supervisor
 
 _real_path = cache(os.path.realpath)
 
@@ -32,6 +32,7 @@ class ScriptRunner:
         self.supervisor = Supervisor(self._note_failure)
         # What is called during a shared collection belongs to no run, so no kernel is wanted yet.
         self.goal = RehearsalGoal("", {}) if first.is_for_tests else first.goal
+        self.most_calls = first.most_calls
         self.conclusive_calls: Counter[str] = Counter()  # by kernel
         self.kernel_error: BaseException | None = None  # is reported with its call, and not here
         self._log = log
@@ -42,6 +43,7 @@ class ScriptRunner:
         self._fatal = first.fatal
         self._test = AS_SCRIPT
         self._failures: dict[str, Finding] = {}
+        self._cut_short: dict[str, Finding] = {}
         self._collection_failures: list[Finding] = []
         self._module_count = 0
 
@@ -77,7 +79,7 @@ class ScriptRunner:
         with_inputs = is_over or len(sys.modules) != self._module_count
         self._module_count = len(sys.modules)
         inputs = self._log.snapshot() if with_inputs else None
-        self._send(Rehearsed(inputs, self._failures, self._test, is_over))
+        self._send(Rehearsed(inputs, self._failures, self._test, is_over, self._cut_short))
 
     def finish(self) -> None:
         """Ends each run that is not over yet. There are several only if pytest stopped early."""
@@ -87,7 +89,7 @@ class ScriptRunner:
     def _run_in_fork(
         self, run: ScriptRun, cases: list[Case], run_case: Callable[[Case], None]
     ) -> None:
-        self.goal, self._fatal = run.goal, run.fatal
+        self.goal, self.most_calls, self._fatal = run.goal, run.most_calls, run.fatal
         self._log.program = self._log.program._replace(file=run.file)
         other_files = self._files - {run.file}
         own_failures = [
@@ -101,7 +103,11 @@ class ScriptRunner:
         self.send_state(is_over=True)
 
     def _run_selected(self, cases: list[Case], run_case: Callable[[Case], None]) -> None:
-        for case in select_cases(cases, self.goal, self.conclusive_calls, self._fatal):
+        if self.most_calls:
+            selected = every_case(cases, self._fatal)
+        else:
+            selected = select_cases(cases, self.goal, self.conclusive_calls, self._fatal)
+        for case in selected:
             self._test = case.test
             self.supervisor.begin_case(case.id, case.is_uncertain)
             pretend_gpu.forget_integer_reads()
@@ -111,6 +117,8 @@ class ScriptRunner:
     def _note_failure(self, error: BaseException) -> None:
         """Keeps the first failure of each test, and every failure of a shared collection."""
         self._log.note_error(error)
+        if isinstance(error, StopRehearsal) and not self.supervisor.is_uncertain:
+            self._cut_short[self._test] = _on_project_line(failures.finding_for(error, self._log))
         is_collecting = self._shares_collection and self._test == AS_SCRIPT
         if error is not self.kernel_error and (is_collecting or self._test not in self._failures):
             finding = _on_project_line(failures.finding_for(error, self._log))
