@@ -65,6 +65,10 @@ CODES = {
     "stale-record": _error("The records file names a kernel that is gone", "Delete the entry"),
     "no-compile": _error("The kernel is not built, and may not be", "Record it, and `tld build`"),
     "autotune": _error("The autotuner has no value for a scalar input", "Pass `supply_prog`"),
+    "launch-arguments": _error("A call passes what the kernel does not take", "Mend the call"),
+    "gradient-count": _error(
+        "A `backward` returns too few or too many gradients", "Return one for each argument"
+    ),
     "data-race": _warning(
         "Threads or blocks touch an element in no order", "Sync, or use an atomic"
     ),

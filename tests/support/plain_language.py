@@ -5,6 +5,7 @@ import, the input log, the sandbox, the pretend GPU and the rehearsal. `plain_wo
 drives the fork server here.
 """
 
+import builtins
 import gc
 import inspect
 import os
@@ -25,7 +26,7 @@ from tld_compiler.pretend_gpu import cuda
 from tld_compiler.serving import process
 from tld_compiler.user_code import binding, elaboration, session
 from tld_compiler.user_code.importing import reach
-from tld_compiler.user_code.rehearsal import calls, replay, reporter
+from tld_compiler.user_code.rehearsal import calls, replay, reporter, rewriting
 
 _VECTORS = [Parameter(name, "float32", ["n"], "torch.float32") for name in "xy"]
 
@@ -48,6 +49,14 @@ def launch(x):
     cuda.replace_dynamo()  # which arithmetic on the result would spend a second importing
     (y,) = pretend_gpu.launch(Signature("copy", "", "cuda", _VECTORS, outputs=[1]), (x,))
     return y
+
+
+def checked_launch(*inputs, accumulated=()):
+    """Launches a kernel on two vectors as a rehearsal does, which reports their faults."""
+    signature = Signature("copy", "", "cuda", _VECTORS)
+    for fault in pretend_gpu.faults_of_launch(signature, inputs, accumulated):
+        getattr(builtins, rewriting.SUPERVISOR).note_fault(fault)
+    pretend_gpu.launch(signature, inputs)
 
 
 def launch_in_place(x, y):

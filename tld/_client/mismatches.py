@@ -1,9 +1,18 @@
 """Says which argument of a failed launch does not fit the kernel, and how."""
 
+import re
 from typing import Any
 
-from tld._client import outputs
 from tld._protocol.model import Parameter, Signature
+
+# A library takes these in place of a parameter's own dtype.
+_ALSO_ACCEPTED = {
+    "bool": ("torch.int8", "torch.uint8"),
+    "float8_e4m3": ("torch.float8_e4m3fn", "torch.float8_e4m3fnuz"),
+    "float8_e5m2": ("torch.float8_e5m2fnuz",),
+}
+# Types narrower than a byte are packed along the last axis, in a tensor of any dtype.
+_PACKED = re.compile(r"(float[46]|u?int[124])(?!\d)")
 
 
 def wrong_count(name: str, parameters: list[Parameter], given: int) -> TypeError:
@@ -25,8 +34,10 @@ def explain(
             continue
         subject = f"`{signature.name}`: `{parameter.name}` must"
         if not isinstance(value, torch.Tensor):
+            if hasattr(value, "__dlpack__"):  # another library's tensor
+                continue
             return TypeError(f"{subject} be a tensor, not {type(value).__name__}")
-        if parameter.torch_dtype and str(value.dtype) != parameter.torch_dtype:
+        if not _has_its_dtype(parameter, value):
             return TypeError(f"{subject} have dtype {parameter.torch_dtype}, not {value.dtype}")
         if value.device.type != signature.device_type and not signature.host_mapped:
             return ValueError(
@@ -49,11 +60,22 @@ def _as_tuple(items: list[str]) -> str:
     return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
 
 
+def _has_its_dtype(parameter: Parameter, value: Any) -> bool:
+    if not parameter.torch_dtype or _PACKED.match(parameter.dtype):
+        return True
+    return str(value.dtype) in (parameter.torch_dtype, *_ALSO_ACCEPTED.get(parameter.dtype, ()))
+
+
 def _has_its_strides(parameter: Parameter, value: Any) -> bool:
-    if not parameter.strides or outputs.packing(parameter) > 1:
+    if value.numel() == 0:
+        return True
+    if not parameter.strides or _PACKED.match(parameter.dtype):
         return bool(parameter.strides or value.is_contiguous())
     axes = zip(parameter.strides, value.stride(), value.shape, strict=True)
-    return all(not wanted.isdigit() or int(wanted) == real or n <= 1 for wanted, real, n in axes)
+    # A stated stride of 0 stands for any.
+    return all(
+        not wanted.isdigit() or int(wanted) in (0, real) or n <= 1 for wanted, real, n in axes
+    )
 
 
 def _shape_problem(
@@ -64,9 +86,7 @@ def _shape_problem(
     wanted = _as_tuple(extents)
     if len(shape) != len(extents):
         return f"{wanted}, not {shape}"
-    # Types narrower than a byte are packed along the last axis.
-    packed = parameter.dtype.startswith(("float4", "float6", "int4", "uint4"))
-    compared = extents[:-1] if packed else extents
+    compared = extents[:-1] if _PACKED.match(parameter.dtype) else extents
     for extent, actual in zip(compared, shape, strict=False):
         if extent.isdigit() and int(extent) != actual:
             return f"{wanted}, not {shape}"

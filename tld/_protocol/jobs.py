@@ -267,6 +267,7 @@ class Elaborated(NamedTuple):
     names: dict[str, str] = {}  # for hover: the values of each `name` or `macro.name`
     own_target: str = ""  # the target that the kernel itself names, if it does
     import_failure: Finding | None = None  # it can be checked, but Python cannot import its file
+    interface: str = ""  # for a rehearsed call: a digest of what its launches are checked against
 
 
 # Lowering

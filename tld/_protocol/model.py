@@ -205,6 +205,7 @@ class Marks(NamedTuple):
     integers: dict[str, list[int]] = {}  # the same launch's small integer tensors, flattened
     untunable_scalar: str = ""  # a parameter for which the program's autotuner has no value
     random_trip_counts: str = ""  # an input that sets a loop's length, and that the tuner makes up
+    faults: list[Finding] = []  # mistakes in how the program launches the kernel
 
     @property
     def may_be_wrong(self) -> bool:

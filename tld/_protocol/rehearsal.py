@@ -62,6 +62,9 @@ class ObservedCall(NamedTuple):
     specialization: Specialization | None  # None if the call cannot be repeated
     state: CallState
     is_conclusive: bool = False  # it was compiled, or failed by itself
+    interface: str = (
+        ""  # if it was launched: the `Elaborated.interface` that it was checked against
+    )
 
 
 @message

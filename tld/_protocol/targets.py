@@ -26,6 +26,8 @@ _CARDS = {
     121: Device("NVIDIA GB10", 12, 1, 48, 99 * _KIB, 100 * _KIB, 1536, 128 * _GIB, 24 * _MIB),
 }
 _ARCH = re.compile(r"sm[_-]?(\d{2,3})([af]?)")
+_MENTION = re.compile(r"(?<![a-z])sm[_-]?(\d{2,3})(?!\d)|(?:compute|capability)\D{0,20}(\d+)\.(\d)")
+_GENERATIONS = {"blackwell": 100, "hopper": 90, "ampere": 80}
 # TileLang fills these in by itself, so they do not tell two targets apart.
 _IMPLIED: dict[str, list[object]] = {
     "tag": [""],
@@ -82,6 +84,15 @@ def usual_card(target: str) -> Device:
 def of_device(device: Device) -> str:
     """Returns the target that uses all of a GPU's instructions."""
     return f"sm_{device.major}{device.minor}{'a' if device.major >= 9 else ''}"
+
+
+def named_in(text: str) -> str | None:
+    """Returns the first GPU that a path or a message names, as `sm100` and "Blackwell" do."""
+    text = text.lower()
+    numbers = [int("".join(groups)) for groups in _MENTION.findall(text)]
+    generations = re.findall("|".join(_GENERATIONS), text)
+    numbers += [_GENERATIONS[generation] for generation in generations]
+    return next((of_device(_CARDS[number]) for number in numbers if number in _CARDS), None)
 
 
 def _architecture(text: str) -> str:

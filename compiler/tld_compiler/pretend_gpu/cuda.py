@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import importlib
 import inspect
 import os
 import sys
@@ -76,9 +77,22 @@ def install() -> None:
 
 
 def replace_dynamo() -> None:
-    """Replaces Dynamo, which shape inference spends seconds importing only to switch it off."""
+    """Replaces Dynamo, which shape inference spends seconds importing only to switch it off.
+
+    The real one takes its place as soon as a module inside it is imported, as transformers does.
+    """
     dynamo = ModuleType("torch._dynamo")
-    vars(dynamo).update(disable=_identity_decorator, __getattr__=Stub().__getattr__)
+
+    def attribute(name: str) -> Any:
+        if name != "__path__":
+            return getattr(Stub(), name)
+        if sys.modules.get(dynamo.__name__) is dynamo:
+            del sys.modules[dynamo.__name__], vars(torch)["_dynamo"]
+        return importlib.import_module(dynamo.__name__).__path__
+
+    vars(dynamo).update(
+        disable=_identity_decorator, is_compiling=lambda: False, __getattr__=attribute
+    )
     vars(torch)["_dynamo"] = sys.modules.setdefault(dynamo.__name__, dynamo)
 
 

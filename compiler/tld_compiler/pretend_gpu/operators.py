@@ -62,7 +62,7 @@ def _storage_of(tensor: torch.Tensor) -> int:
 
 def as_meta(value: Any) -> Any:
     """Returns `value` with each tensor in it replaced by a meta tensor of the same layout."""
-    return _map_tensors(_meta_like, value)
+    return map_tensors(_meta_like, value)
 
 
 class BoundedCostMode(TorchDispatchMode):
@@ -150,7 +150,7 @@ def _run_without_data(op: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor
         # The result's shape depends on the data, as with `nonzero` or a mask.
         if any(tensor.numel() > 4 * MAX_INDICES for tensor in inputs):
             raise
-    args, kwargs = _map_tensors(
+    args, kwargs = map_tensors(
         lambda tensor: made_up_data(tensor) if tensor.is_meta else tensor, [args, kwargs]
     )
     return op(*args, **kwargs)
@@ -169,11 +169,12 @@ def _meta_like(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=_META)
 
 
-def _map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
+def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
+    """Returns `value` with `change` applied to each tensor in it. Tuples become lists."""
     if isinstance(value, torch.Tensor):
         return change(value)
     if isinstance(value, list | tuple):
-        return [_map_tensors(change, item) for item in value]
+        return [map_tensors(change, item) for item in value]
     if isinstance(value, dict):
-        return {name: _map_tensors(change, item) for name, item in value.items()}
+        return {name: map_tensors(change, item) for name, item in value.items()}
     return value

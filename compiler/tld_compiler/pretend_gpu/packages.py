@@ -100,6 +100,7 @@ def _patch_triton(module: Any) -> None:
 
     def launch(kernel: Any, /, *args: Any, **kwargs: Any) -> None:
         tensors.note_writes_to([args, kwargs], "it launches a Triton kernel on tensors")
+        tensors.note_code_not_run([args, kwargs])
 
     def do_bench(fn: Any, *_: Any, quantiles: Any = None, **__: Any) -> Any:
         return cuda.benchmark(fn, quantiles)

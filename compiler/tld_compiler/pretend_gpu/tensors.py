@@ -14,14 +14,16 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
 from tld._protocol.values.tensors import DEFAULT_DEVICE, OWN_ATTRIBUTES
-from tld_compiler.pretend_gpu import gpus
+from tld_compiler.pretend_gpu import gpus, history
 from tld_compiler.pretend_gpu.operators import (
     BoundedCostMode,
     as_meta,
     has_true_data,
     made_up_data,
+    mark_stale,
     tensors_in,
 )
+from tld_compiler.user_code.reads.callers import user_frame
 from tld_compiler.user_code.reads.input_log import input_log
 
 _GPU_INDEX = OWN_ATTRIBUTES  # the attribute that marks a tensor with the index of its GPU
@@ -56,8 +58,8 @@ class _GpuTensorMode(TorchFunctionMode):
     """Intercepts every call of torch's Python API, to place its tensors and notice reads."""
 
     rehearsing = False
-    integers_read = False
     made_up_integers_read = False
+    layouts_may_differ = False  # a real run may have other shapes or dtypes from here on
     on_operation: Callable[[], None] | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -71,6 +73,9 @@ class _GpuTensorMode(TorchFunctionMode):
         if name in _DESCRIPTION:
             return func(*args, **kwargs)
         inputs = [tensor for tensor in tensors_in([args, kwargs]) if self.is_on_gpu(tensor)]
+        # Code that is told "cuda" of a CPU tensor may skip the move that a real run would make.
+        if name == "cuda" or (name in _PLACEMENT and user_frame(sys._getframe(1))):
+            history.note_possible_move(inputs)
         if name in ("cuda", "pin_memory"):
             moved = args[0].detach() if hasattr(args[0], _DEVICE) else args[0]
             gpu = args[1] if len(args) > 1 else kwargs.get("device")
@@ -90,15 +95,21 @@ class _GpuTensorMode(TorchFunctionMode):
             self.on_operation()
         if name in _COMPARING_DEVICES and any(tensor.is_meta for tensor in inputs):
             args, kwargs = as_meta([args, kwargs])
+        # Autocast is for the GPU, and so leaves the dtypes of these CPU tensors as they are.
+        self.layouts_may_differ |= torch.is_autocast_enabled()
         try:
-            with self._keeping_cpu_generator(), _WithCustomOps():
+            with self._keeping_cpu_generator(), WithCustomOps():
                 # The result goes where the call asks for it, or else where its first input is.
                 like = vars(inputs[0]) if inputs and wanted is None else {}
                 result = func(*args, **kwargs)
-                return _mark_as_on_gpu(result, like.get(_DEVICE), like.get(_GPU_INDEX, wanted))
         except Exception:
             input_log().note_pretence("an operation fails on the GPU that tld pretends to have")
             raise
+        if self.rehearsing:
+            constructs = func in _device._device_constructors() and not inputs
+            is_for_host = wanted is None and str(kwargs.get("device") or "cpu") == "cpu"
+            history.note_call(name, inputs, result, constructs and is_for_host)
+        return _mark_as_on_gpu(result, like.get(_DEVICE), like.get(_GPU_INDEX, wanted))
 
     @contextlib.contextmanager
     def _keeping_cpu_generator(self) -> Iterator[None]:
@@ -127,8 +138,9 @@ class _GpuTensorMode(TorchFunctionMode):
                 "it reads the data of a tensor on the GPU, which tld makes up"
             )
             is_integer = not first.is_floating_point() and first.dtype != torch.bool
-            self.integers_read |= is_integer
-            self.made_up_integers_read |= is_integer and not all(map(has_true_data, inputs))
+            is_made_up = not all(map(has_true_data, inputs))
+            self.made_up_integers_read |= is_integer and is_made_up
+            self.layouts_may_differ |= is_made_up and _may_decide_a_shape(name, inputs)
         if name in ("equal", "allclose") and self.rehearsing:
             return True
         if name in _TO_HOST or (name == "__format__" and first.dim() == 0):
@@ -137,7 +149,7 @@ class _GpuTensorMode(TorchFunctionMode):
         return None
 
 
-class _WithCustomOps(BoundedCostMode):
+class WithCustomOps(BoundedCostMode):
     """Runs the body that a library has registered for the GPU, and not its fake."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -193,9 +205,25 @@ def put_all_on_gpu(on_operation: Callable[[], None]) -> None:
     _mode.rehearsing, _mode.on_operation = True, on_operation
 
 
-def forget_integer_reads() -> None:
-    """Resets `integers_were_read`, as for a new test case."""
-    _mode.integers_read = _mode.made_up_integers_read = False
+def forget_reads() -> None:
+    """Resets `integers_were_made_up` and `layouts_may_differ`, as for a new test case."""
+    _mode.made_up_integers_read = _mode.layouts_may_differ = False
+
+
+def note_made_up_layout() -> None:
+    """Records that user code has got a tensor whose shape is made up."""
+    _mode.layouts_may_differ = True
+
+
+def layouts_may_differ() -> bool:
+    """Returns whether a real run may have given some tensor another shape or dtype."""
+    return _mode.layouts_may_differ
+
+
+def note_code_not_run(arguments: Any) -> None:
+    """Records that code which a real run would call, and which may write to tensors, is skipped."""
+    mark_stale(arguments)
+    history.note_possible_writes(arguments)
 
 
 def note_writes_to(values: Any, why: str) -> None:
@@ -218,9 +246,9 @@ def true_integers(tensor: Any, most: int) -> list[int] | None:
     return None
 
 
-def integers_were_read() -> bool:
+def integers_were_made_up() -> bool:
     """Returns whether user code may have taken a size or a count from made-up data."""
-    return _mode.integers_read
+    return _mode.made_up_integers_read
 
 
 def tensor(
@@ -300,6 +328,15 @@ def _is_gpu(device: Any) -> bool:
     if isinstance(device, str | torch.device):
         return str(device).startswith("cuda")
     return type(device) is int
+
+
+def _may_decide_a_shape(name: str, inputs: list[torch.Tensor]) -> bool:
+    """Returns whether a read gives a count or a selection, and not just a float or a verdict."""
+    if name in ("__bool__", "is_nonzero", "equal", "allclose", "data_ptr", "__format__"):
+        return False
+    if name in ("item", "__float__", "cpu", "to", *_TO_HOST):
+        return not inputs[0].is_floating_point()
+    return True
 
 
 def _reads_data(name: str, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> bool:

@@ -175,6 +175,16 @@ HABITS = {
         ),
         [0],
     ),
+    "exit_after_a_failed_check": (
+        script(
+            MAIN + "import sys\n"
+            "if __name__ == '__main__':\n"
+            "    if scale(128)(torch.ones(128).cuda()).sum() != 256:\n"
+            "        sys.exit(1)\n"
+            "    scale(256)"
+        ),
+        [128, 256],
+    ),
     "lower_only": (script("print(tilelang.lower(scale(256)).kernel_source)", FACTORY), [256]),
     "after_a_crash": (script(MAIN + "import ctypes; scale(128); ctypes.string_at(0)"), [128]),
 }
@@ -286,6 +296,53 @@ def test_a_script_without_kernels_stands_for_those_that_it_calls(workspace):
 
     (workspace.root / "run.py").unlink()
     assert workspace.json("check", "library.py:scale")["kernels"][0]["status"] == "unspecialized"
+
+
+def test_the_dynamic_sizes_of_a_launch_reach_the_dry_run(workspace):
+    """The fault shows at one size only, which the dry run would not try by itself."""
+    kernel = """
+@tilelang.jit(out_idx=[-1])
+def copy():
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def main(x: T.Tensor((n,), "float32"), y: T.Tensor((n,), "float32")):
+        with T.Kernel(T.if_then_else(n == 777, 1, T.ceildiv(n, 128)), threads=128) as block:
+            for i in T.Parallel(128):
+                y[block * 128 + i] = x[block * 128 + i]
+
+    return main
+"""
+    workspace.write("k.py", script("copy()(torch.ones(777).cuda())", kernel))
+    (warning,) = workspace.json("check", "k.py", "--target", "sm_90a")["diagnostics"]
+    assert warning["code"] == "unwritten-output"
+    assert "n=777" in str([warning["message"], warning["notes"]])
+
+
+@pytest.mark.parametrize(
+    "guard",
+    [
+        "@tilelang.testing.requires_cuda_compute_version_eq(10, 0)\ndef test_it():",
+        "def test_it():\n"
+        "    if torch.cuda.get_device_capability()[0] < 10: pytest.skip('needs Blackwell')",
+    ],
+)
+def test_a_kernel_behind_a_test_for_another_gpu_is_checked_for_that_one(workspace, guard):
+    guarded = SCALE.replace("(n):", "(n):\n    assert torch.cuda.get_device_capability()[0] == 10")
+    workspace.write("tld.toml", 'target = "sm_90a"')
+    workspace.write("k.py", HEAD + guarded)
+    workspace.write(
+        "test_k.py", f"import k, pytest, tilelang.testing, torch\n{guard}\n    k.scale(256)"
+    )
+
+    report = workspace.json("check", "k.py")
+    assert [(one["target"], one["args"]) for one in report["kernels"]] == [
+        ("sm_100a", {"n": "256"})
+    ]
+    assert report["diagnostics"] == []
+
+    (kernel,) = workspace.json("check", "k.py", "--target", "sm_90a")["kernels"]
+    assert "meant for sm_100a" in kernel["reason"]
 
 
 def test_the_setting_turns_it_off(workspace):

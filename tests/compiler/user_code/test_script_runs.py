@@ -146,6 +146,36 @@ HABITS = {
         in_main("n = 0\nfor trip in range(10**9):\n    n += 1\nscale(n)\nscale(256)"),
         [256],
     ),
+    "a_successful_exit": (
+        in_main("import sys\nscale(128)\nsys.exit(0)\nscale(256)"),
+        [128],
+    ),
+    "a_test_that_fails_by_hand": (
+        script("""
+        import pytest
+        def test_results():
+            scale(128)
+            pytest.fail("the results differ")
+            with pytest.raises(ValueError):
+                pass
+            scale(256)
+            pytest.xfail("a known fault")
+            scale(384)
+        """),
+        [128, 256],
+    ),
+    "a_cheap_statement_after_much_work": (
+        in_main(
+            "x = torch.ones(2)\n[x + 1 for _ in range(4990)]\nscale(len([-x for _ in range(64)]))"
+        ),
+        [64],
+    ),
+    "a_module_inside_dynamo": (
+        in_main(
+            "from torch._dynamo.utils import counters\nscale(isinstance(counters, dict) * 128)"
+        ),
+        [128],
+    ),
     "a_repeated_call": (script("scale(256)\nscale(n=256)"), [256]),
 }
 
@@ -171,6 +201,49 @@ def test_an_expression_may_be_as_long_as_python_allows(plain):
     total = " + ".join(["1"] * 2000)
     driver = f"N = {total}\ndef more():\n    return {total}\nif {total}:\n    scale(N + more())"
     assert plain.rehearsed_values(script(driver)) == [4000]
+
+
+AUTOGRAD = """
+class Scale(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, w):
+        ctx.save_for_backward(w)
+        return T.launch(x.flatten()).view(x.shape)
+
+    @staticmethod
+    def backward(ctx, dy):
+        assert type(dy) is torch.Tensor and dy.is_cuda
+        scale(len(dy))
+        return T.launch(dy.flatten()).view(dy.shape), T.launch(*ctx.saved_tensors)
+
+large, small, w, bias = (
+    torch.randn(shape, device="cuda", requires_grad=True)
+    for shape in [(4096, 256), (8, 256), (256,), (256,)]
+)
+"""
+
+
+@pytest.mark.parametrize(
+    ("backward", "rows"),
+    [
+        ("(Scale.apply(large, w) + bias).sum().backward()", 4096),
+        ("Scale.apply(Scale.apply(small, w) * 2, w.exp()).backward(torch.ones(8, 256))", 8),
+        ("torch.autograd.grad((Scale.apply(small, w).half() * bias).sum(), w)\nw.grad = w + 0", 8),
+        ("torch.nn.LayerNorm(256)(Scale.apply(large, w)).mean().backward()", 4096),
+        ("y = small * 2\ny[:] = Scale.apply(small, w)\ntorch.autograd.backward(y.sum())", 8),
+        ("(small * w).sum().backward()\nScale.apply(small, w).sum().backward()", 8),
+    ],
+)
+def test_autograd_goes_on_where_tensors_with_and_without_data_meet(plain, backward, rows):
+    driver = f"{AUTOGRAD}{backward}\nassert type(w.grad) is torch.Tensor\nscale(len(w.grad))"
+    found, failures = plain.rehearse(script(driver))
+    assert failures == {}
+    assert [int(call.kwargs["n"]) for call in found] == [rows, 256]
+
+
+def test_a_size_that_is_read_from_true_data_is_certain(plain):
+    (call,), _ = plain.rehearse(script("scale(int(torch.tensor([1, 2])[0]))"))
+    assert not call.marks.may_be_wrong
 
 
 def test_calls_and_the_first_failure_are_reported_on_their_own_lines(plain):

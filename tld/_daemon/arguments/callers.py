@@ -46,6 +46,8 @@ class FoundCalls:
     tried: dict[str, list[RelatedSite]] = field(default_factory=dict)
     drivers: list[str] = field(default_factory=list)  # the files that were rehearsed
     left_out: dict[str, list[Finding]] = field(default_factory=dict)  # if all calls were wanted
+    # Also only then: why the tests that surely lead to the kernel have failed or been skipped
+    failures: dict[str, list[Finding]] = field(default_factory=dict)
 
 
 @dataclass
@@ -106,7 +108,13 @@ class CallerSearch:
                 running = {path: group.create_task(rehearse(path, drivers)) for path in tests}
             calls = []
             for path, task in running.items():
-                calls += take(kernel, path, drivers, task.result())
+                found = task.result()
+                calls += take(kernel, path, drivers, found)
+                result.failures.setdefault(kernel, []).extend(
+                    failure
+                    for test, failure in found.failures.items()
+                    if test == AS_SCRIPT or Definition(path, test) in drivers
+                )
             if _keep_calls(result, kernel, calls) or kernel not in uncalled:
                 return
             question = partial(_drivers_by_kernel, source.path, [kernel])

@@ -8,7 +8,6 @@ import asyncio
 import os
 import time
 from collections import Counter
-from functools import partial
 from typing import NamedTuple
 
 from tld import _paths
@@ -24,7 +23,7 @@ from tld._daemon.stages.elaborations import Elaborations, program_for
 from tld._daemon.stages.freshness import is_fresh
 from tld._protocol import access_log, fingerprints
 from tld._protocol.jobs import Inputs, Program, Task
-from tld._protocol.model import Finding
+from tld._protocol.model import Finding, Specialization
 from tld._protocol.rehearsal import ObservedCall, RehearsalGoal, ScriptRun
 from tld._source import outline
 from tld._source.discovery import SourceFile, may_hold_kernels
@@ -41,9 +40,14 @@ class Rehearsal(NamedTuple):
     failures: dict[str, Finding] = {}  # by test
     anchors: list[int] = []  # of the text that the calls' positions refer to
     outlines: dict[str, str] = {}  # the digests of the inputs that hold kernels
-    texts: dict[str, str] = {}  # the digest of each file in which a call failed
+    texts: dict[str, str] = {}  # the digest of each file in which a call failed or launched
     # By test, where and why a limit or a crash ended it. `AS_SCRIPT` stands for the whole file.
     cut_short: dict[str, Finding] = {}
+
+    @property
+    def has_faults(self) -> bool:
+        """Tells whether some call has launched its kernel wrongly."""
+        return any(call.specialization and call.specialization.marks.faults for call in self.calls)
 
     def calls_of(self, file: str) -> list[ObservedCall]:
         """Lists the calls of a file's kernels, under whichever name the script imported it."""
@@ -118,7 +122,7 @@ class Rehearsals:
         if stored is None or (fresh := await self._if_fresh(stored, scope, program)) is None:
             return None
         placed = _with_current_lines(fresh, source)
-        if await self._is_failure_fixed(placed, scope, toolchain, source):
+        if await self._is_outdated(placed, scope, toolchain, source):
             return None
         scope.note_inputs(placed.inputs.files)
         return placed
@@ -170,18 +174,22 @@ class Rehearsals:
         return toolchain, program, key
 
     async def _with_digests(self, found: Rehearsal, scope: Scope, source: SourceFile) -> Rehearsal:
-        """Adds the digests by which `_if_fresh` and `_is_failure_fixed` later judge a rehearsal."""
+        """Adds the digests by which `_if_fresh` and `_is_outdated` later judge a rehearsal."""
         outlines, texts = {}, {}
-        for path, fingerprint in found.inputs.files.items():
+        # A fault may be mended inside any kernel, as where one's output is the next one's input.
+        forgivable = {} if found.has_faults else found.inputs.files
+        for path, fingerprint in forgivable.items():
             if path.endswith(".py") and fingerprint.startswith(fingerprints.CONTENT):
                 data = self._files.read(path, scope.overlays) or b""
                 has_kernel_code = may_hold_kernels(data) or b".macro" in data
                 other = await self._sources.read_if_there(scope, path) if has_kernel_code else None
                 if other and fingerprints.CONTENT + other.digest == fingerprint:
                     outlines[path] = other.outline.digest
-        for path in {call.file for call in found.calls if call.state != "done"}:
+        for path in {call.file for call in found.calls if call.state != "done" or call.interface}:
             if failed := await self._text_of(path, scope, source):
                 texts[path] = failed.digest
+        if found.has_faults:
+            texts[source.path] = source.digest
         return found._replace(anchors=source.outline.anchors, outlines=outlines, texts=texts)
 
     async def _if_fresh(
@@ -200,22 +208,35 @@ class Rehearsals:
             else None
         )
 
-    async def _is_failure_fixed(
+    async def _is_outdated(
         self, stored: Rehearsal, scope: Scope, toolchain: Toolchain, source: SourceFile
     ) -> bool:
-        """Tells whether a kernel that failed works now, so that a rehearsal would get further."""
-        attempts = []
-        for call in stored.calls:
-            if call.state != "done" and call.specialization:
-                now = await self._text_of(call.file, scope, source)
-                if now and now.digest != stored.texts.get(call.file):
-                    task = Task(call.kernel, call.specialization)
-                    now = source if call.specialization.marks.replay else now
-                    attempts.append(
-                        partial(self._elaborations.elaborate, scope, toolchain, now, task)
-                    )
-        results = await asyncio.gather(*(attempt() for attempt in attempts))
-        return any(result.unit for result in results)
+        """Tells whether an edit inside a kernel would change how the rehearsal goes.
+
+        It does if a kernel that failed works now, if one that was launched takes other tensors, or
+        if a launch was at fault. An editor does not wait to learn of the second.
+        """
+        if stored.has_faults and stored.texts.get(source.path) != source.digest:
+            return True
+        edited = {}
+        for path, digest in stored.texts.items():
+            if (now := await self._text_of(path, scope, source)) and now.digest != digest:
+                edited[path] = now
+
+        async def has_changed(call: ObservedCall, specialization: Specialization) -> bool:
+            text = source if specialization.marks.replay else edited[call.file]
+            task = Task(call.kernel, specialization)
+            result = await self._elaborations.elaborate(scope, toolchain, text, task)
+            is_alike = call.state == "done" and result.interface == call.interface
+            return result.unit is not None and not is_alike
+
+        attempts = [
+            has_changed(call, call.specialization)
+            for call in stored.calls
+            if call.file in edited and call.specialization
+            if call.state != "done" or (call.interface and not scope.in_editor)
+        ]
+        return any(await asyncio.gather(*attempts))
 
     async def _text_of(self, path: str, scope: Scope, script: SourceFile) -> SourceFile | None:
         return script if path == script.path else await self._sources.read_if_there(scope, path)

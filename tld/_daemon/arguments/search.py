@@ -6,8 +6,9 @@ that fits, it gets its defaults, and failing that a guess, where guesses are all
 
 import asyncio
 import itertools
+import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tld._daemon.arguments.callers import CallerSearch, FoundCalls, cut_short_warnings
 from tld._daemon.arguments.rehearsals import Rehearsal, Rehearsals
@@ -21,6 +22,7 @@ from tld._daemon.stages.compilation import Compilation
 from tld._daemon.stages.elaborations import Elaborations
 from tld._daemon.stages.outcome import BuildSpec, Outcome
 from tld._errors import UsageError
+from tld._protocol import targets
 from tld._protocol.jobs import Elaborated, Task
 from tld._protocol.model import Finding, Marks, RelatedSite, Specialization
 from tld._source.discovery import KernelDef
@@ -36,6 +38,7 @@ class _KernelSearch:
     chosen: dict[object, Outcome] = field(default_factory=dict)  # by arguments and TIR
     unfit: Outcome | None = None  # the last outcome whose arguments did not fit
     rejected: Finding | None = None  # why arguments that may be wrong were given up
+    other_target: str | None = None  # that it seems to be meant for, if no call of it is certain
     swept: int = 0  # how many specializations its sweeps have multiplied out to
     left_out: list[Finding] = field(default_factory=list)  # says which calls a limit has cost
 
@@ -121,10 +124,19 @@ class ArgumentSearch:
                 await self._try(known)
             found, known = rehearsing.result(), {}
         self._rehearsal = found
-        rehearsed, queues = found.calls_of(source.path), {}
+        rehearsed = {
+            kernel.name: self._calls_in(found, self._found_calls, kernel.name) for kernel in kernels
+        }
+        unreached = [
+            name
+            for name, calls in rehearsed.items()
+            if not (self._searches[name].chosen or known.get(name) or self._spec.calls.get(name))
+            and all(call.marks.may_be_wrong for call in calls)
+        ]
+        rehearsed |= await self._on_other_targets(unreached)
+        queues = {}
         for kernel in kernels:
-            own = [call.specialization for call in rehearsed if call.kernel == kernel.name]
-            calls = [*self._found_calls.calls.get(kernel.name, []), *filter(None, own)]
+            calls = rehearsed[kernel.name]
             if self._scope.takes_all_calls:
                 calls = self._within_limit(kernel, self._spec.calls.get(kernel.name, []) + calls)
             best = known.get(kernel.name, []) + calls
@@ -146,6 +158,46 @@ class ArgumentSearch:
         else:
             self._found_calls = await callers.of(scope, source, uncalled)
         return found
+
+    def _calls_in(self, own: Rehearsal, others: FoundCalls, kernel: str) -> list[Specialization]:
+        """Lists the calls of a kernel that the project has made, then those of its own file."""
+        rehearsed = own.calls_of(self._spec.source.path)
+        in_file = [call.specialization for call in rehearsed if call.kernel == kernel]
+        return [*others.calls.get(kernel, []), *filter(None, in_file)]
+
+    async def _on_other_targets(self, kernels: list[str]) -> CallsByKernel:
+        """Returns the calls that are made of these kernels on the GPUs that they are meant for.
+
+        Only `tld check` looks for them, and only if it is not told a target.
+        """
+        by_target: dict[str, list[str]] = {}
+        for kernel in kernels:
+            if target := await self._other_target_of(kernel):
+                self._searches[kernel].other_target = target
+                by_target.setdefault(target, []).append(kernel)
+        found: CallsByKernel = {}
+        if not self._scope.takes_all_calls or "target" in self._spec.options:
+            return found
+        for target, names in by_target.items():
+            scope, source = replace(self._scope, recorded_target=target), self._spec.source
+            own = await self._tools.rehearsals.of(scope, source)
+            others = await self._tools.callers.all_of(scope, source, names, names)
+            for name in names:
+                calls = self._calls_in(own, others, name)
+                if certain := [call for call in calls if not call.marks.may_be_wrong]:
+                    found[name] = [call._replace(default_target=target) for call in certain]
+                    self._searches[name].left_out += others.left_out.get(name, [])
+        return found
+
+    async def _other_target_of(self, kernel: str) -> str | None:
+        """Returns another GPU that a kernel's name, file, folder or skipped tests speak of."""
+        folder, file = os.path.split(self._spec.source.path)
+        texts = [kernel, file, os.path.basename(folder)]
+        failures = [*self._rehearsal.failures.values(), *self._found_calls.failures.get(kernel, [])]
+        texts += [failure.message for failure in failures]
+        present = targets.usual_card(await self._rehearsal_scope.default_target())
+        named = filter(None, map(targets.named_in, texts))
+        return next((target for target in named if targets.usual_card(target) != present), None)
 
     def _within_limit(self, kernel: KernelDef, calls: list[Specialization]) -> list[Specialization]:
         """Returns the distinct calls, as far as `max-specializations` allows."""
@@ -205,7 +257,7 @@ class ArgumentSearch:
         kwargs, options = self._spec.kwargs, self._spec.options
         if kwargs:
             marks = specialization.marks._replace(
-                guess=None, is_alternative=False, is_uncertain=False, integers={}
+                guess=None, is_alternative=False, is_uncertain=False, integers={}, faults=[]
             )
             specialization = specialization._replace(
                 args_from="cli", kwargs=specialization.kwargs | kwargs, marks=marks, args_at=None
@@ -295,6 +347,8 @@ class ArgumentSearch:
             same = repr((result.args, gpu, result.unit._replace(tir=b"", script="")))
         first = chosen.setdefault(same, outcome)
         _limit_count(outcome.kernel.name, len(chosen))
+        if self._spec.dry_runs and (faults := outcome.specialization.marks.faults):
+            first.call_faults += outcome.placed(faults, self._scope, self._tools.files)
         if first is outcome:
             self._start(outcome)
         elif self._ranks[outcome] < self._ranks[first] and not outcome.is_uncertain:
@@ -322,6 +376,8 @@ class ArgumentSearch:
         if search.rejected:
             cause = search.rejected.message.partition("\n")[0]
             reasons.append(f"with arguments that tld is not sure of, it fails: {cause}")
+        if other := search.other_target:
+            reasons.append(f"it seems to be meant for {other}, which `--target {other}` checks")
         outcome.status, outcome.reached = "unspecialized", self._spec.goal
         outcome.specialization = outcome.specialization._replace(kwargs={}, args_at=None)
         note = _unspecialized(

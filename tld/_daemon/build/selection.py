@@ -176,8 +176,13 @@ class Selector:
         calls = [call for call in found.calls if call.file != source.path]
         called = await self._kernels_among(scope, [Place(c.file, c.kernel) for c in calls])
         warnings = cut_short_warnings(source.path, found) if scope.takes_all_calls else []
-        if found.failures and not found.calls:
-            warnings = [_no_kernel_reached(source, *next(iter(found.failures.items())))]
+        failures = [
+            (test, failure)
+            for test, failure in found.failures.items()
+            if not failure.exception.endswith(":Skipped")
+        ]
+        if failures and not found.calls:
+            warnings = [_no_kernel_reached(source, *failures[0])]
         return _Expansion([], calls, locate.placed(warnings, source, scope, self._files), called)
 
     async def _macro_users(self, scope: Scope, source: SourceFile) -> list[Place]:

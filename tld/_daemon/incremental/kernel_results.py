@@ -9,7 +9,7 @@ from tld._daemon.stages.outcome import Outcome
 from tld._protocol import editing
 from tld._protocol.benching import Profile, Sass
 from tld._protocol.editing import Code, KernelUpdate, View
-from tld._protocol.model import Stage
+from tld._protocol.model import Diagnostic, Stage
 
 
 class _ChoicePosition(NamedTuple):
@@ -86,7 +86,7 @@ def message(
         kernel=outcomes[0].kernel.name,
         digests=digests,
         diagnostics=[
-            locate.merged(found for one in outcomes for found in one.by_stage.get(stage, []))
+            locate.merged(found for one in outcomes for found in _diagnostics_of(one, stage))
             for stage in editing.STAGES
         ],
         through=results.through,
@@ -99,6 +99,11 @@ def message(
         current=outcomes.index(shown) if shown in outcomes else None,
         choice_is_gone=is_choice_settled and not _chosen(results),
     )
+
+
+def _diagnostics_of(outcome: Outcome, stage: Stage) -> list[Diagnostic]:
+    of_calls = outcome.call_faults if stage == Stage.ELABORATE else []
+    return outcome.by_stage.get(stage, []) + of_calls
 
 
 def _view(results: KernelResults) -> View | None:

@@ -58,6 +58,8 @@ class Outcome:
     dry_run: DryRunReport | None = None
     by_stage: dict[Stage, list[Diagnostic]] = field(default_factory=dict)
     left_out: list[Diagnostic] = field(default_factory=list)  # warns of the kernel's other calls
+    # Mistakes of the code that launches it. They stop no stage, since the kernel is not at fault.
+    call_faults: list[Diagnostic] = field(default_factory=list)
     seconds: float = 0.0
     was_stored: bool = True  # whether the result of the last stage was found, and not built
     awaits_dry_run: bool = False
@@ -65,8 +67,11 @@ class Outcome:
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        own = [found for stage in sorted(self.by_stage) for found in self.by_stage[stage]]
-        return own + self.left_out
+        return self._own_diagnostics + self.left_out + self.call_faults
+
+    @property
+    def _own_diagnostics(self) -> list[Diagnostic]:
+        return [found for stage in sorted(self.by_stage) for found in self.by_stage[stage]]
 
     @property
     def is_past_lowering(self) -> bool:
@@ -79,7 +84,7 @@ class Outcome:
 
     @property
     def first_error(self) -> Diagnostic | None:
-        return next((one for one in self.diagnostics if one.severity == "error"), None)
+        return next((one for one in self._own_diagnostics if one.severity == "error"), None)
 
     @property
     def is_uncertain(self) -> bool:
@@ -90,8 +95,12 @@ class Outcome:
         self, stage: Stage, findings: list[Finding], scope: Scope, files: Files
     ) -> None:
         """Puts a stage's findings on lines of the current text, and keeps them as diagnostics."""
+        self.by_stage[stage] = self.placed(findings, scope, files)
+
+    def placed(self, findings: list[Finding], scope: Scope, files: Files) -> list[Diagnostic]:
+        """Returns findings as diagnostics of this specialization."""
         sites = self.elaborated.sites
-        self.by_stage[stage] = [
+        return [
             diagnostic._replace(
                 kernel=self.kernel.name,
                 args=self.elaborated.args or self.specialization.kwargs,

@@ -3,16 +3,19 @@
 import abc
 import contextlib
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
 
-from tld._protocol.model import Marks, Position
+from tld._protocol.model import Finding, Marks, Position, RelatedSite
 from tld._protocol.rehearsal import CallState
 from tld_compiler.user_code.reads.input_log import input_log
 from tld_compiler.user_code.rehearsal.supervisor import Supervisor
+
+_MOST_CALLERS = 4  # that a fault cites
 
 
 @dataclass(eq=False)
@@ -75,6 +78,12 @@ class CallListener:
     def marked(self, call: KernelCall, marks: Marks) -> None:
         """Is called when a use of the kernel that `call` last compiled shows more about it."""
 
+    def launched(self, call: KernelCall, interface: str) -> None:
+        """Is called before each launch of that kernel. See `ObservedCall.interface`."""
+
+    def faulted(self, call: KernelCall, finding: Finding) -> None:
+        """Is called for a mistake in how the program uses that kernel."""
+
 
 class CallTracker(abc.ABC):
     """Keeps the history of kernel calls, and tells a listener of each.
@@ -89,6 +98,7 @@ class CallTracker(abc.ABC):
         self._calls: list[KernelCall] = []
         self._running: list[KernelCall] = []
         self._compiles = 0
+        self._in_use: list[KernelCall] = []  # made the kernel that was last called or launched
 
     @abc.abstractmethod
     def is_tir(self, value: Any) -> bool:
@@ -122,6 +132,24 @@ class CallTracker(abc.ABC):
         with self._tracking(call):
             yield call
 
+    def note_fault(self, finding: Finding) -> None:
+        """Reports a mistake with the kernel in use, by default on the user's current line."""
+        if finding.position is None and (frames := _users_frames()):
+            callers = [RelatedSite("called from here", position=at) for at in frames[1:]]
+            finding = finding._replace(position=frames[0], related=callers[:_MOST_CALLERS])
+        for call in self._in_use:
+            self._listener.faulted(call, finding)
+
+    def _note_launch(self, makers: list[KernelCall], interface: str, faults: list[Finding]) -> None:
+        """Reports a launch of what these calls made, and what is wrong with it."""
+        self._in_use = makers
+        self._supervisor.has_compiled = True  # perhaps in an earlier test
+        for call in makers:
+            self._supervisor.note_kernel(call.file, call.kernel)
+            self._listener.launched(call, interface)
+        for fault in faults:
+            self._supervisor.note_fault(fault)
+
     def _note_compile(
         self, makers: list[KernelCall], func: Any, options: Any
     ) -> Callable[[Marks], None]:
@@ -147,6 +175,8 @@ class CallTracker(abc.ABC):
     def _tracking(self, call: KernelCall) -> Iterator[KernelCall]:
         call.called_at = _caller_in(input_log().program.file, call)
         call.compiles_before = self._compiles
+        self._supervisor.note_kernel(call.file, call.kernel)
+        self._in_use = [call]
         self._calls.append(call)
         self._running.append(call)
         try:
@@ -190,6 +220,16 @@ class CallTracker(abc.ABC):
 
 
 MakeTracker = Callable[[Supervisor, CallListener], CallTracker]
+
+
+def _users_frames() -> list[Position]:
+    """Returns the lines of the user's own code that are on the stack, innermost first."""
+    found, log = [], input_log()
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
+        if file == log.program.file or (file.startswith("/") and log.is_users_module(module, file)):
+            found.append(Position(file, line))
+    return list(dict.fromkeys(found))
 
 
 def _caller_in(file: str, call: KernelCall) -> Position:

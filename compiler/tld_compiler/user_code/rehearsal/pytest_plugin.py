@@ -1,5 +1,6 @@
 """Runs the selected cases under the project's own pytest, with its configuration and plug-ins."""
 
+import contextlib
 import re
 import tempfile
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from tld._protocol import targets
 from tld_compiler.serving import process
 from tld_compiler.user_code.rehearsal.cases import Case, RunPlan
 from tld_compiler.user_code.rehearsal.stub import Stub
@@ -26,6 +28,8 @@ def run_tests(
 ) -> None:
     """Collects the files' tests with pytest's `main`, and runs the cases that `plan` selects."""
     vars(pytest)["importorskip"] = _stubbing_missing_modules(pytest.importorskip)
+    supervisor.failed_check = pytest.fail.Exception
+    _watch_expected_failures(supervisor)
     arguments = [*files, *_OPTIONS, "-o", f"cache_dir={tempfile.mkdtemp()}"]
     # The project's options may be those of a plug-in that is not installed.
     for more in ([], ["-o", "addopts=", "-o", "required_plugins="]):
@@ -63,6 +67,9 @@ class _RehearsalPlugin:
 
         def run(case: Case) -> None:
             item = items[case]
+            for reason in filter(targets.named_in, _reasons_to_skip(item)):
+                # This tells the daemon which other GPU the test is for.
+                self._supervisor.on_failure(pytest.skip.Exception(reason))
             # A skipped test may be the only caller of a kernel, so it runs anyway.
             for node in item.listchain():
                 node.own_markers[:] = [m for m in node.own_markers if m.name not in _SKIP_MARKS]
@@ -104,6 +111,29 @@ def _case_of(item: pytest.Item) -> Case:
     is_uncertain = any(mark.name == "skip" or _is_in_force(mark) for mark in marks)
     top_level_name = re.split(r"\[|::", name)[0]
     return Case(str(item.path), name, top_level_name, is_uncertain)
+
+
+def _reasons_to_skip(item: pytest.Item) -> list[str]:
+    marks = [*item.iter_markers("skip"), *filter(_is_in_force, item.iter_markers("skipif"))]
+    return [str(mark.kwargs.get("reason", mark.args)) for mark in marks]
+
+
+def _watch_expected_failures(supervisor: Supervisor) -> None:
+    """Tells the supervisor of each `pytest.raises`, even one that reaches a test as a parameter."""
+    manager: Any = type(pytest.raises(Exception))
+    enter, leave = manager.__enter__, manager.__exit__
+    blocks: list[contextlib.ExitStack] = []
+
+    def entering(self: Any) -> Any:
+        blocks.append(contextlib.ExitStack())
+        blocks[-1].enter_context(supervisor.catching(must_fail=True))
+        return enter(self)
+
+    def leaving(self: Any, *exception: Any) -> Any:
+        blocks.pop().close()
+        return leave(self, *exception)
+
+    manager.__enter__, manager.__exit__ = entering, leaving
 
 
 def _is_in_force(mark: pytest.Mark) -> bool:

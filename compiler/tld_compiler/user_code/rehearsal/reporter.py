@@ -7,7 +7,7 @@ the same number whenever more is known of it.
 from collections import Counter
 
 from tld._protocol import values
-from tld._protocol.model import Marks, Specialization
+from tld._protocol.model import Finding, Marks, Specialization
 from tld._protocol.rehearsal import ObservedCall, RehearsalStarted, Rehearse
 from tld._protocol.targets import TargetError
 from tld_compiler import pretend_gpu
@@ -46,6 +46,8 @@ class _Reporter(CallListener):
         # The last report of each call, before and after a compile has given it options
         self._uncompiled: dict[KernelCall, ObservedCall] = {}
         self._compiled: dict[KernelCall, ObservedCall] = {}
+        self._unreported: dict[KernelCall, Specialization] = {}  # repeated, or over the quota
+        self._faults: set[tuple[object, ...]] = set()
         self._identities: set[str] = set()
         self._quota_used: Counter[tuple[object, ...]] = Counter()
 
@@ -86,6 +88,8 @@ class _Reporter(CallListener):
         earlier = self._uncompiled.pop(call, None)
         if report := self._report(call, found, earlier, is_conclusive=True):
             self._compiled[call] = report
+        elif found:
+            self._unreported[call] = found
 
     def marked(self, call: KernelCall, marks: Marks) -> None:
         report = self._compiled.get(call)
@@ -101,6 +105,28 @@ class _Reporter(CallListener):
         if merged != found.marks:
             self._compiled[call] = report._replace(specialization=found._replace(marks=merged))
             self._send(self._compiled[call])
+
+    def launched(self, call: KernelCall, interface: str) -> None:
+        if (report := self._compiled.get(call)) and not report.interface:
+            self._compiled[call] = report._replace(interface=interface)
+            self._send(self._compiled[call])
+
+    def faulted(self, call: KernelCall, finding: Finding) -> None:
+        """Adds a fault to its call's report, once for each line. No quota holds one back."""
+        reports = self._compiled if call in self._compiled else self._uncompiled
+        report = reports.get(call)
+        found = report.specialization if report else self._unreported.get(call)
+        identity = (call.file, call.kernel, finding.code, finding.position)
+        if not found or found.marks.may_be_wrong or identity in self._faults:
+            return
+        self._faults.add(identity)
+        if report is None:
+            self._identities.add(repr(identity))
+            report = ObservedCall(len(self._identities), call.file, call.kernel, None, "done", True)
+            reports = self._compiled
+        marks = found.marks._replace(faults=[*found.marks.faults, finding])
+        reports[call] = report._replace(specialization=found._replace(marks=marks))
+        self._send(reports[call])
 
     def _report(
         self,

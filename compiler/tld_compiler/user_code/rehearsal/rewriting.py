@@ -4,7 +4,7 @@ A statement such as `y = reference(x)` becomes, in outline:
 
     try:
         y = reference(x)
-    except Exception:
+    except BaseException:
         if not supervisor.should_skip_failure(...): raise
         y = supervisor.stub("y")
 
@@ -25,6 +25,7 @@ SUPERVISOR = "_tld_supervisor"  # the builtin under which rewritten code finds t
 _Node = TypeVar("_Node", bound=ast.AST)
 _CALL = "_tld_call"
 _KERNEL_DECORATORS = ("prim_func", "jit")
+_SIMPLE = (ast.Expr, ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Assert)
 _CANNOT_FAIL = (ast.Global, ast.Nonlocal, ast.Pass, ast.Break, ast.Continue)
 
 
@@ -89,15 +90,15 @@ class _Rewriter:
     def _skippable(self, node: ast.stmt, recovery: list[str]) -> ast.stmt:
         """Returns `node` inside a `try` that runs `recovery` if the failure is skipped."""
         is_check = isinstance(node, ast.Assert | ast.Raise)
-        caught = "Failure" if self._in_library else "FailureOrAbandoned"
+        is_timed = not self._in_library and isinstance(node, _SIMPLE)
         text = (
-            f"try: pass\nexcept {SUPERVISOR}.{caught}:\n"
+            f"try: {SUPERVISOR}.begin_statement()\nexcept {SUPERVISOR}.Failure:\n"
             f" if not {SUPERVISOR}.should_skip_failure({is_check}, {self._in_library}): raise\n"
             f" {'; '.join(recovery)}"
         )
         attempt = _located(ast.parse(text).body[0], node)
         assert isinstance(attempt, ast.Try)
-        attempt.body = [node]
+        attempt.body = [*attempt.body, node] if is_timed else [node]
         return attempt
 
     def _descend(self, node: ast.stmt, prefix: str | None) -> None:
@@ -113,6 +114,7 @@ class _Rewriter:
                     if block := getattr(owner, field, None):
                         setattr(owner, field, self._block(block, prefix))
             _mark_catching_block(node)
+            _mark_catching_call(node)
             if not self._in_library:
                 _count_trips(node)
 
@@ -158,6 +160,14 @@ def _mark_catching_block(node: ast.stmt) -> None:
         managers = " ".join(ast.unparse(item.context_expr) for item in node.items).lower()
         if "raises" in managers or "suppress(" in managers:
             node.body = [_with_block(f"{SUPERVISOR}.catching({'raises' in managers})", node.body)]
+
+
+def _mark_catching_call(node: ast.stmt) -> None:
+    """Does the same for a call such as `self.assertRaises(TypeError, kernel, x)`."""
+    match node:
+        case ast.Expr(ast.Call(ast.Attribute(attr=name) | ast.Name(name), [_, _, *_]) as call):
+            if name.lower().removeprefix("assert").strip("_") in ("raises", "raisesregex"):
+                call.func = _wrapped(f"{SUPERVISOR}.catching(True)(...)", call.func)
 
 
 def _stored_in(scope: ast.AST) -> set[str]:

@@ -110,7 +110,7 @@ class ScriptRunner:
         for case in selected:
             self._test = case.test
             self.supervisor.begin_case(case.id, case.is_uncertain)
-            pretend_gpu.forget_integer_reads()
+            pretend_gpu.forget_reads()
             self.send_state()
             run_case(case)
 

@@ -23,7 +23,7 @@ from tld._source.usage import is_test_code
 from tld_compiler import pretend_gpu
 from tld_compiler.user_code.importing.imports import Importer, show_as_source
 from tld_compiler.user_code.reads.input_log import InputLog
-from tld_compiler.user_code.rehearsal import rewriting
+from tld_compiler.user_code.rehearsal import rewriting, stub
 from tld_compiler.user_code.rehearsal.cases import Case, RunPlan
 from tld_compiler.user_code.rehearsal.stub import Stub
 from tld_compiler.user_code.rehearsal.supervisor import Supervisor
@@ -49,7 +49,8 @@ def run(log: InputLog, supervisor: Supervisor, plan: RunPlan) -> None:
             supervisor.imports_running -= imports
 
     _patch_torch(program.source)
-    pretend_gpu.for_rehearsal(supervisor.count_operation)
+    pretend_gpu.for_rehearsal(supervisor.count_operation, supervisor.note_fault)
+    stub.watch_calls(pretend_gpu.note_code_not_run)
     show_as_source(program.file, program.source)
     setattr(builtins, rewriting.SUPERVISOR, supervisor)
     Importer(log, run_module).install()
@@ -97,7 +98,8 @@ def _attempt(supervisor: Supervisor, work: Callable[[], object]) -> None:
 
 def _patch_torch(source: bytes) -> None:
     """Seeds the random numbers, and drops the checks and the profiling of made-up results."""
-    vars(torch.testing).update(assert_close=Stub(), assert_allclose=Stub())
+    for check in ("assert_close", "assert_allclose"):
+        setattr(torch.testing, check, lambda *_, **__: None)
     vars(torch.profiler).update(profile=Stub())
     vars(torch.library).update(opcheck=lambda op, args, kwargs=None, **_: op(*args, **kwargs or {}))
     torch.default_generator.manual_seed(0)

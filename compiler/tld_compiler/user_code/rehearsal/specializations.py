@@ -69,7 +69,7 @@ class ArgumentCapturer:
         lacks_some = len(known) < len(call.kwargs)  # as when a size comes from a missing module
         if supervisor.must_fail or holds_stub(given) or (lacks_some and not given):
             return None
-        may_be_made_up = pretend_gpu.integers_were_read() and _has_made_up_count(given)
+        may_be_made_up = pretend_gpu.integers_were_made_up() and _has_made_up_count(given)
         marks = Marks(
             guess=0 if lacks_some else None,
             is_alternative=supervisor.may_fail,

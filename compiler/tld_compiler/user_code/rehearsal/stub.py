@@ -2,8 +2,8 @@
 
 import contextlib
 import inspect
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
 
 _OPERATORS = (
     *("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow"),
@@ -13,6 +13,9 @@ _OPERATORS = (
 
 class Stub:
     """An unknown value. Any operation on it gives another, and no kernel is reported with one."""
+
+    # Is told the arguments of each call, which the real function might have written to.
+    _on_call: ClassVar[Callable[[Any], None] | None] = None
 
     def __init__(self, name: str = "") -> None:
         self._name = name
@@ -24,6 +27,8 @@ class Stub:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Returns a stub, but leaves a decorated function as it is and runs a benchmarked one."""
+        if Stub._on_call:
+            Stub._on_call([args, kwargs])
         is_decorator = len(args) == 1 and inspect.isfunction(args[0]) and not kwargs
         if is_decorator and "bench" not in self._name and args[0].__name__ != "<lambda>":
             return args[0]
@@ -54,6 +59,11 @@ class Stub:
 for _name in _OPERATORS:
     setattr(Stub, f"__{_name}__", Stub._absorb)
     setattr(Stub, f"__r{_name}__", Stub._absorb)
+
+
+def watch_calls(listener: Callable[[Any], None]) -> None:
+    """Has `listener` told the arguments of each call of a stub."""
+    Stub._on_call = listener
 
 
 def holds_stub(value: Any) -> bool:

@@ -10,7 +10,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
+from tld._protocol.model import Finding
 from tld._protocol.rehearsal import AS_SCRIPT
+from tld_compiler import pretend_gpu
 from tld_compiler.serving import process
 from tld_compiler.user_code.rehearsal.stub import Stub
 
@@ -19,7 +21,9 @@ _OPERATION = 100  # the cost of one of torch's operations, where a trip of a loo
 _FOR_LOOP_BUDGET = 500 * _OPERATION
 _WHILE_LOOP_BUDGET = 2_000 * _OPERATION
 _STATEMENT_BUDGET = 5_000 * _OPERATION
-# All the work that a script or a test case may do
+# A statement that has done less than this itself is not the slow one. It is spared, up to a limit.
+_OWN_WORK, _SPARED_BUDGET = 1_000 * _OPERATION, 20_000 * _OPERATION
+# The work that a script or a test case may do after it has first called one of its kernels
 _CASE_BUDGET = 100_000 * _OPERATION
 
 
@@ -37,6 +41,8 @@ class Tracker(Protocol):
     @property
     def is_building(self) -> bool: ...
 
+    def note_fault(self, finding: Finding) -> None: ...
+
     def kernel_body(
         self, file: str, qualname: str, args: list[Any], kwargs: dict[str, Any]
     ) -> contextlib.AbstractContextManager[Any]: ...
@@ -47,13 +53,13 @@ class Supervisor:
 
     tracker: Tracker  # is set before any user code runs
     # Rewritten code gets these from here, since the user's own names may hide any others.
-    Failure = Exception
-    FailureOrAbandoned = (Exception, AbandonStatement)
+    Failure = BaseException
     stub = Stub
 
     def __init__(self, on_failure: Callable[[BaseException], None]) -> None:
         self.on_failure = on_failure
         self.imports_running = 0
+        self.failed_check: type[BaseException] | None = None  # what `pytest.fail` raises
         self._catching_blocks: list[bool] = []  # for each that is running: whether it must fail
         self.begin_case(AS_SCRIPT, is_uncertain=False)
 
@@ -63,7 +69,10 @@ class Supervisor:
         self.case = case
         self.is_uncertain = is_uncertain  # a real run might not have come this way
         self.has_compiled = False
+        self._kernels: set[tuple[str, str]] = set()  # that the case has called
         self._work = 0
+        self._work_at_new_kernel = 0  # when the last of those was added
+        self._work_at_statement = 0  # when a statement of a script or a test last began
         self._work_at_progress = 0  # when a new kernel was last called
         self._work_at_reset = 0  # then, or when a statement was last abandoned
 
@@ -81,13 +90,31 @@ class Supervisor:
         """Renews the budgets of loops and statements, since a new kernel has been called."""
         self._work_at_progress = self._work_at_reset = self._work
 
+    def note_kernel(self, file: str, kernel: str) -> None:
+        """Renews all budgets if the case calls a kernel for the first time, wanted or not."""
+        if (file, kernel) not in self._kernels:
+            self._kernels.add((file, kernel))
+            self._work_at_new_kernel = self._work
+            self.note_progress()
+
+    def note_fault(self, finding: Finding) -> None:
+        """Reports a mistake in a call, unless it is expected or a real run might not make it."""
+        if not (self.may_fail or self.is_uncertain):
+            self.tracker.note_fault(finding)
+
     def count_operation(self) -> None:
         """Counts one of torch's operations, and abandons a statement that is over budget."""
         if self._is_counting():
             self._work += _OPERATION
-            self._check_budget(_STATEMENT_BUDGET, since=self._work_at_reset)
+            is_slow = self._work - self._work_at_statement > _OWN_WORK
+            self._check_budget(
+                _STATEMENT_BUDGET if is_slow else _SPARED_BUDGET, self._work_at_reset
+            )
 
     # Rewritten code calls the public methods below.
+
+    def begin_statement(self) -> None:
+        self._work_at_statement = self._work
 
     def should_skip_failure(self, is_check: bool, in_library: bool) -> bool:
         """Returns whether to go on after the exception that is being handled.
@@ -96,12 +123,21 @@ class Supervisor:
         """
         error = sys.exception()
         assert error is not None
-        if isinstance(error, AbandonStatement):
+        # Scripts give a verdict on their results with `sys.exit(1)`, and tests with `pytest.fail`.
+        is_verdict = type(error) is self.failed_check or (
+            isinstance(error, SystemExit) and bool(error.code) and self.has_compiled
+        )
+        if isinstance(error, AbandonStatement) and not in_library:
             self._work_at_reset = self._work
-        elif self.may_fail or self.tracker.is_building:
+        elif (
+            self.may_fail
+            or self.tracker.is_building
+            or not (isinstance(error, Exception) or is_verdict)
+        ):
             return False
+        pretend_gpu.forget_unwritten()  # the statement may have been about to write them
         # After a compile, a test's check is about made-up results. Any other is about arguments.
-        if is_check and (in_library or not self.has_compiled):
+        if (is_check or is_verdict) and (in_library or not self.has_compiled):
             self.is_uncertain = True
         self.on_failure(error)
         return True
@@ -155,7 +191,7 @@ class Supervisor:
         return not (self.imports_running or self.tracker.is_building)
 
     def _check_budget(self, budget: int, since: int) -> None:
-        if self._work > _CASE_BUDGET:
+        if self._work - self._work_at_new_kernel > _CASE_BUDGET:
             raise StopRehearsal("it does more work than a rehearsal has room for")
         if self._work - since > budget:
             raise AbandonStatement("it does much work and calls no new kernel, so tld has left it")

@@ -2,19 +2,21 @@
 
 import inspect
 from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import tvm
 
-from tld._protocol import values
+from tld._protocol import targets, values
 from tld._protocol.jobs import Elaborated
-from tld._protocol.model import JIT_ARGUMENT, ReplayPoint
+from tld._protocol.model import JIT_ARGUMENT, Finding, Marks, ReplayPoint
 from tld._protocol.rehearsal import Rehearse
+from tld_compiler import pretend_gpu
 from tld_compiler.frontends.interface import Call, Send
-from tld_compiler.frontends.tilelang.elaborate import kernels, python_checks, stand_ins
+from tld_compiler.frontends.tilelang.elaborate import interfaces, kernels, python_checks, stand_ins
 from tld_compiler.frontends.tilelang.ir import units
 from tld_compiler.frontends.tilelang.private import jit, pipeline, sampling
-from tld_compiler.user_code.reads.input_log import InputLog
+from tld_compiler.user_code.reads.input_log import InputLog, input_log
 from tld_compiler.user_code.rehearsal import replay as replaying
 from tld_compiler.user_code.rehearsal import reporter
 from tld_compiler.user_code.rehearsal.calls import CallListener, CallTracker, KernelCall
@@ -34,6 +36,46 @@ def replay(log: InputLog, call: Call, point: ReplayPoint) -> Elaborated:
     )
     found = kernels.FoundKernel(func, arguments, options=options or jit.CompileOptions())
     return kernels.pack(call, found)._replace(canonical=None, unservable=replaying.UNSERVABLE)
+
+
+class _RehearsedKernel(stand_ins.PretendKernel):
+    """Checks each launch's arguments. Its fields are private, to hide none of TileLang's."""
+
+    def __init__(
+        self,
+        func: Any,
+        options: jit.CompileOptions,
+        name: str,
+        add_marks: Callable[[Marks], None],
+        on_launch: Callable[[str, list[Finding]], None],
+    ) -> None:
+        super().__init__(func, options.out_idx, add_marks)
+        self._name, self._options, self._on_launch = name, options, on_launch
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        interface, faults = self._interface, []
+        # Other back ends have other rules. Cython's, for one, takes an address for a tensor.
+        has_our_rules = self._options.execution_backend in (None, "auto", "tvm_ffi", "dlpack")
+        if has_our_rules and not (kwargs or interface.has_namesakes):
+            signature = self._signature._replace(name=self._name)
+            if not self._is_for_gpu():  # which takes CPU tensors, though here they all say "cuda"
+                signature = signature._replace(host_mapped=True)
+            faults = pretend_gpu.faults_of_launch(signature, args, interface.accumulated)
+        self._on_launch(interface.digest, faults)
+        return super().__call__(*args, **kwargs)
+
+    @cached_property
+    def _interface(self) -> interfaces.Interface:
+        return interfaces.of(self.prim_func, self.out_idx, self.prim_func.script())
+
+    def _is_for_gpu(self) -> bool:
+        try:
+            target = (
+                units.canonical_target(self._options.target) or input_log().program.default_target
+            )
+        except targets.TargetError:
+            return False
+        return target != targets.CPU
 
 
 class _JitTracker(CallTracker):
@@ -101,8 +143,10 @@ class _JitTracker(CallTracker):
         return {} if jit.without_autotuner(factory.result) is kernel else {JIT_ARGUMENT: name}
 
     def _compile(self, func: Any, options: jit.CompileOptions) -> stand_ins.PretendKernel:
-        add_marks = self._note_compile(self._makers(func), func, options)
-        return stand_ins.PretendKernel(func, options.out_idx, add_marks)
+        makers = self._makers(func)
+        add_marks = self._note_compile(makers, func, options)
+        name = makers[0].kernel if makers else "main"
+        return _RehearsedKernel(func, options, name, add_marks, partial(self._note_launch, makers))
 
     def _makers(self, func: Any) -> list[KernelCall]:
         """Returns the calls that made `func`: several, if a factory returns another's result."""

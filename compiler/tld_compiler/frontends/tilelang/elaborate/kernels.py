@@ -14,7 +14,13 @@ from tld._protocol.jobs import Elaborated
 from tld._protocol.model import JIT_ARGUMENT, CallingConvention
 from tld_compiler.frontends import policy
 from tld_compiler.frontends.interface import BadRequest, Call, NoKernel, ReturnsJit
-from tld_compiler.frontends.tilelang.elaborate import factories, python_checks, stand_ins, wrappers
+from tld_compiler.frontends.tilelang.elaborate import (
+    factories,
+    interfaces,
+    python_checks,
+    stand_ins,
+    wrappers,
+)
 from tld_compiler.frontends.tilelang.elaborate.factories import FactoryResult
 from tld_compiler.frontends.tilelang.ir import units
 from tld_compiler.frontends.tilelang.lower import lowering
@@ -76,7 +82,11 @@ def pack(call: Call, found: FoundKernel) -> Elaborated:
     lower_here = (
         partial(lowering.lower_as_customized, unit, found.func) if needs_this_process else None
     )
+    interface = ""
+    if call.args_from == "rehearsal" and not call.program.may_skip_statements:  # not for an editor
+        interface = interfaces.of(found.func, unit.out_idx, unit.script).digest
     return policy.elaborated(unit, found.arguments, lower_here)._replace(
+        interface=interface,
         findings=python_checks.findings(found.func),
         names=python_checks.names(found.func),
         sites=sites,

@@ -34,7 +34,7 @@ class PretendKernel:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         sizes = pretend_gpu.dynamic_sizes(self._signature, args)
         integers = pretend_gpu.small_integer_tensors(self._signature, args)
-        if integers or (sizes and not pretend_gpu.integers_were_read()):
+        if integers or (sizes and not pretend_gpu.integers_were_made_up()):
             sizes = {name: size for name, size in sizes.items() if size in _INTEGERS_OF_64_BITS}
             self._add_marks(Marks(sizes=sizes, integers=integers))
         outputs = pretend_gpu.launch(self._signature, args)

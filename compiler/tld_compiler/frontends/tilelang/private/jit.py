@@ -27,6 +27,7 @@ class CompileOptions(NamedTuple):
     out_idx: Any = None
     pass_configs: dict[Any, Any] = {}
     compile_flags: list[str] = []
+    execution_backend: str | None = None  # known only for a compile
 
 
 def is_jit(kernel: Any) -> bool:
@@ -155,7 +156,8 @@ def intercept_compiles(handler: Callable[[Any, CompileOptions], Any]) -> None:
             for name, value in (given.get("pass_configs") or {}).items()
             if name not in own or own[name] != value
         }
-        return handler(func, _options(given.get("target"), out_idx, configs, flags))
+        options = _options(given.get("target"), out_idx, configs, flags)
+        return handler(func, options._replace(execution_backend=given.get("execution_backend")))
 
     _module.cached = cached
     tilelang.par_compile = _module.par_compile = _compile_in_turn
