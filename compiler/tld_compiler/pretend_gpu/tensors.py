@@ -50,6 +50,7 @@ _DESCRIPTION = frozenset(
 )
 # These reject a mix of CPU and meta tensors before `BoundedCostMode` sees the call.
 _COMPARING_DEVICES = ("scaled_dot_product_attention",)
+_MOST_OFFSETS = 4096
 # Functions that read a zero-dimensional tensor as a size
 _SIZED = ("zeros", "ones", "empty", "full", "arange", "view", "reshape", "narrow", "expand")
 
@@ -221,8 +222,11 @@ def layouts_may_differ() -> bool:
 
 
 def note_code_not_run(arguments: Any) -> None:
-    """Records that code which a real run would call, and which may write to tensors, is skipped."""
-    mark_stale(arguments)
+    """Records that code which a real run would call, and which may write to tensors, is skipped.
+
+    Integers that differ among themselves, such as sequence offsets, are taken for its inputs.
+    """
+    mark_stale([one for one in tensors_in(arguments) if not _holds_varied_integers(one)])
     history.note_possible_writes(arguments)
 
 
@@ -233,6 +237,10 @@ def note_writes_to(values: Any, why: str) -> None:
     """
     if not all(map(_mode.is_on_gpu, tensors_in(values))):
         input_log().note_pretence(f"{why}, whose data tld makes up")
+
+
+def _holds_varied_integers(tensor: torch.Tensor) -> bool:
+    return len(set(true_integers(tensor, _MOST_OFFSETS) or ())) > 1
 
 
 def true_integers(tensor: Any, most: int) -> list[int] | None:

@@ -241,9 +241,11 @@ def test_autograd_goes_on_where_tensors_with_and_without_data_meet(plain, backwa
     assert [int(call.kwargs["n"]) for call in found] == [rows, 256]
 
 
-def test_a_size_that_is_read_from_true_data_is_certain(plain):
-    (call,), _ = plain.rehearse(script("scale(int(torch.tensor([1, 2])[0]))"))
-    assert not call.marks.may_be_wrong
+@pytest.mark.parametrize(("values", "is_certain"), [([1, 2], True), ([0, 0], False)])
+def test_a_missing_function_is_taken_to_write_only_to_blank_tensors(plain, values, is_certain):
+    driver = f"import absent\nx = torch.tensor({values})\nabsent.fill(x)\nscale(int(x[0]))"
+    (call,), _ = plain.rehearse(script(driver))
+    assert call.marks.may_be_wrong != is_certain
 
 
 def test_calls_and_the_first_failure_are_reported_on_their_own_lines(plain):
