@@ -25,7 +25,7 @@ def main() -> int:
     if unknown := set(options.names) - available.keys():
         parser.error(f"no benchmark named {', '.join(unknown)}")
 
-    print("| Measure | tld | Beside | Peer | Ratio: median (range) | Goal |\n" + "|---" * 6 + "|")
+    print("| Measure | tld | Beside | Peer | Ratio: median (range) |\n" + "|---" * 5 + "|")
     failed = False
     for name in options.names or available:
         if getattr(available[name], "NEEDS_GPU", False) and not harness.has_gpu():

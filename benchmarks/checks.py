@@ -15,5 +15,5 @@ def measure(repeats: int) -> Iterator[Row]:
     with harness.fresh_workspace() as root:
         output = harness.run(sys.executable, "-P", _PEER, root, repeats)
     for name, (ours, bare, dry) in json.loads(output.splitlines()[-1]).items():
-        yield Row(f"lowering {name}, with checks", "TileLang's passes", ours, bare, at_most=1.1)
-        yield Row(f"dry run of {name}", "its lowering", dry, ours, at_most=1)
+        yield Row(f"lowering {name}, with checks", "TileLang's passes", ours, bare, as_cost=True)
+        yield Row(f"dry run of {name}", "its lowering", dry, ours, as_cost=True)

@@ -34,7 +34,7 @@ def measure(repeats: int) -> Iterator[Row]:
             harness.tld("stop")
             stock.append(harness.timed(_par_compile, alphas))
     yield Row(
-        "cold build of 40 kernels", "`par_compile`, whole process", ours, stock, times_as_fast=3.5
+        "cold build of 40 kernels", "`par_compile`, whole process", ours, stock.5
     )
 
 

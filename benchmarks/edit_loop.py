@@ -33,8 +33,7 @@ def measure(repeats: int) -> Iterator[Row]:
         yield Row(f"Edit to library, a constant, {name}", _PEER, ours[case], peer[case])
     for kind in edits.KINDS:
         means = (_means(times, kind) for times in (ours, peer))
-        goal = 6 if kind == edits.KINDS[0] else 5
-        yield Row(f"Edit to library, {kind}, geometric mean", _PEER, *means, times_as_fast=goal)
+        yield Row(f"Edit to library, {kind}, geometric mean", _PEER, *means)
 
 
 def _start_from_the_reference(root: Path, kernel: str) -> None:

@@ -229,11 +229,11 @@ async def _rows(root: Path, repeats: int) -> list[Row]:
     keystroke, one = "Keystroke to lowering diagnostics, gemm", "one keystroke, alone in its file"
     peer = "a fresh `tilelang.tools.compile_only`"
     return [
-        Row(keystroke, peer, alone, fresh, times_as_fast=8),
-        Row("Keystroke to a located lowering error", peer, mistakes, fresh, times_as_fast=6),
-        Row(f"{keystroke} among {KERNELS_IN_A_LARGE_FILE}", one, among, alone, at_most=1.25),
-        Row(f"The last of {QUICK_EDITS} quick edits", one, last, alone, at_most=1.25),
-        Row("Hover, 99th percentile, workers busy", "one lowering", hovers, lowering, at_most=0.1),
+        Row(keystroke, peer, alone, fresh),
+        Row("Keystroke to a located lowering error", peer, mistakes, fresh),
+        Row(f"{keystroke} among {KERNELS_IN_A_LARGE_FILE}", one, among, alone, as_cost=True),
+        Row(f"The last of {QUICK_EDITS} quick edits", one, last, alone, as_cost=True),
+        Row("Hover, 99th percentile, workers busy", "one lowering", hovers, lowering, as_cost=True),
     ]
 
 

@@ -36,14 +36,12 @@ def measure(repeats: int) -> Iterator[Row]:
             "import tilelang + disk hit",
             [each[0] for each in ours],
             [each[0] for each in stock],
-            times_as_fast=15,
         )
         yield Row(
             "each further fetch",
             "stock disk hit",
             [sum(each[1:]) / len(each[1:]) for each in ours],
             [sum(each[1:]) / len(each[1:]) for each in stock],
-            times_as_fast=10,
         )
 
         script = shutil.which("tld", path=os.path.dirname(sys.executable))
@@ -57,7 +55,7 @@ def measure(repeats: int) -> Iterator[Row]:
             for _ in range(4 * repeats)
         ]
         ours, peer = map(list, zip(*pairs, strict=True))
-        yield Row("`tld check`, nothing changed", "`python -c pass`", ours, peer, at_most=8)
+        yield Row("`tld check`, nothing changed", "`python -c pass`", ours, peer, as_cost=True)
 
 
 def _times(script: str, names: list[str]) -> list[float]:

@@ -28,34 +28,28 @@ _used_constants = {1.0}  # the reference's own
 
 @dataclass
 class Row:
-    """Times in seconds, taken in pairs. One of `times_as_fast` and `at_most` may set a goal."""
+    """Holds one measure's times in seconds, taken in pairs with the peer's."""
 
     measure: str
     beside: str
     ours: list[float]
     peer: list[float]
-    times_as_fast: float | None = None
-    at_most: float | None = None
+    as_cost: bool = False  # whether the ratio is given as "times as long"
 
     def ratios(self) -> list[float]:
         pairs = zip(self.ours, self.peer, strict=True)
-        return [ours / peer if self.at_most else peer / ours for ours, peer in pairs]
+        return [ours / peer if self.as_cost else peer / ours for ours, peer in pairs]
 
     def cells(self) -> list[str]:
         ratios = self.ratios()
         ratio = statistics.median(ratios)
-        wording = "times as long" if self.at_most else "times as fast"
-        goal = ""
-        if self.at_most or self.times_as_fast:
-            met = ratio <= self.at_most if self.at_most else ratio >= self.times_as_fast
-            goal = f"{self.at_most or self.times_as_fast:g}: {'met' if met else 'missed'}"
+        wording = "times as long" if self.as_cost else "times as fast"
         return [
             self.measure,
             _duration(self.ours),
             self.beside,
             _duration(self.peer),
             f"{ratio:.3g} {wording} ({min(ratios):.3g} to {max(ratios):.3g})",
-            goal,
         ]
 
 

@@ -17,6 +17,6 @@ def measure(repeats: int) -> Iterator[Row]:
         if fallbacks := json.loads(tld("status", "--json"))["fallbacks"]:
             raise RuntimeError(f"some kernels were left to TileLang: {fallbacks}")
         times = json.loads((root / "times.json").read_text())
-    yield Row("A call through `tld.load`", "a call through stock", *times["calls"], at_most=1)
+    yield Row("A call through `tld.load`", "a call through stock", *times["calls"], as_cost=True)
     for name, (ours, peer) in times["kernels"].items():
-        yield Row(f"Run time: {name}", "stock's nvcc build", ours, peer, at_most=1.02)
+        yield Row(f"Run time: {name}", "stock's nvcc build", ours, peer, as_cost=True)

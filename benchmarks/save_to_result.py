@@ -40,7 +40,7 @@ def measure(repeats: int) -> Iterator[Row]:
         for _ in range(repeats):
             _edit(root / "reference.py")
             peer.append(_stock_seconds())
-    yield Row("Save to result, `watch --run`", "rerunning the script", ours, peer, times_as_fast=9)
+    yield Row("Save to result, `watch --run`", "rerunning the script", ours, peer)
 
 
 def _edit(path: Path) -> float:

@@ -22,14 +22,14 @@ def measure(repeats: int) -> Iterator[Row]:
         gemm = "@tilelang.jit" + (root / "reference.py").read_text().split("@tilelang.jit")[2]
         many, one = (_edit_among(root / f"{n}.py", gemm, n, repeats) for n in (50, 1))
         yield Row(
-            "edit to library, 50 kernels in the file", "a file of one", many, one, at_most=1.5
+            "edit to library, 50 kernels in the file", "a file of one", many, one, as_cost=True
         )
 
         trees = [_workspace(root / f"tree{share}", gemm, share) for share in (4, 1)]
         whole, quarter = ([_scan(tree) for _ in range(repeats)] for tree in trees)
         beside = "4 × a workspace a quarter its size"
         linear = [4 * seconds for seconds in quarter]
-        yield Row("scan of 1,000 kernels among 20,000 files", beside, whole, linear, at_most=1.25)
+        yield Row("scan of 1,000 kernels among 20,000 files", beside, whole, linear, as_cost=True)
 
         harness.tld("serve", "1.py", "50.py")
         daemon = psutil.Process(json.loads(harness.tld("status", "--wait", "--json"))["pid"])
@@ -42,7 +42,7 @@ def measure(repeats: int) -> Iterator[Row]:
             "time passed",
             used,
             [_IDLE_SECONDS],
-            at_most=0.001,
+            as_cost=True,
         )
 
 

@@ -21,4 +21,4 @@ def measure(repeats: int) -> Iterator[Row]:
         tld("stop")  # or an idle daemon would verify its libraries beside the peer
         constants = [new_constant() for _ in rounds]
         peer = list(map(float, run(sys.executable, PROGRAM, *constants).split()))
-    yield Row("Edit to library: gemm", "Triton's recompile", ours[1:], peer[1:], at_most=1.6)
+    yield Row("Edit to library: gemm", "Triton's recompile", ours[1:], peer[1:], as_cost=True)

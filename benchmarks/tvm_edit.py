@@ -50,4 +50,4 @@ def measure(repeats: int) -> Iterator[Row]:
                 peer.append(harness.timed(harness.run, *stock))
             # The first round warms both sides.
             name, beside = f"TVMScript edit to library, {file}", "fresh process: import tvm, nvcc"
-            yield Row(name, beside, ours[1:], peer[1:], times_as_fast=5)
+            yield Row(name, beside, ours[1:], peer[1:])

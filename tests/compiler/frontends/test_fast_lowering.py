@@ -1,10 +1,13 @@
 """Under the daemon, fast lowering gives the same CUDA as stock lowering."""
 
+import contextlib
 import os
 import re
+import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
-from harness import REPOSITORY
+from harness import REPOSITORY, wait_until
 
 ATTENTION = (REPOSITORY / "examples/flash_attention.py").read_text()
 
@@ -34,3 +37,28 @@ def test_a_kernel_gets_stocks_cuda_and_z3s_answers_outlast_the_daemon(own_tilela
     workspace.write("tld.toml", without_tvm + "z3-memo = false")
     assert cuda() == (source, False)
     assert queries() == [(True, True), (True, False)]
+
+
+def test_a_fast_lowering_that_dies_is_done_again_with_plain_z3(workspace):
+    def end_a_lowering():
+        for step in workspace.home.glob("**/[0-9]*/step"):
+            with contextlib.suppress(OSError):
+                if step.read_text().startswith("tl.L"):
+                    os.kill(int(step.parent.name), signal.SIGTERM)
+                    return True
+        return checking.done()
+
+    def retries():
+        return workspace.here("logs").stdout.count("lowering again with plain Z3")
+
+    workspace.write("kernel.py", ATTENTION)
+    before = retries()
+    for heads in range(1000, 1010):  # a lowering may be over before it is caught
+        arguments = ["--arg", f"heads={heads}"]
+        with ThreadPoolExecutor() as pool:
+            checking = pool.submit(workspace.here, "check", "kernel.py", *arguments)
+            wait_until(end_a_lowering, "a lowering has been ended")
+        assert "checked" in checking.result().stdout
+        if retries() > before:
+            break
+    assert retries() == before + 1

@@ -299,18 +299,24 @@ def test_export_fails_and_says_why_if_it_cannot_take_a_named_kernel(own_scripted
     assert "left out kernel.py:good: the store has not kept its build" in said
 
 
-@pytest.mark.gpu
-def test_on_a_gpu_a_rejected_kernel_computes_rightly_from_its_next_call(light):
-    major, minor = torch.cuda.get_device_capability()
-    target = f"sm_{major}{minor}{'a' if major >= 9 else ''}"
-    light.environ["TLD_TARGET"] = target
-    spoil_cuts(light, OTHER_CODE)
-    kernel, graph = tld.load("kernel.py", target=target).compile(), torch.cuda.CUDAGraph()
-    filled = torch.zeros(128, device="cuda")
-    kernel(filled)
-    assert filled.count_nonzero() == 1
+ON_A_GPU = """
+import pytest, torch, tld
 
-    with pytest.warns(RuntimeWarning), torch.cuda.graph(graph):
-        kernel(filled)
-    graph.replay()
-    assert filled.count_nonzero() == 128
+kernel, graph = tld.load("kernel.py").compile(), torch.cuda.CUDAGraph()
+x, y = torch.ones(256, device="cuda"), torch.zeros(256, device="cuda")
+kernel(x, y)
+assert y.count_nonzero() == 2
+
+with pytest.warns(RuntimeWarning), torch.cuda.graph(graph):
+    kernel(x, y)
+graph.replay()
+assert y.count_nonzero() == 256
+"""
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_a_rejected_kernel_computes_rightly_from_its_next_call(own_tilelang):
+    major, minor = torch.cuda.get_device_capability()
+    own_tilelang.environ["TLD_TARGET"] = f"sm_{major}{minor}{'a' if major >= 9 else ''}"
+    spoil_cuts(own_tilelang, OTHER_CODE, lambda: IMPORTS + scale_kernel(jit=""))
+    own_tilelang.python(ON_A_GPU)
