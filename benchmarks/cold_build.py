@@ -33,9 +33,7 @@ def measure(repeats: int) -> Iterator[Row]:
             assert harness.tld("build").endswith("40 cached\n")
             harness.tld("stop")
             stock.append(harness.timed(_par_compile, alphas))
-    yield Row(
-        "cold build of 40 kernels", "`par_compile`, whole process", ours, stock.5
-    )
+    yield Row("cold build of 40 kernels", "`par_compile`, whole process", ours, stock)
 
 
 def _par_compile(alphas: dict[str, list[float]]) -> None:

@@ -95,7 +95,7 @@ class Editor:
             published, at = await self._published.get()
             if published.version == self._version:
                 errors = [found for found in published.diagnostics if found.severity == 1]
-                assert not errors, errors
+                assert not errors, repr(errors)
                 return at - started
 
     async def mistake(self) -> float:
@@ -117,7 +117,7 @@ class Editor:
     async def settled(self) -> None:
         while (status := await self.ask("tld/status")).state == "busy":
             await asyncio.sleep(0.05)
-        assert status.state == "ready", status
+        assert status.state == "ready", repr(status)
 
     async def keystrokes(self, repeats: int) -> list[float]:
         samples = []

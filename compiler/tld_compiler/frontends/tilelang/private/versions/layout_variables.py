@@ -43,10 +43,10 @@ def _use_shared_variables(layout: Any) -> None:
         exchanges = {one: shared[one.name] for one in free if one.name in shared}
         return tirx.stmt_functor.substitute(formula, exchanges)
 
-    index = spans.field_of(type(layout), "forward_index")
+    index = spans.field_of(layout.__class__, "forward_index")
     index.setter(layout, [with_shared(formula) for formula in index.getter(layout)])
     if isinstance(layout, Fragment):
-        thread = spans.field_of(type(layout), "forward_thread")
+        thread = spans.field_of(layout.__class__, "forward_thread")
         thread.setter(layout, with_shared(thread.getter(layout)))
 
 
