@@ -6,17 +6,11 @@ import shutil
 
 import pytest
 
-from harness import EXAMPLES, IMPORTS, REPOSITORY, light_kernel, line_of, scale_kernel
+from harness import EXAMPLES, IMPORTS, REPOSITORY, commit, light_kernel, line_of, scale_kernel
 from samples import kernel
 from tld_compiler.native.cubins import machine_code
 
 OLDEST = REPOSITORY / ".venv-tilelang" / "0.1.12" / "bin" / "python"
-
-
-def commit(workspace):
-    identity = ("-c", "user.name=tld", "-c", "user.email=tld@localhost")
-    for command in (("init", "-q"), ("add", "."), (*identity, "commit", "-qm", "A state")):
-        workspace.run(["git", *command])
 
 
 def test_sass_names_the_python_line_of_an_inlined_instruction(workspace):

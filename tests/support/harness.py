@@ -107,6 +107,13 @@ def write_files(folder, files):
         (folder / name).write_text(text)
 
 
+def commit(workspace):
+    """Commits all of a workspace's files to a git repository there."""
+    identity = ("-c", "user.name=tld", "-c", "user.email=tld@localhost")
+    for command in (("init", "-q"), ("add", "."), (*identity, "commit", "-qm", "A state")):
+        workspace.run(["git", *command])
+
+
 def line_of(path, text):
     """Returns the number of the one line of a file that holds `text`."""
     lines = Path(path).read_text().split("\n")

@@ -327,4 +327,6 @@ class KernelReport(NamedTuple):
     code: str | None = None  # a digest of the machine code, once it is built
     covered: str | None = None  # what its dry run ran, in words, if it had one
     not_covered: list[str] = []
+    call: str = ""  # a digest of the arguments as they were given, without the defaults
+    tensors: str = ""  # a digest of its parameters' shapes and dtypes, once it is lowered
     is_partial: bool = False  # a limit has left calls of the kernel, or much of this one, unchecked

@@ -82,6 +82,8 @@ class Build(NamedTuple):
     purpose: Purpose = "run"
     takes_all_calls: bool = False  # of the tests and scripts; otherwise a few of each kernel do
     may_skip_link: bool = False  # lowering is the goal where there is no device compiler
+    # By the folder of a project's copy: the original, whose recorded calls hold for the copy too
+    originals: dict[str, str] = {}
 
 
 @message

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from typing import Any
 
 import click
@@ -59,3 +60,5 @@ def diff(
     else:
         click.echo(reporting.as_text(comparison, before.title, form == "markdown"))
     output.exit_on_errors(comparison.new_diagnostics)
+    if any(change.breaks for change in comparison.changed):  # with an error that others had before
+        sys.exit(1)

@@ -14,7 +14,7 @@ def as_text(comparison: Comparison, against: str, is_markdown: bool) -> str:
     text = tables.escaped if is_markdown else _rendering.printable
     changed = comparison.changed
     counts = [
-        f"{_rendering.counted(len(changed), 'kernel')} changed",
+        f"{_rendering.counted(len(changed), 'specialization')} changed",
         f"{comparison.unchanged} unchanged",
     ]
     if comparison.unchecked:
@@ -65,18 +65,18 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
 
 
 def _name(change: Change) -> str:
-    """Returns a change's heading, with the arguments that were edited, or else all of them."""
+    """Returns a change's heading, with both values of each argument that was edited."""
     kernel, before = change.kernel, change.before or change.kernel
     name = f"{_rendering.short_path(kernel.file)}:{kernel.name}"
-    edited = {
-        key: f"{before.args.get(key, '-')} → {value}"
+    arguments = {
+        key: value if before.args.get(key, value) == value else f"{before.args[key]} → {value}"
         for key, value in kernel.args.items()
-        if before.args.get(key) != value
     }
-    if shown := _rendering.arguments(edited or kernel.args):
+    if shown := _rendering.arguments(arguments):
         name += f"({shown})"
     name += f" for {kernel.target}" if kernel.target else ""
-    return name if change.kind == "changed" else f"{name}, {change.kind}"
+    name += "" if change.kind == "changed" else f", {change.kind}"
+    return f"{name}, now fails" if change.breaks else name
 
 
 def _row(change: Change) -> list[str]:

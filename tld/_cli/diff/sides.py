@@ -32,16 +32,32 @@ class Side(NamedTuple):
         """Builds this side, and returns a report whose paths are those of the work tree."""
         settings = {"python": json.dumps({"tilelang": self.python})} if self.python else {}
         requests = [
-            Build(selection, Stage.LINK, settings, dry_runs=True, stage=stage or "")
+            Build(
+                selection,
+                Stage.LINK,
+                settings,
+                dry_runs=True,
+                stage=stage or "",
+                takes_all_calls=True,
+                originals={self.copy: self.root} if self.copy else {},
+            )
             for selection in self.selections
             if selection.places
         ]
         report = build.run(requests, f"Building {self.title}")
+        if not self.copy:
+            return report
+
+        def moved(text: str) -> str:
+            return text.replace(self.copy, self.root)
+
         kernels = [
-            one._replace(file=_moved(one.file, self.copy, self.root)) for one in report.kernels
+            one._replace(file=moved(one.file), error=one.error and moved(one.error))
+            for one in report.kernels
         ]
         found = [
-            one._replace(file=_moved(one.file, self.copy, self.root)) for one in report.diagnostics
+            one._replace(file=moved(one.file), message=moved(one.message))
+            for one in report.diagnostics
         ]
         return Report(kernels, found, report.texts)
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 
+from tld import _paths
 from tld._daemon.base import notices
 from tld._daemon.base.files import Files
 from tld._daemon.base.resolver import Resolver
@@ -44,7 +45,11 @@ class ArgumentSources:
     def recorded(self, scope: Scope, source: SourceFile) -> CallsByKernel:
         """Returns the specializations that programs have asked for on this machine."""
         calls_by_kernel: CallsByKernel = {}
-        for file in dict.fromkeys([canonical(source.path), os.path.realpath(source.path)]):
+        path = source.path
+        for copy, original in scope.originals.items():
+            if _paths.is_within(path, copy):
+                path = original + path.removeprefix(copy)
+        for file in dict.fromkeys([canonical(path), os.path.realpath(path)]):
             self._files.read_as_input(self._records.path(file), scope.note_inputs)
             for call in self._records.of(file):
                 if call.specialization.args_from == "recorded":

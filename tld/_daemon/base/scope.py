@@ -51,6 +51,7 @@ class Requester:
     client: Client = Client.COMMAND
     overrides: Mapping[str, Any] = field(default_factory=dict)  # laid over the settings on disk
     overrides_from: str = "the command line"
+    originals: Mapping[str, str] = field(default_factory=dict)  # see `Build.originals`
     note_inputs: NoteInputs = _ignore  # told of each file that a result depends on
     # Inputs that one command has found unchanged. A library's kernels share thousands.
     verified: set[tuple[str, str]] | None = None

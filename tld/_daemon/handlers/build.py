@@ -88,6 +88,7 @@ def requester_of(request: Build) -> Requester:
         request.selection.context,
         guesses=request.guesses,
         takes_all_calls=request.takes_all_calls,
+        originals=request.originals,
         overrides=overrides,
         purpose=request.purpose,
     )

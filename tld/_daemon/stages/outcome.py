@@ -126,6 +126,8 @@ class Outcome:
     def report(self, library_path: str | None = None) -> KernelReport:
         """Returns the summary that commands and editors show."""
         unit, furthest = self.elaborated.unit, self.library or self.lowered
+        call, signature = self.specialization, self.lowered and self.lowered.signature
+        tensors = [(one.shape, one.dtype) for one in signature.parameters] if signature else None
         return KernelReport(
             file=self.source.path,
             name=self.kernel.name,
@@ -143,6 +145,8 @@ class Outcome:
             code=self._code(),
             covered=self.dry_run.covered if self.dry_run else None,
             not_covered=[gap.what for gap in self.dry_run.gaps] if self.dry_run else [],
+            call=fingerprints.key_of(call.args, call.kwargs, call.options),
+            tensors="" if tensors is None else fingerprints.key_of(tensors),
             is_partial=any(found.code in PARTLY_CHECKED for found in self.diagnostics),
         )
 
