@@ -1,5 +1,7 @@
 """`tld check` takes all that a project uses, and `--strict` fails on what it has left out."""
 
+import re
+
 import pytest
 
 import scripted as scripted_executor
@@ -176,3 +178,45 @@ def test_ptxas_running_out_of_registers_is_explained(said, need):
     (found,) = device_findings.findings(Lowered(launches=launches), binary, launches)
     assert (found.message, found.site) == (f"`second` {need}, and each thread has only 96", 7)
     assert "640 threads" in found.notes[0] and "or fewer threads" in found.notes[-1]
+
+
+DYNAMIC = """
+@tilelang.jit(out_idx=[-1])
+def copy(width):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def main(x: T.Tensor((n, width), "float32"), y: T.Tensor((n, width), "float32")):
+        with T.Kernel(n // 4, threads=128) as block:
+            for i, j in T.Parallel(4, width):
+                y[block * 4 + i, j] = x[block * 4 + i, j]
+
+    return main
+"""
+
+
+def test_a_call_is_dry_run_with_its_size_and_an_odd_one_beside_a_directive(workspace):
+    call = "import torch\nif __name__ == '__main__':\n    copy(64)(torch.ones(32, 64).cuda())"
+    workspace.write("k.py", f"{IMPORTS}# tld: width=64{DYNAMIC}{call}")
+    report = workspace.json("check")
+    assert [found["code"] for found in report["diagnostics"]] == ["unwritten-output"]
+    (kernel,) = report["kernels"]
+    assert re.search("n=389.*n=32.*n=31", kernel["dry_run"]["covered"])
+
+
+@pytest.mark.parametrize(
+    ("package", "kernel"),
+    [
+        ("torch", "tld.load('k.py:copy', target='c')(8)"),
+        ("tilelang", "tld.install() or __import__('k').copy(8)"),
+    ],
+)
+def test_a_recorded_call_gives_the_sizes_of_its_first_launch(workspace, package, kernel):
+    text = DYNAMIC.replace("n // 4", "T.ceildiv(n, 4)").replace("T.Parallel", "T.grid")
+    workspace.write("k.py", IMPORTS + text)
+    program = (
+        f"import tld, torch\nkernel = {kernel}\nkernel(torch.ones(44, 8))\nkernel(torch.ones(4, 8))"
+    )
+    workspace.python_with(package, program, env={"TILELANG_DEFAULT_TARGET": "c"})
+    (checked,) = workspace.json("check", "--target", "sm_90a")["kernels"]
+    assert "the sizes n=44" in checked["dry_run"]["covered"]

@@ -481,6 +481,13 @@ CASES = {
         DYNAMIC,
         jit=OUT,
     ),
+    "dynamic_tail_assumed_away": kernel(
+        "T.assume(n % 128 == 0)\ny[bx * 128 + tx] = x[bx * 128 + tx]",
+        "n // 128, threads=128",
+        'n = T.dynamic("n")',
+        DYNAMIC,
+        jit=OUT,
+    ),
     "dynamic_tail_kept": kernel(
         "y[bx * 128 + tx] = x[bx * 128 + tx]",
         "T.ceildiv(n, 128), threads=128",

@@ -60,8 +60,8 @@ def check(name, **call):
     return sorted(diagnostics, key=lambda each: (each["line"], each["code"]))
 
 
-def dry_run(lowering, sizes=None, integers=None):
-    return runner.report_on(DryRun(lowering.listing, sizes or {}, integers or {}))
+def dry_run(lowering, sizes=None, integers=None, tries_odd_size=False):
+    return runner.report_on(DryRun(lowering.listing, sizes or {}, integers or {}, tries_odd_size))
 
 
 def read(name, folder=STORED):

@@ -1,9 +1,10 @@
 """Launches a built kernel with PyTorch tensors."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-from tld._client import mismatches, outputs, runtime, verification
+from tld._client import launch_sizes, mismatches, outputs, runtime, verification
 from tld._client.traceable import Traceable
 from tld._protocol.jobs import Library
 from tld._protocol.model import Signature
@@ -34,6 +35,8 @@ class Kernel(Traceable):
         if fetched.library.unverified:
             self._pending = verification.PendingLibrary(fetched.key, fetched.library)
             self._launch = self._launch_checked
+        if fetched.sizes_file and launch_sizes.is_dynamic(fetched.library.signature):
+            self._launch = partial(self._launch_first, self._launch)
 
     @property
     def key(self) -> str:
@@ -78,6 +81,15 @@ class Kernel(Traceable):
         self._library = library
         verification.note_loaded(self.key, library)
 
+    def _launch_first(
+        self, launch: Callable[[tuple[Any, ...]], Any], inputs: tuple[Any, ...]
+    ) -> Any:
+        """Launches the kernel, and notes the sizes. Later launches go straight to `launch`."""
+        self._launch = launch
+        result = launch(inputs)
+        launch_sizes.note(self._fetched.sizes_file, self._library.signature, inputs)
+        return result
+
     def _launch_checked(self, inputs: tuple[Any, ...]) -> Any:
         """Launches an unverified library, or the right one once that is known."""
         if (library := self._pending.before_launch()) and library is not self._library:
@@ -87,7 +99,7 @@ class Kernel(Traceable):
     def _verified(self) -> Fetched:
         """Waits for verification, and returns the build that may leave this process."""
         library = self._pending.wait() if self._library.unverified else self._library
-        return self._fetched._replace(library=library)
+        return self._fetched._replace(library=library, sizes_file="")
 
 
 def _launcher(function: Any, signature: Signature) -> Callable[[tuple[Any, ...]], Any]:

@@ -51,6 +51,17 @@ def bind_symbols(signature: Signature, inputs: tuple[Any, ...]) -> dict[str, Any
     return symbols
 
 
+def dynamic_sizes(signature: Signature, inputs: tuple[Any, ...]) -> dict[str, int]:
+    """Returns the symbolic extents, strides and integer scalars that the inputs fix, by name."""
+    scalars = (parameter for parameter in signature.parameters if parameter.shape is None)
+    not_integers = {scalar.name for scalar in scalars if "int" not in scalar.dtype}
+    return {
+        name: value
+        for name, value in bind_symbols(signature, inputs).items()
+        if name.isidentifier() and name not in not_integers and type(value) is int
+    }
+
+
 def shape_of(parameter: Parameter, symbols: dict[str, Any]) -> list[int]:
     """Returns the shape of the torch tensor for a parameter, given the values of its symbols."""
     shape = [evaluate_extent(extent, symbols) for extent in parameter.shape or []]

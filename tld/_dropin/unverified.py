@@ -1,8 +1,9 @@
 """Makes a `JITKernel` follow the verification of its library."""
 
+from functools import partial
 from typing import Any
 
-from tld._client import runtime, verification
+from tld._client import launch_sizes, runtime, verification
 from tld._protocol.dropin import Provided
 from tld._protocol.jobs import Library
 from tld_compiler.frontends.tilelang.private import served
@@ -15,6 +16,9 @@ def kernel_from(request: CompileRequest, provided: Provided) -> Any:
     assert held is not None
     if held.unverified:
         _LaunchGuard(kernel, request, provided, held)
+    if provided.sizes_file and launch_sizes.is_dynamic(held.signature):
+        note = partial(launch_sizes.note, provided.sizes_file, held.signature)
+        served.after_first_launch(kernel, note)
     verification.note_loaded(provided.key, held)
     return kernel
 

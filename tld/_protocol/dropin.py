@@ -40,6 +40,7 @@ class Provided(NamedTuple):
     host_source: str = ""
     compiler_warnings: list[CompilerWarning] = []
     ready: bool = False
+    sizes_file: str = ""  # see `Fetched`
 
 
 @message

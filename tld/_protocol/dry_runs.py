@@ -29,6 +29,7 @@ class DryRun(NamedTuple):
     listing: Listing
     sizes: dict[str, int]  # of a real call, by the name of a dynamic size or a scalar
     integers: dict[str, list[int]] = {}  # the same call's small integer tensors, flattened, by name
+    tries_odd_size: bool = False  # whether to run again with one of those sizes made odd
 
 
 class Traffic(NamedTuple):

@@ -199,6 +199,7 @@ class Fetched(NamedTuple):
     library: Library | None = None
     calling: CallingConvention = CallingConvention(launches=False)
     packages: dict[str, str] = {}
+    sizes_file: str = ""  # where to note the sizes of the first launch, if the call was recorded
 
 
 @message

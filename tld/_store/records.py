@@ -2,6 +2,7 @@
 
 `records/v1/DIGEST.json` holds those of one file. They cannot be rebuilt, so they live apart from
 the store, and a change is merged under a lock with what other daemons have written.
+`DIGEST.sizes/` has a file for each call of a dynamic kernel, with the sizes of a launch.
 """
 
 import asyncio
@@ -99,9 +100,29 @@ class Records:
             )
             plain = msgpack.unpackb(wire.pack(record), unicode_errors="surrogateescape")
             atomic.write(self.path(file), json.dumps(plain, indent=1).encode(), durable=True)
+            for forgotten in entries:
+                if isinstance(forgotten, RecordedCall) and forgotten not in record.calls:
+                    with contextlib.suppress(OSError):
+                        os.remove(self.sizes_path(file, forgotten))
 
     def path(self, file: str) -> str:
         return f"{self._folder}/{fingerprints.digest(os.fsencode(file))[:32]}.json"
+
+    def sizes_path(self, file: str, call: RecordedCall) -> str:
+        name = fingerprints.key_of(call.kernel, *_identity(call.specialization))
+        return f"{self.path(file).removesuffix('.json')}.sizes/{name[:32]}"
+
+    def sizes(self, file: str, call: RecordedCall) -> dict[str, int]:
+        """Returns the dynamic sizes with which a program has launched a call's kernel, if any."""
+        try:
+            with open(self.sizes_path(file, call), "rb") as stored:
+                return wire.unpack(wire.pack(json.load(stored)), dict[str, int])
+        except (OSError, ValueError, OverflowError, wire.ProtocolError):
+            return {}
+
+
+def _identity(call: Specialization) -> tuple[object, ...]:
+    return call.args, call.kwargs, call.options, call.default_target
 
 
 def _read_if_possible(path: str) -> _RecordFile | None:

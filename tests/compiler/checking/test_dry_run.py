@@ -71,6 +71,14 @@ def test_stored_lowerings_are_what_the_compiler_gives(tmp_path):
         assert is_same, f"{name} differs; run `python {lowerings.__file__} --all`"
 
 
+@pytest.mark.parametrize(
+    ("name", "codes"), [("dropped", ["unwritten-output"]), ("kept", []), ("assumed_away", [])]
+)
+def test_a_round_size_does_not_hide_a_dropped_tail(name, codes):
+    found = check(f"cases/dynamic_tail_{name}", sizes={"n": 256}, tries_odd_size=True)
+    assert [each["code"] for each in warnings_in(found)] == codes
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_it_warns_where_marked_and_nowhere_else(name):
     assert places(check(f"cases/{name}")) == marks_in(TEXTS[f"cases/{name}"])

@@ -345,7 +345,9 @@ class ArgumentSearch:
         if result.unit:
             gpu = outcome.specialization.device if "device" in result.inputs.surroundings else None
             same = repr((result.args, gpu, result.unit._replace(tir=b"", script="")))
-        first = chosen.setdefault(same, outcome)
+        first, marks = chosen.setdefault(same, outcome), outcome.specialization.marks
+        if (marks.sizes or marks.integers) and not outcome.is_uncertain:
+            first.launch_marks.append(marks)
         _limit_count(outcome.kernel.name, len(chosen))
         if self._spec.dry_runs and (faults := outcome.specialization.marks.faults):
             first.call_faults += outcome.placed(faults, self._scope, self._tools.files)

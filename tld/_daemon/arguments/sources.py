@@ -52,8 +52,11 @@ class ArgumentSources:
         for file in dict.fromkeys([canonical(path), os.path.realpath(path)]):
             self._files.read_as_input(self._records.path(file), scope.note_inputs)
             for call in self._records.of(file):
-                if call.specialization.args_from == "recorded":
-                    calls_by_kernel.setdefault(call.kernel, []).append(call.specialization)
+                found = call.specialization
+                if scope.takes_all_calls and (sizes := self._records.sizes(file, call)):
+                    found = found._replace(marks=found.marks._replace(sizes=sizes))
+                if found.args_from == "recorded":
+                    calls_by_kernel.setdefault(call.kernel, []).append(found)
         return calls_by_kernel
 
     async def stated_places(self, scope: Scope) -> list[Place]:

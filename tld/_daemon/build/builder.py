@@ -82,6 +82,7 @@ class Builder:
             notices.warn(f"kernels are lowered but not compiled: {problem}")
             spec = replace(spec, goal=Stage.LOWER)
         lowerings: list[asyncio.Task[None]] = []
+        is_searched = asyncio.Event()
 
         def note(outcome: Outcome) -> None:
             outcome.seconds = time.monotonic() - started
@@ -105,12 +106,15 @@ class Builder:
                 group.create_task(dry_run(outcome))
 
         async def dry_run(outcome: Outcome) -> None:
+            if scope.takes_all_calls:  # a call that is yet to come may launch it with other sizes
+                await is_searched.wait()
             await self.dry_run(scope, outcome)
             outcome.awaits_dry_run = False
             observe(outcome)
 
         async with asyncio.TaskGroup() as group:
             outcomes = await ArgumentSearch(self._tools, scope, toolchain, spec, start).run()
+            is_searched.set()
             if lowerings:
                 await asyncio.wait(lowerings)
             on_lowered(outcomes)

@@ -116,20 +116,22 @@ class _AddressLookup:
                 self.scope, self.source, self.kernel, self.call
             )
             return self._not_built_error([nearest, stored])
+        fetched = outcome.fetched()
         if outcome.library:
-            await self._record(outcome)
-        return Delivery(outcome.fetched(), outcome.status == "cached")
+            fetched = fetched._replace(sizes_file=await self._record(outcome))
+        return Delivery(fetched, outcome.status == "cached")
 
     async def _build(self, goal: Stage) -> Outcome:
         spec = BuildSpec(self.source, [self.kernel], goal, self.call)
         return (await self.libraries.builder.build(self.scope, spec))[0]
 
-    async def _record(self, outcome: Outcome) -> None:
-        if unit := outcome.elaborated.unit:
-            call = calls.repeatable(self.call, self.kernel.parameters, outcome.elaborated)
-            await self.libraries.recorder.record(
-                self.scope, self.source.path, self.kernel.name, call, unit.target
-            )
+    async def _record(self, outcome: Outcome) -> str:
+        if (unit := outcome.elaborated.unit) is None:
+            return ""
+        call = calls.repeatable(self.call, self.kernel.parameters, outcome.elaborated)
+        return await self.libraries.recorder.record(
+            self.scope, self.source.path, self.kernel.name, call, unit.target
+        )
 
     def _from_record(self, match: Match, calling: CallingConvention) -> Delivery:
         self.scope.note_inputs({path: fingerprints.of_path(path) for path in match.inputs})

@@ -98,9 +98,10 @@ class _TirLookup:
             provided = Provided(placed(miss, self.request.function, self.scope, self.libraries))
         recorder, place = self.libraries.recorder, (self.source.path, self.kernel.name)
         if self.call:
-            await recorder.record(
+            sizes_file = await recorder.record(
                 self.scope, *place, self.call, unit.target, self._why_not_repeatable
             )
+            provided = provided._replace(sizes_file=sizes_file)
         elif os.path.isfile(self.source.path):
             await recorder.omit(self.scope, *place, _NO_CALL)
         return provided

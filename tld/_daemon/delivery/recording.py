@@ -36,9 +36,10 @@ class Recorder:
         call: Specialization,
         target: str,
         why_not_repeatable: Callable[[Specialization], Awaitable[str]] | None = None,
-    ) -> None:
+    ) -> str:
         """Records one call, unless it is new to the records file and cannot be repeated.
 
+        Returns the file in which the program may note the sizes of a launch, or "".
         `why_not_repeatable` returns why the call would not give its kernel again, or "" if it
         would.
         """
@@ -57,8 +58,9 @@ class Recorder:
         is_new = scope.settings.records and recorded not in self._records.of(canonical(file))
         if is_new and why_not_repeatable and (why := await why_not_repeatable(call)):
             await self.omit(scope, file, name, why)
-        else:
-            await self._keep(scope, file, recorded)
+            return ""
+        await self._keep(scope, file, recorded)
+        return self._records.sizes_path(canonical(file), recorded)
 
     async def omit(self, scope: Scope, file: str, name: str, why: str) -> None:
         """Records a kernel that cannot be asked for again, so that no export silently lacks it."""

@@ -1,5 +1,6 @@
 """This module runs the dry run, a stage beside linking that no library waits for."""
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -13,7 +14,7 @@ from tld._daemon.stages.lowerings import lower_key
 from tld._daemon.stages.outcome import Outcome
 from tld._protocol import fingerprints, targets
 from tld._protocol.dry_runs import DryRun, DryRunReport, Gap
-from tld._protocol.model import Finding
+from tld._protocol.model import Finding, Marks
 
 _KIND = "dryrun"
 
@@ -31,7 +32,23 @@ class DryRuns:
         self._flights = SingleFlight()
 
     async def report(self, scope: Scope, outcome: Outcome) -> DryRunReport | None:
-        """Returns the report, or None for a kernel that has not lowered or is for the CPU."""
+        """Returns the report, or None for a kernel that has not lowered or is for the CPU.
+
+        If all calls are wanted, it has the findings of the smallest and the largest launch too.
+        """
+        marks = outcome.specialization.marks
+        report = await self._report(scope, outcome, marks)
+        if report is None or not scope.takes_all_calls:
+            return report
+        launches = sorted(outcome.launch_marks, key=lambda one: (_volume(one), repr(one)))
+        done = [(marks.sizes, marks.integers)]
+        for other in launches[:1] + launches[-1:]:
+            if (other.sizes, other.integers) not in done:
+                done.append((other.sizes, other.integers))
+                report = _combined(report, await self._report(scope, outcome, other) or report)
+        return report
+
+    async def _report(self, scope: Scope, outcome: Outcome, marks: Marks) -> DryRunReport | None:
         unit, toolchain = outcome.elaborated.unit, outcome.toolchain
         if not (unit and outcome.lowered and outcome.lowered.signature):
             return None
@@ -40,15 +57,14 @@ class DryRuns:
         if outcome.elaborated.lowered:
             what = "all of it, since its file changes how kernels are lowered"
             return DryRunReport(gaps=[Gap(what, gave_up=True)])
-        marks, launches = outcome.specialization.marks, outcome.lowered.launches
-        key = fingerprints.key_of(
-            lower_key(toolchain, unit), outcome.lowered.device_source, marks.sizes, marks.integers
-        )
+        launches = outcome.lowered.launches
+        call = (marks.sizes, marks.integers, bool(marks.sizes) and scope.takes_all_calls)
+        key = fingerprints.key_of(lower_key(toolchain, unit), outcome.lowered.device_source, call)
 
         async def work(flight: Flight[DryRunReport]) -> DryRunReport:
             reports: list[Any] = []
             listing = await self._compilation.lowerings.listing(scope, toolchain, unit)
-            job = DryRun(listing, marks.sizes, marks.integers)
+            job = DryRun(listing, *call)
             if not (job.listing.graph or launches):  # all of the function runs on the host
                 return DryRunReport()
             try:
@@ -64,6 +80,21 @@ class DryRuns:
 
         stored = await self._cache.find(scope, _KIND, key, DryRunReport)
         return stored or await self._flights.join(key, scope.urgency, work)
+
+
+def _volume(marks: Marks) -> int:
+    return math.prod(max(size, 1) for size in marks.sizes.values())
+
+
+def _combined(report: DryRunReport, other: DryRunReport) -> DryRunReport:
+    """Adds to a report what a dry run of another launch has found, or has not covered."""
+    known = {(finding.code, finding.site) for finding in report.findings}
+    more = [finding for finding in other.findings if (finding.code, finding.site) not in known]
+    return report._replace(
+        findings=report.findings + more,
+        covered="; ".join(filter(None, [report.covered, other.covered])),
+        gaps=list(dict.fromkeys(report.gaps + other.gaps)),
+    )
 
 
 def _unfinished(how: str) -> DryRunReport:

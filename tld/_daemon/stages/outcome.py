@@ -17,6 +17,7 @@ from tld._protocol.model import (
     Finding,
     KernelReport,
     KernelStatus,
+    Marks,
     Specialization,
     Stage,
 )
@@ -60,6 +61,7 @@ class Outcome:
     left_out: list[Diagnostic] = field(default_factory=list)  # warns of the kernel's other calls
     # Mistakes of the code that launches it. They stop no stage, since the kernel is not at fault.
     call_faults: list[Diagnostic] = field(default_factory=list)
+    launch_marks: list[Marks] = field(default_factory=list)  # of each call that has its sizes
     seconds: float = 0.0
     was_stored: bool = True  # whether the result of the last stage was found, and not built
     awaits_dry_run: bool = False

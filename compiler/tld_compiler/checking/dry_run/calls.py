@@ -53,6 +53,24 @@ class HostCall:
             if tensor.name in integers and self._can_use(tensor, len(integers[tensor.name]))
         }
 
+    def with_odd_size(self, given: dict[str, int]) -> "HostCall | None":
+        """Returns this call with one even size reduced by 1, if the kernel's assumptions allow.
+
+        Round sizes hide a dropped tail. Sizes are often related in ways that the kernel does not
+        state, so only the largest changes, with all that equal it. A tensor's last axis is changed
+        only if no other is dynamic, since callers tend to keep rows aligned.
+        """
+        shapes = [tensor.shape for tensor in self.function.tensors.values()]
+        widths = {shape[-1].name for shape in shapes if len(shape) > 1 and shape[-1].kind == "Var"}
+        known = [name for name in self.function.symbols if name in given]
+        free = [name for name in known if name not in widths] or known
+        largest = max((given[name] for name in free), default=0)
+        if self.sampled or largest < 2 or largest % 2:
+            return None
+        odd = {name: size - 1 if size == largest else size for name, size in given.items()}
+        call = HostCall(self.function, odd, {})
+        return call if all(map(call._may_hold, call._assumptions())) else None
+
     def value(self, node: Node) -> Value:
         """Evaluates an expression of sizes.
 

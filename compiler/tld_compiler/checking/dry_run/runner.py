@@ -25,6 +25,7 @@ from tld_compiler.frontends.interface import Send
 
 QUICK_STEPS, THOROUGH_STEPS = 100_000, 300_000  # statements, for each launch
 _PADDED_STEPS = 20_000  # for the further run of one block, with indices of -1
+_FAULTS_OF_TAILS = ("unwritten-output", "data-race", "deadlock", "out-of-bounds", "uninitialized")
 
 
 def run(job: DryRun, send: Send) -> None:
@@ -38,8 +39,28 @@ def run(job: DryRun, send: Send) -> None:
 @numpy.errstate(all="ignore")
 def report_on(job: DryRun) -> DryRunReport:
     """Runs every launch of a function, and returns the findings and the coverage."""
-    function = Function(job.listing)
-    call = HostCall(function, job.sizes, job.integers)
+    call = HostCall(Function(job.listing), job.sizes, job.integers)
+    report = _report_on_call(call)
+    odd = call.with_odd_size(job.sizes) if job.tries_odd_size and report.covered else None
+    if odd is None:
+        return report
+    changed = _sizes(odd, [name for name in job.sizes if odd.sizes[name] != job.sizes[name]])
+    known = {(finding.code, finding.site) for finding in report.findings}
+    notes = [
+        f"this takes {changed}, where the call has one more",
+        "help: if no call has such a size, say so, as in `T.assume(n % 128 == 0)`",
+    ]
+    more = [
+        finding._replace(notes=[*finding.notes, *notes])
+        for finding in _report_on_call(odd).findings
+        if finding.code in _FAULTS_OF_TAILS and (finding.code, finding.site) not in known
+    ]
+    covered = f"{report.covered}; again with {changed}"
+    return report._replace(findings=report.findings + more, covered=covered)
+
+
+def _report_on_call(call: HostCall) -> DryRunReport:
+    function = call.function
     runs = [LaunchRun(call, kernel) for kernel in function.kernels]
     if not runs or any(not 0 < run.threads <= MAX_THREADS for run in runs):
         return DryRunReport(gaps=[Gap("all of it, since no block can be launched", gave_up=True)])

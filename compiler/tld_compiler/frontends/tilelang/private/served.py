@@ -59,6 +59,22 @@ def redirect(kernel: Any, launch: Callable[..., Any], code: Callable[[], bytes])
     kernel.adapter.code = code
 
 
+def after_first_launch(kernel: Any, observe: Callable[[tuple[Any, ...]], None]) -> None:
+    """Calls `observe` with the inputs of a kernel's first launch, and costs later ones nothing."""
+    launch = kernel.torch_function
+
+    def launch_first(*args: Any, **kwargs: Any) -> Any:
+        is_first = kernel.torch_function is launch_first  # a program may have kept this function
+        if is_first:
+            kernel.adapter.func = kernel.torch_function = launch
+        result = launch(*args, **kwargs)
+        if is_first:
+            observe(args)
+        return result
+
+    kernel.adapter.func = kernel.torch_function = launch_first
+
+
 def take_library(kernel: Any, other: Any) -> None:
     """Gives a kernel the loaded library of another build of itself.
 
