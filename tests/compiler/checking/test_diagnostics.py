@@ -207,7 +207,7 @@ def test_further_faults_land_on_their_marked_lines(faults, name):
 def test_corrected_samples_get_nothing(workspace, faults):
     shutil.copytree(DATA / "fixed", workspace.root / "fixed")
 
-    report = workspace.json("check", "--strict", "fixed")
+    report = workspace.json("check", "--strict", "--no-full", "fixed")
     late = [name for name in EXPECTED if faults[name][0]["code"] in OF_THE_DEVICE_COMPILER]
     compiled = workspace.json("check", "--full", "--strict", *(f"fixed/{name}" for name in late))
 
@@ -262,7 +262,7 @@ def test_cached_warnings_follow_their_lines(workspace):
     before = workspace.counters()
 
     workspace.write("k.py", "\n\n" + text)
-    (found,) = workspace.json("check", "--strict", "k.py", status=1)["diagnostics"]
+    (found,) = workspace.json("check", "--strict", "--no-full", "k.py", status=1)["diagnostics"]
 
     assert (found["code"], found["line"]) == ("data-race", line_of(path, "y[0]"))
     assert workspace.work_since(before) == (0, 0)

@@ -104,7 +104,9 @@ def test_a_fragment_that_is_carried_between_trips_gets_nothing():
 
 def test_faults_that_take_a_rehearsal_or_tvm_are_found_and_their_fixes_pass(folder):
     faults = by_file(folder.json("check", *(f"faults/{name}" for name in NEED_A_DAEMON), status=1))
-    fixed = folder.json("check", "--strict", *(f"fixed/{name}" for name in NEED_A_DAEMON))
+    fixed = folder.json(
+        "check", "--strict", "--no-full", *(f"fixed/{name}" for name in NEED_A_DAEMON)
+    )
 
     for name in NEED_A_DAEMON:
         assert_is_expected(faults[name][0], EXPECTED[name])
@@ -167,7 +169,7 @@ def test_integers_that_a_kernel_would_have_written_are_not_given_to_the_dry_run(
     halving = kernel("starts[tx] //= 2", "1, threads=4", "", OFFSETS, name="halved")
     folder.write("stale.py", text.replace("\nif __name__", f"{halving}\n\nif __name__"))
 
-    report = folder.json("check", "--strict", "stale.py")
+    report = folder.json("check", "--strict", "--no-full", "stale.py")
 
     assert report["diagnostics"] == []
     assert {each["args_from"] for each in report["kernels"]} == {"rehearsal"}

@@ -59,7 +59,9 @@ def test_the_gate_says_what_it_has_not_checked_and_why(library, report):
     assert "test_ops.py::test_with_weights stopped here: Failed: there are no weights" in stopped
     assert f"test_ops.py:{line}" in stopped
     assert "no test or script leads to it" in named(report, "uncalled")[0]["reason"]
-    assert "8 of 10 kernels checked" in library.here("check", "--strict", status=1).stdout
+    assert (
+        "8 of 10 kernels checked" in library.here("check", "--strict", "--no-full", status=1).stdout
+    )
 
 
 def test_one_file_gets_the_same_and_nothing_is_rehearsed_twice(library, report):
