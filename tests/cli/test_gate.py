@@ -195,13 +195,14 @@ def copy(width):
 """
 
 
-def test_a_call_is_dry_run_with_its_size_and_an_odd_one_beside_a_directive(workspace):
-    call = "import torch\nif __name__ == '__main__':\n    copy(64)(torch.ones(32, 64).cuda())"
+def test_the_smallest_and_largest_launch_are_dry_run_with_an_odd_size_too(workspace):
+    call = "import torch\nif __name__ == '__main__':\n    for n in (32, 16, 64, 8, 128, 40):"
+    call += "\n        copy(64)(torch.ones(n, 64).cuda())"
     workspace.write("k.py", f"{IMPORTS}# tld: width=64{DYNAMIC}{call}")
     report = workspace.json("check")
     assert [found["code"] for found in report["diagnostics"]] == ["unwritten-output"]
     (kernel,) = report["kernels"]
-    assert re.search("n=389.*n=32.*n=31", kernel["dry_run"]["covered"])
+    assert re.findall(r"n=(\d+)", kernel["dry_run"]["covered"]) == ["389", "8", "7", "128", "127"]
 
 
 @pytest.mark.parametrize(

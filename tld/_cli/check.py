@@ -71,7 +71,7 @@ def check(
         _print(report, shown, form, verbose, quick)
     output.exit_on_errors(report.diagnostics)
     if objections:
-        verdict = f"--strict fails on {' and '.join(objections)}"
+        verdict = f"--strict fails on {', '.join(objections)}"
         if form == "github" and not as_json:
             click.echo(f"::error title=tld check::{verdict}")
         else:

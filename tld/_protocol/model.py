@@ -4,6 +4,7 @@ Lines and columns count from 1.
 """
 
 import enum
+import math
 from typing import Literal, NamedTuple
 
 from tld._protocol.stored_names import stored_as
@@ -211,6 +212,11 @@ class Marks(NamedTuple):
     def may_be_wrong(self) -> bool:
         """Says whether the arguments may be wrong, in which case a failure is not the user's."""
         return self.guess is not None or self.is_uncertain
+
+    @property
+    def volume(self) -> int:
+        """Orders the launches of a kernel from small to large."""
+        return math.prod(max(size, 1) for size in self.sizes.values())
 
 
 @stored_as(args_at="origin")

@@ -26,7 +26,6 @@ from tld_compiler.pretend_gpu.cuda import benchmark, made_up_time
 from tld_compiler.pretend_gpu.history import forget_unwritten
 from tld_compiler.pretend_gpu.launches import (
     check_launch,
-    dynamic_sizes,
     faults_of_launch,
     launch,
     small_integer_tensors,
@@ -43,7 +42,6 @@ from tld_compiler.pretend_gpu.tensors import (
 __all__ = [
     "benchmark",
     "check_launch",
-    "dynamic_sizes",
     "faults_of_launch",
     "for_rehearsal",
     "forget_reads",

@@ -68,19 +68,8 @@ def launch(signature: Signature, inputs: tuple[Any, ...]) -> list[Any]:
     pairs = zip(outputs.inputs_of(signature), inputs, strict=False)
     operators.mark_stale([given for parameter, given in pairs if parameter.may_be_written])
     history.note_possible_writes(inputs)
-    sizes = dynamic_sizes(signature, inputs)
+    sizes = outputs.dynamic_sizes(signature, inputs)
     return [tensor_for(signature.parameters[index], sizes) for index in signature.outputs]
-
-
-def dynamic_sizes(signature: Signature, inputs: tuple[Any, ...]) -> dict[str, int]:
-    """Returns the symbolic extents, strides and integer scalars that the inputs fix, by name."""
-    scalars = (parameter for parameter in signature.parameters if parameter.shape is None)
-    not_integers = {scalar.name for scalar in scalars if "int" not in scalar.dtype}
-    return {
-        name: value
-        for name, value in outputs.bind_symbols(signature, inputs).items()
-        if name.isidentifier() and name not in not_integers and type(value) is int
-    }
 
 
 def small_integer_tensors(signature: Signature, inputs: tuple[Any, ...]) -> dict[str, list[int]]:

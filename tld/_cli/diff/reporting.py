@@ -68,6 +68,8 @@ def _name(change: Change) -> str:
     """Returns a change's heading, with both values of each argument that was edited."""
     kernel, before = change.kernel, change.before or change.kernel
     name = f"{_rendering.short_path(kernel.file)}:{kernel.name}"
+    if not kernel.target and kernel.call == before.call:  # it failed before they were evaluated
+        kernel = kernel._replace(args=before.args)
     arguments = {
         key: value if before.args.get(key, value) == value else f"{before.args[key]} → {value}"
         for key, value in kernel.args.items()

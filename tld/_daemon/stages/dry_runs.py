@@ -1,6 +1,5 @@
 """This module runs the dry run, a stage beside linking that no library waits for."""
 
-import math
 from collections import Counter
 from typing import Any
 
@@ -40,7 +39,7 @@ class DryRuns:
         report = await self._report(scope, outcome, marks)
         if report is None or not scope.takes_all_calls:
             return report
-        launches = sorted(outcome.launch_marks, key=lambda one: (_volume(one), repr(one)))
+        launches = sorted(outcome.launch_marks, key=lambda one: (one.volume, repr(one)))
         done = [(marks.sizes, marks.integers)]
         for other in launches[:1] + launches[-1:]:
             if (other.sizes, other.integers) not in done:
@@ -80,10 +79,6 @@ class DryRuns:
 
         stored = await self._cache.find(scope, _KIND, key, DryRunReport)
         return stored or await self._flights.join(key, scope.urgency, work)
-
-
-def _volume(marks: Marks) -> int:
-    return math.prod(max(size, 1) for size in marks.sizes.values())
 
 
 def _combined(report: DryRunReport, other: DryRunReport) -> DryRunReport:

@@ -4,6 +4,7 @@ User code may end the worker at any moment, so a call is sent as soon as it begi
 the same number whenever more is known of it.
 """
 
+import operator
 from collections import Counter
 
 from tld._protocol import values
@@ -47,6 +48,8 @@ class _Reporter(CallListener):
         self._uncompiled: dict[KernelCall, ObservedCall] = {}
         self._compiled: dict[KernelCall, ObservedCall] = {}
         self._unreported: dict[KernelCall, Specialization] = {}  # repeated, or over the quota
+        # By specialization: the reports of its smallest and its largest launch so far
+        self._extremes: dict[str, dict[str, ObservedCall]] = {}
         self._faults: set[tuple[object, ...]] = set()
         self._identities: set[str] = set()
         self._quota_used: Counter[tuple[object, ...]] = Counter()
@@ -92,6 +95,8 @@ class _Reporter(CallListener):
             self._unreported[call] = found
 
     def marked(self, call: KernelCall, marks: Marks) -> None:
+        if self._runner.most_calls and marks.sizes:
+            self._report_if_extreme(call, marks)
         report = self._compiled.get(call)
         if not report or not (found := report.specialization):
             return
@@ -127,6 +132,29 @@ class _Reporter(CallListener):
         marks = found.marks._replace(faults=[*found.marks.faults, finding])
         reports[call] = report._replace(specialization=found._replace(marks=marks))
         self._send(reports[call])
+
+    def _report_if_extreme(self, call: KernelCall, launch: Marks) -> None:
+        """Reports a launch that is smaller or larger than all before it of its specialization."""
+        report, supervisor = self._compiled.get(call), self._runner.supervisor
+        found = report.specialization if report else self._unreported.get(call)
+        if not found or found.marks.may_be_wrong or supervisor.may_fail or supervisor.is_uncertain:
+            return
+        bare = found._replace(marks=Marks(replay=found.marks.replay))
+        key = repr((call.file, call.kernel, call.inner, _identity(bare)))
+        marks = found.marks._replace(sizes=launch.sizes, integers=launch.integers, faults=[])
+        latest = ObservedCall(0, call.file, call.kernel, found._replace(marks=marks), "done", True)
+        if key not in self._extremes:
+            if report:  # which carries the first launch. Otherwise the call is over the quota.
+                self._extremes[key] = {"smallest": latest, "largest": latest}
+            return
+        for end, is_beyond in (("smallest", operator.lt), ("largest", operator.gt)):
+            held = self._extremes[key][end]
+            if held.specialization and is_beyond(marks.volume, held.specialization.marks.volume):
+                self._identities.add(f"{end} launch of {key}")
+                self._extremes[key][end] = latest._replace(
+                    number=held.number or len(self._identities)
+                )
+                self._send(self._extremes[key][end])
 
     def _report(
         self,

@@ -5,6 +5,7 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
+from tld._client.outputs import dynamic_sizes
 from tld._protocol.model import Marks, Parameter, Signature
 from tld_compiler import pretend_gpu
 from tld_compiler.frontends.tilelang.checks import tuning
@@ -32,7 +33,7 @@ class PretendKernel:
         self.out_idx = [int(index) % len(func.params) for index in listed]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        sizes = pretend_gpu.dynamic_sizes(self._signature, args)
+        sizes = dynamic_sizes(self._signature, args)
         integers = pretend_gpu.small_integer_tensors(self._signature, args)
         if integers or (sizes and not pretend_gpu.integers_were_made_up()):
             sizes = {name: size for name, size in sizes.items() if size in _INTEGERS_OF_64_BITS}
