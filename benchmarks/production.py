@@ -96,7 +96,7 @@ def _through_editor(case: Case, versions: list[Version], file: Path) -> Times:
     async def type_each() -> list[float]:
         editor = Editor(file.parent)
         await editor.start()
-        await editor.open(file.name, "import tilelang\n")
+        await editor.open(file.name, harness.REFERENCE.read_text())
         seconds = []
         for version in versions:
             seconds.append(await editor.replace_text(case.with_directive(version)))
