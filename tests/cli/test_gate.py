@@ -83,8 +83,9 @@ def test_a_test_that_crashes_is_a_warning_on_its_line(workspace, where):
 
 def test_a_test_that_only_shares_a_name_with_a_kernel_is_not_run(own_scripted):
     own_scripted.write("pyproject.toml", "")
-    own_scripted.write("ops.py", f"{IMPORTS}# tld: n=128{scale_kernel(parameters='n')}")
+    own_scripted.write("demos/ops.py", f"{IMPORTS}# tld: n=128{scale_kernel(parameters='n')}")
     own_scripted.write("test_ops.py", "def test_it():\n    print('ops.py:scale')")
+    own_scripted.write("test_more.py", "import demos\ndef test_it():\n    demos.x().scale()")
     own_scripted.here("check")
     assert own_scripted.counters()["rehearsals"] == 0
 

@@ -66,7 +66,7 @@ class ModuleText:
     def users_of(self, name: str, home: str) -> Iterator[str]:
         """Yields the top-level names that may use what the file `home` defines as `name`."""
         items, (folder, file) = self.items, os.path.split(home)
-        owners = _module_words(home)
+        owners = {file.removesuffix(".py"), *folder.lstrip("/").split("/")[-_PACKAGE_DEPTH:]}
         is_fixture = file == "conftest.py" and self.path.startswith(f"{folder}/")
         is_offered = is_fixture or not owners.isdisjoint(self._starred)
         if home == self.path or not owners.isdisjoint(self._imported):
@@ -77,14 +77,9 @@ class ModuleText:
         if _OWN in owners and home != self.path and not is_fixture:
             yield name  # others may take it from here
 
-    def may_import(self, home: str) -> bool:
-        """Returns whether an import statement, or pytest, may give this module the file `home`.
-
-        That is known only once `items` has been read.
-        """
-        is_fixture = os.path.basename(home) == "conftest.py"
-        is_named = not _module_words(home).isdisjoint(self._import_words)
-        return home == self.path or is_fixture or is_named
+    def imports_any(self, words: set[str]) -> bool:
+        """Returns whether an import statement has one of these words, once `items` is read."""
+        return not words.isdisjoint(self._import_words)
 
     @cached_property
     def _users(self) -> dict[str, list[tuple[str, str]]]:
@@ -174,9 +169,7 @@ class UsageGraph:
                 break
             for user in self._users_of(used) if steps[used] < _MOST_STEPS else ():
                 is_inside = user.file.startswith(package)
-                if user not in steps and (
-                    is_inside or self.modules[user.file].may_import(used.file)
-                ):
+                if user not in steps and (is_inside or self._may_import(user.file, used.file)):
                     steps[user] = steps[used] + 1
                     pending.append(user)
         return steps
@@ -201,6 +194,14 @@ class UsageGraph:
             for name, item in module.items.items()
             if item.is_test
         }
+
+    def _may_import(self, file: str, home: str) -> bool:
+        """Returns whether an import statement, or pytest, may give `file` what `home` defines."""
+        path = PurePath(home)
+        if file == home or (path.name == "conftest.py" and file.startswith(f"{path.parent}/")):
+            return True
+        packages = (folder for folder in path.parents if f"{folder}/__init__.py" in self.modules)
+        return self.modules[file].imports_any({path.stem, *(folder.name for folder in packages)})
 
     def _item(self, definition: Definition) -> _Item:
         module = self.modules.get(definition.file)
@@ -236,12 +237,6 @@ def is_test_code(path: str, beside: str) -> bool:
     """
     shared = os.path.commonpath([os.path.abspath(path), beside])
     return bool(_TEST_CODE.search(os.path.relpath(path, os.path.dirname(shared))))
-
-
-def _module_words(path: str) -> set[str]:
-    """Returns the names by which others may refer to a module: its own, and its packages'."""
-    folder, file = os.path.split(path)
-    return {file.removesuffix(".py"), *folder.lstrip("/").split("/")[-_PACKAGE_DEPTH:]}
 
 
 def _top_level(body: list[ast.stmt]) -> Iterator[ast.stmt]:

@@ -226,7 +226,8 @@ def sizes(kernels):
 @pytest.mark.parametrize("habit", HABITS)
 def test_a_habit_is_no_obstacle(report, habit):
     kernels, diagnostics = of_file(report, habit)
-    assert diagnostics == []
+    warnings = ["calls-left-out"] if habit == "after_a_crash" else []
+    assert [each["code"] for each in diagnostics] == warnings
     assert sizes(kernels) == HABITS[habit][1]
     assert all(each["args_from"] == "rehearsal" and each["key"] for each in kernels)
 

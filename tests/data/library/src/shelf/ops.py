@@ -34,7 +34,8 @@ def _compiled_here(x):
     release = subprocess.check_output(["nvcc", "--version"], text=True)
     assert "release" in release and torch.accelerator.is_available()
     configs = {"tl.enable_fast_math": True}
-    return tilelang.compile(factories.helper(len(SIZES) * 128), out_idx=-1, pass_configs=configs)(x)
+    n = len(SIZES) * 128
+    return tilelang.compile(factories.helper(n), out_idx=-1, pass_configs=configs)(x[:n])
 
 
 OPS = {
