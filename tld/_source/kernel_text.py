@@ -37,6 +37,7 @@ class KernelText:
     def __init__(
         self, source: SourceFile, kernel: KernelDef, given: Specialization, args: dict[str, str]
     ) -> None:
+        """Takes the call as it was stated, `given`, and the text of each argument's value."""
         self.tree = ast.parse(source.data)
         self._path = source.path
         self._lines = lines_of(source.data)
@@ -61,7 +62,7 @@ class KernelText:
         return Rewrite(found, found)
 
     def tunable(self, expression: ast.expr) -> Tunable | None:
-        """Returns the tunable that an expression is, or that it names without any arithmetic."""
+        """Returns the tunable for a plain `64`, or a name that stands for one, but not `2 * n`."""
         found = list(self.tunables_behind(expression))
         while isinstance(expression, ast.Name) and (bound := self._binding(expression)):
             if isinstance(bound, ast.arg):
@@ -84,7 +85,7 @@ class KernelText:
                 yield Tunable(part.id, int(self._args[part.id]), bound)
 
     def setting(self, tunable: Tunable, value: int) -> Rewrite:
-        """Gives a tunable another value."""
+        """Returns the edits that give a tunable another value."""
         if isinstance(tunable.node, ast.expr):
             return self.replacing(tunable.node, str(value))
         body = (node for statement in self._own.body for node in ast.walk(statement))

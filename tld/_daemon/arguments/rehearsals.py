@@ -1,5 +1,8 @@
 """This module runs rehearsals, and stores what they saw while the calling code stays the same.
 
+A rehearsal runs a script or its tests on a pretend GPU, to learn the arguments of its kernel calls.
+A file's *outline* is a summary of its code outside kernels and macros.
+
 A rehearsal that is cut short may have missed calls, so it is never stored. Only an editor uses it
 again, for a while, since it cannot wait for a time-out after every keystroke.
 """
@@ -38,9 +41,9 @@ class Rehearsal(NamedTuple):
     calls: list[ObservedCall] = []
     inputs: Inputs = Inputs()
     failures: dict[str, Finding] = {}  # by test
-    anchors: list[int] = []  # of the text that the calls' positions refer to
-    outlines: dict[str, str] = {}  # the digests of the inputs that hold kernels
-    texts: dict[str, str] = {}  # the digest of each file in which a call failed or launched
+    anchors: list[int] = []  # the outline's line numbers, by which positions follow an edit
+    outlines: dict[str, str] = {}  # by path, the outline's digest of each input that holds kernels
+    texts: dict[str, str] = {}  # by path, the digest of each file whose kernel failed or launched
     # By test, where and why a limit or a crash ended it. `AS_SCRIPT` stands for the whole file.
     cut_short: dict[str, Finding] = {}
 
@@ -96,6 +99,8 @@ class Rehearsals:
         """Returns a file's rehearsal, and runs the file if no stored one holds.
 
         A command looks each one up only once, since many kernel files share a file of tests.
+        `goal` limits the run to finding a few calls of some kernels. With `skips_top_level`, the
+        file's tests are run, but it is not run as a script.
         """
         run = ScriptRun(source.path, goal, [], scope.most_calls, skips_top_level)
         if (seen := scope.rehearsed) is None:
@@ -214,7 +219,7 @@ class Rehearsals:
         """Tells whether an edit inside a kernel would change how the rehearsal goes.
 
         It does if a kernel that failed works now, if one that was launched takes other tensors, or
-        if a launch was at fault. An editor does not wait to learn of the second.
+        if a launch was at fault. For an editor, a change of tensors is ignored, to save time.
         """
         if stored.has_faults and stored.texts.get(source.path) != source.digest:
             return True

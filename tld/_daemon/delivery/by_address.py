@@ -1,7 +1,9 @@
 """This module gets `tld.load` a library for a kernel that a program names.
 
-Imported entries come first, since they need no compiler at all. Then comes the store, and then a
-compile unless the `no-compile` setting forbids it. Either way the call is recorded.
+The program gives the kernel's *address*, which is its file or module and its name, and not its TIR.
+
+Imported archives come first, since they need no compiler at all. Then comes the store, and then a
+compile unless the `no-compile` setting forbids it. A call that no archive serves is recorded.
 """
 
 from dataclasses import dataclass
@@ -30,8 +32,8 @@ class LibrarySources:
     """Holds the places that a program's libraries come from, and the recorder of its calls."""
 
     files: Files
-    imported: PrebuiltLibraries
-    stored: PrebuiltLibraries
+    imported: PrebuiltLibraries  # from archives
+    stored: PrebuiltLibraries  # from earlier builds; searched only to explain a miss
     builder: Builder
     recorder: Recorder
 
@@ -70,6 +72,7 @@ class _AddressLookup:
     call: Specialization
 
     async def run(self) -> Delivery:
+        """Looks in the archives by address and then by TIR, and failing that builds the kernel."""
         imported = self.libraries.imported
         if imported.is_empty():
             return await self._from_source(None)
@@ -126,6 +129,7 @@ class _AddressLookup:
         return (await self.libraries.builder.build(self.scope, spec))[0]
 
     async def _record(self, outcome: Outcome) -> str:
+        """Records the call, and returns the file in which to note its sizes, or ""."""
         if (unit := outcome.elaborated.unit) is None:
             return ""
         call = calls.repeatable(self.call, self.kernel.parameters, outcome.elaborated)
@@ -134,6 +138,7 @@ class _AddressLookup:
         )
 
     def _from_record(self, match: Match, calling: CallingConvention) -> Delivery:
+        """Returns the library of an archive's entry, and notes the files on which it depends."""
         self.scope.note_inputs({path: fingerprints.of_path(path) for path in match.inputs})
         return Delivery(Fetched([], match.record.key, match.library, calling, match.packages), True)
 

@@ -33,10 +33,12 @@ class Includes:
     flags: list[str]
     portable: list[str]  # the flags and the headers' fingerprints, with no paths, for the key
     headers: dict[str, bytes] = field(default_factory=dict)
-    inputs: dict[str, str] = field(default_factory=dict)  # fingerprints, of searched folders too
+    # The fingerprint of each file that was read and each folder that was searched, by path
+    inputs: dict[str, str] = field(default_factory=dict)
     in_place: bool = False  # the compiler must read the headers where they are, and not copies
     is_complete: bool = True  # False if preprocessing fails, as the compile then will
-    system_headers: dict[str, str] = field(default_factory=dict)  # fingerprints, of the user's
+    # The fingerprint of each header on the system's include path that may be the user's, by path
+    system_headers: dict[str, str] = field(default_factory=dict)
     change_macros: bool = False  # whether the flags define or remove any, or force a header in
 
 
@@ -58,7 +60,7 @@ class HeaderLists:
         given: list[str],
         users_code: str = "",
     ) -> Includes:
-        """Returns the includes for a source and its `given` flags.
+        """Returns all flags and the user's headers for a source and its `given` compile flags.
 
         `users_code` is the part of `source` that the user wrote.
         """

@@ -1,4 +1,4 @@
-"""Writes values as expressions."""
+"""Writes a kernel's arguments as Python expressions, from which a worker makes copies of them."""
 
 import contextlib
 import enum
@@ -34,7 +34,8 @@ def describe_call(
     """Describes arguments together, so that an object which occurs twice arrives as one object.
 
     With `kernel_file`, a function or class is refused if its name would mean another one there.
-    `beside` are the expressions of an earlier call that this one will be joined to.
+    `beside` are the expressions of an earlier call that this one will be joined to. The labels in
+    `shared(label, ...)`, which mark an object that occurs twice, are numbered after theirs.
     """
 
     def write(writer: _Writer) -> tuple[list[str], dict[str, str]]:
@@ -152,7 +153,7 @@ class _Writer:
         return f'lookup("{module}:{name}")'
 
     def _library_value(self, value: Any) -> str | None:
-        """Writes a value of a native type, or returns None if its type is not a known one."""
+        """Writes a known type of torch, TVM, NumPy or the standard library, or returns None."""
         kind = type(value)
         match kind.__module__.partition(".")[0], kind.__name__:
             case "torch", "dtype":

@@ -1,5 +1,7 @@
 """Indexes each declaration of a header by namespace and name, with the classes that it needs.
 
+A *cut* is a copy of a header with only the declarations that a kernel may use. It compiles sooner.
+
 An overload or a specialization for a class can be chosen only by code that has that class. So it
 *needs* the class, and stays out of a cut that lacks it. Whatever is not understood stays in.
 """
@@ -15,6 +17,7 @@ _MARKER = re.compile(r'^# (\d+) ("(?:[^"\\]|\\.)*")([ \d]*)$', re.MULTILINE)
 _PRAGMA = re.compile(r"^#pragma (.*)", re.MULTILINE)
 # These reach no further than the next declaration, or change no code.
 _LOCAL_PRAGMA = re.compile(r"\w+_disable|GCC (diagnostic|visibility|system_header)|once|warning")
+# These attributes may put a declaration into the binary even if nothing uses it.
 _IN_THE_BINARY = re.compile(r"__attribute__\s*\(\((?:global|constant|managed|used|device)\)\)")
 _QUALIFIERS = {"const", "volatile", "struct", "class", "enum", "union", "typename"}
 # The standard's `<<` and `>>` for temporaries take any type, as long as it derives from `ios_base`.
@@ -32,7 +35,7 @@ class Piece(NamedTuple):
     start: int
     end: int
     marker: str  # the line marker that holds at its start
-    scopes: tuple[str, ...]
+    scopes: tuple[str, ...]  # the text that opens each namespace or linkage block around it
     namespace: str  # such as `::cuda::std`, without inline namespaces; empty for the global one
     types: tuple[str, ...]  # the full names of the classes that it declares
 
@@ -41,7 +44,7 @@ class Namespaces(NamedTuple):
     """Resolves the names of namespaces, following aliases and using-directives."""
 
     named: dict[str, list[str]]  # the namespaces that each full name or alias stands for
-    nominated: dict[str, list[str]]  # by `using namespace`
+    nominated: dict[str, list[str]]  # the namespaces that each one names in `using namespace`
 
     def visible_from(self, namespace: str) -> set[str]:
         """Returns the namespaces that an unqualified name is looked up in."""
@@ -70,7 +73,7 @@ class Index(NamedTuple):
     entries: dict[str, dict[str, list[Entry]]]  # by name, then by namespace
     namespaces: Namespaces
     always: list[int]  # the pieces that every cut keeps
-    pragmas: dict[int, str]  # those that must stay, by the number of the piece after them
+    pragmas: dict[int, str]  # the `#pragma` lines that must stay, by the next piece's number
 
 
 def index_of(text: str) -> Index:
@@ -123,6 +126,7 @@ class _Indexer:
         )
 
     def _namespace(self, scopes: tuple[str, ...]) -> str:
+        """Returns the full name of the namespace that these blocks open, without inline ones."""
         if scopes not in self._namespace_of:
             namespace, named = self._namespace(scopes[:-1]), self.index.namespaces.named
             opening = syntax.without_decoration(syntax.without_text(scopes[-1]))
@@ -159,6 +163,7 @@ class _Indexer:
         return f"{namespace}::{name[-1]}"
 
     def _keep_pragmas(self) -> None:
+        """Notes each pragma between declarations whose effect may reach later ones."""
         pieces, number, pushed = self.index.pieces, 0, 0
         for pragma in _PRAGMA.finditer(self._text):
             while pieces[number].end <= pragma.start():
@@ -172,6 +177,7 @@ class _Indexer:
             pushed -= pragma[1].startswith("nv_diagnostic pop")
 
     def _add_entries(self, full_name: str, overloads: list[tuple[int, Declared]]) -> None:
+        """Indexes each declaration of one name, with the classes that it needs."""
         namespace, _, name = full_name.rpartition("::")
         values = self._values(overloads)
         entries = self.index.entries.setdefault(name, {}).setdefault(namespace, [])
@@ -189,8 +195,9 @@ class _Indexer:
     def _values(self, overloads: list[tuple[int, Declared]]) -> dict[int, tuple[str, ...]]:
         """Returns the leading constants of each specialization of a template that has many.
 
-        This applies only if the primary template cannot be instantiated. Leaving out a
-        specialization that is needed is then an error, and never another program.
+        A cut can then keep only those whose constants it has. This applies only if the primary
+        template cannot be instantiated. Leaving out a specialization that is needed is then a
+        compile error, and never a silent use of the primary template.
         """
         special = {number: r for number, r in overloads if r.kind == Kind.TYPE and r.arguments}
         general = [self.index.pieces[number] for number, r in overloads if not r.arguments]

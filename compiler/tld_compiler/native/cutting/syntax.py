@@ -17,7 +17,10 @@ NAME = r"[A-Za-z_]\w*+"
 
 
 def _nested(opening: str, closing: str, depth: int, plain: str = "") -> str:
-    """Returns a pattern that matches balanced brackets, up to this depth."""
+    """Returns a pattern that matches balanced brackets, up to this depth.
+
+    `plain` matches what may lie between them. By default that is anything but those brackets.
+    """
     plain = plain or f"[^{opening}{closing}]++"
     pattern = f"{opening}(?:{plain})*+{closing}"
     for _ in range(depth):
@@ -36,7 +39,7 @@ _TEXT = re.compile(rf"{_STRING}|\n#[^\n]*|//[^\n]*|/\*(?s:.*?)\*/")
 _DECORATION = re.compile(
     rf"(?:__attribute__|__attribute|alignas|__declspec)\s*{PARENTHESES}|\[\[[^\]]*\]\]"
 )
-LITERAL = "operator__"
+LITERAL = "operator__"  # starts the ordinary name that stands for a literal operator
 # A leading `\b` would keep `re` from searching for the word itself, which is far quicker.
 _LITERAL_OPERATOR = re.compile(r'operator(?<!\woperator)\s*""\s*(\w+)')
 _SUFFIX = re.compile(r"""(?:\b\d[\d.']*+(?:[eE][+-]?\d+)?|["'])([A-Za-z_]\w*+)(?!")""")
@@ -55,7 +58,7 @@ def with_literal_operators_named(code: str) -> str:
 
 
 def literal_operators_in(code: str) -> list[str]:
-    """Returns the names, as given above, of the literal operators that the code may call."""
+    """Returns the literal operators that the code may call, such as `operator___x` for `1_x`."""
     return [f"{LITERAL}{suffix}" for suffix in set(_SUFFIX.findall(code))]
 
 
@@ -65,7 +68,10 @@ def without_decoration(code: str) -> str:
 
 
 def tokens_of(code: str) -> list[str]:
-    """Splits code into tokens. A bracketed group is one, and every operator is named `operator`."""
+    """Splits code into tokens. A bracketed group is one, and every operator is named `operator`.
+
+    A symbol such as `->` or `<<` becomes `@`, so that it is not taken for an angle bracket.
+    """
     code = _OPERATORS.sub(lambda found: "operator" if found[0][0] == "o" else "@", code)
     tokens: list[str] = _TOKEN.findall(code)
     if "<" in tokens:  # a comparison among template arguments

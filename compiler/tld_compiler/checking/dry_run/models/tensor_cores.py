@@ -2,6 +2,9 @@
 
 No real product is computed. A result only has to change with its operands, and to be garbage if the
 accumulator or a whole operand is. Garbage in only some rows may reach only unused results.
+
+*Garbage* is a value from memory that nothing wrote. It is a NaN with a payload, and `UNKNOWN`, a
+value that the dry run cannot follow, is a plain NaN. So `value != value` finds both.
 """
 
 import re
@@ -105,6 +108,7 @@ def _store_matrices(
 
 
 def _forget_registers(warp_set: WarpSet, call: Node) -> None:
+    """Marks as unknown each register buffer that one of a call's arguments points to."""
     for argument in call.args:
         at = evaluate(warp_set, argument)
         if isinstance(at, Pointer) and isinstance(at.memory, Registers):
@@ -112,11 +116,13 @@ def _forget_registers(warp_set: WarpSet, call: Node) -> None:
 
 
 def _at(warp_set: WarpSet, base: Node, offset: Node) -> Pointer:
+    """Returns the pointer that lies `offset` elements after `base`."""
     at = pointer(warp_set, base)
     return at.moved(evaluate(warp_set, offset) * at.bits)
 
 
 def _register_operand(warp_set: WarpSet, at: Pointer) -> Value:
+    """Returns each thread's first element of an operand in registers, which stands for them all."""
     if not isinstance(at.memory, Registers):
         return UNKNOWN
     return _unless_partly_garbage(
@@ -125,6 +131,7 @@ def _register_operand(warp_set: WarpSet, at: Pointer) -> Value:
 
 
 def _unless_partly_garbage(value: Value) -> Value:
+    """Returns the value, with its garbage made unknown if any part of it is a number."""
     is_lost = value != value
     if values.is_uniform(value) or not values.has_any(is_lost) or is_lost.all():
         return value
@@ -167,6 +174,7 @@ def _multiply(warp_set: WarpSet, call: Node, *arguments: Node) -> None:
 
 @models("initialize_wgmma_descriptor")
 def _describe(warp_set: WarpSet, call: Node, descriptor: Node, start: Node, *fields: Node) -> None:
+    """Models the making of a WGMMA descriptor for the operand at `start`."""
     layout, leading, stride = (uniform_int(warp_set, field) for field in fields)
     made = Descriptor(
         pointer(warp_set, start), _SWIZZLES[layout], leading * _CHUNK, stride * _CHUNK
@@ -176,6 +184,7 @@ def _describe(warp_set: WarpSet, call: Node, descriptor: Node, start: Node, *fie
 
 @models("increase_descriptor_offset")
 def _advance(warp_set: WarpSet, call: Node, descriptor: Node, offset: Node) -> None:
+    """Models moving a WGMMA descriptor's address forward by `offset` bytes."""
     cells = pointer(warp_set, descriptor).memory.cells
     if isinstance(cells[0], Descriptor):
         cells[0] = cells[0]._replace(at=cells[0].at.moved(evaluate(warp_set, offset) * 8))
@@ -185,7 +194,11 @@ def _advance(warp_set: WarpSet, call: Node, descriptor: Node, offset: Node) -> N
 def _chunks(
     shape: tuple[int, int, int], is_k_major: bool, swizzle: int, leading: int, stride: int
 ) -> Value:
-    """Returns the byte offset of each 16-byte chunk of an operand, a row per 8 along M or N."""
+    """Returns the byte offset of each 16-byte chunk of an operand, before swizzling.
+
+    `shape` is its extent along M or N, its extent along K, and the bits of an element. The rows of
+    the result are in order along M or N.
+    """
     length, depth, bits = shape
     width = _CHUNK << swizzle
     if is_k_major:

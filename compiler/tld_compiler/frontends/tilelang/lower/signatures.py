@@ -82,6 +82,7 @@ def _possibly_written(func: Any) -> set[int]:
 
 
 def _only_reads(call: Any) -> bool:
+    """Says whether a call is sure not to write the buffers whose elements are its arguments."""
     if callee(call).endswith(".region"):
         return bool(call.args[1] == READ)
     is_pure = getattr(call.op, "get_attr", lambda _: None)("TCallEffectKind") == _PURE
