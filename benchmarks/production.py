@@ -12,8 +12,7 @@ import sys
 import time
 import tomllib
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from itertools import repeat
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import NamedTuple
 
@@ -172,8 +171,9 @@ def main() -> None:
     groups: dict[str, list[list[float]]] = {}
     print(f"| Kernel | Stock | {' | '.join(EDITS)} |\n{'|---' * (2 + len(EDITS))}|")
     with ProcessPoolExecutor(options.jobs) as pool:
-        futures = list(map(pool.submit, repeat(time_case), cases, repeat(options.interface)))
-        for case, future in zip(cases, futures, strict=True):
+        futures = {pool.submit(time_case, case, options.interface): case for case in cases}
+        for future in as_completed(futures):
+            case = futures[future]
             if error := future.exception():
                 print(f"{case.name}: {str(error)[-1000:]}", file=sys.stderr)
                 continue
