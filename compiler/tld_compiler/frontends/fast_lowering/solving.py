@@ -1,6 +1,6 @@
 """Gets the answers that take the real Z3: from the answer file, at once, or in the background.
 
-A hard query takes Z3 up to a second, and most end in "unknown". So a fork solves each, while the
+A hard query takes Z3 up to a second, and many end in "unknown". So a fork solves each, while the
 pass that asked goes on as if that were the answer. If a fork proves its query, the pass runs again.
 """
 
