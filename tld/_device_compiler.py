@@ -39,6 +39,10 @@ _RESTATED = re.compile(r"-ccbin=.*|-O\d+|(?:-O|--optimize|--?std|-arch|--gpu-arc
 _FOR_ANOTHER_TOOL = re.compile(r"-X[a-z]+|--[a-z]+-options")
 _MAY_NAME_FILE = re.compile(r"/|(?:^|[=,])(?:-I|-i|@)|include")
 _MACRO_FLAG = re.compile(r"(?:^|[\s=,\"'])(?:-[DU]|--(?:un)?define)")
+# These choose among parts of the toolchain's headers, and bring in no text of the user's.
+_TOOLCHAIN_SWITCH = re.compile(
+    r"-DNDEBUG|-DENABLE_BF16|-U__CUDA_NO_(?:HALF|BFLOAT16)2?_(?:OPERATORS|CONVERSIONS)__"
+)
 _FOLDER_FLAG = "(?:-I|-isystem|-iquote|-idirafter)"
 _FOLDER_LIST = re.compile(rf"(?:^|[\0=,]){_FOLDER_FLAG}[\0,]?(/[^\0]*)")
 _FORCED = re.compile(r"(?:^|[\0=,])-(?:include|imacros)[\0,=]?(/[^\0,]*)")
@@ -73,7 +77,9 @@ class Flags(NamedTuple):
         return portable
 
     def change_macros(self) -> bool:
-        return any(map(_MACRO_FLAG.search, self.plain))
+        """Returns whether a flag defines or removes a macro that is not the toolchain's own."""
+        others = (flag for flag in self.plain if not _TOOLCHAIN_SWITCH.fullmatch(flag))
+        return any(map(_MACRO_FLAG.search, others))
 
     def may_add_headers(self) -> bool:
         return bool(self.folders or self.pre_includes) or self.name_other_files()

@@ -83,7 +83,12 @@ def verify_all(workspace):
 
 @pytest.mark.parametrize(
     ("flags", "waits"),
-    [("-O3 --use_fast_math -Iinclude", False), ("-DA", True), ("-include stdint.h", True)],
+    [
+        ("-O3 -Iinclude -DENABLE_BF16 -DNDEBUG -U__CUDA_NO_HALF_OPERATORS__", False),
+        ("-DNDEBUG -DA", True),
+        ("-DENABLE_BF16=expf", True),
+        ("-include stdint.h", True),
+    ],
 )
 def test_a_build_waits_for_whole_nvcc_if_flags_change_macros(light, flags, waits):
     light.write("kernel.py", light_kernel())
