@@ -112,3 +112,15 @@ def test_an_edit_inside_a_package_that_the_compiler_has_loaded_is_noticed(own_wo
         assert light_value(own_workspace) == 10 + late
     (copy / "error.py").write_text(early + "F = 3000.0")
     assert light_value(own_workspace) == 3200
+
+
+@pytest.mark.parametrize("folder", ["tempfile.gettempdir()", "os.environ['TMPDIR']"])
+def test_a_file_in_the_clients_temporary_folder_is_read(workspace, folder):
+    head = f"import os, pathlib, tempfile\nFILE = pathlib.Path({folder}, 'factor')\n"
+    factor = "float(FILE.read_text()) if FILE.exists() else 9.0"
+    workspace.write("k.py", IMPORTS + head + f"F = {factor}" + scale_kernel(factor="F"))
+    factors = []
+    for name, text in (("one", "2"), ("one", "3"), ("other", "4")):
+        workspace.write(f"{name}/factor", text)
+        factors.append(workspace.factor(env={"TMPDIR": str(workspace.root / name)}))
+    assert factors == [2, 3, 4]

@@ -16,6 +16,7 @@ from tld_compiler.user_code.sandbox import observer
 from tld_compiler.user_code.sandbox.guards import Sandbox
 
 THE_TOOLCHAIN = "toolchain packages"  # the one name for all of them; their imports taint nothing
+_TEMPORARY_VARIABLES = ("TMPDIR", "TEMP", "TMP")  # in the order in which `tempfile` tries them
 _UNOBSERVED = "this machine does not let tld observe what it reads"
 
 
@@ -48,6 +49,7 @@ class InputLog:
         self._has_volatile_reads = False
         self._machine_failure = ""
         self._facts: set[str] = set()
+        self._has_read_temporary_folder = False
         self._own_variables = own_variables
         self._sandbox = sandbox
         self._toolchain = tuple(f"{folder}/" for folder in toolchain_folders)
@@ -63,6 +65,8 @@ class InputLog:
         if self.environment.was_read_whole():
             self.note_surroundings("environ")
         names = set(map(os.fsdecode, self.environment.names_read)) - self._own_variables.keys()
+        if self._has_read_temporary_folder:
+            names.update(_TEMPORARY_VARIABLES)
         module_path = [*program.leading_path, *program.trailing_path]
         listed = (fingerprints.LISTING in reader.files.get(folder, "") for folder in module_path)
         imports = [EVERY_MODULE] if any(listed) else sorted(self.imports)
@@ -144,6 +148,11 @@ class InputLog:
 
     def note_variables(self, names: Iterable[str]) -> None:
         self.environment.names_read.update(map(os.fsencode, names))
+
+    def temporary_folder(self) -> str:
+        """Returns the client's temporary folder, which is an input from now on."""
+        self._has_read_temporary_folder = True
+        return next(filter(None, map(self.program.environ.get, _TEMPORARY_VARIABLES)), "/tmp")
 
     def ask(self, fact: str) -> Any:
         """Returns one of the `facts`, which is an input from now on."""

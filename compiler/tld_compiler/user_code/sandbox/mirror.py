@@ -2,6 +2,9 @@
 
 Native code knows nothing of the mirror. Its writes are refused, and the observer notes pretence if
 it looks at a file that Python has written.
+
+The worker's folder is also its temporary folder, so that native code has a place to write. What
+Python does not find there, it reads from the client's temporary folder.
 """
 
 import builtins
@@ -34,6 +37,7 @@ class Mirror:
     def __init__(self, log: InputLog, folder: str) -> None:
         self._log = log
         self._scratch = os.path.dirname(folder)
+        self._temporary_prefix = f"{folder}/"
         self._root = os.path.join(folder, MIRROR)
         self._is_used = False
 
@@ -125,7 +129,9 @@ class Mirror:
 
     def _for_reading(self, path: Any, kind: str) -> Any:
         """Returns the mirror's copy of a path if there is one, and else the path itself."""
-        log = self._log
+        log, name = self._log, os.fsdecode(path)
+        if name.startswith(self._temporary_prefix) and not unobserved.status(name):
+            path = os.path.join(log.temporary_folder(), name.removeprefix(self._temporary_prefix))
         if log.is_observed and not self._is_used:
             return path
         absolute = _absolute(path)
