@@ -65,3 +65,16 @@ def summary(diagnostics, kernels):
 
 async def new_key(state, old=None):
     return await until(lambda: len(now := state() or "") == 64 and now != old and now, "a new key")
+
+
+async def mend_module_during_its_import(rig):
+    """Mends a module after a check has read its broken text, and returns the importing file."""
+    helper, user = rig.write("helper.py", "FACTOR = 2"), rig.write("k.py", USER)
+    rig.executor.gate.clear()
+    rig.ask(Subscribe())
+    await type_in(rig, helper, "FACTOR = misspelt")
+    await type_in(rig, user, USER)
+    await until(lambda: rig.executor.jobs, "the module has been read")
+    await type_in(rig, helper, "FACTOR = 3")
+    rig.executor.gate.set()
+    return user

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from followers import USER, type_in
+from followers import mend_module_during_its_import, type_in
 from harness import IMPORTS, scale_kernel
 from rig import until
 from tld._protocol.editing import Checked, Checking, KernelUpdate, Subscribe
@@ -37,13 +37,6 @@ async def test_an_error_does_not_outlast_an_edit_that_comes_as_its_check_gets_it
 
 
 async def test_nothing_is_reported_of_a_module_that_was_edited_while_it_was_imported(rig):
-    helper, user = rig.write("helper.py", "FACTOR = 2"), rig.write("k.py", USER)
-    rig.executor.gate.clear()
-    rig.ask(Subscribe())
-    await type_in(rig, helper, "FACTOR = misspelt")
-    await type_in(rig, user, USER)
-    await until(lambda: rig.executor.jobs, "the module has been read")
-    await type_in(rig, helper, "FACTOR = 3")
-    rig.executor.gate.set()
+    user = await mend_module_during_its_import(rig)
     await until(lambda: about(rig, Checked, user), "the check ends")
     assert {any(update.diagnostics) for update in rig.received(KernelUpdate)} == {False}

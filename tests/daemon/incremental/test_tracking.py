@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from followers import USER, editor, live, new_key, type_in, watcher
+from followers import USER, editor, live, mend_module_during_its_import, new_key, type_in, watcher
 from harness import IMPORTS, scale_kernel
 from rig import until
 from tld._daemon.incremental import inputs
@@ -163,14 +163,7 @@ async def test_a_build_never_gets_the_fate_of_unsaved_text(rig):
 
 
 async def test_a_check_does_not_end_on_a_module_edited_meanwhile(rig):
-    helper, user = rig.write("helper.py", "FACTOR = 2"), rig.write("k.py", USER)
-    rig.executor.gate.clear()
-    rig.ask(Subscribe())
-    await type_in(rig, helper, "FACTOR = misspelt")
-    await type_in(rig, user, USER)
-    await until(lambda: rig.executor.jobs, "the module has been read")
-    await type_in(rig, helper, "FACTOR = 3")
-    rig.executor.gate.set()
+    user = await mend_module_during_its_import(rig)
     await until(lambda: str(user) in [end.path for end in rig.received(Checked)], "the check ends")
     end = next(end for end in rig.received(Checked) if end.path == str(user))
     updates = [
